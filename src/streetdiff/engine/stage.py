@@ -1,0 +1,47 @@
+"""What the engine runs, and what it gives back."""
+
+from abc import ABC, abstractmethod
+from dataclasses import dataclass
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+Value = TypeVar("Value")
+
+
+class Stage(ABC, Generic[Item, Value]):
+    """A function from one item to one value, keyed by the content of its inputs and settings.
+
+    Stages and items can be pickled: a stage holds settings and loads its models on first use.
+    Values are anything that pydantic can turn into JSON, bytes included.
+    """
+
+    title: str
+    """Shown beside the progress bar, such as "Comparing pairs"."""
+    value_type: type[Value]
+    threads: int = 1
+    """Items in flight at once. More than one suits stages that wait on a network."""
+
+    @abstractmethod
+    def key(self, item: Item) -> str:
+        """A `content_key` of everything that the value depends on. May raise ItemError."""
+
+    @abstractmethod
+    def __call__(self, item: Item) -> Value:
+        """The item's value. ItemError fails this item; any other error ends the run."""
+
+
+@dataclass(frozen=True)
+class Done(Generic[Item, Value]):
+    item: Item
+    value: Value
+    key: str
+    fresh: bool
+    """Computed by this run, not read from the store."""
+
+
+@dataclass(frozen=True)
+class Failed(Generic[Item]):
+    """A failure is never stored, so the next run tries the item again."""
+
+    item: Item
+    cause: str

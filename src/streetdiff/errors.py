@@ -1,0 +1,17 @@
+"""Every error that streetdiff raises on purpose. Each message says where, what, and what to do."""
+
+
+class StreetdiffError(Exception):
+    """Base of the errors below."""
+
+
+class InputError(StreetdiffError):
+    """The input or options cannot be used. The command exits with status 2."""
+
+
+class ItemError(StreetdiffError):
+    """One photograph, pair or reply failed. It is listed, and the rest of the run goes on."""
+
+
+class RunStoppedError(StreetdiffError):
+    """Nothing more can be done now, as with a bad key or a spent budget. Finished work is kept."""

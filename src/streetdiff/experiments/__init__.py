@@ -1,0 +1,1 @@
+"""Audits: how far an instrument moves when the street does not."""

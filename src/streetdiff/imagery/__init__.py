@@ -1,0 +1,1 @@
+"""One photograph: loading, metadata, cameras, virtual views, statistics and perturbations."""

@@ -1,0 +1,1 @@
+"""Tables, and the step from frames to standpoints, views, epochs and pairs."""

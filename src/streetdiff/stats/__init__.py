@@ -1,0 +1,1 @@
+"""Estimators. Tables in, tables out: no files and no models."""

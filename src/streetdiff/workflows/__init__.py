@@ -1,0 +1,1 @@
+"""What each command does, and the output folder that it keeps."""

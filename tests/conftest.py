@@ -1,0 +1,56 @@
+import json
+import subprocess
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+import pytest
+
+from streetdiff.cli.app import main
+
+SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+@pytest.fixture(scope="session")
+def data():
+    """The real photographs and recorded replies, which cannot be redistributed."""
+    if not SHARED_DATA.is_dir():
+        pytest.skip("needs the reference data in ../shared/data")
+    return SHARED_DATA
+
+
+@dataclass(frozen=True)
+class Ran:
+    status: int
+    out: str
+    err: str
+
+    @property
+    def json(self):
+        return json.loads(self.out)
+
+
+@pytest.fixture
+def cli(capsys, monkeypatch):
+    """Run the command in this process, where the models are already loaded."""
+
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["streetdiff", *map(str, arguments)])
+        capsys.readouterr()
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return Ran(stop.value.code, *capsys.readouterr())
+
+    return run
+
+
+@pytest.fixture(scope="session")
+def spawn():
+    """Start the command as a process of its own, for tests that kill it."""
+
+    def start(*arguments, **options):
+        command = [sys.executable, "-m", "streetdiff", *map(str, arguments)]
+        pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
+        return subprocess.Popen(command, **pipes | options)
+
+    return start
