@@ -1,0 +1,92 @@
+"""What two photographs must share to be a pair, and the count of those that each gate removed."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+import pandas as pd
+
+from streetdiff.errors import InputError
+
+DEFAULT_GAP_DAYS = 28
+"""The shortest month, so that any two months pass when dates carry no day."""
+SEASON_MONTHS = 1
+"""A season is a calendar month and its two neighbours, which holds in either hemisphere."""
+
+
+class Gate(StrEnum):
+    """Why a photograph is in no pair, in the order in which the gates apply."""
+
+    FILE = "file"
+    DATE = "date"
+    POSITION = "position"
+    DISTANCE = "distance"
+    HEADING = "heading"
+    TIME_GAP = "time_gap"
+    SEASON = "season"
+    APPEARANCE = "appearance"
+    BURST = "burst"
+    PARTNER = "partner"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Gates:
+    max_distance_m: float = 10.0
+    max_heading_deg: float = 20.0
+    min_gap_days: float | None = None
+    """None asks 28 days of pairs that are found, and only another month at a named standpoint."""
+    same_season: bool = False
+
+    def __post_init__(self) -> None:
+        if not 0 < self.max_distance_m <= 1000:
+            raise InputError(
+                f"--max-distance {self.max_distance_m:g}: give metres, above 0 and up to 1000."
+            )
+        if not 0 <= self.max_heading_deg <= 180:
+            raise InputError(f"--max-heading {self.max_heading_deg:g}: give 0 to 180 degrees.")
+        if not self.gap_days >= 0:
+            raise InputError(f"--min-gap-days {self.min_gap_days}: give 0 or more days.")
+
+    @property
+    def gap_days(self) -> float:
+        return DEFAULT_GAP_DAYS if self.min_gap_days is None else self.min_gap_days
+
+    # These three take numbers or arrays alike. Months are counted from any January.
+
+    def turned_away(self, first_deg: Any, second_deg: Any) -> Any:
+        """A heading of NaN matches any other."""
+        return heading_gap_deg(first_deg, second_deg) > self.max_heading_deg
+
+    def too_soon(self, days_apart: Any, months_apart: Any) -> Any:
+        return (abs(days_apart) < self.gap_days) | (months_apart == 0)
+
+    def out_of_season(self, months_apart: Any) -> Any:
+        return self.same_season & (abs((months_apart + 6) % 12 - 6) > SEASON_MONTHS)
+
+    def reason(self, gate: Gate) -> str:
+        return {
+            Gate.FILE: "it has no photograph",
+            Gate.DATE: "it has no usable date",
+            Gate.POSITION: "it has neither a standpoint nor a position",
+            Gate.DISTANCE: f"no other photograph is within {self.max_distance_m:g} m",
+            Gate.HEADING: f"no photograph there faces within {self.max_heading_deg:g}° of it",
+            Gate.TIME_GAP: (
+                f"no photograph there is from another month and {self.gap_days:g} days apart"
+            ),
+            Gate.SEASON: "no other visit there is in the same season",
+            Gate.APPEARANCE: "no photograph from another time shows the same place",
+            Gate.BURST: "another photograph stands for the same visit",
+            Gate.PARTNER: "no photograph is left to pair it with",
+        }[gate]
+
+
+def heading_gap_deg(first_deg: Any, second_deg: Any) -> Any:
+    """Smallest angle between two compass headings, from 0 to 180."""
+    return abs((first_deg - second_deg + 180) % 360 - 180)
+
+
+def funnel(gate: pd.Series) -> pd.DataFrame:
+    """`gate`, `removed` and `left`, from each photograph's gate (blank where it is paired)."""
+    removed = gate.value_counts().reindex([str(name) for name in Gate], fill_value=0)
+    counts = pd.DataFrame({"removed": removed, "left": len(gate) - removed.cumsum()})
+    return counts.rename_axis("gate").reset_index()
