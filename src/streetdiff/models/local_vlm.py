@@ -1,0 +1,111 @@
+"""A vision-language model in this process, asked narrow questions about one image."""
+
+import inspect
+import os
+from collections.abc import Sequence
+from functools import cache
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+from transformers import AutoModelForImageTextToText, AutoProcessor, DynamicCache
+
+from streetdiff.errors import InputError
+from streetdiff.imagery.pixels import Rgb
+from streetdiff.models.hub import checkpoint
+from streetdiff.models.runtime import Runtime
+
+_YES = ("Yes", " Yes", "yes", " yes")
+_NO = ("No", " No", "no", " no")
+
+
+class LocalVlm:
+    """SmolVLM, or another image-text-to-text model that has a chat template."""
+
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        self.runtime = runtime
+        kind: Any = AutoModelForImageTextToText
+        try:
+            self._network = runtime.load(kind, name)
+            self._processor = AutoProcessor.from_pretrained(checkpoint(name).folder)
+        except (OSError, ValueError) as error:
+            cause = str(error).partition("\n")[0]
+            raise InputError(f"{name} cannot be loaded as a VLM: {cause}") from error
+        images = self._processor.image_processor
+        if hasattr(images, "max_image_size"):
+            # SmolVLM would enlarge a photograph to as many as 17 tiles, and encode every one.
+            images.do_image_splitting = False
+            images.size = type(images.size)(**images.max_image_size)
+        # transformers renames this argument in the course of version 5.
+        takes = inspect.signature(self._network.model.forward).parameters
+        self._cache_argument = "cache" if "cache" in takes else "past_key_values"
+        # Only the rows for yes and no are needed, and in float32: bfloat16 logits come in steps
+        # of 0.125, as large as the differences between photographs.
+        head = self._network.get_output_embeddings().weight
+        self._yes, self._no = (head[self._single_tokens(words)].float() for words in (_YES, _NO))
+
+    @torch.inference_mode()
+    def yes_log_odds(self, pixels: Rgb, questions: Sequence[str]) -> list[float]:
+        """For each question, log P(yes) − log P(no) at the first token of the answer.
+
+        The image and the words that all questions start with are read once. Each question then
+        continues from there on its own, so none can influence another.
+        """
+        rows = [self._tokens(self._chat(question)) for question in questions]
+        shared = len(os.path.commonprefix([row[:-1] for row in rows]))  # noqa: RUF071
+        tails = [torch.tensor(row[shared:]) for row in rows]
+
+        inputs = self._inputs(pixels, questions[0])
+        whole = inputs["input_ids"].shape
+        start = {
+            name: value[:, : -len(tails[0])] if value.shape == whole else value
+            for name, value in inputs.items()
+        }
+        memory = DynamicCache(config=self._network.config)
+        remembering = {self._cache_argument: memory, "use_cache": True}
+        self._network.model(**start, **remembering)
+        memory.batch_repeat_interleave(len(tails))
+        # Padding on the right needs no mask: no token attends to those after it.
+        padded = pad_sequence(tails, batch_first=True).to(self.runtime.device)
+        states = self._network.model(input_ids=padded, **remembering).last_hidden_state
+        last = states[range(len(tails)), [len(tail) - 1 for tail in tails]].float()
+        log_odds = (last @ self._yes.T).logsumexp(1) - (last @ self._no.T).logsumexp(1)
+        return [float(value) for value in log_odds]
+
+    @torch.inference_mode()
+    def answer(self, pixels: Rgb, question: str, *, max_tokens: int) -> str | None:
+        """The likeliest answer, word by word. None if it has not ended within `max_tokens`."""
+        inputs = self._inputs(pixels, question)
+        tokens = self._network.generate(**inputs, do_sample=False, max_new_tokens=max_tokens + 1)
+        written = tokens[0, inputs["input_ids"].shape[1] :]
+        if len(written) > max_tokens:
+            return None
+        return str(self._processor.decode(written, skip_special_tokens=True)).strip()
+
+    def _inputs(self, pixels: Rgb, question: str) -> Any:
+        inputs = self._processor(
+            text=[self._chat(question)],
+            images=[[pixels]],
+            input_data_format="channels_last",
+            add_special_tokens=False,
+            return_tensors="pt",
+        )
+        return inputs.to(self.runtime.device, dtype=self.runtime.dtype)
+
+    def _chat(self, question: str) -> str:
+        for special in self._processor.tokenizer.all_special_tokens:
+            question = question.replace(special, " ")  # A user's "<image>" is not a second image.
+        content = [{"type": "image"}, {"type": "text", "text": question}]
+        turns = [{"role": "user", "content": content}]
+        return str(self._processor.apply_chat_template(turns, add_generation_prompt=True))
+
+    def _tokens(self, text: str) -> list[int]:
+        return list(self._processor.tokenizer.encode(text, add_special_tokens=False))
+
+    def _single_tokens(self, words: Sequence[str]) -> list[int]:
+        return sorted({tokens[0] for tokens in map(self._tokens, words) if len(tokens) == 1})
+
+
+@cache
+def local_vlm(name: str, device: str) -> LocalVlm:
+    return LocalVlm(name, Runtime.choose(device))

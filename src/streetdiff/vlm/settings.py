@@ -1,0 +1,65 @@
+"""Which VLM to ask, and within what limits."""
+
+import math
+import os
+from dataclasses import KW_ONLY, dataclass, field
+from typing import TypeAlias
+
+from streetdiff.errors import InputError
+
+EMBEDDED_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+
+
+@dataclass(frozen=True)
+class VlmSettings:
+    """The VLM options of a command. A plain string stands for `VlmSettings(string)`."""
+
+    model: str = "local"
+    """`local`, `local:HUB_NAME_OR_FOLDER`, `PROVIDER:MODEL`, `none`, or a name served at `url`."""
+    _: KW_ONLY
+    url: str | None = field(default=None, repr=False)
+    """The base of an OpenAI-compatible API, such as http://localhost:8000/v1."""
+    instrument: str | os.PathLike[str] | None = None
+    """A TOML file whose prompts and dimensions replace the built-in ones."""
+    dry_run: bool = False
+    """Send nothing, and count what a real run would send."""
+    offline: bool = False
+    """Send nothing, and answer from the cache."""
+    max_calls: int | None = None
+    """Stop after sending this many requests, retries included."""
+    concurrency: int = 8
+    calls_per_minute: float | None = None
+    timeout_s: float = 180
+    price_in: float | None = None
+    """The price of a million input tokens, in any currency."""
+    price_out: float | None = None
+    """The price of a million output tokens."""
+
+    def __post_init__(self) -> None:
+        for name in ("concurrency", "calls_per_minute", "timeout_s"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise InputError(f"{_flag(name)} must be above 0, not {value}.")
+        for name in ("max_calls", "price_in", "price_out"):
+            value = getattr(self, name)
+            if value is not None and not 0 <= value < math.inf:
+                raise InputError(f"{_flag(name)} must be 0 or more, not {value}.")
+        if (self.price_in is None) != (self.price_out is None):
+            raise InputError("A cost needs both --price-in and --price-out.")
+        if self.dry_run and self.offline:
+            raise InputError(
+                "--dry-run counts the calls still needed, and --offline uses those already made. "
+                "Choose one."
+            )
+
+
+VlmLike: TypeAlias = str | VlmSettings
+"""What the public functions accept as `vlm`."""
+
+
+def as_settings(vlm: VlmLike) -> VlmSettings:
+    return VlmSettings(vlm) if isinstance(vlm, str) else vlm
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
