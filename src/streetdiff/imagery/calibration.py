@@ -23,8 +23,9 @@ PROJECTIONS: Mapping[str, Projection] = {
     "panorama": "equirectangular",
 }
 
-MAX_SEAM = 0.4
-"""The step across a 2:1 image's seam, as a share of the step between unrelated columns."""
+MAX_SEAM = 0.22
+"""The step across a 2:1 image's seam, as a share of the step between unrelated columns. It was
+at most 0.18 in 33 panoramas, and above this in 126 of 127 flat photographs cropped to 2:1."""
 
 _CROP_COLUMNS = ("crop_left", "crop_top", "crop_width", "crop_height")
 

@@ -46,7 +46,8 @@ class Camera:
         cls, size: tuple[int, int], hfov_deg: float, heading_deg: float, pitch_deg: float = 0.0
     ) -> Self:
         focal = focal_for(size, hfov_deg, "perspective")
-        return cls("perspective", size, focal, heading_deg=heading_deg % 360, pitch_deg=pitch_deg)
+        heading_deg, pitch_deg = heading_deg % 360.0, float(pitch_deg)
+        return cls("perspective", size, focal, heading_deg=heading_deg, pitch_deg=pitch_deg)
 
     @property
     def is_panorama(self) -> bool:

@@ -44,6 +44,13 @@ def load_rgb(path: Path) -> Rgb:
         return as_rgb(image)
 
 
+def verify(path: Path) -> None:
+    """Raise ItemError unless the whole file decodes. A JPEG is decoded small, which is quicker."""
+    with reading(path), Image.open(path) as image:
+        image.draft(None, (64, 64))
+        image.load()
+
+
 def as_rgb(image: Image.Image) -> Rgb:
     upright = ImageOps.exif_transpose(image)
     if upright.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255 instead of scaling it.

@@ -12,7 +12,7 @@ from streetdiff.imagery.cameras import Camera, Coordinates, Rays
 from streetdiff.imagery.pixels import Floats, Rgb, shrink_to, size_of
 
 MIN_MATCHES = 15
-"""Keypoints that must agree on a turn. Unrelated streets reached 9 by chance."""
+"""Keypoints that must agree on a turn. By chance, 94 pairs of unrelated streets reached 8."""
 AGREEMENT_DEG = 4.0
 """Wide enough for the parallax of distant buildings when the camera moved a few metres."""
 MAX_TILT_DEG = 25.0
@@ -45,12 +45,15 @@ def oriented(
 ) -> Camera | None:
     """`camera`, turned until its photograph lines up with the reference's; None if they do not.
 
-    The stated heading plays no part, so a wrong one does no harm. A panorama is only turned about
-    the vertical. An unknown lens gets the focal length that lines up the most keypoints.
+    The stated heading plays no part, so a wrong one does no harm. Two panoramas differ only by a
+    turn about the vertical. An unknown lens gets the focal length that fits best.
     """
+    if camera and camera.is_panorama and not reference.is_panorama:
+        flat = oriented(reference_points, reference, points, camera)
+        return flat and camera.turned_to(reference.rotation * flat.rotation.inv() * camera.rotation)
     ours, theirs = _matches(points.descriptors, reference_points.descriptors)
     targets = _unit(reference.rays(*reference_points.positions[:, theirs]))
-    if reference.is_panorama and camera and camera.is_panorama:
+    if camera and camera.is_panorama:
         # The car, the mast and the logo below a panorama turn with the camera, not the street.
         street = targets[1] < math.sin(math.radians(20))
         ours, targets = ours[street], targets[:, street]

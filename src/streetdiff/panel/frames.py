@@ -1,6 +1,12 @@
 """The frames table: one row per photograph, or per lost visit."""
 
+from dataclasses import replace
+
 import pandas as pd
+
+from streetdiff.errors import InputError
+from streetdiff.imagery.calibration import PROJECTIONS
+from streetdiff.panel.tables import LAT, LON, Column, Table, TableSource, read_table
 
 PLACE_COLUMNS = ("path", "date", "standpoint", "lat", "lon", "heading", "city", "change_point")
 
@@ -29,6 +35,74 @@ CREDIT_COLUMNS = (
 )
 
 COLUMNS = PLACE_COLUMNS + CAMERA_COLUMNS + CREDIT_COLUMNS
+
+_CAMERA = (
+    Column("heading", "number", ("compass_angle", "bearing", "azimuth"), bounds=(-360, 720)),
+    Column("projection", aliases=("projection_type", "camera_type")),
+    Column("hfov", "number", ("fov",), bounds=(1, 360)),
+    Column("focal", "number", bounds=(0, 10)),
+    Column("k1", "number"),
+    Column("k2", "number"),
+    Column("pitch", "number", bounds=(-90, 90)),
+    Column("roll", "number", bounds=(-360, 360)),
+    *(Column(name, "number", bounds=(0, 1)) for name in CAMERA_COLUMNS if name.startswith("crop")),
+)
+_FRAMES = (
+    Column("path", "path", ("file", "filename", "image"), required=True),
+    Column("date", "date", ("captured_at", "datetime"), required=True),
+    Column("standpoint"),
+    LAT,
+    LON,
+    Column("view"),
+    Column("city"),
+    Column("change_point", "flag"),
+    *_CAMERA,
+    *map(Column, CREDIT_COLUMNS),
+)
+
+POSED_CAMERA_COLUMNS = tuple(column.name for column in _CAMERA)
+
+
+def read_frames(source: TableSource, *, day_first: bool | None = None) -> Table:
+    """The declared columns that the table has, converted and checked."""
+    table = read_table(source, _FRAMES, day_first=day_first)
+    settle_cameras(table)
+    rows = table.rows
+    if ("lat" in rows) != ("lon" in rows):
+        raise InputError(f"{table.name} has only one of the columns lat and lon. Add the other.")
+    if "change_point" in rows and rows["change_point"].isna().all():
+        rows = rows.drop(columns="change_point")
+    if "change_point" in rows and rows["change_point"].all() and rows["change_point"].hasnans:
+        raise InputError(
+            f"{table.name}, column change_point: it holds only ones and blanks, and a blank means "
+            "that nobody knows. If the blanks mean no change, write 0 in them; if the panel is "
+            "unlabelled, remove the column."
+        )
+    return replace(table, rows=rows[[column.name for column in _FRAMES if column.name in rows]])
+
+
+def camera_columns(prefix: str) -> list[Column]:
+    """`heading` and the camera columns, for a table that holds several cameras in a row."""
+    return [replace(column, name=prefix + column.name, aliases=()) for column in _CAMERA]
+
+
+def settle_cameras(table: Table, prefix: str = "") -> None:
+    """Give each projection its one name, and refuse a camera that cannot exist."""
+    name = f"{prefix}projection"
+    stated = table.rows.reindex(columns=[name, f"{prefix}hfov"])
+    written, hfov = stated[name].astype("str"), stated[f"{prefix}hfov"]
+    projection = written.str.lower().map(PROJECTIONS)
+    if (unknown := written.notna() & projection.isna()).any():
+        row = unknown.idxmax()
+        problem = f'"{written[row]}" is not perspective, fisheye or equirectangular.'
+        raise table.error(row, name, problem)
+    perspective = (projection == "perspective") | (projection.isna() & (hfov != 360))
+    if (too_wide := perspective & (hfov >= 180)).any():
+        row = too_wide.idxmax()
+        problem = f"a perspective camera cannot span {hfov[row]:g}°. Set {name} for this row."
+        raise table.error(row, f"{prefix}hfov", problem)
+    if name in table.rows:
+        table.rows[name] = projection
 
 
 def is_panorama(frames: pd.DataFrame) -> pd.Series:

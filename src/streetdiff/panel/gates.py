@@ -66,14 +66,14 @@ class Gates:
     def reason(self, gate: Gate) -> str:
         return {
             Gate.FILE: "it has no photograph",
-            Gate.DATE: "it has no usable date",
+            Gate.DATE: "it has no date, or its clock was never set",
             Gate.POSITION: "it has neither a standpoint nor a position",
             Gate.DISTANCE: f"no other photograph is within {self.max_distance_m:g} m",
             Gate.HEADING: f"no photograph there faces within {self.max_heading_deg:g}° of it",
             Gate.TIME_GAP: (
-                f"no photograph there is from another month and {self.gap_days:g} days apart"
+                f"another visit there is in the same month or within {self.gap_days:g} days"
             ),
-            Gate.SEASON: "no other visit there is in the same season",
+            Gate.SEASON: "the other visits there are in another season",
             Gate.APPEARANCE: "no photograph from another time shows the same place",
             Gate.BURST: "another photograph stands for the same visit",
             Gate.PARTNER: "no photograph is left to pair it with",

@@ -1,0 +1,106 @@
+"""Pairs of photographs, and the table that lists them with their cameras."""
+
+import os
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from streetdiff.imagery.calibration import camera_of
+from streetdiff.imagery.cameras import Camera
+from streetdiff.imagery.pictures import PhotoFile, Picture
+from streetdiff.panel.frames import POSED_CAMERA_COLUMNS, camera_columns, settle_cameras
+from streetdiff.panel.tables import Column, TableSource, read_table, write_csv
+
+SIDES = ("before", "after")
+
+_COLUMNS = (
+    Column("id", required=True, filled=True),
+    *(Column(side, "path", required=True, filled=True) for side in SIDES),
+    *(column for side in SIDES for column in camera_columns(f"{side}_")),
+)
+_LONGEST_ID = 200  # File systems allow 255 bytes.
+
+
+@dataclass(frozen=True)
+class Photograph:
+    """A picture, and what a table states about its camera."""
+
+    picture: Picture
+    stated: Mapping[str, Any] = field(default_factory=dict)
+
+    def camera(self) -> Camera | None:
+        """Opens the file, so it may raise ItemError."""
+        return camera_of(self.picture, self.stated)
+
+
+@dataclass(frozen=True)
+class Pair:
+    id: str
+    """Unique, and usable as the name of a folder."""
+    before: Photograph
+    after: Photograph
+
+
+def read_pairs(source: TableSource) -> list[Pair]:
+    """A table of `id,before,after`, with camera columns such as `before_hfov` if it has them."""
+    table = read_table(source, _COLUMNS)
+    table.refuse_repeats("id")
+    ids = table.rows["id"]
+    unusable = ids.str.contains(r"^\.|[/\\\x00-\x1f]") | (ids.str.encode("utf-8").str.len() > 255)
+    if unusable.any():
+        row = unusable.idxmax()
+        problem = f'"{ids[row]}" cannot name a folder. Keep it short, with no slash or leading dot.'
+        raise table.error(row, "id", problem)
+    for side in SIDES:
+        settle_cameras(table, f"{side}_")
+    return list(pairs_in(table.rows))
+
+
+def pairs_in(rows: pd.DataFrame) -> Iterator[Pair]:
+    """The pairs of a table that has been read or built already."""
+
+    def photograph(row: Mapping[str, Any], side: str) -> Photograph:
+        cells = {name: row.get(f"{side}_{name}") for name in POSED_CAMERA_COLUMNS}
+        stated = {name: value for name, value in cells.items() if pd.notna(value)}
+        return Photograph(PhotoFile(Path(row[side])), stated)
+
+    for values in rows.itertuples(index=False):
+        row = dict(zip(rows.columns, values, strict=True))
+        yield Pair(row["id"], photograph(row, "before"), photograph(row, "after"))
+
+
+def unique_ids(names: Iterable[str]) -> list[str]:
+    """`names` as folder names that differ even where case is ignored."""
+    ids: dict[str, str] = {}
+    for name in names:
+        plain = re.sub(r"[^\w.\- ]+", "_", name).strip(". ") or "pair"
+        plain = chosen = plain.encode()[:_LONGEST_ID].decode(errors="ignore")
+        copy = 1
+        while chosen.casefold() in ids:
+            copy += 1
+            chosen = f"{plain}_{copy}"
+        ids[chosen.casefold()] = chosen
+    return list(ids.values())
+
+
+def write_with_paths(path: Path, rows: pd.DataFrame, path_columns: Iterable[str]) -> None:
+    """Write a CSV whose paths start from its own folder, so that both can be moved together."""
+
+    @cache
+    def route(folder: str) -> str:
+        try:
+            return Path(os.path.relpath(Path(folder).resolve(), path.parent.resolve())).as_posix()
+        except ValueError:  # Windows has no relative path to another drive.
+            return folder
+
+    def relative(file: str) -> str:
+        folder, name = os.path.split(file)
+        return file if "://" in file else f"{route(folder)}/{name}"
+
+    paths = {name: rows[name].map(relative, na_action="ignore") for name in path_columns}
+    write_csv(path, rows.assign(**paths))
