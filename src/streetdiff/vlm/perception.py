@@ -159,16 +159,16 @@ def _yes_no(dimensions: Mapping[str, Dimension], preface: str) -> YesNo:
 
 
 def _read_log_odds(dimensions: Mapping[str, Dimension], instrument: str, text: str) -> Reading:
-    """A score is ten times the logistic of the mean log-odds for it, less those against it.
+    """A score is ten times the logistic of the mean log-odds of answering in its favour.
 
-    Small models lean towards yes whatever is asked, and the difference cancels that.
+    Small models lean towards yes whatever is asked. Asking both ways round cancels that.
     """
     answers = iter(json.loads(text))
     scores, evidence = {}, {}
     for name, scale in dimensions.items():
         high, low = ({asked: next(answers) for asked in side} for side in scale.local_questions)
-        contrast = fmean(high.values() or [0]) - fmean(low.values() or [0])
-        scores[name] = round(10 * float(expit(contrast)), 3)
+        leaning = fmean([*high.values(), *(-log_odds for log_odds in low.values())])
+        scores[name] = round(10 * float(expit(leaning)), 3)
         evidence[name] = " ".join(
             f"{asked} {expit(log_odds):.0%} yes." for asked, log_odds in (high | low).items()
         )

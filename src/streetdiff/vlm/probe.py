@@ -45,8 +45,7 @@ def require_two_images(vlm: Vlm) -> None:
     if not vlm.compares_images:
         raise InputError(
             f"{vlm.name} cannot compare two photographs: a local model is shown one image at a "
-            "time, and the embedded one sees no difference between two. Name a served model "
-            "with --vlm, such as openai:gpt-4o."
+            "time. Name a served model with --vlm, such as openai:gpt-4o."
         )
     if vlm.settings.offline:
         return

@@ -7,7 +7,8 @@ from typing import TypeAlias
 
 from streetdiff.errors import InputError
 
-EMBEDDED_MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
+EMBEDDED_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
+"""The smallest model tried whose scores follow human ratings. See docs/vlm.md."""
 
 
 @dataclass(frozen=True)
