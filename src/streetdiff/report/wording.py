@@ -41,7 +41,7 @@ def cell(value: object, column: str, decimals: int) -> str:
             return "yes" if value else "no"
         case int():
             return f"{value:,}"
-        case float() if column == "p" or column.startswith("p_"):
+        case float() if column == "p" or column.startswith(("p_", "p (")):
             return p_value(value)
         case float():
             return f"{value:z,.{decimals}f}".replace("-", "−")

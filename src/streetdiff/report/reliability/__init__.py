@@ -1,0 +1,1 @@
+"""The reliability analysis in words and figures."""

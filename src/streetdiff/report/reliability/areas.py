@@ -1,0 +1,95 @@
+"""The area map, as a figure and as GeoJSON."""
+
+import math
+from typing import Any
+
+import h3
+import numpy as np
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.collections import PolyCollection
+from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+
+from streetdiff.report.reliability.charts import short
+from streetdiff.report.style import BLUE, GREY, INK, RED
+from streetdiff.report.wording import signed, spaced
+from streetdiff.stats.areas import AreaMap, Status
+
+CITIES_SHOWN = 6
+_PER_ROW = 3
+_LABELS_PER_CITY = 3
+_VECTOR_CELLS = 2000  # Above this a city is drawn as an image, which keeps the page small.
+_KM_PER_DEGREE = 111.2
+
+_BETTER, _WORSE = "changed, for the better", "changed, for the worse"
+_LOOKS: dict[str, dict[str, Any]] = {
+    _BETTER: {"facecolor": BLUE, "edgecolor": BLUE},
+    _WORSE: {"facecolor": RED, "edgecolor": RED},
+    Status.UNRESOLVED: {"facecolor": GREY, "edgecolor": GREY},
+    Status.TOO_FEW: {"facecolor": "white", "edgecolor": "#b8c1cb"},
+}
+
+
+def height_in(area_map: AreaMap) -> float:
+    cities = min(area_map.points["city"].nunique(), CITIES_SHOWN)
+    return 4.2 if cities == 1 else 0.5 + 2.5 * math.ceil(cities / _PER_ROW)
+
+
+def draw(figure: Figure, area_map: AreaMap) -> None:
+    """A panel for each of the largest cities, showing only cells that hold a standpoint."""
+    points = area_map.points
+    cities = points["city"].astype("str").value_counts().index[:CITIES_SHOWN]
+    areas = area_map.areas.set_index("area")
+    direction = pd.Series(np.where(areas["estimate"] > 0, _BETTER, _WORSE), areas.index)
+    areas["look"] = areas["status"].mask(areas["status"] == Status.CHANGED, direction)
+    shape = math.ceil(len(cities) / _PER_ROW), min(len(cities), _PER_ROW)
+    for number, city in enumerate(cities, start=1):
+        axes = figure.add_subplot(*shape, number)
+        _draw_city(axes, points[points["city"] == city].drop_duplicates("cell"), areas)
+        axes.set_title(short(city))
+    legend = [Patch(label=name, **look) for name, look in _LOOKS.items()]
+    figure.legend(handles=legend, loc="outside lower center", ncols=len(legend))
+
+
+def _draw_city(axes: Axes, cells: pd.DataFrame, areas: pd.DataFrame) -> None:
+    lat, lon = h3.cell_to_latlng(cells["cell"].iloc[0])
+
+    def kilometres(cell: str) -> np.ndarray:
+        north, east = (np.array(h3.cell_to_boundary(cell)) - (lat, lon)).T
+        east = ((east + 180) % 360 - 180) * math.cos(math.radians(lat))
+        return np.column_stack([east * _KM_PER_DEGREE, north * _KM_PER_DEGREE])
+
+    outlines = cells["cell"].map(kilometres)
+    for look, group in outlines.groupby(cells["area"].map(areas["look"])):
+        rasterized = len(cells) > _VECTOR_CELLS
+        axes.add_collection(
+            PolyCollection(list(group), lw=0.6, rasterized=rasterized, **_LOOKS[look])
+        )
+    changed = areas[(areas["status"] == Status.CHANGED) & areas.index.isin(cells["area"])]
+    for area in changed.head(_LABELS_PER_CITY).itertuples():
+        centre = np.concatenate(list(outlines[cells["area"] == area.Index])).mean(axis=0)
+        text = f"{short(spaced(area.dimension))} {signed(area.estimate, 1)}"
+        box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1.5}
+        axes.annotate(
+            text, tuple(centre), ha="center", va="center", fontsize=7, color=INK, bbox=box
+        )
+    axes.autoscale()
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.tick_params(labelsize=7)
+    axes.set_xlabel(f"km east and north of {lat:z.2f}°, {lon:z.2f}°", fontsize=7)
+
+
+def geojson(area_map: AreaMap) -> dict[str, Any]:
+    """A feature for each area, covering only the cells that hold its standpoints."""
+    cells = area_map.points.groupby("area")["cell"].unique()
+    areas = area_map.areas.astype(object).where(area_map.areas.notna(), None)
+    features = [
+        {
+            "type": "Feature",
+            "geometry": h3.cells_to_geo(list(cells[area["area"]])),
+            "properties": area,
+        }
+        for area in areas.to_dict("records")
+    ]
+    return {"type": "FeatureCollection", "features": features}

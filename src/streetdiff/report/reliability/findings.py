@@ -1,0 +1,207 @@
+"""What an analysis shows, and what to beware of, in plain sentences."""
+
+import pandas as pd
+
+from streetdiff.panel.transitions import Role
+from streetdiff.report.wording import count, listed, signed, spaced
+from streetdiff.stats.analysis import MIN_FRAME_PAIRS, MIN_STANDPOINTS, Analysis
+from streetdiff.stats.areas import Status
+from streetdiff.stats.power import variability
+from streetdiff.stats.regression import ALPHA, MIN_CLUSTERS
+
+METHOD_NAMES = {
+    "pooled": "pooled over cities",
+    "city_weighted": "with cities matched",
+    "adjusted": "with cities and intervals matched",
+}
+
+
+def headline(analysis: Analysis) -> str:
+    panel = analysis.panel
+    pairs = panel.pairs.having(panel.baseline)
+    if not len(panel.pairs):
+        return (
+            "No view was scored in two consecutive visits, so there are too few pairs to compare."
+        )
+    if not len(pairs):
+        return (
+            "No control standpoint was seen twice, so neither the noise nor any change beyond it "
+            "can be measured."
+        )
+    if analysis.too_few:
+        places = count(pairs.about["cluster"].nunique(), "standpoint")
+        kind = "control frame pair" if panel.labelled else "frame pair"
+        return (
+            f"There are too few pairs to tell a change in scores from noise: "
+            f"{count(len(pairs), kind)} at {places}."
+        )
+    if not analysis.trusted:
+        return "Every dimension is constant or known to fail, so these scores support no finding."
+    same, _, share = analysis.trusted_overall["estimate"]
+    street = "an unchanged street" if panel.labelled else "the same street"
+    bound = "" if panel.labelled else "up to "
+    sentence = f"Photographing {street} again moves a score by {bound}{same:.2f} points"
+    if pd.notna(share):
+        sentence += f", {share:.0%} of the difference between two streets"
+    if (rows := analysis.best_contrast) is not None:
+        clear = resolved(analysis, rows)
+        names = listed(map(spaced, clear["dimension"]), limit=4) or "no dimension"
+        sentence += f"; labelled change stands out from that noise on {names}"
+    return sentence + "."
+
+
+def findings(analysis: Analysis) -> list[str]:
+    if analysis.too_few or not analysis.trusted:
+        return _description(analysis)
+    found = (_noise, _contrast, _drift, _acquisition, _power, _map)
+    return [sentence for find in found if (sentence := find(analysis))]
+
+
+def cautions(analysis: Analysis) -> list[str]:
+    panel = analysis.panel
+    notes = []
+    if analysis.too_few and len(panel.pairs):
+        notes.append(
+            "The figures below describe these photographs and no others. A finding needs at least "
+            f"{MIN_FRAME_PAIRS} {'control ' * panel.labelled}frame pairs at {MIN_STANDPOINTS} "
+            "standpoints, and a small effect needs hundreds: see `streetdiff plan`."
+        )
+    if not panel.labelled:
+        notes.append(
+            "The panel has no change labels. Real change is mixed into its noise, which is "
+            "therefore an upper bound, and no contrast is offered."
+        )
+    if analysis.constant:
+        notes.append(
+            "Constant: every frame has the same score for "
+            f"{listed(map(spaced, analysis.constant))}. "
+            "A constant looks perfectly reliable and measures nothing, so no finding rests on it."
+        )
+    if analysis.failing:
+        notes.append(
+            f"This instrument is known not to measure {listed(map(spaced, analysis.failing))}. "
+            "The tables and figures include them, marked †, and the findings do not."
+        )
+    return notes
+
+
+def resolved(analysis: Analysis, estimates: pd.DataFrame) -> pd.DataFrame:
+    """The trusted dimensions that pass Holm's correction, largest first."""
+    clear = estimates[(estimates["p_holm"] < ALPHA) & estimates["dimension"].isin(analysis.trusted)]
+    return clear.sort_values("estimate", key=abs, ascending=False)
+
+
+def _interval(row: pd.Series, form: str) -> str:
+    if pd.isna(row["ci_low"]):
+        return ""
+    return f" (95% interval {row['ci_low']:{form}} to {row['ci_high']:{form}})"
+
+
+def _effects(estimates: pd.DataFrame, limit: int) -> str:
+    return listed(
+        (
+            f"{spaced(row.dimension)} {signed(row.estimate)} "
+            f"({signed(row.ci_low)} to {signed(row.ci_high)})"
+            for row in estimates.itertuples()
+        ),
+        limit,
+    )
+
+
+def _description(analysis: Analysis) -> list[str]:
+    same, between, _ = analysis.trusted_overall["estimate"]
+    if pd.isna(same):
+        return []
+    others = f", and two standpoints differed by {between:.2f}" if pd.notna(between) else ""
+    return [f"Here a second photograph moved a score by {same:.2f} points on average{others}."]
+
+
+def _noise(analysis: Analysis) -> str:
+    same, between, share = (row for _, row in analysis.trusted_overall.iterrows())
+    sentence = f"The same place differs by {same['estimate']:.2f} points{_interval(same, '.2f')}"
+    if pd.isna(share["estimate"]):
+        return (
+            sentence + ". No city has two such standpoints that differ, so there is no yardstick."
+        )
+    table = analysis.noise.loc[analysis.trusted]
+    return (
+        f"{sentence} and two places in a city by {between['estimate']:.2f}, a share of "
+        f"{share['estimate']:.0%}{_interval(share, '.0%')}. Against single frames of two places, "
+        f"the share is {same['estimate'] / table['between_frames'].mean():.0%}. "
+        "No claim about one standpoint can rest on its scores."
+    )
+
+
+def _contrast(analysis: Analysis) -> str | None:
+    if not analysis.panel.labelled:
+        return None
+    rows = analysis.best_contrast
+    if rows is None:
+        changed = analysis.panel.transitions.having(Role.CHANGE).about["cluster"].nunique()
+        return (
+            f"No contrast can be estimated. Labelled change was seen at "
+            f"{count(changed, 'standpoint')}, and it takes {MIN_CLUSTERS} whose scores vary."
+        )
+    opening = (
+        f"Over {count(analysis.total('change_transitions'), 'labelled change')}, against controls "
+        f"{METHOD_NAMES[rows['method'].iloc[0]]}, "
+    )
+    clear = resolved(analysis, rows)
+    if clear.empty:
+        return opening + "no dimension is resolved. That does not show that none changed."
+    sentence = f"{opening}these pass Holm's correction: {_effects(clear, 6)}."
+    small = clear["dimension"][clear["estimate"].abs() <= analysis.drift_floor]
+    return sentence + (
+        f" No larger than drift: {listed(map(spaced, small))}." if len(small) else ""
+    )
+
+
+def _drift(analysis: Analysis) -> str:
+    subject = "Unchanged places drift" if analysis.panel.labelled else "The mean change is resolved"
+    clear = resolved(analysis, analysis.drift)
+    if clear.empty:
+        noun = "drift of unchanged places" if analysis.panel.labelled else "mean change"
+        return f"No {noun} is resolved on any dimension."
+    return (
+        f"{subject} on {len(clear)} of {count(len(analysis.trusted), 'dimension')}, most on "
+        f"{_effects(clear.head(2), 2)} points from one visit to the next. "
+        "Averaging more places does not remove it."
+    )
+
+
+def _acquisition(analysis: Analysis) -> str | None:
+    if analysis.acquisition is None:
+        return None
+    r2 = analysis.acquisition.set_index("dimension")["r2"][analysis.trusted].dropna()
+    if r2.empty:
+        return None
+    if r2.max() < 0.005:
+        return "Image statistics, interval and season predict none of the same-place difference."
+    return (
+        f"Image statistics, interval and season predict at most {r2.max():.0%} of the variance of "
+        f"the same-place difference, on {spaced(r2.idxmax())}."
+    )
+
+
+def _power(analysis: Analysis) -> str | None:
+    spread = variability(analysis.power[analysis.power["dimension"].isin(analysis.trusted)])
+    changes = analysis.total("change_transitions")
+    if spread is None or analysis.best_contrast is None:
+        return None
+    return (
+        f"This design resolves effects of {spread.smallest_effect(changes):.2f} points or more, at "
+        f"80% power. Below about {analysis.drift_floor:.2f}, drift is the limit at any sample size."
+    )
+
+
+def _map(analysis: Analysis) -> str | None:
+    if analysis.map is None:
+        return None
+    statuses = analysis.map.areas["status"]
+    tested = int((statuses != Status.TOO_FEW).sum())
+    if not tested:
+        return (
+            f"No area holds the {analysis.map.required:,} standpoints that a map of change needs."
+        )
+    changed = int((statuses == Status.CHANGED).sum())
+    return f"Of {count(tested, 'area')} large enough to test, {changed:,} changed beyond drift."

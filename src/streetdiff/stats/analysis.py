@@ -1,0 +1,185 @@
+"""Every analysis of one panel."""
+
+from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.panel.transitions import Panel, Role, Scored
+from streetdiff.stats import acquisition, areas, contrast, drift, noise
+from streetdiff.stats.groups import estimates_by
+from streetdiff.stats.power import DRIFT_FLOOR
+from streetdiff.stats.regression import ALPHA, estimates
+
+# Below either count, the noise is shown as a description of these photographs and no more.
+MIN_FRAME_PAIRS = 30
+MIN_STANDPOINTS = 10
+
+
+@dataclass(frozen=True)
+class Analysis:
+    """The tables are described in docs/analysis.md. None marks one that does not apply."""
+
+    panel: Panel
+    constant: tuple[str, ...]
+    """Dimensions with one score throughout."""
+    failing: tuple[str, ...]
+    """Dimensions that the instrument is known not to measure."""
+    cities: pd.DataFrame
+    noise: pd.DataFrame
+    overall: pd.DataFrame
+    trusted_overall: pd.DataFrame
+    """`overall` without the constant and failing dimensions."""
+    ladder: pd.DataFrame
+    drift: pd.DataFrame
+    overall_drift: pd.Series
+    drift_by_era: pd.DataFrame
+    timing: pd.DataFrame
+    by_interval: pd.DataFrame
+    acquisition: pd.DataFrame | None
+    contrast: pd.DataFrame | None
+    contrast_by_city: pd.DataFrame | None
+    power: pd.DataFrame
+    groups: pd.DataFrame | None
+    group_estimates: pd.DataFrame | None
+    map: areas.AreaMap | None
+
+    @property
+    def trusted(self) -> list[str]:
+        """The dimensions that a finding may rest on."""
+        return [name for name in self.panel.dimensions if name not in self.constant + self.failing]
+
+    def total(self, column: str) -> int:
+        """A column of `cities`, summed."""
+        return int(self.cities[column].sum())
+
+    @property
+    def too_few(self) -> bool:
+        pairs = self.panel.pairs.having(self.panel.baseline).about
+        return len(pairs) < MIN_FRAME_PAIRS or pairs["cluster"].nunique() < MIN_STANDPOINTS
+
+    @property
+    def drift_floor(self) -> float:
+        """The paper's, or this panel's own drift where that is resolved and larger."""
+        resolved = self.panel.labelled and self.overall_drift["p"] < ALPHA
+        own = abs(self.overall_drift["estimate"]) if resolved else 0
+        return float(max(DRIFT_FLOOR * self.panel.point, own))
+
+    @property
+    def best_contrast(self) -> pd.DataFrame | None:
+        """The rows of the most carefully matched contrast that is defined."""
+        if self.contrast is not None:
+            for method in reversed(contrast.METHODS):
+                rows = self.contrast[self.contrast["method"] == method]
+                if rows["p"].notna().any():
+                    return rows
+        return None
+
+
+def analyse(
+    panel: Panel,
+    *,
+    rungs: Sequence[noise.Rung] = (),
+    failing: Collection[str] = (),
+    grouped: bool = False,
+    since: pd.Timestamp | None = None,
+    map_margin: float | None = None,
+) -> Analysis:
+    pairs, steps = panel.pairs.having(panel.baseline), panel.transitions.having(panel.baseline)
+    scores = panel.frames.scores
+    constant = tuple(scores.columns[(scores.min() == scores.max()) & (scores.count() > 1)])
+    failing = tuple(name for name in panel.dimensions if name in failing)
+    noise_table, drift_table = noise.by_dimension(panel), estimates(steps)
+    compared = panel.transitions.having(Role.CHANGE, Role.CONTROL)
+    spans = areas.before_and_after(panel, since)
+    doubtful = [*constant, *failing]
+    spans = Scored(spans.about, spans.scores.drop(columns=doubtful))
+    overall = noise.overall(panel, noise_table)
+    return Analysis(
+        panel=panel,
+        constant=constant,
+        failing=failing,
+        cities=_composition(panel, "city"),
+        noise=noise_table,
+        overall=overall,
+        trusted_overall=noise.overall(panel, noise_table.drop(doubtful)) if doubtful else overall,
+        ladder=noise.ladder(noise_table, rungs),
+        drift=drift_table,
+        overall_drift=estimates(steps.averaged()).iloc[0],
+        drift_by_era=drift.by_era(steps),
+        timing=drift.timing(steps),
+        by_interval=drift.by_interval(pairs),
+        acquisition=_acquisition(panel, pairs),
+        contrast=contrast.contrast(compared) if panel.labelled else None,
+        contrast_by_city=(
+            estimates_by(compared, compared.about["city"], "city", contrast.pooled)
+            if panel.labelled
+            else None
+        ),
+        power=_power(panel, steps, drift_table),
+        groups=_composition(panel, "group") if grouped else None,
+        group_estimates=_group_estimates(panel) if grouped else None,
+        map=areas.area_map(panel, spans, map_margin),
+    )
+
+
+def _composition(panel: Panel, column: str) -> pd.DataFrame:
+    """What each city or group contributes, and its own same-place difference."""
+    places = panel.standpoints
+
+    def group_of(rows: Scored) -> pd.Series:
+        return places[column][rows.about["standpoint"]].set_axis(rows.about.index)
+
+    def tally(rows: Scored) -> pd.Series:
+        return group_of(rows).value_counts()
+
+    pairs = panel.pairs.having(panel.baseline)
+    by_group = places.groupby(column, observed=True)
+    table = pd.DataFrame({"standpoints": by_group.size()})
+    for role, name in ((Role.CONTROL, "control"), (Role.CHANGE, "changed")):
+        table[f"{name}_standpoints"] = places[column][places["role"] == role].value_counts()
+    table["frames"], table["frame_pairs"] = tally(panel.frames), tally(panel.pairs)
+    table["transitions"] = tally(panel.transitions)
+    for role in (Role.CONTROL, Role.CHANGE):
+        table[f"{role}_transitions"] = tally(panel.transitions.having(role))
+    table["median_epochs"] = by_group["epochs"].median()
+    table["same_place"] = (
+        pairs.scores.abs().groupby(group_of(pairs), observed=True).mean().mean(axis=1)
+    )
+    return table.reset_index().astype({column: "str"})
+
+
+def _acquisition(panel: Panel, pairs: Scored) -> pd.DataFrame | None:
+    if panel.frames.about.columns.intersection(STATISTICS).empty or len(pairs) < MIN_FRAME_PAIRS:
+        return None
+    predictors = acquisition.features(panel, pairs)
+    correlations = acquisition.correlations(pairs, predictors).add_prefix("r_")
+    return acquisition.boosted_r2(pairs, predictors).join(correlations, on="dimension")
+
+
+def _power(panel: Panel, controls: Scored, drift_table: pd.DataFrame) -> pd.DataFrame:
+    changes = panel.transitions.having(Role.CHANGE).scores
+    counts = controls.scores.count()
+    return pd.DataFrame(
+        {
+            "sd_change": changes.std(),
+            "sd_control": controls.scores.std(),
+            # Consecutive controls share a photograph, so their mean is steadier than their SD says.
+            "sd_control_clustered": drift_table["se"].to_numpy() * np.sqrt(counts),
+            "changes": changes.count(),
+            "controls": counts,
+        }
+    ).reset_index(names="dimension")
+
+
+def _group_estimates(panel: Panel) -> pd.DataFrame:
+    steps = panel.transitions
+    groups = panel.standpoints["group"][steps.about["standpoint"]].set_axis(steps.about.index)
+    tables = {"mean_change": estimates_by(steps, groups, "group")}
+    if panel.labelled:
+        compared = steps.having(Role.CHANGE, Role.CONTROL)
+        tables["drift"] = estimates_by(steps.having(Role.CONTROL), groups, "group")
+        tables["contrast"] = estimates_by(compared, groups, "group", contrast.pooled)
+    return pd.concat(tables, names=["quantity"]).reset_index("quantity").reset_index(drop=True)

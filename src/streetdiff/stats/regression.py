@@ -1,0 +1,162 @@
+"""Least squares with errors clustered by standpoint, one coefficient at a time."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import TypeAlias
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+from scipy import sparse, special
+
+from streetdiff.panel.transitions import Scored
+
+Array: TypeAlias = NDArray[np.float64]
+
+MIN_CLUSTERS = 3
+"""CR2 holds its level down to three clusters. Below that nothing does."""
+ALPHA = 0.05
+
+_TOLERANCE = 1e-10
+_FIGURES = ("estimate", "se", "ci_low", "ci_high", "p", "p_holm", "df", "se_cr1")
+
+
+class UndefinedError(Exception):
+    """The data cannot give this estimate. The message is the reason that is reported."""
+
+
+@dataclass(frozen=True)
+class Design:
+    x: Array
+    """Rows × terms. The first term is the one that is estimated."""
+    weights: Array | None = None
+    """Rows of weight zero are dropped."""
+
+
+@dataclass(frozen=True)
+class Fit:
+    """One value for each outcome."""
+
+    estimate: Array
+    se: Array
+    """CR2 (Bell and McCaffrey)."""
+    se_cr1: Array
+    """Stata's and the paper's."""
+    df: float
+    """Satterthwaite's."""
+    rows: int
+    clusters: int
+
+
+def fit(outcomes: Array, design: Design, clusters: NDArray[np.integer]) -> Fit:
+    """Regress each column of `outcomes` on the design.
+
+    With Z an orthonormal basis of the design, a cluster's n × n matrix (I − ZZ′)^(−1/2) acts on
+    Z as the k × k matrix (I − Z′Z)^(−1/2) does, so time and memory are linear in the rows.
+    """
+    weights = np.ones(len(outcomes)) if design.weights is None else design.weights
+    kept = weights > 0
+    weights = weights[kept]
+    x, y = (values[kept] * np.sqrt(weights)[:, None] for values in (design.x, outcomes))
+    member, names = pd.factorize(clusters[kept])
+    (n, k), g = x.shape, len(names)
+    if g < MIN_CLUSTERS:
+        raise UndefinedError(f"fewer than {MIN_CLUSTERS} standpoints")
+    z, r = np.linalg.qr(x)
+    if n <= k or np.linalg.matrix_rank(r, rtol=_TOLERANCE) < k:
+        raise UndefinedError("the terms cannot be told apart")
+    total = sparse.csc_array((np.ones(n), member, np.arange(n + 1)), shape=(g, n))
+
+    direction = np.linalg.inv(r)[0]
+    influence = z @ direction
+    residuals = y - z @ (z.T @ y)
+    leverage = (total @ (z[:, :, None] * z[:, None, :]).reshape(n, -1)).reshape(g, k, k)
+    spare, axes = np.linalg.eigh(np.eye(k) - leverage)
+    stretch = np.where(spare > _TOLERANCE, np.maximum(spare, _TOLERANCE) ** -0.5, 0)
+    stretched = np.einsum("gij,gj->gi", axes, stretch * (direction @ axes))
+    adjusted = np.einsum("ni,ni->n", z, stretched[member])
+
+    def spread(row_weights: Array) -> Array:
+        return np.asarray(np.linalg.norm(total @ (row_weights[:, None] * residuals), axis=0))
+
+    return Fit(
+        estimate=influence @ y,
+        se=spread(adjusted),
+        se_cr1=spread(influence) * np.sqrt(g / (g - 1) * (n - 1) / (n - k)),
+        df=_satterthwaite(z, adjusted, weights, total),
+        rows=n,
+        clusters=g,
+    )
+
+
+def _satterthwaite(z: Array, adjusted: Array, weights: Array, total: sparse.csc_array) -> float:
+    """tr(W)² / ΣW², with the clusters × clusters matrix W held as a diagonal plus L M L′.
+
+    The weights balance cities and say nothing of precision, so every row is taken to have the
+    same variance before weighting.
+    """
+    k = z.shape[1]
+    diagonal = total @ (weights * adjusted**2)
+    loads = z * adjusted[:, None]
+    factor = total @ np.hstack([loads, loads * weights[:, None]])
+    middle = np.block([[(z.T * weights) @ z, -np.eye(k)], [-np.eye(k), np.zeros((k, k))]])
+    own = np.einsum("gi,gi->g", factor @ middle, factor)
+    gram = middle @ factor.T @ factor
+    squares = diagonal @ diagonal + 2 * diagonal @ own + np.trace(gram @ gram)
+    return float((diagonal.sum() + own.sum()) ** 2 / squares)
+
+
+def mean_only(about: pd.DataFrame) -> Design:
+    return Design(np.ones((len(about), 1)))
+
+
+def estimates(steps: Scored, design: Callable[[pd.DataFrame], Design] = mean_only) -> pd.DataFrame:
+    """A row per dimension, fitted on the steps that have it. Undefined rows give a `reason`."""
+    values = steps.scores.to_numpy()
+    present = ~np.isnan(values)
+    alike: dict[bytes, list[int]] = {}
+    for column in range(values.shape[1]):
+        alike.setdefault(present[:, column].tobytes(), []).append(column)
+
+    figures = {name: np.full(values.shape[1], np.nan) for name in _FIGURES}
+    counts = {name: np.zeros(values.shape[1], int) for name in ("transitions", "clusters")}
+    reasons = np.full(values.shape[1], None)
+    for columns in alike.values():
+        rows = present[:, columns[0]]
+        about = steps.about[rows]
+        try:
+            fitted = fit(values[:, columns][rows], design(about), about["cluster"].to_numpy())
+        except UndefinedError as reason:
+            reasons[columns] = str(reason)
+            counts["transitions"][columns] = len(about)
+            counts["clusters"][columns] = about["cluster"].nunique()
+            continue
+        for name in ("estimate", "se", "se_cr1", "df"):
+            figures[name][columns] = getattr(fitted, name)
+        counts["transitions"][columns], counts["clusters"][columns] = fitted.rows, fitted.clusters
+
+    flat = figures["se"] < _TOLERANCE
+    reasons[flat] = "no variation from which to judge the error"
+    figures["se"][flat] = figures["se_cr1"][flat] = np.nan
+    estimate, se, df = figures["estimate"], figures["se"], figures["df"]
+    margin = special.stdtrit(df, 1 - ALPHA / 2) * se
+    p = 2 * special.stdtr(df, -np.abs(estimate / se))
+    figures |= {
+        "ci_low": estimate - margin,
+        "ci_high": estimate + margin,
+        "p": p,
+        "p_holm": holm(p),
+    }
+    reason_column = pd.array(reasons, dtype="str")
+    return pd.DataFrame(
+        {"dimension": steps.scores.columns, **figures, **counts, "reason": reason_column}
+    )
+
+
+def holm(p: Array) -> Array:
+    """Holm's adjusted p-values. Missing ones stay missing and do not count as tests."""
+    tests = int(np.isfinite(p).sum())
+    order = np.argsort(p)[:tests]
+    adjusted = np.full(len(p), np.nan)
+    adjusted[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(tests, 0, -1)))
+    return adjusted

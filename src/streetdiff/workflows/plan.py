@@ -1,0 +1,180 @@
+"""How many transitions an effect needs, and the smallest effect that a design resolves."""
+
+import json
+import math
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+from streetdiff.errors import InputError
+from streetdiff.panel.tables import Column, header_key, read_table
+from streetdiff.stats.power import DRIFT_FLOOR, Variability, variability
+from streetdiff.workflows.folder import read_manifest
+from streetdiff.workflows.result import Result
+
+_POWER_COLUMNS = (
+    Column("dimension", required=True),
+    *(
+        Column(name, "number", required=True)
+        for name in ("sd_change", "sd_control", "sd_control_clustered", "changes", "controls")
+    ),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanResult(Result):
+    transitions: int | None
+    """Change transitions needed for `effect`, or those given. None if no number would do."""
+    smallest_effect: float | None
+    """What that many transitions resolve, in points."""
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Pilot:
+    spread: Variability
+    clustered: Variability | None
+    changes: int
+    drift_floor: float
+    warnings: tuple[str, ...]
+
+
+def plan(
+    pilot: str | os.PathLike[str] | None = None,
+    *,
+    effect: float | None = None,
+    transitions: int | None = None,
+    sd_change: float | None = None,
+    sd_control: float | None = None,
+    controls: int | None = None,
+    dimension: str | None = None,
+) -> PlanResult:
+    """Size the contrast of change against control, for 80% power at the 5% level.
+
+    Args:
+        pilot: The folder of a study or analysis, which supplies the figures not given here.
+        effect: The change to resolve, in points. Its sign does not matter.
+        transitions: The change transitions on hand, in place of `effect`.
+        sd_change: The standard deviation of change transitions.
+        sd_control: That of control transitions.
+        controls: How many control transitions there are.
+        dimension: Which of the pilot's dimensions to plan for. By default, a typical one.
+    """
+    effect = effect and abs(effect)
+    given = {"sd_change": sd_change, "sd_control": sd_control, "controls": controls}
+    for name, value in (given | {"effect": effect, "transitions": transitions}).items():
+        if value is not None and not 1e-9 < value < 1e12:
+            raise InputError(f"{_flag(name)} must be a number above zero, not {value:g}.")
+    if effect and transitions:
+        raise InputError("Give --effect or --transitions: each is worked out from the other.")
+    stated: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if pilot is not None:
+        source = _read_pilot(Path(pilot), dimension)
+        transitions = transitions or source.changes
+    elif dimension:
+        raise InputError("--dimension picks from a pilot study. Give its folder with --from.")
+    elif missing := [_flag(name) for name in given if name not in stated]:
+        raise InputError(f"Give {', '.join(missing)}, or a pilot study with --from DIR.")
+    else:
+        source = _Pilot(Variability(**stated), None, 0, DRIFT_FLOOR, ())
+    if not effect and not transitions:
+        raise InputError("Give --effect to learn the transitions needed, or --transitions.")
+
+    spread = replace(source.spread, **stated)
+    transitions = spread.transitions_needed(effect) if effect else transitions
+    smallest = spread.smallest_effect(transitions) if transitions else None
+    lines = [_answer(spread, effect, transitions)]
+    clustered = None
+    if effect and source.clustered and sd_control is None:
+        clustered = replace(source.clustered, **stated).transitions_needed(effect)
+    if clustered and clustered != transitions:
+        lines.append(f"With the pilot's clustered error for the controls, it needs {clustered:,}.")
+    warnings = source.warnings
+    at_floor = (effect or smallest or 0) <= source.drift_floor
+    if at_floor:
+        warnings += (
+            f"That effect is at or below the drift floor of {source.drift_floor:.2f} points. "
+            "Unchanged streets drift that far, and no sample size averages it away.",
+        )
+    return PlanResult(
+        headline="\n".join([*lines, *(f"Warning: {warning}" for warning in warnings)]),
+        summary={
+            "transitions": transitions,
+            "reachable": transitions is not None,
+            "effect": effect,
+            "smallest_effect": smallest,
+            **asdict(spread),
+            "transitions_clustered": clustered,
+            "drift_floor": source.drift_floor,
+            "at_drift_floor": at_floor,
+            "warnings": list(warnings),
+        },
+        transitions=transitions,
+        smallest_effect=smallest,
+        warnings=warnings,
+    )
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _answer(spread: Variability, effect: float | None, transitions: int | None) -> str:
+    against = f"against {spread.controls:,} control transitions, at 80% power"
+    if effect is None:
+        smallest = spread.smallest_effect(transitions or math.inf)
+        return f"{transitions:,} change transitions resolve {smallest:.3f} points {against}."
+    if transitions is None:
+        return (
+            f"An effect of {effect:g} points is unreachable {against}: no number of changes "
+            f"resolves less than {spread.smallest_effect(math.inf):.3f}. "
+            f"{spread.balanced_size(effect):,} transitions of each kind would."
+        )
+    return f"An effect of {effect:g} points needs {transitions:,} change transitions {against}."
+
+
+def _read_pilot(folder: Path, dimension: str | None) -> _Pilot:
+    path = folder / "tables" / "power.csv"
+    if read_manifest(folder) is None or not path.is_file():
+        raise InputError(
+            f"{folder} holds no analysis of scores. Give --from the --out of `study` or `analyze`."
+        )
+    try:
+        summary = json.loads((folder / "summary.json").read_bytes())
+    except (OSError, ValueError):
+        raise InputError(
+            f"{folder} has no readable summary.json. Run it again to finish it."
+        ) from None
+    power = read_table(path, _POWER_COLUMNS).rows
+    doubtful = power["dimension"].isin(
+        summary["constant_dimensions"] + summary["failing_dimensions"]
+    )
+    if dimension is None:
+        chosen = ~doubtful | doubtful.all()
+    elif not (chosen := power["dimension"].map(header_key) == header_key(dimension)).any():
+        raise InputError(
+            f'{folder} has no dimension "{dimension}", only: {", ".join(power["dimension"])}.'
+        )
+    power = power[chosen]
+    if (spread := variability(power)) is None:
+        raise InputError(
+            f"{folder} has no control transitions that vary, so it cannot show the noise. "
+            "Give --sd-change, --sd-control and --controls instead."
+        )
+    cautions = {
+        "The pilot has too few pairs for its standard deviations to be more than a guess.": summary[
+            "too_few_pairs"
+        ],
+        "The pilot is unlabelled, so its noise is an upper bound.": not summary["labelled"],
+        "The pilot cannot show how much changes vary. Unless --sd-change says, they are taken to "
+        "vary as controls do.": not (power["sd_change"] > 0).any(),
+        "The instrument is known not to measure what is planned for.": doubtful[chosen].any(),
+    }
+    return _Pilot(
+        spread,
+        variability(power, "sd_control_clustered"),
+        round(power["changes"].mean()),
+        summary["drift_floor"],
+        tuple(text for text, applies in cautions.items() if applies),
+    )
