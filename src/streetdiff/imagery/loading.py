@@ -55,6 +55,9 @@ def as_rgb(image: Image.Image) -> Rgb:
     upright = ImageOps.exif_transpose(image)
     if upright.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255 instead of scaling it.
         upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
+    elif upright.mode == "F":  # It would take floats from 0 to 1 for black.
+        grey = np.nan_to_num(np.asarray(upright))
+        upright = Image.fromarray((grey * (255 if grey.max() <= 1 else 1)).round())
     return np.array(upright.convert("RGB"))
 
 
@@ -64,5 +67,6 @@ def image_files(folder: Path) -> list[Path]:
         path
         for path in folder.rglob("*")
         if path.suffix.lower() in IMAGE_SUFFIXES
+        and not path.is_dir()
         and not any(part.startswith(".") for part in path.relative_to(folder).parts)
     )
