@@ -1,0 +1,117 @@
+"""Global Streetscapes: tables that join on `uuid`, and images named after it."""
+
+import ast
+from collections.abc import Collection, Mapping
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from streetdiff.errors import InputError
+from streetdiff.panel.tables import LAT, LON, Column, read_table
+from streetdiff.sources.mapillary_fields import LICENCE, ImageFields
+from streetdiff.sources.records import Record, as_rows, believable
+
+CONDITIONS = ("weather", "glare", "reflection", "quality", "lighting_condition", "view_direction")
+
+_TABLES = ("metadata", "simplemaps", "contextual", "visual")
+"""What the useful tables' names contain. Where two have a column, the later one wins."""
+
+_COLUMNS = (
+    Column("uuid", required=True),
+    Column("source"),
+    Column("orig_id"),
+    LAT,
+    LON,
+    Column("datetime_local", "date"),
+    Column("heading", "number"),
+    Column("projection_type"),
+    Column("hFoV", "number"),
+    Column("sequence_id", aliases=("mly_sequenceId",)),
+    Column("city"),
+    Column("mly_is_pano", "flag"),
+    Column("mly_camera_parameters"),
+    Column("mly_computed_compass_angle", "number"),
+    Column("mly_computed_geometry", aliases=("mly_computed_geometry.coordinates",)),
+    Column("mly_computed_rotation"),
+    Column("mly_exif_orientation", "number"),
+    Column("mly_creator_username"),
+    *map(Column, CONDITIONS),
+)
+_NAMES = [column.name for column in _COLUMNS]
+
+
+def read_tables(folder: Path, uuids: Collection[str]) -> pd.DataFrame:
+    """A row for each of `uuids`, in the columns of a frames table and of CONDITIONS."""
+    joined = pd.DataFrame(
+        index=pd.Index(sorted(uuids), name="uuid"), columns=_NAMES[1:], dtype=object
+    )
+    headers: set[str] = set()
+    for path in _tables_in(folder):
+        rows = _rows_about(joined.index, path)
+        joined.update(rows.astype(object))
+        headers.update(rows.columns)
+    if missing := [name for name in ("lat", "lon", "datetime_local") if name not in headers]:
+        raise InputError(
+            f"No table in {folder} has the column {missing[0]}. "
+            "Put Global Streetscapes' metadata_common_attributes.csv there."
+        )
+    listed = joined.reset_index()
+    cells = listed.astype(object).where(listed.notna(), None).to_dict("records")
+    return as_rows(map(_record, cells)).assign(
+        source=listed["source"].map(str.lower, na_action="ignore"),
+        listed=joined.notna().any(axis=1).to_numpy(),
+        **listed[["uuid", "city", *CONDITIONS]],
+    )
+
+
+def _rows_about(uuids: pd.Index, path: Path) -> pd.DataFrame:
+    """Only these rows are converted, so a bad cell among millions of others does no harm."""
+    table = read_table(path, [replace(column, kind="text") for column in _COLUMNS])
+    table = replace(table, rows=table.rows[table.rows["uuid"].isin(uuids)].drop_duplicates("uuid"))
+    cells = {column.name: table.read(column) for column in _COLUMNS if column.name in table.rows}
+    return pd.DataFrame(cells).set_index("uuid")
+
+
+def _tables_in(folder: Path) -> list[Path]:
+    tables = sorted(path for kind in ("csv", "parquet") for path in folder.rglob(f"[!.]*.{kind}"))
+    return [path for word in _TABLES for path in tables if word in path.stem.lower()]
+
+
+def _record(row: Mapping[str, Any]) -> Record:
+    refined = _literal(row["mly_computed_geometry"])
+    flat_or_round = "spherical" if row["mly_is_pano"] else "perspective"
+    record = ImageFields.model_validate(
+        {
+            "id": (row["orig_id"] or row["uuid"]).removesuffix(".0"),
+            "geometry": {"coordinates": [row["lon"], row["lat"]]},
+            "computed_geometry": refined if isinstance(refined, dict) else {"coordinates": refined},
+            "compass_angle": row["heading"],
+            "computed_compass_angle": row["mly_computed_compass_angle"],
+            "computed_rotation": _literal(row["mly_computed_rotation"]),
+            "camera_type": row["projection_type"]
+            or (None if row["mly_is_pano"] is None else flat_or_round),
+            "camera_parameters": _literal(row["mly_camera_parameters"]),
+            "exif_orientation": row["mly_exif_orientation"],
+            "sequence": row["sequence_id"],
+        }
+    ).record()
+    # Mapillary's hFoV ignores distortion, so it serves only where the lens is not given.
+    lens_unknown = record.focal is None and record.projection != "equirectangular"
+    credits = (row["mly_creator_username"], row["source"], "Global Streetscapes")
+    return replace(
+        record,
+        date=believable(row["datetime_local"]),
+        hfov=row["hFoV"] if lens_unknown and 1 <= (row["hFoV"] or 0) < 180 else None,
+        credit=", ".join(filter(None, credits)),
+        licence=LICENCE,
+    )
+
+
+def _literal(cell: str | None) -> Any:
+    """Lists and mappings are written as Python prints them."""
+    try:
+        return ast.literal_eval(cell or "None")
+    except (SyntaxError, TypeError, ValueError):
+        return None

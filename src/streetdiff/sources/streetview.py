@@ -1,0 +1,184 @@
+"""Google's Street View Static API, asked by panorama id."""
+
+import base64
+import binascii
+import hmac
+import io
+import re
+from dataclasses import dataclass, field
+from datetime import UTC, date, datetime
+from typing import Self
+from urllib.parse import urlencode
+
+import httpx
+import numpy as np
+from PIL import Image
+
+from streetdiff.engine.keys import content_key
+from streetdiff.engine.stage import Stage
+from streetdiff.errors import InputError, ItemError, RunStoppedError
+from streetdiff.sources import web
+from streetdiff.sources.downloads import Wanted, file_stem, read_photograph
+from streetdiff.sources.records import Reply
+
+KEY_VARIABLE = "GOOGLE_MAPS_API_KEY"
+SIGNING_VARIABLE = "GOOGLE_MAPS_SIGNING_SECRET"
+API_URL = "https://maps.googleapis.com"
+PER_MINUTE = 30_000
+
+SIDE_PX = 640
+"""The most that the API gives."""
+HFOV_DEG = 90
+FIRST_YEAR = 2007
+
+LICENCE = "Google Maps Platform Terms of Service"
+TERMS_NOTICE = (
+    "Google's terms let you keep panorama ids, but restrict storing Street View imagery, deriving "
+    "data from it, and testing models on it. Check that your agreement covers your use: "
+    "https://cloud.google.com/maps-platform/terms"
+)
+
+_PATH = "/maps/api/streetview"
+_PLACEHOLDER_RGB = (228, 227, 223)
+_PLACEHOLDER_SHARE = 0.9  # Google's sample is 97% that grey. The rest is its lettering.
+
+
+@dataclass(frozen=True)
+class Panorama:
+    """What the metadata endpoint said of an id on the day that it was `checked`."""
+
+    checked: date
+    found: bool
+    year: int | None = None
+    month: int | None = None
+    lat: float | None = None
+    lon: float | None = None
+    credit: str | None = None
+
+
+@dataclass(frozen=True)
+class StreetView:
+    service: web.Service
+    signing_key: bytes = field(default=b"", repr=False)
+
+    @classmethod
+    def at(cls, base_url: str | None) -> Self:
+        # Takes the host alone, or the image endpoint's whole address.
+        url = web.base_url(base_url or API_URL).removesuffix(_PATH)
+        key = web.secret_from(KEY_VARIABLE, needed="a key for the Street View Static API")
+        try:
+            signing_key = base64.urlsafe_b64decode(web.secret_from(SIGNING_VARIABLE))
+        except binascii.Error:
+            raise InputError(f"{SIGNING_VARIABLE} is not URL-safe base64. Copy it again.") from None
+        return cls(web.Service("Street View", PER_MINUTE, url, key), signing_key)
+
+    def check(self, panorama_id: str) -> Panorama:
+        path = self._signed(f"{_PATH}/metadata", urlencode({"pano": panorama_id}))
+        reply = self.service.get(path, _read_metadata)
+        today = datetime.now(UTC).date()
+        # Another panorama's id would mean another capture, which the index's label is not about.
+        if reply.status != "OK" or reply.pano_id not in (None, panorama_id):
+            return Panorama(today, found=False)
+        dated = re.match(r"(\d{4})(?:-(0[1-9]|1[0-2]))?\b", reply.date or "")
+        if dated and not FIRST_YEAR <= int(dated[1]) <= today.year:
+            dated = None
+        place = reply.location or _Location()
+        return Panorama(
+            today,
+            found=True,
+            year=int(dated[1]) if dated else None,
+            month=int(dated[2]) if dated and dated[2] else None,
+            lat=place.lat,
+            lon=place.lng,
+            credit=reply.copyright,
+        )
+
+    def photograph(self, wanted: Wanted) -> bytes:
+        return self.service.get(self._signed(_PATH, wanted.address), _read_view)
+
+    def _signed(self, path: str, query: str) -> str:
+        request = f"{path}?{query}&{urlencode({'key': self.service.secret})}"
+        if not self.signing_key:
+            return request
+        as_sent = httpx.URL(self.service.url + request).raw_path
+        signature = base64.urlsafe_b64encode(hmac.digest(self.signing_key, as_sent, "sha1"))
+        return f"{request}&signature={signature.decode()}"
+
+
+def view(panorama_id: str, heading_deg: float) -> Wanted:
+    """A level, square view from a panorama."""
+    query = {
+        "pano": panorama_id,
+        "size": f"{SIDE_PX}x{SIDE_PX}",
+        "heading": f"{heading_deg:g}",
+        "fov": HFOV_DEG,
+        "pitch": 0,
+        "return_error_code": "true",
+    }
+    path = f"images/{file_stem(panorama_id)}_{heading_deg:g}.jpg"
+    return Wanted(panorama_id, path, urlencode(query))
+
+
+@dataclass(frozen=True)
+class Check(Stage[str, Panorama]):
+    street_view: StreetView
+
+    title = "Checking panorama ids"
+    value_type = Panorama
+    threads = web.THREADS
+
+    def key(self, item: str) -> str:
+        return content_key("street view metadata", self.street_view.service.url, item)
+
+    def __call__(self, item: str) -> Panorama:
+        return self.street_view.check(item)
+
+
+class _Location(Reply):
+    lat: float | None = None
+    lng: float | None = None
+
+
+class _Metadata(Reply):
+    status: str | None = None
+    error_message: str | None = None
+    pano_id: str | None = None
+    date: str | None = None
+    location: _Location | None = None
+    copyright: str | None = None
+
+
+def _read_metadata(reply: httpx.Response) -> _Metadata:
+    """Failures come with HTTP 200 too."""
+    metadata = _Metadata.model_validate(web.json_object(reply))
+    message = (metadata.error_message or metadata.status or reply.reason_phrase).rstrip(".")
+    if metadata.status == "REQUEST_DENIED" or reply.status_code == httpx.codes.FORBIDDEN:
+        raise _denied(message)
+    match metadata.status:
+        case "OK" | "ZERO_RESULTS" | "NOT_FOUND":
+            return metadata
+        case "OVER_QUERY_LIMIT":
+            raise web.ThrottledError(f"the key is over its quota ({message}).")
+        case "INVALID_REQUEST":
+            raise ItemError(f"the id was refused as malformed ({message}).")
+        case None if not reply.is_success:
+            raise web.refusal(reply)
+    raise web.PassingError(f"it could not answer ({metadata.status or 'no status'}).")
+
+
+def _read_view(reply: httpx.Response) -> bytes:
+    if reply.status_code == httpx.codes.FORBIDDEN:
+        raise _denied("HTTP 403")
+    content = read_photograph(reply)
+    with Image.open(io.BytesIO(content)) as image:
+        offset = np.abs(np.asarray(image.convert("RGB"), int) - _PLACEHOLDER_RGB).max(axis=2)
+    if (offset <= 2).mean() > _PLACEHOLDER_SHARE:
+        raise web.GoneError("it sent the grey picture that stands for no imagery.")
+    return content
+
+
+def _denied(message: str) -> RunStoppedError:
+    return RunStoppedError(
+        f"the request was denied ({message}). Check {KEY_VARIABLE}, that its project has the "
+        f"Street View Static API and quota left, and {SIGNING_VARIABLE} if it needs signatures."
+    )

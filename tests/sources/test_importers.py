@@ -1,0 +1,120 @@
+import shutil
+
+import pandas as pd
+import pytest
+from support.imagery_service import jpeg
+
+import streetdiff
+
+STREET_VIEW = """panoid,lat,lon,year,month,input_latitude,input_longitude
+whole,1.3,103.7,2019.0,6.0,1,103
+whole,1.3,103.7,2019.0,6.0,2,104
+-half,1.3,103.7,2022,1,1,103
+undated,1.3,103.7,,,1,103
+absent,1.3,103.7,2020,1,1,103
+page,1.3,103.7,2021,1,1,103
+"""
+MAPILLARY = """is_pano,id,captured_at,compass_angle,creator_id,sequence_id,lon,lat
+True,26003698152608405,1537759996000,234.5,103054445271649,drive,103.7,1.3
+False,2,9,0,7,drive,103.7,1.3
+"""
+
+
+def save(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(parents=True, exist_ok=True)
+        (folder / name).write_bytes(content.encode() if isinstance(content, str) else content)
+    return folder
+
+
+def test_zensvi_downloads(cli, tmp_path, out):
+    files = {
+        "gsv_pids.csv": STREET_VIEW,
+        "gsv_panorama/batch_1/whole.jpg": jpeg(size=(64, 32)),
+        "gsv_panorama/batch_2/-half.jpg": jpeg(size=(64, 16)),
+        "gsv_panorama/batch_2/undated.jpg": jpeg(),
+        "gsv_panorama/batch_2/page.jpg": "<html>",
+        "mly_pids.csv": MAPILLARY,
+        "mly_svi/batch_1/26003698152608405.png": jpeg(),
+        "mly_svi/batch_1/2.png": jpeg(),
+    }
+    ran = cli("import", "zensvi", save(tmp_path / "zen", files), "--out", out, "--json")
+    assert ran.json["set_aside"] == {
+        "no image file": 1,
+        "no believable date": 2,
+        "listed twice": 1,
+        "the file is not an image": 1,
+    }
+    frames = pd.read_csv(out / "frames.csv", dtype=str).fillna("")
+    assert frames[["path", "date", "heading", "crop_height"]].to_numpy().tolist() == [
+        ["../zen/gsv_panorama/batch_1/whole.jpg", "2019-06-01 00:00:00", "", ""],
+        ["../zen/gsv_panorama/batch_2/-half.jpg", "2022-01-01 00:00:00", "", "0.5"],
+        ["../zen/mly_svi/batch_1/26003698152608405.png", "2018-09-24 03:33:16", "234.5", ""],
+    ]
+    assert set(frames["projection"]) == {"equirectangular"}
+    assert frames["credit"][2] == "user 103054445271649, Mapillary"
+
+
+def test_streetscapes_tables_are_joined(tmp_path, out):
+    files = {
+        "data/metadata_common_attributes.csv": (
+            "uuid,source,orig_id,lat,lon,datetime_local,heading,projection_type,hFoV\n"
+            "a,Mapillary,1,52,9,2016-10-14 15:12:03+02:00,181,fisheye,91\n"
+            "b,KartaView,2,52,9,2019-10-14 15:12:03-04:00,10,perspective,60\n"
+            "not-downloaded,KartaView,3,520,9,never,10,perspective,60\n"
+        ),
+        "data/metadata_mly1.csv": (
+            "uuid,mly_camera_parameters,mly_computed_compass_angle,mly_computed_geometry\n"
+            "a,\"[0.49, -0.2, 0.03]\",186,\"{'type': 'Point', 'coordinates': [9.5, 52.5]}\"\n"
+        ),
+        "data/simplemaps.csv": "uuid,city\nb,Orléans\n",
+        "data/contextual.csv": "uuid,weather\na,rainy\n",
+    } | {f"img/1_50/{name}.jpeg": jpeg() for name in ("a", "b", "stray")}
+    save(tmp_path, files)
+    result = streetdiff.import_streetscapes(tmp_path / "data", images=tmp_path / "img", out=out)
+    a, b = (row.dropna().to_dict() for _, row in result.frames.iterrows())
+    assert {"lat": 52.5, "heading": 186, "k1": -0.2, "weather": "rainy"}.items() <= a.items()
+    assert "hfov" not in a
+    assert {"hfov": 60, "city": "Orléans", "source": "kartaview"}.items() <= b.items()
+    assert b["date"] == pd.Timestamp("2019-10-14 15:12:03")
+    assert result.summary["set_aside"] == {"in no table": 1}
+
+
+@pytest.mark.parametrize(
+    ("tool", "files", "message"),
+    [
+        ("zensvi", {"notes.txt": ""}, "neither gsv_pids.csv nor mly_pids.csv"),
+        ("zensvi", {"mly_pids.csv": MAPILLARY}, "no image file (2)"),
+        ("zensvi", {}, "is not a folder"),
+        ("streetscapes", {"metadata.csv": "uuid\na"}, "--images"),
+        ("streetscapes", {"a.jpeg": jpeg()}, "metadata_common_attributes.csv"),
+    ],
+)
+def test_a_folder_with_nothing_to_import_is_explained(cli, tmp_path, out, tool, files, message):
+    ran = cli("import", tool, save(tmp_path / "in", files), "--out", out)
+    assert ran.status == 2
+    assert message in ran.err
+    assert not out.exists()
+
+
+def test_recorded_zensvi_indexes(data, tmp_path, out):
+    folder = tmp_path / "zen"
+    shutil.copytree(data / "services/zensvi", folder)
+    folder.chmod(0o755)
+    files = [
+        "gsv_panorama/batch_1/-3vfS0_iiYVZKh_LEVlHew.jpg",
+        "mly_svi/batch_1/1490939261369101.png",
+    ]
+    result = streetdiff.import_zensvi(save(folder, dict.fromkeys(files, jpeg())), out=out)
+    assert result.frames["date"].tolist() == [pd.Timestamp("2022-10-15 04:08:08.311")]
+    assert result.summary["set_aside"] == {"no image file": 12, "no believable date": 1}
+
+
+def test_real_streetscapes_sample(data, out):
+    frames = streetdiff.import_streetscapes(data / "streetscapes", out=out).frames
+    assert len(frames) == 40
+    row = frames.set_index("source_id").loc["487029289408518"]
+    assert row[["lat", "heading", "focal"]].tolist() == pytest.approx(
+        [52.102410681533, 186.53866704577, 0.77183327437733]
+    )
+    assert row[["weather", "licence"]].tolist() == ["clear", "CC-BY-SA-4.0"]
