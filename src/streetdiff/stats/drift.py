@@ -12,7 +12,7 @@ from streetdiff.stats.regression import Design, estimates
 
 ERA_YEARS = 5
 
-_INTERVALS = {"under 1": 0, "1 to 2": 1, "2 to 4": 2, "4 to 8": 4, "8 or more": 8}
+_INTERVALS = {"<1": 0, "1–2": 1, "2–4": 2, "4–8": 4, "8+": 8}
 
 
 def midpoint_year(about: pd.DataFrame) -> pd.Series:

@@ -1,18 +1,19 @@
 """The area map, as a figure and as GeoJSON."""
 
 import math
+from collections.abc import Sequence
 from typing import Any
 
 import h3
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.collections import PolyCollection
+from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
 from streetdiff.report.reliability.charts import short
-from streetdiff.report.style import BLUE, GREY, INK, RED
+from streetdiff.report.style import BLUE, INK, RED
 from streetdiff.report.wording import signed, spaced
 from streetdiff.stats.areas import AreaMap, Status
 
@@ -22,11 +23,11 @@ _LABELS_PER_CITY = 3
 _VECTOR_CELLS = 2000  # Above this a city is drawn as an image, which keeps the page small.
 _KM_PER_DEGREE = 111.2
 
-_BETTER, _WORSE = "changed, for the better", "changed, for the worse"
+_ROSE, _FELL = "changed: rose", "changed: fell"
 _LOOKS: dict[str, dict[str, Any]] = {
-    _BETTER: {"facecolor": BLUE, "edgecolor": BLUE},
-    _WORSE: {"facecolor": RED, "edgecolor": RED},
-    Status.UNRESOLVED: {"facecolor": GREY, "edgecolor": GREY},
+    _ROSE: {"facecolor": BLUE, "edgecolor": BLUE},
+    _FELL: {"facecolor": RED, "edgecolor": RED},
+    Status.UNRESOLVED: {"facecolor": "#b8c1cb", "edgecolor": "#b8c1cb"},
     Status.TOO_FEW: {"facecolor": "white", "edgecolor": "#b8c1cb"},
 }
 
@@ -41,7 +42,7 @@ def draw(figure: Figure, area_map: AreaMap) -> None:
     points = area_map.points
     cities = points["city"].astype("str").value_counts().index[:CITIES_SHOWN]
     areas = area_map.areas.set_index("area")
-    direction = pd.Series(np.where(areas["estimate"] > 0, _BETTER, _WORSE), areas.index)
+    direction = pd.Series(np.where(areas["estimate"] > 0, _ROSE, _FELL), areas.index)
     areas["look"] = areas["status"].mask(areas["status"] == Status.CHANGED, direction)
     shape = math.ceil(len(cities) / _PER_ROW), min(len(cities), _PER_ROW)
     for number, city in enumerate(cities, start=1):
@@ -55,17 +56,24 @@ def draw(figure: Figure, area_map: AreaMap) -> None:
 def _draw_city(axes: Axes, cells: pd.DataFrame, areas: pd.DataFrame) -> None:
     lat, lon = h3.cell_to_latlng(cells["cell"].iloc[0])
 
-    def kilometres(cell: str) -> np.ndarray:
-        north, east = (np.array(h3.cell_to_boundary(cell)) - (lat, lon)).T
+    def kilometres(ring: Sequence[tuple[float, float]]) -> np.ndarray:
+        north, east = (np.array([*ring, ring[0]]) - (lat, lon)).T
         east = ((east + 180) % 360 - 180) * math.cos(math.radians(lat))
         return np.column_stack([east * _KM_PER_DEGREE, north * _KM_PER_DEGREE])
 
-    outlines = cells["cell"].map(kilometres)
+    rasterized = len(cells) > _VECTOR_CELLS
+    outlines = cells["cell"].map(h3.cell_to_boundary).map(kilometres)
     for look, group in outlines.groupby(cells["area"].map(areas["look"])):
-        rasterized = len(cells) > _VECTOR_CELLS
         axes.add_collection(
             PolyCollection(list(group), lw=0.6, rasterized=rasterized, **_LOOKS[look])
         )
+    borders = [
+        kilometres(ring)
+        for _, members in cells[cells["tested"]].groupby("area")["cell"]
+        for polygon in h3.cells_to_h3shape(list(members), tight=False)
+        for ring in (polygon.outer, *polygon.holes)
+    ]
+    axes.add_collection(LineCollection(borders, color=INK, lw=0.5, rasterized=rasterized))
     changed = areas[(areas["status"] == Status.CHANGED) & areas.index.isin(cells["area"])]
     for area in changed.head(_LABELS_PER_CITY).itertuples():
         centre = np.concatenate(list(outlines[cells["area"] == area.Index])).mean(axis=0)

@@ -149,9 +149,7 @@ def drift(figure: Figure, analysis: Analysis) -> None:
     axes["era"].axhline(0, color=GREY, lw=0.8)
     axes["era"].set(title="By era", ylabel="Signed (points)")
     gaps = analysis.by_interval
-    _series(
-        axes["interval"], gaps["years"].str.replace(" ", "\n", n=1), gaps["same_place"], gaps, AMBER
-    )
+    _series(axes["interval"], gaps["years"], gaps["same_place"], gaps, AMBER)
     axes["interval"].set(title="By years between visits", ylabel="Absolute (points)")
 
 
@@ -161,6 +159,7 @@ def acquisition(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None
     bars.barh(table.index, table["r2"], 0.6, color=np.where(table["r2"] > 0, BLUE, GREY))
     bars.axvline(0, color=INK, lw=0.8)
     bars.set(title="Boosted model", xlabel="Out-of-fold R²")
+    bars.xaxis.set_major_locator(MaxNLocator(4))
     r = table.filter(regex="^r_")
     grid.pcolormesh(
         np.arange(r.shape[1] + 1) - 0.5,

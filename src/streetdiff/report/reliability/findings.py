@@ -64,7 +64,7 @@ def cautions(analysis: Analysis) -> list[str]:
         notes.append(
             "The figures below describe these photographs and no others. A finding needs at least "
             f"{MIN_FRAME_PAIRS} {'control ' * panel.labelled}frame pairs at {MIN_STANDPOINTS} "
-            "standpoints, and a small effect needs hundreds: see `streetdiff plan`."
+            "standpoints, and a small effect needs hundreds: streetdiff plan says how many."
         )
     if not panel.labelled:
         notes.append(

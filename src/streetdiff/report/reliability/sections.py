@@ -301,7 +301,7 @@ def _power(analysis: Analysis) -> list[Part]:
         f"against {spread.controls:,} controls. Transitions have a standard deviation of "
         f"{spread.sd_control:.2f} at controls and {spread.sd_change:.2f} across a change"
         f"{' (assumed)' if analysis.power['sd_change'].isna().all() else ''}. "
-        "`streetdiff plan --from` this folder answers for any effect or dimension."
+        "streetdiff plan --from DIR gives the figure for any effect or dimension."
     )
     return [
         _figure("power", 2.8, caption, charts.power, analysis),

@@ -1,0 +1,17 @@
+"""Small scores tables, written as text."""
+
+import io
+
+import pandas as pd
+
+from streetdiff.panel.scores import read_scores
+from streetdiff.panel.transitions import build_panel
+
+
+def table(text):
+    """Rows separated by spaces or new lines."""
+    return pd.read_csv(io.StringIO("\n".join(text.split())), dtype="str")
+
+
+def panel_of(scores, **options):
+    return build_panel(read_scores(table(scores) if isinstance(scores, str) else scores, **options))

@@ -1,0 +1,204 @@
+import json
+import shutil
+import subprocess
+import sys
+
+import pandas as pd
+import pytest
+import shapely
+from bs4 import BeautifulSoup
+from playwright.sync_api import sync_playwright
+from support.scores import table
+
+import streetdiff
+from streetdiff import InputError
+from streetdiff.stats.noise import Rung
+from streetdiff.workflows.analysis_files import write_analysis
+from streetdiff.workflows.folder import output_folder
+
+DISTRICT = "=cmd|<script>alert(1)</script>"
+
+
+def text_of(report):
+    return BeautifulSoup(report.read_bytes(), "html.parser").body.text
+
+
+@pytest.fixture(scope="module")
+def analysed(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("analysed")
+    scores = streetdiff.simulate().scores
+    scores["District"] = scores["city"].replace("Synthetic A", DISTRICT)
+    spoiled = [scores[:1], scores[1:2].assign(date=pd.NaT)]
+    pd.concat([scores, *spoiled]).to_csv(folder / "scores.csv", index=False)
+    return streetdiff.analyze(
+        folder / "scores.csv", out=folder / "out", by="district", map_margin=0.5
+    )
+
+
+@pytest.fixture
+def small():
+    dropped = ["lively", "beautiful", "depressing", "cleanliness", "road_condition", "walkability"]
+    return streetdiff.simulate(controls=60, changed=0).scores.drop(columns=dropped)
+
+
+def test_the_report_opens_with_the_finding_and_says_that_it_is_synthetic(analysed):
+    html = BeautifulSoup(analysed.report.read_bytes(), "html.parser")
+    finding = html.select_one(".finding").text
+    assert finding.startswith("Synthetic data")
+    assert f"{analysed.summary['same_place_share']:.0%}" in finding
+    assert "greenery" in finding
+    assert "628 standpoints in 5 cities" in html.text
+    figures = {path.stem for path in (analysed.report.parent / "figures").glob("*.svg")}
+    assert figures == {"ladder", "standpoint", "contrast", "drift", "power", "map", "panel"}
+
+
+def test_the_files_hold_the_results(analysed):
+    out = analysed.report.parent
+    assert json.loads((out / "summary.json").read_text()) == analysed.summary
+    contrast = pd.read_csv(out / "tables/contrast.csv")
+    assert contrast.groupby("method").size().to_dict() == dict.fromkeys(
+        ["adjusted", "city_weighted", "pooled"], 12
+    )
+    roles = pd.read_parquet(out / "tables/transitions.parquet")["role"]
+    assert (roles == "change").sum() == analysed.summary["change_transitions"]
+    features = json.loads((out / "areas.geojson").read_text())["features"]
+    assert {f["properties"]["status"] for f in features} == {
+        "changed",
+        "tested, unresolved",
+        "too few points",
+    }
+    covered = shapely.union_all([shapely.geometry.shape(f["geometry"]) for f in features])
+    scores = pd.read_parquet(out / "tables/scores.parquet")
+    assert shapely.intersects_xy(covered, scores["lon"], scores["lat"]).all()
+
+
+def test_every_row_is_accounted_for(analysed):
+    rows = len(pd.read_csv(analysed.report.parents[1] / "scores.csv"))
+    assert analysed.tables["accounting"].query("unit == 'rows'")["count"].sum() == rows
+    excluded = analysed.tables["excluded"].set_index("row")["reason"]
+    assert excluded.index.tolist() == [rows, rows + 1]
+    assert "exact copy" in excluded[rows]
+    assert "no date" in excluded[rows + 1]
+
+
+def test_a_groups_name_stays_text_and_its_estimates_are_its_own(analysed):
+    assert DISTRICT in text_of(analysed.report)
+    assert (
+        f"'{DISTRICT}"
+        in pd.read_csv(analysed.report.parent / "tables/groups.csv")["group"].tolist()
+    )
+    steps = pd.read_parquet(analysed.report.parent / "tables/transitions.parquet")
+    expected = steps.query("city == 'Synthetic A' and role == 'control'")["safe"].mean()
+    found = analysed.tables["group_estimates"].set_index(["quantity", "group", "dimension"])
+    assert found["estimate"]["drift", DISTRICT, "safe"] == pytest.approx(expected)
+
+
+@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
+def test_a_browser_shows_every_figure_with_no_sideways_scrolling(analysed):
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
+        page = browser.new_page(offline=True)
+        page.goto(analysed.report.as_uri())
+        page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 7
+        for width in (1280, 360):
+            page.set_viewport_size({"width": width, "height": 800})
+            assert page.evaluate("document.documentElement.scrollWidth") <= width
+
+
+def test_a_pilot_gives_the_figures_for_a_plan(analysed):
+    out = analysed.report.parent
+    steps = pd.read_parquet(out / "tables/transitions.parquet").groupby("role")["greenery"]
+    by_hand = streetdiff.plan(
+        effect=0.3,
+        sd_change=steps.std()["change"],
+        sd_control=steps.std()["control"],
+        controls=steps.size()["control"],
+    )
+    assert streetdiff.plan(out, effect=0.3, dimension="Greenery").transitions == by_hand.transitions
+    assert streetdiff.plan(out).smallest_effect == pytest.approx(0.2, abs=0.02)
+    with pytest.raises(InputError, match='no dimension "shade"'):
+        streetdiff.plan(out, effect=0.3, dimension="shade")
+
+
+def test_an_unlabelled_rerun_offers_no_contrast_and_leaves_none_behind(analysed, small, tmp_path):
+    out = shutil.copytree(analysed.report.parent, tmp_path / "out")
+    result = streetdiff.analyze(small.drop(columns=["change_point", "lat", "lon"]), out=out)
+    assert "upper bound" in text_of(result.report)
+    assert result.summary["same_place"] == pytest.approx(0.8, abs=0.06)
+    assert not [*out.rglob("contrast*"), *out.rglob("area*"), *out.rglob("group*")]
+
+
+def test_an_intervention_labels_the_panel(small, tmp_path, cli):
+    small = small.drop(columns="change_point")
+    inside = small["city"] == "Synthetic A"
+    small["safe"] = (small["safe"] + 2 * (inside & (small["date"] >= "2015-06"))).clip(0, 10)
+    small.to_csv(tmp_path / "s.csv", sep=";", decimal=",", index=False)
+    (tmp_path / "a.geojson").write_text(shapely.to_geojson(shapely.box(-20.5, -1, -19.5, 1)))
+    arguments = (
+        "analyze",
+        tmp_path / "s.csv",
+        "--out",
+        tmp_path / "out",
+        "--json",
+        "--treated",
+        tmp_path / "a.geojson",
+    )
+
+    ran = cli(*arguments, "--since", "06/2015")
+    dates = small[inside].groupby("standpoint")["date"]
+    assert (
+        ran.json["change_transitions"]
+        == ((dates.min() < "2015-06") & (dates.max() >= "2015-06")).sum()
+    )
+    safe = pd.read_csv(tmp_path / "out/tables/contrast.csv").iloc[0]
+    assert 1 < safe["ci_low"] < 2 < safe["ci_high"]
+    assert "safe" in ran.json["finding"]
+
+    assert "both before and after" in cli(*arguments, "--since", "2030-01").err
+    assert cli(*arguments).status == 2
+    (tmp_path / "a.geojson").write_text(shapely.to_geojson(shapely.box(-1, -20.5, 1, -19.5)))
+    assert "longitude first" in cli(*arguments, "--since", "2015-06").err
+
+
+def test_failing_and_constant_dimensions_are_flagged_and_never_the_finding(tmp_path):
+    scores = streetdiff.simulate(controls=40, changed=40, effect=2).scores.assign(lively=5)
+    rungs = [Rung("Repeat call", {"safe": 0.01}, 8), Rung("Reorder", reason="asked one by one")]
+    with output_folder(tmp_path, "study") as folder:
+        written = write_analysis(
+            scores,
+            folder,
+            dimensions=["safe", "lively", "wealthy"],
+            rungs=rungs,
+            failing=["wealthy"],
+        )
+    assert written.finding.endswith("on safe.")
+    assert f"{written.tables['noise']['same_place'][0]:.2f} points" in written.finding
+    assert "wealthy" not in " ".join(written.findings)
+    assert written.summary["constant_dimensions"] == ["lively"]
+    ladder = written.tables["ladder"].query("dimension == 'overall'").set_index("rung")
+    assert ladder["difference"]["Repeat call"] == 0.01
+    assert ladder["reason"]["Reorder"] == "asked one by one"
+
+
+@pytest.mark.parametrize(
+    ("rows", "finding", "same_place"),
+    [
+        ("a,2010-01,0,1", "too few pairs", None),
+        ("a,2010-01,0,1 a,2011-01,0,3", "too few pairs", 2),
+        ("a,2010-01,0,1 a,2011-01,1,3", "No control standpoint", None),
+    ],
+)
+def test_a_panel_too_small_to_judge_says_so(tmp_path, rows, finding, same_place):
+    result = streetdiff.analyze(table(f"standpoint,date,change_point,safe {rows}"), out=tmp_path)
+    assert finding in text_of(result.report)
+    assert (result.summary["same_place"], result.summary["between_place"]) == (same_place, None)
+
+
+def test_its_own_scores_give_the_same_result_without_torch(analysed, tmp_path):
+    script = (
+        "import sys, streetdiff as s; s.analyze(sys.argv[1], out=sys.argv[2]); s.plan(sys.argv[2]);"
+        "sys.exit('torch' in sys.modules)"
+    )
+    subprocess.run([sys.executable, "-c", script, analysed.report.parent, tmp_path], check=True)
+    assert json.loads((tmp_path / "summary.json").read_text()) == analysed.summary
