@@ -54,7 +54,8 @@ class Call:
     @property
     def keys(self):
         """The keys that the answer must have, in order."""
-        return list(self.body["response_format"]["json_schema"]["schema"]["properties"])
+        form = self.body.get("response_format")
+        return list(form["json_schema"]["schema"]["properties"]) if form else []
 
 
 @dataclass

@@ -18,9 +18,10 @@ from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.pictures import InMemory, PhotoFile
 from streetdiff.panel.dimensions import DIMENSIONS
 from streetdiff.vlm.asking import Vlm, open_vlm
-from streetdiff.vlm.cache import Asking, stored_exchange
+from streetdiff.vlm.cache import Asking, Request, stored_exchanges
 from streetdiff.vlm.images import AsJpeg
-from streetdiff.vlm.perception import perception_question, score
+from streetdiff.vlm.perception import score
+from streetdiff.vlm.questions import Chat, Question
 from streetdiff.vlm.settings import VlmSettings
 
 NOISE = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
@@ -75,10 +76,11 @@ def test_prompt_and_raw_reply_read_back(serve, store):
     server = serve()
     vlm = Vlm(server.settings(), store)
     (outcome,) = score(vlm, [grey(0)])
-    exchange = stored_exchange(store, outcome.key)
+    (exchange,) = stored_exchanges(store, outcome.key)
     assert exchange.wording.prompt == server.calls[0].prompt
     assert "signs of safe" in exchange.reply.text
-    assert vlm.describe()["prompts"][outcome.value.instrument]["prompt"] == server.calls[0].prompt
+    (described,) = vlm.describe()["prompts"][outcome.value.instrument]
+    assert described["prompt"] == server.calls[0].prompt
 
 
 def test_a_budget_stops_after_giving_all_it_has_and_a_rerun_goes_on(serve, store):
@@ -200,9 +202,15 @@ def test_half_a_jpeg_fails_by_name_and_costs_nothing(serve, store, tmp_path):
 
 
 def test_the_stage_can_be_sent_to_another_process(serve, store):
-    vlm = Vlm(serve().settings(), store)
-    stage = pickle.loads(pickle.dumps(Asking("", vlm.backend, perception_question(vlm), 0)))
-    assert stage.question.read(stage(grey(255)).reply.text).scores["safe"] == 10
+    vlm = Vlm(serve(lambda call: "said").settings(), store)
+    (done,) = vlm.ask(
+        [question := Question("echo", Chat("Say it.", None, 1), str.upper)], [grey(0)], title=""
+    )
+    stage, request = pickle.loads(
+        pickle.dumps((Asking("", vlm.backend), Request(question, (grey(0),))))
+    )
+    assert stage.key(request) == done.key
+    assert stage(request).reply.text == "said"
 
 
 def test_none_opens_nothing(store):

@@ -117,6 +117,16 @@ def test_a_users_own_dimensions_saved_by_notepad(serve, store, tmp_path):
     assert "café terrace? 0 = full sun; 5 = dappled; 10 = deep shade" in server.calls[0].prompt
 
 
+def test_a_model_without_json_gets_one_scale_a_call(serve, store, tmp_path):
+    (path := tmp_path / "bare.toml").write_text(f"generation.json_scores = false{SHADE}", "utf-8")
+    server = serve(lambda call: "3/10" if "shade:" in call.prompt else "Eleven")
+    vlm = Vlm(server.settings(instrument=path), store)
+    assert "safe is not a score" in next(score(vlm, [grey(0)])).cause
+    server.script = lambda call: " 8."
+    assert next(score(vlm, [grey(0)])).value.scores == {"safe": 8, "shade": 3}
+    assert len(server.calls) == 3
+
+
 def test_an_unedited_copy_is_the_built_in_instrument(tmp_path):
     (path := tmp_path / "copy.toml").write_text(BUILT_IN.read_text(), newline="\r\n")
     assert load_instrument(path) == built_in()

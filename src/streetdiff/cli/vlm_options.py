@@ -10,6 +10,8 @@ import typer
 
 from streetdiff.vlm.settings import VlmSettings
 
+__all__ = ["VlmSettings", "with_vlm_options"]
+
 _DEFAULT = VlmSettings()
 
 

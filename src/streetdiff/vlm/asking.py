@@ -1,8 +1,8 @@
 """A VLM opened over a store of replies."""
 
-from collections.abc import Iterable, Iterator, Sized
+from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias, TypeVar
 
 from streetdiff.engine import local as engine
 from streetdiff.engine.keys import content_key
@@ -11,9 +11,10 @@ from streetdiff.engine.progress import notice
 from streetdiff.engine.stage import Done, Failed
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError, RunStoppedError
+from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import size_of
 from streetdiff.models.hub import checkpoint
-from streetdiff.vlm.cache import Asking, Subject, fingerprint, pictures_of
+from streetdiff.vlm.cache import Asking, Request, fingerprint
 from streetdiff.vlm.estimate import Estimate
 from streetdiff.vlm.images import shown
 from streetdiff.vlm.instrument import load_instrument
@@ -22,6 +23,10 @@ from streetdiff.vlm.meter import NOT_ASKED, Meter
 from streetdiff.vlm.providers import Endpoint
 from streetdiff.vlm.questions import Answer, Backend, Exchange, Question
 from streetdiff.vlm.settings import EMBEDDED_MODEL, VlmLike, VlmSettings, as_settings
+
+Subject = TypeVar("Subject", bound=Picture | tuple[Picture, ...])
+"""What a question is about: one picture, or several in the order in which they are shown."""
+_Outcome: TypeAlias = Done[Request, Exchange] | Failed[Request]
 
 
 class Vlm:
@@ -37,7 +42,7 @@ class Vlm:
         """For the report. Each has already been printed."""
         self._store = store
         self._served_models: list[str] = []
-        self._asked: dict[str, Question[Any]] = {}
+        self._asked: dict[str, Sequence[Question[Any]]] = {}
         self.backend = self._choose_backend(device)
 
     @property
@@ -58,44 +63,55 @@ class Vlm:
         """Requests sent since it was opened, retries included."""
         return self.meter.calls
 
-    def fingerprint(self, question: Question[Any]) -> str:
-        return fingerprint(self.backend, question.wording)
+    def fingerprint(self, *questions: Question[Any]) -> str:
+        return fingerprint(self.backend, *(question.wording for question in questions))
 
     def ask(
         self,
-        question: Question[Answer],
+        questions: Sequence[Question[Answer]],
         subjects: Iterable[Subject],
         *,
         title: str,
         replicate: int = 0,
         total: int | None = None,
-    ) -> Iterator[Done[Subject, Answer] | Failed[Subject]]:
-        """Stream an answer or a failure for each subject, in the order in which they arrive.
+    ) -> Iterator[Done[Subject, list[Answer]] | Failed[Subject]]:
+        """Stream each subject's answers to all the questions, or a failure, as they arrive.
 
         If the budget runs out or the server refuses the key, the stream still gives every answer
         that is cached or in flight, and then raises RunStoppedError. A dry run gives the cached
         answers, and adds the others to `estimate`.
         """
-        stage: Asking[Subject] = Asking(title, self.backend, question, replicate)
-        self._asked[stage.fingerprint] = question
+        self._asked[self.fingerprint(*questions)] = questions
         if total is None and isinstance(subjects, Sized):
             total = len(subjects)
+        waiting: dict[int, tuple[Subject, dict[int, _Outcome]]] = {}
+
+        def requests() -> Iterator[Request]:
+            for number, subject in enumerate(subjects):
+                waiting[number] = subject, {}
+                pictures = subject if isinstance(subject, tuple) else (subject,)
+                for part, question in enumerate(questions):
+                    yield Request(question, pictures, replicate, (number, part))
+
         cut_short = False
-        for outcome in self._exchanges(stage, subjects, total):
-            if isinstance(outcome, Done):
-                self._note_served_model(outcome.value.reply.served_model)
-                answer = question.read(outcome.value.reply.text)
-                yield Done(outcome.item, answer, outcome.key, outcome.fresh)
-            elif outcome.cause == NOT_ASKED:
-                cut_short = True
-            else:
-                yield outcome
-        if cut_short:
+        stage = Asking(title, self.backend)
+        for outcome in self._exchanges(stage, requests(), total and total * len(questions)):
+            number, part = outcome.item.ticket
+            subject, parts = waiting[number]
+            parts[part] = outcome
+            if len(parts) == len(questions):
+                del waiting[number]
+                whole = self._joined(subject, [parts[part] for part in sorted(parts)])
+                if isinstance(whole, Failed) and whole.cause == NOT_ASKED:
+                    cut_short = True
+                else:
+                    yield whole
+        if cut_short and not self.settings.dry_run:
             raise RunStoppedError(self.meter.stopped)
 
     def ask_one(self, question: Question[Answer], subject: Subject) -> Answer:
         """One answer. A failure raises ItemError, as does an uncached question in a dry run."""
-        return only_value(self.ask(question, [subject], title=question.task))
+        return only_value(self.ask([question], [subject], title=question.task))[0]
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -111,33 +127,47 @@ class Vlm:
             "instrument": {"name": self.instrument.name, "version": self.instrument.version},
             "generation": self.instrument.generation.model_dump(),
             "prompts": {
-                print_: {"task": question.task} | vars(question.wording)
-                for print_, question in self._asked.items()
+                instrument: [{"task": one.task} | vars(one.wording) for one in questions]
+                for instrument, questions in self._asked.items()
             },
         }
 
     def _exchanges(
-        self, stage: Asking[Subject], subjects: Iterable[Subject], total: int | None
-    ) -> Iterator[Done[Subject, Exchange] | Failed[Subject]]:
+        self, stage: Asking, requests: Iterable[Request], total: int | None
+    ) -> Iterator[_Outcome]:
         if not (self.settings.dry_run or self.settings.offline):
-            yield from engine.run(stage, subjects, self._store, total=total)
-            return
+            return engine.run(stage, requests, self._store, total=total)
         ledger = Ledger(stage, self._store)
-        for subject in subjects:
-            found = ledger.look_up(subject)
-            if not isinstance(found, str):
-                self.estimate.cached += isinstance(found, Done)
-                yield found
-            elif self.settings.offline:
-                yield Failed(subject, "Its reply is not in the cache, and --offline asks nothing.")
-            else:
-                try:
-                    sizes = [size_of(shown(picture)) for picture in pictures_of(subject)]
-                except ItemError as error:
-                    yield Failed(subject, str(error))
-                    continue
-                tokens = sum(map(self.backend.image_tokens, sizes))
-                self.estimate.add(found, stage.question.wording, tokens)
+        return (self._without_asking(request, ledger) for request in requests)
+
+    def _without_asking(self, request: Request, ledger: Ledger[Request, Exchange]) -> _Outcome:
+        found = ledger.look_up(request)
+        if not isinstance(found, str):
+            self.estimate.cached += isinstance(found, Done)
+            return found
+        if self.settings.offline:
+            return Failed(request, "Its reply is not in the cache, and --offline asks nothing.")
+        try:
+            sizes = [size_of(shown(picture)) for picture in request.pictures]
+        except ItemError as error:
+            return Failed(request, str(error))
+        tokens = sum(map(self.backend.image_tokens, sizes))
+        self.estimate.add(found, request.question.wording, tokens)
+        return Failed(request, NOT_ASKED)
+
+    def _joined(
+        self, subject: Subject, parts: Sequence[_Outcome]
+    ) -> Done[Subject, list[Any]] | Failed[Subject]:
+        if causes := [part.cause for part in parts if isinstance(part, Failed)]:
+            return Failed(
+                subject, next((cause for cause in causes if cause != NOT_ASKED), NOT_ASKED)
+            )
+        done = [part for part in parts if isinstance(part, Done)]
+        for part in done:
+            self._note_served_model(part.value.reply.served_model)
+        answers = [part.item.question.read(part.value.reply.text) for part in done]
+        keys = " ".join(part.key for part in done)
+        return Done(subject, answers, keys, fresh=any(part.fresh for part in done))
 
     def _note_served_model(self, model: str) -> None:
         if not model or model in self._served_models:
@@ -190,3 +220,14 @@ def only_value(outcomes: Iterable[Done[Any, Answer] | Failed[Any]]) -> Answer:
             raise ItemError(outcome.cause)
         return outcome.value
     raise ItemError("A dry run asks nothing.")
+
+
+def combined(
+    outcomes: Iterable[Done[Subject, list[Any]] | Failed[Subject]], combine: Callable[..., Answer]
+) -> Iterator[Done[Subject, Answer] | Failed[Subject]]:
+    """The stream of `Vlm.ask`, with each subject's answers made into one value."""
+    for outcome in outcomes:
+        if isinstance(outcome, Failed):
+            yield outcome
+        else:
+            yield Done(outcome.item, combine(*outcome.value), outcome.key, outcome.fresh)

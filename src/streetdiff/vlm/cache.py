@@ -1,7 +1,7 @@
 """The reply cache: asking as a stage, and reading back what it stored."""
 
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any
 
 from pydantic import TypeAdapter
 
@@ -13,56 +13,60 @@ from streetdiff.imagery.pictures import Picture
 from streetdiff.vlm.images import LONGEST_SIDE
 from streetdiff.vlm.questions import Backend, Chat, Exchange, Question, YesNo
 
-Subject = TypeVar("Subject", bound=Picture | tuple[Picture, ...])
-"""What a question is about: one picture, or several in the order in which they are shown."""
-
 _STORED = TypeAdapter(tuple[Exchange])
 
 
-def pictures_of(subject: Picture | tuple[Picture, ...]) -> tuple[Picture, ...]:
-    return subject if isinstance(subject, tuple) else (subject,)
-
-
-def fingerprint(backend: Backend, wording: Chat | YesNo) -> str:
+def fingerprint(backend: Backend, *wordings: Chat | YesNo) -> str:
     """Names an instrument: a model, its settings and the exact words put to it."""
-    words = (wording.prompt, wording.schema) if isinstance(wording, Chat) else wording.questions
-    return content_key(backend.identity(wording), words, LONGEST_SIDE)[:16]
+    asked = [
+        (backend.identity(one), (one.prompt, one.schema) if isinstance(one, Chat) else one)
+        for one in wordings
+    ]
+    return content_key(asked, LONGEST_SIDE)[:16]
 
 
-@dataclass
-class Asking(Stage[Subject, Exchange]):
+@dataclass(frozen=True)
+class Request:
+    question: Question[Any]
+    pictures: tuple[Picture, ...]
+    replicate: int = 0
+    ticket: tuple[int, int] = (0, 0)
+    """Which subject and which of its questions, since replies arrive in any order."""
+
+    @property
+    def digests(self) -> tuple[str, ...]:
+        return tuple(picture.digest for picture in self.pictures)
+
+
+class Asking(Stage[Request, Exchange]):
     """Only a reply that reads as an answer is stored. The next run asks again for any other."""
 
-    title: str
-    backend: Backend
-    question: Question[Any]
-    replicate: int
+    value_type = Exchange
 
-    def __post_init__(self) -> None:
-        self.value_type = Exchange
-        self.threads = self.backend.threads
-        self.fingerprint = fingerprint(self.backend, self.question.wording)
+    def __init__(self, title: str, backend: Backend) -> None:
+        self.title = title
+        self.threads = backend.threads
+        self._backend = backend
 
-    def key(self, item: Subject) -> str:
-        return content_key(self.fingerprint, _digests(item), self.replicate)
+    def key(self, item: Request) -> str:
+        instrument = fingerprint(self._backend, item.question.wording)
+        return content_key(instrument, item.digests, item.replicate)
 
-    def __call__(self, item: Subject) -> Exchange:
-        task, wording = self.question.task, self.question.wording
-        reply = self.backend.reply(wording, pictures_of(item), self.replicate)
-        self.question.read(reply.text)
-        name = self.backend.name
+    def __call__(self, item: Request) -> Exchange:
+        backend, question = self._backend, item.question
+        reply = backend.reply(question.wording, item.pictures, item.replicate)
+        question.read(reply.text)
         return Exchange(
-            task, name, self.fingerprint, wording, _digests(item), self.replicate, reply
+            question.task, backend.name, question.wording, item.digests, item.replicate, reply
         )
 
 
-def stored_exchange(store: Store, key: str) -> Exchange:
-    """The prompt and raw reply behind an answer, by the `key` of its outcome."""
-    stored = store.get(key)
-    if stored is None:
+def stored_exchanges(store: Store, key: str) -> list[Exchange]:
+    """The prompts and raw replies behind an answer, by the `key` of its outcome.
+
+    An answer that took several calls has their keys, with spaces between.
+    """
+    stored = [store.get(part) for part in key.split()]
+    if None in stored:
         raise ItemError(f"The reply cache has nothing under {key}.")
-    return _STORED.validate_json(stored)[0]
-
-
-def _digests(subject: Picture | tuple[Picture, ...]) -> tuple[str, ...]:
-    return tuple(picture.digest for picture in pictures_of(subject))
+    return [_STORED.validate_json(text)[0] for text in stored if text]

@@ -7,7 +7,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from streetdiff.engine.stage import Done, Failed
 from streetdiff.imagery.pictures import Picture
-from streetdiff.vlm.asking import Vlm, only_value
+from streetdiff.vlm.asking import Vlm, combined, only_value
 from streetdiff.vlm.change import Pair
 from streetdiff.vlm.probe import require_two_images
 from streetdiff.vlm.questions import Chat, Question, object_schema, read_json
@@ -40,29 +40,18 @@ class _Lists(BaseModel):
 _LISTS = TypeAdapter(_Lists)
 
 
-def caption_pairs(vlm: Vlm, pairs: Iterable[Pair]) -> Iterator[Done[Pair, Captions] | Failed[Pair]]:
+def caption_pairs(
+    vlm: Vlm, pairs: Iterable[Pair], *, total: int | None = None
+) -> Iterator[Done[Pair, Captions] | Failed[Pair]]:
     """Probe the model, then stream captions as `Vlm.ask` does. Each pair takes two calls."""
     require_two_images(vlm)
     prompts = vlm.instrument.prompts
-    pairs = list(pairs)
-    objects = {}
-    for outcome in vlm.ask(
-        _question("objects", prompts.object_captions), pairs, title="Captioning objects"
-    ):
-        if isinstance(outcome, Failed):
-            yield outcome
-        else:
-            objects[id(outcome.item)] = outcome
-    remaining = [pair for pair in pairs if id(pair) in objects or vlm.settings.dry_run]
-    for outcome in vlm.ask(
-        _question("vegetation", prompts.vegetation_captions), remaining, title="Captioning plants"
-    ):
-        first = objects.get(id(outcome.item))
-        if first and isinstance(outcome, Failed):
-            yield outcome
-        elif first and isinstance(outcome, Done):
-            both = Captions(*first.value, *outcome.value)
-            yield Done(outcome.item, both, outcome.key, first.fresh or outcome.fresh)
+    questions = [
+        _question("objects", prompts.object_captions),
+        _question("vegetation", prompts.vegetation_captions),
+    ]
+    outcomes = vlm.ask(questions, pairs, title="Captioning pairs", total=total)
+    return combined(outcomes, lambda objects, plants: Captions(*objects, *plants))
 
 
 def caption_pair(vlm: Vlm, before: Picture, after: Picture) -> Captions:

@@ -9,8 +9,7 @@ from pydantic import BaseModel, TypeAdapter
 
 from streetdiff.engine.stage import Done, Failed
 from streetdiff.imagery.pictures import Picture
-from streetdiff.vlm.asking import Vlm
-from streetdiff.vlm.cache import fingerprint
+from streetdiff.vlm.asking import Vlm, combined
 from streetdiff.vlm.probe import require_two_images
 from streetdiff.vlm.questions import Chat, Question, object_schema, read_json
 
@@ -75,12 +74,17 @@ def ask_change(
     instrument = vlm.instrument
     blocks = [instrument.prompts.change, instrument.blocks.artefacts, instrument.blocks.threshold]
     words = "\n\n".join([*blocks[: CHANGE_PROMPTS.index(prompt) + 1], _FORM])
-    chat = Chat(words, _SCHEMA, usual_tokens=60)
-    question = Question("change", chat, partial(_read, fingerprint(vlm.backend, chat)))
-    return vlm.ask(question, pairs, title="Asking about change", replicate=replicate, total=total)
+    question = Question("change", Chat(words, _SCHEMA, usual_tokens=60), _read)
+    outcomes = vlm.ask(
+        [question], pairs, title="Asking about change", replicate=replicate, total=total
+    )
+    return combined(outcomes, partial(_verdict, vlm.fingerprint(question)))
 
 
-def _read(instrument: str, text: str) -> ChangeVerdict:
-    written = read_json(_WRITTEN, text)
+def _verdict(instrument: str, written: _Written) -> ChangeVerdict:
     kinds = tuple(kind for kind in KINDS if written.changed and kind in written.kinds)
     return ChangeVerdict(written.changed, kinds, written.evidence, instrument)
+
+
+def _read(text: str) -> _Written:
+    return read_json(_WRITTEN, text)

@@ -31,6 +31,7 @@ class _Section(BaseModel):
 
 class Generation(_Section):
     temperature: float = Field(ge=0, le=2)
+    json_scores: bool
     max_tokens: int | None = Field(default=None, gt=0)
 
     def cap(self, chat: Chat) -> int:
@@ -65,6 +66,7 @@ class Blocks(_Section):
 
 class Prompts(_Section):
     perception: Text
+    perception_single: Text
     change: Text
     object_captions: Text
     vegetation_captions: Text

@@ -5,8 +5,8 @@ import time
 
 from streetdiff.errors import ItemError
 
-NOT_ASKED = "not asked, because the run had stopped"
-"""The cause of a failure that is no fault of its item."""
+NOT_ASKED = "not asked"
+"""The cause of a failure that is no fault of its item: the run has stopped, or is a dry one."""
 
 
 class Meter:

@@ -5,8 +5,9 @@ import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import starmap
 from statistics import fmean
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 from pydantic import BaseModel, BeforeValidator, TypeAdapter
 from scipy.special import expit
@@ -14,8 +15,7 @@ from scipy.special import expit
 from streetdiff.engine.stage import Done, Failed
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.vlm.asking import Vlm
-from streetdiff.vlm.cache import fingerprint
+from streetdiff.vlm.asking import Vlm, combined
 from streetdiff.vlm.instrument import Dimension
 from streetdiff.vlm.questions import Chat, Question, YesNo, object_schema, read_json, unusable
 
@@ -58,9 +58,11 @@ def score(
     `order` puts the dimensions in another order. It and `artefact_block` change the fingerprint,
     while `replicate` asks the same instrument afresh.
     """
-    question = perception_question(vlm, artefact_block=artefact_block, order=order)
+    questions = _questions(vlm, artefact_block, order)
+    outcomes = vlm.ask(questions, pictures, title=title, replicate=replicate, total=total)
+    names = list(order or vlm.instrument.dimensions)
     seen = _ScoresSeen()
-    for outcome in vlm.ask(question, pictures, title=title, replicate=replicate, total=total):
+    for outcome in combined(outcomes, partial(_reading, vlm.fingerprint(*questions), names)):
         if isinstance(outcome, Done):
             seen.add(outcome.key, outcome.value.scores)
             if order is not None and not outcome.value.in_order:
@@ -76,46 +78,9 @@ def score(
         )
 
 
-def perception_question(
-    vlm: Vlm, *, artefact_block: bool = True, order: Sequence[str] | None = None
-) -> Question[Reading]:
-    instrument = vlm.instrument
-    dimensions = instrument.dimensions
-    if order is not None:
-        if vlm.is_local:
-            raise InputError(
-                "A local model answers each question on its own, so they have no order."
-            )
-        if sorted(order) != sorted(dimensions):
-            raise InputError(f"An order must name each of {', '.join(dimensions)} once.")
-        dimensions = {name: dimensions[name] for name in order}
-    if vlm.is_local:
-        asked = _yes_no(dimensions, instrument.blocks.artefacts_local if artefact_block else "")
-        read = partial(_read_log_odds, dimensions, fingerprint(vlm.backend, asked))
-        return Question("perception", asked, read)
-    blocks = [instrument.prompts.perception, *[instrument.blocks.artefacts] * artefact_block]
-    chat = _chat(dimensions, blocks)
-    return Question(
-        "perception",
-        chat,
-        partial(_read_ratings, tuple(dimensions), fingerprint(vlm.backend, chat)),
-    )
-
-
-def _chat(dimensions: Mapping[str, Dimension], blocks: Sequence[str]) -> Chat:
-    """The format is spelt out too, because some servers never show the model the schema."""
-    scales = "\n".join(
-        f"{name}: {scale.question} 0 = {scale.at_0}; 5 = {scale.at_5}; 10 = {scale.at_10}."
-        for name, scale in dimensions.items()
-    )
-    form = (
-        "Reply with one JSON object whose keys are the names above, in that order. Each value is "
-        '{"evidence": "<what you see, in twelve words or less>", "score": <whole number, 0 to 10>}.'
-    )
-    schema = object_schema(dict.fromkeys(dimensions, _RATING_SCHEMA))
-    return Chat(
-        "\n\n".join([*blocks, scales, form]), schema, _TOKENS_PER_DIMENSION * len(dimensions)
-    )
+def score_fingerprint(vlm: Vlm, *, artefact_block: bool = True) -> str:
+    """What `score` would give as `Reading.instrument`."""
+    return vlm.fingerprint(*_questions(vlm, artefact_block, None))
 
 
 def _as_score(value: Any) -> float:
@@ -130,21 +95,80 @@ class _Rating(BaseModel):
     score: Annotated[float, BeforeValidator(_as_score)]
 
 
-_RATINGS = TypeAdapter(dict[str, _Rating])
+_Ratings: TypeAlias = dict[str, _Rating]
+"""In the order in which they were given."""
+_RATINGS = TypeAdapter(_Ratings)
 
 
-def _read_ratings(names: Sequence[str], instrument: str, text: str) -> Reading:
-    if len(names) == 1 and _WRITTEN_SCORE.fullmatch(text):  # As much as a tiny model can write.
-        text = json.dumps({names[0]: {"evidence": "", "score": text}})
-    ratings = read_json(_RATINGS, text)
-    if missing := [name for name in names if name not in ratings]:
-        raise unusable(f"it has no score for {', '.join(missing)}", text)
+def _reading(instrument: str, names: list[str], *parts: _Ratings) -> Reading:
+    ratings = {name: rating for part in parts for name, rating in part.items()}
     return Reading(
         {name: ratings[name].score for name in names},
         {name: ratings[name].evidence for name in names},
         instrument,
-        in_order=[name for name in ratings if name in names] == list(names),
+        in_order=list(ratings) == names,
     )
+
+
+def _questions(
+    vlm: Vlm, artefact_block: bool, order: Sequence[str] | None
+) -> list[Question[_Ratings]]:
+    instrument = vlm.instrument
+    dimensions = instrument.dimensions
+    if order is not None:
+        if vlm.is_local or not instrument.generation.json_scores:
+            raise InputError(f"{vlm.name} gets each question on its own, so they have no order.")
+        if sorted(order) != sorted(dimensions):
+            raise InputError(f"An order must name each of {', '.join(dimensions)} once.")
+        dimensions = {name: dimensions[name] for name in order}
+    if vlm.is_local:
+        asked = _yes_no(dimensions, instrument.blocks.artefacts_local if artefact_block else "")
+        return [Question("perception", asked, partial(_read_log_odds, dimensions))]
+    block = [instrument.blocks.artefacts] if artefact_block else []
+    if instrument.generation.json_scores:
+        chat = _all_scales([instrument.prompts.perception, *block], dimensions)
+        return [Question("perception", chat, partial(_read_ratings, tuple(dimensions)))]
+    opening = [instrument.prompts.perception_single, *block]
+    return [
+        Question("perception", _one_scale(opening, name, scale), partial(_read_number, name))
+        for name, scale in dimensions.items()
+    ]
+
+
+def _anchored(name: str, scale: Dimension) -> str:
+    return f"{name}: {scale.question} 0 = {scale.at_0}; 5 = {scale.at_5}; 10 = {scale.at_10}."
+
+
+def _all_scales(opening: Sequence[str], dimensions: Mapping[str, Dimension]) -> Chat:
+    """The format is spelt out too, because some servers never show the model the schema."""
+    scales = "\n".join(starmap(_anchored, dimensions.items()))
+    form = (
+        "Reply with one JSON object whose keys are the names above, in that order. Each value is "
+        '{"evidence": "<what you see, in twelve words or less>", "score": <whole number, 0 to 10>}.'
+    )
+    schema = object_schema(dict.fromkeys(dimensions, _RATING_SCHEMA))
+    return Chat(
+        "\n\n".join([*opening, scales, form]), schema, _TOKENS_PER_DIMENSION * len(dimensions)
+    )
+
+
+def _read_ratings(names: Sequence[str], text: str) -> _Ratings:
+    ratings = read_json(_RATINGS, text)
+    if missing := [name for name in names if name not in ratings]:
+        raise unusable(f"it has no score for {', '.join(missing)}", text)
+    return {name: rating for name, rating in ratings.items() if name in names}
+
+
+def _one_scale(opening: Sequence[str], name: str, scale: Dimension) -> Chat:
+    form = "Answer with a single number from 0 to 10."
+    return Chat("\n\n".join([*opening, _anchored(name, scale), form]), None, usual_tokens=3)
+
+
+def _read_number(name: str, text: str) -> _Ratings:
+    try:
+        return {name: _Rating(evidence="", score=_as_score(text))}
+    except ValueError:
+        raise unusable(f"{name} is not a score from 0 to 10", text) from None
 
 
 def _yes_no(dimensions: Mapping[str, Dimension], preface: str) -> YesNo:
@@ -158,21 +182,21 @@ def _yes_no(dimensions: Mapping[str, Dimension], preface: str) -> YesNo:
     )
 
 
-def _read_log_odds(dimensions: Mapping[str, Dimension], instrument: str, text: str) -> Reading:
+def _read_log_odds(dimensions: Mapping[str, Dimension], text: str) -> _Ratings:
     """A score is ten times the logistic of the mean log-odds of answering in its favour.
 
     Small models lean towards yes whatever is asked. Asking both ways round cancels that.
     """
     answers = iter(json.loads(text))
-    scores, evidence = {}, {}
+    ratings = {}
     for name, scale in dimensions.items():
         high, low = ({asked: next(answers) for asked in side} for side in scale.local_questions)
         leaning = fmean([*high.values(), *(-log_odds for log_odds in low.values())])
-        scores[name] = round(10 * float(expit(leaning)), 3)
-        evidence[name] = " ".join(
+        evidence = " ".join(
             f"{asked} {expit(log_odds):.0%} yes." for asked, log_odds in (high | low).items()
         )
-    return Reading(scores, evidence, instrument)
+        ratings[name] = _Rating(evidence=evidence, score=round(10 * float(expit(leaning)), 3))
+    return ratings
 
 
 class _ScoresSeen:

@@ -51,7 +51,7 @@ def require_two_images(vlm: Vlm) -> None:
         return
     for colours in _TRIALS:
         question = Question("probe", _CHAT, _Expecting(colours))
-        for outcome in list(vlm.ask(question, [tuple(map(_card, colours))], title="Probing")):
+        for outcome in list(vlm.ask([question], [tuple(map(_card, colours))], title="Probing")):
             if isinstance(outcome, Failed) and vlm.meter.unanswered:
                 raise RunStoppedError(outcome.cause)
             if isinstance(outcome, Failed):

@@ -57,7 +57,6 @@ class Exchange:
 
     task: str
     model: str
-    fingerprint: str
     wording: Chat | YesNo
     images: tuple[str, ...]
     """Digests, in the order shown."""
