@@ -106,6 +106,14 @@ def test_subfolders_are_standpoints_and_exif_dates_beat_names(tmp_path):
     assert result.pairs["id"].tolist() == ["mill_2018-05_2020-06"]
 
 
+def test_output_inside_the_folder_is_not_taken_for_photographs(tmp_path):
+    for name in ("mill/2019-06.jpg", "mill/2020-06.jpg"):
+        save(tmp_path / name, photograph(0))
+    streetdiff.pair(tmp_path, out=tmp_path / "out")
+    save(tmp_path / "out/mill_2019-06_2020-06/mask.png", photograph(0))
+    assert streetdiff.pair(tmp_path, out=tmp_path / "out").summary["frames"] == 2
+
+
 def test_heap_pairs_by_exif_position(tmp_path):
     for name, year, lat in [("a", 2019, 48), ("b", 2021, 48.00003), ("c", 2021, 48.1)]:
         tags = {"date": f"{year}:06:01 09:00:00", "at": (lat, -7), "heading": 90}

@@ -9,6 +9,7 @@ from typing import TypeAlias
 import cv2
 import numpy as np
 
+from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import local
 from streetdiff.engine.keys import content_key
 from streetdiff.engine.stage import Done, Stage
@@ -22,7 +23,6 @@ from streetdiff.models.runtime import Runtime
 Eligible: TypeAlias = Callable[[int], Mask]
 """For one picture's index, which of all the pictures it may be matched with."""
 
-MODEL = "facebook/dinov2-small"
 ROWS, COLUMNS = 17, 30
 
 # Chosen on the first 50 queries of Gardens Point: see benchmarks/retrieval.py.
@@ -31,7 +31,8 @@ BANDS = 3
 SHORTLIST = 5
 EPIPOLAR_PATCHES = 1.0
 DISTINCT_RATIO = 0.7
-MIN_LANDMARKS = 25
+MIN_LANDMARKS = 20
+"""The right place had at least 20 there, and places 15 or more frames away at most 9."""
 STREET_ROWS = 13
 """Below these lie a bonnet, a dashboard or a logo, which match wherever the camera goes."""
 
@@ -56,7 +57,7 @@ def best_matches(
     eligible: Eligible,
     store: Store,
     *,
-    model: str = MODEL,
+    model: str = DetectorSettings.features,
     device: str = "auto",
 ) -> dict[int, Match]:
     """By index, the best match of each picture that can be read and has one eligible."""

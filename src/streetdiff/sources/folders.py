@@ -75,7 +75,11 @@ def namesakes(old: Path, new: Path) -> Namesakes:
 def _photographs(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
-    if not (files := image_files(folder.absolute())):
+    # The masks and figures of an earlier run are not photographs of the street.
+    manifests = folder.absolute().glob("*/**/manifest.json")
+    outputs = {file.parent for file in manifests if b'"format_version"' in file.read_bytes()}
+    files = [file for file in image_files(folder.absolute()) if outputs.isdisjoint(file.parents)]
+    if not files:
         raise InputError(f"{folder} holds no photographs (JPEG, PNG, HEIC, WebP, AVIF or TIFF).")
     return files
 

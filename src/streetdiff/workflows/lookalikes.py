@@ -31,9 +31,8 @@ def standpoints(frames: pd.DataFrame, gates: Gates, store: Store, device: str) -
         barred = gates.too_soon(day[query] - day, months_apart) | gates.out_of_season(months_apart)
         return np.asarray((months_apart > 0) & ~barred)
 
-    several_months = len(set(month)) > 1
-    matches = _matches(frames, earlier, store, device) if several_months else {}
-    gate: list[str | None] = [str(Gate.APPEARANCE if several_months else Gate.TIME_GAP)] * len(day)
+    matches = _matches(frames, earlier, store, device) if len(set(month)) > 1 else {}
+    gate: list[str | None] = [str(Gate.APPEARANCE)] * len(frames)
     candidate = {query: match.index for query, match in matches.items()}
     founder: dict[int, int] = {}
     visits: dict[tuple[int, int], int] = {}

@@ -95,8 +95,11 @@ def _paired_frames(pairing: Pairing) -> pd.DataFrame:
     """A frames table that names the standpoints. It keeps other rows for their labels."""
     frames = pairing.frames.dropna(subset="standpoint")
     paired = frames["gate"].isna()
-    frames = frames.assign(path=frames["path"].where(paired))[paired | pairing.labelled]
+    labels = frames["change_point"].astype("Int64")
+    frames = frames.assign(path=frames["path"].where(paired), change_point=labels)
+    frames = frames[paired | pairing.labelled]
     if not pairing.dated:
         frames["date"] = pd.NaT
     required = ("path", "date", "standpoint")
-    return frames[[name for name in COLUMNS if name in required or frames[name].notna().any()]]
+    used = [name for name in (*COLUMNS, "view") if name in required or frames[name].notna().any()]
+    return frames[used]

@@ -11,6 +11,7 @@ import pandas as pd
 from streetdiff.engine.progress import notice
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
+from streetdiff.imagery.loading import IMAGE_SUFFIXES
 from streetdiff.panel.epochs import pair_epochs
 from streetdiff.panel.frames import COLUMNS, read_frames
 from streetdiff.panel.gates import Gate, Gates, funnel, heading_gap_deg
@@ -113,6 +114,8 @@ def read_panel(
         elif folder.is_dir():
             frames = _complete(frames_in(folder, day_first=day_first))
             return PanelInput(str(folder), frames, "folder", by, labelled=False)
+        elif folder.suffix.lower() in IMAGE_SUFFIXES:
+            raise InputError(f"{folder} is one photograph. Give a frames table or a folder.")
     elif new is not None:
         raise InputError("Give a frames table alone, or two folders.")
     table = read_frames(panel, day_first=day_first)
@@ -141,10 +144,13 @@ def pair_up(
         frames = _with_standpoints(frames, panel, gates, store, device)
     frames, table = pair_epochs(frames, gates if dated else Gates())
     reasons = {str(gate): gates.reason(gate) for gate in Gate}
+    if panel.kind != "table":
+        reasons[Gate.DATE] = "neither its EXIF tags nor its name gives a date such as 2019-06"
     frames["reason"] = frames["reason"].fillna(frames["gate"].map(reasons))
     if panel.kind == "two folders" and panel.by != "position":
         table["id"] = table["standpoint"]
     if not dated:
+        notice("Not every pair has dates with the old month first, so dates are not used.")
         table[["before_date", "after_date"]] = pd.NaT
     return Pairing(frames, table, panel.labelled, dated)
 
@@ -171,6 +177,9 @@ def _with_standpoints(
     placed = unnamed & frames["lat"].notna() & (panel.by in ("auto", "position"))
     by_looks = panel.by == "appearance" or (panel.by == "auto" and panel.kind == "folder")
     frames.update(pair_by_position(frames[placed], gates).astype({"candidate": float}))
+    # A standpoint that is found by position may straddle the boundary between two cities.
+    found = frames[placed & frames["gate"].isna()]
+    frames.update(found.groupby("standpoint")[["city"]].transform("first"))
     if not by_looks:
         return _set_aside(frames, unnamed & ~placed, Gate.POSITION)
     frames.update(lookalikes.standpoints(frames[unnamed & ~placed], gates, store, device))

@@ -49,7 +49,7 @@ def visits_of(
         picture=[sighting.picture for sighting in seen],
     )
     unseen = frames.drop(scored.index)
-    lost = unseen.loc[unseen["date"].notna() & (pairing.labelled | unseen["path"].isna()), _KEPT]
+    lost = unseen.loc[unseen["path"].isna() | pairing.labelled, _KEPT]
     lost["standpoint"] = lost["standpoint"].fillna(_nearest_standpoint(lost, scored, gates))
     visits = pd.concat([scored, lost.dropna(subset="standpoint").assign(picture=None)])
     visits = visits.sort_values(["standpoint", "date", "view"], ignore_index=True)
