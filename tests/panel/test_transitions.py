@@ -42,17 +42,18 @@ def test_boring_is_flipped_so_that_positive_is_better():
 
 def test_standpoints_that_share_a_panorama_are_one_cluster():
     panel = panel_of("""standpoint,date,panorama_id,safe
-        a,2010-01,p,1 b,2010-01,p,2 b,2011-01,q,2 c,2011-01,q,3 d,2010-01,,4 007,2010-01,,4 7,2010-01,,4""")
+        a,2010-01,p,1 b,2010-01,p,2 b,2011-01,q,2 c,2011-01,q,3
+        d,2010-01,,4 007,2010-01,,4 7,2010-01,,4""")
     assert panel.standpoints.groupby("cluster")["name"].sum().tolist() == ["007", "7", "abc", "d"]
 
 
 def test_own_dimensions_are_told_from_other_numbers():
     scores = read_scores(
-        table("""standpoint,date,Shade,Building-Condition,ward,visit,price,luminance,remark
-        a,2010-01,3,4,1,1,900,0.4,x a,2011-01,5,4,1,2,950,0.5,y""")
+        table("""standpoint,date,Shade_index,Building-Condition,ward,visit,price,changed,luminance,remark
+        a,2010-01,3,4,1,1,900,0,0.4,x a,2011-01,5,4,1,2,950,1,0.5,y""")
     )
-    assert scores.dimensions == ("building_condition", "Shade")
-    assert "ward, price" in scores.notes[1]
+    assert scores.dimensions == ("building_condition", "Shade_index")
+    assert "ward, price, changed" in scores.notes[1]
 
 
 def test_another_scale_flips_about_its_own_middle():

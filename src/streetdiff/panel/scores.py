@@ -27,12 +27,13 @@ _COLUMNS = (
 )
 # Headers of columns that often hold small numbers and are never scores.
 _BOOKKEEPING = re.compile(
-    r"(.*[_ ])?(id|index|row|no|number|count|year|month|day|hour|visit|epoch|wave|replicate|"
-    r"version|seed|pitch|roll|yaw|h?fov|width|height|zoom|deg|m|px|x|y|latitude|longitude|"
-    r"elevation|altitude|weight)|unnamed.*|(camera|is)[_ ].*",
+    r"index|row|no|number|year|month|day|hour|visit|epoch|wave|replicate|version|seed|pitch|roll|"
+    r"yaw|h?fov|width|height|zoom|x|y|elevation|altitude|weight|unnamed.*|(camera|is)[_ ].*|"
+    r"(.*[_ ])?(id|deg|m|px|year|month|version)",
     re.IGNORECASE,
 )
 _CELLS_SAMPLED = 1000
+_SCORE_ADVICE = "Correct it or leave it blank. For another range of scores, pass --scale LOW HIGH."
 
 
 @dataclass(frozen=True)
@@ -71,9 +72,8 @@ def read_scores(
     if taken := [name for name in named if _declared(name)]:
         raise InputError(f"{taken[0]} describes a photograph, so it cannot be a dimension.")
     columns = [*_COLUMNS]
-    columns += [
-        Column(name, "number", required=bool(named), bounds=scale) for name in named or DIMENSIONS
-    ]
+    score = Column("", "number", required=bool(named), bounds=scale, advice=_SCORE_ADVICE)
+    columns += [replace(score, name=name) for name in named or DIMENSIONS]
     if by:
         if header_key(by) in map(header_key, named or DIMENSIONS):
             raise InputError(f"--by {by} is a score. Name a column of groups, such as a district.")
@@ -86,7 +86,7 @@ def read_scores(
     if not named:
         own, notes = _own_dimensions(table, {column.name for column in columns}, scale)
         for name in own:
-            table.rows[name] = table.read(Column(name, "number", bounds=scale))
+            table.rows[name] = table.read(replace(score, name=name))
         named = [name for name in DIMENSIONS if name in table.rows] + own
     scored = tuple(name for name in named if table.rows[name].notna().any())
     if not scored:
@@ -126,7 +126,8 @@ def _own_dimensions(
         if _BOOKKEEPING.fullmatch(name) or not numbers.notna().mean() > 0.5:
             continue
         describes_place = has_revisits and rows.groupby("standpoint")[name].nunique().max() <= 1
-        if numbers.between(*scale).mean() > 0.5 and not describes_place:
+        is_flag = numbers.isin((0, 1)).all()
+        if numbers.between(*scale).mean() > 0.5 and not (describes_place or is_flag):
             own.append(name)
         else:
             left.append(name)
@@ -138,7 +139,8 @@ def _own_dimensions(
         )
     if left:
         notes.append(
-            "Not read as dimensions, being off the scale or the same at every visit: "
+            "Not read as dimensions, being off the scale, only 0 and "
+            "1, or the same at every visit: "
             f"{', '.join(left)}. To analyse one, name it with --dimension."
         )
     return own, notes

@@ -44,6 +44,8 @@ class Column:
     filled: bool = False
     """No cell of it may be blank."""
     bounds: tuple[float, float] = (-math.inf, math.inf)
+    advice: str = ""
+    """What to do about a cell that cannot be read."""
 
 
 LAT = Column("lat", "number", ("latitude",), bounds=(-90, 90))
@@ -77,7 +79,7 @@ class Table:
         try:
             match column.kind:
                 case "text":
-                    values = cells.as_text(raw)
+                    values = cells.as_text(raw).str.replace("\N{NO-BREAK SPACE}", " ")
                 case "number":
                     values = cells.as_numbers(raw, *column.bounds)
                 case "date":
@@ -87,7 +89,7 @@ class Table:
                 case "path":
                     values = cells.as_paths(raw, self.folder)
         except cells.CellError as error:
-            raise self.error(error.row, column.name, str(error)) from None
+            raise self.error(error.row, column.name, f"{error} {column.advice}".strip()) from None
         if column.filled and (blank := values.isna()).any():
             raise self.error(blank.idxmax(), column.name, "it is blank. Fill it or remove the row.")
         return values

@@ -18,12 +18,8 @@ from streetdiff.report.reliability.methods import accounting
 from streetdiff.stats import synthetic
 from streetdiff.stats.analysis import Analysis, analyse
 from streetdiff.stats.noise import Rung, percentiles
+from streetdiff.workflows.analysis_folder import SCORES, TABLES
 from streetdiff.workflows.folder import OutputFolder
-
-TABLES = "tables"
-SCORES = "scores.parquet"
-SUMMARY = "summary.json"
-REPORT = "report.html"
 
 
 @dataclass(frozen=True)

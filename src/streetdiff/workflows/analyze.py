@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from streetdiff.engine.files import write_json
+from streetdiff.engine.progress import notice
 from streetdiff.errors import InputError
 from streetdiff.panel.dimensions import SCALE
 from streetdiff.panel.intervention import label_intervention, read_since
@@ -17,7 +18,8 @@ from streetdiff.panel.tables import TableSource
 from streetdiff.panel.transitions import build_panel
 from streetdiff.report.page import Page, write_page
 from streetdiff.stats.analysis import analyse
-from streetdiff.workflows.analysis_files import REPORT, SCORES, SUMMARY, TABLES, write_files
+from streetdiff.workflows.analysis_files import write_files
+from streetdiff.workflows.analysis_folder import REPORT, SCORES, SUMMARY, TABLES, read_summary
 from streetdiff.workflows.folder import output_folder
 from streetdiff.workflows.result import Result
 
@@ -58,7 +60,9 @@ def analyze(
         raise InputError("--treated and --since go together: give the area and the date.")
     if map_margin is not None and not map_margin >= 1e-6:
         raise InputError(f"--map-margin must be above zero, not {map_margin:g}.")
-    if not isinstance(scores, pd.DataFrame) and (Path(scores) / TABLES / SCORES).is_file():
+    failing = []
+    if not isinstance(scores, pd.DataFrame) and Path(scores).is_dir():
+        failing = read_summary(Path(scores)).get("failing_dimensions", [])
         scores = Path(scores) / TABLES / SCORES
     dimensions = [dimensions] if isinstance(dimensions, str) else dimensions
     read = read_scores(
@@ -75,8 +79,10 @@ def analyze(
     panel = build_panel(read)
 
     with output_folder(out, "analyze") as folder:
+        notice(f"Analysing {len(read.table.rows):,} rows.")
         analysis = analyse(
             panel,
+            failing=failing,
             grouped=read.by is not None,
             since=start,
             map_margin=map_margin,

@@ -1,6 +1,5 @@
 """How many transitions an effect needs, and the smallest effect that a design resolves."""
 
-import json
 import math
 import os
 from dataclasses import asdict, dataclass, replace
@@ -10,7 +9,7 @@ from typing import Any
 from streetdiff.errors import InputError
 from streetdiff.panel.tables import Column, header_key, read_table
 from streetdiff.stats.power import DRIFT_FLOOR, Variability, variability
-from streetdiff.workflows.folder import read_manifest
+from streetdiff.workflows.analysis_folder import TABLES, read_summary
 from streetdiff.workflows.result import Result
 
 _POWER_COLUMNS = (
@@ -135,18 +134,10 @@ def _answer(spread: Variability, effect: float | None, transitions: int | None) 
 
 
 def _read_pilot(folder: Path, dimension: str | None) -> _Pilot:
-    path = folder / "tables" / "power.csv"
-    if read_manifest(folder) is None or not path.is_file():
-        raise InputError(
-            f"{folder} holds no analysis of scores. Give --from the --out of `study` or `analyze`."
-        )
-    try:
-        summary = json.loads((folder / "summary.json").read_bytes())
-    except (OSError, ValueError):
-        raise InputError(
-            f"{folder} has no readable summary.json. Run it again to finish it."
-        ) from None
-    power = read_table(path, _POWER_COLUMNS).rows
+    summary = read_summary(folder)
+    if "dimensions" not in summary:
+        raise InputError(f"{folder} was last run without scores. Run it again with them.")
+    power = read_table(folder / TABLES / "power.csv", _POWER_COLUMNS).rows
     doubtful = power["dimension"].isin(
         summary["constant_dimensions"] + summary["failing_dimensions"]
     )

@@ -44,9 +44,9 @@ def headline(analysis: Analysis) -> str:
     if pd.notna(share):
         sentence += f", {share:.0%} of the difference between two streets"
     if (rows := analysis.best_contrast) is not None:
-        clear = resolved(analysis, rows)
-        names = listed(map(spaced, clear["dimension"]), limit=4) or "no dimension"
-        sentence += f"; labelled change stands out from that noise on {names}"
+        names = listed(map(spaced, resolved(analysis, rows)["dimension"]), limit=4)
+        verdict = f"stands out on {names}" if names else "cannot be told from that noise"
+        sentence += f"; labelled change {verdict}"
     return sentence + "."
 
 
