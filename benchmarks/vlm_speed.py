@@ -27,7 +27,7 @@ from support.chat_server import Call, ChatServer, ratings
 
 LATENCY_S = 0.5
 SLOTS = 16
-FRAMES = 320
+FRAMES = 480
 LOCAL_REPEATS = 3
 
 
@@ -38,7 +38,7 @@ def frame(seed: int) -> InMemory:
     return InMemory(shapes + random.integers(0, 16, shapes.shape, np.uint8))
 
 
-def served() -> None:
+def served(concurrency: int) -> None:
     slots = threading.Semaphore(SLOTS)
 
     def slowly(call: Call) -> dict[str, object]:
@@ -49,12 +49,12 @@ def served() -> None:
 
     frames = [frame(seed) for seed in range(FRAMES)]
     with ChatServer(slowly) as server, Store() as store:
-        vlm = Vlm(server.settings(concurrency=SLOTS), store)
+        vlm = Vlm(server.settings(concurrency=concurrency), store)
         start = time.perf_counter()
         scored = sum(isinstance(outcome, Done) for outcome in score(vlm, frames))
         elapsed_s = time.perf_counter() - start
     busy = scored * LATENCY_S / SLOTS / elapsed_s
-    print(f"{scored} frames in {elapsed_s:.1f} s: the server was {busy:.0%} busy (target 85%)")
+    print(f"--concurrency {concurrency}: {scored} frames kept it {busy:.0%} busy (target 85%)")
 
 
 def local(model: str) -> None:
@@ -84,4 +84,5 @@ if __name__ == "__main__":
     if options.part != "served":
         local(options.vlm)
     if options.part != "local":
-        served()
+        served(SLOTS)
+        served(SLOTS + SLOTS // 2)

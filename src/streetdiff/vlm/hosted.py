@@ -59,8 +59,7 @@ class HostedBackend:
                 self.meter.note_answer(received=True)
                 raise ItemError(outcome.cause)
             if outcome.remedy is Remedy.STOP:
-                variables = " or ".join(self.endpoint.key_variables)
-                raise self._stop(f"{outcome.cause} Check --vlm, --vlm-url, and {variables}.")
+                raise self._stop(outcome.cause)
             if outcome.wait_s and outcome.wait_s > LONGEST_WAIT_S:
                 minutes = outcome.wait_s / 60
                 raise self._stop(f"{outcome.cause} It asks for a wait of {minutes:.0f} minutes.")

@@ -120,23 +120,16 @@ class Endpoint:
     def host(self) -> str:
         return urlsplit(self.url).netloc
 
-    @property
-    def key_variables(self) -> tuple[str, ...]:
-        """Where a key for this host may be found. A provider's own goes to that provider alone."""
-        own = self.provider.key_variable
-        return (KEY_VARIABLE, own) if own and _is_home(self.provider, self.url) else (KEY_VARIABLE,)
-
     def key(self) -> str | None:
-        for variable in self.key_variables:
+        """From the environment. A provider's own variable is read for its own host alone."""
+        own = self.provider.key_variable if _is_home(self.provider, self.url) else None
+        for variable in filter(None, (KEY_VARIABLE, own)):
             if key := os.environ.get(variable, "").strip():
                 if not (key.isascii() and key.isprintable()):
                     raise InputError(f"{variable} holds a character that no key has. Set it again.")
                 return key
-        if _is_home(self.provider, self.url):
-            raise InputError(
-                f"{self.name} needs a key: set {self.provider.key_variable}. "
-                "--dry-run and --offline need none."
-            )
+        if own:
+            raise InputError(f"{self.name} needs a key: set {own}. A --dry-run needs none.")
         return None
 
 

@@ -11,6 +11,7 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from streetdiff.vlm.providers import KEY_VARIABLE
 from streetdiff.vlm.questions import Reply
 
 _BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key|API key (not valid|expired)", re.IGNORECASE)
@@ -120,11 +121,13 @@ def _fault(status: int, headers: Mapping[str, str], error: Any) -> Fault:
         return Fault(f"The provider refused this image ({heard}).", Remedy.SKIP)
     if status in {401, 403} or _BAD_KEY.search(whole):
         # The server's words are left out: they often quote part of the key.
-        return Fault(f"The server refused the key (HTTP {status}).", Remedy.STOP)
+        advice = f"Check {KEY_VARIABLE}, or if that is not set, the provider's own variable."
+        return Fault(f"The server refused the key (HTTP {status}). {advice}", Remedy.STOP)
     if status == 402 or _NO_CREDIT.search(whole):
         return Fault(f"The account is out of credit or daily quota ({heard}).", Remedy.STOP)
     if status in {404, 405} or 300 <= status < 400:
-        return Fault(f"There is no such model or address ({heard}).", Remedy.STOP)
+        advice = "Check --vlm and --vlm-url."
+        return Fault(f"There is no such model or address ({heard}). {advice}", Remedy.STOP)
     if status in {408, 409, 429} or status >= 500:
         return Fault(
             f"The server is busy or failing ({heard}).", Remedy.RETRY, _wait_s(headers, whole)

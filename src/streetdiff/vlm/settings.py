@@ -28,9 +28,9 @@ class VlmSettings:
     """Send nothing, and answer from the cache."""
     max_calls: int | None = None
     """Stop after sending this many requests, retries included."""
-    concurrency: int = 8
+    concurrency: int = 16
     calls_per_minute: float | None = None
-    timeout_s: float = 180
+    timeout_s: float = 300
     price_in: float | None = None
     """The price of a million input tokens, in any currency."""
     price_out: float | None = None

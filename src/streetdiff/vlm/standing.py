@@ -17,7 +17,11 @@ class _Evidence:
 # The figures are those of docs/vlm.md, from benchmarks/vlm_validity.py.
 _EVIDENCE = {
     f"local:{EMBEDDED_MODEL}": _Evidence(
-        "Of the embedded model's scores, only safe has been checked against people.",
+        "The scores come from a small embedded model. On 75 held-out photographs of Rio, its safe "
+        "score followed two sets of human safety ratings (Spearman 0.41 and 0.63, where the two "
+        "sets agree at 0.35), and its greenery followed the share of green pixels (0.58). No other "
+        "dimension has been checked, and most move together, so read them as one impression of "
+        "upkeep and wealth. The scores rank streets; their level is not calibrated to people's.",
         agrees=frozenset({"safe"}),
     ),
     "local:HuggingFaceTB/SmolVLM-256M-Instruct": _Evidence(
