@@ -32,28 +32,29 @@ def as_dates(cells: pd.Series, day_first: bool | None = None) -> pd.Series:
         dates = cells.dt.tz_localize(None).astype(_DTYPE)
     else:
         text = as_values(cells)
-        iso = text.where(text.str.fullmatch(_ISO, na=False)).str.replace(_ZONE, r"\1", regex=True)
-        dates = pd.to_datetime(iso, format="ISO8601", errors="coerce").astype(_DTYPE)
-        others = text[dates.isna()].dropna()
-        if len(others):
-            dates = dates.fillna(_parse_each(others, day_first))
+        spellings = text.dropna().drop_duplicates()
+        dates = (
+            _parse_all(spellings, day_first).set_axis(spellings).reindex(text).set_axis(text.index)
+        )
     refuse(cells, dates.notna() & ~dates.dt.year.between(*_YEARS), "is not a plausible date.")
     return dates.mask(dates.dt.year == _UNIX_EPOCH.year)
 
 
-def _parse_each(text: pd.Series, day_first: bool | None) -> pd.Series:
-    spellings = text.drop_duplicates()
+def _parse_all(spellings: pd.Series, day_first: bool | None) -> pd.Series:
+    iso = spellings.where(spellings.str.fullmatch(_ISO)).str.replace(_ZONE, r"\1", regex=True)
+    dates = pd.to_datetime(iso, format="ISO8601", errors="coerce").astype(_DTYPE)
+    others = spellings[dates.isna()]
     if day_first is None:
-        day_first = _day_comes_first(spellings)
+        day_first = _day_comes_first(others)
     parsed = {}
-    for row, spelling in spellings.items():
+    for row, spelling in others.items():
         try:
-            parsed[spelling] = _parse(spelling, day_first).replace(tzinfo=None)
+            parsed[row] = _parse(spelling, day_first)
         except (ValueError, OverflowError):
             raise CellError(
                 row, f'"{spelling}" is not a date with a year and a month. Write it as 2019-03-04.'
             ) from None
-    return text.map(parsed).astype(_DTYPE)
+    return dates.fillna(pd.Series(parsed, dtype=_DTYPE))
 
 
 def _day_comes_first(spellings: pd.Series) -> bool:

@@ -10,8 +10,8 @@ from streetdiff.stats.regression import Array
 FOLDS = 5
 MIN_PAIRS = 100
 """With fewer, a fold's trees have too few leaves of 20 pairs to learn anything."""
-MAX_PAIRS = 10_000
-"""Twice the paper's panel. It bounds the time that sixty models take on a large one."""
+MAX_PAIRS = 5_000
+"""Just over the paper's panel. It bounds the time that sixty models take on a large one."""
 
 
 def features(panel: Panel, pairs: Scored) -> pd.DataFrame:

@@ -19,7 +19,6 @@ from streetdiff.stats.areas import AreaMap, Status
 
 CITIES_SHOWN = 6
 _PER_ROW = 3
-_LABELS_PER_CITY = 3
 _VECTOR_CELLS = 2000  # Above this a city is drawn as an image, which keeps the page small.
 _KM_PER_DEGREE = 111.2
 
@@ -75,12 +74,15 @@ def _draw_city(axes: Axes, cells: pd.DataFrame, areas: pd.DataFrame) -> None:
     ]
     axes.add_collection(LineCollection(borders, color=INK, lw=0.5, rasterized=rasterized))
     changed = areas[(areas["status"] == Status.CHANGED) & areas.index.isin(cells["area"])]
-    for area in changed.head(_LABELS_PER_CITY).itertuples():
-        centre = np.concatenate(list(outlines[cells["area"] == area.Index])).mean(axis=0)
-        text = f"{short(spaced(area.dimension))} {signed(area.estimate, 1)}"
-        box = {"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1.5}
+    for area in changed.head(1).itertuples():
         axes.annotate(
-            text, tuple(centre), ha="center", va="center", fontsize=7, color=INK, bbox=box
+            f"{short(spaced(area.dimension))} {signed(area.estimate, 1)}",
+            outlines[cells["area"] == area.Index].iloc[0].mean(axis=0),
+            xytext=(0.03, 0.95),
+            textcoords="axes fraction",
+            fontsize=7,
+            bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1.5},
+            arrowprops={"arrowstyle": "-", "color": INK, "lw": 0.6},
         )
     axes.autoscale()
     axes.set_aspect("equal", adjustable="datalim")

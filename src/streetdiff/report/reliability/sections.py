@@ -322,8 +322,9 @@ def _map(analysis: Analysis) -> list[Part]:
         f"{CAPTURE_DAY_SD * analysis.panel.point:.2f}."
     )
     caption = (
-        "Only cells that hold a standpoint are drawn. Colour and label give an area's clearest "
-        "dimension. Grey does not mean unchanged. areas.geojson has every area"
+        "Only cells that hold a standpoint are drawn. Colour follows an area's clearest "
+        "dimension, which is named for one area in each city. Grey does not mean "
+        "unchanged. areas.geojson has every area"
     )
     hidden = area_map.points["city"].nunique() > areas.CITIES_SHOWN
     caption += ", in these cities and the smaller ones." if hidden else "."
