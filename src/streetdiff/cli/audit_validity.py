@@ -4,6 +4,7 @@ from typing import Annotated
 import typer
 
 import streetdiff
+from streetdiff.cli.engine_options import Engine
 from streetdiff.cli.options import Device, Json, Out
 from streetdiff.cli.output import finish
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
@@ -22,6 +23,7 @@ def command(
         ),
     ] = None,
     device: Device = "auto",
+    engine: Engine = "local",
     as_json: Json = False,
 ) -> None:
     """Compare an instrument's scores with human ratings of the same photographs."""
@@ -29,5 +31,7 @@ def command(
     if not all(column and dimension for column, _, dimension in pairs):
         raise typer.BadParameter("write COLUMN=DIMENSION, as in q1=safe.", param_hint="--rated")
     columns = {column: dimension for column, _, dimension in pairs}
-    result = streetdiff.audit_validity(ratings, out=out, rated=columns, vlm=vlm, device=device)
+    result = streetdiff.audit_validity(
+        ratings, out=out, rated=columns, vlm=vlm, device=device, engine=engine
+    )
     finish(result, as_json)

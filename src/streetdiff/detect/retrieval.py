@@ -10,7 +10,7 @@ import cv2
 import numpy as np
 
 from streetdiff.detect.settings import DetectorSettings
-from streetdiff.engine import local
+from streetdiff.engine import local, running
 from streetdiff.engine.keys import content_key
 from streetdiff.engine.stage import Done, Stage
 from streetdiff.engine.store import Store
@@ -64,10 +64,10 @@ def best_matches(
     describe = _Describe(model, device)
     summaries = {
         outcome.item[0]: _summary(_decoded(outcome.value))
-        for outcome in local.run(describe, list(enumerate(pictures)), store)
+        for outcome in running.run(describe, list(enumerate(pictures)), store)
         if isinstance(outcome, Done)
     }
-    shortlists = dict(_shortlists(summaries, eligible))
+    shortlists = dict(_shortlists(dict(sorted(summaries.items())), eligible))
 
     def features(index: int) -> bytes:
         return local.run_one(describe, (index, pictures[index]), store)
@@ -90,16 +90,17 @@ class _Describe(Stage[tuple[int, Picture], bytes]):
 
     title = "Describing places"
     value_type = bytes
+    device: str
 
     def __init__(self, model: str, device: str) -> None:
-        self._model, self._device = model, device
+        self._model, self.device = model, device
 
     def key(self, item: tuple[int, Picture]) -> str:
         return content_key("place", item[1].digest, checkpoint(self._model).revision, ROWS, COLUMNS)
 
     def __call__(self, item: tuple[int, Picture]) -> bytes:
         image = resize(item[1].load(), (COLUMNS * PATCH_PX, ROWS * PATCH_PX))
-        patches = _network(self._model, self._device).patches(image)
+        patches = _network(self._model, self.device).patches(image)
         scaled = 127 * patches / np.abs(patches).max(axis=-1, keepdims=True)
         return bytes(scaled.round().astype(np.int8))
 

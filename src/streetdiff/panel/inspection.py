@@ -8,7 +8,7 @@ from typing import Any
 
 import pandas as pd
 
-from streetdiff.engine import local
+from streetdiff.engine import running
 from streetdiff.engine.keys import content_key
 from streetdiff.engine.stage import Failed, Stage
 from streetdiff.engine.store import Store
@@ -64,7 +64,7 @@ def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataF
 
     learnt: dict[int, dict[str, Any]] = {}
     files = (file(*row) for row in present.itertuples())
-    for outcome in local.run(_Inspect(), files, store, total=len(present)):
+    for outcome in running.run(_Inspect(), files, store, total=len(present)):
         if isinstance(outcome, Failed):
             learnt[outcome.item.row] = {"gate": str(Gate.FILE), "reason": outcome.cause}
             continue

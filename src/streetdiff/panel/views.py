@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 from scipy.spatial.transform import Rotation, Slerp
 
-from streetdiff.engine import local
+from streetdiff.engine import running
 from streetdiff.engine.keys import content_key
 from streetdiff.engine.stage import Done, Stage
 from streetdiff.engine.store import Store
@@ -124,7 +124,7 @@ def fix_views(
     ]
     turned = {
         (outcome.item[0].row, outcome.item[1].row): outcome.value.camera
-        for outcome in local.run(_Orient(), against, store)
+        for outcome in running.run(_Orient(), against, store)
         if isinstance(outcome, Done)
     }
     views, sightings = list(stored), []

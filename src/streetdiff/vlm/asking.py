@@ -1,10 +1,10 @@
 """A VLM opened over a store of replies."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence, Sized
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from streetdiff.engine import local as engine
+from streetdiff.engine import running
 from streetdiff.engine.keys import content_key
 from streetdiff.engine.ledger import Ledger
 from streetdiff.engine.progress import notice
@@ -113,6 +113,12 @@ class Vlm:
         """One answer. A failure raises ItemError, as does an uncached question in a dry run."""
         return only_value(self.ask([question], [subject], title=question.task))[0]
 
+    def adopt(self, replies: Mapping[str, str], calls: int) -> None:
+        """Keep and count what a copy of this model was asked on another machine."""
+        for key, reply in replies.items():
+            self._store.put(key, reply)
+        self.meter.calls += calls
+
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
@@ -136,7 +142,7 @@ class Vlm:
         self, stage: Asking, requests: Iterable[Request], total: int | None
     ) -> Iterator[_Outcome]:
         if not (self.settings.dry_run or self.settings.offline):
-            return engine.run(stage, requests, self._store, total=total)
+            return running.run(stage, requests, self._store, total=total)
         ledger = Ledger(stage, self._store)
         return (self._without_asking(request, ledger) for request in requests)
 

@@ -11,6 +11,7 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.vlm.images import LONGEST_SIDE
+from streetdiff.vlm.local import LocalBackend
 from streetdiff.vlm.questions import Backend, Chat, Exchange, Question, YesNo
 
 _STORED = TypeAdapter(tuple[Exchange])
@@ -47,6 +48,12 @@ class Asking(Stage[Request, Exchange]):
         self.title = title
         self.threads = backend.threads
         self._backend = backend
+        self.portable = isinstance(backend, LocalBackend) and not backend.meter.paced
+        self.device = backend.device if isinstance(backend, LocalBackend) else None
+
+    def before_sending(self, item: Request) -> None:
+        assert isinstance(self._backend, LocalBackend)
+        self._backend.meter.admit()
 
     def key(self, item: Request) -> str:
         instrument = fingerprint(self._backend, item.question.wording)

@@ -22,8 +22,13 @@ class Meter:
         self._next_call_at = 0.0
         self._changed = threading.Condition()
 
-    def __reduce__(self) -> tuple[type["Meter"], tuple[int | None, float | None]]:
-        return Meter, (self._max_calls, self._calls_per_minute)
+    def __reduce__(self) -> tuple[type["Meter"], tuple[None, None]]:
+        """A worker's copy has no limits: the original admits each call before it is sent there."""
+        return Meter, (None, None)
+
+    @property
+    def paced(self) -> bool:
+        return self._calls_per_minute is not None
 
     def admit(self, delay_s: float = 0) -> None:
         """Wait for this call's turn, and count it. Raises ItemError if the run has stopped."""

@@ -8,6 +8,7 @@ from pathlib import Path
 import pandas as pd
 
 from streetdiff.engine.files import write_json
+from streetdiff.engine.running import EngineName
 from streetdiff.engine.stage import Failed
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.experiments import validity
@@ -43,6 +44,7 @@ def audit_validity(
     rated: Mapping[str, str] | None = None,
     vlm: VlmLike = "local",
     device: str = "auto",
+    engine: EngineName = "local",
 ) -> ValidityResult:
     """Score the photographs in a table, and compare the scores with its human ratings.
 
@@ -55,7 +57,7 @@ def audit_validity(
         raise InputError("audit validity needs a model to audit, so --vlm cannot be none.")
     dimensions = list(load_instrument(settings.instrument).dimensions)
     people, rated = _read_ratings(ratings, rated, dimensions)
-    with output_folder(out, "audit validity") as folder:
+    with output_folder(out, "audit validity", engine=engine) as folder:
         model = Vlm(settings, folder.replies, device=device)
         readings: dict[str, Reading] = {}
         failures, stopped = [], None
