@@ -55,7 +55,9 @@ def test_zensvi_downloads(cli, tmp_path, out):
     assert frames["credit"][2] == "user 103054445271649, Mapillary"
 
 
-def test_streetscapes_tables_are_joined(tmp_path, out):
+@pytest.mark.parametrize("whole_bytes", [10**6, 0], ids=["whole", "in pieces"])
+def test_streetscapes_tables_are_joined(tmp_path, out, monkeypatch, whole_bytes):
+    monkeypatch.setattr("streetdiff.sources.streetscapes.WHOLE_TABLE_BYTES", whole_bytes)
     files = {
         "data/metadata_common_attributes.csv": (
             "uuid,source,orig_id,lat,lon,datetime_local,heading,projection_type,hFoV\n"
@@ -68,6 +70,7 @@ def test_streetscapes_tables_are_joined(tmp_path, out):
             "a,\"[0.49, -0.2, 0.03]\",186,\"{'type': 'Point', 'coordinates': [9.5, 52.5]}\"\n"
         ),
         "data/simplemaps.csv": "uuid,city\nb,Orléans\n",
+        "data/visual.csv": "uuid,glare\nnot-downloaded,yes\n",
         "data/contextual.csv": "uuid,weather\na,rainy\n",
     } | {f"img/1_50/{name}.jpeg": jpeg() for name in ("a", "b", "stray")}
     save(tmp_path, files)

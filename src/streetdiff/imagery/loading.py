@@ -1,5 +1,6 @@
 """Image files, whatever their format and mode, as upright RGB."""
 
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -18,8 +19,18 @@ IMAGE_SUFFIXES = frozenset(
     {".avif", ".bmp", ".heic", ".heif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp"}
 )
 
-# Pillow warns from 89 megapixels and refuses from 179. A 16384×8192 panorama has 134 and is
-# ordinary here, so the refusal is the limit and the warning is noise.
+MAX_MEGAPIXELS = 178
+"""Just under Pillow's own limit. A 16384×8192 panorama has 134."""
+MAX_SIDE_PX = 32_000
+"""OpenCV resamples nothing with a side of 32,767 or more."""
+
+_TOO_LARGE = (
+    f"the image is over the limit of {MAX_MEGAPIXELS} megapixels, or {MAX_SIDE_PX:,} pixels a "
+    "side. Shrink it."
+)
+_ROWS_AT_ONCE = 256
+
+# Pillow warns from half its limit, which is an ordinary panorama.
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)
 
 
@@ -34,31 +45,49 @@ def reading(path: Path) -> Iterator[None]:
         cause = "the file is empty" if path.stat().st_size == 0 else "the file is not an image"
         raise ItemError(f"{path}: {cause}.") from None
     except Image.DecompressionBombError:
-        raise ItemError(f"{path}: the image is over the limit of 178 megapixels.") from None
+        raise ItemError(f"{path}: {_TOO_LARGE}") from None
     except (OSError, SyntaxError, ValueError, EOFError) as error:
         raise ItemError(f"{path}: the image cannot be read ({error}).") from None
 
 
+def open_image(file: Path | io.BytesIO) -> Image.Image:
+    """Read only the header. Raises DecompressionBombError if it promises too many pixels."""
+    image = Image.open(file)
+    if image.width * image.height > MAX_MEGAPIXELS * 1e6 or max(image.size) > MAX_SIDE_PX:
+        image.close()
+        raise Image.DecompressionBombError(_TOO_LARGE)
+    return image
+
+
 def load_rgb(path: Path) -> Rgb:
-    with reading(path), Image.open(path) as image:
-        return as_rgb(image)
+    with reading(path), open_image(path) as image:
+        ImageOps.exif_transpose(image, in_place=True)
+        return _pixels(image)
 
 
 def verify(path: Path) -> None:
     """Raise ItemError unless the whole file decodes. A JPEG is decoded small, which is quicker."""
-    with reading(path), Image.open(path) as image:
+    with reading(path), open_image(path) as image:
         image.draft(None, (64, 64))
         image.load()
 
 
 def as_rgb(image: Image.Image) -> Rgb:
-    upright = ImageOps.exif_transpose(image)
-    if upright.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255 instead of scaling it.
-        upright = Image.fromarray((np.asarray(upright) >> 8).astype(np.uint8))
-    elif upright.mode == "F":  # It would take floats from 0 to 1 for black.
-        grey = np.nan_to_num(np.asarray(upright))
-        upright = Image.fromarray((grey * (255 if grey.max() <= 1 else 1)).round())
-    return np.array(upright.convert("RGB"))
+    return _pixels(ImageOps.exif_transpose(image))
+
+
+def _pixels(image: Image.Image) -> Rgb:
+    if image.mode.startswith("I"):  # Pillow would clip 16-bit grey at 255 instead of scaling it.
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    elif image.mode == "F":  # It would take floats from 0 to 1 for black.
+        grey = np.nan_to_num(np.asarray(image))
+        image = Image.fromarray((grey * (255 if grey.max() <= 1 else 1)).round())
+    # Converting it all at once would hold three more copies of a large panorama.
+    pixels = np.empty((image.height, image.width, 3), np.uint8)
+    for top in range(0, image.height, _ROWS_AT_ONCE):
+        bottom = min(top + _ROWS_AT_ONCE, image.height)
+        pixels[top:bottom] = np.asarray(image.crop((0, top, image.width, bottom)).convert("RGB"))
+    return pixels
 
 
 def image_files(folder: Path) -> list[Path]:

@@ -8,10 +8,9 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any
 
-from PIL import Image
 from PIL.ExifTags import GPS, IFD, Base
 
-from streetdiff.imagery.loading import reading
+from streetdiff.imagery.loading import open_image, reading
 
 FULL_FRAME_MM = 36
 _MM_PER_RESOLUTION_UNIT = {2: 25.4, 3: 10.0, 4: 1.0}
@@ -28,7 +27,7 @@ class Metadata:
 
 def read_metadata(path: Path) -> Metadata:
     """Raises ItemError if the file is not an image."""
-    with reading(path), Image.open(path) as image:
+    with reading(path), open_image(path) as image:
         exif = image.getexif()
         tags = {**exif, **exif.get_ifd(IFD.Exif)}
         gps = exif.get_ifd(IFD.GPSInfo)

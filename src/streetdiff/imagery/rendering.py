@@ -1,6 +1,7 @@
 """Resampling between two cameras at one spot: photographs into views, and masks back out."""
 
 import math
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import lru_cache
 
@@ -72,11 +73,14 @@ def mask_on_source(
     labels: NDArray[np.uint8], view: Camera, camera: Camera, *, fill: int
 ) -> NDArray[np.uint8]:
     """Labels drawn on `view`, at any scale, as they lie on the photograph; `fill` elsewhere."""
-    positions, seen = _lookup(view, camera)
     scale = np.divide(size_of(labels), view.size, dtype=np.float32)
-    positions = (positions + 0.5) * scale - 0.5
-    carried = cv2.remap(labels, positions, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
-    return np.where(seen, carried, np.uint8(fill)).astype(np.uint8)
+    carried = np.full(camera.size[::-1], fill, np.uint8)
+    for band, positions, seen in _bands(view, camera):
+        if seen.any():
+            scaled = (positions + 0.5) * scale - 0.5
+            at = cv2.remap(labels, scaled, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
+            carried[band][seen] = at[seen]
+    return carried
 
 
 def box_on_source(
@@ -98,18 +102,17 @@ def box_on_source(
     return round(column.min()), round(row.min()), round(column.max()), round(row.max())
 
 
-def _lookup(source: Camera, target: Camera) -> tuple[Floats, Mask]:
-    """Where each pixel of `target` lies in `source`, and whether it lies there at all."""
+def _bands(source: Camera, target: Camera) -> Iterator[tuple[slice, Floats, Mask]]:
+    """Rows of `target`, where each of their pixels lies in `source`, and whether it does at all."""
     width, height = target.size
-    positions, seen = np.empty((height, width, 2), np.float32), np.empty((height, width), bool)
     columns, rows = np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32)
     band_height = max(1, _PIXELS_AT_ONCE // width)
     for top in range(0, height, band_height):
         band = slice(top, top + band_height)
-        column, row, seen[band] = source.project(target.rays(columns, rows[band, None]))
-        positions[band, :, 0] = column if source.wraps else column.clip(0, source.size[0] - 1)
-        positions[band, :, 1] = row.clip(0, source.size[1] - 1)
-    return positions, seen
+        column, row, seen = source.project(target.rays(columns, rows[band, None]))
+        column = column if source.wraps else column.clip(0, source.size[0] - 1)
+        positions = np.dstack([column, row.clip(0, source.size[1] - 1)])
+        yield band, positions.astype(np.float32, copy=False), seen
 
 
 @dataclass(frozen=True)
@@ -127,7 +130,10 @@ class _Plan:
 
 @lru_cache(maxsize=16)
 def _plan(camera: Camera, view: Camera) -> _Plan:
-    positions, seen = _lookup(camera, view)
+    shape = view.size[::-1]
+    positions, seen = np.empty((*shape, 2), np.float32), np.empty(shape, bool)
+    for band, *found in _bands(camera, view):
+        positions[band], seen[band] = found
     step_px = camera.pixels_per_radian / view.pixels_per_radian
     shrink = max(1, int(step_px / MIN_STEP_PX))
     width, height = camera.size

@@ -14,6 +14,7 @@ from typing import Literal, TypeAlias
 import pandas as pd
 import pyarrow as pa
 from bs4.dammit import UnicodeDammit
+from pyarrow import parquet
 
 from streetdiff.engine.files import whole_file
 from streetdiff.errors import InputError
@@ -21,6 +22,11 @@ from streetdiff.panel import cells
 from streetdiff.panel.dates import as_dates
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+
+MAX_TABLE_MB = 1_000
+MAX_CELLS = 100_000_000
+"""Five million rows of scores. A million, with their image statistics, have 26 million cells."""
+MAX_COLUMNS = 2_000
 
 _DELIMITERS = ",;\t|"
 _ROWS_SEARCHED_FOR_HEADER = 50
@@ -145,6 +151,7 @@ def _numbered(rows: pd.DataFrame) -> pd.DataFrame:
 
 def _load(path: Path, columns: Sequence[Column]) -> pd.DataFrame:
     try:
+        _refuse_if_large(path, size=path.stat().st_size)
         content = path.read_bytes()
     except OSError as error:
         raise InputError(f"{path} cannot be read: {error.strerror}.") from None
@@ -154,7 +161,7 @@ def _load(path: Path, columns: Sequence[Column]) -> pd.DataFrame:
         raise InputError(f"{path} is empty.")
     try:
         if content.startswith(b"PAR1"):
-            return _numbered(pd.read_parquet(io.BytesIO(content)))
+            return _parse_parquet(path, content)
         text = UnicodeDammit(content, user_encodings=["utf-8", "windows-1252"]).unicode_markup
         return _parse_csv(path, text or "", columns)
     except (pa.ArrowException, OSError, ValueError, csv.Error) as error:
@@ -162,8 +169,29 @@ def _load(path: Path, columns: Sequence[Column]) -> pd.DataFrame:
         raise InputError(f"{path} cannot be read as a CSV or Parquet table: {cause}") from None
 
 
+def _refuse_if_large(path: Path, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
+    for found, limit, unit in (
+        (math.ceil(size / 1e6), MAX_TABLE_MB, "MB"),
+        (columns, MAX_COLUMNS, "columns"),
+        (rows * columns, MAX_CELLS, "cells"),
+    ):
+        if found > limit:
+            raise InputError(
+                f"{path} holds {found:,} {unit}, over the limit of {limit:,}. "
+                "Remove the columns that are not needed, or split it by city."
+            )
+
+
+def _parse_parquet(path: Path, content: bytes) -> pd.DataFrame:
+    about = parquet.read_metadata(io.BytesIO(content))
+    size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+    _refuse_if_large(path, size=size, rows=about.num_rows, columns=about.num_columns)
+    return _numbered(pd.read_parquet(io.BytesIO(content)))
+
+
 def _parse_csv(path: Path, text: str, columns: Sequence[Column]) -> pd.DataFrame:
     delimiter, header_row, header = _find_header(text, columns)
+    _refuse_if_large(path, rows=max(map(text.count, "\n\r")), columns=len(header))
     chunks = pd.read_csv(
         io.BytesIO(text.encode()),
         sep=delimiter,

@@ -17,6 +17,7 @@ from streetdiff.engine.keys import content_key
 from streetdiff.engine.stage import Done, Failed, Stage
 from streetdiff.engine.store import Store
 from streetdiff.errors import ItemError, RunStoppedError
+from streetdiff.imagery.loading import MAX_MEGAPIXELS, open_image
 from streetdiff.sources.web import THREADS, GoneError, PassingError, refusal
 
 
@@ -45,11 +46,13 @@ def read_photograph(reply: httpx.Response) -> bytes:
     if not reply.is_success:
         raise refusal(reply)
     try:
-        with Image.open(io.BytesIO(reply.content)) as image:
+        with open_image(io.BytesIO(reply.content)) as image:
             image.draft("L", (1, 1))  # Reads every block of a JPEG, at an eighth of the size.
             image.load()
     except Image.DecompressionBombError:
-        raise ItemError("the photograph is over the limit of 178 megapixels.") from None
+        raise ItemError(
+            f"the photograph is over the limit of {MAX_MEGAPIXELS} megapixels."
+        ) from None
     except (OSError, SyntaxError, ValueError):
         raise PassingError("the reply is not a whole image.") from None
     return reply.content

@@ -15,6 +15,9 @@ from streetdiff.sources.records import Record, as_rows, believable
 
 CONDITIONS = ("weather", "glare", "reflection", "quality", "lighting_condition", "view_direction")
 
+WHOLE_TABLE_BYTES = 200_000_000
+"""A larger table is one of the published ones, of ten million rows, and is read in pieces."""
+
 _TABLES = ("metadata", "simplemaps", "contextual", "visual")
 """What the useful tables' names contain. Where two have a column, the later one wins."""
 
@@ -68,10 +71,23 @@ def read_tables(folder: Path, uuids: Collection[str]) -> pd.DataFrame:
 
 def _rows_about(uuids: pd.Index, path: Path) -> pd.DataFrame:
     """Only these rows are converted, so a bad cell among millions of others does no harm."""
-    table = read_table(path, [replace(column, kind="text") for column in _COLUMNS])
+    source = _excerpt(path, uuids) if path.stat().st_size > WHOLE_TABLE_BYTES else path
+    if isinstance(source, pd.DataFrame) and source.empty:
+        return source.set_index("uuid")
+    table = read_table(source, [replace(column, kind="text") for column in _COLUMNS])
     table = replace(table, rows=table.rows[table.rows["uuid"].isin(uuids)].drop_duplicates("uuid"))
     cells = {column.name: table.read(column) for column in _COLUMNS if column.name in table.rows}
     return pd.DataFrame(cells).set_index("uuid")
+
+
+def _excerpt(path: Path, uuids: pd.Index) -> pd.DataFrame:
+    try:
+        if path.suffix == ".parquet":
+            return pd.read_parquet(path, filters=[("uuid", "in", list(uuids))])
+        with pd.read_csv(path, dtype="str", chunksize=100_000) as chunks:
+            return pd.concat(chunk[chunk["uuid"].isin(uuids)] for chunk in chunks)
+    except (KeyError, ValueError) as error:
+        raise InputError(f"{path} is not as it was published ({error}). Fetch it again.") from None
 
 
 def _tables_in(folder: Path) -> list[Path]:

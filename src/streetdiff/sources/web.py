@@ -16,6 +16,7 @@ import httpx
 import tenacity
 
 import streetdiff
+from streetdiff.engine.replies import size_limit
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 
 T = TypeVar("T")
@@ -29,6 +30,8 @@ OUTAGE_AFTER = 8
 """This many requests in a row that use up their attempts mean that the service is down."""
 RATE_WINDOW_S = 60.0
 TIMEOUT = httpx.Timeout(60, connect=10)
+MAX_REPLY_MB = 200
+"""Room for a 16384×8192 panorama at the highest JPEG quality."""
 
 _RESUME = "Finished work is kept: run the same command again later."
 _SECRET_PARAMETER = re.compile(r"\b(access_token|key|signature)=[^&\s\"]+")
@@ -185,7 +188,8 @@ def _traffic(service: Service) -> _Traffic:
 def _client() -> httpx.Client:
     logging.getLogger("httpx").addFilter(_redact)
     agent = f"streetdiff/{streetdiff.__version__}"
-    return httpx.Client(timeout=TIMEOUT, headers={"User-Agent": agent})
+    hooks = {"response": [size_limit(MAX_REPLY_MB)]}
+    return httpx.Client(timeout=TIMEOUT, headers={"User-Agent": agent}, event_hooks=hooks)
 
 
 def _redact(record: logging.LogRecord) -> bool:

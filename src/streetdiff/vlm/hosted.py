@@ -8,6 +8,7 @@ from typing import Any
 
 import openai
 
+from streetdiff.engine.replies import size_limit
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.vlm.images import data_url
@@ -23,6 +24,8 @@ LONGEST_WAIT_S = 120
 """A server that asks for more has a quota to reset, and the run is better resumed later."""
 UNANSWERED_LIMIT = 8
 """After giving up on this many requests in a row, take the server to be down."""
+MAX_REPLY_MB = 4
+"""About a million tokens, which is more than any model writes at once."""
 _SHORTEST_SECRET = 8
 """Shorter keys are placeholders such as "EMPTY", and blanking them would damage replies."""
 
@@ -101,21 +104,17 @@ class HostedBackend:
 
     def _post(self, request: dict[str, Any], key: str | None) -> Reply | Fault:
         client = _client(self.endpoint.url, key, self.timeout_s)
+        status, headers = 200, {}
         try:
-            status, headers, text = (
-                200,
-                {},
-                client.post("/chat/completions", body=request, cast_to=str),
-            )
+            text = client.post("/chat/completions", body=request, cast_to=str)
         except openai.APIStatusError as error:
-            status, headers, text = (
-                error.status_code,
-                dict(error.response.headers),
-                error.response.text,
-            )
+            reply = error.response
+            status, headers, text = reply.status_code, dict(reply.headers), reply.text
         except openai.APITimeoutError:
             return Fault(f"No reply came within {self.timeout_s:g} s.", Remedy.RETRY)
         except openai.APIConnectionError as error:
+            if isinstance(error.__cause__, ItemError):  # From the hook that limits the size.
+                raise error.__cause__ from None
             cause = type(error.__cause__).__name__
             return Fault(f"The connection to {self.endpoint.host} failed ({cause}).", Remedy.RETRY)
         if key and len(key) >= _SHORTEST_SECRET:
@@ -136,5 +135,7 @@ def _client(url: str, key: str | None, timeout_s: float) -> openai.OpenAI:
         default_headers=headers,
         timeout=timeout_s,
         max_retries=0,
-        http_client=openai.DefaultHttpxClient(follow_redirects=False),
+        http_client=openai.DefaultHttpxClient(
+            follow_redirects=False, event_hooks={"response": [size_limit(MAX_REPLY_MB)]}
+        ),
     )
