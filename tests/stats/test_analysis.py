@@ -7,6 +7,8 @@ import statsmodels.formula.api as smf
 from scipy import stats
 from support.scores import panel_of
 
+from streetdiff.panel.scores import read_scores
+from streetdiff.panel.transitions import build_panel
 from streetdiff.stats import acquisition, contrast, noise
 from streetdiff.stats.analysis import analyse
 from streetdiff.stats.anova import one_way
@@ -118,3 +120,14 @@ def test_boosting_finds_a_planted_dependence_and_no_other():
     assert lively < 0
     r = acquisition.correlations(panel.pairs, predictors)["dark_channel"]
     assert r.tolist() == pytest.approx([0.5**0.5, 0], abs=0.1)
+
+
+def test_a_group_is_resolved_only_beyond_drift():
+    scores = synthetic_scores(Survey(controls=600, changed=0, steps={}), 0)
+    scores = scores[["standpoint", "date", "heading", "city", "wealthy"]]
+    visit = scores.groupby("standpoint")["date"].rank(method="dense")
+    scores["wealthy"] += 0.4 * visit * (scores["city"] == "Synthetic C")
+    read = read_scores(scores, by="city", scale=(0, 20))
+    rows = analyse(build_panel(read), grouped=True).best_group_estimates
+    assert (rows["p_holm"] < 0.05).sum() > 1  # Drift alone is distinguishable from zero.
+    assert rows["group"][rows["resolved"]].tolist() == ["Synthetic C"]

@@ -12,8 +12,13 @@ from support.scores import table
 
 import streetdiff
 from streetdiff import InputError
+from streetdiff.engine.files import write_json
+from streetdiff.panel.scores import read_scores
+from streetdiff.panel.transitions import build_panel
+from streetdiff.report.reliability.sections import FIGURE_NAMES
+from streetdiff.stats.analysis import analyse
 from streetdiff.stats.noise import Rung
-from streetdiff.workflows.analysis_files import write_analysis
+from streetdiff.workflows.analysis_files import write_files
 from streetdiff.workflows.folder import output_folder
 
 DISTRICT = "=cmd|<script>alert(1)</script>"
@@ -49,7 +54,7 @@ def test_the_report_opens_with_the_finding_and_says_that_it_is_synthetic(analyse
     assert "greenery" in finding
     assert "628 standpoints in 5 cities" in html.text
     figures = {path.stem for path in (analysed.report.parent / "figures").glob("*.svg")}
-    assert figures == {"ladder", "standpoint", "contrast", "drift", "power", "map", "panel"}
+    assert figures == set(FIGURE_NAMES) - {"acquisition"}
 
 
 def test_the_files_hold_the_results(analysed):
@@ -100,7 +105,7 @@ def test_a_browser_shows_every_figure_with_no_sideways_scrolling(analysed):
         page = browser.new_page(offline=True)
         page.goto(analysed.report.as_uri())
         page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 7
+        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 8
         for width in (1280, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -161,17 +166,14 @@ def test_an_intervention_labels_the_panel(small, tmp_path, cli):
     assert "longitude first" in cli(*arguments, "--since", "2015-06").err
 
 
-def test_failing_and_constant_dimensions_are_flagged_and_never_the_finding(tmp_path):
+def test_a_studys_knowledge_of_its_instrument_shapes_the_findings_and_is_kept(tmp_path):
     scores = streetdiff.simulate(controls=40, changed=40, effect=2).scores.assign(lively=5)
+    read = read_scores(scores[["standpoint", "date", "change_point", "safe", "lively", "wealthy"]])
     rungs = [Rung("Repeat call", {"safe": 0.01}, 8), Rung("Reorder", reason="asked one by one")]
-    with output_folder(tmp_path, "study") as folder:
-        written = write_analysis(
-            scores,
-            folder,
-            dimensions=["safe", "lively", "wealthy"],
-            rungs=rungs,
-            failing=["wealthy"],
-        )
+    with output_folder(tmp_path / "study", "study") as folder:
+        analysis = analyse(build_panel(read), rungs=rungs, failing=["wealthy"])
+        written = write_files(analysis, read, folder.path, validity="Only safe was checked.")
+        write_json(folder.path / "summary.json", written.summary)
     assert written.finding.endswith("on safe.")
     assert f"{written.tables['noise']['same_place'][0]:.2f} points" in written.finding
     assert "wealthy" not in " ".join(written.findings)
@@ -179,6 +181,11 @@ def test_failing_and_constant_dimensions_are_flagged_and_never_the_finding(tmp_p
     ladder = written.tables["ladder"].query("dimension == 'overall'").set_index("rung")
     assert ladder["difference"]["Repeat call"] == 0.01
     assert ladder["reason"]["Reorder"] == "asked one by one"
+
+    again = streetdiff.analyze(folder.path / "tables/scores.parquet", out=tmp_path / "again")
+    assert again.summary == written.summary
+    assert again.tables["ladder"].equals(written.tables["ladder"])
+    assert "Only safe was checked." in text_of(again.report)
 
 
 @pytest.mark.parametrize(

@@ -4,6 +4,8 @@ from collections.abc import Iterable
 
 import pandas as pd
 
+from streetdiff.panel.dimensions import FLIPPED
+
 UNDEFINED = "–"
 
 
@@ -22,6 +24,11 @@ def listed(names: Iterable[str], limit: int = 12) -> str:
 
 def spaced(name: str) -> str:
     return name.replace("_", " ")
+
+
+def as_reported(dimension: str) -> str:
+    """A dimension's name beside a result, in which positive means better."""
+    return spaced(dimension) + " (reversed)" * (dimension in FLIPPED)
 
 
 def signed(number: float, decimals: int = 2) -> str:

@@ -77,6 +77,20 @@ class Analysis:
                     return rows
         return None
 
+    @property
+    def best_group_estimates(self) -> pd.DataFrame | None:
+        """The groups' contrasts or, without any, their mean changes, and which are `resolved`."""
+        if self.group_estimates is None:
+            return None
+        table = self.group_estimates
+        rows = table[table["quantity"] == "contrast"]
+        floor = 0.0
+        if rows["p"].isna().all():  # No control takes the drift out of a mean change.
+            rows, floor = table[table["quantity"] == "mean_change"], self.drift_floor
+        beyond = (rows["ci_low"] > floor) | (rows["ci_high"] < -floor)
+        resolved = beyond & (rows["p_holm"] < ALPHA) & rows["dimension"].isin(self.trusted)
+        return rows.assign(resolved=resolved) if rows["p"].notna().any() else None
+
 
 def analyse(
     panel: Panel,

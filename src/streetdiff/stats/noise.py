@@ -168,22 +168,16 @@ def overall(panel: Panel, noise: pd.DataFrame) -> pd.DataFrame:
 def ladder(noise: pd.DataFrame, rungs: Sequence[Rung]) -> pd.DataFrame:
     """Every rung, overall and by dimension, with its share of the between-place yardstick."""
     between = noise["between_place"]
-    own = {
-        SAME_PLACE: Rung(
-            SAME_PLACE, noise["same_place"].dropna().to_dict(), reason="no frame pairs"
-        ),
-        **{
-            name: Rung(
-                name, noise[column].dropna().to_dict(), reason="no two standpoints in a city"
-            )
-            for name, column in (
-                (BETWEEN_PLACES, "between_place"),
-                (BETWEEN_FRAMES, "between_frames"),
-            )
-        },
-    }
+    own = [
+        Rung(name, noise[column].dropna().to_dict(), reason=reason)
+        for name, column, reason in (
+            (SAME_PLACE, "same_place", "no frame pairs"),
+            (BETWEEN_PLACES, "between_place", "no two standpoints in a city"),
+            (BETWEEN_FRAMES, "between_frames", "no two standpoints in a city"),
+        )
+    ]
     rows = []
-    for rung in (*rungs, *own.values()):
+    for rung in (*rungs, *own):
         differences = pd.Series(dict(rung.differences), dtype=float).reindex(noise.index)
         mean, _, share = _overall(differences, between)
         reason = (rung.reason or "not measured") if differences.isna().all() else None

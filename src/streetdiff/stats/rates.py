@@ -11,9 +11,8 @@ def wilson(successes: int, trials: int) -> tuple[float, float]:
     """Wilson's 95% interval for a proportion. With no trials it is 0 to 1."""
     centre = successes + _Z**2 / 2
     margin = _Z * math.sqrt(successes * (trials - successes) / max(trials, 1) + _Z**2 / 4)
-    return max(0, (centre - margin) / (trials + _Z**2)), min(
-        1, (centre + margin) / (trials + _Z**2)
-    )
+    scale = trials + _Z**2
+    return max(0, (centre - margin) / scale), min(1, (centre + margin) / scale)
 
 
 @dataclass(frozen=True)

@@ -1,6 +1,6 @@
 """The tables, map and report sections of an analysis, which `analyze` and `study` both keep."""
 
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -8,18 +8,17 @@ from typing import Any
 import pandas as pd
 
 from streetdiff.engine.files import as_json, write_bytes, write_text
-from streetdiff.panel.scores import Scores, read_scores
+from streetdiff.panel.scores import Scores
 from streetdiff.panel.tables import write_csv, write_parquet
-from streetdiff.panel.transitions import Panel, Scored, build_panel, month_start
+from streetdiff.panel.transitions import Panel, Scored, month_start
 from streetdiff.report.page import FIGURES, Bullets, Figure, Note, Part, Section
 from streetdiff.report.reliability import findings, sections
 from streetdiff.report.reliability.areas import geojson
 from streetdiff.report.reliability.methods import accounting
 from streetdiff.stats import synthetic
-from streetdiff.stats.analysis import Analysis, analyse
-from streetdiff.stats.noise import Rung, percentiles
+from streetdiff.stats.analysis import Analysis
+from streetdiff.stats.noise import percentiles
 from streetdiff.workflows.analysis_folder import SCORES, TABLES
-from streetdiff.workflows.folder import OutputFolder
 
 
 @dataclass(frozen=True)
@@ -41,26 +40,13 @@ class Written:
         return [*self.notes, *([Bullets(self.findings)] if self.findings else [])]
 
 
-def write_analysis(
-    scores: pd.DataFrame,
-    folder: OutputFolder,
-    *,
-    dimensions: Sequence[str] = (),
-    rungs: Sequence[Rung] = (),
-    failing: Collection[str] = (),
-    by: str | None = None,
+def write_files(
+    analysis: Analysis, scores: Scores, folder: Path, *, validity: str | None = None
 ) -> Written:
-    """Analyse a scores table that has at least one score, and write tables/, figures/ and the map.
+    """Write what applies, and remove what an earlier run wrote that no longer does.
 
-    `failing` names the dimensions that the instrument is known not to measure.
+    `validity` says what the instrument is known to measure.
     """
-    read = read_scores(scores, dimensions=dimensions, by=by)
-    analysis = analyse(build_panel(read), rungs=rungs, failing=failing, grouped=by is not None)
-    return write_files(analysis, read, folder.path)
-
-
-def write_files(analysis: Analysis, scores: Scores, folder: Path) -> Written:
-    """Write what applies, and remove what an earlier run wrote that no longer does."""
     panel = analysis.panel
     tables = _tables(analysis, scores)
     for name, rows in tables.items():
@@ -88,14 +74,15 @@ def write_files(analysis: Analysis, scores: Scores, folder: Path) -> Written:
         else:
             (folder / FIGURES / f"{name}.svg").unlink(missing_ok=True)
 
-    notes = [Note(text) for text in findings.cautions(analysis)]
+    notes = [Note(text) for text in (validity, *findings.cautions(analysis)) if text]
     notes += [Note(text, "neutral") for text in scores.notes]
     finding = findings.headline(analysis)
     if scores.instrument == synthetic.INSTRUMENT:
         finding = f"Synthetic data: {finding[0].lower()}{finding[1:]}"
         notes.insert(0, Note("These scores are synthetic. They describe no real street.", "alert"))
+    words = {"finding": finding, "notes": [n.text for n in notes], "instrument_validity": validity}
     return Written(
-        summary=_summary(analysis, scores) | {"finding": finding, "notes": [n.text for n in notes]},
+        summary=_summary(analysis, scores) | words,
         finding=finding,
         findings=findings.findings(analysis),
         notes=notes,

@@ -1,10 +1,15 @@
 """Where a study or an analysis keeps its results, and reading them back."""
 
 import json
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
+import pandas as pd
+
 from streetdiff.errors import InputError
+from streetdiff.panel.tables import Column, TableSource, read_table
+from streetdiff.stats import noise
 from streetdiff.workflows.folder import read_manifest
 
 TABLES = "tables"
@@ -21,3 +26,50 @@ def read_summary(folder: Path) -> dict[str, Any]:
         return dict(json.loads((folder / SUMMARY).read_bytes()))
     except (OSError, ValueError):
         raise InputError(f"{folder} has no readable {SUMMARY}. Run it again to finish.") from None
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """A scores table, and what the study that wrote it knew about the instrument."""
+
+    scores: TableSource
+    failing: tuple[str, ...] = ()
+    validity: str | None = None
+    rungs: tuple[noise.Rung, ...] = ()
+
+
+def provenance(scores: TableSource) -> Provenance:
+    """`scores` may be a study's folder, the table inside one, or a table of the user's own."""
+    if isinstance(scores, pd.DataFrame):
+        return Provenance(scores)
+    folder = Path(scores)
+    if not folder.is_dir():
+        if folder.parts[-2:] != (TABLES, SCORES) or not (folder.parents[1] / SUMMARY).exists():
+            return Provenance(scores)
+        folder = folder.parents[1]
+    summary = read_summary(folder)
+    return Provenance(
+        folder / TABLES / SCORES,
+        tuple(summary.get("failing_dimensions", ())),
+        summary.get("instrument_validity"),
+        _instrument_rungs(folder / TABLES / "ladder.csv"),
+    )
+
+
+def _instrument_rungs(ladder: Path) -> tuple[noise.Rung, ...]:
+    if not ladder.exists():
+        return ()
+    texts = [Column(name, required=True) for name in ("rung", "dimension", "reason")]
+    numbers = [Column(name, "number", required=True) for name in ("difference", "images")]
+    rows = read_table(ladder, texts + numbers).rows.fillna({"images": 0, "reason": ""})
+    from_scores = (noise.SAME_PLACE, noise.BETWEEN_PLACES, noise.BETWEEN_FRAMES)
+    return tuple(
+        noise.Rung(
+            name,
+            rung.set_index("dimension")["difference"].dropna().to_dict(),
+            int(rung["images"].iloc[0]),
+            rung["reason"].iloc[0] or None,
+        )
+        for name, rung in rows.groupby("rung", sort=False)
+        if name not in from_scores
+    )

@@ -19,7 +19,7 @@ from streetdiff.panel.transitions import build_panel
 from streetdiff.report.page import Page, write_page
 from streetdiff.stats.analysis import analyse
 from streetdiff.workflows.analysis_files import write_files
-from streetdiff.workflows.analysis_folder import REPORT, SCORES, SUMMARY, TABLES, read_summary
+from streetdiff.workflows.analysis_folder import REPORT, SUMMARY, provenance
 from streetdiff.workflows.folder import output_folder
 from streetdiff.workflows.result import Result
 
@@ -60,13 +60,10 @@ def analyze(
         raise InputError("--treated and --since go together: give the area and the date.")
     if map_margin is not None and not map_margin >= 1e-6:
         raise InputError(f"--map-margin must be above zero, not {map_margin:g}.")
-    failing = []
-    if not isinstance(scores, pd.DataFrame) and Path(scores).is_dir():
-        failing = read_summary(Path(scores)).get("failing_dimensions", [])
-        scores = Path(scores) / TABLES / SCORES
+    source = provenance(scores)
     dimensions = [dimensions] if isinstance(dimensions, str) else dimensions
     read = read_scores(
-        scores,
+        source.scores,
         dimensions=dimensions,
         scale=scale,
         instrument=instrument,
@@ -82,12 +79,13 @@ def analyze(
         notice(f"Analysing {len(read.table.rows):,} rows.")
         analysis = analyse(
             panel,
-            failing=failing,
+            rungs=source.rungs,
+            failing=source.failing,
             grouped=read.by is not None,
             since=start,
             map_margin=map_margin,
         )
-        written = write_files(analysis, read, folder.path)
+        written = write_files(analysis, read, folder.path, validity=source.validity)
         title = f"Reliability of the scores in {Path(read.table.name).name}"
         report = folder.path / REPORT
         write_page(report, Page(title, written.finding, written.sections, written.lead))

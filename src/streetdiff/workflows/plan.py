@@ -154,9 +154,7 @@ def _read_pilot(folder: Path, dimension: str | None) -> _Pilot:
             "Give --sd-change, --sd-control and --controls instead."
         )
     cautions = {
-        "The pilot has too few pairs for its standard deviations to be more than a guess.": summary[
-            "too_few_pairs"
-        ],
+        "The pilot has so few pairs that its figures are a guess.": summary["too_few_pairs"],
         "The pilot is unlabelled, so its noise is an upper bound.": not summary["labelled"],
         "The pilot cannot show how much changes vary. Unless --sd-change says, they are taken to "
         "vary as controls do.": not (power["sd_change"] > 0).any(),

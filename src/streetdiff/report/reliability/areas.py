@@ -14,7 +14,7 @@ from matplotlib.patches import Patch
 
 from streetdiff.report.reliability.charts import short
 from streetdiff.report.style import BLUE, INK, RED
-from streetdiff.report.wording import signed, spaced
+from streetdiff.report.wording import as_reported, signed
 from streetdiff.stats.areas import AreaMap, Status
 
 CITIES_SHOWN = 6
@@ -76,7 +76,7 @@ def _draw_city(axes: Axes, cells: pd.DataFrame, areas: pd.DataFrame) -> None:
     changed = areas[(areas["status"] == Status.CHANGED) & areas.index.isin(cells["area"])]
     for area in changed.head(1).itertuples():
         axes.annotate(
-            f"{short(spaced(area.dimension))} {signed(area.estimate, 1)}",
+            f"{short(as_reported(area.dimension))} {signed(area.estimate, 1)}",
             outlines[cells["area"] == area.Index].iloc[0].mean(axis=0),
             xytext=(0.03, 0.95),
             textcoords="axes fraction",

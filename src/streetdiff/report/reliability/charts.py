@@ -5,17 +5,19 @@ import textwrap
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
+from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
 from streetdiff.panel.transitions import Role
 from streetdiff.report.style import AMBER, BLUE, GREEN, GREY, INK, PALE, PURPLE, RED
-from streetdiff.report.wording import spaced
+from streetdiff.report.wording import as_reported, signed, spaced
 from streetdiff.stats import noise
 from streetdiff.stats.analysis import Analysis
 from streetdiff.stats.power import variability
 
 CITIES_SHOWN = 12
+GROUPS_SHOWN = 30
 _LABEL_LENGTH = 24
 
 
@@ -94,6 +96,7 @@ def composition(figure: Figure, analysis: Analysis) -> None:
     about = analysis.panel.frames.about
     frames = about.groupby(["city", about["month"] // 12], observed=True).size()
     for row, city in cities["city"].items():
+        _margin_text(years, row, f"{cities['median_epochs'][row]:g}")
         years.scatter(
             frames[city].index,
             [row] * len(frames[city]),
@@ -190,6 +193,29 @@ def contrast(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
     figure.legend(loc="outside upper center", ncols=3)
 
 
+def groups(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
+    """Each group's estimate on each dimension, coloured only where it is resolved."""
+    axes = figure.subplots()
+    clearest = table.groupby("group")["p"].min().sort_values(kind="stable").index[:GROUPS_SHOWN]
+    names, dimensions = sorted(clearest), analysis.panel.dimensions
+    table = table.assign(direction=np.sign(table["estimate"]).where(table["resolved"], 0))
+    values, direction = (
+        table.pivot(index="group", columns="dimension", values=column).loc[names, dimensions]
+        for column in ("estimate", "direction")
+    )
+    edges = (np.arange(count + 1) - 0.5 for count in values.shape[::-1])
+    colours = ListedColormap([RED, PALE, BLUE])
+    axes.pcolormesh(*edges, direction, cmap=colours, vmin=-1, vmax=1, edgecolors="white", lw=0.5)
+    for (row, column), value in np.ndenumerate(values):
+        text = "–" if np.isnan(value) else signed(value)
+        ink = "white" if direction.iloc[row, column] else INK
+        axes.text(column, row, text, color=ink, ha="center", va="center", fontsize=7)
+    labels = [_label(analysis, name) for name in dimensions]
+    axes.set_xticks(range(len(labels)), labels, rotation=30, ha="right")
+    _rows(axes, [short(str(name)) for name in names])
+    axes.spines[:].set_visible(False)
+
+
 def power(figure: Figure, analysis: Analysis) -> None:
     """Change transitions needed against the effect, with the controls held as they are."""
     axes = figure.subplots()
@@ -213,7 +239,7 @@ def power(figure: Figure, analysis: Analysis) -> None:
 
 
 def _label(analysis: Analysis, dimension: str) -> str:
-    return short(spaced(dimension)) + " †" * (dimension in analysis.failing)
+    return short(as_reported(dimension)) + " †" * (dimension in analysis.failing)
 
 
 def _rows(axes: Axes, labels: list[str]) -> None:

@@ -3,10 +3,10 @@
 import pandas as pd
 
 from streetdiff.panel.transitions import Role
-from streetdiff.report.wording import count, listed, signed, spaced
+from streetdiff.report.wording import as_reported, count, listed, signed, spaced
 from streetdiff.stats.analysis import MIN_FRAME_PAIRS, MIN_STANDPOINTS, Analysis
 from streetdiff.stats.areas import Status
-from streetdiff.stats.power import variability
+from streetdiff.stats.power import Variability, Z, variability
 from streetdiff.stats.regression import ALPHA, MIN_CLUSTERS
 
 METHOD_NAMES = {
@@ -44,7 +44,7 @@ def headline(analysis: Analysis) -> str:
     if pd.notna(share):
         sentence += f", {share:.0%} of the difference between two streets"
     if (rows := analysis.best_contrast) is not None:
-        names = listed(map(spaced, resolved(analysis, rows)["dimension"]), limit=4)
+        names = listed(map(as_reported, resolved(analysis, rows)["dimension"]), limit=4)
         verdict = f"stands out on {names}" if names else "cannot be told from that noise"
         sentence += f"; labelled change {verdict}"
     return sentence + "."
@@ -53,7 +53,7 @@ def headline(analysis: Analysis) -> str:
 def findings(analysis: Analysis) -> list[str]:
     if analysis.too_few or not analysis.trusted:
         return _description(analysis)
-    found = (_noise, _contrast, _drift, _acquisition, _power, _map)
+    found = (_noise, _one_standpoint, _contrast, _drift, _groups, _acquisition, _power, _map)
     return [sentence for find in found if (sentence := find(analysis))]
 
 
@@ -73,8 +73,7 @@ def cautions(analysis: Analysis) -> list[str]:
         )
     if analysis.constant:
         notes.append(
-            "Constant: every frame has the same score for "
-            f"{listed(map(spaced, analysis.constant))}. "
+            f"Every frame has the same score for {listed(map(spaced, analysis.constant))}. "
             "A constant looks perfectly reliable and measures nothing, so no finding rests on it."
         )
     if analysis.failing:
@@ -100,7 +99,7 @@ def _interval(row: pd.Series, form: str) -> str:
 def _effects(estimates: pd.DataFrame, limit: int) -> str:
     return listed(
         (
-            f"{spaced(row.dimension)} {signed(row.estimate)} "
+            f"{as_reported(row.dimension)} {signed(row.estimate)} "
             f"({signed(row.ci_low)} to {signed(row.ci_high)})"
             for row in estimates.itertuples()
         ),
@@ -127,8 +126,16 @@ def _noise(analysis: Analysis) -> str:
     return (
         f"{sentence} and two places in a city by {between['estimate']:.2f}, a share of "
         f"{share['estimate']:.0%}{_interval(share, '.0%')}. Against single frames of two places, "
-        f"the share is {same['estimate'] / table['between_frames'].mean():.0%}. "
-        "No claim about one standpoint can rest on its scores."
+        f"the share is {same['estimate'] / table['between_frames'].mean():.0%}."
+    )
+
+
+def _one_standpoint(analysis: Analysis) -> str | None:
+    if (spread := _variability(analysis)) is None:
+        return None
+    return (
+        f"At a single standpoint, a change of under about {Z * spread.sd_control:.1f} points "
+        "between two visits is lost in that noise."
     )
 
 
@@ -169,6 +176,21 @@ def _drift(analysis: Analysis) -> str:
     )
 
 
+def _groups(analysis: Analysis) -> str | None:
+    if (rows := analysis.best_group_estimates) is None:
+        return None
+    is_contrast = rows["quantity"].iloc[0] == "contrast"
+    what = "change stands out from the controls" if is_contrast else "scores moved beyond drift"
+    tested = count(rows.dropna(subset="p")["group"].nunique(), "group")
+    clear = rows[rows["resolved"]].sort_values("p")
+    if clear.empty:
+        return f"There is none among {tested} in which {what}."
+    return (
+        f"In {clear['group'].nunique():,} of {tested}, {what}: most clearly in "
+        f"{clear['group'].iloc[0]}, on {_effects(clear.head(1), 1)}."
+    )
+
+
 def _acquisition(analysis: Analysis) -> str | None:
     if analysis.acquisition is None:
         return None
@@ -183,8 +205,12 @@ def _acquisition(analysis: Analysis) -> str | None:
     )
 
 
+def _variability(analysis: Analysis) -> Variability | None:
+    return variability(analysis.power[analysis.power["dimension"].isin(analysis.trusted)])
+
+
 def _power(analysis: Analysis) -> str | None:
-    spread = variability(analysis.power[analysis.power["dimension"].isin(analysis.trusted)])
+    spread = _variability(analysis)
     changes = analysis.total("change_transitions")
     if spread is None or analysis.best_contrast is None:
         return None

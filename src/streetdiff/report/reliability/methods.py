@@ -7,6 +7,7 @@ from streetdiff.panel.dimensions import FLIPPED
 from streetdiff.panel.scores import Scores
 from streetdiff.panel.transitions import month_start
 from streetdiff.report.wording import count, listed, spaced
+from streetdiff.stats.acquisition import FOLDS
 from streetdiff.stats.analysis import Analysis
 
 
@@ -23,9 +24,8 @@ def methods(analysis: Analysis, instrument: str | None) -> str:
         f"from {panel.scale[0]:g} to {panel.scale[1]:g} on "
         f"{listed(map(spaced, panel.dimensions), 50)}.",
         f"We reversed {listed(flipped)}, so that positive means better." if flipped else "",
-        "Scores of one view in one month were averaged, and none was imputed. Differencing each "
-        "view between consecutive months with scores gave "
-        f"{count(len(panel.pairs), 'frame pair')}, "
+        "Scores of one view in one month were averaged, and none was imputed. Subtracting each "
+        f"view's scores from those of the next visit gave {count(len(panel.pairs), 'frame pair')}, "
         f"and averaging these over views gave {count(len(panel.transitions), 'transition')}.",
         (
             f"Of these, {analysis.total('control_transitions'):,} were at control standpoints, "
@@ -46,6 +46,19 @@ def methods(analysis: Analysis, instrument: str | None) -> str:
         f"Standard errors are CR2, in {count(panel.standpoints['cluster'].nunique(), 'cluster')} "
         "of standpoints (joined where they share a panorama), with Satterthwaite's degrees of "
         "freedom, and p-values carry Holm's correction over dimensions.",
+        (
+            "Same-place differences were predicted from image statistics, interval and season by "
+            f"gradient-boosted trees, in {FOLDS} folds of whole standpoints."
+            if analysis.acquisition is not None and analysis.acquisition["r2"].notna().any()
+            else ""
+        ),
+        (
+            f"For the map, H3 cells were merged until they held {analysis.map.required:,} "
+            "standpoints, and each area's mean difference was tested against the drift expected "
+            "over its interval, with Benjamini and Hochberg's correction at 5%."
+            if analysis.map is not None and len(analysis.map.tests)
+            else ""
+        ),
         f"The analysis used streetdiff {streetdiff.__version__}.",
     ]
     return " ".join(filter(None, sentences))

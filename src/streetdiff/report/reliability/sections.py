@@ -13,7 +13,7 @@ from streetdiff.report.page import Figure, Note, Paragraph, Part, Section, Table
 from streetdiff.report.reliability import areas, charts
 from streetdiff.report.reliability.findings import METHOD_NAMES
 from streetdiff.report.reliability.methods import accounting, methods
-from streetdiff.report.wording import count, listed, p_value, signed, spaced
+from streetdiff.report.wording import as_reported, count, listed, p_value, signed, spaced
 from streetdiff.stats.analysis import Analysis
 from streetdiff.stats.areas import CAPTURE_DAY_SD, Status
 from streetdiff.stats.power import variability
@@ -21,7 +21,17 @@ from streetdiff.stats.regression import ALPHA
 
 P = ParamSpec("P")
 
-FIGURE_NAMES = ("ladder", "standpoint", "contrast", "drift", "acquisition", "power", "map", "panel")
+FIGURE_NAMES = (
+    "ladder",
+    "standpoint",
+    "contrast",
+    "drift",
+    "groups",
+    "acquisition",
+    "power",
+    "map",
+    "panel",
+)
 
 _ESTIMATE = ["estimate", "ci_low", "ci_high", "p_holm", "transitions", "reason"]
 _HEADINGS = {
@@ -84,7 +94,7 @@ def _table(
     rows = rows.dropna(axis=1, how="all")
     if "dimension" in rows:
         marks = rows["dimension"].isin(analysis.failing).map({True: " †", False: ""})
-        rows = rows.assign(dimension=rows["dimension"].str.replace("_", " ") + marks)
+        rows = rows.assign(dimension=rows["dimension"].map(as_reported).astype("str") + marks)
     if "reason" in rows:
         rows = rows.fillna({"reason": ""})
     return Table(rows.rename(columns=_HEADINGS), caption, decimals, folded)
@@ -126,9 +136,8 @@ def _noise(analysis: Analysis) -> list[Part]:
         parts.append(
             Paragraph(
                 f"Of the variance in how far a pair moves, {means['between_standpoint_share']:.0%} "
-                "lies between standpoints, where chance alone would "
-                f"put {means['chance_share']:.0%} "
-                f"(intraclass correlation {means['icc']:z.2f})."
+                "lies between standpoints, where chance alone would put "
+                f"{means['chance_share']:.0%} (intraclass correlation {means['icc']:z.2f})."
             )
         )
     if means["one_view"] > 0:
@@ -157,12 +166,11 @@ def _standpoint(analysis: Analysis) -> list[Part]:
     if (contrast := analysis.best_contrast) is not None:
         names = list(contrast.set_index("dimension")["p"][names].sort_values().index)
     caption = (
-        f"Left: the {'changed ' * bool(len(changes))}standpoint with "
-        "the most visits, averaged over "
-        f"its views{', with labelled change shaded' * bool(len(changes))}. Right: how far each of "
-        "its frame pairs moved over all dimensions, placed among the "
-        f"{'control ' * panel.labelled}frame pairs. A percentile "
-        "describes a pair and tests nothing."
+        f"Left: the {'changed ' * bool(len(changes))}standpoint with the most visits, averaged "
+        f"over its views{', with labelled change shaded' * bool(len(changes))}. Right: how far "
+        "each of its frame pairs moved over all dimensions, placed among the "
+        f"{'control ' * panel.labelled}frame pairs. A percentile describes a pair and tests "
+        "nothing."
     )
     return [_figure("standpoint", 3, caption, charts.example, analysis, standpoint, names[:3])]
 
@@ -174,31 +182,21 @@ def _contrast(analysis: Analysis) -> list[Part]:
     if best is None:
         return [Note(f"No contrast can be estimated: {table['reason'].iloc[0]}.", "neutral")]
     cities = analysis.cities
-    text = (
-        "Each estimate is how much further scores moved across a labelled change than across a "
-        "control transition. "
-    )
-    text += (
-        "Pooling partly compares cities, so controls are also "
-        "weighted to the cities of the changes."
+    weighting = (
+        "Pooling partly compares cities, so controls are also weighted to the changes' cities."
         if len(cities) > 1
         else "With one city, the pooled and city-weighted contrasts are the same."
     )
-    text += (
-        " Changes tend to fall in long gaps, which drift further, so the adjusted contrast also "
-        "holds the interval equal."
+    text = (
+        "Each estimate is how much further scores moved across a labelled change than across a "
+        f"control transition. {weighting} Changes tend to fall in long gaps, which drift further, "
+        "so the adjusted contrast also holds the interval equal."
     )
     parts: list[Part] = [Paragraph(text)]
-    lacking = cities["city"][
-        (cities["control_transitions"] == 0) | (cities["change_transitions"] == 0)
-    ]
-    if len(lacking):
-        parts.append(
-            Note(
-                "Left out of the weighted contrasts, for lack of changes or "
-                f"of controls: {listed(lacking)}."
-            )
-        )
+    one_sided = (cities[["control_transitions", "change_transitions"]] == 0).any(axis=1)
+    if one_sided.any():
+        names = listed(cities["city"][one_sided])
+        parts.append(Note(f"The weighted contrasts leave out {names}: no changes or no controls."))
     caption = "Estimates with 95% intervals, each for one dimension and clustered by standpoint."
     method = METHOD_NAMES[best["method"].iloc[0]]
     return [
@@ -227,9 +225,10 @@ def _drift(analysis: Analysis) -> list[Part]:
     ]
     for row in analysis.timing.dropna(subset=["p", "r"]).itertuples():
         verb = "shows no clear trend" if row.p >= ALPHA else "rises" if row.slope > 0 else "falls"
+        p = p_value(row.p).replace("<", "< ") if row.p < 0.001 else f"= {p_value(row.p)}"
         sentences.append(
             f"It {verb} with the {row.against} ({signed(row.slope, 3)} points a year, "
-            f"r = {signed(row.r, 3)}, clustered p {p_value(row.p)})."
+            f"r = {signed(row.r, 3)}, clustered p {p})."
         )
     caption = (
         f"The {noun} with 95% intervals clustered by standpoint. The band is the drift floor. "
@@ -261,9 +260,17 @@ def _groups(analysis: Analysis) -> list[Part]:
             "Each group is analysed on its own, with Holm's correction over all groups and "
             f"dimensions. A mean change includes drift, so one under {analysis.drift_floor:.2f} "
             "points is no sign of change."
-        ),
-        _table(analysis, analysis.groups[shown], "The groups.", folded=False),
+        )
     ]
+    if (best := analysis.best_group_estimates) is not None:
+        drawn = min(best["group"].nunique(), charts.GROUPS_SHOWN)
+        caption = (
+            f"The {spaced(best['quantity'].iloc[0])} in points, for {count(drawn, 'group')}. Blue "
+            "rose and orange fell. Grey is unresolved, which does not mean unchanged."
+        )
+        height_in = 1 + 0.25 * drawn
+        parts.append(_figure("groups", height_in, caption, charts.groups, analysis, best))
+    parts.append(_table(analysis, analysis.groups[shown], "Table: the groups"))
     for quantity, rows in analysis.group_estimates.groupby("quantity", sort=False):
         ordered = rows.sort_values("p")[["group", "dimension", *_ESTIMATE]]
         parts.append(_table(analysis, ordered, f"Table: {spaced(quantity)}, clearest first"))
@@ -349,7 +356,10 @@ def _map(analysis: Analysis) -> list[Part]:
 
 def _panel(analysis: Analysis) -> list[Part]:
     shown = min(len(analysis.cities), charts.CITIES_SHOWN)
-    caption = "Standpoints by city, and when they were photographed. A marker's area counts frames."
+    caption = (
+        "Standpoints by city, and when they were photographed. A marker's area counts frames, and "
+        "the number on the right is the median of visits to a standpoint."
+    )
     if shown < len(analysis.cities):
         caption += f" These are the {shown} largest cities."
     return [
