@@ -6,8 +6,10 @@ python benchmarks/vlm_speed.py [served|local] [--vlm local:MODEL]
 import argparse
 import resource
 import sys
+import tempfile
 import threading
 import time
+from collections.abc import Sequence
 from pathlib import Path
 from statistics import median
 
@@ -16,7 +18,8 @@ import numpy as np
 
 from streetdiff.engine.stage import Done
 from streetdiff.engine.store import Store
-from streetdiff.imagery.pictures import InMemory
+from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture
+from streetdiff.imagery.pixels import encode
 from streetdiff.vlm.asking import Vlm
 from streetdiff.vlm.crops import shows
 from streetdiff.vlm.perception import score
@@ -38,7 +41,7 @@ def frame(seed: int) -> InMemory:
     return InMemory(shapes + random.integers(0, 16, shapes.shape, np.uint8))
 
 
-def served(concurrency: int) -> None:
+def served(what: str, frames: Sequence[Picture], concurrency: int) -> None:
     slots = threading.Semaphore(SLOTS)
 
     def slowly(call: Call) -> dict[str, object]:
@@ -47,14 +50,25 @@ def served(concurrency: int) -> None:
         call.body["messages"].clear()  # The server keeps its calls, and these are large.
         return ratings(call, call.number % 11)
 
-    frames = [frame(seed) for seed in range(FRAMES)]
     with ChatServer(slowly) as server, Store() as store:
         vlm = Vlm(server.settings(concurrency=concurrency), store)
         start = time.perf_counter()
         scored = sum(isinstance(outcome, Done) for outcome in score(vlm, frames))
         elapsed_s = time.perf_counter() - start
     busy = scored * LATENCY_S / SLOTS / elapsed_s
-    print(f"--concurrency {concurrency}: {scored} frames kept it {busy:.0%} busy (target 85%)")
+    print(f"--concurrency {concurrency}: {scored} {what} kept it {busy:.0%} busy (target 85%)")
+
+
+def served_both_ways() -> None:
+    """A file goes as it is. A rendered view must first become a PNG, while its slot stands idle."""
+    views = [frame(seed) for seed in range(FRAMES)]
+    with tempfile.TemporaryDirectory() as scratch:
+        files = [PhotoFile(Path(scratch) / f"{number}.jpg") for number in range(FRAMES)]
+        for file, view in zip(files, views, strict=True):
+            file.path.write_bytes(encode(view.pixels, "JPEG"))
+        served("JPEG files", files, SLOTS)
+    served("views", views, SLOTS)
+    served("views", views, SLOTS + SLOTS // 2)
 
 
 def local(model: str) -> None:
@@ -84,5 +98,4 @@ if __name__ == "__main__":
     if options.part != "served":
         local(options.vlm)
     if options.part != "local":
-        served(SLOTS)
-        served(SLOTS + SLOTS // 2)
+        served_both_ways()

@@ -64,6 +64,19 @@ def test_small_view_across_the_seam_is_upright_and_not_mirrored():
     assert render(pixels, camera, Camera.pinhole((96, 64), 90, 30, -88))[..., 2].max() == 0
 
 
+@pytest.mark.parametrize(("heading", "pitch"), [(180, 0), (-170, 75), (20, -80)])
+def test_letters_keep_their_shape_across_the_seam_and_near_a_pole(heading, pitch):
+    lettered = np.zeros((200, 400, 3), np.uint8)
+    for row in range(25, 201, 25):
+        cv2.putText(lettered, "FGJLPRQ" * 3, (-row % 17, row - 3), 0, 0.9, (255, 255, 255), 2)
+    lettered = cv2.GaussianBlur(lettered, (5, 5), 0)
+    view = Camera.pinhole((96, 64), 90, heading, pitch)
+    ours = render(lettered, Camera("equirectangular", (400, 200)), view)
+    fov = [2 * np.degrees(np.arctan((n - 1) / 2 / view.pixels_per_radian)) for n in view.size]
+    theirs = py360convert.e2p(lettered, tuple(fov), heading, pitch, (64, 96))
+    assert difference(ours, theirs) < 5 < 25 < difference(ours, theirs[:, ::-1])
+
+
 def test_positive_roll_dips_the_right_side_of_the_camera():
     rolled = replace(Camera.pinhole((101, 101), 90, 0), roll_deg=30)
     assert rolled.rays(np.array([100.0]), np.array([50.0]))[1] > 0

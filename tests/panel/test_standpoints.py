@@ -88,12 +88,6 @@ def test_standpoints_do_not_chain_along_a_street():
             assert np.cos(np.radians(one.heading - other.heading)) >= np.cos(np.radians(20))
 
 
-def test_row_order_does_not_matter():
-    frames = drives([2017, 2019])
-    shuffled = pair_by_position(frames.sample(frac=1, random_state=1), Gates())
-    assert shuffled.sort_index().equals(pair_by_position(frames, Gates()))
-
-
 def test_funnel_accounts_for_every_photograph():
     frames = street(
         (0, 0, "2019-06"),

@@ -33,7 +33,7 @@ def test_a_feature_collection_gives_its_polygons(tmp_path, encoding):
         ("1,2,3", "has 3 numbers"),
         ("-1,50,-2,51", "is not a box"),
         ("37.7,-122.5,37.8,-122.4", "is not a box"),
-        ("Berlin", "An area is a GeoJSON file"),
+        ("Berlin", "Berlin cannot be read as a GeoJSON file"),
         ({"type": "Point", "coordinates": [0, 0]}, "holds no polygon"),
         ({"type": "Polygon", "coordinates": [[1, 2]]}, "is not GeoJSON"),
         ({"type": "Polygon", "coordinates": [[[0, 0], [5e5, 0], [0, 5e6]]]}, "WGS 84"),

@@ -3,10 +3,11 @@ from pathlib import Path
 
 import pandas as pd
 import pytest
-from support.scenes import photograph, save, world
+from support.scenes import difference, photograph, save, world
 
 import streetdiff
 from streetdiff.errors import InputError
+from streetdiff.panel.gates import Gates
 from streetdiff.panel.pairs import read_pairs
 
 
@@ -37,6 +38,15 @@ def test_consecutive_months_pair_and_a_burst_counts_once(tmp_path):
     assert gates(result) == {"a2": "burst", "back": "heading", "undated": "date"}
 
 
+def test_spaces_accents_heic_and_webp_from_two_folders_to_pairs(cli, tmp_path):
+    old, new = tmp_path / "été 2019", tmp_path / "año 2023"
+    save(old / "rue d'Orle\N{COMBINING ACUTE ACCENT}ans 街.HEIC", photograph(0, size=(64, 48)))
+    save(new / "Rue d'Orléans 街.webp", photograph(0, size=(64, 48)))
+    assert cli("pair", old, new, "--out", tmp_path / "résultat #1").status == 0
+    (pair,) = read_pairs(tmp_path / "résultat #1" / "pairs.csv")
+    assert difference(pair.before.picture.load(), pair.after.picture.load()) < 12
+
+
 def test_view_missing_at_one_visit_is_not_bridged(tmp_path):
     frames = table(
         tmp_path,
@@ -61,7 +71,7 @@ def test_time_gates_apply_at_named_standpoints(tmp_path, options, expected, remo
         tmp_path,
         "path,standpoint,date a.jpg,s,2019-01 b.jpg,s,2019-06 c.jpg,s,2019-10 d.jpg,s,2020-07",
     )
-    result = streetdiff.pair(frames, out=tmp_path / "out", **options)
+    result = streetdiff.pair(frames, out=tmp_path / "out", gates=Gates(**options))
     assert (named(result.pairs), gates(result)) == (expected, removed)
 
 

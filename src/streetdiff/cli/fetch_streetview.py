@@ -1,5 +1,3 @@
-"""`streetdiff fetch streetview`."""
-
 from pathlib import Path
 from typing import Annotated
 

@@ -1,5 +1,3 @@
-"""`streetdiff import streetscapes`."""
-
 from pathlib import Path
 from typing import Annotated
 

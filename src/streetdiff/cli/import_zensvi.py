@@ -1,5 +1,3 @@
-"""`streetdiff import zensvi`."""
-
 from pathlib import Path
 from typing import Annotated
 

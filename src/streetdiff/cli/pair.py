@@ -7,15 +7,14 @@ from streetdiff.cli import options, pairing_options
 from streetdiff.cli.output import finish
 
 
+@pairing_options.with_gates
 def command(
+    *,
     panel: pairing_options.Panel,
     out: options.Out,
     new: pairing_options.New = None,
     by: pairing_options.By = "auto",
-    max_distance: pairing_options.MaxDistance = 10,
-    max_heading: pairing_options.MaxHeading = 20,
-    min_gap_days: pairing_options.MinGapDays = None,
-    same_season: pairing_options.SameSeason = False,
+    gates: pairing_options.Gates,
     table_only: Annotated[
         bool, typer.Option("--table-only", help="Trust the table, and open no photograph.")
     ] = False,
@@ -29,10 +28,7 @@ def command(
         new,
         out=out,
         by=by,
-        max_distance_m=max_distance,
-        max_heading_deg=max_heading,
-        min_gap_days=min_gap_days,
-        same_season=same_season,
+        gates=gates,
         table_only=table_only,
         day_first=day_first,
         device=device,

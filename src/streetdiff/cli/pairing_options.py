@@ -5,6 +5,11 @@ from typing import Annotated
 
 import typer
 
+from streetdiff.cli.groups import option_group
+from streetdiff.panel.gates import Gates
+
+__all__ = ["By", "Gates", "Headings", "New", "Panel", "with_gates"]
+
 _PANEL = "Pairing"
 
 Panel = Annotated[
@@ -45,3 +50,20 @@ Headings = Annotated[
         rich_help_panel=_PANEL,
     ),
 ]
+
+
+def _gates(
+    max_distance: MaxDistance = Gates.max_distance_m,
+    max_heading: MaxHeading = Gates.max_heading_deg,
+    min_gap_days: MinGapDays = None,
+    same_season: SameSeason = False,
+) -> Gates:
+    return Gates(
+        max_distance_m=max_distance,
+        max_heading_deg=max_heading,
+        min_gap_days=min_gap_days,
+        same_season=same_season,
+    )
+
+
+with_gates = option_group("gates", _gates)

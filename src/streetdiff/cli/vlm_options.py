@@ -1,13 +1,11 @@
 """The options of every command that asks a VLM."""
 
-import inspect
-from collections.abc import Callable
-from functools import wraps
 from pathlib import Path
 from typing import Annotated, Any
 
 import typer
 
+from streetdiff.cli.groups import option_group
 from streetdiff.vlm.settings import VlmSettings
 
 __all__ = ["VlmSettings", "with_vlm_options"]
@@ -74,17 +72,4 @@ def _settings(
     )
 
 
-def with_vlm_options(command: Callable[..., None]) -> Callable[..., None]:
-    """Replace a command's parameter `vlm: VlmSettings` with the options that make one."""
-    options = inspect.signature(_settings).parameters
-
-    @wraps(command)
-    def expanded(**arguments: Any) -> None:
-        settings = _settings(**{name: arguments.pop(name) for name in options})
-        command(vlm=settings, **arguments)
-
-    own = [value for name, value in inspect.signature(command).parameters.items() if name != "vlm"]
-    parameters = [value.replace(kind=value.KEYWORD_ONLY) for value in (*own, *options.values())]
-    expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-    expanded.__annotations__ = {value.name: value.annotation for value in parameters}
-    return expanded
+with_vlm_options = option_group("vlm", _settings)

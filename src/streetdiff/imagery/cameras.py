@@ -136,9 +136,10 @@ class Camera:
     @property
     def _widest_radius(self) -> float:
         """Past the first turning point of the distortion, the image would fold back on itself."""
-        roots = np.roots([5 * self.k2, 3 * self.k1, 1])
-        folds = [math.sqrt(root.real) for root in roots if root.imag == 0 and root.real > 0]
-        return min([*folds, _WIDEST_RADIUS[self.projection]])
+        # The smallest positive root of 1 + 3·k1·r² + 5·k2·r⁴, in the form that allows k2 = 0.
+        discriminant = 9 * self.k1**2 - 20 * self.k2
+        bend = math.sqrt(discriminant) - 3 * self.k1 if discriminant >= 0 else 0
+        return min(math.sqrt(2 / bend) if bend > 0 else math.inf, _WIDEST_RADIUS[self.projection])
 
 
 def focal_for(size: tuple[int, int], hfov_deg: float, projection: Projection) -> float:

@@ -16,9 +16,8 @@ MIN_MATCHES = 15
 AGREEMENT_DEG = 4.0
 """Wide enough for the parallax of distant buildings when the camera moved a few metres."""
 MAX_TILT_DEG = 25.0
-_FOCALS_TRIED = (
-    np.geomspace(0.35, 1.6, 25).round(3).tolist()
-)  # From an action camera to a 58 mm lens.
+_FOCALS_TRIED = np.geomspace(0.35, 1.6, 25).round(3).tolist()
+"""From an action camera to a 58 mm lens."""
 
 
 @dataclass(frozen=True)

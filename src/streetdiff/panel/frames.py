@@ -70,15 +70,21 @@ def read_frames(source: TableSource, *, day_first: bool | None = None) -> Table:
     rows = table.rows
     if ("lat" in rows) != ("lon" in rows):
         raise InputError(f"{table.name} has only one of the columns lat and lon. Add the other.")
-    if "change_point" in rows and rows["change_point"].isna().all():
-        rows = rows.drop(columns="change_point")
-    if "change_point" in rows and rows["change_point"].all() and rows["change_point"].hasnans:
-        raise InputError(
-            f"{table.name}, column change_point: it holds only ones and blanks, and a blank means "
-            "that nobody knows. If the blanks mean no change, write 0 in them; if the panel is "
-            "unlabelled, remove the column."
-        )
+    if not is_labelled(table.name, rows):
+        rows = rows.drop(columns="change_point", errors="ignore")
     return replace(table, rows=rows[[column.name for column in _FRAMES if column.name in rows]])
+
+
+def is_labelled(name: str, rows: pd.DataFrame) -> bool:
+    """Whether a table has change points. Raises InputError if its blanks are ambiguous."""
+    if "change_point" not in rows or rows["change_point"].isna().all():
+        return False
+    if rows["change_point"].all() and rows["change_point"].hasnans:
+        raise InputError(
+            f"{name}, column change_point: it holds only ones and blanks. Does a blank mean no "
+            "change, or that nobody knows? Write 0 where nothing changed, or remove the column."
+        )
+    return True
 
 
 def camera_columns(prefix: str) -> list[Column]:

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import Any
-
-import pandas as pd
+from typing import TYPE_CHECKING, Any
 
 from streetdiff.errors import InputError
+
+if TYPE_CHECKING:  # --help reads its defaults from here, and must start at once.
+    import pandas as pd
 
 DEFAULT_GAP_DAYS = 28
 """The shortest month, so that any two months pass when dates carry no day."""
@@ -31,6 +32,8 @@ class Gate(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Gates:
+    """The limits of distance, heading and time within which two photographs pair."""
+
     max_distance_m: float = 10.0
     max_heading_deg: float = 20.0
     min_gap_days: float | None = None
@@ -85,8 +88,8 @@ def heading_gap_deg(first_deg: Any, second_deg: Any) -> Any:
     return abs((first_deg - second_deg + 180) % 360 - 180)
 
 
-def funnel(gate: pd.Series) -> pd.DataFrame:
+def funnel(gate: "pd.Series") -> "pd.DataFrame":
     """`gate`, `removed` and `left`, from each photograph's gate (blank where it is paired)."""
     removed = gate.value_counts().reindex([str(name) for name in Gate], fill_value=0)
-    counts = pd.DataFrame({"removed": removed, "left": len(gate) - removed.cumsum()})
+    counts = removed.to_frame("removed").assign(left=len(gate) - removed.cumsum())
     return counts.rename_axis("gate").reset_index()

@@ -7,11 +7,11 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import shapely
-from bs4.dammit import UnicodeDammit
 
 from streetdiff.errors import InputError
 from streetdiff.panel.cells import CellError
 from streetdiff.panel.dates import as_dates
+from streetdiff.panel.polygons import read_polygons
 from streetdiff.panel.scores import Scores
 
 
@@ -25,24 +25,6 @@ def read_since(since: str | date, day_first: bool | None) -> pd.Timestamp:
     return moment
 
 
-def read_area(path: Path) -> shapely.Geometry:
-    """The union of the polygons in a GeoJSON file."""
-    try:
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8"]).unicode_markup
-        parts = shapely.get_parts(shapely.from_geojson(text or ""))
-    except OSError as error:
-        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
-    except shapely.errors.ShapelyError as error:
-        raise InputError(f"{path} is not GeoJSON: {error}") from None
-    polygons = parts[shapely.area(shapely.make_valid(parts)) > 0]
-    if not len(polygons):
-        raise InputError(f"{path} holds no polygon. Draw the treated area as one.")
-    area = shapely.union_all(shapely.make_valid(polygons))
-    if (np.abs(area.bounds) > (180, 90, 180, 90)).any():
-        raise InputError(f"{path} is not in longitude and latitude. Export it as EPSG:4326.")
-    return area
-
-
 def label_intervention(scores: Scores, area_path: Path, since: pd.Timestamp) -> Scores:
     """Replace the labels, marking the first visit from `since` on at each standpoint inside."""
     table, rows = scores.table, scores.table.rows
@@ -51,7 +33,7 @@ def label_intervention(scores: Scores, area_path: Path, since: pd.Timestamp) -> 
     standpoint = rows["standpoint"]
     position = rows[["lon", "lat"]].groupby(standpoint).transform("first")
     lon = (position["lon"] + 180) % 360 - 180
-    inside = shapely.intersects_xy(read_area(area_path), lon, position["lat"])
+    inside = shapely.intersects_xy(read_polygons(area_path), lon, position["lat"])
     if not np.any(inside):
         raise InputError(
             f"No standpoint of {table.name} lies inside {area_path}. "

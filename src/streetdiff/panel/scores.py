@@ -139,9 +139,8 @@ def _own_dimensions(
         )
     if left:
         notes.append(
-            "Not read as dimensions, being off the scale, only 0 and "
-            "1, or the same at every visit: "
-            f"{', '.join(left)}. To analyse one, name it with --dimension."
+            "Not read as dimensions, being off the scale, only 0 and 1, or the same at every "
+            f"visit: {', '.join(left)}. To analyse one, name it with --dimension."
         )
     return own, notes
 

@@ -45,7 +45,8 @@ def pair_by_position(frames: pd.DataFrame, gates: Gates) -> pd.DataFrame:
     if usable.any():
         # Sorted, so that the order of the rows cannot change the standpoints.
         rows = frames.assign(date=date, row=np.arange(len(frames)))[usable]
-        rows = rows.sort_values(["date", "lat", "lon"], kind="stable")
+        order = ["date", "lat", "lon", "heading", "path", "source_id"]
+        rows = rows.sort_values([name for name in order if name in rows], kind="stable")
         outcome.iloc[rows["row"].to_numpy()] = _Survey(rows, gates).outcome().to_numpy()
     return outcome
 

@@ -14,9 +14,9 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from streetdiff.errors import InputError
 from streetdiff.imagery.statistics import STATISTICS
 from streetdiff.panel.dimensions import FLIPPED, SCALE
+from streetdiff.panel.frames import is_labelled
 from streetdiff.panel.scores import Scores
 from streetdiff.panel.tables import Table
 
@@ -94,7 +94,7 @@ def build_panel(scores: Scores) -> Panel:
     keys = pd.DataFrame(
         {"standpoint": numbers, "month": rows["date"].dt.year * 12 + rows["date"].dt.month - 1}
     )
-    labels = _labels(table, rows)
+    labels = rows["change_point"].astype(float) if is_labelled(table.name, rows) else None
     standpoints = pd.DataFrame(
         {
             "name": names,
@@ -127,18 +127,6 @@ def month_start(months: pd.Series) -> pd.Series:
     """Month numbers as dates."""
     since_1970 = (months.to_numpy() - 1970 * 12).astype("datetime64[M]")
     return pd.Series(since_1970.astype("datetime64[s]"), months.index)
-
-
-def _labels(table: Table, rows: pd.DataFrame) -> pd.Series | None:
-    if "change_point" not in rows or rows["change_point"].isna().all():
-        return None
-    labels = rows["change_point"].astype(float)
-    if labels.min() == 1 and labels.isna().any():
-        raise InputError(
-            f"{table.name}, column change_point: it holds only ones and blanks. Does a blank mean "
-            "no change, or that nobody knows? Write 0 where nothing changed, or remove the column."
-        )
-    return labels
 
 
 def _roles(labels: pd.Series, keys: pd.DataFrame) -> pd.Series:

@@ -1,6 +1,5 @@
 """The part of the map to fetch: a box, or the polygons of a GeoJSON file."""
 
-import json
 import math
 import os
 import re
@@ -14,6 +13,7 @@ import pandas as pd
 import shapely
 
 from streetdiff.errors import InputError
+from streetdiff.panel.polygons import read_polygons
 
 AreaLike: TypeAlias = str | os.PathLike[str] | Sequence[float] | Mapping[str, Any]
 """West, south, east and north in degrees, as text or numbers; or GeoJSON, as a file or mapping."""
@@ -73,9 +73,9 @@ class Area:
         if isinstance(area, str) and re.fullmatch(r"[-−+\d.,;\s()\[\]]+", area):
             area = [float(number) for number in re.findall(_NUMBER, area.replace("−", "-"))]
         if isinstance(area, str | os.PathLike):
-            shape = _from_geojson(_read_json(Path(area)), str(area))
+            shape = read_polygons(Path(area))
         elif isinstance(area, Mapping):
-            shape = _from_geojson(area, "The area")
+            shape = read_polygons(area)
         else:
             shape = _from_box(area)
         shapely.prepare(shape)
@@ -116,43 +116,3 @@ def _from_box(edges: Sequence[float]) -> Any:
         raise InputError(f"{west:g},{south:g},{east:g},{north:g} is not a box. {order}.")
     spans = [(west, east)] if west < east else [(west, 180), (-180, east)]
     return shapely.union_all([shapely.box(left, south, right, north) for left, right in spans])
-
-
-def _read_json(path: Path) -> Any:
-    try:
-        return json.loads(path.read_bytes())
-    except OSError as error:
-        raise InputError(
-            f"{path} cannot be read: {error.strerror}. "
-            "An area is a GeoJSON file, or west,south,east,north in degrees."
-        ) from None
-    except ValueError as error:
-        raise InputError(f"{path} is not GeoJSON: {error}.") from None
-
-
-def _from_geojson(geojson: Any, name: str) -> Any:
-    try:
-        polygons = [shapely.make_valid(polygon) for polygon in _polygons(geojson)]
-    except (AttributeError, KeyError, TypeError, ValueError, shapely.errors.ShapelyError) as error:
-        raise InputError(f"{name} is not GeoJSON: {error}.") from None
-    shape = shapely.union_all(polygons)
-    if not shape.area:
-        raise InputError(f"{name} holds no polygon. Draw one round the streets to fetch.")
-    if not shapely.box(-180, -90, 180, 90).covers(shape):
-        raise InputError(
-            f"{name} has coordinates that are not longitude and latitude, in that order. "
-            "Export it in WGS 84 (EPSG:4326)."
-        )
-    return shape
-
-
-def _polygons(geojson: Mapping[str, Any]) -> Iterator[Any]:
-    if geojson.get("type") in ("Polygon", "MultiPolygon"):
-        yield shapely.geometry.shape(geojson)
-    members = (
-        *geojson.get("features", ()),
-        *geojson.get("geometries", ()),
-        geojson.get("geometry"),
-    )
-    for member in filter(None, members):
-        yield from _polygons(member)

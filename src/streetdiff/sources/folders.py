@@ -1,6 +1,7 @@
 """Frames from folders of photographs, with what their names say about place and date."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -86,8 +87,12 @@ def _photographs(folder: Path) -> list[Path]:
 
 def _by_name(folder: Path, files: list[Path], exact: bool) -> dict[str, Path]:
     inside = (file.relative_to(folder.absolute()) for file in files)
-    names = (str(name) if exact else str(name.with_suffix("")).casefold() for name in inside)
-    return dict(zip(names, files, strict=True))
+    return dict(zip(map(str if exact else _loosely, inside), files, strict=True))
+
+
+def _loosely(name: Path) -> str:
+    """macOS writes an accent as a second character, and other systems as part of its letter."""
+    return unicodedata.normalize("NFC", str(name.with_suffix(""))).casefold()
 
 
 def _date_in(name: str) -> str | None:

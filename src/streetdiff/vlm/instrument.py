@@ -53,9 +53,8 @@ class Dimension(_Section):
         """Those for a high score and those for a low one. Without any, the end anchors serve."""
         if self.local_high or self.local_low:
             return self.local_high, self.local_low
-        return (f"Does this fit the street: {self.at_10}?",), (
-            f"Does this fit the street: {self.at_0}?",
-        )
+        high, low = (f"Does this fit the street: {end}?" for end in (self.at_10, self.at_0))
+        return (high,), (low,)
 
 
 class Blocks(_Section):

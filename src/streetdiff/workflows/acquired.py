@@ -9,6 +9,7 @@ import pandas as pd
 
 from streetdiff.engine.stage import Failed
 from streetdiff.panel import frames
+from streetdiff.panel.pairs import write_with_paths
 from streetdiff.panel.tables import write_csv
 from streetdiff.sources.records import Sieve
 from streetdiff.workflows.result import Failure, Result
@@ -34,9 +35,9 @@ def frames_of(rows: pd.DataFrame, *, extra: Sequence[str] = ()) -> pd.DataFrame:
 
 
 def write_tables(folder: Path, table: pd.DataFrame, sieve: Sieve) -> Path:
-    """Write both tables. The paths in `table` are relative to `folder`."""
+    """Write both tables. The paths in `table` are absolute."""
     write_csv(folder / SET_ASIDE, sieve.set_aside)
-    write_csv(folder / FRAMES, table.assign(date=table["date"].dt.floor("s")))
+    write_with_paths(folder / FRAMES, table.assign(date=table["date"].dt.floor("s")), ["path"])
     return folder / FRAMES
 
 

@@ -50,6 +50,7 @@ def fetch_area(
             rows = survey.sieve.keep(rows, ~rows["path"].isin(haul.gone), "its photograph is gone")
             rows = rows.assign(retrieved=rows["path"].map(haul.saved)).dropna(subset="retrieved")
         frames = acquired.frames_of(rows.assign(source=service.name))
+        frames = acquired.with_absolute_paths(frames, folder.path)
         table = None if dry_run else acquired.write_tables(folder.path, frames, survey.sieve)
     outcome = (
         f"{counts['to_download']:,} would be downloaded."
@@ -70,7 +71,7 @@ def fetch_area(
         failures=failures,
         stopped=haul.stopped,
         table=table,
-        frames=acquired.with_absolute_paths(frames, folder.path),
+        frames=frames,
         set_aside=survey.sieve.set_aside,
     )
 

@@ -16,10 +16,7 @@ def fetch_mapillary(
     out: str | os.PathLike[str],
     since: Period | None = None,
     until: Period | None = None,
-    max_distance_m: float = Gates.max_distance_m,
-    max_heading_deg: float = Gates.max_heading_deg,
-    min_gap_days: float | None = None,
-    same_season: bool = False,
+    gates: Gates | None = None,
     original: bool = False,
     refresh: bool = False,
     dry_run: bool = False,
@@ -31,12 +28,6 @@ def fetch_mapillary(
     kept in `out`, and `refresh` lists the area again. `dry_run` counts and downloads nothing.
     The token comes from the environment, as MAPILLARY_TOKEN.
     """
-    gates = Gates(
-        max_distance_m=max_distance_m,
-        max_heading_deg=max_heading_deg,
-        min_gap_days=min_gap_days,
-        same_season=same_season,
-    )
-    search = Search.of(area, gates, since, until)
+    search = Search.of(area, gates or Gates(), since, until)
     service = Mapillary.at(base_url)
     return fetch_area(service, search, out, original=original, refresh=refresh, dry_run=dry_run)

@@ -70,6 +70,7 @@ def fetch_streetview(
         haul = download.run([] if dry_run else wanted, folder.results)
         rows = views if dry_run else _with_lost_visits(visits, views, haul, sieve)
         frames = acquired.frames_of(rows.assign(source="streetview"))
+        frames = acquired.with_absolute_paths(frames, folder.path)
         table = None if dry_run else acquired.write_tables(folder.path, frames, sieve)
     photographs, lost = int(frames["path"].notna().sum()), int(frames["path"].isna().sum())
     outcome = (
@@ -93,7 +94,7 @@ def fetch_streetview(
         failures=failures,
         stopped=haul.stopped,
         table=table,
-        frames=acquired.with_absolute_paths(frames, folder.path),
+        frames=frames,
         set_aside=sieve.set_aside,
     )
 

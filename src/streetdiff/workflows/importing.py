@@ -36,9 +36,7 @@ def import_rows(
         raise InputError(f"There is nothing to import. {sieve.sentence}")
     frames = acquired.frames_of(rows, extra=extra)
     with output_folder(out, kind) as folder:
-        root = folder.path.resolve()
-        relative = frames.assign(path=[_seen_from(root, path) for path in frames["path"]])
-        table = acquired.write_tables(folder.path, relative, sieve)
+        table = acquired.write_tables(folder.path, frames, sieve)
     return acquired.Acquired(
         headline=f"{len(frames):,} photographs are in {table}. {sieve.sentence}".strip(),
         summary={"frames": len(frames), "set_aside": sieve.counts, "table": table},
@@ -46,10 +44,3 @@ def import_rows(
         frames=frames,
         set_aside=sieve.set_aside,
     )
-
-
-def _seen_from(folder: Path, path: str) -> str:
-    try:
-        return Path(os.path.relpath(path, folder)).as_posix()
-    except ValueError:  # Windows has no relative path to another drive.
-        return path

@@ -31,10 +31,7 @@ def pair(
     *,
     out: str | os.PathLike[str],
     by: By = "auto",
-    max_distance_m: float = Gates.max_distance_m,
-    max_heading_deg: float = Gates.max_heading_deg,
-    min_gap_days: float | None = None,
-    same_season: bool = False,
+    gates: Gates | None = None,
     table_only: bool = False,
     day_first: bool | None = None,
     device: str = "auto",
@@ -44,12 +41,7 @@ def pair(
     `panel` is a frames table or a folder of photographs, or the old folder if `new` is given.
     With `table_only`, a table is taken at its word and no photograph is opened.
     """
-    gates = Gates(
-        max_distance_m=max_distance_m,
-        max_heading_deg=max_heading_deg,
-        min_gap_days=min_gap_days,
-        same_season=same_season,
-    )
+    gates = gates or Gates()
     given = read_panel(panel, new, by=by, day_first=day_first)
     open_files = _opens_files(given, table_only)
     with output_folder(out, "pair") as folder:
