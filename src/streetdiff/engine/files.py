@@ -38,5 +38,9 @@ def as_json(value: object, *, indent: int | None = None) -> str:
     return json.dumps(json.loads(encoded), indent=indent, ensure_ascii=False)
 
 
+def json_file(value: object) -> bytes:
+    return f"{as_json(value, indent=2)}\n".encode()
+
+
 def write_json(path: Path, value: object) -> None:
-    write_text(path, as_json(value, indent=2) + "\n")
+    write_bytes(path, json_file(value))

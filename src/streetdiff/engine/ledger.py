@@ -33,5 +33,6 @@ class Ledger(Generic[Item, Value]):
         return Done(item, self._codec.validate_json(stored)[0], key, fresh=False)
 
     def record(self, item: Item, key: str, value: Value) -> Done[Item, Value]:
-        self._store.put(key, self._codec.dump_json((value,)).decode())
+        if self._stage.stored:
+            self._store.put(key, self._codec.dump_json((value,)).decode())
         return Done(item, value, key, fresh=True)

@@ -5,7 +5,7 @@ from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from typing import Generic
 
 from streetdiff.engine.ledger import Ledger
-from streetdiff.engine.progress import track
+from streetdiff.engine.progress import track, without_bars
 from streetdiff.engine.stage import Done, Failed, Item, Stage, Value
 from streetdiff.engine.store import Store
 from streetdiff.errors import ItemError
@@ -69,6 +69,7 @@ class _Runner(Generic[Item, Value]):
 
     def _compute(self, item: Item, key: str) -> Done[Item, Value] | Failed[Item]:
         try:
-            return self._ledger.record(item, key, self._stage(item))
+            with without_bars():
+                return self._ledger.record(item, key, self._stage(item))
         except ItemError as error:
             return Failed(item, str(error))

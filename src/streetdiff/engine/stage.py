@@ -20,6 +20,13 @@ class Stage(ABC, Generic[Item, Value]):
     value_type: type[Value]
     threads: int = 1
     """Items in flight at once. More than one suits stages that wait on a network."""
+    portable: bool = True
+    """Whether another machine may run it. A stage that calls a paid service stays here, so that
+    one process holds the key, the budget and the rate limit."""
+    device: str | None = None
+    """For a stage that runs a network, where: auto, cpu, cuda and so on."""
+    stored: bool = True
+    """False for values that the caller writes to files, and that would only swell the store."""
 
     @abstractmethod
     def key(self, item: Item) -> str:
@@ -28,6 +35,9 @@ class Stage(ABC, Generic[Item, Value]):
     @abstractmethod
     def __call__(self, item: Item) -> Value:
         """The item's value. ItemError fails this item; any other error ends the run."""
+
+    def before_sending(self, item: Item) -> None:
+        """Runs in this process, for each item that leaves it. ItemError holds the item back."""
 
 
 @dataclass(frozen=True)

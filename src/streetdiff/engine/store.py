@@ -2,6 +2,7 @@
 
 import sqlite3
 import threading
+from collections.abc import Iterator
 from pathlib import Path
 from types import TracebackType
 from typing import Self
@@ -32,6 +33,15 @@ class Store:
     def put(self, key: str, value: str) -> None:
         with self._lock:
             self._db.execute("INSERT OR REPLACE INTO results VALUES (?, ?)", (key, value))
+
+    def values(self) -> Iterator[str]:
+        """Streams them in the order in which they were stored."""
+        for (value,) in self._db.execute("SELECT value FROM results ORDER BY rowid"):
+            yield value
+
+    def contents(self) -> dict[str, str]:
+        with self._lock:
+            return dict(self._db.execute("SELECT key, value FROM results"))
 
     def __enter__(self) -> Self:
         return self

@@ -12,6 +12,8 @@ from filelock import FileLock, Timeout
 
 import streetdiff
 from streetdiff.engine.files import PARTIAL_PREFIX, write_json
+from streetdiff.engine.progress import notice
+from streetdiff.engine.running import EngineName, using
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 
@@ -50,11 +52,17 @@ class OutputFolder:
 
 
 @contextmanager
-def output_folder(out: str | os.PathLike[str], kind: str) -> Iterator[OutputFolder]:
-    """Claim `out` for the command `kind`. It must be new, empty, or that command's own."""
+def output_folder(
+    out: str | os.PathLike[str], kind: str, *, engine: EngineName = "local"
+) -> Iterator[OutputFolder]:
+    """Claim `out` for the command `kind`. It must be new, empty, or that command's own.
+
+    While it is held, stages run on `engine`.
+    """
     path = Path(out)
     _refuse_if_foreign(path, kind)
     with ExitStack() as stack:
+        stack.enter_context(using(engine))
         try:
             path.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(path / _LOCK, blocking=False))
@@ -69,7 +77,11 @@ def output_folder(out: str | os.PathLike[str], kind: str) -> Iterator[OutputFold
         folder = OutputFolder(path, kind, stack)
         if not (path / MANIFEST).exists():
             folder.describe()
-        yield folder
+        try:
+            yield folder
+        except KeyboardInterrupt:
+            notice("Interrupted. Finished work is kept: run the same command again to resume.")
+            raise
 
 
 def read_manifest(path: Path) -> dict[str, Any] | None:

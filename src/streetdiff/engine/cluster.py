@@ -1,0 +1,184 @@
+"""The engine that runs a stage on Ray Data. Workers compute, and this process alone stores."""
+
+import logging
+import os
+import pickle
+import tempfile
+from collections.abc import Iterable, Iterator
+from contextlib import ExitStack, suppress
+from functools import cached_property
+from pathlib import Path
+from typing import Any, Self
+from unittest import mock
+
+import pyarrow as pa
+
+import streetdiff
+from streetdiff.engine.ledger import Ledger
+from streetdiff.engine.progress import notice, without_bars
+from streetdiff.engine.stage import Done, Failed, Item, Stage, Value
+from streetdiff.engine.store import Store
+from streetdiff.errors import InputError, ItemError, RunStoppedError, StreetdiffError
+
+GPU_SHARE = 0.5
+"""Two workers to a card: the networks are small, and each worker also waits on its processor."""
+RETRIES = 3
+"""How often a block is tried again after its worker dies, so that one bad item cannot loop."""
+
+_BLOCK_ROWS = {"network": 4, "plain": 64}
+"""At most: some seconds of work, which is what a killed worker loses."""
+_SCHEMA = pa.schema({"key": pa.string(), "item": pa.large_binary()})
+_QUIET_RAY = {
+    "RAY_USAGE_STATS_ENABLED": "0",
+    "RAY_DATA_USAGE_DISABLED": "1",
+    "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
+}
+_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+"""Despite its name, this keeps Ray on the loopback address on every system."""
+_PASSED_ON = ("STREETDIFF_PRECISION",)
+
+
+class Cluster:
+    """The Ray that this process has joined, or else the one at RAY_ADDRESS, or else a new one."""
+
+    def __init__(self) -> None:
+        self._stack = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._stack.close()
+
+    def run(
+        self, stage: Stage[Item, Value], items: Iterable[Item], store: Store
+    ) -> Iterator[Done[Item, Value] | Failed[Item]]:
+        """Items wait in a file. All are read first, so chained stages never compete for workers."""
+        ledger = Ledger(stage, store)
+        twins: dict[str, list[Item]] = {}
+        with tempfile.TemporaryDirectory(prefix="streetdiff-") as scratch:
+            queue = str(Path(scratch, "queue.arrow"))
+            with pa.ipc.new_file(queue, _SCHEMA) as writer:
+                for item in items:
+                    found = ledger.look_up(item)
+                    if not isinstance(found, str):
+                        yield found
+                    elif stage.stored and found in twins:
+                        twins[found].append(item)
+                    elif held_back := _held_back(stage, item):
+                        yield held_back
+                    else:
+                        twins[found] = []
+                        writer.write(
+                            pa.record_batch([[found], [pickle.dumps(item)]], schema=_SCHEMA)
+                        )
+            if not twins:
+                return
+            for key, item, value in self._computed(stage, queue):
+                for each in (item, *twins.pop(key, ())):
+                    if isinstance(value, ItemError):
+                        yield Failed(each, str(value))
+                    elif isinstance(value, StreetdiffError):
+                        raise value
+                    else:
+                        yield ledger.record(each, key, value)
+
+    def _computed(self, stage: Stage[Item, Value], queue: str) -> Iterator[tuple[str, Item, Any]]:
+        ray = self._ray
+        rows = pa.ipc.open_file(pa.memory_map(queue)).read_all()
+        present = ray.cluster_resources()
+        on_gpu = "GPU" in present and (stage.device or "").startswith(("auto", "cuda"))
+        room = min(present.get("CPU", 0), present["GPU"] / GPU_SHARE if on_gpu else len(rows))
+        workers = max(1, min(int(room), len(rows)))
+        most = _BLOCK_ROWS["network" if stage.device else "plain"]
+        step = max(1, min(most, len(rows) // (4 * workers)))
+        blocks = [rows.slice(start, step) for start in range(0, len(rows), step)]
+        dataset = ray.data.from_blocks(blocks).map_batches(
+            _Worker,
+            fn_constructor_args=(pickle.dumps(stage), streetdiff.__version__, _surroundings()),
+            batch_size=None,
+            batch_format="pyarrow",
+            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers),
+            num_cpus=1,
+            num_gpus=GPU_SHARE if on_gpu else 0,
+            max_task_retries=RETRIES,
+        )
+        dataset.context.issue_detectors_config.detectors = []  # They would ask the API server.
+        try:
+            batches = dataset.iter_batches(
+                batch_size=None, batch_format="pyarrow", prefetch_batches=0
+            )
+            for row in (row for batch in batches for row in batch.to_pylist()):
+                yield row["key"], pickle.loads(row["item"]), pickle.loads(row["value"])
+        except ray.exceptions.RayActorError as error:
+            raise RunStoppedError(
+                f"{stage.title}: Ray's workers kept dying, as they do when memory runs out. "
+                "Finished work is kept: run the same command again to resume."
+            ) from error
+
+    @cached_property
+    def _ray(self) -> Any:
+        address = os.environ.get("RAY_ADDRESS", "local")
+        for name, value in (_QUIET_RAY | (_ON_LOOPBACK if address == "local" else {})).items():
+            os.environ.setdefault(name, value)  # Ray reads these as it is imported.
+        import ray
+        import ray.data
+
+        logging.getLogger("ray.data").setLevel(logging.ERROR)
+        if ray.is_initialized():
+            return ray
+        notice("Starting Ray." if address == "local" else f"Joining the Ray cluster at {address}.")
+        # Even with the dashboard and usage reports off, Ray's API server asks the metadata
+        # addresses of three clouds where it is running. Nothing here needs that server.
+        with mock.patch("ray._private.node.Node.start_api_server"):
+            try:
+                ray.init(
+                    address, include_dashboard=False, logging_level="ERROR", log_to_driver=False
+                )
+            except (ConnectionError, ValueError) as error:
+                raise InputError(f"RAY_ADDRESS={address}: Ray cannot be reached. {error}") from None
+        self._stack.callback(ray.shutdown)
+        return ray
+
+
+class _Worker:
+    """Lives for a whole stage, so the stage's models load once."""
+
+    def __init__(
+        self, stage: bytes, version: str, surroundings: tuple[str, dict[str, str]]
+    ) -> None:
+        folder, variables = surroundings
+        os.environ.update(variables)
+        with suppress(OSError):
+            os.chdir(folder)
+        self._version = version
+        self._stage = pickle.loads(stage) if version == streetdiff.__version__ else None
+
+    def __call__(self, block: pa.Table) -> pa.Table:
+        values = [pickle.dumps(self._value(item)) for item in block["item"].to_pylist()]
+        return block.append_column("value", pa.array(values, pa.large_binary()))
+
+    def _value(self, item: bytes) -> object:
+        if self._stage is None:
+            return InputError(
+                f"A Ray worker has streetdiff {streetdiff.__version__}, and this machine has "
+                f"{self._version}. Install the same release on every node."
+            )
+        try:
+            with without_bars():
+                return self._stage(pickle.loads(item))
+        except StreetdiffError as error:
+            return error
+
+
+def _held_back(stage: Stage[Item, Value], item: Item) -> Failed[Item] | None:
+    try:
+        stage.before_sending(item)
+    except ItemError as error:
+        return Failed(item, str(error))
+    return None
+
+
+def _surroundings() -> tuple[str, dict[str, str]]:
+    """What a worker needs to read relative paths and to run networks as this process would."""
+    return str(Path.cwd()), {name: os.environ[name] for name in _PASSED_ON if name in os.environ}

@@ -1,0 +1,76 @@
+"""A stand-in for the detector, for tests of what surrounds it. It needs no network.
+
+It marks magenta that only one photograph has. `python -m support.pixel_detector ...` is the
+command line with it in place.
+"""
+
+import sys
+from contextlib import ExitStack, contextmanager
+from unittest import mock
+
+import numpy as np
+
+from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
+from streetdiff.detect.settings import DetectorSettings
+
+_FOR_LIFE = ExitStack()
+MODULE = "streetdiff.detect.detector"
+MAGENTA = (255, 0, 255)
+
+
+def with_object(pixels, box=(20, 10, 50, 40)):
+    left, top, right, bottom = box
+    pixels = pixels.copy()
+    pixels[top:bottom, left:right] = MAGENTA
+    return pixels
+
+
+class PixelDetector:
+    def __init__(self):
+        self.pairs = 0
+
+    def detector_for(self, _settings):
+        return self
+
+    def detect(self, before, after):
+        self.pairs += 1
+        old, new = (_magenta(picture.load()) for picture in (before, after))
+        if old.any() == new.any():
+            return Detection(
+                (), *(encode_map(np.zeros(m.shape, np.uint8)) for m in (new, old)), 1.0
+            )
+        rows, columns = np.nonzero(old | new)
+        box = tuple(map(int, (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)))
+        direction = "appeared" if new.any() else "removed"
+        confidence = float(np.mean(old | new) ** 0.25)
+        found = ChangedObject(1, MaskClass.OBJECT, direction, "object", box, box, confidence)
+        ids = encode_map(np.uint8(old | new))
+        return Detection((found,), ids, ids, 1.0)
+
+
+def _magenta(pixels):
+    return (np.abs(pixels.astype(np.int16) - MAGENTA) < 60).all(axis=2)
+
+
+@contextmanager
+def installed():
+    detector, real = PixelDetector(), sys.modules.get(MODULE)
+    sys.modules[MODULE] = detector
+    try:
+        with mock.patch.object(DetectorSettings, "fingerprint", return_value={"model": "pixels"}):
+            yield detector
+    finally:
+        del sys.modules[MODULE]
+        sys.modules.update({MODULE: real} if real else {})
+
+
+def install():
+    """For the life of this process."""
+    _FOR_LIFE.enter_context(installed())
+
+
+if __name__ == "__main__":
+    from streetdiff.cli.app import main
+
+    install()
+    main()
