@@ -42,6 +42,7 @@ def test_declared_columns_get_their_kinds_and_ids_stay_text(read):
         CLEAN.encode("utf-16"),
         CLEAN.encode("cp1252"),
         CLEAN.replace("\n", "\r\n"),
+        CLEAN.replace("2019-06-25,7.5,1", "２０１９-０６-２５,７.５,１"),
         CLEAN.replace("\n", "\r"),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace(",", "\t"),
@@ -121,3 +122,7 @@ def test_written_text_is_no_formula_and_comes_back_whole(tmp_path):
     assert {cell for cell in cells if cell[0] in "=+-@"} == {"-12", "-83.5"}
     for source in (tmp_path / "t.csv", tmp_path / "t.parquet", rows):
         assert read_table(source, COLUMNS).rows.to_dict("list") == rows.to_dict("list")
+
+
+def test_an_accent_has_one_spelling(read):
+    assert read("id\nCafé\nCafe\N{COMBINING ACUTE ACCENT}\n")["id"].nunique() == 1

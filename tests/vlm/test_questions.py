@@ -141,6 +141,7 @@ def test_an_unedited_copy_is_the_built_in_instrument(tmp_path):
         ("generation.temperature = 'hot'", r"generation\.temperature is unusable"),
         ("[dimensions]", "dimensions is unusable"),
         ("format = 2", "This release reads 1"),
+        ("", "sets nothing"),
         ("name = ", "not valid TOML"),
     ],
 )

@@ -74,8 +74,9 @@ def as_numbers(cells: pd.Series, low: float = -np.inf, high: float = np.inf) -> 
 
 
 def _plain_spelling(text: pd.Series, high: float) -> pd.Series:
+    text = text.str.normalize("NFKC")  # Full-width digits, and every kind of space.
     text = text.str.replace("−", "-").str.replace(rf"\s*(?:°|/\s*{high:g})$", "", regex=True)
-    for mark, point in ((",", r"\."), (r"\.", ","), ("[ '\u00a0\u202f]", "[.,]?")):
+    for mark, point in ((",", r"\."), (r"\.", ","), ("[ ']", "[.,]?")):
         grouped = text.str.fullmatch(rf"[+-]?\d{{1,3}}(?:{mark}\d{{3}})+{point}\d*", na=False)
         if grouped.any():
             text = text.mask(grouped, text.str.replace(mark, "", regex=True))
@@ -88,7 +89,7 @@ def _plain_spelling(text: pd.Series, high: float) -> pd.Series:
 
 def as_flags(cells: pd.Series) -> pd.Series:
     """True, False or missing, from 1/0, yes/no or true/false."""
-    text = as_values(cells).str.lower()
+    text = as_values(cells).str.normalize("NFKC").str.lower()
     refuse(cells, text.notna() & ~text.isin(_FLAGS), "is neither 1 nor 0. Write 1, 0 or nothing.")
     return text.map(_FLAGS).astype("boolean")
 

@@ -31,7 +31,7 @@ def as_dates(cells: pd.Series, day_first: bool | None = None) -> pd.Series:
     if pd.api.types.is_datetime64_any_dtype(cells):
         dates = cells.dt.tz_localize(None).astype(_DTYPE)
     else:
-        text = as_values(cells)
+        text = as_values(cells).str.normalize("NFKC")
         spellings = text.dropna().drop_duplicates()
         dates = (
             _parse_all(spellings, day_first).set_axis(spellings).reindex(text).set_axis(text.index)

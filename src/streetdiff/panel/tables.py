@@ -85,7 +85,8 @@ class Table:
         try:
             match column.kind:
                 case "text":
-                    values = cells.as_text(raw).str.replace("\N{NO-BREAK SPACE}", " ")
+                    text = cells.as_text(raw).str.normalize("NFC")  # One spelling of each accent.
+                    values = text.str.replace("\N{NO-BREAK SPACE}", " ")
                 case "number":
                     values = cells.as_numbers(raw, *column.bounds)
                 case "date":

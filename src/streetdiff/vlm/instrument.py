@@ -97,7 +97,8 @@ def load_instrument(path: str | os.PathLike[str] | None) -> Instrument:
     if path is None:
         return built_in()
     path = Path(path)
-    given = _read_toml(path)
+    if not (given := _read_toml(path)):
+        raise InputError(f"{path} sets nothing. `streetdiff instrument` writes a file to edit.")
     if given.get("format", FORMAT) != FORMAT:
         raise InputError(f"{path} has format {given['format']}. This release reads {FORMAT}.")
     base: dict[str, Any] = _built_in_table() | {"name": path.stem, "version": 1}
