@@ -8,7 +8,7 @@ import typer
 from streetdiff.cli.groups import option_group
 from streetdiff.vlm.settings import VlmSettings
 
-__all__ = ["VlmSettings", "with_vlm_options"]
+__all__ = ["VlmSettings", "vlm_settings", "with_vlm_options"]
 
 _DEFAULT = VlmSettings()
 
@@ -17,7 +17,7 @@ def _option(flag: str, metavar: str | None, text: str) -> Any:
     return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Vision-language model")
 
 
-def _settings(
+def vlm_settings(
     vlm: Annotated[
         str,
         _option(
@@ -72,4 +72,4 @@ def _settings(
     )
 
 
-with_vlm_options = option_group("vlm", _settings)
+with_vlm_options = option_group("vlm", vlm_settings)

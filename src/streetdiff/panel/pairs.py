@@ -21,6 +21,7 @@ SIDES = ("before", "after")
 _COLUMNS = (
     Column("id", required=True, filled=True),
     *(Column(side, "path", required=True, filled=True) for side in SIDES),
+    Column("caption"),
     *(column for side in SIDES for column in camera_columns(f"{side}_")),
 )
 _LONGEST_ID = 200  # File systems allow 255 bytes.
@@ -44,6 +45,8 @@ class Pair:
     """Unique, and usable as the name of a folder."""
     before: Photograph
     after: Photograph
+    caption: str | None = None
+    """What changed, in words. None if the table has no such column."""
 
 
 def read_pairs(source: TableSource) -> list[Pair]:
@@ -69,9 +72,12 @@ def pairs_in(rows: pd.DataFrame) -> Iterator[Pair]:
         stated = {name: value for name, value in cells.items() if pd.notna(value)}
         return Photograph(PhotoFile(Path(row[side])), stated)
 
+    rows = rows.fillna({"caption": ""}) if "caption" in rows else rows
     for values in rows.itertuples(index=False):
         row = dict(zip(rows.columns, values, strict=True))
-        yield Pair(row["id"], photograph(row, "before"), photograph(row, "after"))
+        yield Pair(
+            row["id"], photograph(row, "before"), photograph(row, "after"), row.get("caption")
+        )
 
 
 def unique_ids(names: Iterable[str]) -> list[str]:

@@ -40,7 +40,7 @@ def frames_in(folder: Path, *, day_first: bool | None = None) -> pd.DataFrame:
 
     A photograph's subfolder is its standpoint, unless the subfolder is named by a date.
     """
-    files = _photographs(folder)
+    files = photographs_in(folder)
     places, dates = [], []
     for file in files:
         subfolders = file.relative_to(folder.absolute()).parent.parts
@@ -57,7 +57,7 @@ def frames_in(folder: Path, *, day_first: bool | None = None) -> pd.DataFrame:
 
 def namesakes(old: Path, new: Path) -> Namesakes:
     """Files pair by their path inside the folder, and failing that by the path without suffix."""
-    left = {folder: _photographs(folder) for folder in (old, new)}
+    left = {folder: photographs_in(folder) for folder in (old, new)}
     matched: list[tuple[Path, Path]] = []
     for exact in (True, False):
         before, after = (_by_name(folder, left[folder], exact) for folder in (old, new))
@@ -73,7 +73,7 @@ def namesakes(old: Path, new: Path) -> Namesakes:
     return Namesakes(pairs, left[old] + left[new])
 
 
-def _photographs(folder: Path) -> list[Path]:
+def photographs_in(folder: Path) -> list[Path]:
     if not folder.is_dir():
         raise InputError(f"{folder} is not a folder.")
     # The masks and figures of an earlier run are not photographs of the street.

@@ -44,6 +44,8 @@ class Vlm:
         self._served_models: list[str] = []
         self._asked: dict[str, Sequence[Question[Any]]] = {}
         self.backend = self._choose_backend(device)
+        self.compares_images = not self.is_local
+        """Whether two images may be sent at once. A failed probe can switch it off."""
 
     @property
     def name(self) -> str:
@@ -52,11 +54,6 @@ class Vlm:
     @property
     def is_local(self) -> bool:
         return isinstance(self.backend, LocalBackend)
-
-    @property
-    def compares_images(self) -> bool:
-        """Whether two images can be sent at once. `probe.require_two_images` tests the model."""
-        return not self.is_local
 
     @property
     def calls(self) -> int:

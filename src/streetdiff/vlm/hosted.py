@@ -50,6 +50,7 @@ class HostedBackend:
         return self.endpoint.provider.image_tokens(*size)
 
     def reply(self, wording: Chat | YesNo, pictures: Sequence[Picture], replicate: int) -> Reply:
+        self.meter.refuse_if_stopped()
         key = self.endpoint.key()
         request = self._request(wording, pictures, replicate)
         for delay_s in (0, *BACKOFF_S):

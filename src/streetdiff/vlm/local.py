@@ -37,6 +37,7 @@ class LocalBackend:
         return _IMAGE_TOKENS
 
     def reply(self, wording: Chat | YesNo, pictures: Sequence[Picture], replicate: int) -> Reply:
+        self.meter.refuse_if_stopped()
         (pixels,) = map(shown, pictures)
         self.meter.admit()
         from streetdiff.models.local_vlm import local_vlm

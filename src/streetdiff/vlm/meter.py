@@ -50,6 +50,11 @@ class Meter:
                     return
         raise ItemError(NOT_ASKED)
 
+    def refuse_if_stopped(self) -> None:
+        """Spares the pictures that remain from being drawn and encoded for nothing."""
+        if self.stopped:
+            raise ItemError(NOT_ASKED)
+
     def hold(self, seconds: float) -> None:
         """Admit no call for this long."""
         with self._changed:

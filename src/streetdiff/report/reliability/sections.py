@@ -358,7 +358,7 @@ def _panel(analysis: Analysis) -> list[Part]:
     shown = min(len(analysis.cities), charts.CITIES_SHOWN)
     caption = (
         "Standpoints by city, and when they were photographed. A marker's area counts frames, and "
-        "the number on the right is the median of visits to a standpoint."
+        "the number on the right is the median count of visits to a standpoint."
     )
     if shown < len(analysis.cities):
         caption += f" These are the {shown} largest cities."
