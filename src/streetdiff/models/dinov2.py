@@ -1,11 +1,13 @@
 """DINOv2: one feature vector for each 14-pixel patch of an image."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 import torch
 from transformers import Dinov2Model
 
 from streetdiff.imagery.pixels import Floats, Rgb
+from streetdiff.models.compiler import can_compile, compiled
 from streetdiff.models.runtime import Runtime
 from streetdiff.models.tensors import imagenet_batch
 
@@ -13,21 +15,45 @@ PATCH_PX = 14
 
 
 class Dinov2:
-    def __init__(self, name: str, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self.network = runtime.load(Dinov2Model, name)
+    def __init__(self, name: str, runtime: Runtime, depths: Sequence[int] = ()) -> None:
+        """`depths` counts the blocks after which to read features. The default is the last."""
+        compiling = can_compile(runtime)
+        self._runtime = replace(runtime, dtype=torch.float32) if compiling else runtime
+        network = self._runtime.load(Dinov2Model, name)
+        self.width: int = network.config.hidden_size
+        self._embed = network.embeddings
+        blocks = _Blocks(network, depths or [network.config.num_hidden_layers]).eval()
+        self._blocks: Callable[[torch.Tensor], torch.Tensor] = blocks
+        if compiling:
+            example = torch.zeros(1, 5, self.width)
+            self._blocks = compiled(blocks, example, (1, -1, self.width), runtime)
 
     def patches(self, image: Rgb) -> Floats:
-        """The last block's features, rows × columns × width. Both sides are multiples of 14."""
-        features: Floats = self.blocks(image, [-1])[:, :, 0].numpy()
+        """The deepest features, rows × columns × width. Both sides are multiples of 14."""
+        features: Floats = self.at_depths(image)[:, :, -1].numpy()
         return features
 
     @torch.no_grad()
-    def blocks(self, image: Rgb, depths: Sequence[int]) -> torch.Tensor:
-        """Features after each of `depths` blocks: rows × columns × depths × width, on the CPU."""
+    def at_depths(self, image: Rgb) -> torch.Tensor:
+        """Rows × columns × depths × width, in float32 on the CPU."""
         rows, columns = (side // PATCH_PX for side in image.shape[:2])
-        batch = imagenet_batch(image, self._runtime)
-        states = self.network(batch, output_hidden_states=True).hidden_states
-        tokens = torch.stack([states[depth][0, 1:] for depth in depths], dim=1)
-        features: torch.Tensor = self.network.layernorm(tokens)
-        return features.unflatten(0, (rows, columns)).float().cpu()
+        tokens = self._blocks(self._embed(imagenet_batch(image, self._runtime)))
+        return tokens[0, 1:].reshape(rows, columns, -1, self.width).float().cpu()
+
+
+class _Blocks(torch.nn.Module):
+    """All of the network that does not depend on the image's shape."""
+
+    def __init__(self, network: Dinov2Model, depths: Sequence[int]) -> None:
+        super().__init__()
+        self.layers = network.encoder.layer
+        self.norm = network.layernorm
+        self.depths = depths
+
+    def forward(self, tokens: torch.Tensor) -> torch.Tensor:
+        kept = []
+        for depth, layer in enumerate(self.layers, start=1):
+            tokens = layer(tokens)
+            if depth in self.depths:
+                kept.append(self.norm(tokens))
+        return torch.stack(kept, dim=2)

@@ -1,0 +1,120 @@
+"""The pairs on which the default detector is measured, split into `train` and `test`."""
+
+import itertools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from streetdiff.imagery.cameras import Camera
+from streetdiff.imagery.loading import load_rgb
+from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture
+from streetdiff.imagery.pixels import Mask, resize, size_of
+from streetdiff.imagery.rendering import render
+
+BURST = "berlin/03b565dd-c427-4148-b5d1-ec2b39aff75a.jpeg"
+CYCLIST = "berlin/39f18706-4207-4019-a658-40274196e2b0.jpeg"
+CYCLIST_TORSO = (1420, 600, 1570, 750)
+WORKS = "streetscapes/images/06129dab-7e25-4900-bc50-3afc5cafa321.jpeg"
+CAFE = "streetscapes/images/a85bbd1a-efc2-4392-97db-6430b49c48f2.jpeg"
+SQUARE = "streetscapes/images/ae62555a-4b80-40c7-adbf-90265464a977.jpeg"
+
+# Model-chosen boxes, in photographs that the head was not trained on.
+OBJECTS = {
+    "train": [
+        (BURST, (209, 448, 402, 743)),  # litter bin
+        (BURST, (580, 428, 743, 631)),  # timetable
+        (WORKS, (1310, 508, 1612, 673)),  # banner
+        (WORKS, (1196, 463, 1307, 630)),  # container
+        (CAFE, (1161, 602, 1234, 659)),  # planter
+    ],
+    "test": [
+        (BURST, (621, 15, 794, 351)),  # bus stop sign
+        (WORKS, (745, 527, 792, 597)),  # post box
+        (WORKS, (1702, 466, 1880, 605)),  # site cabin
+        (CAFE, (1707, 442, 1772, 510)),  # shop sign
+        (SQUARE, (1629, 563, 1687, 661)),  # poster
+    ],
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    group: str
+    name: str
+    before: Picture
+    after: Picture
+    truth: Mask | None = None
+
+
+def tsunami(data: Path, split: str) -> Iterator[Case]:
+    folder = data / "tsunami"
+    for row in _rows(folder / "pairs.csv", split):
+        pictures = PhotoFile(folder / row.before), PhotoFile(folder / row.after)
+        yield Case("tsunami", row.id, *pictures, load_rgb(folder / row.mask)[..., 0] > 127)
+
+
+def unchanged(data: Path, split: str) -> Iterator[Case]:
+    for row in _rows(data / "unchanged.csv", split):
+        yield Case(row.set, row.id, PhotoFile(data / row.before), PhotoFile(data / row.after))
+
+
+def planted(data: Path, split: str) -> Iterator[Case]:
+    """The unchanged pairs, with an object in the middle of the frame, which both photographs show."""
+    rng = np.random.default_rng(0)
+    objects = [load_rgb(data / name)[t:b, x:r] for name, (x, t, r, b) in OBJECTS[split]]
+    for case, thing in zip(unchanged(data, split), itertools.cycle(objects)):
+        for share in (0.03, 0.005):
+            pixels = case.after.load()
+            truth = np.zeros(pixels.shape[:2], bool)
+            scale = np.sqrt(share * truth.size / np.prod(size_of(thing)))
+            width, height = (round(side * scale) for side in size_of(thing))
+            x, y = rng.uniform((0.3, 0.4), (0.7, 0.7)) * size_of(pixels) - (width / 2, height / 2)
+            where = np.s_[int(y) : int(y) + height, int(x) : int(x) + width]
+            pixels[where], truth[where] = resize(thing, (width, height)), True
+            yield Case(f"planted {share:.1%}", case.name, case.before, InMemory(pixels), truth)
+
+
+def two_lenses(data: Path, split: str) -> Iterator[Case]:
+    """Views of Global Streetscapes' panoramas, none of which the head was trained on."""
+    photographs = map(load_rgb, sorted((data / "streetscapes" / "images").iterdir()))
+    panoramas = [pixels for pixels in photographs if pixels.shape[1] == 2 * pixels.shape[0]]
+    panoramas = panoramas[3:] if split == "test" else panoramas[:3]
+    for number, pixels in enumerate(panoramas):
+        camera = Camera("equirectangular", size_of(pixels))
+        for heading in (0, 90, 180, 270):
+            narrow = render(pixels, camera, Camera.pinhole((800, 600), 61, heading))
+            wide = render(pixels, camera, Camera.pinhole((1024, 576), 96, heading + 4))
+            pictures = [InMemory(narrow), InMemory(wide)][:: (-1) ** number]
+            yield Case("two lenses", f"{number}-{heading}", *pictures)
+
+
+def different_places(data: Path, split: str) -> Iterator[Case]:
+    """Places far apart in one collection, so that camera, weather and architecture are alike."""
+    half = 0 if split == "train" else 1
+    rio = sorted((data / "place_pulse" / "images").iterdir())[half * 20 :][:20]
+    for first, second in zip(rio[::2], rio[1::2], strict=True):
+        yield Case("different places", f"rio-{first.stem}", PhotoFile(first), PhotoFile(second))
+    campus = [case for case in unchanged(data, split) if case.group == "gardens_point"]
+    for cases in (campus, list(tsunami(data, split))):
+        for first, second in list(zip(cases, cases[len(cases) // 2 :], strict=False))[:10]:
+            yield Case(
+                "different places", f"{first.name}-{second.name}", first.before, second.after
+            )
+
+
+def cyclist(data: Path, split: str) -> Iterator[Case]:
+    if split == "test":
+        truth = np.zeros(load_rgb(data / CYCLIST).shape[:2], bool)
+        left, top, right, bottom = CYCLIST_TORSO
+        truth[top:bottom, left:right] = True
+        yield Case("cyclist", "berlin", PhotoFile(data / BURST), PhotoFile(data / CYCLIST), truth)
+
+
+SUITES = (tsunami, unchanged, planted, two_lenses, different_places, cyclist)
+
+
+def _rows(table: Path, split: str) -> Iterator[tuple]:
+    return pd.read_csv(table, dtype=str).query("split == @split").itertuples()

@@ -1,0 +1,74 @@
+"""The options of every command that runs the detector."""
+
+from typing import Annotated, Any
+
+import typer
+
+from streetdiff.cli.groups import option_group
+from streetdiff.cli.options import Device
+from streetdiff.detect.settings import DetectorSettings
+
+__all__ = ["DetectorSettings", "with_detector_options"]
+
+_DEFAULT = DetectorSettings()
+
+
+def _option(flag: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Detector")
+
+
+def _settings(
+    detector: Annotated[
+        str, _option("--detector", "MODEL", "default, or a folder that `train` wrote.")
+    ] = _DEFAULT.model,
+    look_for: Annotated[
+        str | None,
+        _option("--look-for", "WORDS", 'Keep only such changes, as in "scaffolding, shop signs".'),
+    ] = None,
+    names: Annotated[
+        int, _option("--names", "N", "Objects per pair that the VLM names.")
+    ] = _DEFAULT.names,
+    geometric: Annotated[
+        bool, _option("--geometric", None, "Keep the segments that SAM2's tracking loses.")
+    ] = False,
+    geometric_overlap: Annotated[
+        float, _option("--geometric-overlap", "SHARE", "Of such a segment, in the first mask.")
+    ] = _DEFAULT.geometric_overlap,
+    semantic: Annotated[
+        bool, _option("--semantic", None, "Keep the segments that the VLM's captions describe.")
+    ] = False,
+    semantic_overlap: Annotated[
+        float, _option("--semantic-overlap", "SHARE", "Of such a segment, in the first mask.")
+    ] = _DEFAULT.semantic_overlap,
+    grounder: Annotated[
+        str, _option("--grounder", "MODEL", "Words to masks: vlm, or a Grounding DINO model.")
+    ] = _DEFAULT.grounder,
+    features: Annotated[
+        str, _option("--features", "MODEL", "Where DINOv2-small is: a hub name or a folder.")
+    ] = _DEFAULT.features,
+    segmenter: Annotated[
+        str, _option("--segmenter", "MODEL", "A SAM2 model.")
+    ] = _DEFAULT.segmenter,
+    movers: Annotated[
+        str, _option("--movers", "MODEL", "A DETR model, for people and vehicles.")
+    ] = _DEFAULT.movers,
+    device: Device = _DEFAULT.device,
+) -> DetectorSettings:
+    return DetectorSettings(
+        detector,
+        look_for=look_for,
+        names=names,
+        geometric=geometric,
+        geometric_overlap=geometric_overlap,
+        semantic=semantic,
+        semantic_overlap=semantic_overlap,
+        grounder=grounder,
+        features=features,
+        segmenter=segmenter,
+        movers=movers,
+        device=device,
+    )
+
+
+with_detector_options = option_group("detector", _settings)
+"""Replaces a command's parameter `detector: DetectorSettings`. It brings --device with it."""

@@ -1,0 +1,114 @@
+"""What the change head is shown: how well each patch is found in the other photograph.
+
+It sees similarities and surfaces, never the features themselves. A head that cannot tell one city
+or camera from another cannot learn that "this data set has change and that one has none".
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch.nn.functional import normalize
+
+from streetdiff.detect.correspondence import Flow, Shape, correspond, positions
+from streetdiff.detect.surfaces import Surface
+
+CHANNELS = 49
+
+
+@dataclass(frozen=True)
+class Patches:
+    """One photograph on the patch grid."""
+
+    descriptors: tuple[torch.Tensor, ...]
+    """Unit vectors, patches × width: the learned descriptor, a middle block's and the last's."""
+    surfaces: torch.Tensor
+    """Surface × rows × columns, as probabilities."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.surfaces.shape[1], self.surfaces.shape[2]
+
+
+@dataclass(frozen=True)
+class Evidence:
+    """About one photograph of a pair."""
+
+    flow: Flow
+    channels: torch.Tensor
+    """CHANNELS × rows × columns."""
+
+
+def align(first: Patches, second: Patches) -> tuple[Flow, Flow]:
+    return _aligned(first, second, _similarities(first, second))
+
+
+def gather(first: Patches, second: Patches) -> tuple[Evidence, Evidence]:
+    similarity = _similarities(first, second)
+    flows = _aligned(first, second, similarity)
+    together = _in_company(similarity, first.shape, second.shape)
+    own = (
+        _search(first, flows[0], similarity, together),
+        _search(second, flows[1], similarity.mT, together.mT),
+    )
+
+    def of(side: int) -> Evidence:
+        flow = flows[side]
+        return Evidence(
+            flow, torch.cat([own[side], flow.pull(own[1 - side]), _context(flow, own[side])])
+        )
+
+    return of(0), of(1)
+
+
+def _similarities(first: Patches, second: Patches) -> torch.Tensor:
+    return torch.stack(
+        [a @ b.T for a, b in zip(first.descriptors, second.descriptors, strict=True)]
+    )
+
+
+def _aligned(first: Patches, second: Patches, similarity: torch.Tensor) -> tuple[Flow, Flow]:
+    # Clouds and traffic move, so they must not steer the flow.
+    fixed = [
+        patches.surfaces[[Surface.SKY, Surface.MOVER]].sum(0) < 0.5 for patches in (first, second)
+    ]
+    return correspond(similarity[0] + similarity[-1], (fixed[0], fixed[1]))
+
+
+def _in_company(similarity: torch.Tensor, first: Shape, second: Shape) -> torch.Tensor:
+    """The similarity of whole 3×3 blocks. An object that parallax moved still matches as one."""
+    volume = similarity.view(-1, *first, *second)
+    for axis in (1, 2):
+        length, other_length = volume.shape[axis] - 1, volume.shape[axis + 2] - 1
+        summed = volume.clone()
+        for here, there in ((0, 1), (1, 0)):
+            neighbour = volume.narrow(axis, there, length).narrow(axis + 2, there, other_length)
+            summed.narrow(axis, here, length).narrow(axis + 2, here, other_length).add_(neighbour)
+        volume = summed
+    return volume.view(similarity.shape).div_(9)
+
+
+def _search(
+    patches: Patches, flow: Flow, similarity: torch.Tensor, together: torch.Tensor
+) -> torch.Tensor:
+    """Each patch's best match at its expected place, near it, and anywhere."""
+    rows, columns = flow.target_shape
+
+    def best_within(reach: int) -> torch.Tensor:
+        offsets = positions((2 * reach + 1, 2 * reach + 1)) - reach
+        x, y = (flow.target.view(-1, 1, 2).round() + offsets).long().unbind(-1)
+        index = y.clamp(0, rows - 1) * columns + x.clamp(0, columns - 1)
+        return similarity.gather(2, index.expand(len(similarity), -1, -1)).amax(2)
+
+    searches = [*map(best_within, (0, 1, 3)), similarity.amax(2), together.amax(2)]
+    cosines = (torch.cat(searches).view(-1, *patches.shape) - 0.6) * 4
+    return torch.cat(
+        [cosines, patches.surfaces, flow.anchored[None], flow.margin.clamp(-3, 5)[None] / 3]
+    )
+
+
+def _context(flow: Flow, searches: torch.Tensor) -> torch.Tensor:
+    """How alike matches are in this pair at best, and how much parallax it has."""
+    weights = normalize(flow.anchored.float().flatten(), p=1, dim=0)
+    typical = searches[3:6].flatten(1) @ weights
+    overall = torch.tensor([min(flow.parallax, 8) / 3, float(flow.anchored.float().mean()) * 3])
+    return torch.cat([typical, overall])[:, None, None].expand(-1, *flow.anchored.shape)

@@ -1,0 +1,35 @@
+"""The pretrained networks of this process. Each is loaded when it is first needed, and once."""
+
+from functools import cache
+
+from streetdiff.detect.head import DEPTHS
+from streetdiff.models.detr import Detr
+from streetdiff.models.dinov2 import Dinov2
+from streetdiff.models.grounding_dino import GroundingDino
+from streetdiff.models.runtime import Runtime
+from streetdiff.models.sam2 import Sam2, Sam2Tracker
+
+
+@cache
+def features(name: str, device: str) -> Dinov2:
+    return Dinov2(name, Runtime.choose(device), DEPTHS)
+
+
+@cache
+def segmenter(name: str, device: str) -> Sam2:
+    return Sam2(name, Runtime.choose(device))
+
+
+@cache
+def tracker(name: str, device: str) -> Sam2Tracker:
+    return Sam2Tracker(name, Runtime.choose(device))
+
+
+@cache
+def mover_finder(name: str, device: str) -> Detr:
+    return Detr(name, Runtime.choose(device))
+
+
+@cache
+def phrase_finder(name: str, device: str) -> GroundingDino:
+    return GroundingDino(name, Runtime.choose(device))

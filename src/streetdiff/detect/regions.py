@@ -1,0 +1,87 @@
+"""From beliefs about patches to regions that each hold one changed thing."""
+
+from collections.abc import Iterator, Mapping
+
+import cv2
+import numpy as np
+
+from streetdiff.detect.beliefs import Belief
+from streetdiff.detect.detection import UNSORTED, Direction, Labels, Side
+from streetdiff.detect.head import CLASSES
+from streetdiff.detect.painting import Region
+from streetdiff.imagery.pixels import Floats, Mask
+
+EXTENT = 0.15
+"""The probability of change down to which a region extends."""
+CORE = 0.75
+"""The probability that it must reach somewhere."""
+MIN_SHARE = 0.001
+"""Of the frame. Anything smaller is under two patches."""
+
+
+def candidates(beliefs: Mapping[Side, Belief]) -> list[Region]:
+    """The regions that the head believes changed, each on the photograph that shows the thing."""
+    found = {side: list(_believed(belief)) for side, belief in beliefs.items()}
+    replaced = np.zeros_like(beliefs["after"].sheet.in_view)
+    for region in found["after"]:
+        replaced |= region.mask & (region.direction == "altered")
+    replaced = beliefs["before"].sheet.pull(replaced)
+    return found["after"] + [old for old in found["before"] if replaced[old.mask].mean() < 0.7]
+
+
+def sorted_out(marked: Labels, beliefs: Mapping[Side, Belief]) -> list[Region]:
+    """Another model's mask on the after canvas, split by class and into things."""
+    after = beliefs["after"]
+    classes = np.where(marked == UNSORTED, _classes(after), marked)
+    changed, holds, other_holds = map(
+        after.look.on_canvas, (after.changed, after.holds, after.other_holds)
+    )
+    regions = []
+    for mask_class in CLASSES[1:]:
+        for mask in _pieces(classes == mask_class, min_share=0):
+            direction = _direction(holds[mask].mean(), other_holds[mask].mean())
+            confidence = _strength(changed, mask)
+            regions.append(Region(mask, mask_class, direction, confidence, drawn_on="after"))
+    return regions
+
+
+def _believed(belief: Belief) -> Iterator[Region]:
+    changed, holds, other_holds = map(
+        belief.look.on_canvas, (belief.changed, belief.holds, belief.other_holds)
+    )
+    own = (changed > EXTENT) & belief.sheet.in_view & ((holds > 0.5) | (holds >= other_holds))
+    if not own.any():
+        return
+    classes = _classes(belief)
+    for mask_class in CLASSES[1:]:
+        for mask in _pieces(own & (classes == mask_class), MIN_SHARE):
+            if changed[mask].max() < CORE:
+                continue
+            direction: Direction = "altered" if other_holds[mask].mean() > 0.5 else "appeared"
+            if belief.side == "before":
+                direction = "removed"
+            yield Region(mask, mask_class, direction, _strength(changed, mask), belief.side)
+
+
+def _classes(belief: Belief) -> Labels:
+    """At each pixel, the class that a change there would have."""
+    odds = belief.odds[1:] / belief.odds[1:].sum(dim=0)
+    likeliest = belief.look.on_canvas(odds.permute(1, 2, 0)).argmax(axis=2)
+    return np.array(CLASSES[1:], np.uint8)[likeliest]
+
+
+def _direction(after_holds: float, before_holds: float) -> Direction:
+    if min(after_holds, before_holds) > 0.5:
+        return "altered"
+    return "appeared" if after_holds >= before_holds else "removed"
+
+
+def _pieces(mask: Mask, min_share: float) -> Iterator[Mask]:
+    count, labels, stats, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
+    for label in range(1, count):
+        if stats[label, cv2.CC_STAT_AREA] > min_share * mask.size:
+            yield labels == label
+
+
+def _strength(changed: Floats, mask: Mask) -> float:
+    return float(changed[mask].mean())
