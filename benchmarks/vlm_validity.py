@@ -6,14 +6,12 @@ The built-in questions were chosen on the even rows of scores.csv. The odd rows 
 """
 
 import argparse
-import tempfile
 from pathlib import Path
 
 import pandas as pd
 
 import streetdiff
 from streetdiff.imagery.loading import load_rgb
-from streetdiff.vlm.settings import VlmSettings
 
 RATED = {"pp2_safety": "safe", "lab_safety_mean": "safe", "green_pixels": "greenery"}
 
@@ -34,14 +32,11 @@ def main() -> None:
     rows = pd.read_csv(options.data / "scores.csv").iloc[int(options.half == "held-out") :: 2]
     paths = [options.data / file for file in rows["file"]]
     rows = rows.assign(file=list(map(str, paths)), green_pixels=list(map(green_share, paths)))
-    with tempfile.TemporaryDirectory() as scratch:
-        # A local model answers each question alone, so the other ten would only add time.
-        instrument = Path(scratch) / "two.toml"
-        instrument.write_text("[dimensions.safe]\n[dimensions.greenery]\n")
-        vlm = VlmSettings(options.vlm, instrument=instrument)
-        result = streetdiff.audit_validity(rows, out=options.out, rated=RATED, vlm=vlm)
+    result = streetdiff.audit_validity(rows, out=options.out, rated=RATED, vlm=options.vlm)
     print(result.agreement.round(2).to_string(index=False))
     print(pd.DataFrame(result.summary["human_agreement"]).round(2).to_string(index=False))
+    with_safe = result.scores.corr(method="spearman")["safe"].drop("safe")
+    print(f"Each other dimension against safe:\n{with_safe.round(2).to_string()}")
 
 
 if __name__ == "__main__":

@@ -126,7 +126,7 @@ def test_a_group_is_resolved_only_beyond_drift():
     scores = synthetic_scores(Survey(controls=600, changed=0, steps={}), 0)
     scores = scores[["standpoint", "date", "heading", "city", "wealthy"]]
     visit = scores.groupby("standpoint")["date"].rank(method="dense")
-    scores["wealthy"] += 0.4 * visit * (scores["city"] == "Synthetic C")
+    scores["wealthy"] += 0.6 * visit * (scores["city"] == "Synthetic C")
     read = read_scores(scores, by="city", scale=(0, 20))
     rows = analyse(build_panel(read), grouped=True).best_group_estimates
     assert (rows["p_holm"] < 0.05).sum() > 1  # Drift alone is distinguishable from zero.

@@ -10,7 +10,7 @@ from streetdiff.imagery.statistics import STATISTICS
 from streetdiff.panel.transitions import Panel, Role, Scored
 from streetdiff.stats import acquisition, areas, contrast, drift, noise
 from streetdiff.stats.groups import estimates_by
-from streetdiff.stats.power import DRIFT_FLOOR
+from streetdiff.stats.power import DRIFT_FLOOR, drift_floor
 from streetdiff.stats.regression import ALPHA, estimates
 
 # Below either count, the noise is shown as a description of these photographs and no more.
@@ -84,9 +84,13 @@ class Analysis:
             return None
         table = self.group_estimates
         rows = table[table["quantity"] == "contrast"]
-        floor = 0.0
+        floor: float | pd.Series = 0.0
         if rows["p"].isna().all():  # No control takes the drift out of a mean change.
-            rows, floor = table[table["quantity"] == "mean_change"], self.drift_floor
+            rows = table[table["quantity"] == "mean_change"]
+            steps = self.panel.transitions.about
+            group = self.panel.standpoints["group"][steps["standpoint"]].to_numpy()
+            floors = steps["interval_years"].groupby(group).mean().map(drift_floor)
+            floor = rows["group"].map(floors * self.panel.point).clip(lower=self.drift_floor)
         beyond = (rows["ci_low"] > floor) | (rows["ci_high"] < -floor)
         resolved = beyond & (rows["p_holm"] < ALPHA) & rows["dimension"].isin(self.trusted)
         return rows.assign(resolved=resolved) if rows["p"].notna().any() else None

@@ -10,7 +10,7 @@ from scipy import special
 
 from streetdiff.panel.transitions import Panel, Role, Scored, month_start
 from streetdiff.stats.anova import one_way
-from streetdiff.stats.power import DRIFT_FLOOR, DRIFT_FLOOR_YEARS, standpoints_needed
+from streetdiff.stats.power import drift_floor, standpoints_needed
 from streetdiff.stats.regression import ALPHA
 
 FINEST, COARSEST = 9, 6
@@ -129,7 +129,7 @@ def _test(
 ) -> pd.DataFrame:
     """Test |mean| ≤ floor, allowing for the noise that photographs from the same dates share."""
     years = about["interval_years"].mean()
-    floor = np.maximum(DRIFT_FLOOR * point * max(1, years / DRIFT_FLOOR_YEARS), drift_rate * years)
+    floor = np.maximum(drift_floor(years) * point, drift_rate * years)
     dates = about.groupby(["earlier", "later"]).ngroup()
     spread, n = one_way(scores, dates), scores.count()
     several = spread["groups"] > 1

@@ -13,6 +13,11 @@ DRIFT_FLOOR = 0.1
 DRIFT_FLOOR_YEARS = 2
 
 
+def drift_floor(interval_years: float) -> float:
+    """In points of a ten-point scale. Drift grows with the interval."""
+    return DRIFT_FLOOR * max(1, interval_years / DRIFT_FLOOR_YEARS)
+
+
 @dataclass(frozen=True)
 class Variability:
     """The standard deviations of change and control transitions, and how many controls."""

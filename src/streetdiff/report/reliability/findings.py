@@ -169,10 +169,14 @@ def _drift(analysis: Analysis) -> str:
     if clear.empty:
         noun = "drift of unchanged places" if analysis.panel.labelled else "mean change"
         return f"No {noun} is resolved on any dimension."
+    caution = (
+        "Averaging more places does not remove it."
+        if analysis.panel.labelled
+        else "Without labels, real change cannot be told from drift in it."
+    )
     return (
         f"{subject} on {len(clear)} of {count(len(analysis.trusted), 'dimension')}, most on "
-        f"{_effects(clear.head(2), 2)} points from one visit to the next. "
-        "Averaging more places does not remove it."
+        f"{_effects(clear.head(2), 2)} points from one visit to the next. {caution}"
     )
 
 
@@ -187,7 +191,7 @@ def _groups(analysis: Analysis) -> str | None:
         return f"There is none among {tested} in which {what}."
     return (
         f"In {clear['group'].nunique():,} of {tested}, {what}: most clearly in "
-        f"{clear['group'].iloc[0]}, on {_effects(clear.head(1), 1)}."
+        f"“{clear['group'].iloc[0]}”, on {_effects(clear.head(1), 1)}."
     )
 
 

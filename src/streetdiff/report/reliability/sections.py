@@ -258,8 +258,8 @@ def _groups(analysis: Analysis) -> list[Part]:
     parts: list[Part] = [
         Paragraph(
             "Each group is analysed on its own, with Holm's correction over all groups and "
-            f"dimensions. A mean change includes drift, so one under {analysis.drift_floor:.2f} "
-            "points is no sign of change."
+            "dimensions. A mean change includes drift, so it counts only if its whole interval is "
+            f"beyond {analysis.drift_floor:.2f} points, or more where visits are years apart."
         )
     ]
     if (best := analysis.best_group_estimates) is not None:
