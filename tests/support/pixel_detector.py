@@ -32,7 +32,7 @@ class PixelDetector:
     def detector_for(self, _settings):
         return self
 
-    def detect(self, before, after):
+    def detect(self, before, after, marked=None):
         self.pairs += 1
         old, new = (_magenta(picture.load()) for picture in (before, after))
         if old.any() == new.any():
@@ -60,7 +60,7 @@ def installed():
         with mock.patch.object(DetectorSettings, "fingerprint", return_value={"model": "pixels"}):
             yield detector
     finally:
-        del sys.modules[MODULE]
+        sys.modules.pop(MODULE, None)
         sys.modules.update({MODULE: real} if real else {})
 
 

@@ -15,6 +15,7 @@ _ANALYSIS = "Analysis"
 
 @with_vlm_options
 @with_detector_options
+@pairing_options.with_gates
 def command(
     *,
     panel: pairing_options.Panel,
@@ -48,10 +49,7 @@ def command(
         ),
     ] = None,
     pair_by: pairing_options.By = "auto",
-    max_distance: pairing_options.MaxDistance = 10,
-    max_heading: pairing_options.MaxHeading = 20,
-    min_gap_days: pairing_options.MinGapDays = None,
-    same_season: pairing_options.SameSeason = False,
+    gates: pairing_options.Gates,
     headings: pairing_options.Headings = None,
     day_first: options.DayFirst = None,
     detector: DetectorSettings,
@@ -60,15 +58,8 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Find what changed in repeat photographs, score them, and set both against the noise."""
-    from streetdiff.panel.gates import Gates
     from streetdiff.workflows.visits import DEFAULT_HEADINGS_DEG
 
-    gates = Gates(
-        max_distance_m=max_distance,
-        max_heading_deg=max_heading,
-        min_gap_days=min_gap_days,
-        same_season=same_season,
-    )
     result = streetdiff.study(
         panel,
         new,

@@ -3,6 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import repeat
 from typing import Any
 
 import numpy as np
@@ -15,6 +16,7 @@ from streetdiff.detect.detection import (
     encode_map,
 )
 from streetdiff.detect.framing import Framing, Held
+from streetdiff.detect.langscd.plugging import marked_by
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.keys import content_key
 from streetdiff.engine.stage import Stage
@@ -98,6 +100,8 @@ class Comparison:
 class FramedPair:
     pair: Pair
     framing: Framing
+    captions: tuple[str, ...] = ()
+    """One for each view, for a detector that reads them."""
 
     def shown(self) -> Iterator[tuple[Picture, Picture]]:
         """As `Framing.shown`, decoding each photograph and rendering each view once."""
@@ -122,15 +126,20 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
 
     def key(self, item: FramedPair) -> str:
         digests = [(before.digest, after.digest) for before, after in item.shown()]
-        return content_key("detect", self.fingerprint, digests, item.framing.obstacle)
+        return content_key(
+            "detect", self.fingerprint, digests, item.framing.obstacle, *item.captions
+        )
 
     def __call__(self, item: FramedPair) -> tuple[Detection, ...]:
         from streetdiff.detect.detector import detector_for  # A rerun never loads torch.
 
         if obstacle := item.framing.obstacle:
             return tuple(_nothing_in_common(*pictures, obstacle) for pictures in item.shown())
-        detector = detector_for(self.settings)
-        return tuple(detector.detect(before, after) for before, after in item.shown())
+        detector, captions = detector_for(self.settings), item.captions or repeat("")
+        return tuple(
+            detector.detect(before, after, marked_by(self.settings, before, after, caption))
+            for (before, after), caption in zip(item.shown(), captions, strict=False)
+        )
 
 
 def _nothing_in_common(before: Picture, after: Picture, obstacle: str) -> Detection:

@@ -3,9 +3,10 @@
 import logging
 import os
 import pickle
+import sys
 import tempfile
 from collections.abc import Iterable, Iterator
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, redirect_stdout, suppress
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Self
@@ -18,23 +19,25 @@ from streetdiff.engine.ledger import Ledger
 from streetdiff.engine.progress import notice, without_bars
 from streetdiff.engine.stage import Done, Failed, Item, Stage, Value
 from streetdiff.engine.store import Store
-from streetdiff.errors import InputError, ItemError, RunStoppedError, StreetdiffError
+from streetdiff.errors import InputError, ItemError, StreetdiffError
 
 GPU_SHARE = 0.5
 """Two workers to a card: the networks are small, and each worker also waits on its processor."""
-RETRIES = 3
-"""How often a block is tried again after its worker dies, so that one bad item cannot loop."""
 
 _BLOCK_ROWS = {"network": 4, "plain": 64}
 """At most: some seconds of work, which is what a killed worker loses."""
 _SCHEMA = pa.schema({"key": pa.string(), "item": pa.large_binary()})
-_QUIET_RAY = {
+QUIET_RAY = {
     "RAY_USAGE_STATS_ENABLED": "0",
     "RAY_DATA_USAGE_DISABLED": "1",
+    "RAY_BACKEND_LOG_LEVEL": "fatal",
     "RAY_DATA_DISABLE_PROGRESS_BARS": "1",
 }
-_ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
+ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 """Despite its name, this keeps Ray on the loopback address on every system."""
+API_SERVER = "ray._private.node.Node.start_api_server"
+"""Never started. Even with the dashboard and usage reports off, it asks the metadata addresses of
+three clouds where it is running, and Ray has no setting against that."""
 _PASSED_ON = ("STREETDIFF_PRECISION",)
 
 
@@ -96,30 +99,23 @@ class Cluster:
         dataset = ray.data.from_blocks(blocks).map_batches(
             _Worker,
             fn_constructor_args=(pickle.dumps(stage), streetdiff.__version__, _surroundings()),
-            batch_size=None,
+            batch_size=step,
             batch_format="pyarrow",
-            compute=ray.data.ActorPoolStrategy(min_size=1, max_size=workers, initial_size=workers),
+            compute=ray.data.ActorPoolStrategy(size=workers),
             num_cpus=1,
             num_gpus=GPU_SHARE if on_gpu else 0,
-            max_task_retries=RETRIES,
         )
         dataset.context.issue_detectors_config.detectors = []  # They would ask the API server.
-        try:
-            batches = dataset.iter_batches(
-                batch_size=None, batch_format="pyarrow", prefetch_batches=0
-            )
-            for row in (row for batch in batches for row in batch.to_pylist()):
+        for block in dataset.iter_batches(
+            batch_size=None, batch_format="pyarrow", prefetch_batches=0
+        ):
+            for row in block.to_pylist():
                 yield row["key"], pickle.loads(row["item"]), pickle.loads(row["value"])
-        except ray.exceptions.RayActorError as error:
-            raise RunStoppedError(
-                f"{stage.title}: Ray's workers kept dying, as they do when memory runs out. "
-                "Finished work is kept: run the same command again to resume."
-            ) from error
 
     @cached_property
     def _ray(self) -> Any:
         address = os.environ.get("RAY_ADDRESS", "local")
-        for name, value in (_QUIET_RAY | (_ON_LOOPBACK if address == "local" else {})).items():
+        for name, value in (QUIET_RAY | (ON_LOOPBACK if address == "local" else {})).items():
             os.environ.setdefault(name, value)  # Ray reads these as it is imported.
         import ray
         import ray.data
@@ -127,10 +123,9 @@ class Cluster:
         logging.getLogger("ray.data").setLevel(logging.ERROR)
         if ray.is_initialized():
             return ray
+        self._stack.enter_context(redirect_stdout(sys.stderr))  # Ray prints its warnings.
         notice("Starting Ray." if address == "local" else f"Joining the Ray cluster at {address}.")
-        # Even with the dashboard and usage reports off, Ray's API server asks the metadata
-        # addresses of three clouds where it is running. Nothing here needs that server.
-        with mock.patch("ray._private.node.Node.start_api_server"):
+        with mock.patch(API_SERVER):
             try:
                 ray.init(
                     address, include_dashboard=False, logging_level="ERROR", log_to_driver=False

@@ -5,10 +5,11 @@ from collections import deque
 from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, TypeAlias
+from typing import Any, TypeAlias, TypeVar
 
 from streetdiff.detect.comparison import Comparison, DetectPairs, FramedPair
 from streetdiff.detect.framing import FramePairs
+from streetdiff.detect.langscd.folder import reads_captions
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
 from streetdiff.engine.progress import notice
@@ -17,13 +18,16 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.panel.pairs import Pair
 from streetdiff.vlm.asking import Vlm
+from streetdiff.vlm.probe import require_two_images
 from streetdiff.vlm.settings import VlmSettings
 from streetdiff.workflows import pair_files
-from streetdiff.workflows.finishing import Draft, DrawPairs, ExplainPairs
+from streetdiff.workflows.finishing import CaptionPairs, Draft, Drawn, DrawPairs, ExplainPairs
 from streetdiff.workflows.result import Failure
 
 DetectorLike: TypeAlias = str | os.PathLike[str] | DetectorSettings
 """What the public functions accept as `detector`."""
+
+_Value = TypeVar("_Value")
 
 NOT_REACHED = "The run stopped before this pair was finished. Run it again."
 
@@ -79,35 +83,27 @@ class Comparer:
 
         A pair whose folder is current costs no model call and no write.
         """
-        pending: dict[str, FramedPair] = {}
+        unfinished = {pair.id: pair for pair in pairs}
         causes: dict[str, str] = {}
-        for framed in running.run(FramePairs(), pairs, self.store):
-            pair, folder = framed.item, folders.get(framed.item.id)
-            if isinstance(framed, Failed):
-                yield self._without_result(pair, folder, framed.cause)
-                continue
-            item = FramedPair(pair, framed.value)
+        stale = []
+        for item in self._until_stopped(self._framed(pairs, causes)):
+            folder = folders.get(item.pair.id)
             if folder and (kept := pair_files.current(folder, self.words.pair_key(item))):
-                yield Outcome(pair, kept)
+                yield Outcome(unfinished.pop(item.pair.id), kept)
             else:
-                pending[pair.id] = item
-        if pending and not self.stopped:
-            items = [*pending.values()]
-            drafts = self._explained(self._detected(items, causes), len(items))
-            for drawn in running.run(
-                DrawPairs(bool(folders)), drafts, self.store, total=len(items)
-            ):
-                name, problem = drawn.item.framed.pair.id, drawn.item.problem
-                if isinstance(drawn, Failed):
-                    causes[name] = drawn.cause
-                    continue
-                if folder := folders.get(name):
-                    pair_files.write_files(folder, drawn.value.files)
-                if problem and not (self.vlm and self.vlm.settings.dry_run):
-                    self.failures.append(Failure(name, problem))
-                yield Outcome(pending.pop(name).pair, drawn.value.comparison, problem)
-        for name, item in pending.items():
-            yield self._without_result(item.pair, folders.get(name), causes.get(name))
+                stale.append(item)
+        if stale and not self.stopped:
+            for draft, drawn in self._drawn(stale, causes, with_files=bool(folders)):
+                pair = unfinished.pop(draft.framed.pair.id)
+                if pair.id in folders:
+                    pair_files.write_files(folders[pair.id], drawn.files)
+                self._note(pair, draft.problem)
+                yield Outcome(pair, drawn.comparison, draft.problem)
+        for pair in unfinished.values():
+            self._note(pair, cause := causes.get(pair.id))
+            if pair.id in folders:
+                pair_files.write_no_result(folders[pair.id], cause or NOT_REACHED)
+            yield Outcome(pair, None, cause)
 
     def rehearse(self, pairs: Sequence[Pair]) -> None:
         """For a dry run: add to the VLM's estimate the calls that these pairs would need."""
@@ -115,25 +111,51 @@ class Comparer:
             notice("The detector runs, to find what the VLM would be asked. Its work is kept.")
             deque(self.run(pairs, {}), maxlen=0)
 
-    def _detected(self, items: Sequence[FramedPair], causes: dict[str, str]) -> Iterator[Draft]:
-        for seen in running.run(self.stage, items, self.store):
-            if isinstance(seen, Failed):
-                causes[seen.item.pair.id] = seen.cause
+    def _framed(self, pairs: Sequence[Pair], causes: dict[str, str]) -> Iterator[FramedPair]:
+        items = []
+        for outcome in running.run(FramePairs(), pairs, self.store):
+            if isinstance(outcome, Failed):
+                causes[outcome.item.id] = outcome.cause
             else:
-                yield Draft(seen.item, seen.value)
+                items.append(FramedPair(outcome.item, outcome.value))
+        if not reads_captions(self.settings.model):
+            yield from items
+            return
+        if self.vlm and self.vlm.compares_images and any(p.caption is None for p in pairs):
+            require_two_images(self.vlm)
+        for outcome in running.run(CaptionPairs(self.settings, self.vlm), items, self.store):
+            if isinstance(outcome, Failed):
+                causes[outcome.item.pair.id] = outcome.cause
+            else:
+                yield replace(outcome.item, captions=outcome.value)
 
-    def _explained(self, drafts: Iterable[Draft], total: int) -> Iterator[Draft]:
+    def _drawn(
+        self, items: Sequence[FramedPair], causes: dict[str, str], *, with_files: bool
+    ) -> Iterator[tuple[Draft, Drawn]]:
+        def detected() -> Iterator[Draft]:
+            for seen in running.run(self.stage, items, self.store):
+                if isinstance(seen, Failed):
+                    causes[seen.item.pair.id] = seen.cause
+                else:
+                    yield Draft(seen.item, seen.value)
+
+        drafts = self._until_stopped(self.words.over(detected(), self.store, len(items)))
+        for drawn in running.run(DrawPairs(with_files), drafts, self.store, total=len(items)):
+            if isinstance(drawn, Failed):
+                causes[drawn.item.framed.pair.id] = drawn.cause
+            else:
+                yield drawn.item, drawn.value
+
+    def _until_stopped(self, values: Iterable[_Value]) -> Iterator[_Value]:
         try:
-            yield from self.words.over(drafts, self.store, total)
+            yield from values
         except RunStoppedError as error:
             self.stopped = str(error)
 
-    def _without_result(self, pair: Pair, folder: Path | None, cause: str | None) -> Outcome:
-        if cause:
+    def _note(self, pair: Pair, cause: str | None) -> None:
+        """In a dry run, a question that was not asked is no failure."""
+        if cause and not (self.vlm and self.vlm.settings.dry_run and "dry run" in cause):
             self.failures.append(Failure(pair.id, cause))
-        if folder:
-            pair_files.write_no_result(folder, cause or NOT_REACHED)
-        return Outcome(pair, None, cause)
 
 
 def folders_for(ids: Iterable[str], parent: Path, reserved: Collection[str]) -> dict[str, Path]:

@@ -1,4 +1,4 @@
-"""The stages after the detector: putting words to a pair's detections, and drawing its files."""
+"""The stages around the detector: a pair's captions, words for its detections, and its files."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field, replace
@@ -7,8 +7,10 @@ from typing import Any
 import streetdiff
 from streetdiff.detect.comparison import Comparison, DetectPairs, FramedPair
 from streetdiff.detect.detection import Detection
+from streetdiff.detect.langscd.plugging import captions_for, with_stated_caption
 from streetdiff.detect.language import explain
 from streetdiff.detect.painting import PLAIN_LABELS
+from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
 from streetdiff.engine.keys import content_key
 from streetdiff.engine.stage import Failed, Stage
@@ -22,6 +24,24 @@ from streetdiff.workflows import pair_files
 
 _CALLS_AT_ONCE = 2
 """The most that one pair asks at a time: its two captions."""
+
+
+class CaptionPairs(Stage[FramedPair, tuple[str, ...]]):
+    """For a trained detector that reads a caption."""
+
+    title = "Captioning pairs"
+    value_type = tuple[str, ...]
+    portable = stored = False
+
+    def __init__(self, settings: DetectorSettings, vlm: Vlm | None) -> None:
+        self._settings, self._vlm = settings, vlm
+        self.threads = _pairs_at_once(vlm)
+
+    def key(self, item: FramedPair) -> str:
+        return content_key("caption", item.pair.id)
+
+    def __call__(self, item: FramedPair) -> tuple[str, ...]:
+        return captions_for(self._settings, self._vlm, item.pair.caption, item.shown())
 
 
 @dataclass(frozen=True)
@@ -56,8 +76,7 @@ class ExplainPairs(Stage[Draft, _Explained]):
         self.portable = self.stored = vlm is None or (vlm.is_local and _unlimited(vlm.settings))
         runs_networks = self._settings.semantic or self._settings.phrases
         self.needed = bool(vlm or runs_networks)
-        if vlm and not vlm.is_local and not runs_networks:
-            self.threads = max(1, vlm.settings.concurrency // _CALLS_AT_ONCE)
+        self.threads = 1 if runs_networks else _pairs_at_once(vlm)
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker opens a VLM of its own."""
@@ -66,8 +85,9 @@ class ExplainPairs(Stage[Draft, _Explained]):
     def pair_key(self, framed: FramedPair) -> str:
         """Of all that the pair's files depend on."""
         settings = replace(self._settings, device="")
-        visual = self._detect.key(framed)
-        return content_key(visual, framed.framing, settings, self._language, streetdiff.__version__)
+        words = self._language, framed.pair.caption
+        visual = self._detect.key(framed), framed.framing
+        return content_key(visual, words, settings, streetdiff.__version__)
 
     def key(self, item: Draft) -> str:
         return self.pair_key(item.framed)
@@ -117,13 +137,19 @@ class ExplainPairs(Stage[Draft, _Explained]):
 
     def _explain(self, item: Draft, vlm: Vlm | None) -> tuple[Detection, ...]:
         return tuple(
-            self.explained(detection, before, after, vlm)
+            self.explained(
+                with_stated_caption(detection, item.framed.pair.caption), before, after, vlm
+            )
             for detection, (before, after) in zip(item.detections, item.framed.shown(), strict=True)
         )
 
     def _lacks_names(self, detections: Iterable[Detection]) -> bool:
         asked = (found for each in detections for found in each.lasting[: self._settings.names])
         return any(found.label in PLAIN_LABELS.values() for found in asked)
+
+
+def _pairs_at_once(vlm: Vlm | None) -> int:
+    return max(1, vlm.backend.threads // _CALLS_AT_ONCE) if vlm else 1
 
 
 def _unlimited(vlm: VlmSettings) -> bool:

@@ -101,7 +101,7 @@ def _remove_outdated(run: Gathered, root: Path) -> None:
     if run.found is None:
         comparing.clear_others(root / PAIRS, ())
         outdated += [root / compared.CHANGES, root / compared.INDEX]
-    if not (run.readings and run.readings.of):
+    if not run.has_scores:
         outdated += [root / "areas.geojson", *(root / TABLES / name for name in _PER_FRAME)]
         outdated += [root / FIGURES / f"{name}.svg" for name in FIGURE_NAMES]
     for file in outdated:
@@ -168,7 +168,7 @@ def _add_scores(
 ) -> pd.DataFrame | None:
     if run.readings is None:
         return None
-    if not run.readings.of:
+    if not run.has_scores:
         draft.findings.append("No photograph was scored.")
         return None
     visits, root, known = run.labelled.visits, folder.path, standing(vlm)
@@ -180,13 +180,13 @@ def _add_scores(
         grouped=run.design.by is not None,
         since=run.design.since,
     )
-    written = write_files(analysis, scores, root)
-    evidence = scoring.evidence_table(visits, run.readings, root)
+    written = write_files(analysis, scores, root, validity=known.note)
+    evidence = scoring.evidence_table(table, visits, run.readings)
     write_parquet(root / TABLES / "evidence.parquet", evidence)
     # With too few pairs for the scores to show anything, the masks have more to say.
     draft.findings.insert(len(draft.findings) if analysis.too_few else 0, written.finding)
     draft.findings += written.findings
-    draft.notes += [Note(known.note), *written.notes]
+    draft.notes += written.notes
     draft.sections += written.sections
     draft.tables |= written.tables
     draft.summary |= {**written.summary, "frames_scored": written.summary["frames"]}
@@ -211,7 +211,7 @@ def _counts(run: Gathered) -> dict[str, Any]:
         "vlm_calls": run.vlm.calls if run.vlm else 0,
         "stopped": run.stopped,
     }
-    if not (run.readings and run.readings.of):
+    if not run.has_scores:
         steps = run.labelled.steps
         for name in _TRANSITIONS:
             role = name.removesuffix("_transitions")

@@ -73,8 +73,12 @@ class Gathered:
     """The detector's row for each pair."""
     comparer: Comparer | None = None
 
+    @property
+    def has_scores(self) -> bool:
+        return self.readings is not None and not self.readings.scores.empty
+
     def note(self, step: scoring.Readings | second_opinion.Opinions | Comparer) -> None:
-        self.failures += step.failures
+        self.failures += sorted(step.failures, key=lambda failure: failure.item)
         self.stopped = self.stopped or step.stopped
 
 
