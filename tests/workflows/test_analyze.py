@@ -209,3 +209,5 @@ def test_its_own_scores_give_the_same_result_without_torch(analysed, tmp_path):
     )
     subprocess.run([sys.executable, "-c", script, analysed.report.parent, tmp_path], check=True)
     assert json.loads((tmp_path / "summary.json").read_text()) == analysed.summary
+    for file in (analysed.report.parent / "tables").glob("[ag]*.csv"):  # The map's and the groups'.
+        assert (tmp_path / "tables" / file.name).read_bytes() == file.read_bytes()

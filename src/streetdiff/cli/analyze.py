@@ -27,8 +27,9 @@ def command(
         typer.Option(metavar="COLUMN", help="A score column; repeat for more. Default: all found."),
     ] = None,
     scale: Annotated[
-        tuple[float, float], typer.Option(metavar="LOW HIGH", help="The range of the scores.")
-    ] = (0, 10),
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="The range of the scores. Default: 0 10."),
+    ] = None,
     instrument: Annotated[
         str | None, typer.Option(metavar="NAME", help="Which one, if the table has several.")
     ] = None,

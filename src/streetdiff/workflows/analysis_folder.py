@@ -1,7 +1,8 @@
 """Where a study or an analysis keeps its results, and reading them back."""
 
 import json
-from dataclasses import dataclass
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -36,23 +37,29 @@ class Provenance:
     failing: tuple[str, ...] = ()
     validity: str | None = None
     rungs: tuple[noise.Rung, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Those of its analysis, which a second one takes unless it is given others."""
 
 
 def provenance(scores: TableSource) -> Provenance:
     """`scores` may be a study's folder, the table inside one, or a table of the user's own."""
     if isinstance(scores, pd.DataFrame):
         return Provenance(scores)
-    folder = Path(scores)
-    if not folder.is_dir():
-        if folder.parts[-2:] != (TABLES, SCORES) or not (folder.parents[1] / SUMMARY).exists():
-            return Provenance(scores)
-        folder = folder.parents[1]
+    table = Path(scores).absolute()
+    if table.is_dir():
+        folder, table = Path(scores), Path(scores, TABLES, SCORES)
+    elif table.match(f"{TABLES}/scores*.parquet") and read_manifest(table.parents[1]):
+        folder = table.parents[1]
+    else:
+        return Provenance(scores)
     summary = read_summary(folder)
+    options = (read_manifest(folder) or {}).get("options", {})
     return Provenance(
-        folder / TABLES / SCORES,
+        table,
         tuple(summary.get("failing_dimensions", ())),
         summary.get("instrument_validity"),
         _instrument_rungs(folder / TABLES / "ladder.csv"),
+        options | {name: summary.get(name) for name in ("dimensions", "instrument")},
     )
 
 

@@ -39,7 +39,7 @@ def analyze(
     treated: str | os.PathLike[str] | None = None,
     since: str | date | None = None,
     dimensions: Sequence[str] = (),
-    scale: tuple[float, float] = SCALE,
+    scale: tuple[float, float] | None = None,
     instrument: str | None = None,
     map_margin: float | None = None,
     day_first: bool | None = None,
@@ -47,11 +47,12 @@ def analyze(
     """Measure the noise in a panel of scores, and the change that stands out from it.
 
     Args:
-        scores: A CSV or Parquet file, a data frame, or the folder of a study.
+        scores: A CSV or Parquet file, a data frame, or the folder of a study. A study's own
+            options apply where none is given here.
         by: A column of groups of standpoints, such as districts, to analyse one by one.
         treated: A GeoJSON area that changed at the date `since`. Outside it is control.
         dimensions: The score columns. By default they are found.
-        scale: The lowest and highest possible score.
+        scale: The lowest and highest possible score, by default 0 and 10.
         instrument: Whose scores to analyse, if the table has several instruments.
         map_margin: The change beyond drift, in points, that map areas are sized to resolve.
         day_first: How to read a date such as 03/04/2019.
@@ -62,12 +63,15 @@ def analyze(
         raise InputError(f"--map-margin must be above zero, not {map_margin:g}.")
     source = provenance(scores)
     dimensions = [dimensions] if isinstance(dimensions, str) else dimensions
+    earlier = source.options
+    low, high = scale or earlier.get("scale") or SCALE
+    since, map_margin = since or earlier.get("since"), map_margin or earlier.get("map_margin")
     read = read_scores(
         source.scores,
-        dimensions=dimensions,
-        scale=scale,
-        instrument=instrument,
-        by=by,
+        dimensions=dimensions or earlier.get("dimensions") or (),
+        scale=(low, high),
+        instrument=instrument or earlier.get("instrument"),
+        by=by or earlier.get("by"),
         day_first=day_first,
     )
     start = None if since is None else read_since(since, day_first)
@@ -97,7 +101,7 @@ def analyze(
                 "treated": treated and Path(treated).name,
                 "since": start and start.isoformat(),
                 "dimensions": read.dimensions,
-                "scale": scale,
+                "scale": read.scale,
                 "map_margin": map_margin,
                 "day_first": day_first,
             },
