@@ -1,0 +1,224 @@
+"""What a person decides about a compared pair, and the pair as those decisions leave it."""
+
+import io
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Annotated, Literal, TypeAlias
+
+import cv2
+import numpy as np
+from PIL import Image
+from pydantic import Field
+
+from streetdiff.detect.carrying import carried, other, size_on
+from streetdiff.detect.comparison import Comparison
+from streetdiff.detect.detection import (
+    NOT_IN_VIEW_ID,
+    SIDES,
+    Box,
+    ChangedObject,
+    Detection,
+    Direction,
+    Labels,
+    MaskClass,
+    Side,
+    encode_map,
+)
+from streetdiff.detect.framing import Framing
+from streetdiff.detect.painting import PLAIN_LABELS
+from streetdiff.imagery.pixels import Mask
+
+Status: TypeAlias = Literal["unreviewed", "accepted", "discarded"]
+ObjectKey: TypeAlias = tuple[int, int]
+"""The index of a detection in its comparison, and an object's id in that detection."""
+
+# Users' folders keep the next six as JSON. Add kinds, and fields with defaults, but rename none.
+
+
+@dataclass(frozen=True)
+class Judge:
+    status: Status
+    kind: Literal["judge"] = "judge"
+
+
+@dataclass(frozen=True)
+class Weigh:
+    """Whether the change between the two visits is substantial."""
+
+    substantial: bool | None
+    kind: Literal["weigh"] = "weigh"
+
+
+@dataclass(frozen=True)
+class Classify:
+    key: ObjectKey
+    mask_class: MaskClass
+    """UNCHANGED removes the object."""
+    kind: Literal["classify"] = "classify"
+
+
+@dataclass(frozen=True)
+class Describe:
+    key: ObjectKey
+    label: Annotated[str, Field(min_length=1, max_length=80)] | None = None
+    direction: Direction | None = None
+    kind: Literal["describe"] = "describe"
+
+
+@dataclass(frozen=True)
+class Add:
+    """A missed object. A later one with the same key gives it another outline."""
+
+    key: ObjectKey
+    side: Side
+    outline: bytes
+    """A PNG of 0 and 255 on that side's picture, at any scale."""
+    point: tuple[float, float]
+    reading: int
+    """Which of SAM2's outlines for `point` it is, from the surest."""
+    kind: Literal["add"] = "add"
+
+
+@dataclass(frozen=True)
+class Reset:
+    kind: Literal["reset"] = "reset"
+
+
+Decision: TypeAlias = Annotated[
+    Judge | Weigh | Classify | Describe | Add | Reset, Field(discriminator="kind")
+]
+
+
+@dataclass(frozen=True)
+class Review:
+    """The sum of a pair's decisions."""
+
+    proposed: Comparison
+    status: Status = "unreviewed"
+    substantial: bool | None = None
+    added: dict[ObjectKey, Add] = field(default_factory=dict)
+    classes: dict[ObjectKey, MaskClass] = field(default_factory=dict)
+    labels: dict[ObjectKey, str] = field(default_factory=dict)
+    directions: dict[ObjectKey, Direction] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, proposed: Comparison, decisions: Iterable[Decision] = ()) -> "Review":
+        review = cls(proposed)
+        for decision in decisions:
+            match decision:
+                case Judge(status):
+                    review = replace(review, status=status)
+                case Weigh(substantial):
+                    review = replace(review, substantial=substantial)
+                case Classify(key, mask_class):
+                    review.classes[key] = mask_class
+                case Describe(key, label, direction):
+                    review.labels.update({key: label} if label else {})
+                    review.directions.update({key: direction} if direction else {})
+                case Add(key):
+                    review.added[key] = decision
+                case Reset():
+                    review = cls(proposed)
+        return review
+
+    @property
+    def edited(self) -> bool:
+        return bool(self.added or self.classes or self.labels or self.directions)
+
+    @property
+    def change_point(self) -> bool | None:
+        """What was said about substance. To accept that nothing changed says it too."""
+        if self.substantial is None and self.status == "accepted":
+            return False if self.corrected.verdict == "unchanged" else None
+        return self.substantial
+
+    @cached_property
+    def drawn(self) -> tuple[Detection, ...]:
+        """Each detection with its additions. A removed object is still listed, as UNCHANGED."""
+        return tuple(map(self._drawn, range(len(self.proposed.detections))))
+
+    @cached_property
+    def corrected(self) -> Comparison:
+        detections = []
+        for proposed, drawn in zip(self.proposed.detections, self.drawn, strict=True):
+            kept = tuple(found for found in drawn.objects if found.mask_class)
+            # Someone who outlines a change has compared the photographs, whatever stood in the way.
+            obstacle = None if kept else proposed.obstacle
+            detections.append(replace(drawn, objects=kept, obstacle=obstacle))
+        return replace(self.proposed, detections=tuple(detections))
+
+    def free_id(self, view: int) -> int | None:
+        """An id for an addition that no object or pixel has had, if one is left."""
+        proposed = self.proposed.detections[view]
+        taken = {found.id for found in proposed.objects}
+        taken |= {number for where, number in self.added if where == view}
+        for side in SIDES:
+            taken |= set(np.flatnonzero(np.bincount(proposed.ids(side).ravel())).tolist())
+        return min(set(range(1, NOT_IN_VIEW_ID)) - taken, default=None)
+
+    def _drawn(self, view: int) -> Detection:
+        detection = self.proposed.detections[view]
+        objects = (self._amended(view, found) for found in detection.objects)
+        detection = replace(detection, objects=tuple(objects))
+        additions = [addition for key, addition in self.added.items() if key[0] == view]
+        # A removed addition is not drawn, so it gives back whatever it covered.
+        kept = [one for one in additions if self.classes.get(one.key) != MaskClass.UNCHANGED]
+        if not kept:
+            return detection
+        ids = {side: detection.ids(side) for side in SIDES}
+        standing = [found for found in detection.objects if found.mask_class]
+        new: list[ChangedObject] = []
+        for addition in kept:
+            found = _paint(addition, ids, standing + new, detection, self.proposed.framing)
+            new.append(self._amended(view, found))
+        showing = (o for o in (*detection.objects, *new) if any(o.id in ids[s] for s in SIDES))
+        return replace(
+            detection,
+            objects=tuple(showing),
+            object_map=encode_map(ids["after"]),
+            object_map_before=encode_map(ids["before"]),
+        )
+
+    def _amended(self, view: int, found: ChangedObject) -> ChangedObject:
+        key = view, found.id
+        mask_class = self.classes.get(key, found.mask_class)
+        plain = found.label in PLAIN_LABELS.values()
+        label = PLAIN_LABELS.get(mask_class, found.label) if plain else found.label
+        return replace(
+            found,
+            mask_class=mask_class,
+            label=self.labels.get(key, label),
+            direction=self.directions.get(key, found.direction),
+        )
+
+
+def _paint(
+    addition: Add,
+    ids: dict[Side, Labels],
+    standing: list[ChangedObject],
+    detection: Detection,
+    framing: Framing,
+) -> ChangedObject:
+    """Draw it over all else on its own side. On the other, what that side shows stays on top."""
+    side, far, number = addition.side, other(addition.side), addition.key[1]
+    outline = np.array(Image.open(io.BytesIO(addition.outline)))
+    masks = {side: cv2.resize(outline, size_on(detection, side)) > 127}
+    masks[far] = carried(masks[side], side, size_on(detection, far), detection, framing)
+    in_front = [found.id for found in standing if found.seen_in == far]
+    ids[side][masks[side]] = number
+    ids[far][masks[far] & ~np.isin(ids[far], in_front)] = number
+    return ChangedObject(
+        number,
+        MaskClass.OBJECT,
+        "removed" if side == "before" else "appeared",
+        PLAIN_LABELS[MaskClass.OBJECT],
+        bbox=_box(masks["after"]),
+        bbox_before=_box(masks["before"]),
+        confidence=1.0,
+    )
+
+
+def _box(mask: Mask) -> Box:
+    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    return left, top, left + width, top + height

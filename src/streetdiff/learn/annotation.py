@@ -1,0 +1,136 @@
+"""LangSCD's annotation of one pair: what words describe, kept where tracking loses it.
+
+The paper segments and tracks the whole photograph, then keeps what overlaps the words' masks.
+Tracking only inside those masks keeps the same kind of segment, for far less work.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from streetdiff.detect import networks, segments
+from streetdiff.detect.blanking import blanks_in
+from streetdiff.detect.carrying import other
+from streetdiff.detect.crops import crop_of
+from streetdiff.detect.detection import SIDES, Detection, MaskClass, Side
+from streetdiff.detect.grid import on_canvas
+from streetdiff.detect.grounding import grounder_for
+from streetdiff.detect.matching import marked, redrawn, regions_of
+from streetdiff.detect.outlines import share_in
+from streetdiff.detect.painting import PLAIN_LABELS, Region, Sheet
+from streetdiff.detect.settings import DetectorSettings
+from streetdiff.errors import ItemError
+from streetdiff.imagery.pictures import Picture
+from streetdiff.imagery.pixels import Mask
+from streetdiff.vlm.asking import Vlm
+from streetdiff.vlm.captions import Captions, caption_pair
+from streetdiff.vlm.crops import name_object
+
+NAMED = 6
+"""Candidates per pair, for a VLM that sees one image at a time."""
+TRACKED = 8
+"""Prompts per photograph."""
+MOSTLY = 0.5
+
+
+@dataclass(frozen=True)
+class Annotator:
+    settings: DetectorSettings
+    vlm: Vlm | None
+    blanked: bool = False
+
+    def annotate(self, first: Detection, before: Picture, after: Picture) -> Detection:
+        """`first` is the detector's answer. It gives the common view, and where to look first."""
+        if first.obstacle or before.digest == after.digest:
+            return first
+        photographs: dict[Side, Picture] = {"before": before, "after": after}
+        if self.vlm and self.vlm.compares_images:
+            first = replace(first, captions=caption_pair(self.vlm, before, after))
+        elif self.vlm:
+            first = _with_names(first, photographs, self.vlm)
+        described = list(self._described(first, photographs))
+        things = [region for region in described if region.mask_class == MaskClass.OBJECT]
+        regions = [region for region in described if region.mask_class != MaskClass.OBJECT]
+        for side in SIDES:
+            regions += self._lost([one for one in things if one.drawn_on == side], photographs)
+        sheets = {side: Sheet.of(first, side) for side in SIDES}
+        shared = [r for r in regions if share_in(r.mask, sheets[r.drawn_on].in_view) >= MOSTLY]
+        return redrawn(first, _over_blanks(shared, photographs, sheets) if self.blanked else shared)
+
+    def _described(self, first: Detection, photographs: Mapping[Side, Picture]) -> Iterator[Region]:
+        """Words to masks. Names that were given to regions have their masks already."""
+        compared = bool(self.vlm and self.vlm.compares_images)
+        if first.captions is None or not (compared or self.settings.grounder != "vlm"):
+            yield from regions_of(first)
+            return
+        yield from (r for r in regions_of(first) if r.mask_class == MaskClass.TRANSIENT)
+        grounder, captions = grounder_for(self.settings, self.vlm), first.captions
+        for side in SIDES:
+            objects = captions.only_before if side == "before" else captions.only_after
+            plants = captions.plants_after if side == "after" else ()
+            places = [Sheet.of(first, side).in_view]
+            if self.settings.grounder == "vlm":  # It tries few segments, so half go where likely.
+                likely = marked(first, side)
+                places = [likely, places[0] & ~likely]
+            for within in places:
+                for thing in grounder.ground(photographs[side], objects + plants, within):
+                    kind = MaskClass.VEGETATION if thing.phrase in plants else MaskClass.OBJECT
+                    way = "removed" if side == "before" else "appeared"
+                    way = "altered" if thing.phrase in plants else way
+                    yield Region(thing.mask, kind, way, thing.confidence, side, thing.phrase)
+
+    def _lost(
+        self, described: Sequence[Region], photographs: Mapping[Side, Picture]
+    ) -> list[Region]:
+        """The segments that overlap regions of one photograph, and fail to track into the other."""
+        if not described:
+            return []
+        side, model, device = described[0].drawn_on, self.settings.segmenter, self.settings.device
+        source, target = (on_canvas(photographs[one].load()) for one in (side, other(side)))
+        within = np.any([region.mask for region in described], axis=0)
+        segmenter = networks.segmenter(model, device).look_at(source)
+        overlapping = [
+            mask
+            for mask in segments.segments_within(within, segmenter, TRACKED)
+            if share_in(mask, within) > self.settings.semantic_overlap
+        ]
+        return [
+            replace(max(described, key=lambda region: share_in(mask, region.mask)), mask=mask)
+            for mask in segments.lost(overlapping, source, target, networks.tracker(model, device))
+        ]
+
+
+def _with_names(first: Detection, photographs: Mapping[Side, Picture], vlm: Vlm) -> Detection:
+    """Captions from a VLM that cannot compare images: its names for the likeliest regions."""
+    plants = [found for found in first.objects if found.mask_class == MaskClass.VEGETATION]
+    names = {}
+    for found in [*first.lasting, *plants[:1]][:NAMED]:
+        with suppress(ItemError):  # An unusable name leaves the plain label.
+            names[found.id] = name_object(vlm, crop_of(found, photographs))
+    objects = tuple(replace(one, label=names.get(one.id, one.label)) for one in first.objects)
+    phrases = (
+        dict.fromkeys(
+            one.label
+            for one in objects
+            if (one.mask_class, one.seen_in) == (kind, side) and one.id in names
+        )
+        for kind in (MaskClass.OBJECT, MaskClass.VEGETATION)
+        for side in SIDES
+    )
+    return replace(first, objects=objects, captions=Captions(*map(tuple, phrases)))
+
+
+def _over_blanks(
+    regions: Sequence[Region], photographs: Mapping[Side, Picture], sheets: Mapping[Side, Sheet]
+) -> list[Region]:
+    """A blank in either photograph is a person or a vehicle, whatever it was taken for."""
+    own = {side: blanks_in(on_canvas(photographs[side].load())) for side in SIDES}
+    either: dict[Side, Mask] = {s: own[s] | sheets[s].pull(own[other(s)]) for s in SIDES}
+    return [
+        replace(region, mask_class=MaskClass.TRANSIENT, label=PLAIN_LABELS[MaskClass.TRANSIENT])
+        if share_in(region.mask, either[region.drawn_on]) >= MOSTLY
+        else region
+        for region in regions
+    ]

@@ -1,0 +1,145 @@
+"""What a study's report says about changes over time."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.dates import ConciseDateFormatter
+from matplotlib.lines import Line2D
+
+from streetdiff.detect.persistence import Status, Track
+from streetdiff.report import style
+from streetdiff.report.page import Figure, Paragraph, Part, Section, Table
+from streetdiff.report.wording import count
+
+FIGURE = "timelines"
+
+_COLUMNS = {
+    **dict.fromkeys(["standpoint", "view", "label", "direction", "status"], "str"),
+    **dict.fromkeys(["last_seen_absent", "first_seen", "last_seen", "gone_by"], "datetime64[s]"),
+    "still_there": "boolean",
+    "visits": "str",
+    "confidence": "float",
+    "pair": "str",
+}
+_COLOURS = {
+    Status.LASTING: style.RED,
+    Status.UNCONFIRMED: style.AMBER,
+    Status.ENDED: style.BLUE,
+    Status.TEMPORARY: style.GREY,
+}
+_RANK = {str(status): rank for rank, status in enumerate(Status)}
+_STANDPOINTS_DRAWN = 12
+_TRACKS_DRAWN = 5
+"""For each standpoint."""
+_ROW_IN = 0.22
+_LONGEST_NAME = 30
+
+
+@dataclass(frozen=True)
+class Line:
+    """One view of a standpoint."""
+
+    standpoint: str
+    view: str
+    dates: Sequence[pd.Timestamp | None]
+    tracks: Sequence[Track]
+
+
+def in_symbols(track: Track, visits: int) -> str:
+    """A symbol for each visit: ● with the change, ○ without it, · if it does not tell."""
+    known = {track.visit - 1: False, **track.holds}
+    return "".join({True: "●", False: "○", None: "·"}[known.get(visit)] for visit in range(visits))
+
+
+def table_of(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
+    """Lasting changes first, and the likeliest of them first."""
+    table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
+    table = table.sort_values("confidence", ascending=False, kind="stable")
+    order = table["status"].map(_RANK).argsort(kind="stable")
+    return table.iloc[order].reset_index(drop=True)
+
+
+def finding(table: pd.DataFrame) -> str:
+    if table.empty:
+        return "No object changed over the visits."
+    lasting, unconfirmed, ended, temporary = (int((table["status"] == s).sum()) for s in Status)
+    rest = {"awaiting a later visit": unconfirmed, "undone": ended, "seen only once": temporary}
+    others = ", ".join(f"{number:,} {words}" for words, number in rest.items() if number)
+    sentence = f"Over the visits, {lasting:,} of {count(len(table), 'change')} lasted"
+    return f"{sentence} ({others})." if others else f"{sentence}."
+
+
+def section(lines: Sequence[Line], table: pd.DataFrame) -> Section:
+    text = (
+        f"{finding(table)} A change is lasting once a later visit shows it too, and for as long "
+        "as none undoes it. What was seen only once was there briefly, or was a false alarm."
+    )
+    parts: list[Part] = [Paragraph(text), _figure(lines)]
+    shown = table.drop(columns=["view", "last_seen", "gone_by", "confidence", "pair"])
+    matters = table["status"].isin([Status.LASTING, Status.UNCONFIRMED])
+    if matters.any():
+        caption = (
+            "Changes that still stand. For a removal, the dates are those of the gap that it left. "
+            "All are in tables/timelines.csv."
+        )
+        parts.append(Table(shown[matters], caption))
+    if not matters.all():
+        parts.append(Table(shown[~matters], "Changes that did not last", folded=True))
+    return Section("What lasted", parts)
+
+
+def _figure(lines: Sequence[Line]) -> Figure:
+    def urgency(line: Line) -> list[int]:
+        return [-sum(track.status == status for track in line.tracks) for status in Status]
+
+    drawn = sorted(lines, key=urgency)[:_STANDPOINTS_DRAWN]
+    rows = [row for line in drawn for row in _rows(line)]
+    with style.drawing(height_in=0.9 + _ROW_IN * len(rows)) as figure:
+        axes = figure.subplots()
+        for height, (_, line, track) in enumerate(rows):
+            _draw(axes, height, line, track)
+        axes.set_yticks(range(len(rows)), [label for label, _, _ in rows])
+        for label, (_, _, track) in zip(axes.get_yticklabels(), rows, strict=True):
+            label.set_fontweight("normal" if track else "bold")
+        axes.set_ylim(len(rows) - 0.4, -0.6)
+        axes.tick_params(axis="y", length=0)
+        axes.spines["left"].set_visible(False)
+        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
+        keys = [Line2D([], [], marker="o", color=c, label=s) for s, c in _COLOURS.items()]
+        figure.legend(handles=keys, ncols=len(keys), loc="outside upper right")
+    caption = (
+        "A tick is a visit. A filled dot shows the change, and an open one does not. "
+        f"Up to {_TRACKS_DRAWN} changes of each standpoint are drawn"
+    )
+    if len(lines) > len(drawn):
+        caption += f", for the {len(drawn)} of {len(lines):,} with the most that lasted"
+    return Figure.of(FIGURE, figure, caption + ".")
+
+
+def _rows(line: Line) -> Iterator[tuple[str, Line, Track | None]]:
+    plain = line.view in ("flat", "panorama")
+    yield _short(line.standpoint if plain else f"{line.standpoint}, {line.view}"), line, None
+    ranked = sorted(line.tracks, key=lambda track: (_RANK[track.status], -track.found.confidence))
+    for track in sorted(ranked[:_TRACKS_DRAWN], key=lambda track: track.visit):
+        yield f"{_short(track.found.label)} {track.found.direction}", line, track
+
+
+def _draw(axes: Axes, height: int, line: Line, track: Track | None) -> None:
+    def plot(visits: Sequence[int], **look: Any) -> None:
+        dates: list[Any] = [line.dates[visit] for visit in visits]
+        axes.plot(dates, [height] * len(dates), **look)
+
+    if track is None:
+        plot(range(len(line.dates)), color=style.PALE, marker="|", markeredgecolor=style.INK)
+        return
+    look = {"color": _COLOURS[track.status], "marker": "o", "markersize": 5}
+    known = {track.visit - 1: False, **track.holds}
+    plot(list(known), **look, linestyle=":", linewidth=1, markerfacecolor="white")
+    plot([visit for visit, holds in known.items() if holds], **look, linewidth=2)
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"

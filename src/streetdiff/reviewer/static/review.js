@@ -1,0 +1,268 @@
+// The page's state, its actions, and the keys that run them. The server holds every decision: the
+// page shows only what has been saved.
+
+import { $, make, sameKey } from "./dom.js";
+import * as panel from "./panel.js";
+import { Queue } from "./queue.js";
+import { Viewer, photographOf } from "./viewer.js";
+
+const MODES = ["slider", "blink", "beside"];
+const DIRECTIONS = ["appeared", "removed", "altered"];
+const MESSAGE_MS = 6000;
+
+const state = { sheet: null, view: 0, selected: null, problem: null };
+
+async function ask(path, body) {
+  const sending = { method: "POST", headers: { "Content-Type": "application/json" } };
+  const options = body === undefined ? {} : { ...sending, body: JSON.stringify(body) };
+  const response = await fetch(path, options).catch(() => {
+    throw new Error("The review has stopped. Run the command again: nothing saved is lost.");
+  });
+  if (!response.ok) throw new Error((await response.json()).error);
+  return response.json();
+}
+
+// Actions run one after another, so that quick keys land on the pair that they were meant for.
+let last = Promise.resolve();
+let waiting = 0;
+
+function run(action) {
+  document.body.ariaBusy = ++waiting > 0;
+  last = last
+    .then(action)
+    .catch((error) => say(error.message, "alert"))
+    .finally(() => (document.body.ariaBusy = --waiting > 0));
+}
+
+function say(text, tone = "") {
+  clearTimeout(say.timer);
+  Object.assign($("#message"), { textContent: text, className: tone, hidden: !text });
+  if (tone !== "working") say.timer = setTimeout(() => say("", "working"), MESSAGE_MS);
+}
+
+const objects = () => state.sheet.views.flatMap((view) => view.objects);
+const chosen = () => objects().find(({ key }) => sameKey(key, state.selected));
+
+function firstObject(sheet) {
+  const every = sheet.views.flatMap((view) => view.objects).filter((object) => object.class);
+  return every.sort((a, b) => a.class - b.class || b.confidence - a.confidence)[0]?.key ?? null;
+}
+
+// Resolves to what is wrong with the photographs, if anything is.
+async function load({ number, views }, view) {
+  const one = async (side) => {
+    const image = Object.assign(new Image(), { src: photographOf(number, view, side) });
+    await image.decode().catch(() => ask(image.src));
+  };
+  if (!views.length) return "This pair was not compared.";
+  return Promise.all(["before", "after"].map(one)).then(() => null, (error) => error.message);
+}
+
+async function show(sheet, { selected = state.selected, view = selected?.[0] ?? state.view } = {}) {
+  if (sheet.number !== state.sheet?.number || view !== state.view) {
+    state.problem = await load(sheet, view);
+  }
+  Object.assign(state, { sheet, selected, view });
+  Object.assign($("#empty"), { textContent: state.problem ?? "", hidden: !state.problem });
+  viewer.show(sheet, view, selected);
+  panel.draw(sheet, view, selected);
+  queue.update(sheet);
+  history.replaceState(null, "", `#${encodeURIComponent(sheet.id)}`);
+}
+
+function arrive(sheet) {
+  const selected = sheet.selected ?? firstObject(sheet);
+  return show(sheet, { selected, view: selected?.[0] ?? 0 });
+}
+
+async function open(number) {
+  if (number === undefined) return;
+  await arrive(await ask(`pairs/${number}`));
+  const next = queue.nextToDo();
+  if (next !== undefined) load({ number: next, views: [0] }, 0);
+}
+
+async function save(path, body, then = show) {
+  $("#saved").textContent = "Saving…";
+  try {
+    const sheet = await ask(path, body);
+    $("#saved").textContent = "Saved";
+    say("");
+    await then(sheet);
+  } catch (error) {
+    $("#saved").textContent = "";
+    throw error;
+  }
+}
+
+const decide = (decision) => save(`pairs/${state.sheet.number}/decide`, decision);
+
+async function judge(status) {
+  if (status === "accepted" && state.problem) throw new Error(state.problem);
+  await decide({ kind: "judge", status });
+  const next = queue.nextToDo();
+  if (next === undefined) say("Every pair in this list is reviewed.", "good");
+  await open(next);
+}
+
+function edit(change) {
+  const object = chosen();
+  if (!object) return say("Choose an object first, with ↑ and ↓ or a click.");
+  return decide({ key: object.key, ...change(object) });
+}
+
+function add(side, point) {
+  say("Outlining… The first click loads the model.", "working");
+  return save(`pairs/${state.sheet.number}/outline`, { view: state.view, side, point }, arrive);
+}
+
+function rename() {
+  if (!chosen()) return edit();
+  const [dialog, input] = [$("#naming"), $("#naming input")];
+  input.value = chosen().label;
+  dialog.showModal();
+  input.select();
+}
+
+function stepObject(step) {
+  const every = objects();
+  const at = every.indexOf(chosen());
+  const next = every.at((at < 0 ? Math.min(step, 0) : at + step) % every.length);
+  return next && show(state.sheet, { selected: next.key });
+}
+
+function toggleClass(value) {
+  const hidden = $("#stage").classList.toggle(`hide-${value}`);
+  $(`#legend [data-value="${value}"]`).classList.toggle("off", hidden);
+}
+
+function setMode(mode) {
+  viewer.mode = mode;
+}
+
+const following = (values, value) => values[(values.indexOf(value) + 1) % values.length];
+
+const actions = {
+  accept: () => judge("accepted"),
+  discard: () => judge("discarded"),
+  reset: () => save(`pairs/${state.sheet.number}/decide`, { kind: "reset" }, arrive),
+  undo: () => save("undo", {}, arrive),
+  redo: () => save("redo", {}, arrive),
+  pair: (step) => open(queue.neighbour(step)),
+  object: stepObject,
+  select: (key) => show(state.sheet, { selected: JSON.parse(key) }),
+  view: (index) => {
+    const view = Number(index ?? state.view + 1) % (state.sheet.views.length || 1);
+    return show(state.sheet, { selected: state.sheet.views[view]?.objects[0]?.key ?? null, view });
+  },
+  remove: () => edit((object) => ({ kind: "classify", mask_class: object.class ? 0 : object.proposed })),
+  classify: (value) => edit(() => ({ kind: "classify", mask_class: Number(value) })),
+  turn: () => edit(({ direction }) => ({ kind: "describe", direction: following(DIRECTIONS, direction) })),
+  rename,
+  again: () => (chosen() ? save(`pairs/${state.sheet.number}/outline-again`, chosen().key) : edit()),
+  weigh: (answer) => {
+    if (!$("#weigh").hidden) return decide({ kind: "weigh", substantial: answer === "yes" });
+  },
+  analyse: async () => {
+    say("Analysing the stored scores…", "working");
+    $("#analysis p").textContent = (await ask("analyse", {})).finding;
+    say("");
+    $("#analysis").showModal();
+  },
+  finish: async () => {
+    await ask("finish", {});
+    $("#done").showModal();
+  },
+};
+
+// These change only what is seen, so they need not wait their turn.
+const looks = {
+  mode: (mode) => setMode(mode ?? following(MODES, viewer.mode)),
+  blink: () => setMode(viewer.mode === "blink" ? "slider" : "blink"),
+  flip: () => viewer.step(),
+  slide: (step) => (setMode("slider"), viewer.slideTo(viewer.split + step)),
+  masks: () => $("#stage").classList.toggle("bare"),
+  hide: toggleClass,
+  focus: () => viewer.focus(),
+  align: () => viewer.align(!viewer.aligned),
+  find: () => $("#search").select(),
+  help: () => $("#help").showModal(),
+};
+
+const KEYS = [
+  ["A", "Accept the pair, and go to the next", { a: ["accept"] }],
+  ["D", "Discard it as incomplete", { d: ["discard"] }],
+  ["← →", "Previous or next pair", { ArrowLeft: ["pair", -1], ArrowRight: ["pair", 1] }],
+  ["↑ ↓", "Previous or next object", { ArrowUp: ["object", -1], ArrowDown: ["object", 1] }],
+  ["X", "Remove a false object, or restore it", { x: ["remove"], Delete: ["remove"] }],
+  ["1 2 3 4", "Change its class", Object.fromEntries([1, 2, 3, 4].map((n) => [n, ["classify", n]]))],
+  ["R", "Name it", { r: ["rename"] }],
+  ["T", "Appeared, removed or altered", { t: ["turn"] }],
+  ["G", "Another outline for an added object", { g: ["again"] }],
+  ["Y N", "In a study: substantial, or not", { y: ["weigh", "yes"], n: ["weigh", "no"] }],
+  ["Z", "Undo. With Shift, redo", { z: ["undo"], Z: ["redo"] }],
+  ["C", "Clear this pair's decisions", { c: ["reset"] }],
+  ["V", "Slider, blink or side by side", { v: ["mode"] }],
+  ["B", "Blink", { b: ["blink"] }],
+  ["Space", "Flip between before and after", { " ": ["flip"] }],
+  [", .", "Move the slider", { ",": ["slide", -0.05], ".": ["slide", 0.05] }],
+  ["M", "Hide or show the masks", { m: ["masks"] }],
+  ["F", "Zoom to the object, or back", { f: ["focus"] }],
+  ["L", "Line the photographs up, or not", { l: ["align"] }],
+  ["H", "Next heading of a panorama", { h: ["view"] }],
+  ["/", "Find a pair", { "/": ["find"] }],
+  ["?", "This list", { "?": ["help"] }],
+];
+const BINDINGS = Object.assign({}, ...KEYS.map(([, , bindings]) => bindings));
+const REPEATING = new Set(["pair", "object", "slide"]);
+
+function perform(name, value) {
+  if (name in looks) looks[name](value);
+  else run(() => actions[name](value));
+}
+
+function onKey(event) {
+  if ($("dialog[open]")) return;
+  if (event.target.matches("input, select")) {
+    if (event.key === "Enter") run(() => open(queue.shown[0]));
+    if (["Enter", "Escape"].includes(event.key)) event.target.blur();
+    return;
+  }
+  // Caps Lock must not turn undo into redo.
+  const letter = event.shiftKey ? event.key.toUpperCase() : event.key.toLowerCase();
+  const [name, value] = BINDINGS[event.key.length === 1 ? letter : event.key] ?? [];
+  const browsers = (event.ctrlKey || event.metaKey || event.altKey) && !["undo", "redo"].includes(name);
+  if (!name || browsers || (name === "flip" && event.target.matches("button"))) return;
+  event.preventDefault();
+  // A held key must not accept pairs that nobody has seen.
+  if (!event.repeat || (REPEATING.has(name) && !waiting)) perform(name, value);
+}
+
+const folder = await ask("queue");
+const queue = new Queue(folder.pairs, (number) => run(() => open(number)));
+const viewer = new Viewer({
+  onSelect: (key) => perform("select", JSON.stringify(key)),
+  onAdd: (side, point) => {
+    const { number } = state.sheet;
+    run(() => number === state.sheet.number && add(side, point));
+  },
+});
+panel.setUp(folder);
+setMode("beside");
+for (const [keys, text] of KEYS) {
+  const caps = keys.split(" ").map((key) => make("kbd", {}, key));
+  $("#help dl").append(make("div", {}, make("dt", {}, ...caps), make("dd", {}, text)));
+}
+document.addEventListener("keydown", onKey);
+document.addEventListener("click", ({ target, detail }) => {
+  const control = target.closest("[data-do]");
+  if (!control) return;
+  if (detail) control.blur(); // After a click, Space goes back to flipping.
+  perform(control.dataset.do, control.dataset.value);
+});
+$("#naming form").addEventListener("submit", () => {
+  const label = $("#naming input").value.trim();
+  if (label) run(() => edit(() => ({ kind: "describe", label })));
+});
+const bookmarked = folder.pairs.findIndex(({ id }) => `#${encodeURIComponent(id)}` === location.hash);
+run(() => open(bookmarked >= 0 ? bookmarked : (queue.nextToDo() ?? 0)));
