@@ -1,0 +1,62 @@
+"""The frozen half of a model: photographs to feature maps, and captions to tokens."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from functools import cache
+
+import torch
+from torch import Tensor
+from torch.nn.functional import normalize
+
+from streetdiff.detect.langscd import correlation
+from streetdiff.detect.langscd.design import Backbone
+from streetdiff.imagery.pixels import Rgb, resize, size_of
+from streetdiff.models.bert import Bert
+from streetdiff.models.convnet import ConvNet
+from streetdiff.models.dinov2 import PATCH_PX, Dinov2
+from streetdiff.models.dinov2_queries import Dinov2Queries
+from streetdiff.models.runtime import Runtime
+
+
+@dataclass(frozen=True)
+class ImageEncoder:
+    encode: Callable[[Rgb], Sequence[Tensor]]
+    """Maps of rows × columns × channels, the deepest and coarsest last."""
+    channels: Sequence[int]
+    cell_px: int
+    """The side of one cell of the last map. An image's sides must be multiples of it."""
+
+
+@cache
+def image_encoder(backbone: Backbone, name: str, device: str) -> ImageEncoder:
+    make = {"correlation": _depths_and_colours, "rscd": _queries, "c3po": _stages}[backbone]
+    return make(name, Runtime.choose(device))
+
+
+@cache
+def text_encoder(name: str, device: str) -> Bert:
+    return Bert(name, Runtime.choose(device))
+
+
+def _depths_and_colours(name: str, runtime: Runtime) -> ImageEncoder:
+    network = Dinov2(name, runtime, correlation.DEPTHS)
+
+    def encode(image: Rgb) -> list[Tensor]:
+        width, height = (side // PATCH_PX * correlation.PIXELS_PER_PATCH for side in size_of(image))
+        colours = torch.from_numpy(resize(image, (width, height))).float()
+        standardised = (colours - colours.mean(dim=(0, 1))) / (colours.std() + 1)
+        return [standardised, *network.at_depths(image).unbind(dim=2)]
+
+    return ImageEncoder(encode, [3, *[network.width] * len(correlation.DEPTHS)], PATCH_PX)
+
+
+def _queries(name: str, runtime: Runtime) -> ImageEncoder:
+    network = Dinov2Queries(name, runtime)
+    return ImageEncoder(
+        lambda image: [normalize(network.queries(image), dim=2)], [network.width], PATCH_PX
+    )
+
+
+def _stages(name: str, runtime: Runtime) -> ImageEncoder:
+    network = ConvNet(name, runtime)
+    return ImageEncoder(network.stages, network.channels, network.stride)

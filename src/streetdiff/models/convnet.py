@@ -1,0 +1,38 @@
+"""A convolutional network from timm, such as ResNet-18 or VGG-16, read at its last four stages."""
+
+import timm
+import torch
+
+from streetdiff.errors import InputError
+from streetdiff.imagery.pixels import Rgb
+from streetdiff.models.hub import checkpoint
+from streetdiff.models.runtime import Runtime
+from streetdiff.models.tensors import imagenet_batch
+
+STAGES = 4
+
+
+class ConvNet:
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        folder = checkpoint(name).folder
+        # Without this file timm would look for pickled weights.
+        if not (folder / "model.safetensors").is_file():
+            raise InputError(f"The model {name} has no model.safetensors.")
+        try:
+            network = timm.create_model(f"local-dir:{folder}", pretrained=True, features_only=True)
+        except (KeyError, RuntimeError, FileNotFoundError):
+            raise InputError(
+                f"The model {name} is not a convolutional network in timm's format, such as "
+                "timm/resnet18.a1_in1k."
+            ) from None
+        self._runtime = runtime
+        self._network = network.to(runtime.device, runtime.dtype).eval()
+        stages = network.feature_info.get_dicts()[-STAGES:]  # type: ignore[union-attr,operator]
+        self.channels: list[int] = [stage["num_chs"] for stage in stages]
+        self.stride: int = stages[-1]["reduction"]
+
+    @torch.no_grad()
+    def stages(self, image: Rgb) -> list[torch.Tensor]:
+        """Rows × columns × channels for each stage, the finest first, in float32 on the CPU."""
+        maps = self._network(imagenet_batch(image, self._runtime))[-STAGES:]
+        return [features[0].permute(1, 2, 0).float().cpu() for features in maps]
