@@ -1,0 +1,263 @@
+"""Labelled pairs, from a table or from a benchmark's own folders."""
+
+import os
+import random
+import re
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from bs4.dammit import UnicodeDammit
+
+from streetdiff.detect.detection import Labels, Side
+from streetdiff.engine.keys import content_key
+from streetdiff.engine.progress import notice
+from streetdiff.errors import InputError, ItemError
+from streetdiff.imagery.pictures import PhotoFile, Picture
+from streetdiff.imagery.pixels import size_of
+from streetdiff.learn import layouts
+from streetdiff.learn.masks import Encoding, read_mask
+from streetdiff.learn.options import LabelSettings
+from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
+from streetdiff.panel.tables import Column, Table, TableSource, read_table
+
+_SPLITS = {
+    **dict.fromkeys(("train", "training"), "train"),
+    **dict.fromkeys(("val", "valid", "validation", "dev"), "val"),
+    **dict.fromkeys(("test", "testing"), "test"),
+}
+_SIDES = {"before": "before", "after": "after"}
+_MASK = Column("mask", "path", required=True)
+_COLUMNS = (
+    Column("id", required=True),
+    *(Column(name) for name in ("split", "mask_side", "set", "place")),
+)
+_MASKS_SAMPLED = 24
+_ASK_POLARITY = "Say which shows change: --mask-polarity white, or --mask-polarity black."
+
+VALIDATION_SHARE = 0.15
+FEWEST_PLACES_TO_CUT = 5
+
+
+@dataclass(frozen=True)
+class LabelledPair:
+    pair: Pair
+    masks: tuple[Path, ...]
+    """Empty if nothing changed."""
+    set_name: str
+    place: str
+    """Pairs of one place stay on one side of a validation cut."""
+    split: str | None = None
+    mask_side: Side = "after"
+    encoding: Encoding = "white"
+
+    @property
+    def id(self) -> str:
+        return self.pair.id
+
+    @property
+    def caption(self) -> str | None:
+        return self.pair.caption
+
+    @property
+    def labelled_picture(self) -> Picture:
+        return (self.pair.before if self.mask_side == "before" else self.pair.after).picture
+
+    @property
+    def digest(self) -> str:
+        """Of the photographs and their labels. May raise ItemError."""
+        files = [self.pair.before.picture, self.pair.after.picture, *map(PhotoFile, self.masks)]
+        return content_key([file.digest for file in files], self.mask_side, self.encoding)
+
+    def truth(self, size: tuple[int, int]) -> Labels:
+        """The labels, which must have this width and height. May raise ItemError."""
+        labels = np.zeros(size[::-1], np.uint8)
+        for path in self.masks:
+            mask = read_mask(path, self.encoding)
+            if size_of(mask) != size:
+                found, wanted = ("×".join(map(str, sides)) for sides in (size_of(mask), size))
+                raise ItemError(f"{path}: the mask is {found}, and must be {wanted} like its pair.")
+            labels = np.maximum(labels, mask)
+        return labels
+
+
+def read_datasets(
+    sources: Sequence[TableSource], settings: LabelSettings, unchanged: Sequence[TableSource] = ()
+) -> list[LabelledPair]:
+    """The pairs of every source. Tables in `unchanged` need no `mask` column."""
+    pairs: list[LabelledPair] = []
+    every = [*sources, *unchanged]
+    for number, name in enumerate(unique_ids(map(_name, every))):
+        source = every[number]
+        if isinstance(source, pd.DataFrame) or not Path(source).is_dir():
+            found = _from_table(source, name, labelled=number < len(sources))
+        elif (table := Path(source, "pairs.csv")).is_file():
+            found = _from_table(table, name, labelled=number < len(sources))
+        else:
+            found = _from_folders(Path(source), name, settings)
+        pairs += _with_polarity(found, settings)
+    return _without(pairs, Path(settings.exclude)) if settings.exclude else pairs
+
+
+def in_split(pairs: Sequence[LabelledPair], split: str | None) -> tuple[list[LabelledPair], str]:
+    """The pairs of a split, and its name. By default that is `test` if there is one, or `all`."""
+    present = {pair.split for pair in pairs if pair.split}
+    split = split or ("test" if "test" in present else "all")
+    if split == "all":
+        return list(pairs), split
+    if (name := _SPLITS.get(split.casefold())) not in present:
+        choices = ", ".join([*sorted(present), "all"])
+        raise InputError(f"--split {split}: no pair is in that split. Choose from: {choices}.")
+    return [pair for pair in pairs if pair.split == name], str(name)
+
+
+def with_validation(pairs: Sequence[LabelledPair], seed: int) -> list[LabelledPair]:
+    """Every pair in a split. A set without `val` rows gives up a share of its training places."""
+    held: set[tuple[str, str]] = set()
+    for name in {pair.set_name for pair in pairs}:
+        own = [pair for pair in pairs if pair.set_name == name]
+        training = sorted((p for p in own if p.split in ("train", None)), key=lambda pair: pair.id)
+        places = list(dict.fromkeys(pair.place for pair in training))
+        if len(places) >= FEWEST_PLACES_TO_CUT and all(pair.split != "val" for pair in own):
+            chosen = random.Random(seed).sample(places, round(VALIDATION_SHARE * len(places)))
+            held |= {(name, place) for place in chosen}
+    return [
+        replace(pair, split="val" if (pair.set_name, pair.place) in held else "train")
+        if pair.split in ("train", None)
+        else pair
+        for pair in pairs
+    ]
+
+
+def spread(pairs: Sequence[LabelledPair], limit: int | None) -> list[LabelledPair]:
+    """At most `limit` pairs of each set, at even steps through it."""
+    if limit is None:
+        return list(pairs)
+    if limit < 1:
+        raise InputError(f"--limit must be 1 or more, not {limit}.")
+    chosen = []
+    for name in dict.fromkeys(pair.set_name for pair in pairs):
+        own = [pair for pair in pairs if pair.set_name == name]
+        size = min(limit, len(own))
+        chosen += [own[step * len(own) // size] for step in range(size)]
+    return chosen
+
+
+def _name(source: TableSource) -> str:
+    if isinstance(source, pd.DataFrame):
+        return "table"
+    path = Path(source).resolve()
+    return path.parent.name if path.stem in ("pairs", "dataset") else path.stem
+
+
+def _from_table(source: TableSource, name: str, *, labelled: bool) -> list[LabelledPair]:
+    table = read_table(source, [*_COLUMNS, *([_MASK] if labelled else [])])
+    table.rows["split"] = _choice(table, "split", _SPLITS)
+    table.rows["mask_side"] = _choice(table, "mask_side", _SIDES)
+    rows = table.rows.astype(object).where(table.rows.notna(), None).to_dict("records")
+    return [
+        LabelledPair(
+            pair,
+            (Path(row["mask"]),) if labelled and row["mask"] else (),
+            row.get("set") or name,
+            row.get("place") or pair.before.picture.name,
+            row["split"],
+            row["mask_side"] or "after",
+        )
+        for pair, row in zip(read_pairs(source), rows, strict=True)
+    ]
+
+
+def _choice(table: Table, column: str, meanings: dict[str, str]) -> pd.Series | None:
+    if column not in table.rows:
+        return None
+    cells = table.rows[column]
+    chosen = cells.str.casefold().map(meanings)
+    if (unknown := cells.notna() & chosen.isna()).any():
+        row, choices = unknown.idxmax(), ", ".join(dict.fromkeys(meanings.values()))
+        raise table.error(row, column, f'"{cells[row]}" is not one of {choices}.')
+    return chosen
+
+
+def _from_folders(root: Path, name: str, settings: LabelSettings) -> list[LabelledPair]:
+    entries = list(layouts.entries(root))
+    repeats = Counter(entry.stem for entry in entries)
+    pairs, partial = [], []
+    for entry in entries:
+        masks = tuple(filter(None, entry.masks))
+        if not (entry.before and entry.after and len(masks) == len(entry.masks)):
+            partial.append(entry.stem)
+            continue
+        if entry.encoding is None and settings.encoding is None:
+            raise InputError(
+                f"{masks[0].parent}: this looks like a copy of PCD, and its copies have masks of "
+                f"both polarities. {_ASK_POLARITY}"
+            )
+        route = entry.folder.parts[len(root.parts) :]
+        pair_id = entry.stem if repeats[entry.stem] == 1 else "_".join([*route, entry.stem])
+        pairs.append(
+            LabelledPair(
+                Pair(pair_id, *(Photograph(PhotoFile(p)) for p in (entry.before, entry.after))),
+                masks,
+                name,
+                entry.sequence or pair_id,
+                _split_named([*route, entry.stem]),
+                mask_side=entry.mask_side,
+                encoding=entry.encoding or "white",
+            )
+        )
+    if not pairs:
+        raise InputError(
+            f"{root} holds no labelled pair in a known layout, such as t0/, t1/ and mask/, or A/, "
+            "B/ and label/, with the same file names in each. Give a table of id,before,after,mask."
+        )
+    if partial:
+        notice(f"Left out of {root}, lacking a photograph or a mask: {_some(partial)}.")
+    return pairs
+
+
+def _split_named(parts: Iterable[str]) -> str | None:
+    words = (word for part in parts for word in re.findall(r"[a-z]+", part.casefold()))
+    return next((_SPLITS[word] for word in words if word in _SPLITS), None)
+
+
+def _with_polarity(pairs: list[LabelledPair], settings: LabelSettings) -> list[LabelledPair]:
+    if settings.encoding:
+        return [replace(pair, encoding=settings.encoding) for pair in pairs]
+    sample = spread([p for p in pairs if p.masks and p.encoding == "white"], _MASKS_SAMPLED)
+    inverted = []
+    for pair in sample:
+        with suppress(ItemError):  # It is reported when its turn comes.
+            white = read_mask(pair.masks[0]) == 1
+            rim = np.concatenate([white[0], white[-1], white[:, 0], white[:, -1]])
+            inverted.append(white.mean() > 0.5 and rim.mean() > 0.5)
+    if len(inverted) > 1 and np.mean(inverted) >= 0.75:
+        raise InputError(
+            f"{sample[0].masks[0].parent}: the masks are mostly white, so it may be black that "
+            f"marks change. {_ASK_POLARITY}"
+        )
+    return pairs
+
+
+def _without(pairs: list[LabelledPair], path: Path) -> list[LabelledPair]:
+    try:
+        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8"]).unicode_markup or ""
+    except OSError as error:
+        raise InputError(f"--exclude {path} cannot be read: {error.strerror}.") from None
+    ids = {pair.id for pair in pairs}
+    cells = (re.split(r"[,;\t]", line)[0].strip(' "\u00a0') for line in text.splitlines())
+    names = [cell for cell in cells if cell.casefold() not in ("", "id") and cell[0] != "#"]
+    listed = {name if name in ids else os.path.splitext(name)[0] for name in names}  # noqa: PTH122
+    if unknown := sorted(listed - ids):
+        raise InputError(f"{path} lists ids that no pair has: {_some(unknown)}. Correct them.")
+    if not ids - listed:
+        raise InputError(f"{path} excludes every pair.")
+    return [pair for pair in pairs if pair.id not in listed]
+
+
+def _some(names: Sequence[str]) -> str:
+    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")

@@ -1,0 +1,82 @@
+"""The options of training and evaluation. The command line imports this, so it is kept light."""
+
+import math
+import os
+from dataclasses import dataclass
+from typing import Literal
+
+from streetdiff.errors import InputError
+
+
+@dataclass(frozen=True, kw_only=True)
+class LabelSettings:
+    mask_polarity: Literal["white", "black"] | None = None
+    """The shade that marks change. By default the layout says, and in a table it is white."""
+    mask_colours: bool = False
+    """Masks show objects in red, vegetation in green, and what is not in view in blue."""
+    count_not_in_view: bool = False
+    """Class 3 counts as change, in labels and predictions, as in NYC-CD's protocol."""
+    exclude: str | os.PathLike[str] | None = None
+    """A file of ids to leave out, one to a line."""
+
+    def __post_init__(self) -> None:
+        if self.mask_polarity not in ("white", "black", None):
+            raise InputError(f"--mask-polarity must be white or black, not {self.mask_polarity}.")
+        if self.mask_polarity and self.mask_colours:
+            raise InputError("Give --mask-polarity or --mask-colours, not both.")
+
+    @property
+    def encoding(self) -> Literal["white", "black", "colours"] | None:
+        return "colours" if self.mask_colours else self.mask_polarity
+
+    @property
+    def change_classes(self) -> tuple[int, ...]:
+        return (1, 2, 3, 4) if self.count_not_in_view else (1, 2, 4)
+
+
+_DESIGN_FIELDS = ("backbone", "language", "classes", "side_px", "encoder", "text_model")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    """A preset, and departures from it. None leaves the preset's choice."""
+
+    preset: str = "quick"
+    """`quick`, for a laptop, or `paper`."""
+    backbone: str | None = None
+    """`correlation`, `rscd` or `c3po`."""
+    language: bool | None = None
+    """Whether the model has the enhancer, and so reads captions."""
+    classes: int | None = None
+    """2, or 4 to learn the classes of the masks."""
+    epochs: int | None = None
+    steps: int | None = None
+    learning_rate: float | None = None
+    side_px: int | None = None
+    """Photographs are resampled to the area of a square with this side."""
+    encoder: str | None = None
+    text_model: str | None = None
+    start_from: str | os.PathLike[str] | None = None
+    """A trained model to fine-tune. It settles the design."""
+    seed: int = 0
+    cache: str | os.PathLike[str] | None = None
+    """A folder in which features outlast the run, for other runs to use."""
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "steps", "learning_rate"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise InputError(f"{_flag(name)} must be above 0, not {value}.")
+        if self.epochs and self.steps:
+            raise InputError("Give --epochs or --steps, not both.")
+        if self.classes not in (2, 4, None):
+            raise InputError(f"--classes must be 2 or 4, not {self.classes}.")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}.")
+        chosen = [name for name in _DESIGN_FIELDS if getattr(self, name) is not None]
+        if self.start_from is not None and chosen:
+            raise InputError(f"--start-from settles the design, so leave out {_flag(chosen[0])}.")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
