@@ -1,0 +1,164 @@
+"""The noise floor: how far scores move when not even the photograph changes."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from streetdiff.experiments.readings import as_table, difference, readings_of, scores_of
+from streetdiff.experiments.tally import Tally
+from streetdiff.imagery.pictures import Picture
+from streetdiff.stats.bootstrap import mean_intervals
+from streetdiff.stats.noise import Rung, yardstick
+from streetdiff.stats.response import for_the_better
+from streetdiff.vlm.asking import Vlm
+from streetdiff.vlm.images import AsJpeg
+
+REPEAT = "Repeat call"
+REENCODE = "JPEG quality ±4"
+REORDER = "Reordered questions"
+BETWEEN = "Different photographs"
+OVERALL = "overall"
+
+QUALITIES = (90, 86)
+"""A source's own quality is seldom known, and is lost on shrinking, so both sides are encoded."""
+ORDERS = 4
+"""The photographs take turns at this many orders, so that no one order decides the rung."""
+
+_NO_PAIR = "no photograph was scored both ways"
+_SORTED = (
+    "the answers did not come in the order asked, so the server probably sorts keys and the "
+    "model never met the other order"
+)
+
+
+@dataclass(frozen=True)
+class NoiseFloor:
+    baseline: pd.DataFrame
+    """Scores as given, with a row per photograph and a column per dimension."""
+    moves: Mapping[str, pd.DataFrame]
+    """The same for each rung's signed differences. A rung that cannot apply has no rows."""
+    reasons: Mapping[str, str]
+    """Why each such rung cannot."""
+
+    @property
+    def rungs(self) -> list[Rung]:
+        return [
+            Rung(name, moved.abs().mean().dropna().to_dict(), len(moved), self.reasons.get(name))
+            for name, moved in self.moves.items()
+        ]
+
+    @property
+    def floor(self) -> pd.Series:
+        """What a shift must exceed: the larger of the re-encode and reorder rungs."""
+        return pd.DataFrame([self.moves[name].abs().mean() for name in (REENCODE, REORDER)]).max()
+
+    def ladder(self) -> pd.DataFrame:
+        """Each rung, overall and by dimension, as a share of what separates two photographs."""
+        between = yardstick(self.baseline, pd.Series(0, self.baseline.index))
+        between = pd.concat([pd.Series({OVERALL: between.mean()}), between])
+        rungs = {name: _sizes(moved) for name, moved in self.moves.items()}
+        rungs[BETWEEN] = pd.DataFrame({"photographs": len(self.baseline), "difference": between})
+        table = pd.concat(rungs, names=["rung", "dimension"]).reset_index()
+        share = table["difference"] / table["dimension"].map(between.where(between > 0))
+        return table.assign(share=share, reason=table["rung"].map(self.reasons))
+
+
+def noise_floor(
+    vlm: Vlm,
+    pictures: Mapping[str, Picture],
+    tally: Tally,
+    *,
+    repeat: bool = True,
+    artefact_block: bool = True,
+) -> NoiseFloor:
+    """Score each picture as it is, and again under each rung."""
+    asked = {"artefact_block": artefact_block}
+    readings = dict(readings_of(vlm, pictures, tally, title="Scoring photographs", **asked))
+    baseline = as_table(vlm, readings.items(), pictures)
+    moves = {}
+    if repeat:
+        again = scores_of(vlm, pictures, tally, replicate=1, title="Asking again", **asked)
+        moves[REPEAT] = difference(again, baseline)
+    moves[REENCODE] = _reencoded(vlm, pictures, tally, artefact_block)
+    no_order = _why_no_order(vlm) or _why_void(vlm, [one.in_order for one in readings.values()])
+    moves[REORDER] = baseline[:0]
+    if not no_order:
+        others = {}
+        for turn, order in enumerate(_orders(list(baseline))):
+            share = dict(list(pictures.items())[turn::ORDERS])
+            others |= dict(readings_of(vlm, share, tally, order=order, title="Reordering", **asked))
+        if not (no_order := _why_void(vlm, [one.in_order for one in others.values()])):
+            moves[REORDER] = difference(as_table(vlm, others.items(), pictures), baseline)
+    reasons = {name: _NO_PAIR for name, moved in moves.items() if moved.empty}
+    return NoiseFloor(baseline, moves, reasons | ({REORDER: no_order} if no_order else {}))
+
+
+def block_effect(
+    vlm: Vlm, pictures: Mapping[str, Picture], blocked: NoiseFloor, tally: Tally
+) -> pd.DataFrame:
+    """What adding the artefact block does to each dimension's level, and to its JPEG noise."""
+    plain = scores_of(vlm, pictures, tally, artefact_block=False, title="Without the block")
+    noise = _reencoded(vlm, pictures, tally, artefact_block=False).abs()
+    moved = difference(blocked.baseline, plain)
+    calmed = difference(blocked.moves[REENCODE].abs(), noise)
+    table = mean_intervals(_with_overall(for_the_better(moved)), "shift")
+    table["difference"] = _with_overall(moved.abs()).mean()
+    table["jpeg_without"] = _with_overall(noise.loc[calmed.index]).mean()
+    change = mean_intervals(_with_overall(calmed), "change").drop(columns="photographs")
+    return table.join(change.add_prefix("jpeg_")).reset_index(names="dimension")
+
+
+def study_rungs(vlm: Vlm, frames: Iterable[Picture], count: int, tally: Tally) -> list[Rung]:
+    """The rungs for a study's ladder, from `count` of its frames, whose scores it already has.
+
+    Frames are drawn by their content, so a larger count or a new visit keeps most of the draw.
+    """
+    distinct = {picture.digest: picture for picture in frames}
+    drawn = {digest: distinct[digest] for digest in sorted(distinct)[:count]}
+    return noise_floor(vlm, drawn, tally).rungs
+
+
+def _reencoded(
+    vlm: Vlm, pictures: Mapping[str, Picture], tally: Tally, artefact_block: bool
+) -> pd.DataFrame:
+    finer, coarser = (
+        scores_of(
+            vlm,
+            {name: AsJpeg(picture, quality) for name, picture in pictures.items()},
+            tally,
+            artefact_block=artefact_block,
+            title=f"At JPEG quality {quality}",
+        )
+        for quality in QUALITIES
+    )
+    return difference(coarser, finer)
+
+
+def _why_no_order(vlm: Vlm) -> str | None:
+    if vlm.is_local or not vlm.instrument.generation.json_scores:
+        return "this model gets each question on its own, so they have no order"
+    return "there is only one question" if len(vlm.instrument.dimensions) < 2 else None
+
+
+def _why_void(vlm: Vlm, in_order: Sequence[bool]) -> str | None:
+    """A model may stray from the order now and then. A server that sorts keys always does."""
+    if 2 * sum(in_order) >= len(in_order):
+        return None
+    vlm.warn(f"The order of the questions cannot be tested on {vlm.name}: {_SORTED}.")
+    return _SORTED
+
+
+def _orders(names: list[str]) -> list[list[str]]:
+    random = np.random.default_rng(0)
+    shuffles = (random.permutation(names).tolist() for _ in range(ORDERS))
+    return [order if order != names else names[::-1] for order in shuffles]
+
+
+def _sizes(moved: pd.DataFrame) -> pd.DataFrame:
+    return mean_intervals(_with_overall(moved.abs()), "difference")
+
+
+def _with_overall(values: pd.DataFrame) -> pd.DataFrame:
+    return pd.concat([values.mean(axis=1).rename(OVERALL), values], axis=1)

@@ -1,0 +1,123 @@
+"""A photograph, with what the physics needs to know of it: its lens, surfaces and distances."""
+
+import io
+import zlib
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Self
+
+import cv2
+import numpy as np
+from PIL import Image
+
+from streetdiff.imagery.cameras import Camera
+from streetdiff.imagery.perturbations.light import blurred, fitted, floats, to_light
+from streetdiff.imagery.pixels import Floats, Mask, Rgb, shrink_to, size_of
+
+SKETCH_SIDE = 512
+"""Layers that vary smoothly are worked out at this size, and enlarged."""
+
+CAMERA_HEIGHT_M = 2.0
+"""Between a dashboard and the roof of a survey car."""
+NEAREST_UPRIGHT_M = 12.0
+FARTHEST_UPRIGHT_M = 120.0
+SKY_M = 300.0
+"""The path through a bank of fog, which does not reach to the stars."""
+
+_PLANT, _GROUND, _SKY = 1, 2, 3
+
+
+@dataclass(frozen=True)
+class Regions:
+    """Where a photograph shows sky, ground and plants. It is small enough to store and to send."""
+
+    png: bytes
+    has_plants: bool
+
+    @classmethod
+    def of(cls, *, sky: Mask, ground: Mask, plants: Mask) -> Self:
+        """From three masks of one size, which need not be the photograph's."""
+        labels = np.select([plants, ground, sky], [_PLANT, _GROUND, _SKY]).astype(np.uint8)
+        return cls(cv2.imencode(".png", labels)[1].tobytes(), bool(plants.any()))
+
+
+@dataclass(frozen=True, eq=False)
+class Scene:
+    pixels: Rgb
+    camera: Camera
+    """Level, facing 0°, and of the photograph's size."""
+    regions: Regions | None = None
+    seed: int = 0
+
+    def random(self, purpose: str) -> np.random.Generator:
+        """The same draws at every level of a family, and other draws for another photograph."""
+        content = zlib.crc32(self.pixels[::16, ::16].tobytes())
+        return np.random.default_rng([content, zlib.crc32(f"{purpose} {self.seed}".encode())])
+
+    @cached_property
+    def sketch(self) -> Floats:
+        """The photograph's light, small."""
+        return to_light(shrink_to(self.pixels, SKETCH_SIDE))
+
+    @cached_property
+    def plants(self) -> Mask:
+        """At the photograph's size."""
+        size = size_of(self.pixels)
+        return np.equal(cv2.resize(self._labels, size, interpolation=cv2.INTER_NEAREST), _PLANT)
+
+    @cached_property
+    def sky(self) -> Floats:
+        """From 0 to 1 at the photograph's size, following its edges more closely than the mask."""
+        return self._along_edges(self._sketched(_SKY))
+
+    @cached_property
+    def ground(self) -> Floats:
+        """From 0 to 1, at the sketch's size."""
+        return self._sketched(_GROUND)
+
+    @cached_property
+    def dip_rad(self) -> Floats:
+        """How far each row of the sketch lies below the horizon, which is where the ground ends."""
+        rows = len(self.sketch)
+        area = self.ground.sum(axis=1).cumsum()
+        found = area[-1] > 0 and not self.camera.is_panorama
+        horizon = np.searchsorted(area, 0.005 * area[-1]) - 0.02 * rows if found else rows / 2
+        below = (np.arange(rows) + 0.5 - horizon) * len(self.pixels) / rows
+        angle = below / self.camera.pixels_per_radian
+        return floats(np.arctan(angle) if self.camera.projection == "perspective" else angle)
+
+    @cached_property
+    def distance_m(self) -> Floats:
+        """How far away all but the sky is, at the sketch's size.
+
+        The ground is a plane, and everything else stands upright where the ground below it ends.
+        """
+        slope = np.maximum(np.sin(self.dip_rad), CAMERA_HEIGHT_M / FARTHEST_UPRIGHT_M)
+        plane = (CAMERA_HEIGHT_M / slope)[:, None]
+        foot = np.maximum.accumulate((plane * (self.ground > 0.5))[::-1])[::-1]
+        # A parked car hides the foot of the wall behind it, so neighbouring columns have a say.
+        upright = np.exp(blurred(np.log(np.maximum(foot, NEAREST_UPRIGHT_M)), 0.04, 0.01))
+        return floats(np.minimum(plane, np.maximum(upright, plane * blurred(self.ground, 0.01))))
+
+    @cached_property
+    def _labels(self) -> np.typing.NDArray[np.uint8]:
+        if self.regions is None:
+            return np.zeros((1, 1), np.uint8)
+        return np.array(Image.open(io.BytesIO(self.regions.png)))
+
+    def _sketched(self, label: int) -> Floats:
+        share = floats(self._labels == label)
+        return floats(cv2.resize(share, size_of(self.sketch), interpolation=cv2.INTER_AREA))
+
+    def _along_edges(self, share: Floats) -> Floats:
+        """He and Sun's fast guided filter, on the blue channel, where sky is brightest."""
+
+        def local(values: Floats) -> Floats:
+            return floats(cv2.blur(values, (25, 25)))
+
+        blue = floats(self.pixels[..., 2]) / 255
+        guide = floats(cv2.resize(blue, size_of(share), interpolation=cv2.INTER_AREA))
+        mean, cover = local(guide), local(share)
+        slope = (local(guide * share) - mean * cover) / (local(guide * guide) - mean**2 + 1e-3)
+        smooth = fitted(local(slope), blue) * blue + fitted(local(cover - slope * mean), blue)
+        return floats(np.clip(1.4 * smooth - 0.2, 0, 1))

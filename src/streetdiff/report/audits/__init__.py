@@ -1,0 +1,1 @@
+"""The page of each audit of an instrument, and the charts that they share."""

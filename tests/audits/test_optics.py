@@ -1,0 +1,66 @@
+import math
+
+import pytest
+from support.chat_server import by_brightness
+from support.scenes import SPHERE, difference, photograph, save, world
+
+import streetdiff
+from streetdiff.experiments import optics
+from streetdiff.imagery.perturbations.perturbed import Base
+from streetdiff.imagery.pictures import InMemory
+
+
+@pytest.fixture
+def panoramas(tmp_path):
+    save(tmp_path / "in" / "round.jpg", world())
+    save(tmp_path / "in" / "flat.jpg", photograph(0))
+    return tmp_path / "in"
+
+
+def test_the_cameras_and_the_residual_error_are_the_papers():
+    def spans(camera):
+        return [2 * math.degrees(math.atan(n / 2 / camera.pixels_per_radian)) for n in camera.size]
+
+    assert spans(optics.NARROW) + spans(optics.WIDE) == pytest.approx([61, 48, 96, 64], abs=0.1)
+    pairs = optics.pairs_of([Base(InMemory(world(), "round"), SPHERE)])
+    first, second = (picture.load() for picture in pairs["round", "normalised"])
+    size = first.shape[1::-1]
+    assert difference(first, photograph(0, 61, size=size)) < 5
+    assert difference(second, photograph(3.1, 61 * 1.06, size=size)) < 5
+
+
+def test_a_model_fooled_by_framing_is_cured_by_normalising(serve, cli, panoramas, tmp_path):
+    def script(call):
+        if len(call.images) == 1:
+            return by_brightness(call)
+        changed = call.images[0].shape != call.images[1].shape
+        return {"evidence": "", "changed": changed, "kinds": ["facade", "boundary"]}
+
+    server = serve(script)
+    audit = ("audit", "optics", panoramas, "--out", tmp_path / "out", "--json", *server.options)
+    planned = cli(*audit, "--dry-run").json["calls"]
+    result = cli(*audit).json
+    assert {row["condition"]: row["rate"] for row in result["false_change"]} == {
+        "raw": 1,
+        "normalised": 0,
+        "identical": 0,
+    }
+    assert {(row["condition"], row["kind"]) for row in result["kinds"]} == {
+        ("raw", "facade"),
+        ("raw", "boundary"),
+    }
+    assert planned == len(server.calls) == 2 + 3 + 5  # The probe, the pairs, and the frames.
+    (inliers,) = result["keypoints"]
+    assert min(inliers["raw"], inliers["normalised"]) > 30
+
+
+def test_with_no_model_the_detector_is_audited(panoramas, tmp_path):
+    result = streetdiff.audit_optics(panoramas, out=tmp_path / "out", vlm="none")
+    verdicts = result.tables["verdicts"].set_index("condition")
+    assert set(verdicts["instrument"]) == {"detector"}
+    assert verdicts.loc[["normalised", "identical"], "verdict"].eq("unchanged").all()
+
+
+def test_flat_photographs_alone_are_refused(photographs, tmp_path):
+    with pytest.raises(streetdiff.InputError, match="6: not an equirectangular panorama"):
+        streetdiff.audit_optics(photographs, out=tmp_path / "out")
