@@ -1,0 +1,202 @@
+import shutil
+from dataclasses import replace
+
+import numpy as np
+import pandas as pd
+import pytest
+
+import streetdiff
+from streetdiff.detect.langscd.folder import read_config
+from streetdiff.learn import fitting
+from streetdiff.learn.options import TrainSettings
+from streetdiff.learn.recipes import design_for, recipe_for
+from support.chat_server import ChatServer
+from support.labelled import SIDE_PX, scene, write_dataset, write_image
+
+
+@pytest.fixture(scope="module")
+def small(tmp_path_factory):
+    """Settings for a run of seconds. The runs of this module share their features."""
+    return TrainSettings(side_px=SIDE_PX, steps=40, cache=tmp_path_factory.mktemp("features"))
+
+
+@pytest.fixture(scope="module")
+def table(tmp_path_factory):
+    return write_dataset(
+        tmp_path_factory.mktemp("set") / "boxes", train=12, test=2, labels="classes"
+    )
+
+
+@pytest.fixture(scope="module")
+def trained(table, small, tmp_path_factory):
+    return streetdiff.train(table, out=tmp_path_factory.mktemp("model"), training=small)
+
+
+def weights(model):
+    return (model / "model.safetensors").read_bytes()
+
+
+def rows_of(table):
+    rows = pd.read_csv(table)
+    return rows.assign(
+        **{c: rows[c].map(table.parent.joinpath).map(str) for c in ("before", "after", "mask")}
+    )
+
+
+def test_a_model_learns_and_its_folder_holds_no_pickle(trained):
+    assert trained.summary["f1"] > 0.8
+    assert (trained.summary["training_pairs"], trained.summary["validation_pairs"]) == (10, 2)
+    suffixes = {path.suffix for path in trained.model.rglob("*.*") if path.name != ".lock"}
+    assert suffixes == {".json", ".safetensors", ".md", ".html", ".svg"}
+    assert "10 of boxes" in (trained.model / "README.md").read_text()
+
+
+def test_compare_with_the_model_scores_as_evaluate_does(trained, table, tmp_path):
+    test = rows_of(table).query("split == 'test'")
+    streetdiff.compare(pairs=test, out=tmp_path, detector=trained.model, vlm="none")
+    saved, direct = (
+        streetdiff.evaluate(table, predictions=tmp_path),
+        streetdiff.evaluate(table, detector=trained.model),
+    )
+    assert saved.f1 == direct.f1 == pytest.approx(trained.summary["f1"], abs=0.03)
+    assert direct.summary["seconds"]["marking"] > 0
+
+
+def test_the_test_pairs_have_no_say_in_the_model(trained, table, small, tmp_path):
+    rows = rows_of(table).query("split == 'train'")
+    assert weights(streetdiff.train(rows, out=tmp_path, training=small).model) == weights(
+        trained.model
+    )
+
+
+def test_an_interrupted_run_resumes_to_the_same_weights(
+    trained, table, small, tmp_path, monkeypatch
+):
+    steps, batch_at = [], fitting.batch_at
+
+    def interrupted_once(step, *rest):
+        steps.append(step)
+        if len(steps) == 30:
+            raise KeyboardInterrupt
+        return batch_at(step, *rest)
+
+    monkeypatch.setattr(fitting, "batch_at", interrupted_once)
+    with pytest.raises(KeyboardInterrupt):
+        streetdiff.train(table, out=tmp_path, training=small)
+    streetdiff.train(table, out=tmp_path, training=small)
+    assert 20 < steps[30] <= 29
+    assert weights(tmp_path) == weights(trained.model)
+    steps.clear()
+    streetdiff.train(table, out=tmp_path, training=small)
+    assert not steps
+
+
+def test_other_options_in_the_same_folder_train_afresh(trained, table, small, tmp_path):
+    model = shutil.copytree(trained.model, tmp_path / "model")
+    result = streetdiff.train(table, out=model, training=replace(small, steps=1))
+    assert result.summary["f1"] < trained.summary["f1"]
+
+
+def test_fine_tuning_starts_from_the_given_model(trained, table, small, tmp_path):
+    settings = replace(small, side_px=None, steps=1, learning_rate=1e-6, start_from=trained.model)
+    assert streetdiff.train(table, out=tmp_path, training=settings).summary["f1"] > 0.8
+
+
+def test_a_four_class_head_learns_the_classes(table, small, tmp_path):
+    result = streetdiff.train(table, out=tmp_path, training=replace(small, classes=4, steps=60))
+    f1 = {row["class"]: row["f1"] for row in result.summary["classes"]}
+    assert min(f1["object"], f1["vegetation"]) > 0.7
+
+
+@pytest.mark.parametrize("backbone", ["rscd", "c3po"])
+def test_the_papers_backbones_learn_with_the_enhancer(backbone, table, small, tmp_path):
+    rows = rows_of(table).assign(caption="a box and a ball")
+    settings = replace(small, backbone=backbone, steps=30)
+    result = streetdiff.train(rows, out=tmp_path, training=settings)
+    assert result.summary["language"]
+    assert result.summary["f1"] > 0.6  # Marking everything scores 0.3.
+
+
+def test_sets_train_jointly_and_a_bad_pair_is_listed(table, small, tmp_path, cli):
+    rows = rows_of(table)
+    rows.loc[0, "after"] = str(table)
+    rows.to_csv(tmp_path / "boxes.csv")
+    still = [write_image(tmp_path / f"{n}.png", scene(n)[0]) for n in range(3)]
+    unchanged = {
+        "id": [*"abc"],
+        "before": still,
+        "after": still,
+        "split": ["train", "train", "test"],
+    }
+    pd.DataFrame(unchanged).to_csv(tmp_path / "still.csv")
+    options = ["--side-px", SIDE_PX, "--steps", 2, "--cache", small.cache, "--json"]
+    ran = cli(
+        "train",
+        tmp_path / "boxes.csv",
+        "--unchanged",
+        tmp_path / "still.csv",
+        "--out",
+        tmp_path / "m",
+        *options,
+    )
+    assert (ran.status, ran.json["failed"]) == (1, 1)
+    assert "not an image" in ran.err
+    assert ran.json["sets"]["still"]["false_alarms"]["pairs"] == 1
+    assert ran.json["sets"]["boxes"]["changed_pairs"] == 2
+
+
+def test_captions_come_from_a_served_vlm_and_are_paid_for_once(table, small, tmp_path):
+    rows, settings = rows_of(table).head(3), replace(small, steps=1)
+    with ChatServer(lambda call: {"before": [], "after": ["red box"]}) as server:
+        plan = streetdiff.train(
+            rows, out=tmp_path, training=settings, vlm=replace(server.settings(), dry_run=True)
+        )
+        first, second = (
+            streetdiff.train(rows, out=tmp_path, training=settings, vlm=server.settings())
+            for _ in range(2)
+        )
+    assert plan.model is None
+    assert read_config(tmp_path).design.language
+    assert (first.summary["vlm_calls"], second.summary["vlm_calls"]) == (2 + 2 * 3, 0)
+
+
+def test_the_enhancer_learns_which_object_the_caption_means(small, tmp_path):
+    table = write_dataset(tmp_path / "set", train=32, test=12, labels="captioned")
+    rows, settings = rows_of(table), replace(small, steps=150)
+    told = streetdiff.train(rows, out=tmp_path / "told", training=settings)
+    deaf = streetdiff.train(rows, out=tmp_path / "deaf", training=replace(settings, language=False))
+    test = rows["split"] == "test"
+    rows.loc[test, "caption"] = np.random.default_rng(0).permutation(rows["caption"][test])
+    shuffled = streetdiff.train(rows, out=tmp_path / "told", training=settings)  # It only scores.
+    f1 = [result.summary["f1"] for result in (told, deaf, shuffled)]
+    print("F1 with captions, without language, with shuffled captions:", f1)
+    # Marking both objects, which is the best that can be done unaided, scores 2/3.
+    assert f1[0] > 0.8
+    assert max(f1[1:]) < 0.7
+
+
+def test_the_paper_preset_is_the_papers_recipe():
+    settings = TrainSettings(preset="paper")
+    recipe, design = recipe_for(settings, "rscd"), design_for(settings, captions_at_hand=False)
+    assert (recipe.learning_rate, recipe.batch, recipe.class_weights) == (1e-4, 4, (0.025, 0.975))
+    assert recipe.length(5195) == 100 * 1299
+    assert design.working_size((1024, 768), 14) == (504, 504)
+    assert (design.backbone, design.language.width, design.language.layers) == ("rscd", 256, 6)
+    rates = [fitting.schedule(step, 100, recipe.warm_up_share) for step in (0, 4, 52, 99)]
+    assert rates == pytest.approx([0.2, 1, 0.5, 0], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("options", "cause"),
+    [
+        (["--preset", "fast"], "choose quick or paper"),
+        (["--backbone", "gescf"], "nothing to train"),
+        (["--epochs", "0"], "--epochs must be above 0"),
+        (["--classes", "4"], "the masks are binary"),
+        (["--language", "--vlm", "none"], "needs captions"),
+    ],
+)
+def test_unusable_options_are_named(cli, tmp_path, options, cause):
+    ran = cli("train", write_dataset(tmp_path, train=1, test=0), "--out", tmp_path / "m", *options)
+    assert ran.status == 2
+    assert cause in ran.err
