@@ -41,8 +41,8 @@ def false_alarms(
     """Compare each pair as it is, with no knowledge of its cameras. `names` head a case's parts."""
     cases = list(pairs)
     items = [
-        FramedPair(Pair(str(number), *map(Photograph, pictures)), Framing(None, None))
-        for number, pictures in enumerate(pairs.values())
+        FramedPair(Pair(str(number), Photograph(before), Photograph(after)), Framing(None, None))
+        for number, (before, after) in enumerate(pairs.values())
     ]
     outcomes = running.run(DetectPairs(settings), items, store)
     rows, worst = {}, dict[Any, tuple[Case, Sight]]()

@@ -1,6 +1,6 @@
 """The noise floor: how far scores move when not even the photograph changes."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -14,6 +14,7 @@ from streetdiff.stats.noise import Rung, yardstick
 from streetdiff.stats.response import for_the_better
 from streetdiff.vlm.asking import Vlm
 from streetdiff.vlm.images import AsJpeg
+from streetdiff.vlm.perception import Reading
 
 REPEAT = "Repeat call"
 REENCODE = "JPEG quality ±4"
@@ -85,7 +86,7 @@ def noise_floor(
     no_order = _why_no_order(vlm) or _why_void(vlm, [one.in_order for one in readings.values()])
     moves[REORDER] = baseline[:0]
     if not no_order:
-        others = {}
+        others: dict[str, Reading] = {}
         for turn, order in enumerate(_orders(list(baseline))):
             share = dict(list(pictures.items())[turn::ORDERS])
             others |= dict(readings_of(vlm, share, tally, order=order, title="Reordering", **asked))
@@ -108,16 +109,6 @@ def block_effect(
     table["jpeg_without"] = _with_overall(noise.loc[calmed.index]).mean()
     change = mean_intervals(_with_overall(calmed), "change").drop(columns="photographs")
     return table.join(change.add_prefix("jpeg_")).reset_index(names="dimension")
-
-
-def study_rungs(vlm: Vlm, frames: Iterable[Picture], count: int, tally: Tally) -> list[Rung]:
-    """The rungs for a study's ladder, from `count` of its frames, whose scores it already has.
-
-    Frames are drawn by their content, so a larger count or a new visit keeps most of the draw.
-    """
-    distinct = {picture.digest: picture for picture in frames}
-    drawn = {digest: distinct[digest] for digest in sorted(distinct)[:count]}
-    return noise_floor(vlm, drawn, tally).rungs
 
 
 def _reencoded(

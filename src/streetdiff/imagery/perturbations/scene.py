@@ -8,6 +8,7 @@ from typing import Self
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 from PIL import Image
 
 from streetdiff.imagery.cameras import Camera
@@ -20,10 +21,12 @@ SKETCH_SIDE = 512
 CAMERA_HEIGHT_M = 2.0
 """Between a dashboard and the roof of a survey car."""
 NEAREST_UPRIGHT_M = 12.0
-FARTHEST_UPRIGHT_M = 120.0
+FARTHEST_UPRIGHT_M = 80.0
 SKY_M = 300.0
 """The path through a bank of fog, which does not reach to the stars."""
 
+_SKY_TOLERANCE = 80
+"""In 8-bit steps over the three channels. Chosen by eye, on trees against blue and white skies."""
 _PLANT, _GROUND, _SKY = 1, 2, 3
 
 
@@ -67,8 +70,23 @@ class Scene:
 
     @cached_property
     def sky(self) -> Floats:
-        """From 0 to 1 at the photograph's size, following its edges more closely than the mask."""
-        return self._along_edges(self._sketched(_SKY))
+        """From 0 to 1 at the photograph's size, and finer than the mask.
+
+        Whatever has the colour of the sky beside it is sky too, as between leaves. Whatever is
+        much darker than the sky around it is not, as a lamp post.
+        """
+        masked, small = self._sketched(_SKY), floats(shrink_to(self.pixels, SKETCH_SIDE))
+        sure = floats(cv2.erode(masked, np.ones((5, 5)))) + np.float32(1e-6)
+        nearby = blurred(sure, 0.03)
+        colour = blurred(small * sure[..., None], 0.03) / nearby[..., None]
+        gaps = fitted(colour, self.pixels) - self.pixels
+        alike = np.clip(1.5 - np.abs(gaps) @ floats([1, 1, 1]) / _SKY_TOLERANCE, 0, 1)
+        bright = np.clip(2 - gaps[..., 2] / (_SKY_TOLERANCE / 3), 0, 1)
+        # A wall may be as white as a cloud, so only leaves and blue are matched from far off.
+        telling = self._sketched(_PLANT) + (colour[..., 2] - colour[..., 0] > _SKY_TOLERANCE / 3)
+        beside = np.maximum(3 * blurred(masked, 0.008), 30 * nearby * telling).clip(0, 1)
+        inside, beside = fitted(blurred(sure, 0.004), gaps), fitted(beside, gaps)
+        return floats(np.maximum(inside * bright, beside * alike))
 
     @cached_property
     def ground(self) -> Floats:
@@ -96,11 +114,11 @@ class Scene:
         plane = (CAMERA_HEIGHT_M / slope)[:, None]
         foot = np.maximum.accumulate((plane * (self.ground > 0.5))[::-1])[::-1]
         # A parked car hides the foot of the wall behind it, so neighbouring columns have a say.
-        upright = np.exp(blurred(np.log(np.maximum(foot, NEAREST_UPRIGHT_M)), 0.04, 0.01))
+        upright = np.exp(blurred(np.log(np.maximum(foot, NEAREST_UPRIGHT_M)), 0.07, 0.01))
         return floats(np.minimum(plane, np.maximum(upright, plane * blurred(self.ground, 0.01))))
 
     @cached_property
-    def _labels(self) -> np.typing.NDArray[np.uint8]:
+    def _labels(self) -> NDArray[np.uint8]:
         if self.regions is None:
             return np.zeros((1, 1), np.uint8)
         return np.array(Image.open(io.BytesIO(self.regions.png)))
@@ -108,16 +126,3 @@ class Scene:
     def _sketched(self, label: int) -> Floats:
         share = floats(self._labels == label)
         return floats(cv2.resize(share, size_of(self.sketch), interpolation=cv2.INTER_AREA))
-
-    def _along_edges(self, share: Floats) -> Floats:
-        """He and Sun's fast guided filter, on the blue channel, where sky is brightest."""
-
-        def local(values: Floats) -> Floats:
-            return floats(cv2.blur(values, (25, 25)))
-
-        blue = floats(self.pixels[..., 2]) / 255
-        guide = floats(cv2.resize(blue, size_of(share), interpolation=cv2.INTER_AREA))
-        mean, cover = local(guide), local(share)
-        slope = (local(guide * share) - mean * cover) / (local(guide * guide) - mean**2 + 1e-3)
-        smooth = fitted(local(slope), blue) * blue + fitted(local(cover - slope * mean), blue)
-        return floats(np.clip(1.4 * smooth - 0.2, 0, 1))

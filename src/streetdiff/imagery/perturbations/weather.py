@@ -56,7 +56,8 @@ def foliage(scene: Scene, strength: float) -> Rgb:
     leaves = to_light(scene.pixels[plants][None])[0]
     red, green, blue = leaves.T
     # Trunks, and the sky and walls between the leaves, are inside the mask and are not green.
-    greenness = np.clip(8 * (green - np.maximum(0.8 * red, 0.9 * blue)) / (green + 0.01), 0, 1)
+    greenness = np.clip(5 * (green - np.maximum(0.7 * red, blue)) / (green + 0.005), 0, 1)
+    greenness *= 1 - scene.sky[plants]
     turned = coloured(leaves @ LUMINANCE) * fitted(colour, scene.pixels)[plants]
     leaves += coloured(greenness * min(1.0, 2 * strength)) * (turned - leaves)
     pixels = scene.pixels.copy()
@@ -83,7 +84,7 @@ def _even_light(scene: Scene, strength: float) -> Floats:
     lighting = cv2.bilateralFilter(floats(brightness), 9, 0.7, 5)
     above_shade = np.maximum(lighting - np.percentile(lighting, 30), 0)
     land = 1 - fitted(scene.sky, scene.sketch)
-    return coloured(np.exp(-strength * land * (0.15 + 0.25 * above_shade)))
+    return coloured(np.exp(-strength * land * 0.2 * above_shade))
 
 
 def _wet_road(scene: Scene, strength: float, random: np.random.Generator) -> tuple[Floats, Floats]:
@@ -100,5 +101,5 @@ def _wet_road(scene: Scene, strength: float, random: np.random.Generator) -> tup
     grazing = (1 - np.sin(np.abs(scene.dip_rad))[:, None]) ** 5  # Schlick's form of Fresnel's law.
     puddles = np.clip(0.55 + 0.3 * blurred(mottling(sketch, 24, random), 0.03, 0.002), 0, 1)
     film = strength * ground * puddles * (_WATER_REFLECTANCE + (1 - _WATER_REFLECTANCE) * grazing)
-    passed = (1 - 0.5 * strength * ground) * (1 - film)
+    passed = (1 - 0.4 * strength * ground) * (1 - film)
     return coloured(passed), coloured(film) * blurred(mirrored, 0.003, 0.015)

@@ -38,7 +38,7 @@ def noise_page(model: str, ladder: pd.DataFrame, block: pd.DataFrame) -> Page:
         f"{QUALITIES[0]} and {QUALITIES[1]}. Photographs take turns at {ORDERS} random orders of "
         "the questions. The yardstick is the mean difference between two of these photographs."
     )
-    parts = [
+    parts: list[Part] = [
         figure,
         table(overall.drop(columns="dimension"), decimals=3),
         Paragraph(method),
@@ -71,5 +71,8 @@ def _block_section(block: pd.DataFrame) -> list[Section]:
         "With the block, less without it. A positive shift is a better-looking street; the JPEG "
         "change is that of the JPEG rung."
     )
-    parts = [Paragraph(text), table(block.drop(columns="photographs"), caption, decimals=3)]
+    parts: list[Part] = [
+        Paragraph(text),
+        table(block.drop(columns="photographs"), caption, decimals=3),
+    ]
     return [Section("The artefact block", parts)]

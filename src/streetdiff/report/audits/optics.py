@@ -16,7 +16,7 @@ from streetdiff.report.audits.parts import (
     rate_words,
     table,
 )
-from streetdiff.report.page import Bullets, Card, Gallery, Page, Paragraph, Photo, Section
+from streetdiff.report.page import Bullets, Card, Gallery, Page, Paragraph, Part, Photo, Section
 from streetdiff.report.wording import count, listed
 
 Tables = Mapping[str, pd.DataFrame]
@@ -39,7 +39,10 @@ def optics_page(pairs: Pairs, alarms: Alarms | None, tables: Tables) -> Page:
             f"{(inliers['normalised'] > inliers['raw']).sum()} of {count(len(inliers), 'pair')}."
         )
         method = "An inlier is a SIFT match within 3 pixels of the best homography."
-        parts = [Paragraph(f"{text} {method}"), table(inliers, "Each panorama", folded=True)]
+        parts: list[Part] = [
+            Paragraph(f"{text} {method}"),
+            table(inliers, "Each panorama", folded=True),
+        ]
         sections.append(Section("Keypoints", parts))
     first, *others = findings or [NOTHING_MEASURED]
     return Page("Optics audit", first, sections, [Bullets(others)] if others else [])
@@ -92,7 +95,7 @@ def _cameras_section(pairs: Pairs) -> Section:
 def _change_section(alarms: Alarms | None, tables: Tables) -> Section:
     rates = tables["false_change"]
     shares = rates.assign(row=rates["condition"], series=rates["instrument"], value=rates["rate"])
-    parts = [
+    parts: list[Part] = [
         chart(
             "false_change",
             2.8,

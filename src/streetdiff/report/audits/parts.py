@@ -34,7 +34,7 @@ _WORDS = ("family", "dimension", "condition", "kind", "kinds", "outcome", "stati
 
 
 def chart(
-    name: str, height_in: float, draw: Callable[[matplotlib.figure.Figure], None], caption: str
+    name: str, height_in: float, draw: Callable[[matplotlib.figure.Figure], object], caption: str
 ) -> Figure:
     with style.drawing(height_in) as figure:
         draw(figure)

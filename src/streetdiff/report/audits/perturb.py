@@ -71,7 +71,7 @@ def _response_section(model: str, one: Response, suffix: str) -> Section:
     floor = "the larger of the JPEG and question-order rungs"
     if reason := one.noise.reasons.get(REORDER):
         floor = f"the JPEG rung alone, since {reason}"
-    parts = [
+    parts: list[Part] = [
         chart(
             f"response{suffix}",
             height_for(families) + 0.6,
@@ -108,7 +108,7 @@ def _agreement_finding(agreement: pd.DataFrame, models: int) -> str:
 
 def _direction_section(tables: Tables) -> Section:
     direction = tables["direction"]
-    parts = [
+    parts: list[Part] = [
         chart(
             "direction",
             height_for(len(direction) // 2 + 6),
@@ -142,7 +142,7 @@ def _alarm_finding(rates: pd.DataFrame) -> str:
 def _alarm_section(alarms: Alarms, tables: Tables) -> Section:
     rates = tables["false_alarms"]
     shares = rates.assign(row=rates["family"], value=rates["rate"], series="")
-    parts = [
+    parts: list[Part] = [
         chart(
             "false_alarms",
             height_for(len(rates)),

@@ -7,7 +7,7 @@ import pandas as pd
 from streetdiff.panel.pairs import Pair
 from streetdiff.report.audits import charts
 from streetdiff.report.audits.parts import NOTHING_MEASURED, PHOTO_SIDE, chart, table
-from streetdiff.report.page import Card, Gallery, Page, Paragraph, Photo, Section
+from streetdiff.report.page import Card, Gallery, Page, Paragraph, Part, Photo, Section
 from streetdiff.report.wording import cell, count, listed
 
 TITLE = "Prompt audit"
@@ -41,7 +41,7 @@ def prompts_page(
         .assign(row=name, series=scores["prompt"])
         for name in _RATES
     ).reset_index(drop=True)
-    parts = [
+    parts: list[Part] = [
         chart(
             "prompts",
             3.6,
@@ -71,5 +71,9 @@ def _gallery(false_positives: pd.DataFrame, pairs: Mapping[str, Pair]) -> Sectio
         "They are those taken most alike and closest in time, so the photograph is least likely to "
         "be the cause. A real change here means that the labels draw the line elsewhere."
     )
-    parts = [Paragraph(text), Gallery(cards), table(false_positives, "All of them", folded=True)]
+    parts: list[Part] = [
+        Paragraph(text),
+        Gallery(cards),
+        table(false_positives, "All of them", folded=True),
+    ]
     return Section("False positives", parts)
