@@ -1,4 +1,4 @@
-"""Make the demo's panel from OpenCV's two photographs of Leuven.
+"""Make the demo's panel from four of OpenCV's sample photographs.
 
     python scripts/stage_demo.py /usr/share/doc/opencv-doc/examples/data
 
@@ -56,8 +56,8 @@ def banner() -> Image.Image:
 
 
 def shop_sign() -> Image.Image:
-    board = lettered((640, 170), "#17452f", [("BAKKERIJ", 85, 104, "#efdca0")])
-    ImageDraw.Draw(board).rectangle((8, 8, 631, 161), outline="#efdca0", width=6)
+    board = lettered((800, 170), "#17452f", [("BAKKERIJ", 85, 120, "#efdca0")])
+    ImageDraw.Draw(board).rectangle((8, 8, 791, 161), outline="#efdca0", width=6)
     return board
 
 
@@ -115,20 +115,24 @@ def retaken(
 
 
 def main(source: Path) -> None:
-    bridge, lane = (np.array(Image.open(source / f"leuven{x}.jpg"), float) for x in "AB")
-    with_signs = placed(bridge, shop_sign(), [(640, 316), (708, 316), (708, 335), (640, 335)])
-    with_signs = placed(with_signs, road_sign(), [(139, 290), (181, 290), (181, 434), (139, 434)])
+    bridge, lane, offices, palace = (
+        np.array(Image.open(source / f"{name}.jpg"), float)
+        for name in ("leuvenA", "leuvenB", "building", "home")
+    )
+    offices = cv2.resize(offices[:, :800], (640, 480), interpolation=cv2.INTER_AREA)
+    with_signs = placed(bridge, shop_sign(), [(606, 288), (738, 288), (738, 316), (606, 316)])
+    with_signs = placed(with_signs, road_sign(), [(62, 226), (140, 226), (140, 478), (62, 478)])
     with_banner = placed(lane, banner(), [(126, 150), (184, 170), (182, 312), (123, 305)])
-    warm, cool = (1.06, 1.0, 0.9), (0.93, 0.99, 1.07)
+    warm, cool = (1.04, 1.0, 0.94), (0.93, 0.99, 1.07)
     visits = {
         "bridge": bridge,
+        "bridge_signs": retaken(with_signs, turn_deg=(0.5, -1, 0.6), gamma=0.78, tint=warm),
         "lane": lane,
-        "bridge_bright": retaken(bridge, gamma=0.8, zoom=1.0),
-        "bridge_signs": retaken(with_signs, turn_deg=(0.5, -1, 0.6), gamma=0.74, tint=warm),
-        "bridge_dusk": retaken(bridge, turn_deg=(-1, 2, -1), zoom=1.13, tint=cool, blur=0.8),
-        "lane_banner": retaken(with_banner, gamma=0.78, zoom=1.0),
-        "lane_bare": retaken(lane, turn_deg=(-0.5, 1, -0.5), gamma=0.86, tint=cool),
-        "lane_summer": retaken(lane, turn_deg=(1, -2, 1), zoom=1.13, gamma=0.68, tint=warm),
+        "lane_banner": retaken(with_banner, turn_deg=(-0.5, 1, -0.5), gamma=0.78),
+        "offices": offices,
+        "offices_cool": retaken(offices, turn_deg=(-1, 2, -1), zoom=1.13, gamma=1.3, tint=cool),
+        "palace": palace,
+        "palace_haze": retaken(palace, turn_deg=(1, -1, 1), zoom=1.13, gamma=0.7, blur=0.7),
     }
     for name, pixels in visits.items():
         image = Image.fromarray(pixels.clip(0, 255).round().astype(np.uint8))

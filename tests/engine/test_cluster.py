@@ -66,7 +66,7 @@ def test_a_network_gets_a_gpu_and_a_workers_refusal_reaches_the_user(two_nodes):
 
 
 def test_a_study_on_ray_has_the_same_files_within_one_rate_limit(two_nodes, tmp_path):
-    panel, per_minute = write_panel(tmp_path / "panel"), 600
+    panel, per_minute = write_panel(tmp_path / "panel", 5, (2020, 2022, 2024)), 600
     with pixel_detector.installed() as here, ChatServer(observer) as server:
         vlm = server.settings(calls_per_minute=per_minute)
         spread = streetdiff.study(panel, out=tmp_path / "ray", vlm=vlm, engine="ray")

@@ -44,10 +44,11 @@ def test_a_study_sets_masks_and_scores_against_the_controls(cli, panel, out, ser
 
 def test_a_new_visit_computes_only_what_is_new(panel, out, server, detector):
     streetdiff.study(panel, out=out, vlm=server.settings())
+    detector.pairs = 0
     save(panel.parent / "new.png", street(1, 3))
     panel.write_text(panel.read_text() + "s1,2024-06,new.png,0,52.001,13,west\n")
     grown = streetdiff.study(panel, out=out, vlm=server.settings())
-    assert (grown.summary["vlm_calls"], detector.pairs) == (1, PAIRS + 1)
+    assert (grown.summary["vlm_calls"], detector.pairs) == (1, 1)
     assert (grown.summary["frames"], grown.summary["pairs"]) == (FRAMES + 1, PAIRS + 1)
 
 

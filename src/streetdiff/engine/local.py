@@ -21,9 +21,15 @@ def run(
     """
     if total is None and isinstance(items, Sized):
         total = len(items)
+    return track(outcomes(stage, items, store), stage.title, total)
+
+
+def outcomes(
+    stage: Stage[Item, Value], items: Iterable[Item], store: Store
+) -> Iterator[Done[Item, Value] | Failed[Item]]:
+    """As `run`, with no progress bar."""
     runner = _Runner(stage, store)
-    outcomes = map(runner.one, items) if stage.threads == 1 else runner.concurrently(items)
-    return track(outcomes, stage.title, total)
+    return map(runner.one, items) if stage.threads == 1 else runner.concurrently(items)
 
 
 def run_one(stage: Stage[Item, Value], item: Item, store: Store) -> Value:

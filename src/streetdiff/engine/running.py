@@ -40,13 +40,29 @@ def using(engine: EngineName) -> Iterator[None]:
             _CLUSTER.reset(token)
 
 
+def on_cluster() -> bool:
+    return _CLUSTER.get() is not None
+
+
 def run(
-    stage: Stage[Item, Value], items: Iterable[Item], store: Store, *, total: int | None = None
+    stage: Stage[Item, Value],
+    items: Iterable[Item],
+    store: Store,
+    *,
+    total: int | None = None,
+    chained: bool = False,
 ) -> Iterator[Done[Item, Value] | Failed[Item]]:
-    """As `local.run`. From Ray, outcomes come in any order, and hold copies of their items."""
+    """As `local.run`. From Ray, outcomes come in any order, and hold copies of their items.
+
+    `chained` items stream from another stage. Locally the two keep step, so one bar serves both.
+    """
     if total is None and isinstance(items, Sized):
         total = len(items)
     cluster = _CLUSTER.get()
     if cluster is None or not stage.portable or total == 1:
-        return local.run(stage, items, store, total=total)
+        return (
+            local.outcomes(stage, items, store)
+            if chained
+            else local.run(stage, items, store, total=total)
+        )
     return track(cluster.run(stage, items, store), stage.title, total)

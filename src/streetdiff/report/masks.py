@@ -115,7 +115,7 @@ def _tagged(pixels: Rgb, objects: list[ChangedObject], side: Side, scale: float)
     """A tag above each object, unless it would cover the tag of a likelier one."""
     image = Image.fromarray(pixels)
     draw = ImageDraw.Draw(image)
-    font = ImageFont.truetype(_FONT, max(12, max(image.size) // 48))
+    font = ImageFont.truetype(_FONT, max(12, max(image.size) // 38))
     taken = np.zeros(pixels.shape[:2], bool)
     for found in objects:
         box = found.bbox_before if side == "before" else found.bbox

@@ -12,7 +12,7 @@ from streetdiff.report.masks import COLOURS, LEGEND, described, marked
 from streetdiff.report.page import Card, Figure, Gallery, Note, Part, Photo, Section, Table, Tone
 from streetdiff.report.wording import count, listed, spaced
 
-_SHOWN = {"changed": 12, "cannot_tell": 3, "unchanged": 3}
+_SHOWN = {"changed": 12, "cannot_tell": 3, "unchanged": 4}
 """At about 200 kB a pair, the page stays under 5 MB."""
 _SIDE_PX = 720
 _TONES: dict[str, Tone] = {"changed": "alert", "unchanged": "good", "cannot_tell": "warning"}
@@ -35,16 +35,17 @@ def finding(changes: pd.DataFrame) -> str:
     pairs = count(len(changes), "pair")
     if counts["cannot_tell"] == len(changes):
         return f"None of the {pairs} could be compared."
-    sentence = f"An object appeared, went or was altered in {counts['changed']:,} of {pairs}"
+    sentence = f"Something lasting changed in {counts['changed']:,} of {pairs}"
     if counts["cannot_tell"]:
-        sentence += f", and {counts['cannot_tell']:,} could not be compared"
+        sentence += f"; {counts['cannot_tell']:,} could not be compared"
     return sentence + "."
 
 
 def worth_showing(changes: pd.DataFrame) -> list[str]:
     """The ids for the gallery: the likeliest changes, and a few with each other verdict."""
     place = changes.groupby("verdict").cumcount()
-    return list(changes["id"][place < changes["verdict"].map(_SHOWN)])
+    shown = changes[place < changes["verdict"].map(_SHOWN)]
+    return list(shown.sort_values("verdict", key=lambda v: v == "cannot_tell", kind="stable")["id"])
 
 
 def card(
@@ -76,14 +77,14 @@ def card(
 def changes_section(
     changes: pd.DataFrame, cards: Sequence[Card], files_at: str, note: str
 ) -> Section:
-    parts: list[Part] = [Gallery(cards), _legend()] if cards else []
+    parts: list[Part] = [Gallery(cards[:1]), _legend(), Gallery(cards[1:])] if cards else []
     if note:
         parts.append(Note(note, "neutral"))
     if len(changes) > 1:
         rows = changes[_LISTED].fillna({"changes": ""})
         caption = (
-            f"{count(len(changes), 'pair')}, the likeliest change first, of which {len(cards)} "
-            f"are pictured above. All are in changes.csv, and their masks in {files_at}."
+            f"{count(len(changes), 'pair')}, the likeliest change first. "
+            f"All are in changes.csv, and their masks in {files_at}."
         )
         parts.append(Table(rows.assign(verdict=rows["verdict"].map(spaced)), caption, limit=100))
     return Section("What changed", parts)

@@ -61,9 +61,10 @@ def rates_section(table: pd.DataFrame) -> list[Section]:
         "includes real changes that were too small to be labelled. The intervals treat pairs as "
         "independent, so they are too narrow where a few standpoints supply most pairs."
     )
-    shown = table.rename(columns={"ci_low": "95% from", "ci_high": "to"})
+    shares = {"rate": "changed, %", "ci_low": "95% interval from", "ci_high": "to"}
+    shown = table.assign(**{name: 100 * table[name] for name in shares}).rename(columns=shares)
     caption = "The share called changed, of the pairs that could be compared."
-    return [Section("When nothing changed", [Paragraph(text), Table(shown, caption)])]
+    return [Section("When nothing changed", [Paragraph(text), Table(shown, caption, decimals=0)])]
 
 
 def disagreements(pairs: pd.DataFrame) -> pd.DataFrame:

@@ -30,6 +30,7 @@ from streetdiff.workflows.comparing import Comparer, DetectorLike, Outcome
 from streetdiff.workflows.folder import MANIFEST, STORE, OutputFolder, output_folder
 from streetdiff.workflows.pair_places import places_in
 from streetdiff.workflows.result import Result
+from streetdiff.workflows.reviewed import standing_note
 
 RESERVED = {REPORT, MANIFEST, STORE, FIGURES, compared.CHANGES, *compared.INDEX.parts[:1]}
 RESERVED |= {*pair_files.NAMES, "review.csv", "export", "blanked", "reviewed"}
@@ -192,7 +193,9 @@ def _written(
         gallery.changes_section(root, changes, vlm, comparer.settings, "<id>/"),
         *report.failures_section([(one.item, one.cause) for one in comparer.failures]),
     ]
-    cautions = filter(None, [comparer.stopped, *(vlm.warnings if vlm else ())])
+    if set_aside := standing_note(root):
+        notice(set_aside)
+    cautions = filter(None, [comparer.stopped, set_aside, *(vlm.warnings if vlm else ())])
     page = Page("Comparison", report.finding(changes), sections, [*map(Note, cautions)])
     write_page(root / REPORT, page)
     folder.describe(detector=comparer.describe(), vlm=vlm and vlm.describe())

@@ -117,10 +117,14 @@ def with_places(found: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
 def write_changes(root: Path, rows: pd.DataFrame) -> pd.DataFrame:
     """Write the index and changes.csv, and return the rows of the latter."""
     write_parquet(root / INDEX, rows)
-    order = pd.DataFrame({"rank": rows["verdict"].map(_RANK), "doubt": -rows["confidence"]})
-    changes = rows.loc[order.sort_values(["rank", "doubt"]).index].reset_index(drop=True)
+    changes = likeliest_first(rows).reset_index(drop=True)
     write_csv(root / CHANGES, changes)
     return changes
+
+
+def likeliest_first(rows: pd.DataFrame) -> pd.DataFrame:
+    order = pd.DataFrame({"rank": rows["verdict"].map(_RANK), "doubt": -rows["confidence"]})
+    return rows.loc[order.sort_values(["rank", "doubt"]).index]
 
 
 def route(path: str | Path, root: Path) -> str:

@@ -76,7 +76,8 @@ class Comparer:
 
     def describe(self) -> dict[str, Any]:
         """For a manifest."""
-        return vars(self.settings) | self.stage.fingerprint
+        prompts = {"prompts": self.vlm.instrument.prompts.model_dump()} if self.vlm else {}
+        return vars(self.settings) | self.stage.fingerprint | prompts
 
     def run(self, pairs: Sequence[Pair], folders: Mapping[str, Path]) -> Iterator[Outcome]:
         """Each pair's outcome, once it is in its folder. A pair with no folder is not written.
@@ -140,7 +141,8 @@ class Comparer:
                     yield Draft(seen.item, seen.value)
 
         drafts = self._until_stopped(self.words.over(detected(), self.store, len(items)))
-        for drawn in running.run(DrawPairs(with_files), drafts, self.store, total=len(items)):
+        draw = DrawPairs(with_files)
+        for drawn in running.run(draw, drafts, self.store, total=len(items), chained=True):
             if isinstance(drawn, Failed):
                 causes[drawn.item.framed.pair.id] = drawn.cause
             else:

@@ -112,7 +112,7 @@ class ExplainPairs(Stage[Draft, _Explained]):
             return
         if vlm and vlm.compares_images:
             self._probe(vlm)
-        for outcome in running.run(self, drafts, store, total=total):
+        for outcome in running.run(self, drafts, store, total=total, chained=True):
             if isinstance(outcome, Failed):
                 yield replace(outcome.item, problem=outcome.cause)
                 continue

@@ -20,10 +20,12 @@ from streetdiff.stats.analysis import analyse
 from streetdiff.vlm.asking import Vlm
 from streetdiff.vlm.estimate import Estimate
 from streetdiff.vlm.standing import standing
-from streetdiff.workflows import compared, comparing, gallery, scoring
+from streetdiff.workflows import compared, comparing, gallery, scoring, timelines
 from streetdiff.workflows.analysis_files import write_files
 from streetdiff.workflows.analysis_folder import REPORT, SCORES, SUMMARY, TABLES
 from streetdiff.workflows.folder import OutputFolder, read_manifest
+from streetdiff.workflows.following import second_looks
+from streetdiff.workflows.reanalysis import reanalyse, review_notes
 from streetdiff.workflows.result import Result
 from streetdiff.workflows.studying import PAIRS, Gathered
 
@@ -68,7 +70,11 @@ def publish(
     _remove_outdated(run, root)
     draft = _Draft(dict.fromkeys(_FROM_SCORES + _TRANSITIONS), [*notes, *_cautions(run)])
     changes = _add_verdicts(draft, run, root)
+    if changes is not None and not changes.empty:
+        _add_timelines(draft, run, folder)
     scores = _add_scores(draft, run, run.vlm, folder) if run.vlm else None
+    reviewed = [Note(text) for text in review_notes(root)]
+    draft.notes += reviewed
     if run.pairing.table.empty:
         draft.findings.insert(0, run.pairing.why_no_pair())
     failures = [(failure.item, failure.cause) for failure in run.failures]
@@ -78,10 +84,12 @@ def publish(
     lead = [*([Bullets(others)] if others else []), *draft.notes]
     write_page(root / REPORT, Page(title, finding, draft.sections, lead))
     summary = draft.summary | _counts(run) | {"finding": finding}
-    summary["notes"] = [note.text for note in draft.notes]
+    cautions = [*(note.text for note in draft.notes), *draft.summary.get("notes", ())]
+    summary["notes"] = list(dict.fromkeys(cautions))
     write_json(root / SUMMARY, summary)
     _describe(run, folder, list(draft.tables))
-    lines = [*draft.findings[:3], *(f"Note: {note.text}" for note in notes)]
+    reanalyse(root)
+    lines = [*draft.findings[:4], *(f"Note: {note.text}" for note in (*notes, *reviewed))]
     return StudyResult(
         headline="\n".join([*lines, f"Report: {root / REPORT}"]),
         summary=summary,
@@ -163,6 +171,18 @@ def _add_changes(draft: _Draft, run: Gathered, changes: pd.DataFrame, root: Path
         draft.summary["disagreements"] = len(verdicts.disagreements(changes))
 
 
+def _add_timelines(draft: _Draft, run: Gathered, folder: OutputFolder) -> None:
+    if run.stopped:
+        look = timelines.recalled(folder.results)
+    else:
+        look = second_looks(run.pairing.pairs, run.design.detector, folder)
+    if followed := timelines.follow_study(folder.path, look):
+        draft.findings.append(followed.finding)
+        draft.sections.insert(1, followed.section)
+        draft.tables[timelines.NAME] = followed.table
+        draft.summary |= followed.summary
+
+
 def _add_scores(
     draft: _Draft, run: Gathered, vlm: Vlm, folder: OutputFolder
 ) -> pd.DataFrame | None:
@@ -184,9 +204,12 @@ def _add_scores(
     evidence = scoring.evidence_table(table, visits, run.readings)
     write_parquet(root / TABLES / "evidence.parquet", evidence)
     # With too few pairs for the scores to show anything, the masks have more to say.
-    draft.findings.insert(len(draft.findings) if analysis.too_few else 0, written.finding)
-    draft.findings += written.findings
-    draft.notes += written.notes
+    if analysis.too_few and draft.findings:
+        draft.findings.append(written.finding)
+        draft.sections.append(Section("The scores", written.lead))
+    else:
+        draft.findings = [written.finding, *draft.findings, *written.findings]
+        draft.notes += written.notes
     draft.sections += written.sections
     draft.tables |= written.tables
     draft.summary |= {**written.summary, "frames_scored": written.summary["frames"]}
