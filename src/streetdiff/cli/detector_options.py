@@ -19,7 +19,7 @@ def _option(flag: str, metavar: str | None, text: str) -> Any:
 
 def _settings(
     detector: Annotated[
-        str, _option("--detector", "MODEL", "default, or a folder that `train` wrote.")
+        str, _option("--detector", "MODEL", "default, gescf, or a folder that `train` wrote.")
     ] = _DEFAULT.model,
     look_for: Annotated[
         str | None,

@@ -13,6 +13,7 @@ from streetdiff.detect.evidence import Evidence
 from streetdiff.detect.head import CLASSES, Head
 from streetdiff.detect.looks import Look
 from streetdiff.detect.painting import Sheet
+from streetdiff.detect.surfaces import Surface
 
 
 @dataclass(frozen=True)
@@ -22,7 +23,7 @@ class Belief:
     side: Side
     look: Look
     other: Look
-    flow: Flow
+    evidence: Evidence
     odds: torch.Tensor
     """CLASSES × rows × columns, as probabilities."""
     holds: torch.Tensor
@@ -30,12 +31,21 @@ class Belief:
     other_holds: torch.Tensor
     """That it is in the other. Both are high where one thing has replaced another."""
 
+    @property
+    def flow(self) -> Flow:
+        return self.evidence.flow
+
     def of(self, mask_class: MaskClass) -> torch.Tensor:
         return self.odds[CLASSES.index(mask_class)]
 
     @property
     def changed(self) -> torch.Tensor:
         return 1 - self.of(MaskClass.UNCHANGED)
+
+    def in_both(self, surface: Surface) -> torch.Tensor:
+        """The probability that both photographs have this surface here."""
+        theirs = self.flow.pull(self.other.patches.surfaces[[surface]])[0]
+        return torch.minimum(self.look.patches.surfaces[surface], theirs)
 
     @cached_property
     def sheet(self) -> Sheet:
@@ -59,7 +69,7 @@ def believe(
         theirs = flow.pull(logits[1 - own])
         odds = ((logits[own][:-1] + theirs[:-1]) / 2).softmax(dim=0)
         holds = logits[own][-1].sigmoid(), theirs[-1].sigmoid()
-        return Belief(side, looks[own], looks[1 - own], flow, odds, *holds)
+        return Belief(side, looks[own], looks[1 - own], evidence[own], odds, *holds)
 
     return {"before": about("before", 0), "after": about("after", 1)}
 

@@ -58,15 +58,17 @@ class Detector:
             return _identical(after.load())
         beliefs = self.believe(before, after)
         why_not = obstacle(beliefs)
+        sheets = {side: belief.sheet for side, belief in beliefs.items()}
         if why_not:
             regions = []
         elif marked is None:
             regions = self._refined(candidates(beliefs), beliefs)
         else:
             regions = sorted_out(shrunk(marked), beliefs)
+            sheets["after"] = sheets["after"].overruled_by(shrunk(marked))
         old = beliefs["before"]
         detection = replace(
-            paint(regions, {side: belief.sheet for side, belief in beliefs.items()}),
+            paint(regions, sheets),
             obstacle=why_not,
             before_to_after=tuple(affine_between(old.look, old.other, old.flow).ravel().tolist()),
         )

@@ -36,42 +36,35 @@ class Evidence:
     flow: Flow
     channels: torch.Tensor
     """CHANNELS × rows × columns."""
-
-
-def align(first: Patches, second: Patches) -> tuple[Flow, Flow]:
-    return _aligned(first, second, _similarities(first, second))
+    in_place: torch.Tensor
+    """Rows × columns: the patch's best match anywhere is where the flow expects it."""
+    likeness: torch.Tensor
+    """Rows × columns: the cosine of its best match near there, in the last block's features."""
 
 
 def gather(first: Patches, second: Patches) -> tuple[Evidence, Evidence]:
-    similarity = _similarities(first, second)
-    flows = _aligned(first, second, similarity)
+    pairs = zip(first.descriptors, second.descriptors, strict=True)
+    similarity = torch.stack([ours @ theirs.T for ours, theirs in pairs])
+    flows = correspond(similarity[0] + similarity[-1], (_fixed(first), _fixed(second)))
     together = _in_company(similarity, first.shape, second.shape)
     own = (
         _search(first, flows[0], similarity, together),
         _search(second, flows[1], similarity.mT, together.mT),
     )
 
-    def of(side: int) -> Evidence:
+    def of(side: int, last_block: torch.Tensor) -> Evidence:
         flow = flows[side]
-        return Evidence(
-            flow, torch.cat([own[side], flow.pull(own[1 - side]), _context(flow, own[side])])
-        )
+        channels = torch.cat([own[side], flow.pull(own[1 - side]), _context(flow, own[side])])
+        found = positions(flow.target_shape)[last_block.argmax(dim=1)].view_as(flow.target)
+        likeness = _best_within(3, flow, last_block[None]).view_as(flow.anchored)
+        return Evidence(flow, channels, (found - flow.target).norm(dim=-1) < 1.5, likeness)
 
-    return of(0), of(1)
-
-
-def _similarities(first: Patches, second: Patches) -> torch.Tensor:
-    return torch.stack(
-        [a @ b.T for a, b in zip(first.descriptors, second.descriptors, strict=True)]
-    )
+    return of(0, similarity[-1]), of(1, similarity[-1].T)
 
 
-def _aligned(first: Patches, second: Patches, similarity: torch.Tensor) -> tuple[Flow, Flow]:
-    # Clouds and traffic move, so they must not steer the flow.
-    fixed = [
-        patches.surfaces[[Surface.SKY, Surface.MOVER]].sum(0) < 0.5 for patches in (first, second)
-    ]
-    return correspond(similarity[0] + similarity[-1], (fixed[0], fixed[1]))
+def _fixed(patches: Patches) -> torch.Tensor:
+    """Clouds and traffic move, so they must not steer the flow."""
+    return patches.surfaces[[Surface.SKY, Surface.MOVER]].sum(dim=0) < 0.5
 
 
 def _in_company(similarity: torch.Tensor, first: Shape, second: Shape) -> torch.Tensor:
@@ -91,19 +84,20 @@ def _search(
     patches: Patches, flow: Flow, similarity: torch.Tensor, together: torch.Tensor
 ) -> torch.Tensor:
     """Each patch's best match at its expected place, near it, and anywhere."""
-    rows, columns = flow.target_shape
-
-    def best_within(reach: int) -> torch.Tensor:
-        offsets = positions((2 * reach + 1, 2 * reach + 1)) - reach
-        x, y = (flow.target.view(-1, 1, 2).round() + offsets).long().unbind(-1)
-        index = y.clamp(0, rows - 1) * columns + x.clamp(0, columns - 1)
-        return similarity.gather(2, index.expand(len(similarity), -1, -1)).amax(2)
-
-    searches = [*map(best_within, (0, 1, 3)), similarity.amax(2), together.amax(2)]
+    near = (_best_within(reach, flow, similarity) for reach in (0, 1, 3))
+    searches = [*near, similarity.amax(2), together.amax(2)]
     cosines = (torch.cat(searches).view(-1, *patches.shape) - 0.6) * 4
     return torch.cat(
         [cosines, patches.surfaces, flow.anchored[None], flow.margin.clamp(-3, 5)[None] / 3]
     )
+
+
+def _best_within(reach: int, flow: Flow, similarity: torch.Tensor) -> torch.Tensor:
+    rows, columns = flow.target_shape
+    offsets = positions((2 * reach + 1, 2 * reach + 1)) - reach
+    x, y = (flow.target.view(-1, 1, 2).round() + offsets).long().unbind(-1)
+    index = y.clamp(0, rows - 1) * columns + x.clamp(0, columns - 1)
+    return similarity.gather(2, index.expand(len(similarity), -1, -1)).amax(2)
 
 
 def _context(flow: Flow, searches: torch.Tensor) -> torch.Tensor:

@@ -28,7 +28,7 @@ def explain(
     if not initial.objects:
         return detection
     candidates = any(found.mask_class != MaskClass.TRANSIENT for found in initial.objects)
-    if vlm and vlm.compares_images and candidates:
+    if vlm and vlm.compares_images and candidates and not detection.captions:
         detection = replace(detection, captions=caption_pair(vlm, before, after))
     if settings.semantic or settings.phrases:
         from streetdiff.detect import semantic  # It loads torch, which captions and names do not.

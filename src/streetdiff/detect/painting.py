@@ -1,7 +1,7 @@
 """From regions on the canvases to numbered objects on the photographs."""
 
 from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import cv2
@@ -62,6 +62,11 @@ class Sheet:
         pixels = np.dstack(np.indices(in_view.shape)[::-1]) / _scale(size_of(ids))
         to_other = cv2.transform(pixels, affine) * _scale(size_of(other))
         return cls(size_of(ids), in_view, to_other.astype(np.float32))
+
+    def overruled_by(self, marked: Labels) -> Self:
+        """Where another model marks anything, it also decides what is in view."""
+        in_view = np.where(marked > 0, marked != MaskClass.NOT_IN_VIEW, self.in_view)
+        return replace(self, in_view=in_view)
 
     def pull(self, other: Mask) -> Mask:
         """A mask on the other photograph's canvas, laid on this one's."""

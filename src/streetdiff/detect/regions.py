@@ -4,19 +4,32 @@ from collections.abc import Iterator, Mapping
 
 import cv2
 import numpy as np
+import torch
+from torch.nn.functional import avg_pool2d
 
 from streetdiff.detect.beliefs import Belief
-from streetdiff.detect.detection import UNSORTED, Direction, Labels, Side
+from streetdiff.detect.detection import UNSORTED, Direction, Labels, MaskClass, Side
 from streetdiff.detect.head import CLASSES
 from streetdiff.detect.painting import Region
+from streetdiff.detect.surfaces import Surface
 from streetdiff.imagery.pixels import Floats, Mask
 
-EXTENT = 0.15
+EXTENT = 0.35
 """The probability of change down to which a region extends."""
-CORE = 0.75
-"""The probability that it must reach somewhere."""
+CORE = {MaskClass.OBJECT: 0.7, MaskClass.VEGETATION: 0.5, MaskClass.TRANSIENT: 0.4}
+"""The probability that it must reach somewhere. Only the first class raises an alarm."""
 MIN_SHARE = 0.001
 """Of the frame. Anything smaller is under two patches."""
+
+UPHEAVAL = (0.04, 0.12)
+MOST_BENEFIT = 20
+"""As the share of a street that surely changed rises through UPHEAVAL, the odds that the rest
+changed too are multiplied by up to this."""
+SKY_POWER = 12
+"""How hard sky in both photographs counts against change. The head's maps blur into it."""
+
+SEASONAL_LIKENESS = 0.82
+"""Plants in one season match better than this on the training pairs, and across seasons worse."""
 
 
 def candidates(beliefs: Mapping[Side, Belief]) -> list[Region]:
@@ -26,7 +39,8 @@ def candidates(beliefs: Mapping[Side, Belief]) -> list[Region]:
     for region in found["after"]:
         replaced |= region.mask & (region.direction == "altered")
     replaced = beliefs["before"].sheet.pull(replaced)
-    return found["after"] + [old for old in found["before"] if replaced[old.mask].mean() < 0.7]
+    gone = [old for old in found["before"] if replaced[old.mask].mean() < 0.7]
+    return [*found["after"], *gone, *_seasonal(beliefs["after"])]
 
 
 def sorted_out(marked: Labels, beliefs: Mapping[Side, Belief]) -> list[Region]:
@@ -46,21 +60,41 @@ def sorted_out(marked: Labels, beliefs: Mapping[Side, Belief]) -> list[Region]:
 
 
 def _believed(belief: Belief) -> Iterator[Region]:
-    changed, holds, other_holds = map(
-        belief.look.on_canvas, (belief.changed, belief.holds, belief.other_holds)
+    changed, weighed, holds, other_holds = map(
+        belief.look.on_canvas, (belief.changed, _weighed(belief), belief.holds, belief.other_holds)
     )
-    own = (changed > EXTENT) & belief.sheet.in_view & ((holds > 0.5) | (holds >= other_holds))
+    own = (weighed > EXTENT) & belief.sheet.in_view & ((holds > 0.5) | (holds >= other_holds))
     if not own.any():
         return
     classes = _classes(belief)
     for mask_class in CLASSES[1:]:
         for mask in _pieces(own & (classes == mask_class), MIN_SHARE):
-            if changed[mask].max() < CORE:
+            if weighed[mask].max() < CORE[mask_class]:
                 continue
             direction: Direction = "altered" if other_holds[mask].mean() > 0.5 else "appeared"
             if belief.side == "before":
                 direction = "removed"
             yield Region(mask, mask_class, direction, _strength(changed, mask), belief.side)
+
+
+def _weighed(belief: Belief) -> torch.Tensor:
+    """The probability of change, given what the head cannot see from one patch."""
+    sure = (belief.changed > 0.5) & (belief.flow.margin > 0)
+    benefit = MOST_BENEFIT ** np.interp(sure.float().mean(), UPHEAVAL, (0, 1))
+    benefit = 1 + (benefit - 1) * (1 - belief.in_both(Surface.SKY)) ** SKY_POWER
+    log_odds = belief.changed.logit(1e-4) + benefit.log()
+    return log_odds.sigmoid() * (1 - belief.in_both(Surface.SKY))
+
+
+def _seasonal(after: Belief) -> Iterator[Region]:
+    """Plants that still stand but look different. The head was trained to see past this."""
+    plants = after.in_both(Surface.PLANT)
+    local = avg_pool2d(torch.stack([plants * after.evidence.likeness, plants]), 5, 1, 2)
+    likeness = after.look.on_canvas(local[0] / local[1].clamp(min=1e-6))
+    unlike = (after.look.on_canvas(plants) > 0.5) & (likeness < SEASONAL_LIKENESS)
+    for mask in _pieces(unlike & after.sheet.in_view, 10 * MIN_SHARE):
+        confidence = np.interp(likeness[mask].mean(), (0.6, SEASONAL_LIKENESS), (1, 0.5))
+        yield Region(mask, MaskClass.VEGETATION, "altered", float(confidence), "after")
 
 
 def _classes(belief: Belief) -> Labels:

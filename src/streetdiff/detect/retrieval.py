@@ -52,6 +52,19 @@ class Match:
         return self.landmarks >= MIN_LANDMARKS
 
 
+def summaries(
+    pictures: Sequence[Picture],
+    store: Store,
+    *,
+    model: str = DetectorSettings.features,
+    device: str = "auto",
+) -> dict[int, Floats]:
+    """By index, a unit vector for each picture that can be read. Like places lie close."""
+    outcomes = running.run(_Describe(model, device), list(enumerate(pictures)), store)
+    found = {o.item[0]: _summary(_decoded(o.value)) for o in outcomes if isinstance(o, Done)}
+    return dict(sorted(found.items()))
+
+
 def best_matches(
     pictures: Sequence[Picture],
     eligible: Eligible,
@@ -62,12 +75,7 @@ def best_matches(
 ) -> dict[int, Match]:
     """By index, the best match of each picture that can be read and has one eligible."""
     describe = _Describe(model, device)
-    summaries = {
-        outcome.item[0]: _summary(_decoded(outcome.value))
-        for outcome in running.run(describe, list(enumerate(pictures)), store)
-        if isinstance(outcome, Done)
-    }
-    shortlists = dict(_shortlists(dict(sorted(summaries.items())), eligible))
+    shortlists = dict(_shortlists(summaries(pictures, store, model=model, device=device), eligible))
 
     def features(index: int) -> bytes:
         return local.run_one(describe, (index, pictures[index]), store)

@@ -26,16 +26,26 @@ def matched_to_words(
     settings: DetectorSettings,
 ) -> Detection:
     """LangSCD's semantic matching, joined with its geometric matching if that was done."""
-    if vlm is None:
-        raise InputError("--semantic needs a model to write captions, so --vlm cannot be none.")
+    proposals = described(detection, initial, photographs, vlm, settings)
+    tracked = regions_of(detection) if settings.geometric else ()
+    return redrawn(detection, [*tracked, *matched(initial, proposals, settings.semantic_overlap)])
+
+
+def described(
+    detection: Detection,
+    initial: Detection,
+    photographs: Mapping[Side, Picture],
+    vlm: Vlm | None,
+    settings: DetectorSettings,
+) -> list[Proposal]:
+    """Semantic matching's proposals, which do not depend on its threshold."""
     grounder = grounder_for(settings, vlm)
     proposals = []
     for side in SIDES:
         phrases = _phrases(detection, initial, side, photographs, vlm, settings.names)
         grounded = grounder.ground(photographs[side], phrases, marked(initial, side))
         proposals += [Proposal(side, thing.mask, thing.phrase) for thing in grounded]
-    tracked = regions_of(detection) if settings.geometric else ()
-    return redrawn(detection, [*tracked, *matched(initial, proposals, settings.semantic_overlap)])
+    return proposals
 
 
 def sought(
@@ -57,7 +67,7 @@ def _phrases(
     initial: Detection,
     side: Side,
     photographs: Mapping[Side, Picture],
-    vlm: Vlm,
+    vlm: Vlm | None,
     names: int,
 ) -> tuple[str, ...]:
     """The captions of one side. A VLM that cannot compare images names candidates instead."""
@@ -65,6 +75,8 @@ def _phrases(
         if side == "before":
             return captions.only_before + captions.plants_before
         return captions.only_after + captions.plants_after
+    if vlm is None:
+        raise InputError("--semantic needs a model to write captions, so --vlm cannot be none.")
     shown = [found for found in initial.objects if found.seen_in == side][:names]
     return tuple(dict.fromkeys(name_object(vlm, crop_of(found, photographs)) for found in shown))
 

@@ -17,7 +17,7 @@ _LANGUAGE_FIELDS = ("look_for", "names", "semantic", "semantic_overlap", "ground
 @dataclass(frozen=True)
 class DetectorSettings:
     model: str = "default"
-    """`default`, or a folder written by `train`."""
+    """`default`, `gescf`, or a folder written by `train`."""
     _: KW_ONLY
     look_for: str | None = None
     """Phrases, separated by commas. Only the changes that one of them describes are kept."""
@@ -52,14 +52,16 @@ class DetectorSettings:
         return tuple(filter(None, tidy))
 
     def fingerprint(self) -> dict[str, Any]:
-        """All that `Detector.detect` depends on, besides the photographs. It may download models."""
+        """All that a detection depends on, besides the photographs. It may download models."""
         # Imported here, because the command line loads this module to print its help.
+        from streetdiff.detect.langscd import folder
         from streetdiff.engine.keys import file_digest
         from streetdiff.models.hub import checkpoint
 
         chosen = {name: value for name, value in asdict(self).items() if name != "device"}
         networks = (self.features, self.segmenter, self.movers)
         return {name: value for name, value in chosen.items() if name not in _LANGUAGE_FIELDS} | {
+            "model": folder.fingerprint(self.model),
             "method": METHOD_VERSION,
             "head": file_digest(HEAD_WEIGHTS),
             "revisions": [checkpoint(name).revision for name in networks],

@@ -14,6 +14,7 @@ from streetdiff.detect.head import CLASSES, Head
 from streetdiff.detect.surfaces import Surface
 from streetdiff.engine.progress import track
 from streetdiff.learn.head.examples import Example
+from streetdiff.models.runtime import Runtime
 
 T = TypeVar("T")
 Pair = tuple[Example, Example]
@@ -78,7 +79,8 @@ def fit_change(head: Head, course: Sequence[Lesson]) -> None:
             torch.stack([getattr(lesson, field) for lesson in batch]).flip(mirrored)
             for field in ("channels", "classes", "holds", "weight")
         )
-        logits = head.change(channels + 0.05 * torch.randn(*channels.shape[:2], 1, 1))
+        channels = channels + 0.05 * torch.randn(*channels.shape[:2], 1, 1)
+        logits = head.change(channels.contiguous(memory_format=torch.channels_last)).float()
         changed = 1 - classes[:, MaskClass.UNCHANGED]
         which = cross_entropy(logits[:, :-1], classes, reduction="none")
         whose = binary_cross_entropy_with_logits(
@@ -86,7 +88,7 @@ def fit_change(head: Head, course: Sequence[Lesson]) -> None:
         )
         return ((which + 0.3 * whose * changed) * weight).mean()
 
-    _descend(head.change, loss, course, title="Change", steps=1800, batch=8, rate=4e-3)
+    _descend(head.change, loss, course, title="Change", steps=6000, batch=8, rate=4e-3)
 
 
 def _descend(
@@ -99,10 +101,13 @@ def _descend(
     batch: int,
     rate: float,
 ) -> None:
+    halved = Runtime.choose("cpu").dtype == torch.bfloat16
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps, pct_start=0.1)
     for _ in track(range(steps), title, steps):
         optimiser.zero_grad()
-        loss(random.sample(items, batch)).backward()
+        with torch.autocast("cpu", enabled=halved):
+            value = loss(random.sample(items, batch))
+        value.backward()
         optimiser.step()
         schedule.step()
