@@ -213,4 +213,4 @@ class _ScoresSeen:
             self._keys.add(key)
 
     def constant(self) -> list[str]:
-        return list(self._unvaried) if len(self._keys) == CONSTANT_AFTER else []
+        return sorted(self._unvaried) if len(self._keys) == CONSTANT_AFTER else []
