@@ -26,6 +26,14 @@ def command(
     ask_change: Annotated[
         bool, typer.Option("--ask-change", help="Also ask a served VLM whether each pair changed.")
     ] = False,
+    noise_floor: Annotated[
+        int,
+        typer.Option(
+            metavar="N",
+            help="Add the model's own noise to the ladder, measured on N frames.",
+            rich_help_panel=_ANALYSIS,
+        ),
+    ] = 0,
     by: Annotated[
         str | None,
         typer.Option(
@@ -67,6 +75,7 @@ def command(
         masks=not no_masks,
         scores=not no_scores,
         ask_change=ask_change,
+        noise_floor=noise_floor,
         detector=detector,
         vlm=vlm,
         headings_deg=headings or DEFAULT_HEADINGS_DEG,

@@ -128,7 +128,10 @@ class Cluster:
         with mock.patch(API_SERVER):
             try:
                 ray.init(
-                    address, include_dashboard=False, logging_level="ERROR", log_to_driver=False
+                    address,
+                    include_dashboard=False,
+                    logging_level=logging.ERROR,
+                    log_to_driver=False,
                 )
             except (ConnectionError, ValueError) as error:
                 raise InputError(f"RAY_ADDRESS={address}: Ray cannot be reached. {error}") from None

@@ -75,7 +75,7 @@ def marked(sight: Sight, side: Side, longest_side: int) -> Rgb:
         region = ids == found.id
         if found in shown:
             _tint(pixels, region, found.mask_class, _TINT)
-        outlines, _ = cv2.findContours(np.uint8(region), cv2.RETR_LIST, cv2.CHAIN_APPROX_SIMPLE)
+        outlines, _ = cv2.findContours(region.view(np.uint8), cv2.RETR_LIST, cv2.CHAIN_APPROX_NONE)
         colour = ImageColor.getrgb(COLOURS[found.mask_class])
         cv2.drawContours(pixels, outlines, -1, colour, 2 if found in shown else 1, cv2.LINE_AA)
     lasting = sorted(set(shown) & set(detection.lasting), key=lambda o: (-o.confidence, o.id))

@@ -124,11 +124,11 @@ class Comparer:
             return
         if self.vlm and self.vlm.compares_images and any(p.caption is None for p in pairs):
             require_two_images(self.vlm)
-        for outcome in running.run(CaptionPairs(self.settings, self.vlm), items, self.store):
-            if isinstance(outcome, Failed):
-                causes[outcome.item.pair.id] = outcome.cause
+        for said in running.run(CaptionPairs(self.settings, self.vlm), items, self.store):
+            if isinstance(said, Failed):
+                causes[said.item.pair.id] = said.cause
             else:
-                yield replace(outcome.item, captions=outcome.value)
+                yield replace(said.item, captions=said.value)
 
     def _drawn(
         self, items: Sequence[FramedPair], causes: dict[str, str], *, with_files: bool

@@ -28,6 +28,7 @@ def study(
     masks: bool = True,
     scores: bool = True,
     ask_change: bool = False,
+    noise_floor: int = 0,
     look_for: str | None = None,
     detector: DetectorLike = "default",
     vlm: VlmLike = "local",
@@ -46,6 +47,7 @@ def study(
     Args:
         panel: A frames table or a folder of photographs, or the old folder if `new` is given.
         ask_change: Also ask the VLM whether each pair changed. It must be a served model.
+        noise_floor: Measure the rungs of `audit_noise` on this many frames, for the ladder.
         look_for, detector: As for `compare`.
         vlm: `local`, `none` (which gives no scores), `PROVIDER:MODEL`, or VlmSettings.
         headings_deg: The compass headings at which panoramas are scored.
@@ -64,6 +66,7 @@ def study(
         masks=masks,
         scores=scores,
         ask_change=ask_change,
+        noise_floor=noise_floor,
         gates=gates or Gates(),
         headings_deg=headings_deg,
         groups=read_groups(panel, given, by) if by else None,

@@ -13,7 +13,7 @@ from streetdiff.panel.tables import write_csv, write_parquet
 from streetdiff.panel.transitions import build_panel
 from streetdiff.report import pairs as pair_report
 from streetdiff.report import verdicts
-from streetdiff.report.page import FIGURES, Bullets, Note, Page, Section, Table, write_page
+from streetdiff.report.page import FIGURES, Bullets, Note, Page, Part, Section, Table, write_page
 from streetdiff.report.reliability.sections import FIGURE_NAMES
 from streetdiff.report.wording import count
 from streetdiff.stats.analysis import analyse
@@ -81,7 +81,7 @@ def publish(
     draft.sections += [_pairing_section(run), *pair_report.failures_section(failures)]
 
     finding, *others = draft.findings
-    lead = [*([Bullets(others)] if others else []), *draft.notes]
+    lead: list[Part] = [*([Bullets(others)] if others else []), *draft.notes]
     write_page(root / REPORT, Page(title, finding, draft.sections, lead))
     summary = draft.summary | _counts(run) | {"finding": finding}
     cautions = [*(note.text for note in draft.notes), *draft.summary.get("notes", ())]
@@ -196,6 +196,7 @@ def _add_scores(
     scores = read_scores(table, dimensions=list(vlm.instrument.dimensions), by=run.design.by)
     analysis = analyse(
         build_panel(scores),
+        rungs=run.rungs,
         failing=known.failing,
         grouped=run.design.by is not None,
         since=run.design.since,
@@ -252,6 +253,7 @@ def _describe(run: Gathered, folder: OutputFolder, tables: list[str]) -> None:
             "masks": design.masks,
             "scores": design.scored,
             "ask_change": design.ask_change,
+            "noise_floor": design.noise_floor,
             "pair_by": run.panel.by,
             "gates": design.gates,
             "headings_deg": list(design.headings_deg),

@@ -9,10 +9,11 @@ import pandas as pd
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.panel.gates import Gates
+from streetdiff.stats.noise import Rung
 from streetdiff.vlm.asking import Vlm, open_vlm
 from streetdiff.vlm.probe import require_two_images
 from streetdiff.vlm.settings import VlmSettings
-from streetdiff.workflows import compared, comparing, labels, scoring, second_opinion
+from streetdiff.workflows import compared, comparing, labels, noise_rungs, scoring, second_opinion
 from streetdiff.workflows.comparing import Comparer
 from streetdiff.workflows.folder import OutputFolder
 from streetdiff.workflows.pairing import Pairing, PanelInput, pair_up
@@ -31,6 +32,7 @@ class Design:
     masks: bool = True
     scores: bool = True
     ask_change: bool = False
+    noise_floor: int = 0
     gates: Gates = field(default_factory=Gates)
     headings_deg: Sequence[float] = DEFAULT_HEADINGS_DEG
     groups: pd.Series | None = None
@@ -43,6 +45,10 @@ class Design:
             raise InputError("--ask-change needs a model to ask, so --vlm cannot be none.")
         if not (self.masks or self.scored or self.ask_change):
             raise InputError("With no masks and no scores there is nothing to do. Allow one.")
+        if self.noise_floor < 0:
+            raise InputError(f"--noise-floor must be 0 or more, not {self.noise_floor}.")
+        if self.noise_floor and not self.scored:
+            raise InputError("--noise-floor needs scores, so leave out --no-scores and --vlm none.")
         if self.detector.phrases and not self.masks:
             raise InputError("--look-for chooses among masks, so leave out --no-masks.")
         comparing.require_language(self.detector, self.vlm)
@@ -68,6 +74,7 @@ class Gathered:
     failures: list[Failure]
     stopped: str | None = None
     readings: scoring.Readings | None = None
+    rungs: Sequence[Rung] = ()
     opinions: pd.DataFrame | None = None
     found: pd.DataFrame | None = None
     """The detector's row for each pair."""
@@ -77,7 +84,9 @@ class Gathered:
     def has_scores(self) -> bool:
         return self.readings is not None and not self.readings.scores.empty
 
-    def note(self, step: scoring.Readings | second_opinion.Opinions | Comparer) -> None:
+    def note(
+        self, step: scoring.Readings | noise_rungs.Measured | second_opinion.Opinions | Comparer
+    ) -> None:
         self.failures += sorted(step.failures, key=lambda failure: failure.item)
         self.stopped = self.stopped or step.stopped
 
@@ -114,6 +123,10 @@ def _ask(run: Gathered, vlm: Vlm, folder: OutputFolder) -> None:
     if run.design.scored:
         run.readings = scoring.read_visits(run.labelled.visits, vlm)
         run.note(run.readings)
+    if run.design.noise_floor:
+        floor = noise_rungs.measure(run.labelled.visits, run.design.noise_floor, vlm)
+        run.rungs = floor.rungs
+        run.note(floor)
     if run.design.ask_change:
         opinions = second_opinion.ask_about(run.pairing.pairs, vlm, folder.results)
         run.opinions = opinions.rows
