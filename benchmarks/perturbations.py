@@ -31,10 +31,10 @@ from streetdiff.imagery.pixels import Rgb, encode, resize
 from streetdiff.vlm.settings import VlmSettings
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.chat_server import ChatServer
+from support.chat_server import Call, ChatServer, ratings
 
 SIZE = (2048, 1536)
-PHOTOGRAPHS = (8, 32)
+PHOTOGRAPHS = (8, 32, 96)
 
 
 def cpu_s(call: Callable[[], object]) -> float:
@@ -74,10 +74,14 @@ def audit_peak_mb(folder: Path, photographs: int, vlm: VlmSettings) -> float:
 
 
 def memory(pixels: Rgb) -> None:
-    with tempfile.TemporaryDirectory() as scratch, ChatServer() as server:
+    def script(call: Call) -> dict[str, object]:
+        call.body["messages"].clear()  # The server would otherwise keep every image.
+        return ratings(call, call.number % 11)
+
+    with tempfile.TemporaryDirectory() as scratch, ChatServer(script) as server:
         (folder := Path(scratch, "photographs")).mkdir()
         for number in range(max(PHOTOGRAPHS)):
-            shifted = np.roll(pixels, 50 * number, axis=1)
+            shifted = np.roll(pixels, 20 * number, axis=1)
             (folder / f"{number}.jpg").write_bytes(encode(shifted, "JPEG"))
         for photographs in PHOTOGRAPHS:
             with ProcessPoolExecutor(1, get_context("spawn")) as fresh:

@@ -1,5 +1,6 @@
 from collections import Counter
 
+import pandas as pd
 import pytest
 from support.chat_server import Raw, by_brightness, ratings
 
@@ -72,3 +73,16 @@ def test_a_model_that_is_asked_one_question_at_a_time_has_no_order(serve, photog
     vlm = serve(lambda _: "5").settings(instrument=tmp_path / "bare.toml")
     result = streetdiff.audit_noise(photographs, out=tmp_path / "out", vlm=vlm, sample=1)
     assert "no order" in overall(result.summary)["Reordered questions"]["reason"]
+
+
+def test_a_study_puts_the_rungs_on_its_ladder(serve, photographs, three_questions, tmp_path):
+    frames = pd.DataFrame({"path": map(str, sorted(photographs.iterdir()))})
+    frames = frames.assign(standpoint=list("aabbcc"), date=["2019-06", "2021-06"] * 3)
+    server = serve(lambda call: dict(sorted(by_brightness(call).items())))
+    vlm = server.settings(instrument=three_questions)
+    streetdiff.study(frames, out=tmp_path, vlm=vlm, masks=False, noise_floor=4)
+    ladder = pd.read_csv(tmp_path / "tables" / "ladder.csv").groupby("rung").first()
+    assert ladder.loc[["Repeat call", "JPEG quality ±4"], "images"].tolist() == [4, 4]
+    assert pd.isna(ladder.loc["Reordered questions", "difference"])
+    assert "sorts keys" in ladder.loc["Reordered questions", "reason"]
+    assert len(server.calls) == 6 + 4 * 3

@@ -78,6 +78,7 @@ def test_a_missing_photograph_is_a_failure_and_never_a_negative(audit, pairs):
     result = audit(pairs)
     assert len(result.failures) == 1
     assert counts(result)[0] == [2, 3, 0, 0]
+    assert audit(pairs.assign(after="gone.png")).summary["finding"] == "Nothing was measured."
 
 
 def test_unlabelled_pairs_and_a_local_model_are_refused(audit, pairs, tmp_path):

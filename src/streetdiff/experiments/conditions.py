@@ -29,7 +29,9 @@ class Counterpart:
 _POOR = "poor|blur|bad"
 _DULL = "cloud|overcast"
 COUNTERPARTS: Mapping[str, Counterpart] = {
-    "scattering": Counterpart("fog|haz[ey]|mist", "dark_channel", (0.25, 0.5, 1, 1.5, 2, 3, 4, 6)),
+    "scattering": Counterpart(
+        "fog|haz[ey]|mist", "dark_channel", (0.1, 0.25, 0.5, 0.75, 1, 1.5, 2, 4)
+    ),
     "rain": Counterpart("rain|drizzle", "sharpness", (0.15, 0.3, 0.6, 1)),
     "glare": Counterpart("glare", "luminance", (0.05, 0.15, 0.35, 0.6, 1)),
     "reflection": Counterpart("reflection", "dark_channel", (0.1, 0.2, 0.4, 0.7, 1)),

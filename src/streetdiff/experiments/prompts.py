@@ -23,7 +23,7 @@ def acquisition_difference(before: pd.DataFrame, after: pd.DataFrame) -> pd.Seri
 def false_positives(verdicts: pd.DataFrame) -> pd.DataFrame:
     """Those of the strictest prompt, by the sum of their ranks in acquisition and in interval."""
     rows = verdicts[verdicts["prompt"] == CHANGE_PROMPTS[-1]]
-    rows = rows[(rows["verdict"] == "changed") & ~rows["changed"]]
+    rows = rows[(rows["verdict"] == "changed") & ~rows["changed"].astype(bool)]
     keys = ["acquisition_difference", "interval_days"]
     rows = rows.assign(rank=rows[keys].rank(na_option="bottom").sum(axis=1))
     return rows.sort_values(["rank", *keys])[["id", *keys, "kinds", "evidence"]]

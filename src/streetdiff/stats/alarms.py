@@ -16,7 +16,7 @@ def alarm_rates(verdicts: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     table = verdicts[list(by)].assign(**counts).groupby(list(by), sort=False).sum()
     ends = list(map(wilson, table["false_alarms"], table["pairs"]))
     table["rate"] = table["false_alarms"] / table["pairs"]
-    return table.join(pd.DataFrame(ends, table.index, ["ci_low", "ci_high"])).reset_index()
+    return table.join(pd.DataFrame(ends, table.index, ["ci_low", "ci_high"], float)).reset_index()
 
 
 def family_rates(verdicts: pd.DataFrame) -> pd.DataFrame:

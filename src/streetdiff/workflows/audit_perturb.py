@@ -10,7 +10,7 @@ from streetdiff.experiments.bases import flat, perturbations, with_regions
 from streetdiff.experiments.false_alarms import false_alarms
 from streetdiff.experiments.perturbation import CASE, case_of, respond, response_tables
 from streetdiff.experiments.sample import draw, list_photographs
-from streetdiff.imagery.perturbations.families import levels_of, need_regions
+from streetdiff.imagery.perturbations.families import levels_of, need_lens, need_regions
 from streetdiff.panel.tables import TableSource
 from streetdiff.report.audits.parts import assumed_lens
 from streetdiff.report.audits.perturb import perturb_page
@@ -79,7 +79,7 @@ def audit_perturb(
                 tables["verdicts"], tables["false_alarms"] = verdicts, family_rates(verdicts)
                 tables["false_alarms_by_level"] = alarm_rates(verdicts, ["family", "level"])
         page = perturb_page(responses, alarms, tables)
-        if assumed := sum(base.lens_is_assumed for base in bases):
+        if need_lens(levels) and (assumed := sum(base.lens_is_assumed for base in bases)):
             note = Note(assumed_lens(count(assumed, "photograph")), "neutral")
             page = replace(page, lead=[*page.lead, note])
         options = {"sample": sample, "only_clean": only_clean, "seed": seed, "levels": levels}

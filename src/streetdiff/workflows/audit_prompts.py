@@ -44,7 +44,7 @@ def audit_prompts(
             for side in SIDES
         )
         labels = labels[labels.index.isin(before.index) & labels.index.isin(after.index)]
-        labels["acquisition_difference"] = prompts.acquisition_difference(before, after)
+        labels = labels.assign(acquisition_difference=prompts.acquisition_difference(before, after))
         answers = []
         for prompt in CHANGE_PROMPTS:
             opinions = ask_about(

@@ -16,7 +16,13 @@ from streetdiff.engine.progress import track
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
 from streetdiff.experiments.bases import FindRegions, open_base, perturbations
-from streetdiff.imagery.perturbations.families import FAMILIES, Level, levels_of, need_regions
+from streetdiff.imagery.perturbations.families import (
+    FAMILIES,
+    Level,
+    levels_of,
+    need_lens,
+    need_regions,
+)
 from streetdiff.imagery.perturbations.perturbed import Base, Perturbed
 from streetdiff.imagery.perturbations.scene import Regions
 from streetdiff.imagery.pictures import ImageLike, as_picture
@@ -82,7 +88,7 @@ def perturb(
             f"Skipped {spaced(one.family)} {one.level:g}: {one.reason}."
             for one in skipped.itertuples()
         ]
-        if base.lens_is_assumed and {"yaw", "field_of_view"} & set(rows["family"]):
+        if base.lens_is_assumed and need_lens(levels):
             notes.append(f"{assumed_lens('the photograph')} Pass --source-fov to say otherwise.")
         if folder:
             sections = _write_levels(folder.path, base, pictures)

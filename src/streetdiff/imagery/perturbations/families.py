@@ -83,5 +83,9 @@ def levels_of(
     ]
 
 
+def need_lens(levels: Iterable[Level]) -> bool:
+    return any(FAMILIES[level.family].unit == "degrees" for level in levels)
+
+
 def need_regions(levels: Iterable[Level]) -> bool:
     return any(FAMILIES[level.family].needs_regions for level in levels)

@@ -38,7 +38,7 @@ def conditions_page(
     first, *others = findings
     lead: list[Part] = [Bullets(others)] if others else []
     if len(fits):
-        lead += few_photographs(fits["clean"].min())
+        lead += few_photographs(fits["clean"].min(), "clean photograph")
     return Page("Conditions audit", first, sections, lead)
 
 

@@ -13,7 +13,6 @@ from streetdiff.report.audits.parts import (
     PHOTO_SIDE,
     alarm_gallery,
     chart,
-    rate_words,
     table,
 )
 from streetdiff.report.page import Bullets, Card, Gallery, Page, Paragraph, Part, Photo, Section
@@ -54,10 +53,12 @@ def _change_finding(instrument: str, rates: pd.DataFrame) -> str:
         "normalised": "once both are normalised",
         "identical": "through one camera twice",
     }
-    clauses = (
-        f"{rate_words(one.rate, one.ci_low, one.ci_high)} {said[one.condition]}"
-        for one in rates.itertuples()
-    )
+    first, *others = rates.itertuples()
+    interval = f"95% interval {first.ci_low:.0%} to {first.ci_high:.0%}"
+    clauses = [
+        f"{first.rate:.0%} {said[first.condition]} ({interval})",
+        *(f"{one.rate:.0%} {said[one.condition]}" for one in others),
+    ]
     subject = "the detector" if instrument == DETECTOR else instrument
     scenes = count(rates["pairs"].max(), "unchanged scene")
     finding = f"Of {scenes}, {subject} reports change in {listed(clauses)}."

@@ -51,11 +51,7 @@ def table(
     return Table(rows.assign(**words), caption, decimals, folded, limit=700)
 
 
-def rate_words(rate: float, low: float, high: float) -> str:
-    return f"{rate:.0%} (95% interval {low:.0%} to {high:.0%})"
-
-
-def few_photographs(photographs: int) -> list[Part]:
+def few_photographs(photographs: int, noun: str = "photograph") -> list[Part]:
     """A caution about bootstrap intervals, if one is due."""
     if photographs >= AMPLE_PHOTOGRAPHS:
         return []
@@ -64,7 +60,7 @@ def few_photographs(photographs: int) -> list[Part]:
         if photographs < FEWEST_PHOTOGRAPHS
         else f"bootstrap intervals from fewer than {AMPLE_PHOTOGRAPHS} are too narrow"
     )
-    return [Note(f"This rests on {count(photographs, 'photograph')}, and {consequence}.")]
+    return [Note(f"This rests on {count(photographs, noun)}, and {consequence}.")]
 
 
 def alarm_gallery(worst: Mapping[Case, Sight]) -> list[Part]:
@@ -82,8 +78,8 @@ def alarm_gallery(worst: Mapping[Case, Sight]) -> list[Part]:
 
 
 def sample_section(sample: Sample) -> Section:
-    text = f"{len(sample.bases):,} of {count(len(sample.rows), 'photograph')} were used"
-    text += f", drawn evenly by {sample.strata}." if sample.strata else "."
+    text = f"{len(sample.bases):,} of {count(len(sample.rows), 'photograph')} were drawn"
+    text += f", evenly by {sample.strata}." if sample.strata else "."
     reasons = sample.rows["reason"].value_counts().reset_index(name="photographs")
     return Section(
         "The sample", [Paragraph(text), *[Table(reasons, "Set aside")] * bool(len(reasons))]

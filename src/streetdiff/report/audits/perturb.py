@@ -88,7 +88,7 @@ def _response_section(model: str, one: Response, suffix: str) -> Section:
             0.5 + 1.7 * charts.panel_rows(families),
             lambda figure: charts.dose_curves(figure, doses, one.noise.floor),
             "Shift against level. Each family's most affected dimension is named, and drawn with "
-            "its 95% intervals and its noise floor. The dashed line is the paper's real fog.",
+            "its 95% intervals and its noise floor. A dashed line marks the paper's real fog.",
         ),
         table(peaks, "The response, cell by cell", folded=True),
         table(doses, "Every level", folded=True),

@@ -18,6 +18,12 @@ _PROMPTS = {
     "artefacts": "artefact block",
     "threshold": "threshold too",
 }
+_INITIALS = {
+    "true_positives": "TP",
+    "false_positives": "FP",
+    "true_negatives": "TN",
+    "false_negatives": "FN",
+}
 _RATES = ("report_rate", "precision", "recall", "specificity")
 
 
@@ -35,6 +41,7 @@ def prompts_page(
         f"Of {count(fullest['pairs'], 'pair')}, {labelled:.0%} are labelled as changed, and "
         f"{model} reports change in {rates}."
     )
+    counts = scores.loc[:, ~scores.columns.str.endswith(("_low", "_high"))]
     ends = pd.concat(
         scores[[name, f"{name}_low", f"{name}_high"]]
         .set_axis(["value", "ci_low", "ci_high"], axis=1)
@@ -49,7 +56,9 @@ def prompts_page(
             "With Wilson's 95% intervals, which treat pairs as independent. Each prompt adds one "
             "block to the one before: artefacts to disregard, then a threshold for change.",
         ),
-        table(scores.loc[:, ~scores.columns.str.endswith(("_low", "_high"))], decimals=3),
+        table(
+            counts.rename(columns=_INITIALS), "True and false positives and negatives", decimals=3
+        ),
     ]
     sections = [Section("The three prompts", parts)]
     if len(false_positives):
