@@ -18,7 +18,7 @@ from streetdiff.detect.detection import SIDES, Detection, MaskClass, Side
 from streetdiff.detect.grid import on_canvas
 from streetdiff.detect.grounding import grounder_for
 from streetdiff.detect.matching import marked, redrawn, regions_of
-from streetdiff.detect.outlines import share_in
+from streetdiff.detect.outlines import iou, share_in
 from streetdiff.detect.painting import PLAIN_LABELS, Region, Sheet
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import ItemError
@@ -32,6 +32,10 @@ NAMED = 6
 """Candidates per pair, for a VLM that sees one image at a time."""
 TRACKED = 8
 """Prompts per photograph."""
+IN_PLACE = 0.5
+"""A segment is found again if its track has this IoU with the spot where it should be. The small
+SAM2 follows a demolished house to its neighbour, so a track's mere survival proves little: on
+TSUNAMI's training pairs that rule kept under half of the change that this one does."""
 MOSTLY = 0.5
 
 
@@ -53,9 +57,10 @@ class Annotator:
         described = list(self._described(first, photographs))
         things = [region for region in described if region.mask_class == MaskClass.OBJECT]
         regions = [region for region in described if region.mask_class != MaskClass.OBJECT]
-        for side in SIDES:
-            regions += self._lost([one for one in things if one.drawn_on == side], photographs)
         sheets = {side: Sheet.of(first, side) for side in SIDES}
+        for side in SIDES:
+            own = [region for region in things if region.drawn_on == side]
+            regions += self._confirmed(own, photographs, sheets[other(side)])
         shared = [r for r in regions if share_in(r.mask, sheets[r.drawn_on].in_view) >= MOSTLY]
         return redrawn(first, _over_blanks(shared, photographs, sheets) if self.blanked else shared)
 
@@ -81,25 +86,49 @@ class Annotator:
                     way = "altered" if thing.phrase in plants else way
                     yield Region(thing.mask, kind, way, thing.confidence, side, thing.phrase)
 
-    def _lost(
-        self, described: Sequence[Region], photographs: Mapping[Side, Picture]
-    ) -> list[Region]:
-        """The segments that overlap regions of one photograph, and fail to track into the other."""
+    def _confirmed(
+        self, described: Sequence[Region], photographs: Mapping[Side, Picture], far: Sheet
+    ) -> Iterator[Region]:
+        """Of one photograph's regions, what fails to track into the other, whose sheet is `far`."""
         if not described:
-            return []
+            return
         side, model, device = described[0].drawn_on, self.settings.segmenter, self.settings.device
         source, target = (on_canvas(photographs[one].load()) for one in (side, other(side)))
         within = np.any([region.mask for region in described], axis=0)
         segmenter = networks.segmenter(model, device).look_at(source)
-        overlapping = [
-            mask
-            for mask in segments.segments_within(within, segmenter, TRACKED)
-            if share_in(mask, within) > self.settings.semantic_overlap
-        ]
-        return [
-            replace(max(described, key=lambda region: share_in(mask, region.mask)), mask=mask)
-            for mask in segments.lost(overlapping, source, target, networks.tracker(model, device))
-        ]
+        masks = segments.segments_within(within, segmenter, TRACKED)
+        tracked = networks.tracker(model, device).track(masks, source, target)
+        yield from confirmed(
+            described,
+            [
+                (mask, iou(there, far.pull(mask)) < IN_PLACE)
+                for mask, there in zip(masks, tracked, strict=True)
+            ],
+            self.settings.semantic_overlap,
+        )
+
+
+def confirmed(
+    described: Sequence[Region], tracked: Sequence[tuple[Mask, bool]], overlap: float
+) -> Iterator[Region]:
+    """Each region's lost segments as one object. `tracked` says of each segment if it was lost.
+
+    A few prompts cannot cover a building, so a region that is more lost than found is kept whole.
+    """
+    nothing = np.zeros_like(described[0].mask)
+    own, found = dict.fromkeys(described, nothing), nothing
+    for mask, lost in tracked:
+        region = max(described, key=lambda region: share_in(mask, region.mask))
+        if not lost:
+            found = found | mask
+        elif share_in(mask, region.mask) > overlap:
+            own[region] = own[region] | mask
+    every = np.any(list(own.values()), axis=0)
+    for region, mask in own.items():
+        if share_in(region.mask, every) > share_in(region.mask, found):
+            yield replace(region, mask=mask | region.mask)
+        elif mask.any():
+            yield replace(region, mask=mask)
 
 
 def _with_names(first: Detection, photographs: Mapping[Side, Picture], vlm: Vlm) -> Detection:

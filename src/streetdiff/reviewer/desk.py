@@ -23,14 +23,13 @@ from streetdiff.report.masks import COLOURS, LEGEND
 from streetdiff.reviewer import sheets
 from streetdiff.reviewer.outlining import Outliner
 from streetdiff.workflows.analysis_folder import SCORES, TABLES
-from streetdiff.workflows.compared import ComparedPair, compared_pairs
+from streetdiff.workflows.compared import ComparedPair, compared_pairs, likeliest_first
 from streetdiff.workflows.decisions import Decisions, basis_of
 from streetdiff.workflows.reanalysis import reanalyse
 from streetdiff.workflows.reviewed import set_aside_message, states
 
 Sheet = dict[str, Any]
 
-_RANK = {"changed": 0, "cannot_tell": 1, "unchanged": 2}
 _LISTED = ["id", "verdict", "confidence", "changes", "status", "edited"]
 
 
@@ -43,8 +42,7 @@ class Desk:
         self._outliner = Outliner((manifest.get("detector") or {}).get("segmenter"), device)
         self._pair = lru_cache(maxsize=64)(self._read)
         self._writing = threading.RLock()
-        rows = states(root).sort_values("confidence", ascending=False, kind="stable")
-        rows = rows.sort_values("verdict", key=lambda verdict: verdict.map(_RANK), kind="stable")
+        rows = likeliest_first(states(root))
         self._rows = rows[_LISTED].fillna({"changes": "", "confidence": 0}).to_dict("records")
         self._numbers = {row["id"]: number for number, row in enumerate(self._rows)}
         self.set_aside = set_aside_message(rows["id"][rows["set_aside"]])

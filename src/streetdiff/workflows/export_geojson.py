@@ -13,6 +13,7 @@ from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.persistence import Status, Track
 from streetdiff.engine.files import write_json
 from streetdiff.engine.store import Store
+from streetdiff.errors import InputError
 from streetdiff.report.wording import count
 from streetdiff.workflows.compared import route
 from streetdiff.workflows.exported import ExportResult, Selection
@@ -26,6 +27,8 @@ _STANDING = (Status.LASTING, Status.UNCONFIRMED)
 
 def write_geojson(chosen: Selection, path: Path, *, temporary: bool) -> ExportResult:
     chosen.require_some()
+    if path.is_file() and b'"FeatureCollection"' not in path.read_bytes():
+        raise InputError(f"{path} exists and is not GeoJSON. Choose another --out.")
     every = sorted(_features(chosen, path.parent), key=lambda f: -f["properties"]["confidence"])
     features = [f for f in every if temporary or f["properties"]["status"] in _STANDING]
     write_json(path, {"type": "FeatureCollection", "features": features})

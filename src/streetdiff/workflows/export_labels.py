@@ -3,7 +3,8 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +14,7 @@ import pandas as pd
 
 from streetdiff.detect.carrying import size_on
 from streetdiff.detect.comparison import Sight
-from streetdiff.detect.detection import NOT_IN_VIEW_ID, SIDES, MaskClass, Side, encode_map
+from streetdiff.detect.detection import NOT_IN_VIEW_ID, SIDES, Side, encode_map
 from streetdiff.engine.files import as_json, write_bytes, write_json, write_text
 from streetdiff.engine.progress import track
 from streetdiff.errors import InputError, ItemError
@@ -22,11 +23,12 @@ from streetdiff.imagery.pixels import encode
 from streetdiff.imagery.rendering import mask_on_source
 from streetdiff.learn import curation
 from streetdiff.panel.tables import write_csv
-from streetdiff.report.masks import LEGEND, palette_png
+from streetdiff.report.masks import LEGEND, described, palette_png
 from streetdiff.report.outlines import polygons
 from streetdiff.report.wording import count, listed
 from streetdiff.workflows.compared import ComparedPair, compared_pairs
 from streetdiff.workflows.exported import ExportResult, Selection, export_folder, remove_others
+from streetdiff.workflows.folder import read_manifest
 from streetdiff.workflows.pair_places import with_tags
 from streetdiff.workflows.result import Failure
 from streetdiff.workflows.reviewed import MODEL_LABELLED, reviewed_pairs
@@ -125,16 +127,24 @@ class _Examples:
 
 
 def write_dataset(chosen: Selection, out: Path) -> ExportResult:
+    """A caption is the VLM's own, uncorrected, since a trained model will get no better one.
+
+    The names that a local VLM gave to regions are no caption: they would give away the mask.
+    """
     chosen.require_some()
+    vlm = (read_manifest(chosen.root) or {}).get("vlm")
+    captioned = vlm and not vlm["model"].startswith("local")
     with export_folder(out, "dataset", chosen.root):
         examples, rows = _Examples(chosen, out), []
         for example in examples:
             detection, mask = example.sight.detection, f"{MASKS}/{len(rows):06}.png"
             write_bytes(out / mask, palette_png(detection.mask()))
-            told = (MaskClass.OBJECT, MaskClass.VEGETATION)
-            names = dict.fromkeys(o.label for o in detection.objects if o.mask_class in told)
-            files = {**example.images, "mask": mask}
-            rows.append({"id": example.id, **files, "caption": ", ".join(names), **example.about})
+            row = {"id": example.id, **example.images, "mask": mask, **example.about}
+            row["objects"] = "; ".join(map(described, detection.lasting))
+            if captioned:
+                phrases = chain(*astuple(detection.captions)) if detection.captions else ()
+                row["caption"] = ". ".join(dict.fromkeys(phrases))
+            rows.append(row)
         write_csv(out / "pairs.csv", pd.DataFrame(rows))
         remove_others((out / MASKS).glob("*.png"), (out / row["mask"] for row in rows))
         return examples.result(out / "pairs.csv")

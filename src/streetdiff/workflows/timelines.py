@@ -10,6 +10,7 @@ from pydantic import ConfigDict, TypeAdapter
 
 from streetdiff.detect.comparison import Comparison, DetectPairs, FramedPair
 from streetdiff.detect.framing import FramePairs
+from streetdiff.detect.langscd.folder import reads_captions
 from streetdiff.detect.persistence import Status, Track, follow
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import local
@@ -98,6 +99,8 @@ def taken(pairs: Iterable[Pair], settings: DetectorSettings, store: Store) -> Se
     by_id, detect = {pair.id: pair for pair in pairs}, DetectPairs(settings)
 
     def look(span: Span) -> Comparison | None:
+        if reads_captions(settings.model):  # With no caption it would deny what it found with one.
+            return None
         first, last = (by_id[end.pair.id] for end in span)
         pair = replace(first, after=last.after)
         try:

@@ -262,6 +262,7 @@ document.addEventListener("click", ({ target, detail }) => {
 });
 $("#naming form").addEventListener("submit", () => {
   const label = $("#naming input").value.trim();
+  $("#naming input").blur(); // Or it would swallow the next key.
   if (label) run(() => edit(() => ({ kind: "describe", label })));
 });
 const bookmarked = folder.pairs.findIndex(({ id }) => `#${encodeURIComponent(id)}` === location.hash);

@@ -1,0 +1,99 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from support.chat_server import ChatServer
+from support.kiosk import kiosk, planted
+from support.review_page import click_photograph, press, visit
+
+import streetdiff
+from streetdiff.imagery.loading import load_rgb
+from streetdiff.reviewer.review import serving
+
+BURST = "berlin/03b565dd-c427-4148-b5d1-ec2b39aff75a.jpeg"
+CYCLIST = "berlin/39f18706-4207-4019-a658-40274196e2b0.jpeg"
+TORSO = np.s_[310:365, 725:770]
+KIOSK = np.s_[250:370, 250:400]
+
+
+def mask_in(path):
+    return np.array(Image.open(path))
+
+
+def captioner(call):
+    """Reports a kiosk and a fountain that is not there, and knows a kiosk by its red."""
+    if call.keys == ["before", "after"]:
+        objects = "plants" not in call.prompt
+        return {"before": ["fountain"] * objects, "after": ["kiosk"] * objects}
+    red = (np.abs(call.images[0].astype(int) - (170, 60, 40)).max(axis=2) < 25).mean()
+    return dict.fromkeys(call.keys, 95 if "kiosk" in call.prompt and red > 0.1 else 5)
+
+
+def test_served_captions_choose_the_masks_and_no_person_is_sent(data, tmp_path):
+    before, after = (load_rgb(data / name)[::2, ::2] for name in (BURST, CYCLIST))
+    after = planted(after, kiosk(), 250, 250)
+    for name, pixels in (("before", before), ("after", after)):
+        Image.fromarray(pixels).save(tmp_path / f"{name}.png")
+    pairs = tmp_path / "pairs.csv"
+    pairs.write_text("id,before,after\nstop,before.png,after.png\nlost,before.png,none.png\n")
+    out = tmp_path / "out"
+
+    with ChatServer(captioner) as server:
+        result = streetdiff.annotate(pairs, out=out, blank=True, vlm=server.settings())
+        again = streetdiff.annotate(pairs, out=out, blank=True, vlm=server.settings())
+
+    assert [failure.item for failure in result.failures] == ["lost"]
+    assert set(result.changes["changes"][0].split("; ")) == {"kiosk appeared"}
+    marked = mask_in(out / "stop" / "mask.png") == 1
+    assert marked[KIOSK].mean() > 0.7
+    assert marked[KIOSK].sum() > 0.8 * marked.sum()
+    assert again.summary["vlm_calls"] == 0
+    whole = [call.images[1] for call in server.calls if call.keys == ["before", "after"]]
+    for sent in (*whole, load_rgb(out / result.changes["after"][0])):
+        same_size = np.array(Image.fromarray(sent).resize(after.shape[1::-1]))
+        assert same_size[TORSO].std() < 3 < after[TORSO].std()
+
+
+def test_unlabelled_pairs_become_a_detector_by_way_of_a_review(data, page, tmp_path, cli):
+    names = ["00000057", "00000095"]
+    sides = {"before": data / "tsunami" / "t1", "after": data / "tsunami" / "t0"}
+    files = {side: [folder / f"{name}.jpg" for name in names] for side, folder in sides.items()}
+    pd.DataFrame({"id": names, **files}).to_csv(tmp_path / "pairs.csv", index=False)
+    proposed, labelled, model = (tmp_path / name for name in ("proposed", "labelled", "model"))
+
+    assert cli("annotate", tmp_path / "pairs.csv", "--out", proposed).status == 0
+    assert set(pd.read_csv(proposed / "changes.csv")["labels"]) == {"model-labelled"}
+    assert "model-labelled" in (proposed / "report.html").read_text()
+    assert json.loads((proposed / names[0] / "result.json").read_text())["verdict"] == "changed"
+
+    with serving(proposed) as (url, _):
+        visit(page, f"{url}#{names[0]}")
+        press(page, "x")
+        click_photograph(page, "after", 0.668, 0.86)  # A car that only the later photograph has.
+        first_outline = page.get_attribute("[data-side=after] .selected", "d")
+        press(page, "g")
+        assert page.get_attribute("[data-side=after] .selected", "d") != first_outline
+        press(page, "z", "4", "a", "a")
+
+    counts = cli("export", proposed, "--format", "dataset", "--out", labelled, "--json").json
+    assert [counts[n] for n in ("accepted", "objects_removed", "objects_added")] == [2, 1, 1]
+    rows = pd.read_csv(labelled / "pairs.csv", dtype=str)
+    assert set(rows["labels"]) == {"reviewed"}
+    assert (mask_in(labelled / rows["mask"][0])[185:200, 660:710] == 4).mean() > 0.8
+
+    trained = cli("train", labelled, "--out", model, "--side-px", 112, "--steps", 30)
+    assert trained.status == 0, trained.err
+    pair = [files[side][0] for side in sides]
+    ran = cli("compare", *pair, "--detector", model, "--vlm", "none", "--out", tmp_path / "new")
+    assert ran.status == 0, ran.err
+    found = np.isin(mask_in(tmp_path / "new" / "mask.png"), (1, 2, 4))
+    truth = mask_in(data / "tsunami" / "mask" / f"{names[0]}.png") > 127
+    assert truth[found].mean() > 1.5 * truth.mean()
+
+
+def test_options_of_another_pipeline_are_refused(tmp_path):
+    settings = streetdiff.DetectorSettings(geometric=True)
+    with pytest.raises(streetdiff.InputError, match="its own matching"):
+        streetdiff.annotate(tmp_path / "pairs.csv", out=tmp_path / "out", detector=settings)

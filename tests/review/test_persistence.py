@@ -1,0 +1,117 @@
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+from PIL import Image
+from support.kiosk import kiosk, placard, planted
+
+import streetdiff
+from streetdiff.detect.comparison import Comparison
+from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
+from streetdiff.detect.framing import Framing
+from streetdiff.detect.persistence import follow
+from streetdiff.imagery.loading import load_rgb
+from streetdiff.report.timelines import in_symbols
+
+TURN_PX = 12
+
+
+def watching(story, *, missed=(), imagined=()):
+    """Comparisons of one spot, by a camera that turns by the spot's own width at each visit.
+
+    In `story` a letter is the thing that stands there, a dot is nothing, and ? is a useless visit.
+    """
+
+    def ids(visit):
+        pixels = np.zeros((40, 160), np.uint8)
+        pixels[10:30, 10 + TURN_PX * visit : 22 + TURN_PX * visit] = 1
+        return encode_map(pixels)
+
+    def look(earlier, later):
+        old, new = story[earlier], story[later]
+        way = "removed" if new == "." != old else "appeared" if old == "." else "altered"
+        found = ChangedObject(1, MaskClass.OBJECT, way, "thing", (0,) * 4, (0,) * 4, 0.9)
+        seen = (old != new and (earlier, later) not in missed) or (earlier, later) in imagined
+        affine = (1, 0, TURN_PX * (later - earlier), 0, 1, 0)
+        detection = Detection((found,) * seen, ids(later), ids(earlier), 1, None, affine)
+        glare = "?" in (old, new)
+        return Comparison(
+            Framing(None, None), (detection.undecided("glare") if glare else detection,)
+        )
+
+    return look
+
+
+def told(story, vouched_for=(), **faults):
+    tracks = follow(len(story), watching(story, **faults), vouched_for)
+    return [f"{t.found.direction} {t.status} {in_symbols(t, len(story))}" for t in tracks]
+
+
+@pytest.mark.parametrize(
+    ("story", "expected"),
+    [
+        (".....", []),
+        ("..AAA", ["appeared lasting ·○●●●"]),
+        ("....A", ["appeared unconfirmed ···○●"]),
+        ("..A..", ["appeared temporary ·○●○·"]),
+        (".AA..", ["appeared ended ○●●○·"]),
+        ("AA...", ["removed lasting ·○●●●"]),
+        ("AA.AA", ["removed temporary ·○●○·"]),
+        ("AABAA", ["altered temporary ·○●○·"]),
+        (".A?AA", ["appeared lasting ○●·●●"]),
+        (".A?..", ["appeared temporary ○●·○·"]),
+        ("...A?", ["appeared unconfirmed ··○●·"]),
+        ("A.BBB", ["removed lasting ○●●●●", "appeared lasting ·○●●●"]),
+        ("ABBCC", ["altered ended ○●●○·", "altered lasting ··○●●"]),
+        (".AABA", ["appeared lasting ○●●·●", "altered temporary ··○●○"]),
+    ],
+)
+def test_what_happened_at_a_spot_is_told_once(story, expected):
+    assert told(story) == expected
+
+
+def test_false_alarm_does_not_last_for_want_of_a_removal():
+    assert told(".....", imagined={(1, 2)}) == ["appeared temporary ·○●○·"]
+
+
+@pytest.mark.parametrize("missed", [(1, 2), (2, 3)])
+def test_one_visit_object_is_temporary_even_if_its_coming_or_going_is_missed(missed):
+    (track,) = told("..A..", missed={missed})
+    assert "temporary" in track
+
+
+def test_one_poor_second_look_does_not_drop_a_lasting_change():
+    assert told("..AAA", missed={(1, 3)}) == ["appeared lasting ·○●●●"]
+
+
+def test_accepted_change_stands_where_the_detector_cannot_see_it():
+    assert told("..AAA", [2], missed={(1, 3), (1, 4)}) == ["appeared lasting ·○●●●"]
+
+
+def test_planted_kiosk_is_kept_and_a_one_visit_placard_dropped_in_michigan(data, tmp_path):
+    months = ["2012-09", "2012-10", "2012-11", "2012-12"]
+    # Boxes that follow the building as the camera turns, so that each thing keeps its spot.
+    kiosk_at = {"2012-10": (330, 250), "2012-11": (372, 250), "2012-12": (385, 250)}
+    for month in months:
+        pixels = load_rgb(data / "michigan" / "place2" / f"visit{month[-2:]}.jpg")
+        if month in kiosk_at:
+            pixels = planted(pixels, kiosk(), *kiosk_at[month])
+        if month == "2012-11":
+            pixels = planted(pixels, placard(), 740, 240)
+        Image.fromarray(pixels).save(tmp_path / f"{month}.png")
+    paths = [tmp_path / f"{month}.png" for month in months]
+    frames = pd.DataFrame({"path": paths, "date": months, "standpoint": "hall"})
+    frames = frames.assign(lat=42.29, lon=-83.71)
+
+    result = streetdiff.study(frames, out=tmp_path / "study", vlm="none")
+
+    table = result.tables["timelines"]
+    (kept,) = table[table["status"] == "lasting"].itertuples()
+    assert (kept.visits, kept.still_there) == ("○●●●", True)
+    assert (f"{kept.last_seen_absent:%Y-%m}", f"{kept.first_seen:%Y-%m}") == ("2012-09", "2012-10")
+    assert "·○●○" in table["visits"][table["status"] == "temporary"].tolist()
+    assert "What lasted" in result.report.read_text()
+    exported = json.loads(streetdiff.export(tmp_path / "study", format="geojson").path.read_text())
+    standing = [one["properties"] for one in exported["features"]]
+    assert [one["status"] for one in standing if one["first_seen"] < "2012-12"] == ["lasting"]

@@ -1,0 +1,35 @@
+"""Working the review page as a person does."""
+
+from streetdiff.workflows.compared import compared_pairs
+from streetdiff.workflows.decisions import Decisions
+
+
+def settle(page):
+    page.wait_for_selector("body[aria-busy=false]", state="attached", timeout=120_000)
+
+
+def visit(page, url):
+    page.goto(url)
+    settle(page)
+
+
+def press(page, *keys):
+    for key in keys:
+        page.keyboard.press(key)
+    settle(page)
+
+
+def click_photograph(page, side, across, down):
+    """At shares of its width and height. Shift makes it add, whatever is outlined there."""
+    box = page.locator(f"[data-side={side}] image").bounding_box()
+    page.keyboard.down("Shift")
+    page.mouse.click(box["x"] + across * box["width"], box["y"] + down * box["height"])
+    page.keyboard.up("Shift")
+    settle(page)
+
+
+def decide(root, pair, *decisions):
+    """Without the page."""
+    (found,) = compared_pairs(root, [pair])
+    for decision in decisions:
+        Decisions(root).record(pair, found.comparison, decision)
