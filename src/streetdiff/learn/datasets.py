@@ -199,9 +199,10 @@ def _from_folders(root: Path, name: str, settings: LabelSettings) -> list[Labell
             )
         route = entry.folder.parts[len(root.parts) :]
         pair_id = entry.stem if repeats[entry.stem] == 1 else "_".join([*route, entry.stem])
+        before, after = (Photograph(PhotoFile(path)) for path in (entry.before, entry.after))
         pairs.append(
             LabelledPair(
-                Pair(pair_id, *(Photograph(PhotoFile(p)) for p in (entry.before, entry.after))),
+                Pair(pair_id, before, after),
                 masks,
                 name,
                 entry.sequence or pair_id,

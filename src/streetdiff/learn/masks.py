@@ -34,14 +34,14 @@ def read_mask(path: Path, encoding: Encoding = "white") -> Labels:
         grey = np.array(image.convert("L"))
     if encoding == "greys":
         return ((grey > 0) & (grey < 255)).astype(np.uint8)
-    return (grey <= grey.max() // 2).astype(np.uint8)
+    return np.asarray(grey <= grey.max() // 2, np.uint8)
 
 
 def _brightness(image: Image.Image) -> NDArray[np.number]:
     if image.mode == "P" and not _holds_classes(image):
         image = image.convert("RGB")
     if len(image.getbands()) == 1:
-        return np.array(image) * 1  # One-bit images arrive as booleans.
+        return np.array(image, np.uint8 if image.mode == "1" else None)
     layers = np.array(image.convert("RGBA"))
     painted_on_glass = layers[..., 3].min() == 0
     return np.asarray(layers[..., 3] if painted_on_glass else layers[..., :3].max(axis=2))
@@ -51,7 +51,7 @@ def _holds_classes(image: Image.Image) -> bool:
     """Whether a palette's indices carry the meaning. An encoder may also order them at will."""
     used = np.unique(np.array(image))
     palette = np.reshape(image.getpalette() or [0, 0, 0], (-1, 3))
-    lit = palette.any(axis=1)
+    lit = palette.sum(axis=1) > 0
     if used.max() >= len(palette) or not lit.any():
         return True
     colourful = (palette != palette[:, :1]).any()

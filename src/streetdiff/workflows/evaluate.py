@@ -84,7 +84,7 @@ def evaluate(
             "failed": len(troubles.failures),
             "vlm_calls": model.calls if model else 0,
         }
-        page = folder and folder.path / "report.html"
+        page = folder.path / "report.html" if folder else None
         if folder and page:
             cards = worst_cards(board, predictor, labels.change_classes)
             write_page(page, _page(board, split, labels, cards, troubles))
@@ -98,8 +98,8 @@ def evaluate(
         summary=summary,
         failures=tuple(troubles.failures),
         stopped=troubles.stopped,
-        f1=summary["f1"],
-        f1_pooled=summary["f1_pooled"],
+        f1=board.summary["f1"],
+        f1_pooled=board.summary["f1_pooled"],
         pairs=board.by_pair,
         report=page,
     )

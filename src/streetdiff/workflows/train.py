@@ -90,7 +90,6 @@ def labelled(
     """The pairs of all the sources, each in the split train, val or test."""
     if not datasets:
         raise InputError("Give at least one data set.")
-    alone = isinstance(unchanged, str | os.PathLike | pd.DataFrame)
-    return with_validation(
-        read_datasets(datasets, labels, [unchanged] if alone else unchanged), seed
-    )
+    if isinstance(unchanged, str) or not isinstance(unchanged, Sequence):
+        unchanged = [unchanged]
+    return with_validation(read_datasets(datasets, labels, unchanged), seed)

@@ -1,7 +1,7 @@
 """A trained model's folder: its configuration, and its weights as safetensors."""
 
 import json
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -73,4 +73,4 @@ def fingerprint(model: str) -> str | dict[str, Any]:
     config = read_config(Path(model))
     design = config.design
     frozen = [design.encoder, *([design.language.text_model] if design.language else [])]
-    return _CONFIG.dump_python(config) | {"revisions": [checkpoint(n).revision for n in frozen]}
+    return asdict(config) | {"revisions": [checkpoint(name).revision for name in frozen]}

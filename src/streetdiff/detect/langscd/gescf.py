@@ -17,12 +17,15 @@ from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, size_of
 from streetdiff.models.sam2_insides import Insides, look_inside
 
+# GeSCF's constants belong to SAM ViT-H. Three were chosen again on 11 of TSUNAMI's training pairs,
+# where the originals gave an F1 of 0.22: LEFT_SKEWED_Z (0.7), SKEW_WEIGHT (1.15), COVERED (0.65).
 SKEWED = 0.2
-LEFT_SKEWED_Z, EVEN_Z, RIGHT_SKEWED_Z = 0.7, 0.52, 0.05
-SKEW_WEIGHT = 1.15
-"""GeSCF's (H·W/250000)³, at the 512 pixels that SAM2 sees here."""
-COVERED = 0.65
+LEFT_SKEWED_Z, EVEN_Z, RIGHT_SKEWED_Z = 0.4, 0.52, 0.05
+SKEW_WEIGHT = 0.1
+COVERED = 0.5
+"""A segment is change if the rough mask covers more of it than this..."""
 ALIKE = 0.88
+"""...and the cosine of its last features in the two photographs is less than this."""
 PROMPTS = 16
 """Per photograph, inside the rough mask. GeSCF's 1,024 would take minutes on a CPU."""
 MIN_INLIERS = 20
@@ -69,9 +72,8 @@ def aligned(old: Rgb, new: Rgb) -> tuple[Rgb, Mask]:
     reach = cv2.warpPerspective(whole, homography, size_of(new)) > 0
     if reach.mean() < MIN_OVERLAP:
         return old, whole > 0
-    return np.where(
-        reach[..., None], cv2.warpPerspective(old, homography, size_of(new)), new
-    ), reach
+    warped = cv2.warpPerspective(old, homography, size_of(new))
+    return np.where(reach[..., None], warped, new), reach
 
 
 def unusually_low(likeness: Floats, within: Mask) -> Mask:
@@ -79,7 +81,7 @@ def unusually_low(likeness: Floats, within: Mask) -> Mask:
     values = likeness[within].astype(float)
     spread = median_abs_deviation(values, scale="normal")
     if spread < 1e-6:  # Most of the two photographs is the very same.
-        return within & (likeness < np.median(values) - 1e-3)
+        return np.asarray(within & (likeness < np.median(values) - 1e-3))
     skewness = skew(values)
     if skewness <= -SKEWED:
         cut = np.median(values) - spread * (LEFT_SKEWED_Z - SKEW_WEIGHT * skewness)
@@ -94,6 +96,5 @@ def _likeness(first: Insides, second: Insides, mask: Mask) -> float:
     shape = first.last.shape[1], first.last.shape[0]
     shares = cv2.resize(mask.astype(np.float32), shape, interpolation=cv2.INTER_AREA)
     weights = torch.from_numpy(shares)[..., None]
-    return float(
-        cosine_similarity(*((s.last * weights).sum((0, 1)) for s in (first, second)), dim=0)
-    )
+    old, new = ((seen.last * weights).sum(dim=(0, 1)) for seen in (first, second))
+    return float(cosine_similarity(old, new, dim=0))

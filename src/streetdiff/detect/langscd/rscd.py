@@ -39,5 +39,5 @@ class CrossAttention(nn.Module):
         tokens = self.norms[0](
             tokens + self.attention(tokens, others, others, need_weights=False)[0]
         )
-        tokens = self.norms[1](tokens + self.perceptron(tokens))
-        return tokens.mT.reshape(own.shape)
+        mixed: Tensor = self.norms[1](tokens + self.perceptron(tokens))
+        return mixed.mT.reshape(own.shape)

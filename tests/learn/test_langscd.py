@@ -1,0 +1,129 @@
+import json
+import pickle
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+import torch
+
+from streetdiff.detect.langscd import folder
+from streetdiff.detect.langscd.design import Design, Language
+from streetdiff.detect.langscd.encoders import text_encoder
+from streetdiff.detect.langscd.enhancer import Enhancer
+from streetdiff.detect.langscd.gescf import aligned, unusually_low
+from streetdiff.detect.langscd.marker import marker_for
+from streetdiff.detect.langscd.rscd import CrossAttention
+from streetdiff.engine.keys import file_digest
+from streetdiff.errors import InputError
+from streetdiff.imagery.pictures import InMemory
+from support.labelled import scene
+from support.scenes import photograph
+
+STORED = Path(__file__).with_name("model_format_1")
+"""Written by the first release. Never regenerate it: every later release must open it."""
+
+
+def iou(first, second):
+    return (first & second).sum() / (first | second).sum()
+
+
+@pytest.fixture
+def copy(tmp_path):
+    return shutil.copytree(STORED, tmp_path / "model")
+
+
+def edit_config(model, **changes):
+    path = model / "config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | changes))
+
+
+@pytest.mark.parametrize("thing", ["red box", "blue ball"])
+def test_a_model_of_format_1_still_marks_what_its_caption_names(thing):
+    before, after, masks = scene(1000)
+    marked = marker_for(str(STORED), "auto").mark(InMemory(before), InMemory(after), thing)
+    assert iou(marked > 0, masks[thing]) > 0.6
+
+
+@pytest.mark.parametrize(("old", "new"), [((50, 300), (40, 900)), ((200, 90), (3, 3))])
+def test_photographs_of_any_two_shapes_and_an_empty_caption_give_a_mask(old, new):
+    pictures = (InMemory(np.zeros((*shape, 3), np.uint8)) for shape in (old, new))
+    assert marker_for(str(STORED), "auto").mark(*pictures, "").shape == new
+
+
+def test_a_newer_format_is_refused(copy):
+    edit_config(copy, format_version=2, design="whatever it has become")
+    with pytest.raises(InputError, match=r"model format 2.*Upgrade"):
+        folder.fingerprint(str(copy))
+
+
+def test_a_truncated_model_or_a_folder_of_something_else_is_refused(copy, tmp_path):
+    (copy / folder.WEIGHTS).write_bytes((STORED / folder.WEIGHTS).read_bytes()[:999])
+    with pytest.raises(InputError, match="damaged"):
+        marker_for(str(copy), "auto")
+    with pytest.raises(InputError, match="not a trained model"):
+        marker_for(str(tmp_path), "auto")
+
+
+def test_a_pickle_under_the_weights_name_is_never_run(copy):
+    class Trap:
+        def __reduce__(self):
+            return Path.touch, (copy / "ran",)
+
+    (copy / folder.WEIGHTS).write_bytes(pickle.dumps(Trap()))
+    edit_config(copy, weights_sha256=file_digest(copy / folder.WEIGHTS))
+    with pytest.raises(InputError, match="does not fit"):
+        marker_for(str(copy), "auto")
+    assert not (copy / "ran").exists()
+
+
+def test_the_fingerprint_follows_the_contents_and_not_the_path(copy):
+    assert folder.fingerprint(str(copy)) == folder.fingerprint(str(STORED))
+    edit_config(copy, threshold=0.9)
+    assert folder.fingerprint(str(copy)) != folder.fingerprint(str(STORED))
+
+
+def test_a_panorama_strip_keeps_its_shape():
+    design = Design("correlation", "any", 532, keep_aspect=True, width=8)
+    assert design.working_size((1024, 224), 14) == (80 * 14, 18 * 14)
+
+
+@torch.no_grad()
+def test_padding_does_not_alter_the_papers_enhancer_and_words_do():
+    torch.manual_seed(0)
+    bert = text_encoder(Language.text_model, "auto")
+    enhancer = Enhancer(Language(), 384, bert.width).eval()
+    torch.nn.init.normal_(enhancer.image_out.weight, std=0.05)
+    features = torch.randn(1, 384, 4, 5)
+    captions = [bert.tokens(text) for text in ("", "a fence", "scaffolding on the corner house")]
+    together = enhancer(features.expand(3, -1, -1, -1), captions)
+    for caption, batched in zip(captions, together, strict=True):
+        assert torch.allclose(enhancer(features, [caption])[0], batched, atol=1e-4)
+    assert (together[0] - together[1]).abs().max() > 0.01
+
+
+@torch.no_grad()
+def test_rscds_attention_really_crosses():
+    torch.manual_seed(0)
+    attend, (own, other, altered) = CrossAttention(8), torch.randn(3, 1, 8, 2, 2)
+    assert (attend(own, other) - attend(own, altered)).abs().max() > 0.01
+
+
+def test_gescf_marks_new_objects_without_training():
+    before, after, masks = scene(3, side=256)
+    marker = marker_for("gescf", "auto")
+    assert iou(marker.mark(InMemory(before), InMemory(after)) > 0, sum(masks.values()) > 0) > 0.7
+
+
+def test_gescf_lays_a_turned_photograph_over_the_other():
+    old, new = photograph(0), photograph(6)
+    laid, reach = aligned(old, new)
+    assert 0.8 < reach.mean() < 0.95
+    assert np.abs(laid.astype(int) - new)[reach].mean() < 0.2 * np.abs(old.astype(int) - new).mean()
+
+
+def test_gescfs_threshold_takes_the_low_tail_and_nothing_of_equal_photographs():
+    everywhere = np.ones((100, 100), bool)
+    normal = np.random.default_rng(0).normal(0.8, 0.05, (100, 100)).astype(np.float32)
+    assert unusually_low(normal, everywhere).mean() == pytest.approx(0.3015, abs=0.01)  # Φ(−0.52)
+    assert not unusually_low(np.ones_like(normal), everywhere).any()
