@@ -9,7 +9,7 @@ import pandas as pd
 
 from streetdiff.experiments.false_alarms import Case
 from streetdiff.experiments.noise_floor import NoiseFloor, noise_floor
-from streetdiff.experiments.readings import scores_of
+from streetdiff.experiments.readings import by_model, scores_of
 from streetdiff.experiments.tally import Tally
 from streetdiff.imagery.perturbations.perturbed import Perturbed
 from streetdiff.imagery.pictures import Picture
@@ -105,7 +105,3 @@ def response_tables(responses: Mapping[str, Response]) -> dict[str, pd.DataFrame
             tables["agreement"] = response.agreement(tables["direction"])
             tables["correlations"] = response.correlations(shifts)
     return tables
-
-
-def by_model(tables: Mapping[str, pd.DataFrame], column: str = "model") -> pd.DataFrame:
-    return pd.concat(tables, names=[column]).reset_index(column).reset_index(drop=True)

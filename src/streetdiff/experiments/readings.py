@@ -42,3 +42,8 @@ def difference(later: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
     """On the rows that both have."""
     both = earlier.index[earlier.index.isin(later.index)]
     return later.loc[both] - earlier.loc[both]
+
+
+def by_model(tables: Mapping[str, pd.DataFrame], column: str = "model") -> pd.DataFrame:
+    """One table, with a first column that says whose each row is."""
+    return pd.concat(tables, names=[column]).reset_index(column).reset_index(drop=True)

@@ -6,7 +6,7 @@ from streetdiff.engine.running import EngineName
 from streetdiff.errors import InputError
 from streetdiff.experiments import optics
 from streetdiff.experiments.false_alarms import DETECTOR, false_alarms
-from streetdiff.experiments.perturbation import by_model
+from streetdiff.experiments.readings import by_model
 from streetdiff.experiments.sample import draw, list_photographs
 from streetdiff.panel.tables import TableSource
 from streetdiff.report.audits.optics import optics_page

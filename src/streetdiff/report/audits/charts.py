@@ -36,7 +36,8 @@ def ladder(figure: Figure, rungs: pd.DataFrame) -> None:
     whole, each = figure.subplots(1, 2)
     overall = rungs[rungs["dimension"] == OVERALL]
     rows = np.arange(len(overall))
-    whole.barh(rows, np.nan_to_num(overall["difference"].iloc[-1]), 0.7, color=PALE)
+    track = np.nan_to_num(overall["difference"].iloc[-1]) * overall["reason"].isna()
+    whole.barh(rows, track, 0.7, color=PALE)
     colours = [GREY if name == BETWEEN else f"C{row}" for row, name in enumerate(overall["rung"])]
     whole.barh(rows, overall["difference"].fillna(0), 0.45, color=colours)
     whole.hlines(rows, overall["ci_low"], overall["ci_high"], INK, lw=1)
@@ -51,9 +52,18 @@ def ladder(figure: Figure, rungs: pd.DataFrame) -> None:
         if name == BETWEEN:
             each.barh(range(len(own)), own["difference"].fillna(0), 0.7, color=PALE)
             _label_rows(each, [short(spaced(dimension)) for dimension in own["dimension"]])
-        else:
-            each.plot(own["difference"], range(len(own)), marker, c=colour, ms=4, clip_on=False)
+        elif own["reason"].isna().all():
+            each.plot(
+                own["difference"],
+                range(len(own)),
+                marker,
+                c=colour,
+                ms=4,
+                label=name,
+                clip_on=False,
+            )
     each.set(title="By dimension", xlabel="Mean absolute difference", xlim=(0, None))
+    figure.legend(loc="outside lower right", ncols=3)
 
 
 def surface(figure: Figure, peaks: pd.DataFrame, column: str, unit: str) -> None:
