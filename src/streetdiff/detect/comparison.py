@@ -60,8 +60,8 @@ class Comparison:
     @property
     def reason(self) -> str:
         """Why, from the views that decide the verdict."""
-        if len({detection.reason for detection in self.detections}) == 1:
-            return self.detections[0].reason
+        if self.verdict == "unchanged" or len({each.reason for each in self.detections}) == 1:
+            return max(self.detections, key=lambda each: len(each.objects)).reason
         return " ".join(
             f"At {heading}°: {detection.reason[0].lower()}{detection.reason[1:]}"
             for heading, detection in zip(self.headings, self.detections, strict=True)

@@ -71,7 +71,7 @@ def marked(sight: Sight, side: Side, longest_side: int) -> Rgb:
     )
     _tint(pixels, mask == MaskClass.NOT_IN_VIEW, MaskClass.NOT_IN_VIEW, _VEIL)
     shown = [o for o in detection.objects if o.seen_in == side or o.direction == "altered"]
-    for found in detection.objects:
+    for found in sorted(detection.objects, key=lambda o: o.mask_class == MaskClass.OBJECT):
         region = ids == found.id
         if found in shown:
             _tint(pixels, region, found.mask_class, _TINT)

@@ -12,8 +12,9 @@ from streetdiff.report.masks import COLOURS, LEGEND, described, marked
 from streetdiff.report.page import Card, Figure, Gallery, Note, Part, Photo, Section, Table, Tone
 from streetdiff.report.wording import count, listed, spaced
 
-_SHOWN = {"changed": 12, "cannot_tell": 3, "unchanged": 4}
+_SHOWN = {"changed": 12, "unchanged": 4, "cannot_tell": 3}
 """At about 200 kB a pair, the page stays under 5 MB."""
+_UNFOLDED = 12
 _SIDE_PX = 720
 _TONES: dict[str, Tone] = {"changed": "alert", "unchanged": "good", "cannot_tell": "warning"}
 _LISTED = ["id", "verdict", "confidence", "changes", "reason"]
@@ -35,17 +36,20 @@ def finding(changes: pd.DataFrame) -> str:
     pairs = count(len(changes), "pair")
     if counts["cannot_tell"] == len(changes):
         return f"None of the {pairs} could be compared."
-    sentence = f"Something lasting changed in {counts['changed']:,} of {pairs}"
+    sentence = f"The detector found change in {counts['changed']:,} of {pairs}"
     if counts["cannot_tell"]:
         sentence += f"; {counts['cannot_tell']:,} could not be compared"
     return sentence + "."
 
 
 def worth_showing(changes: pd.DataFrame) -> list[str]:
-    """The ids for the gallery: the likeliest changes, and a few with each other verdict."""
-    place = changes.groupby("verdict").cumcount()
-    shown = changes[place < changes["verdict"].map(_SHOWN)]
-    return list(shown.sort_values("verdict", key=lambda v: v == "cannot_tell", kind="stable")["id"])
+    """The ids for the gallery: the likeliest changes, and an even spread of each other verdict."""
+    shown: list[str] = []
+    for verdict, most in _SHOWN.items():
+        ids = changes["id"][changes["verdict"] == verdict]
+        step = 1 if verdict == "changed" else max(1, len(ids) // most)
+        shown += list(ids.iloc[::step][:most])
+    return shown
 
 
 def card(
@@ -86,7 +90,8 @@ def changes_section(
             f"{count(len(changes), 'pair')}, the likeliest change first. "
             f"All are in changes.csv, and their masks in {files_at}."
         )
-        parts.append(Table(rows.assign(verdict=rows["verdict"].map(spaced)), caption, limit=100))
+        rows = rows.assign(verdict=rows["verdict"].map(spaced))
+        parts.append(Table(rows, caption, folded=len(rows) > _UNFOLDED, limit=100))
     return Section("What changed", parts)
 
 

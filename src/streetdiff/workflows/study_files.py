@@ -206,8 +206,8 @@ def _add_scores(
     write_parquet(root / TABLES / "evidence.parquet", evidence)
     # With too few pairs for the scores to show anything, the masks have more to say.
     if analysis.too_few and draft.findings:
-        draft.findings.append(written.finding)
-        draft.sections.append(Section("The scores", written.lead))
+        draft.findings.append(" ".join([written.finding, *written.findings]))
+        draft.sections.append(Section("The scores", written.notes))
     else:
         draft.findings = [written.finding, *draft.findings, *written.findings]
         draft.notes += written.notes

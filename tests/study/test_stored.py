@@ -1,0 +1,45 @@
+"""format_1/ is a study as release 0.1.0 wrote it, less its report, and with one correction.
+
+Every later release must open it. Never write it again: a new format gets a folder of its own.
+"""
+
+import json
+import shutil
+from pathlib import Path
+
+import pandas as pd
+import pytest
+
+import streetdiff
+from streetdiff.workflows.reviewed import reviewed_pairs
+
+
+@pytest.fixture
+def stored(tmp_path):
+    return shutil.copytree(Path(__file__).with_name("format_1"), tmp_path / "moved") / "study"
+
+
+def test_its_pairs_and_its_review_open(stored):
+    pairs = [one.pair for one in reviewed_pairs(stored)]
+    (changed,) = (pair for pair in pairs if pair.verdict == "changed")
+    (sight,) = changed.sights
+    assert (len(pairs), changed.id) == (6, "s0_2020-06_2022-06")
+    assert [found.label for found in sight.detection.objects] == ["news stand"]
+    assert (sight.detection.mask() == 1).sum() == 30 * 30
+    assert sight.after.load().shape == (64, 96, 3)
+
+
+def test_its_scores_give_the_figures_that_it_reported(stored, out):
+    then = json.loads((stored / "summary.json").read_text())
+    now = streetdiff.analyze(stored, out=out).summary
+    for name in ("same_place", "between_place", "control_transitions"):
+        assert now[name] == pytest.approx(then[name])
+
+
+def test_its_paid_replies_need_not_be_bought_again(stored, server):
+    panel, then = stored.parent / "panel", pd.read_parquet(stored / "tables" / "scores.parquet")
+    vlm = server.settings(instrument=panel / "instrument.toml", offline=True)
+    now = streetdiff.study(panel / "frames.csv", out=stored, masks=False, vlm=vlm)
+    columns = ["standpoint", "instrument", "safe", "boring"]
+    assert (now.complete, server.calls) == (True, [])
+    assert now.scores[columns].to_dict("list") == then[columns].to_dict("list")
