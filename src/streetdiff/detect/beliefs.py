@@ -30,6 +30,8 @@ class Belief:
     """The probability that the changed thing is in this photograph."""
     other_holds: torch.Tensor
     """That it is in the other. Both are high where one thing has replaced another."""
+    likeness_anywhere: torch.Tensor
+    """The lesser of the two photographs' best cosines, wherever in the other they are found."""
 
     @property
     def flow(self) -> Flow:
@@ -69,7 +71,9 @@ def believe(
         theirs = flow.pull(logits[1 - own])
         odds = ((logits[own][:-1] + theirs[:-1]) / 2).softmax(dim=0)
         holds = logits[own][-1].sigmoid(), theirs[-1].sigmoid()
-        return Belief(side, looks[own], looks[1 - own], evidence[own], odds, *holds)
+        anywhere = flow.pull(evidence[1 - own].likeness_anywhere[None])[0]
+        anywhere = anywhere.minimum(evidence[own].likeness_anywhere)
+        return Belief(side, looks[own], looks[1 - own], evidence[own], odds, *holds, anywhere)
 
     return {"before": about("before", 0), "after": about("after", 1)}
 

@@ -40,6 +40,7 @@ class Evidence:
     """Rows × columns: the patch's best match anywhere is where the flow expects it."""
     likeness: torch.Tensor
     """Rows × columns: the cosine of its best match near there, in the last block's features."""
+    likeness_anywhere: torch.Tensor
 
 
 def gather(first: Patches, second: Patches) -> tuple[Evidence, Evidence]:
@@ -55,9 +56,10 @@ def gather(first: Patches, second: Patches) -> tuple[Evidence, Evidence]:
     def of(side: int, last_block: torch.Tensor) -> Evidence:
         flow = flows[side]
         channels = torch.cat([own[side], flow.pull(own[1 - side]), _context(flow, own[side])])
-        found = positions(flow.target_shape)[last_block.argmax(dim=1)].view_as(flow.target)
-        likeness = _best_within(3, flow, last_block[None]).view_as(flow.anchored)
-        return Evidence(flow, channels, (found - flow.target).norm(dim=-1) < 1.5, likeness)
+        anywhere, best = last_block.unflatten(0, flow.anchored.shape).max(dim=-1)
+        in_place = (positions(flow.target_shape)[best] - flow.target).norm(dim=-1) < 1.5
+        nearby = _best_within(3, flow, last_block[None]).view_as(anywhere)
+        return Evidence(flow, channels, in_place, nearby, anywhere)
 
     return of(0, similarity[-1]), of(1, similarity[-1].T)
 

@@ -5,36 +5,37 @@ from collections.abc import Iterator, Mapping
 import cv2
 import numpy as np
 import torch
+from scipy.special import logit
 from torch.nn.functional import avg_pool2d
 
 from streetdiff.detect.beliefs import Belief
+from streetdiff.detect.conviction import conviction
 from streetdiff.detect.detection import UNSORTED, Direction, Labels, MaskClass, Side
 from streetdiff.detect.head import CLASSES
 from streetdiff.detect.painting import Region
 from streetdiff.detect.surfaces import Surface
+from streetdiff.detect.upheaval import BENEFIT, upheaval, weighed
 from streetdiff.imagery.pixels import Floats, Mask
 
 EXTENT = 0.35
 """The probability of change down to which a region extends."""
-CORE = {MaskClass.OBJECT: 0.7, MaskClass.VEGETATION: 0.5, MaskClass.TRANSIENT: 0.4}
-"""The probability that it must reach somewhere. Only the first class raises an alarm."""
+ALARM = 0.55
+"""The conviction that makes a region a lasting change."""
+NOTED = 0.5
+"""The peak probability at which plants, people and vehicles are marked. They raise no alarm."""
 MIN_SHARE = 0.001
 """Of the frame. Anything smaller is under two patches."""
 
-UPHEAVAL = (0.04, 0.12)
-MOST_BENEFIT = 20
-"""As the share of a street that surely changed rises through UPHEAVAL, the odds that the rest
-changed too are multiplied by up to this."""
-SKY_POWER = 12
-"""How hard sky in both photographs counts against change. The head's maps blur into it."""
-
-SEASONAL_LIKENESS = 0.82
+SEASONAL_LIKENESS = 0.8
 """Plants in one season match better than this on the training pairs, and across seasons worse."""
 
 
 def candidates(beliefs: Mapping[Side, Belief]) -> list[Region]:
     """The regions that the head believes changed, each on the photograph that shows the thing."""
-    found = {side: list(_believed(belief)) for side, belief in beliefs.items()}
+    found = {side: [*_believed(belief, 0)] for side, belief in beliefs.items()}
+    kinds = {region.mask_class for own in found.values() for region in own}
+    if degree := upheaval(beliefs["after"], alarmed=MaskClass.OBJECT in kinds):
+        found = {side: [*_believed(belief, degree)] for side, belief in beliefs.items()}
     replaced = np.zeros_like(beliefs["after"].sheet.in_view)
     for region in found["after"]:
         replaced |= region.mask & (region.direction == "altered")
@@ -59,31 +60,24 @@ def sorted_out(marked: Labels, beliefs: Mapping[Side, Belief]) -> list[Region]:
     return regions
 
 
-def _believed(belief: Belief) -> Iterator[Region]:
-    changed, weighed, holds, other_holds = map(
-        belief.look.on_canvas, (belief.changed, _weighed(belief), belief.holds, belief.other_holds)
+def _believed(belief: Belief, degree: float) -> Iterator[Region]:
+    """`degree` is that of the street's upheaval."""
+    changed, extent, holds, other_holds = map(
+        belief.look.on_canvas,
+        (belief.changed, weighed(belief, degree), belief.holds, belief.other_holds),
     )
-    own = (weighed > EXTENT) & belief.sheet.in_view & ((holds > 0.5) | (holds >= other_holds))
+    own = (extent > EXTENT) & belief.sheet.in_view & ((holds > 0.5) | (holds >= other_holds))
     if not own.any():
         return
-    classes = _classes(belief)
+    classes = _classes(belief, degree)
     for mask_class in CLASSES[1:]:
         for mask in _pieces(own & (classes == mask_class), MIN_SHARE):
-            if weighed[mask].max() < CORE[mask_class]:
-                continue
-            direction: Direction = "altered" if other_holds[mask].mean() > 0.5 else "appeared"
-            if belief.side == "before":
-                direction = "removed"
-            yield Region(mask, mask_class, direction, _strength(changed, mask), belief.side)
-
-
-def _weighed(belief: Belief) -> torch.Tensor:
-    """The probability of change, given what the head cannot see from one patch."""
-    sure = (belief.changed > 0.5) & (belief.flow.margin > 0)
-    benefit = MOST_BENEFIT ** np.interp(sure.float().mean(), UPHEAVAL, (0, 1))
-    benefit = 1 + (benefit - 1) * (1 - belief.in_both(Surface.SKY)) ** SKY_POWER
-    log_odds = belief.changed.logit(1e-4) + benefit.log()
-    return log_odds.sigmoid() * (1 - belief.in_both(Surface.SKY))
+            lasting = mask_class == MaskClass.OBJECT
+            confidence = conviction(mask, belief) if lasting else float(changed[mask].max())
+            if logit(confidence) + degree * BENEFIT > logit(ALARM if lasting else NOTED):
+                direction: Direction = "altered" if other_holds[mask].mean() > 0.5 else "appeared"
+                direction = "removed" if belief.side == "before" else direction
+                yield Region(mask, mask_class, direction, confidence, belief.side)
 
 
 def _seasonal(after: Belief) -> Iterator[Region]:
@@ -97,9 +91,10 @@ def _seasonal(after: Belief) -> Iterator[Region]:
         yield Region(mask, MaskClass.VEGETATION, "altered", float(confidence), "after")
 
 
-def _classes(belief: Belief) -> Labels:
+def _classes(belief: Belief, degree: float = 0) -> Labels:
     """At each pixel, the class that a change there would have."""
     odds = belief.odds[1:] / belief.odds[1:].sum(dim=0)
+    odds[0] *= 4**degree  # Weeds on a cleared lot are part of the demolition.
     likeliest = belief.look.on_canvas(odds.permute(1, 2, 0)).argmax(axis=2)
     return np.array(CLASSES[1:], np.uint8)[likeliest]
 

@@ -6,7 +6,12 @@ from dataclasses import dataclass
 from typing import TypeVar
 
 import torch
-from torch.nn.functional import binary_cross_entropy_with_logits, cross_entropy, max_pool2d
+from torch.nn.functional import (
+    avg_pool2d,
+    binary_cross_entropy_with_logits,
+    cross_entropy,
+    max_pool2d,
+)
 
 from streetdiff.detect.detection import MaskClass
 from streetdiff.detect.evidence import gather
@@ -14,7 +19,6 @@ from streetdiff.detect.head import CLASSES, Head
 from streetdiff.detect.surfaces import Surface
 from streetdiff.engine.progress import track
 from streetdiff.learn.head.examples import Example
-from streetdiff.models.runtime import Runtime
 
 T = TypeVar("T")
 Pair = tuple[Example, Example]
@@ -80,15 +84,17 @@ def fit_change(head: Head, course: Sequence[Lesson]) -> None:
             for field in ("channels", "classes", "holds", "weight")
         )
         channels = channels + 0.05 * torch.randn(*channels.shape[:2], 1, 1)
-        logits = head.change(channels.contiguous(memory_format=torch.channels_last)).float()
+        logits = head.change(channels.contiguous(memory_format=torch.channels_last))
         changed = 1 - classes[:, MaskClass.UNCHANGED]
         which = cross_entropy(logits[:, :-1], classes, reduction="none")
         whose = binary_cross_entropy_with_logits(
             logits[:, -1], (holds / changed.clamp(min=0.01)).clamp(max=1), reduction="none"
         )
-        return ((which + 0.3 * whose * changed) * weight).mean()
+        # A sign counts for as much as a building does, so small things weigh more per patch.
+        isolated = 1 - avg_pool2d(changed, 7, 1, 3)
+        return ((which + 0.3 * whose * changed) * weight * (1 + 3 * changed * isolated**3)).mean()
 
-    _descend(head.change, loss, course, title="Change", steps=6000, batch=8, rate=4e-3)
+    _descend(head.change, loss, course, title="Change", steps=5000, batch=8, rate=4e-3)
 
 
 def _descend(
@@ -101,13 +107,11 @@ def _descend(
     batch: int,
     rate: float,
 ) -> None:
-    halved = Runtime.choose("cpu").dtype == torch.bfloat16
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps, pct_start=0.1)
     for _ in track(range(steps), title, steps):
         optimiser.zero_grad()
-        with torch.autocast("cpu", enabled=halved):
-            value = loss(random.sample(items, batch))
-        value.backward()
+        loss(random.sample(items, batch)).backward()
+        torch.nn.utils.clip_grad_norm_(network.parameters(), 1, error_if_nonfinite=True)
         optimiser.step()
         schedule.step()
