@@ -1,10 +1,10 @@
 import pytest
+from support.chat_server import ChatServer
+from support.labelled import SIDE_PX, write_dataset
 
 import streetdiff
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.learn.options import TrainSettings
-from support.chat_server import ChatServer
-from support.labelled import SIDE_PX, write_dataset
 
 
 @pytest.fixture(scope="module")

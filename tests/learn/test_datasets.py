@@ -1,11 +1,11 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support.labelled import write_image
 
 from streetdiff.errors import InputError
 from streetdiff.learn.datasets import read_datasets, with_validation
 from streetdiff.learn.options import LabelSettings
-from support.labelled import write_image
 
 CHANGE = np.zeros((8, 8), np.uint8)
 CHANGE[2:5, 3:7] = 1

@@ -3,9 +3,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
+from support.labelled import write_image
 
 from streetdiff.report.masks import palette_png
-from support.labelled import write_image
 
 
 def columns(*classes):

@@ -6,6 +6,8 @@ from pathlib import Path
 import numpy as np
 import pytest
 import torch
+from support.labelled import scene
+from support.scenes import photograph
 
 from streetdiff.detect.langscd import folder
 from streetdiff.detect.langscd.design import Design, Language
@@ -17,8 +19,6 @@ from streetdiff.detect.langscd.rscd import CrossAttention
 from streetdiff.engine.keys import file_digest
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import InMemory
-from support.labelled import scene
-from support.scenes import photograph
 
 STORED = Path(__file__).with_name("model_format_1")
 """Written by the first release. Never regenerate it: every later release must open it."""

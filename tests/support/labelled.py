@@ -4,7 +4,6 @@ import cv2
 import numpy as np
 import pandas as pd
 from PIL import Image
-
 from support.scenes import world
 
 SIDE_PX = 112

@@ -133,6 +133,15 @@ def with_validation(pairs: Sequence[LabelledPair], seed: int) -> list[LabelledPa
     ]
 
 
+def held_out(pairs: Sequence[LabelledPair]) -> tuple[list[LabelledPair], str]:
+    """Each set's test pairs or, if it has none, its validation pairs; and a name for them."""
+    tested = {pair.set_name for pair in pairs if pair.split == "test"}
+    chosen = [
+        pair for pair in pairs if pair.split == ("test" if pair.set_name in tested else "val")
+    ]
+    return chosen, " and ".join(sorted({str(pair.split) for pair in chosen}))
+
+
 def spread(pairs: Sequence[LabelledPair], limit: int | None) -> list[LabelledPair]:
     """At most `limit` pairs of each set, at even steps through it."""
     if limit is None:

@@ -60,15 +60,15 @@ PRESETS = {
     # Chosen on pairs held out of TSUNAMI's training split. See docs/training.md.
     "quick": Preset(
         Recipe(
-            learning_rate=2e-3,
-            steps=1200,
-            weight_decay=0.05,
+            learning_rate=5e-3,
+            steps=600,
+            weight_decay=0.1,
             dice_weight=1.0,
             crop_px=336,
             twin_share=0.05,
             silent_share=0.1,
             plants=True,
-            thresholds=(0.4, 0.45, 0.5, 0.55, 0.6),
+            thresholds=(0.3, 0.35, 0.4, 0.45, 0.5),
         ),
         (
             Design("correlation", _DINOV2, 532, keep_aspect=True, width=96),
@@ -76,7 +76,7 @@ PRESETS = {
             Design("c3po", _RESNET, 480, keep_aspect=True, width=32),
         ),
         Language(width=64, layers=2),
-        {"rscd": 3e-4},  # At the others' rate it collapses to marking nothing.
+        {"rscd": 3e-4, "c3po": 2e-3},  # At 2e-3, RSCD collapses to marking nothing.
     ),
     "paper": Preset(
         Recipe(learning_rate=1e-4, epochs=100, class_weights=(0.025, 0.975)),

@@ -18,7 +18,7 @@ def sweep_page(
     table: pd.DataFrame, pairs: int, split: str, failures: Sequence[tuple[str, str]]
 ) -> Page:
     plain, swept = table.iloc[0], table.iloc[1:]
-    caption = f"{_RULE} Each matching keeps a segment that has more than its overlap in the mask."
+    caption = "Each matching keeps the segments that have more than its overlap in the first mask."
     finding = _NO_F1
     parts: list[Part] = [Table(table, caption, 3)]
     if pd.notna(plain["f1"]):
@@ -40,9 +40,12 @@ def ablation_page(
 ) -> Page:
     f1 = steps.groupby("method", sort=False)["f1"].mean().dropna()
     finding = _NO_F1
-    if len(f1):
-        scores = ", ".join(f"{score:.3f} for {method}" for method, score in f1.items())
-        finding = f"On {split} pairs, mean per-image F1 is {scores}."
+    if len(f1) > 1:
+        best = f1.iloc[1:].idxmax()
+        finding = (
+            f"On {split} pairs, mean per-image F1 is {f1.iloc[0]:.3f} for {f1.index[0]} alone. "
+            f"The best addition, {best.partition(' + ')[2]}, gives {f1[best]:.3f}."
+        )
     caption = "Each step on the same pairs. Intervals are 95%, from resampling them."
     sections = [Section("Step by step", _compared(steps, "steps", caption))]
     if len(language):
@@ -59,7 +62,7 @@ def _sweeps(swept: pd.DataFrame, plain_f1: float) -> Figure:
             for measure in ("precision", "recall", "f1"):
                 axes.plot(rows[f"{kind}_overlap"], rows[measure], marker="o", label=measure)
             axes.axhline(plain_f1, color=style.GREY, linestyle="--", label="f1 without matching")
-            axes.set(title=f"{kind} overlap".capitalize(), ylim=(0, 1))
+            axes.set(title=f"{kind} overlap".capitalize(), ylim=(0, 1.03))
         figure.legend(*panels[0].get_legend_handles_labels(), loc="outside lower center", ncols=4)
     return Figure.of("sweep", figure, _RULE)
 
@@ -75,5 +78,5 @@ def _compared(table: pd.DataFrame, name: str, caption: str) -> list[Part]:
         axes.hlines(places, rows["f1_ci_low"], rows["f1_ci_high"], color=style.GREY)
         axes.plot(rows["f1"], places, "o")
         axes.set_yticks(places, rows["set"] + ": " + rows["method"] if several else rows["method"])
-        axes.set(xlabel="mean per-image F1", xlim=(0, 1), ylim=(len(rows) - 0.5, -0.5))
+        axes.set(xlabel="mean per-image F1", xlim=(0, 1.02), ylim=(len(rows) - 0.5, -0.5))
     return [Figure.of(name, figure, caption), Table(table, _RULE, 3)]

@@ -114,8 +114,8 @@ def _facts(trained: Trained) -> list[str]:
         threshold = f" and the threshold {best.threshold:g}" if design.classes == 2 else ""
         chooser = count(trained.validation_pairs, "validation pair")
         facts.append(f"Selection: the weights of step {best.step:,}{threshold}, by {chooser}.")
-    if trained.board and trained.split == "val":
-        facts.append("The scores are from the pairs that chose the weights, so they flatter it.")
+    if trained.board and "val" in trained.split:
+        facts.append("The val pairs also chose the weights, so their scores flatter it.")
     return facts
 
 

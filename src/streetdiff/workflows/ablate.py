@@ -12,7 +12,7 @@ from streetdiff.detect.langscd.design import UNTRAINED
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.files import write_json
 from streetdiff.errors import InputError
-from streetdiff.learn.datasets import in_split, spread
+from streetdiff.learn.datasets import held_out, spread
 from streetdiff.learn.options import LabelSettings, TrainSettings
 from streetdiff.learn.recipes import design_for
 from streetdiff.learn.scoreboard import Scoreboard
@@ -67,10 +67,10 @@ def ablate(
     if settings.language is not None or settings.start_from is not None:
         raise InputError("ablate trains with and without language: drop --language, --start-from.")
     pairs = labelled(datasets, unchanged, labels, settings.seed)
-    if not (present := {pair.split for pair in pairs} & {"test", "val"}):
+    unseen, split = held_out(pairs)
+    if not unseen:
         raise InputError("There are too few pairs to hold any out. Write test in `split` for some.")
-    held_out, split = in_split(pairs, "test" if "test" in present else "val")
-    held_out, troubles = spread(held_out, limit), Troubles()
+    unseen, troubles = spread(unseen, limit), Troubles()
     design = None if settings.backbone == UNTRAINED else design_for(settings, captions_at_hand=True)
     worded = as_settings(vlm).model != "none"
     detector = DetectorSettings(UNTRAINED, grounder=grounder, device=device)
@@ -85,11 +85,11 @@ def ablate(
             own = _train_both(plan, folder.path, model, troubles)
             plain, detector = (replace(detector, model=str(folder.path / kind)) for kind in own)
             predictor = from_detector(plain, None, folder.results)
-            steps[design.backbone] = score(held_out, predictor, labels.change_classes, troubles)
+            steps[design.backbone] = score(unseen, predictor, labels.change_classes, troubles)
             name = f"{design.backbone} + language"
         grid = {added: at for added, at in MATCHINGS.items() if worded or at.semantic is None}
         matcher = Matcher(detector, model, folder.results, labels.change_classes)
-        trials = matcher.trials(held_out, list(grid.values()), troubles)
+        trials = matcher.trials(unseen, list(grid.values()), troubles)
         steps |= {name + added: trial.board for added, trial in zip(grid, trials, strict=True)}
 
         tables = {"steps": _table(steps), "language": _table(own)}

@@ -16,7 +16,7 @@ from streetdiff.engine.files import write_json, write_text
 from streetdiff.engine.progress import notice
 from streetdiff.engine.stage import Failed
 from streetdiff.errors import InputError
-from streetdiff.learn.datasets import FEWEST_PLACES_TO_CUT, LabelledPair
+from streetdiff.learn.datasets import FEWEST_PLACES_TO_CUT, LabelledPair, held_out
 from streetdiff.learn.examples import Example, planted
 from streetdiff.learn.history import best_of
 from streetdiff.learn.options import LabelSettings, TrainSettings
@@ -71,10 +71,9 @@ class Training:
         trainer, root = self._trainer(), folder.path
         cache = None if self.settings.cache is None else Path(self.settings.cache)
         checks = trainer.train(root, root / STORE / "scratch", cache, self.device)
-        split = "test" if self._in("test") else "val"
-        held_out, classes = self._in(split), self.labels.change_classes
-        predictor = self._predictor(root, held_out)
-        board = score([one.source for one in held_out], predictor, classes, troubles)
+        unseen, split = held_out([one.source for one in self.examples])
+        predictor, classes = self._predictor(root), self.labels.change_classes
+        board = score(unseen, predictor, classes, troubles)
         trained = report.Trained(
             trainer,
             checks,
@@ -127,9 +126,9 @@ class Training:
             )
         return replace(self.design, classes=5 if MaskClass.TRANSIENT in present else 4)
 
-    def _predictor(self, model: Path, examples: Sequence[Example]) -> Predictor:
+    def _predictor(self, model: Path) -> Predictor:
         """The model's own mask, before the default detector sorts it."""
-        by_source = {id(one.source): one for one in examples}
+        by_source = {id(one.source): one for one in self.examples}
 
         def predict(pair: LabelledPair) -> Prediction:
             from streetdiff.detect.langscd.marker import marker_for

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import interpolate, normalize
+from torch.nn.functional import dropout2d, interpolate, normalize
 
 DEPTHS = (3, 6, 9, 12)
 PIXELS_PER_PATCH = 4
@@ -19,6 +19,9 @@ SHARPNESS = 30.0
 """Turns cosines into the weights with which nearby patches stand in for the match."""
 DILATIONS = (1, 2, 4)
 FINE_CHANNELS = 16
+DROPPED = 0.5
+"""In training, this share of DINOv2's channels is hidden, and so is the order of this share of the
+pairs. Without that, a few dozen pairs are learned by heart within a hundred steps."""
 
 
 class Correlation(nn.Module):
@@ -43,9 +46,13 @@ class Correlation(nn.Module):
         (old_pixels, *old_depths), (new_pixels, *new_depths) = before, after
         likeness, to_old, to_new = _matches(old_depths, new_depths)
         both = torch.cat([torch.cat(old_depths, 1), torch.cat(new_depths, 1)])
-        old, new = self.project(both).relu().chunk(2)
+        kept = dropout2d(both.new_ones(len(likeness), both.shape[1], 1, 1), DROPPED, self.training)
+        old, new = self.project(both * kept.repeat(2, 1, 1, 1)).relu().chunk(2)
+        ordered = dropout2d(torch.ones_like(kept[:, :1]), DROPPED, self.training) > 0
         unmatched = (new - _gathered(old, to_old)).abs() + (old - _gathered(new, to_new)).abs()
-        compared = torch.cat([old + new, (new - old).abs(), unmatched, new - old], dim=1)
+        compared = torch.cat(
+            [old + new, (new - old).abs(), unmatched, (new - old) * ordered], dim=1
+        )
         features = self.merge(torch.cat([self.forget(compared), self.likeness(likeness)], dim=1))
         for block in self.context:
             features = features + block(features)
