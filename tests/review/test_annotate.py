@@ -57,39 +57,38 @@ def test_served_captions_choose_the_masks_and_no_person_is_sent(data, tmp_path):
 
 
 def test_unlabelled_pairs_become_a_detector_by_way_of_a_review(data, page, tmp_path, cli):
-    names = ["00000057", "00000095"]
-    sides = {"before": data / "tsunami" / "t1", "after": data / "tsunami" / "t0"}
-    files = {side: [folder / f"{name}.jpg" for name in names] for side, folder in sides.items()}
-    pd.DataFrame({"id": names, **files}).to_csv(tmp_path / "pairs.csv", index=False)
+    razed = [data / "tsunami" / visit / "00000057.jpg" for visit in ("t1", "t0")]
+    quiet = [data / "michigan" / "place2" / f"visit{visit}.jpg" for visit in ("09", "10")]
+    pairs = pd.DataFrame([["razed", *razed], ["quiet", *quiet]], columns=["id", "before", "after"])
+    pairs.to_csv(tmp_path / "pairs.csv", index=False)
     proposed, labelled, model = (tmp_path / name for name in ("proposed", "labelled", "model"))
 
     assert cli("annotate", tmp_path / "pairs.csv", "--out", proposed).status == 0
     assert set(pd.read_csv(proposed / "changes.csv")["labels"]) == {"model-labelled"}
     assert "model-labelled" in (proposed / "report.html").read_text()
-    assert json.loads((proposed / names[0] / "result.json").read_text())["verdict"] == "changed"
+    assert json.loads((proposed / "razed" / "result.json").read_text())["verdict"] == "changed"
 
     with serving(proposed) as (url, _):
-        visit(page, f"{url}#{names[0]}")
-        press(page, "x")
-        click_photograph(page, "after", 0.668, 0.86)  # A car that only the later photograph has.
+        visit(page, url)
+        press(page, "ArrowUp", "x")
+        click_photograph(page, "after", 0.29, 0.7)  # A heap of gravel.
         first_outline = page.get_attribute("[data-side=after] .selected", "d")
         press(page, "g")
         assert page.get_attribute("[data-side=after] .selected", "d") != first_outline
-        press(page, "z", "4", "a", "a")
+        press(page, "z", "2", "a", "a")
 
     counts = cli("export", proposed, "--format", "dataset", "--out", labelled, "--json").json
     assert [counts[n] for n in ("accepted", "objects_removed", "objects_added")] == [2, 1, 1]
     rows = pd.read_csv(labelled / "pairs.csv", dtype=str)
     assert set(rows["labels"]) == {"reviewed"}
-    assert (mask_in(labelled / rows["mask"][0])[185:200, 660:710] == 4).mean() > 0.8
+    assert (mask_in(labelled / rows["mask"][0])[154:160, 290:304] == 2).all()
 
     trained = cli("train", labelled, "--out", model, "--side-px", 112, "--steps", 30)
     assert trained.status == 0, trained.err
-    pair = [files[side][0] for side in sides]
-    ran = cli("compare", *pair, "--detector", model, "--vlm", "none", "--out", tmp_path / "new")
+    ran = cli("compare", *razed, "--detector", model, "--vlm", "none", "--out", tmp_path / "new")
     assert ran.status == 0, ran.err
     found = np.isin(mask_in(tmp_path / "new" / "mask.png"), (1, 2, 4))
-    truth = mask_in(data / "tsunami" / "mask" / f"{names[0]}.png") > 127
+    truth = mask_in(data / "tsunami" / "mask" / "00000057.png") > 127
     assert truth[found].mean() > 1.5 * truth.mean()
 
 

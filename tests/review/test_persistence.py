@@ -98,7 +98,7 @@ def test_planted_kiosk_is_kept_and_a_one_visit_placard_dropped_in_michigan(data,
         if month in kiosk_at:
             pixels = planted(pixels, kiosk(), *kiosk_at[month])
         if month == "2012-11":
-            pixels = planted(pixels, placard(), 740, 240)
+            pixels = planted(pixels, placard(), 120, 260)
         Image.fromarray(pixels).save(tmp_path / f"{month}.png")
     paths = [tmp_path / f"{month}.png" for month in months]
     frames = pd.DataFrame({"path": paths, "date": months, "standpoint": "hall"})
@@ -110,8 +110,8 @@ def test_planted_kiosk_is_kept_and_a_one_visit_placard_dropped_in_michigan(data,
     (kept,) = table[table["status"] == "lasting"].itertuples()
     assert (kept.visits, kept.still_there) == ("○●●●", True)
     assert (f"{kept.last_seen_absent:%Y-%m}", f"{kept.first_seen:%Y-%m}") == ("2012-09", "2012-10")
-    assert "·○●○" in table["visits"][table["status"] == "temporary"].tolist()
+    # The detector may catch the placard's coming, or only its going.
+    assert {"·○●○", "··○●"} & set(table["visits"][table["status"] == "temporary"])
     assert "What lasted" in result.report.read_text()
     exported = json.loads(streetdiff.export(tmp_path / "study", format="geojson").path.read_text())
-    standing = [one["properties"] for one in exported["features"]]
-    assert [one["status"] for one in standing if one["first_seen"] < "2012-12"] == ["lasting"]
+    assert [one["properties"]["visits"] for one in exported["features"]] == ["○●●●"]

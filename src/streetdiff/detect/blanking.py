@@ -46,7 +46,9 @@ class Blank(Stage[Photograph, bytes]):
                 seen = detector.movers(InMemory(render(pixels, camera, view)))
                 found |= mask_on_source(seen.astype(np.uint8), view, camera, fill=0)
         reach = 2 * round(MARGIN * max(found.shape)) + 1
-        pixels[cv2.dilate(found, np.ones((reach, reach), np.uint8)) > 0] = GREY
+        grown = cv2.dilate(found, np.ones((reach, reach), np.uint8))
+        rims, _ = cv2.findContours(grown, cv2.RETR_EXTERNAL, cv2.CHAIN_APPROX_SIMPLE)
+        cv2.drawContours(pixels, rims, -1, (GREY,) * 3, cv2.FILLED)  # A hole could be a face.
         return encode(pixels, "JPEG", quality=95)
 
 

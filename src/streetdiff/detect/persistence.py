@@ -232,4 +232,4 @@ def _denied(answers: Iterable[bool | None]) -> bool:
 
 
 def _share(region: Mask, other: Mask) -> float:
-    return np.count_nonzero(region & other) / max(np.count_nonzero(region), 1)
+    return float(other[region].mean()) if region.any() else 0.0

@@ -14,7 +14,7 @@ from streetdiff.detect import networks, segments
 from streetdiff.detect.blanking import blanks_in
 from streetdiff.detect.carrying import other
 from streetdiff.detect.crops import crop_of
-from streetdiff.detect.detection import SIDES, Detection, MaskClass, Side
+from streetdiff.detect.detection import SIDES, Detection, Direction, MaskClass, Side
 from streetdiff.detect.grid import on_canvas
 from streetdiff.detect.grounding import grounder_for
 from streetdiff.detect.matching import marked, redrawn, regions_of
@@ -26,16 +26,18 @@ from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask
 from streetdiff.vlm.asking import Vlm
 from streetdiff.vlm.captions import Captions, caption_pair
-from streetdiff.vlm.crops import name_object
+from streetdiff.vlm.crops import name_object, shows
 
-NAMED = 6
+NAMED = 5
 """Candidates per pair, for a VLM that sees one image at a time."""
+PLANTS = ("green trees", "bare trees", "bushes", "grass")
+"""It chooses among these. Asked for a name, it gives that of the car under the tree."""
 TRACKED = 8
 """Prompts per photograph."""
-IN_PLACE = 0.5
+IN_PLACE = 0.7
 """A segment is found again if its track has this IoU with the spot where it should be. The small
-SAM2 follows a demolished house to its neighbour, so a track's mere survival proves little: on
-TSUNAMI's training pairs that rule kept under half of the change that this one does."""
+SAM2 follows a demolished house to its neighbour, so a track's mere survival proves little: on ten
+of TSUNAMI's training pairs its recall was 0.48 and this rule's 0.80, at equal precision."""
 MOSTLY = 0.5
 
 
@@ -54,7 +56,7 @@ class Annotator:
             first = replace(first, captions=caption_pair(self.vlm, before, after))
         elif self.vlm:
             first = _with_names(first, photographs, self.vlm)
-        described = list(self._described(first, photographs))
+        described = _wholes(list(self._described(first, photographs)))
         things = [region for region in described if region.mask_class == MaskClass.OBJECT]
         regions = [region for region in described if region.mask_class != MaskClass.OBJECT]
         sheets = {side: Sheet.of(first, side) for side in SIDES}
@@ -82,7 +84,7 @@ class Annotator:
             for within in places:
                 for thing in grounder.ground(photographs[side], objects + plants, within):
                     kind = MaskClass.VEGETATION if thing.phrase in plants else MaskClass.OBJECT
-                    way = "removed" if side == "before" else "appeared"
+                    way: Direction = "removed" if side == "before" else "appeared"
                     way = "altered" if thing.phrase in plants else way
                     yield Region(thing.mask, kind, way, thing.confidence, side, thing.phrase)
 
@@ -131,13 +133,26 @@ def confirmed(
             yield replace(region, mask=mask)
 
 
+def _wholes(regions: Sequence[Region]) -> list[Region]:
+    """Without those that only repeat a larger one's words for a part of it."""
+    kept: list[Region] = []
+    for region in sorted(regions, key=lambda region: -region.mask.sum()):
+        alike = (
+            one for one in kept if (one.drawn_on, one.label) == (region.drawn_on, region.label)
+        )
+        if all(share_in(region.mask, one.mask) < MOSTLY for one in alike):
+            kept.append(region)
+    return kept
+
+
 def _with_names(first: Detection, photographs: Mapping[Side, Picture], vlm: Vlm) -> Detection:
     """Captions from a VLM that cannot compare images: its names for the likeliest regions."""
-    plants = [found for found in first.objects if found.mask_class == MaskClass.VEGETATION]
     names = {}
-    for found in [*first.lasting, *plants[:1]][:NAMED]:
+    for found in first.lasting[:NAMED]:
         with suppress(ItemError):  # An unusable name leaves the plain label.
             names[found.id] = name_object(vlm, crop_of(found, photographs))
+    for found in [one for one in first.objects if one.mask_class == MaskClass.VEGETATION][:1]:
+        names[found.id] = PLANTS[np.argmax(shows(vlm, crop_of(found, photographs), PLANTS))]
     objects = tuple(replace(one, label=names.get(one.id, one.label)) for one in first.objects)
     phrases = (
         dict.fromkeys(

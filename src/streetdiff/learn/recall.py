@@ -59,7 +59,7 @@ def ranks(
     month = (frames["date"].dt.year * 12 + frames["date"].dt.month).to_numpy(float, na_value=np.nan)
     first, held = next(iter(databases.values())), np.any(list(databases.values()), axis=0)
     rows = []
-    for query in np.flatnonzero(queries):
+    for query in np.flatnonzero(queries).tolist():
         right, similarity = places.same_as(query), summaries @ summaries[query]
         if not (right & held).any():
             continue

@@ -4,9 +4,9 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
-from matplotlib.dates import ConciseDateFormatter
 from matplotlib.lines import Line2D
 
 from streetdiff.detect.persistence import Status, Track
@@ -97,7 +97,8 @@ def _figure(lines: Sequence[Line]) -> Figure:
 
     drawn = sorted(lines, key=urgency)[:_STANDPOINTS_DRAWN]
     rows = [row for line in drawn for row in _rows(line)]
-    with style.drawing(height_in=0.9 + _ROW_IN * len(rows)) as figure:
+    short_dates = matplotlib.rc_context({"date.converter": "concise"})
+    with style.drawing(height_in=0.9 + _ROW_IN * len(rows)) as figure, short_dates:
         axes = figure.subplots()
         for height, (_, line, track) in enumerate(rows):
             _draw(axes, height, line, track)
@@ -107,7 +108,6 @@ def _figure(lines: Sequence[Line]) -> Figure:
         axes.set_ylim(len(rows) - 0.4, -0.6)
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
-        axes.xaxis.set_major_formatter(ConciseDateFormatter(axes.xaxis.get_major_locator()))
         keys = [Line2D([], [], marker="o", color=c, label=s) for s, c in _COLOURS.items()]
         figure.legend(handles=keys, ncols=len(keys), loc="outside upper right")
     caption = (

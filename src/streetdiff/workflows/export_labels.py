@@ -135,7 +135,8 @@ def write_dataset(chosen: Selection, out: Path) -> ExportResult:
     vlm = (read_manifest(chosen.root) or {}).get("vlm")
     captioned = vlm and not vlm["model"].startswith("local")
     with export_folder(out, "dataset", chosen.root):
-        examples, rows = _Examples(chosen, out), []
+        examples = _Examples(chosen, out)
+        rows: list[dict[str, str]] = []
         for example in examples:
             detection, mask = example.sight.detection, f"{MASKS}/{len(rows):06}.png"
             write_bytes(out / mask, palette_png(detection.mask()))

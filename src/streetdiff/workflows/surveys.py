@@ -75,7 +75,7 @@ class Surveys:
         self.failures = list(map(Failure, unread["path"], unread["reason"]))
         self._places = recall.Places.of(self.frames, radius_m)
         held = self._in("old") | self._in("new")
-        asked = np.flatnonzero(self._in("queries"))
+        asked = np.flatnonzero(self._in("queries")).tolist()
         if "queries" in panels and not any(self._places.same_as(q)[held].any() for q in asked):
             raise InputError(
                 f"No photograph of {panels['queries'].name} shares a standpoint or a position "

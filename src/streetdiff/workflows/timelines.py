@@ -131,7 +131,8 @@ def follow_study(root: Path, second_look: SecondLook) -> Followed | None:
     if not index.duplicated(["standpoint", "view"]).any():
         (root / FIGURES / f"{report.FIGURE}.svg").unlink(missing_ok=True)
         return None
-    rows, lines = [], []
+    rows: list[dict[str, object]] = []
+    lines = []
     steps = with_progress(reviewed_pairs(root), "Following changes", len(index))
     for timeline in timelines(steps, second_look):
         first = timeline.steps[0].pair

@@ -90,7 +90,9 @@ export class Viewer {
     const box = $$(".selected", this.panes.after)[0]?.getBBox();
     if (!box?.width || this.window[2] < this.size[0]) return this.fit();
     const [across, down] = this.size;
-    const share = Math.min(0.99, 2.5 * Math.max(box.width / across, box.height / down));
+    const [pane, scale] = [this.panes.after.getBoundingClientRect(), this.panes.after.getScreenCTM().a];
+    const filled = scale * Math.max(box.width / pane.width, box.height / pane.height);
+    const share = Math.min(0.99, Math.max(1 / MOST_ZOOM, 2 * filled));
     const [x, y] = [box.x + box.width / 2, box.y + box.height / 2];
     this.look([x - (across * share) / 2, y - (down * share) / 2, across * share, down * share]);
   }
