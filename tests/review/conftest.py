@@ -36,12 +36,13 @@ def browser():
     if not (found := next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)):
         pytest.skip("needs chromium on the PATH")
     with playwright.sync_playwright() as driver:
-        yield driver.chromium.launch(executable_path=found)
+        chromium = driver.chromium.launch(executable_path=found)
+        yield chromium.new_context(viewport={"width": 1200, "height": 700})
 
 
 @pytest.fixture
 def page(browser):
-    opened, errors = browser.new_page(viewport={"width": 1440, "height": 900}), []
+    opened, errors = browser.new_page(), []
     opened.on("pageerror", errors.append)
     yield opened
     opened.close()

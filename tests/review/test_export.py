@@ -12,8 +12,8 @@ from support.review_page import decide
 from support.scenes import save
 
 import streetdiff
-from streetdiff.detect.corrections import Classify, Describe, Judge, Weigh
-from streetdiff.detect.detection import MaskClass
+from streetdiff.detect.corrections import Add, Classify, Describe, Judge, Weigh
+from streetdiff.detect.detection import MaskClass, encode_map
 from streetdiff.learn.curation import places, splits
 
 FIRST, SECOND = "s0_2020-06_2022-06", "s4_2020-06_2022-06"
@@ -68,6 +68,26 @@ def test_object_in_a_panorama_has_its_bearing_and_is_told_once(detector, tmp_pat
     (feature,) = features(tmp_path / "out")
     assert feature["properties"]["bearing_deg"] == pytest.approx(135, abs=1)
     assert (feature["properties"]["status"], feature["geometry"]) == ("lasting", None)
+
+
+def test_panorama_paired_with_a_flat_photograph_is_exported_as_their_view(detector, tmp_path):
+    plain = np.full((256, 512, 3), 90, np.uint8)
+    paths = [save(tmp_path / "old.png", plain), save(tmp_path / "new.png", plain[:120, :160])]
+    cameras = {"before_hfov": 360, "before_heading": 0, "after_hfov": 90, "after_heading": 90}
+    pairs = pd.DataFrame([{"id": "a", "before": paths[0], "after": paths[1], **cameras}])
+    streetdiff.compare(pairs=pairs, out=tmp_path / "out", vlm="none")
+    due_east = np.zeros((256, 512), np.uint8)
+    due_east[118:138, 374:394] = 255
+    addition = Add((0, 1), "before", encode_map(due_east), (0.75, 0.5), 0)
+    decide(tmp_path / "out", "a", addition, Judge("accepted"))
+
+    path = streetdiff.export(tmp_path / "out", format="dataset").path
+
+    files = pd.read_csv(path).loc[0, ["before", "after", "mask"]]
+    before, after, mask = (np.array(Image.open(path.parent / file)) for file in files)
+    assert before.shape[:2] == after.shape[:2] == mask.shape
+    assert np.argwhere(mask == 1).mean(axis=0) / mask.shape == pytest.approx([0.5, 0.5], abs=0.02)
+    assert features(tmp_path / "out")[0]["properties"]["bearing_deg"] == pytest.approx(90, abs=1)
 
 
 def test_coco_outlines_decode_to_the_masks(study):

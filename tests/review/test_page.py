@@ -2,6 +2,7 @@ import io
 import queue
 import webbrowser
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -11,7 +12,14 @@ from support.pixel_detector import MAGENTA
 from support.review_page import press, settle, visit
 
 import streetdiff
+from streetdiff.detect.comparison import Comparison
+from streetdiff.detect.corrections import Review
+from streetdiff.detect.detection import Detection, encode_map
+from streetdiff.detect.framing import Framing
+from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.reviewer.review import serving
+from streetdiff.reviewer.sheets import sheet
+from streetdiff.workflows.compared import ComparedPair
 from streetdiff.workflows.reviewed import reviewed_pairs, states
 
 FIRST, SECOND = "s0_2020-06_2022-06", "s4_2020-06_2022-06"
@@ -60,6 +68,15 @@ def test_quick_keys_land_on_the_right_pairs_and_all_can_be_undone(opened, study)
     assert opened.locator("#objects .class-2").count() == 1
     opened.click("#legend .class-2")
     assert not opened.locator("[data-side=after] path.class-2").is_visible()
+
+
+def test_large_photographs_are_lined_up_at_the_size_that_the_page_gets():
+    before, after = (encode_map(np.zeros(shape, np.uint8)) for shape in ((8, 4096), (8, 1024)))
+    detection = Detection((), after, before, 1, before_to_after=(0.25, 0, 30, 0, 0.25, 5))
+    comparison = Comparison(Framing(None, None), (detection,))
+    pair = ComparedPair("a", Path(), *[PhotoFile(Path("a.jpg"))] * 2, "unchanged", "", comparison)
+    (view,) = sheet(pair, Review(comparison))["views"]
+    assert (view["sizes"]["before"], view["alignment"]) == ((2048, 4), [0.5, 0, 0, 0.5, 30, 5])
 
 
 def test_held_key_accepts_one_pair(opened):

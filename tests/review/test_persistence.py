@@ -77,8 +77,7 @@ def test_false_alarm_does_not_last_for_want_of_a_removal():
 
 @pytest.mark.parametrize("missed", [(1, 2), (2, 3)])
 def test_one_visit_object_is_temporary_even_if_its_coming_or_going_is_missed(missed):
-    (track,) = told("..A..", missed={missed})
-    assert "temporary" in track
+    assert told("..A..", missed={missed}) == ["appeared temporary ·○●○·"]
 
 
 def test_one_poor_second_look_does_not_drop_a_lasting_change():
@@ -110,8 +109,7 @@ def test_planted_kiosk_is_kept_and_a_one_visit_placard_dropped_in_michigan(data,
     (kept,) = table[table["status"] == "lasting"].itertuples()
     assert (kept.visits, kept.still_there) == ("○●●●", True)
     assert (f"{kept.last_seen_absent:%Y-%m}", f"{kept.first_seen:%Y-%m}") == ("2012-09", "2012-10")
-    # The detector may catch the placard's coming, or only its going.
-    assert {"·○●○", "··○●"} & set(table["visits"][table["status"] == "temporary"])
+    assert "·○●○" in set(table["visits"][table["status"] == "temporary"])
     assert "What lasted" in result.report.read_text()
     exported = json.loads(streetdiff.export(tmp_path / "study", format="geojson").path.read_text())
     assert [one["properties"]["visits"] for one in exported["features"]] == ["○●●●"]

@@ -55,13 +55,21 @@ class Status(StrEnum):
 @dataclass(frozen=True)
 class Track:
     visit: int
-    """The first that shows the change."""
+    """It was found in the comparison that ends here."""
     key: ObjectKey
     found: ChangedObject
-    """As the comparison that ends at `visit` has it."""
     holds: Mapping[int, bool]
-    """Whether the change is there, at `visit` and each later one that could tell, until it ends."""
+    """Whether the change is there, at each visit that could tell, from its first until it ends."""
     status: Status
+
+    @property
+    def first(self) -> int:
+        return min(self.holds)
+
+    @property
+    def known(self) -> dict[int, bool]:
+        """`holds`, with the last visit before the change."""
+        return {self.first - 1: False, **self.holds}
 
 
 def follow(visits: int, look: Look, vouched_for: Collection[int] = ()) -> list[Track]:
@@ -178,7 +186,10 @@ class _Series:
         if track.found.direction == "removed":
             earlier = range(visit - 2, -1, -1)
             if _denied(self._differs(other, visit, after, "after") for other in earlier):
-                return replace(track, status=Status.TEMPORARY)
+                # What went had only just come, though its coming was missed.
+                came = replace(track.found, direction="appeared")
+                holds = {visit - 1: True, visit: False}
+                return Track(visit, track.key, came, holds, Status.TEMPORARY)
         return track
 
     def _holds(

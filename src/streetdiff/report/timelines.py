@@ -4,7 +4,6 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
-import matplotlib
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
@@ -34,6 +33,7 @@ _RANK = {str(status): rank for rank, status in enumerate(Status)}
 _STANDPOINTS_DRAWN = 12
 _TRACKS_DRAWN = 5
 """For each standpoint."""
+_MOST_TICKS = 8
 _ROW_IN = 0.22
 _LONGEST_NAME = 30
 
@@ -50,8 +50,9 @@ class Line:
 
 def in_symbols(track: Track, visits: int) -> str:
     """A symbol for each visit: ● with the change, ○ without it, · if it does not tell."""
-    known = {track.visit - 1: False, **track.holds}
-    return "".join({True: "●", False: "○", None: "·"}[known.get(visit)] for visit in range(visits))
+    return "".join(
+        {True: "●", False: "○", None: "·"}[track.known.get(visit)] for visit in range(visits)
+    )
 
 
 def table_of(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
@@ -97,14 +98,17 @@ def _figure(lines: Sequence[Line]) -> Figure:
 
     drawn = sorted(lines, key=urgency)[:_STANDPOINTS_DRAWN]
     rows = [row for line in drawn for row in _rows(line)]
-    short_dates = matplotlib.rc_context({"date.converter": "concise"})
-    with style.drawing(height_in=0.9 + _ROW_IN * len(rows)) as figure, short_dates:
+    dates = pd.DatetimeIndex([date for line in drawn for date in line.dates]).to_period("M")
+    months = pd.period_range(dates.min(), dates.max()).to_timestamp()
+    ticks = months[:: len(months) // _MOST_TICKS + 1]
+    with style.drawing(height_in=0.9 + _ROW_IN * len(rows)) as figure:
         axes = figure.subplots()
         for height, (_, line, track) in enumerate(rows):
             _draw(axes, height, line, track)
         axes.set_yticks(range(len(rows)), [label for label, _, _ in rows])
         for label, (_, _, track) in zip(axes.get_yticklabels(), rows, strict=True):
             label.set_fontweight("normal" if track else "bold")
+        axes.set_xticks(ticks, ticks.strftime("%Y-%m"))
         axes.set_ylim(len(rows) - 0.4, -0.6)
         axes.tick_params(axis="y", length=0)
         axes.spines["left"].set_visible(False)
@@ -123,7 +127,7 @@ def _rows(line: Line) -> Iterator[tuple[str, Line, Track | None]]:
     plain = line.view in ("flat", "panorama")
     yield _short(line.standpoint if plain else f"{line.standpoint}, {line.view}"), line, None
     ranked = sorted(line.tracks, key=lambda track: (_RANK[track.status], -track.found.confidence))
-    for track in sorted(ranked[:_TRACKS_DRAWN], key=lambda track: track.visit):
+    for track in sorted(ranked[:_TRACKS_DRAWN], key=lambda track: track.first):
         yield f"{_short(track.found.label)} {track.found.direction}", line, track
 
 
@@ -136,9 +140,8 @@ def _draw(axes: Axes, height: int, line: Line, track: Track | None) -> None:
         plot(range(len(line.dates)), color=style.PALE, marker="|", markeredgecolor=style.INK)
         return
     look = {"color": _COLOURS[track.status], "marker": "o", "markersize": 5}
-    known = {track.visit - 1: False, **track.holds}
-    plot(list(known), **look, linestyle=":", linewidth=1, markerfacecolor="white")
-    plot([visit for visit, holds in known.items() if holds], **look, linewidth=2)
+    plot(list(track.known), **look, linestyle=":", linewidth=1, markerfacecolor="white")
+    plot([visit for visit, holds in track.holds.items() if holds], **look, linewidth=2)
 
 
 def _short(name: str) -> str:

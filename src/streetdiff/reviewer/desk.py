@@ -38,7 +38,7 @@ class Desk:
 
     def __init__(self, root: Path, manifest: Mapping[str, Any], device: str) -> None:
         self._root, self._decisions = root, Decisions(root)
-        self._is_study = "pair_by" in manifest.get("options", {})
+        self._is_study = manifest["kind"] in ("study", "demo")
         self._outliner = Outliner((manifest.get("detector") or {}).get("segmenter"), device)
         self._pair = lru_cache(maxsize=64)(self._read)
         self._writing = threading.RLock()

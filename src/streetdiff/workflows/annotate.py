@@ -13,6 +13,7 @@ from streetdiff.detect.detection import Detection
 from streetdiff.engine import running
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.keys import content_key
+from streetdiff.engine.progress import notice
 from streetdiff.engine.running import EngineName
 from streetdiff.engine.stage import Done
 from streetdiff.errors import InputError, ItemError
@@ -37,6 +38,10 @@ BLANKED = "blanked"
 METHOD_VERSION = 1
 """Raise this with any change to learn/annotation.py that alters masks."""
 
+_UNCOUNTED = (
+    "A pair's captions decide what is asked next, so until they are cached this leaves out up to "
+    "24 calls a pair, each with one small crop. --grounder spares those."
+)
 _UNREVIEWED = (
     "These masks are model-labelled. Some objects are false and others are missed, so correct "
     "them with `streetdiff review` before training on them."
@@ -77,6 +82,8 @@ def annotate(
         comparer.words = _AnnotatePairs(comparer.stage, model, blanked=blank)
         chosen = _blanked(chosen, Blank(settings), folder) if blank else chosen
         if as_settings(vlm).dry_run:
+            if model and model.compares_images and settings.grounder == "vlm":
+                notice(_UNCOUNTED)
             return dry_run(comparer, chosen)
         folders = comparing.folders_for((pair.id for pair in chosen), root, RESERVED)
         comparing.clear_others(root, folders.values())

@@ -105,7 +105,7 @@ def _write_scores(root: Path, out: Path) -> int:
 
 
 def _write_pairs(root: Path, out: Path) -> int:
-    pairs = states(root).drop(columns="folder")
+    pairs = states(root).drop(columns="folder").astype({"change_point": "Int64"})
     # Where nothing was compared, the reason is an error message that names a file.
     pairs["reason"] = pairs["reason"].mask(pairs["common_view"].isna())
     write_csv(out / "pairs.csv", _with_bare_names(pairs, list(SIDES)))

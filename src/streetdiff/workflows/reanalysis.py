@@ -39,8 +39,7 @@ def reanalyse(root: Path) -> AnalyzeResult | None:
     table, out = root / TABLES / REVIEWED_SCORES, root / REVIEWED
     if (scores := reviewed_scores(root)) is not None:
         write_parquet(table, scores)
-        options = (read_manifest(root) or {}).get("options", {})
-        return analyze(table, out=out, by=options.get("by"))
+        return analyze(table, out=out)
     if table.exists():
         table.unlink()
         if read_manifest(out):
