@@ -35,9 +35,13 @@ class Flow:
 
     @property
     def bend(self) -> torch.Tensor:
-        """Rows × columns × 2: how far each patch lands from where the affine map would put it."""
+        """Rows × columns × 2: the flow less its affine part, and nowhere more than `parallax`.
+
+        A larger bend is more often a row of like windows matched one along.
+        """
         straight = _apply(self.affine, positions((self.target.shape[0], self.target.shape[1])))
-        return self.target - straight.view_as(self.target)
+        bend = self.target.flatten(0, 1) - straight
+        return bend.renorm(2, 0, self.parallax).view_as(self.target)
 
     @property
     def margin(self) -> torch.Tensor:

@@ -20,6 +20,7 @@ from streetdiff.detect.outlines import outlined
 from streetdiff.detect.painting import Region, enlarged, paint, shrunk
 from streetdiff.detect.regions import candidates, sorted_out
 from streetdiff.detect.settings import HEAD_WEIGHTS, DetectorSettings
+from streetdiff.detect.surfaces import Surface
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, Rgb, size_of
 from streetdiff.models.detr import Sighting
@@ -133,8 +134,10 @@ class Detector:
         for side, belief in beliefs.items():
             own = [region for region in regions if region.drawn_on == side]
             if any(region.mask_class == MaskClass.OBJECT for region in own):
-                sightings = self._sightings(belief.look.canvas)
-                own = outlined(own, self.sam.look_at(belief.look.canvas))
+                look = belief.look
+                sightings = self._sightings(look.canvas)
+                sky = look.on_canvas(look.patches.surfaces[Surface.SKY])
+                own = outlined(own, self.sam.look_at(look.canvas), sky)
                 own = [movers.recognised(region, sightings) for region in own]
             refined += own
         return refined

@@ -9,9 +9,9 @@ import numpy as np
 from streetdiff.detect import networks
 from streetdiff.detect.crops import crop
 from streetdiff.detect.grid import on_canvas
-from streetdiff.detect.outlines import box_of
 from streetdiff.detect.segments import segments_within
 from streetdiff.detect.settings import DetectorSettings
+from streetdiff.detect.shapes import box_of
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, size_of

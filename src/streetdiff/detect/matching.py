@@ -6,9 +6,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streetdiff.detect.detection import SIDES, Detection, Side
-from streetdiff.detect.outlines import iou, share_in
 from streetdiff.detect.painting import PLAIN_LABELS, Region, Sheet, paint, shrunk
 from streetdiff.detect.segments import SAME_IOU
+from streetdiff.detect.shapes import iou, share_in
 from streetdiff.imagery.pixels import Mask
 
 

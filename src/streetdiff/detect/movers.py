@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from streetdiff.detect.detection import MaskClass
-from streetdiff.detect.outlines import share_in
 from streetdiff.detect.painting import Region
+from streetdiff.detect.shapes import share_in
 from streetdiff.imagery.pixels import Mask
 from streetdiff.models.detr import Sighting
 

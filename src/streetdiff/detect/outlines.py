@@ -3,10 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import replace
 
-import cv2
 import numpy as np
 
 from streetdiff.detect.painting import Region
+from streetdiff.detect.shapes import box_of, iou, share_in, spread_over
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.models.sam2 import Segment, Segmenter
 
@@ -16,32 +16,37 @@ LARGE_SHARE = 0.06
 MIN_IOU = (0.4, 0.8)
 """How well a segment must fit a region, as the region's share of the frame rises to LARGE_SHARE.
 The head's maps are blurred by a patch, which swells a pole severalfold and a house hardly at all."""
+CRISP = 0.85
+"""A segment of this quality that lies wholly inside the region may fit it more loosely."""
 
 
-def outlined(regions: Sequence[Region], segmenter: Segmenter) -> list[Region]:
-    """Each region as SAM2 outlines what fills its box, where the two agree."""
+def outlined(regions: Sequence[Region], segmenter: Segmenter, sky: Floats) -> list[Region]:
+    """Each region as SAM2 outlines what fills its box where the two agree, or else without sky.
+
+    `sky` is the head's probability of it, on the canvas.
+    """
     regions = sorted(regions, key=lambda region: (region.mask_class, -region.confidence))
     chosen = regions[:MOST_OUTLINED]
     readings = segmenter.in_boxes(np.array([box_of(region.mask) for region in chosen]))
-    return [*map(_best_reading, chosen, readings), *regions[MOST_OUTLINED:]]
+    masks = [*map(_best_reading, chosen, readings), *[None] * (len(regions) - len(chosen))]
+    below = ~_open_sky(segmenter, sky) if any(mask is None for mask in masks) else None
+    return [
+        replace(region, mask=region.mask & below if mask is None else mask)
+        for region, mask in zip(regions, masks, strict=True)
+    ]
 
 
-def _best_reading(region: Region, segments: Sequence[Segment]) -> Region:
+def _open_sky(segmenter: Segmenter, odds: Floats) -> Mask:
+    sky = np.zeros(odds.shape, bool)
+    for readings in segmenter.at_points(spread_over(odds > 0.9, 3)):
+        for segment in readings:
+            sky |= segment.mask & (share_in(segment.mask, odds > 0.3) > 0.9)
+    return sky & (odds > 0.01)
+
+
+def _best_reading(region: Region, segments: Sequence[Segment]) -> Mask | None:
+    best = max(segments, key=lambda segment: iou(region.mask, segment.mask) + segment.quality / 2)
     needed = np.interp(region.mask.mean(), (0, LARGE_SHARE), MIN_IOU)
-    fits = [(iou(region.mask, segment.mask), segment) for segment in segments]
-    fit, best = max(fits, key=lambda pair: pair[0] + pair[1].quality / 2)
-    return replace(region, mask=best.mask) if fit > needed else region
-
-
-def box_of(mask: Mask) -> Floats:
-    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
-    return np.array([left, top, left + width, top + height], np.float32)
-
-
-def iou(first: Mask, second: Mask) -> float:
-    return np.count_nonzero(first & second) / max(np.count_nonzero(first | second), 1)
-
-
-def share_in(mask: Mask, other: Mask) -> float:
-    """The share of `mask` that lies in `other`."""
-    return np.count_nonzero(mask & other) / max(np.count_nonzero(mask), 1)
+    if best.quality > CRISP and share_in(best.mask, region.mask) > 0.95:
+        needed -= 0.2
+    return best.mask if iou(region.mask, best.mask) > needed else None

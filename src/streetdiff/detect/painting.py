@@ -68,6 +68,19 @@ class Sheet:
         in_view = np.where(marked > 0, marked != MaskClass.NOT_IN_VIEW, self.in_view)
         return replace(self, in_view=in_view)
 
+    def carry(self, mask: Mask, other: "Sheet") -> Mask:
+        """A thing on this canvas, moved in one piece to the other's.
+
+        The flow is only a guess where something changed, and following it would bend the outline.
+        """
+        rows, columns = np.indices(self.in_view.shape)[:, ::16, ::16].reshape(2, -1)
+        design = np.c_[columns, rows, np.ones_like(rows)]
+        affine = np.linalg.lstsq(design, self.to_other[rows, columns])[0].T
+        affine[:, 2] = (
+            self.to_other[mask].mean(axis=0) - affine[:, :2] @ np.argwhere(mask).mean(0)[::-1]
+        )
+        return np.asarray(cv2.warpAffine(mask.astype(np.uint8), affine, size_of(other.in_view)) > 0)
+
     def pull(self, other: Mask) -> Mask:
         """A mask on the other photograph's canvas, laid on this one's."""
         layer = other.astype(np.uint8)
@@ -85,10 +98,11 @@ def enlarged(labels: Labels, size: tuple[int, int]) -> Labels:
 
 def paint(regions: Iterable[Region], sheets: Mapping[Side, Sheet]) -> Detection:
     """Number the regions, the likeliest lasting change first, and draw them on both photographs."""
-    ranked = sorted(regions, key=lambda region: (region.mask_class, -region.confidence))
+    visible = (region for region in regions if region.mask.any())
+    ranked = sorted(visible, key=lambda region: (region.mask_class, -region.confidence))
     numbered = dict(enumerate(ranked[: NOT_IN_VIEW_ID - 1], start=1))
-    before, boxes_before = _painted(numbered, "before", sheets["before"])
-    after, boxes = _painted(numbered, "after", sheets["after"])
+    before, boxes_before = _painted(numbered, "before", sheets["before"], sheets["after"])
+    after, boxes = _painted(numbered, "after", sheets["after"], sheets["before"])
     showing = {"before": _present(before), "after": _present(after)}
     objects = tuple(
         ChangedObject(
@@ -108,7 +122,7 @@ def paint(regions: Iterable[Region], sheets: Mapping[Side, Sheet]) -> Detection:
 
 
 def _painted(
-    regions: Mapping[int, Region], side: Side, sheet: Sheet
+    regions: Mapping[int, Region], side: Side, sheet: Sheet, other: Sheet
 ) -> tuple[Labels, dict[int, Box]]:
     def layer(number: int) -> tuple[bool, int]:
         """What this photograph shows lies on top, and small things lie over large ones."""
@@ -120,7 +134,7 @@ def _painted(
     boxes = {}
     for number in sorted(regions, key=layer):
         region = regions[number]
-        mask = region.mask if region.drawn_on == side else sheet.pull(region.mask)
+        mask = region.mask if region.drawn_on == side else other.carry(region.mask, sheet)
         boxes[number] = _fill(ids, mask & sheet.in_view, number)
     return ids, boxes
 

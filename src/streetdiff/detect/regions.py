@@ -14,7 +14,7 @@ from streetdiff.detect.detection import UNSORTED, Direction, Labels, MaskClass, 
 from streetdiff.detect.head import CLASSES
 from streetdiff.detect.painting import Region
 from streetdiff.detect.surfaces import Surface
-from streetdiff.detect.upheaval import BENEFIT, upheaval, weighed
+from streetdiff.detect.upheaval import upheaval, weighed
 from streetdiff.imagery.pixels import Floats, Mask
 
 EXTENT = 0.35
@@ -23,6 +23,8 @@ ALARM = 0.55
 """The conviction that makes a region a lasting change."""
 NOTED = 0.5
 """The peak probability at which plants, people and vehicles are marked. They raise no alarm."""
+LENIENCE = 7
+"""In log-odds: how far both bars drop in a street in full upheaval."""
 MIN_SHARE = 0.001
 """Of the frame. Anything smaller is under two patches."""
 
@@ -74,7 +76,7 @@ def _believed(belief: Belief, degree: float) -> Iterator[Region]:
         for mask in _pieces(own & (classes == mask_class), MIN_SHARE):
             lasting = mask_class == MaskClass.OBJECT
             confidence = conviction(mask, belief) if lasting else float(changed[mask].max())
-            if logit(confidence) + degree * BENEFIT > logit(ALARM if lasting else NOTED):
+            if logit(confidence) + degree * LENIENCE > logit(ALARM if lasting else NOTED):
                 direction: Direction = "altered" if other_holds[mask].mean() > 0.5 else "appeared"
                 direction = "removed" if belief.side == "before" else direction
                 yield Region(mask, mask_class, direction, confidence, belief.side)

@@ -9,9 +9,9 @@ from streetdiff.detect.crops import crop_of
 from streetdiff.detect.detection import SIDES, ChangedObject, Detection, Side
 from streetdiff.detect.grounding import SHOWN, grounder_for
 from streetdiff.detect.matching import Proposal, marked, matched, redrawn, regions_of
-from streetdiff.detect.outlines import share_in
 from streetdiff.detect.painting import shrunk
 from streetdiff.detect.settings import DetectorSettings
+from streetdiff.detect.shapes import share_in
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.vlm.asking import Vlm

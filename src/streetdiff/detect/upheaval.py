@@ -14,27 +14,27 @@ from streetdiff.detect.surfaces import Surface
 
 BENEFIT = 4
 """The most that is added to the log-odds of change."""
-LIKELY = 0.35
-ONE_THING = 0.08
-"""One region of up to this share of the frame is a single new thing, and no sign of upheaval."""
-BESIDES = (0.01, 0.03)
-"""As the share that changed besides it rises through this range, the benefit comes in."""
-WIDESPREAD = 0.06
-"""A share that is change, however doubtful each of its regions is."""
+SUSPECT = 0.1
+FEW, THEIR_SHARE = 3, 0.06
+"""This many regions, on up to this share of the frame, are a few new things and no upheaval."""
+BESIDES = (0.005, 0.02)
+"""As the share under suspicion besides them rises through this range, the benefit comes in."""
+PARALLAX = (4, 7)
+"""In patches. Through this range the benefit goes out, because parallax explains the suspicion."""
+LIKELY, WIDESPREAD = 0.35, 0.06
+"""With this probability over this share of the frame, no one region needs to be convincing."""
 
 
 def upheaval(after: Belief, *, alarmed: bool) -> float:
     """From 0 to 1. `alarmed` says whether some region is convincing by itself."""
-    in_view = after.flow.margin > 0
-    lasting, plants = (
-        in_view * after.of(kind) for kind in (MaskClass.OBJECT, MaskClass.VEGETATION)
-    )
-    if not alarmed and (lasting > LIKELY).float().mean() < WIDESPREAD:
+    lasting = (after.of(MaskClass.OBJECT) * (after.flow.margin > 0)).numpy()
+    if not alarmed and (lasting > LIKELY).mean() < WIDESPREAD:
         return 0
-    likely = (lasting + plants > LIKELY).numpy().astype(np.uint8)
-    shares = cv2.connectedComponentsWithStats(likely)[2][1:, cv2.CC_STAT_AREA] / likely.size
-    besides = shares.sum() - min(shares.max(initial=0), ONE_THING)
-    return float(np.interp(besides, BESIDES, (0, 1)))
+    _, _, regions, _ = cv2.connectedComponentsWithStats((lasting > SUSPECT).astype(np.uint8))
+    shares = regions[1:, cv2.CC_STAT_AREA] / lasting.size
+    besides = shares.sum() - min(np.sort(shares)[-FEW:].sum(), THEIR_SHARE)
+    steady = np.interp(after.flow.parallax, PARALLAX, (1, 0))
+    return float(steady * np.interp(besides, BESIDES, (0, 1)))
 
 
 def weighed(belief: Belief, upheaval: float) -> torch.Tensor:

@@ -1,0 +1,116 @@
+"""The default detector with its real networks, on scenes whose truth is known."""
+
+import cv2
+import numpy as np
+import pytest
+
+from streetdiff.detect.detection import UNSORTED, MaskClass
+from streetdiff.detect.surfaces import Surface
+from streetdiff.imagery.pictures import InMemory, PhotoFile
+
+BOARD = np.s_[200:270, 200:290]
+
+
+def with_board(pixels, where=BOARD):
+    board = np.full((140, 180, 3), (250, 210, 20), np.uint8)
+    cv2.putText(board, "WORKS", (8, 85), cv2.FONT_HERSHEY_SIMPLEX, 1.5, (0, 0, 0), 5)
+    pixels = pixels.copy()
+    pixels[where] = cv2.resize(board, pixels[where].shape[1::-1], interpolation=cv2.INTER_AREA)
+    return pixels
+
+
+def iou(mask, where):
+    truth = np.zeros_like(mask)
+    truth[where] = True
+    return (mask & truth).sum() / (mask | truth).sum()
+
+
+@pytest.fixture(scope="module")
+def boarded(photo):
+    return InMemory(with_board(photo("lane").load()))
+
+
+def test_a_new_object_is_outlined_on_both_photographs(detector, photo, boarded):
+    shifted = InMemory(photo("lane").load()[20:, 60:].copy())
+    detection = detector.detect(shifted, boarded)
+    (found,) = detection.objects
+    assert (detection.verdict, found.direction) == ("changed", "appeared")
+    assert iou(detection.mask() == MaskClass.OBJECT, BOARD) > 0.85
+    assert iou(detection.mask("before") == MaskClass.OBJECT, np.s_[180:250, 140:230]) > 0.6
+    assert np.abs(np.subtract(found.bbox, (200, 200, 290, 270))).max() < 8
+    assert np.reshape(detection.before_to_after, (2, 3)) @ (300, 300, 1) == pytest.approx(
+        (360, 320), abs=6
+    )
+
+
+def test_a_missing_object_is_marked_where_it_stood(detector, photo, boarded):
+    detection = detector.detect(boarded, photo("lane"))
+    assert [found.direction for found in detection.objects] == ["removed"]
+    assert iou(detection.mask() == MaskClass.OBJECT, BOARD) > 0.7
+
+
+def test_an_object_on_a_quarter_percent_of_the_frame_is_found(detector, photo):
+    small = np.s_[230:260, 300:336]
+    detection = detector.detect(photo("lane"), InMemory(with_board(photo("lane").load(), small)))
+    assert iou(detection.mask() == MaskClass.OBJECT, small) > 0.6
+
+
+def test_an_object_outside_the_other_frame_is_not_change(detector, photo, boarded):
+    detection = detector.detect(InMemory(photo("lane").load()[:, 330:].copy()), boarded)
+    assert detection.verdict == "unchanged"
+    assert (detection.mask()[BOARD] == MaskClass.NOT_IN_VIEW).all()
+    assert detection.common_view == pytest.approx(1 - 330 / 751, abs=0.05)
+
+
+def test_a_longer_lens_is_not_change(detector, photo):
+    middle = cv2.resize(photo("bridge").load()[120:440, 180:600], (840, 640))
+    detection = detector.detect(photo("bridge"), InMemory(middle))
+    assert detection.verdict == "unchanged"
+    assert iou(detection.mask("before") == 0, np.s_[120:440, 180:600]) > 0.75
+
+
+def test_a_second_viewpoint_is_not_change(detector, photo):
+    assert detector.detect(photo("lane"), photo("bridge")).verdict == "unchanged"
+
+
+def test_different_places_cannot_be_told(detector, photo):
+    detection = detector.detect(photo("offices"), photo("bridge"))
+    assert (detection.verdict, detection.objects) == ("cannot_tell", ())
+    assert "different places" in detection.reason
+
+
+@pytest.mark.parametrize("size", [(300, 400), (1, 1)])
+def test_two_blank_frames_are_not_an_unchanged_street(detector, size):
+    black, grey = (InMemory(np.full((*size, 3), level, np.uint8)) for level in (0, 9))
+    detection = detector.detect(black, grey)
+    assert (detection.verdict, detection.mask().shape) == ("cannot_tell", size)
+
+
+def test_masks_have_the_size_of_a_large_photograph(detector, photo, boarded):
+    large = InMemory(cv2.resize(boarded.load(), None, fx=4, fy=4))
+    detection = detector.detect(photo("lane"), large)
+    assert (detection.mask().shape, detection.mask("before").shape) == ((2252, 3004), (563, 751))
+    assert iou(detection.mask() == MaskClass.OBJECT, np.s_[800:1080, 800:1160]) > 0.85
+
+
+def test_another_models_mask_is_kept_and_sorted(detector, photo, boarded):
+    marked = np.zeros((563, 751), np.uint8)
+    marked[BOARD], marked[400:450, 500:600], marked[:, 700:] = UNSORTED, 2, 3
+    mask = detector.detect(photo("lane"), boarded, marked).mask()
+    assert (mask == np.where(marked == UNSORTED, 1, marked)).mean() > 0.998
+    assert iou(mask == MaskClass.OBJECT, BOARD) > 0.95
+
+
+def test_surfaces_are_told_apart(detector, photo):
+    surfaces = detector.surfaces(photo("bridge"))
+    seen = [surfaces[y, x] for x, y in ((400, 50), (330, 500), (50, 200))]
+    assert seen == [Surface.SKY, Surface.GROUND, Surface.BUILT]
+
+
+def test_a_cyclist_is_not_construction(detector, data):
+    names = "03b565dd-c427-4148-b5d1-ec2b39aff75a", "39f18706-4207-4019-a658-40274196e2b0"
+    before, after = (PhotoFile(data / "berlin" / f"{name}.jpeg") for name in names)
+    detection, torso = detector.detect(before, after), np.s_[600:750, 1420:1570]
+    assert detection.verdict == "unchanged"
+    assert (detection.mask()[torso] == MaskClass.TRANSIENT).mean() > 0.8
+    assert detector.movers(after)[torso].mean() > 0.8

@@ -1,0 +1,49 @@
+"""LangSCD's matching."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+
+from streetdiff.detect.detection import SIDES, MaskClass
+from streetdiff.detect.detector import Detector
+from streetdiff.detect.matching import Proposal, matched, redrawn
+from streetdiff.detect.painting import Region, Sheet, paint
+
+
+def columns(start, stop):
+    mask = np.zeros((50, 200), bool)
+    mask[:, start:stop] = True
+    return mask
+
+
+@pytest.fixture
+def initial():
+    grid = np.dstack(np.indices((50, 200), dtype=np.float32)[::-1])
+    sheets = dict.fromkeys(SIDES, Sheet((200, 50), columns(0, 200), grid))
+    return paint([Region(columns(0, 50), MaskClass.VEGETATION, "appeared", 0.9, "after")], sheets)
+
+
+@pytest.mark.parametrize(("overlap", "kept"), [(0.10, True), (0.20, False)])
+def test_overlap_is_a_share_of_the_proposal_and_the_initial_mask_is_not_kept(
+    initial, overlap, kept
+):
+    proposal = Proposal("after", columns(35, 135))  # 15% of it, and 30% of the initial mask.
+    final = redrawn(initial, matched(initial, [proposal], overlap))
+    assert np.array_equal(final.mask() == MaskClass.VEGETATION, proposal.mask & kept)
+
+
+def test_a_segment_lost_from_the_before_photograph_was_removed(initial):
+    final = redrawn(initial, matched(initial, [Proposal("before", columns(10, 60), "hedge")], 0.2))
+    assert [(found.direction, found.label) for found in final.objects] == [("removed", "hedge")]
+    assert np.array_equal(final.mask() > 0, columns(10, 60))
+
+
+def test_tracking_loses_a_removed_banner_and_follows_a_window(detector, photo):
+    marked = np.zeros((563, 751), np.uint8)
+    banner, window = np.s_[170:305, 125:180], np.s_[185:255, 218:245]
+    marked[banner] = marked[window] = MaskClass.OBJECT
+    tracking = Detector(replace(detector.settings, geometric=True))
+    mask = tracking.detect(photo("lane"), photo("lane_banner"), marked).mask()
+    assert (mask[banner] == MaskClass.OBJECT).mean() > 0.8
+    assert (mask[window] == MaskClass.OBJECT).mean() < 0.1
