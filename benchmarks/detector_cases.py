@@ -62,7 +62,7 @@ def unchanged(data: Path, split: str) -> Iterator[Case]:
 
 
 def planted(data: Path, split: str) -> Iterator[Case]:
-    """The unchanged pairs, with an object in the middle of the frame, which both photographs show."""
+    """The unchanged pairs, with an object in the middle of the frame, which both show."""
     rng = np.random.default_rng(0)
     objects = [load_rgb(data / name)[t:b, x:r] for name, (x, t, r, b) in OBJECTS[split]]
     for case, thing in zip(unchanged(data, split), itertools.cycle(objects)):

@@ -114,3 +114,7 @@ def test_a_cyclist_is_not_construction(detector, data):
     assert detection.verdict == "unchanged"
     assert (detection.mask()[torso] == MaskClass.TRANSIENT).mean() > 0.8
     assert detector.movers(after)[torso].mean() > 0.8
+
+
+def test_an_empty_street_has_no_movers(detector, photo):
+    assert not detector.movers(photo("bridge")).any()

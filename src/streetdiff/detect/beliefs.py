@@ -10,10 +10,12 @@ import torch
 from streetdiff.detect.correspondence import Flow
 from streetdiff.detect.detection import MaskClass, Side
 from streetdiff.detect.evidence import Evidence
+from streetdiff.detect.grid import pixel_positions
 from streetdiff.detect.head import CLASSES, Head
 from streetdiff.detect.looks import Look
 from streetdiff.detect.painting import Sheet
 from streetdiff.detect.surfaces import Surface
+from streetdiff.imagery.pixels import size_of
 
 
 @dataclass(frozen=True)
@@ -53,7 +55,7 @@ class Belief:
     def sheet(self) -> Sheet:
         # The affine part is carried on exactly; only the bend is held level past the outer patches.
         flow, look = self.flow, self.look
-        pixels = np.dstack(np.indices(look.canvas.shape[:2], dtype=np.float32)[::-1])
+        pixels = pixel_positions(size_of(look.canvas))
         on_grid = cv2.transform(pixels, cv2.invertAffineTransform(look.grid_to_canvas))
         target = cv2.transform(on_grid, flow.affine.numpy().T) + look.on_canvas(flow.bend)
         to_other = np.asarray(cv2.transform(target, self.other.grid_to_canvas), np.float32)

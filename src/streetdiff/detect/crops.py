@@ -9,7 +9,7 @@ from streetdiff.imagery.pictures import InMemory, Picture
 from streetdiff.imagery.pixels import Rgb, shrink_to, size_of
 
 CONTEXT = 0.15
-"""The margin around an object, as a share of its longer side."""
+"""The margin around an object, as a share of its width and height."""
 LONGEST_SIDE_PX = 512
 
 
@@ -20,8 +20,8 @@ def crop_of(found: ChangedObject, photographs: Mapping[Side, Picture]) -> InMemo
 
 def crop(photograph: Rgb, box: Sequence[float]) -> InMemory:
     left, top, right, bottom = box
-    margin = max(CONTEXT * max(right - left, bottom - top), 8)
-    padded = np.add(box, (-margin, -margin, margin, margin)).clip(0, size_of(photograph) * 2)
+    across, down = (max(CONTEXT * side, 8) for side in (right - left, bottom - top))
+    padded = np.add(box, (-across, -down, across, down)).clip(0, size_of(photograph) * 2)
     left, top, right, bottom = map(round, padded)
     pixels = shrink_to(photograph[top:bottom, left:right], LONGEST_SIDE_PX)
     return InMemory(pixels, "a changed object")

@@ -56,7 +56,7 @@ class ChangedObject:
 
 @dataclass(frozen=True)
 class Detection:
-    """Masks and the verdict follow from `objects`, so editing that tuple keeps all three in step."""
+    """Masks and the verdict follow from `objects`, so an edit to it keeps all three in step."""
 
     objects: tuple[ChangedObject, ...]
     object_map: bytes

@@ -2,7 +2,9 @@
 
 import math
 
-from streetdiff.imagery.pixels import Rgb, resize, size_of
+import numpy as np
+
+from streetdiff.imagery.pixels import Floats, Rgb, resize, size_of
 
 PATCH_PX = 14
 
@@ -24,6 +26,11 @@ def canvas_size(size: tuple[int, int]) -> tuple[int, int]:
     """The size at which regions are drawn, for a photograph of `size`."""
     scale = min(1, math.sqrt(CANVAS_PIXELS / math.prod(size)))
     return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def pixel_positions(size: tuple[int, int]) -> Floats:
+    """Rows × columns × 2: each pixel's x and y."""
+    return np.dstack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size)))
 
 
 def on_canvas(image: Rgb) -> Rgb:

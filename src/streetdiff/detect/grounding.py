@@ -63,7 +63,7 @@ class VlmGrounder:
         for mask in segments_within(within, sam.look_at(on_canvas(photograph)), PROMPTS):
             odds = shows(self.vlm, crop(photograph, [*box_of(mask) * scale]), phrases)
             if max(odds) > SHOWN:
-                grounded.append(Grounded(phrases[np.argmax(odds)], mask, max(odds)))
+                grounded.append(Grounded(phrases[odds.index(max(odds))], mask, max(odds)))
         return grounded
 
 

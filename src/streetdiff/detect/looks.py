@@ -37,7 +37,7 @@ class Look:
     def grid_to_canvas(self) -> NDArray[np.float64]:
         """The 2×3 map from patch positions to the canvas's pixel centres."""
         across, down = np.divide(size_of(self.canvas), self.size)
-        return np.array([[across, 0, -0.5], [0, down, -0.5]]) @ self.grid_to_photograph
+        return np.asarray([[across, 0, -0.5], [0, down, -0.5]] @ self.grid_to_photograph)
 
     def on_canvas(self, patch_map: torch.Tensor) -> Floats:
         """Rows × columns (× channels) interpolated to the canvas, and repeated past the window."""
@@ -53,7 +53,8 @@ class Look:
 def affine_between(source: Look, target: Look, flow: Flow) -> NDArray[np.float64]:
     """The flow's affine map as 2×3, from one photograph's pixels to the other's."""
     on_grids = np.vstack([flow.affine.numpy().T, [0, 0, 1]])
-    return (target.grid_to_photograph @ on_grids @ np.linalg.inv(source.grid_to_photograph))[:2]
+    from_photograph = np.linalg.inv(source.grid_to_photograph)
+    return np.asarray(target.grid_to_photograph[:2] @ on_grids @ from_photograph)
 
 
 def closer_window(wide: Look, flow_to_wide: Flow) -> Box | None:

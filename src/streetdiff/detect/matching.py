@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streetdiff.detect.detection import SIDES, Detection, Side
+from streetdiff.detect.detection import SIDES, Detection, Direction, Side
 from streetdiff.detect.painting import PLAIN_LABELS, Region, Sheet, paint, shrunk
 from streetdiff.detect.segments import SAME_IOU
 from streetdiff.detect.shapes import iou, share_in
@@ -40,7 +40,7 @@ def matched(
         if share_in(mask, changed[side]) > min_overlap:
             covered = np.bincount(ids[side][mask], minlength=256)
             found = max(initial.objects, key=lambda found: covered[found.id])
-            direction = "altered" if found.direction == "altered" else "appeared"
+            direction: Direction = "altered" if found.direction == "altered" else "appeared"
             direction = "removed" if side == "before" else direction
             label = proposal.label or found.label
             yield Region(mask, found.mask_class, direction, found.confidence, side, label)

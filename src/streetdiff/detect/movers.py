@@ -21,7 +21,7 @@ def recognised(region: Region, sightings: Sequence[Sighting]) -> Region:
     boxes = [_filled(seen.box, region.mask) for seen in sightings]
     if not boxes or share_in(region.mask, np.any(boxes, axis=0)) < COVERED:
         return region
-    most = np.argmax([share_in(region.mask, box) for box in boxes])
+    most = int(np.argmax([share_in(region.mask, box) for box in boxes]))
     return replace(region, mask_class=MaskClass.TRANSIENT, label=sightings[most].label)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import replace
+from functools import cache
 
 import numpy as np
 
@@ -15,7 +16,7 @@ MOST_OUTLINED = 8
 LARGE_SHARE = 0.06
 MIN_IOU = (0.4, 0.8)
 """How well a segment must fit a region, as the region's share of the frame rises to LARGE_SHARE.
-The head's maps are blurred by a patch, which swells a pole severalfold and a house hardly at all."""
+The head's maps are blurred by a patch, which swells a pole severalfold and a house very little."""
 CRISP = 0.85
 """A segment of this quality that lies wholly inside the region may fit it more loosely."""
 
@@ -29,9 +30,9 @@ def outlined(regions: Sequence[Region], segmenter: Segmenter, sky: Floats) -> li
     chosen = regions[:MOST_OUTLINED]
     readings = segmenter.in_boxes(np.array([box_of(region.mask) for region in chosen]))
     masks = [*map(_best_reading, chosen, readings), *[None] * (len(regions) - len(chosen))]
-    below = ~_open_sky(segmenter, sky) if any(mask is None for mask in masks) else None
+    open_sky = cache(lambda: _open_sky(segmenter, sky))
     return [
-        replace(region, mask=region.mask & below if mask is None else mask)
+        replace(region, mask=region.mask & ~open_sky() if mask is None else mask)
         for region, mask in zip(regions, masks, strict=True)
     ]
 

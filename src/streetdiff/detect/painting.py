@@ -19,7 +19,7 @@ from streetdiff.detect.detection import (
     Side,
     encode_map,
 )
-from streetdiff.detect.grid import canvas_size
+from streetdiff.detect.grid import canvas_size, pixel_positions
 from streetdiff.imagery.pixels import Floats, Mask, size_of
 
 PLAIN_LABELS = {
@@ -59,7 +59,7 @@ class Sheet:
         if side == "after":
             affine = np.asarray(cv2.invertAffineTransform(affine))
         in_view = shrunk(ids) != NOT_IN_VIEW_ID
-        pixels = np.dstack(np.indices(in_view.shape)[::-1]) / _scale(size_of(ids))
+        pixels = pixel_positions(size_of(in_view)) / _scale(size_of(ids))
         to_other = cv2.transform(pixels, affine) * _scale(size_of(other))
         return cls(size_of(ids), in_view, to_other.astype(np.float32))
 

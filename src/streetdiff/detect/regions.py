@@ -15,7 +15,7 @@ from streetdiff.detect.head import CLASSES
 from streetdiff.detect.painting import Region
 from streetdiff.detect.surfaces import Surface
 from streetdiff.detect.upheaval import upheaval, weighed
-from streetdiff.imagery.pixels import Floats, Mask
+from streetdiff.imagery.pixels import Mask
 
 EXTENT = 0.35
 """The probability of change down to which a region extends."""
@@ -57,7 +57,7 @@ def sorted_out(marked: Labels, beliefs: Mapping[Side, Belief]) -> list[Region]:
     for mask_class in CLASSES[1:]:
         for mask in _pieces(classes == mask_class, min_share=0):
             direction = _direction(holds[mask].mean(), other_holds[mask].mean())
-            confidence = _strength(changed, mask)
+            confidence = float(changed[mask].max())
             regions.append(Region(mask, mask_class, direction, confidence, drawn_on="after"))
     return regions
 
@@ -98,7 +98,7 @@ def _classes(belief: Belief, degree: float = 0) -> Labels:
     odds = belief.odds[1:] / belief.odds[1:].sum(dim=0)
     odds[0] *= 4**degree  # Weeds on a cleared lot are part of the demolition.
     likeliest = belief.look.on_canvas(odds.permute(1, 2, 0)).argmax(axis=2)
-    return np.array(CLASSES[1:], np.uint8)[likeliest]
+    return np.asarray(np.take(CLASSES[1:], likeliest), np.uint8)
 
 
 def _direction(after_holds: float, before_holds: float) -> Direction:
@@ -112,7 +112,3 @@ def _pieces(mask: Mask, min_share: float) -> Iterator[Mask]:
     for label in range(1, count):
         if stats[label, cv2.CC_STAT_AREA] > min_share * mask.size:
             yield labels == label
-
-
-def _strength(changed: Floats, mask: Mask) -> float:
-    return float(changed[mask].mean())

@@ -1,8 +1,6 @@
 """The things that stand in a part of a photograph, and which of them the other one lacks."""
 
-import numpy as np
-
-from streetdiff.detect.shapes import iou, spread_over
+from streetdiff.detect.shapes import area, iou, spread_over
 from streetdiff.imagery.pixels import Mask, Rgb
 from streetdiff.models.sam2 import Sam2Tracker, Segment, Segmenter
 
@@ -18,7 +16,7 @@ def segments_within(within: Mask, segmenter: Segmenter, prompts: int) -> list[Ma
     """Distinct segments under points spread over `within`, the surest first."""
 
     def fit(segment: Segment) -> float:
-        return 2 * np.count_nonzero(segment.mask & within) - np.count_nonzero(segment.mask)
+        return area(segment.mask & within) - area(segment.mask & ~within)
 
     # Of a point's readings, the one that fills most of `within` is the thing and not a part of it.
     readings = segmenter.at_points(spread_over(within, prompts))

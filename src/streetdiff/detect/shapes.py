@@ -6,18 +6,22 @@ import numpy as np
 from streetdiff.imagery.pixels import Floats, Mask
 
 
+def area(mask: Mask) -> int:
+    return int(np.count_nonzero(mask))
+
+
 def box_of(mask: Mask) -> Floats:
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
     return np.array([left, top, left + width, top + height], np.float32)
 
 
 def iou(first: Mask, second: Mask) -> float:
-    return np.count_nonzero(first & second) / max(np.count_nonzero(first | second), 1)
+    return area(first & second) / max(area(first | second), 1)
 
 
 def share_in(mask: Mask, other: Mask) -> float:
     """The share of `mask` that lies in `other`."""
-    return np.count_nonzero(mask & other) / max(np.count_nonzero(mask), 1)
+    return area(mask & other) / max(area(mask), 1)
 
 
 def spread_over(mask: Mask, count: int) -> Floats:

@@ -20,7 +20,7 @@ def can_compile(runtime: Runtime) -> bool:
 def compiled(
     module: torch.nn.Module, example: torch.Tensor, shape: Sequence[int], runtime: Runtime
 ) -> Callable[[torch.Tensor], torch.Tensor]:
-    """A float32 `module` at `runtime`'s precision, for inputs of `shape`, where -1 is any length."""
+    """A float32 `module` at `runtime`'s precision, for inputs of `shape` (-1 is any length)."""
     # Importing OpenVINO reports usage to its makers, unless it finds this package missing.
     sys.modules["openvino_telemetry"] = None  # type: ignore[assignment]
     import openvino

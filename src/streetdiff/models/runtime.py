@@ -54,6 +54,6 @@ def _device(name: str) -> torch.device:
 
 def _has_bfloat16(device: torch.device) -> bool:
     if device.type == "cuda":
-        return torch.cuda.is_bf16_supported(including_emulation=False)
+        return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     # Without these instructions a processor emulates bfloat16, several times slower than float32.
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())

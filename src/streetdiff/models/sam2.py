@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TypeVar
 
 import numpy as np
 import torch
 from torch.nn.functional import interpolate
-from transformers import Sam2Config, Sam2Model, Sam2VideoConfig, Sam2VideoModel
+from transformers import PreTrainedConfig, Sam2Config, Sam2Model, Sam2VideoConfig, Sam2VideoModel
 from transformers.models.sam2_video.modeling_sam2_video import Sam2VideoInferenceSession
 
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, size_of
@@ -16,9 +15,7 @@ from streetdiff.models.runtime import Runtime
 from streetdiff.models.tensors import imagenet_batch
 
 SIDE_PX = 512
-"""Half the side that SAM2 was trained at: a fifth of the cost, for outlines a few pixels coarser."""
-
-Config = TypeVar("Config", Sam2Config, Sam2VideoConfig)
+"""Half the side that SAM2 was trained at: a fifth of the cost, for slightly coarser outlines."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +48,7 @@ class Segmenter:
 
     def in_boxes(self, boxes: Floats) -> list[list[Segment]]:
         """For each (left, top, right, bottom), three readings of what fills it."""
-        return self._decode("input_boxes", boxes * SIDE_PX / (self.size * 2))
+        return self._decode("input_boxes", boxes.reshape(-1, 4) * SIDE_PX / (self.size * 2))
 
     @torch.no_grad()
     def _decode(self, kind: str, prompts: np.ndarray) -> list[list[Segment]]:
@@ -96,7 +93,7 @@ class Sam2Tracker:
         return _masks(found.pred_masks[:, 0], size_of(target))
 
 
-def _config(kind: type[Config], name: str) -> Config:
+def _config(kind: type[PreTrainedConfig], name: str) -> PreTrainedConfig:
     config = kind.from_pretrained(checkpoint(name).folder)
     config.prompt_encoder_config.image_size = SIDE_PX
     config.vision_config.backbone_feature_sizes = [[SIDE_PX // step] * 2 for step in (4, 8, 16)]

@@ -1,4 +1,4 @@
-"""Rebuilds the default detector's small head from openly licensed photographs, with no change labels.
+"""Rebuilds the default detector's head from openly licensed photographs, with no change labels.
 
     python -m streetdiff.learn.head PHOTOGRAPHS --out head.safetensors
 

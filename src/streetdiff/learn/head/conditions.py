@@ -10,7 +10,7 @@ from streetdiff.learn.head.streets import Street
 
 def on_another_day(street: Street, rng: np.random.Generator) -> Rgb:
     severity = rng.uniform(0.2, 1)
-    light = street.pixels.astype(np.float32) / 255
+    light = np.asarray(street.pixels / np.float32(255), np.float32)
     for effect, chance in ((_snow, 0.12), (_shadows, 0.5), (_backlight, 0.3), (_glare, 0.2)):
         if rng.random() < chance:
             light = effect(light, street, rng)
@@ -32,14 +32,14 @@ def _share(street: Street, surface: Surface) -> Floats:
 def _snow(light: Floats, street: Street, rng: np.random.Generator) -> Floats:
     drifts = np.clip(_clouds(street, 24, rng) * 3 + rng.uniform(0, 4), 0, 1)
     cover = drifts * _share(street, Surface.GROUND)
-    return light + cover * (0.8 + 0.2 * light - light)
+    return np.asarray(light + cover * (0.8 + 0.2 * light - light), np.float32)
 
 
 def _shadows(light: Floats, street: Street, rng: np.random.Generator) -> Floats:
     pattern = _clouds(street, int(rng.integers(3, 9)), rng)
     pattern += rng.uniform(0, 0.7) * _clouds(street, 50, rng)
     shade = np.clip(pattern * rng.uniform(2, 25), 0, 1) * (1 - _share(street, Surface.SKY))
-    return light * (1 - rng.uniform(0.2, 0.6) * shade) * rng.uniform(1, 1.3)
+    return np.asarray(light * (1 - rng.uniform(0.2, 0.6) * shade) * rng.uniform(1, 1.3), np.float32)
 
 
 def _backlight(light: Floats, street: Street, rng: np.random.Generator) -> Floats:

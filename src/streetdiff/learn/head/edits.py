@@ -80,7 +80,7 @@ def redevelop(street: Street, donor: Street, rng: np.random.Generator) -> Edit:
     x, y = np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32))
     step = len(donor.surfaces) / height * np.float32(np.exp(rng.uniform(-0.2, 1.2)))
     top = donor.horizon_row - street.horizon_row * step
-    rows = [top, donor.horizon_row, len(donor.surfaces)]
+    rows = [float(top), donor.horizon_row, len(donor.surfaces)]
     donor_y = np.interp(y, [0, street.horizon_row, height], rows).clip(0)
     moved = donor.remap(x * step + np.float32(rng.uniform(0, 500)), donor_y.astype(np.float32))
     # Above its frame the donor has nothing to show, and a taller street leaves sky behind.
@@ -111,7 +111,7 @@ def resurface(street: Street, donor: Street, surface: Surface) -> Edit:
 
 
 def truth(old: Street, edit: Edit) -> tuple[Labels, Mask, Mask]:
-    """The edit's class at each pixel, and where the old and the new street hold the changed thing."""
+    """The edit's class at each pixel, and where the old and the new street hold the thing."""
     new = edit.street.surfaces
     thing = new if edit.placed else np.maximum(old.surfaces, new)
     classes = np.where(edit.region, CLASS_OF[thing], np.uint8(0))

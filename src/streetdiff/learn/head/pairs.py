@@ -141,7 +141,7 @@ class Studio:
             for layer in (take.classes, take.holds.astype(np.uint8))
         )
         pixels = on_another_day(street, self.rng)
-        return Shot(pixels, street.surfaces, classes, holds > 0, np.dstack([x, y]))
+        return Shot(pixels, street.surfaces, classes.astype(np.uint8), holds > 0, np.dstack([x, y]))
 
     def _thing(self) -> Cutout:
         draw = self.rng.random()
@@ -155,4 +155,4 @@ class Studio:
         return viewpoints.any_stage(self._any(self.streets), self.rng)
 
     def _any(self, choices: Sequence[T]) -> T:
-        return choices[self.rng.integers(len(choices))]
+        return choices[int(self.rng.integers(len(choices)))]

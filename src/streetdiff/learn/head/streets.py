@@ -20,7 +20,7 @@ from streetdiff.models.dinov2 import Dinov2
 from streetdiff.models.sam2 import Sam2
 
 SEEDS = Path(__file__).with_name("seeds.csv")
-"""Model-labelled points, as x:y in thousandths of the photograph. They also list the photographs."""
+"""Model-labelled points, as x:y in thousandths of the photograph. They list the photographs too."""
 
 
 @dataclass(frozen=True)
