@@ -3,6 +3,8 @@ from .errors import InputError as InputError
 from .errors import ItemError as ItemError
 from .errors import RunStoppedError as RunStoppedError
 from .errors import StreetdiffError as StreetdiffError
+from .learn.options import LabelSettings as LabelSettings
+from .learn.options import TrainSettings as TrainSettings
 from .panel.gates import Gates as Gates
 from .reviewer.review import review as review
 from .vlm.settings import VlmSettings as VlmSettings

@@ -1,6 +1,5 @@
 """The `streetdiff` command: its subcommands, and errors turned into messages and exit statuses."""
 
-import pkgutil
 import sqlite3
 import sys
 from importlib import import_module
@@ -9,14 +8,34 @@ from typing import Annotated, NoReturn
 import typer
 
 import streetdiff
-from streetdiff import cli
 from streetdiff.errors import InputError, StreetdiffError
 
-GROUPS = {
-    "fetch": "Download repeat photographs of an area, with their frames table.",
-    "import": "Turn another tool's downloads into a frames table.",
-    "audit": "Measure how far an instrument moves when the street does not.",
+PANELS = {
+    "Find change": ("demo", "study", "compare", "review", "export", "refresh"),
+    "Weigh it against the noise": ("analyze", "plan", "simulate", "perturb", "instrument"),
+    "Train a detector": ("annotate", "train", "evaluate", "ablate", "sweep"),
+    "Prepare photographs": ("pair", "view"),
 }
+"""Each command is `command` in the module of its name."""
+
+GROUPS = {
+    "audit": (
+        "Weigh it against the noise",
+        "Measure how far an instrument moves when the street does not.",
+        ("noise", "perturb", "optics", "prompts", "conditions", "validity"),
+    ),
+    "fetch": (
+        "Prepare photographs",
+        "Download repeat photographs of an area, with their frames table.",
+        ("mapillary", "panoramax", "streetview"),
+    ),
+    "import": (
+        "Prepare photographs",
+        "Turn another tool's downloads into a frames table.",
+        ("zensvi", "streetscapes"),
+    ),
+}
+"""The panel, help and members of each group. `audit noise` is in the module `audit_noise`."""
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -37,14 +56,15 @@ def _root(
 
 
 def _add_commands() -> None:
-    groups = {name: typer.Typer(help=text, no_args_is_help=True) for name, text in GROUPS.items()}
-    for module in pkgutil.iter_modules(cli.__path__):
-        command = getattr(import_module(f"streetdiff.cli.{module.name}"), "command", None)
-        group, _, name = module.name.rpartition("_")
-        if command:
-            groups.get(group, app).command(name)(command)
-    for name, commands in groups.items():
-        app.add_typer(commands, name=name)
+    for panel, names in PANELS.items():
+        for name in names:
+            module = import_module(f"streetdiff.cli.{name}")
+            app.command(name, rich_help_panel=panel)(module.command)
+    for group, (panel, text, names) in GROUPS.items():
+        members = typer.Typer(help=text, no_args_is_help=True)
+        for name in names:
+            members.command(name)(import_module(f"streetdiff.cli.{group}_{name}").command)
+        app.add_typer(members, name=group, rich_help_panel=panel)
 
 
 _add_commands()
