@@ -1,7 +1,7 @@
 """The arguments and options of the commands that take a panel."""
 
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Literal
 
 import typer
 
@@ -17,7 +17,8 @@ Panel = Annotated[
 ]
 New = Annotated[Path | None, typer.Argument(help="The new folder, if PANEL is the old one.")]
 By = Annotated[
-    str, typer.Option(help="auto, name, position or appearance.", rich_help_panel=_PANEL)
+    Literal["auto", "name", "position", "appearance"],
+    typer.Option(help="How photographs get a standpoint.", rich_help_panel=_PANEL),
 ]
 MaxDistance = Annotated[
     float, typer.Option(help="Metres between two visits of a standpoint.", rich_help_panel=_PANEL)
