@@ -3,6 +3,7 @@ from typing import Annotated
 
 import typer
 
+import streetdiff
 from streetdiff.cli.options import Json
 from streetdiff.cli.output import finish
 
@@ -12,6 +13,5 @@ def command(
     as_json: Json = False,
 ) -> None:
     """Write a copy of the built-in prompts, to edit and pass with --instrument."""
-    from streetdiff.workflows.instrument import instrument
 
-    finish(instrument(out=out), as_json)
+    finish(streetdiff.instrument(out=out), as_json)
