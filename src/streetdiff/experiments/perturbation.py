@@ -82,7 +82,7 @@ def respond(
     shown: dict[Case, Picture] = {
         case_of(one): _Undrawn(one) if vlm.settings.dry_run else one for one in pictures
     }
-    title = f"Scoring perturbations with {vlm.name}"
+    title = "Scoring perturbations"
     scores = scores_of(vlm, shown, tally, artefact_block=artefact_block, title=title)
     scores.index = pd.MultiIndex.from_tuples(scores.index, names=CASE)
     return Response(noise, scores[scores.index.isin(noise.baseline.index, level="photograph")])
