@@ -29,7 +29,7 @@ def using(engine: EngineName) -> Iterator[None]:
         yield
         return
     if find_spec("ray") is None:
-        raise InputError('--engine ray needs Ray. Install it with: pip install "streetdiff[ray]"')
+        raise InputError('--engine ray needs Ray. Install it with: pip install "ray[data]"')
     from streetdiff.engine.cluster import Cluster
 
     with Cluster() as cluster:

@@ -18,9 +18,9 @@ from streetdiff.detect.detection import SIDES, Detection, Direction, MaskClass, 
 from streetdiff.detect.grid import on_canvas
 from streetdiff.detect.grounding import grounder_for
 from streetdiff.detect.matching import marked, redrawn, regions_of
-from streetdiff.detect.outlines import iou, share_in
 from streetdiff.detect.painting import PLAIN_LABELS, Region, Sheet
 from streetdiff.detect.settings import DetectorSettings
+from streetdiff.detect.shapes import iou, share_in
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask
