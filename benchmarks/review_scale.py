@@ -23,10 +23,10 @@ from streetdiff.detect.framing import Framing
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.panel.pairs import Pair, Photograph
 from streetdiff.reviewer.review import serving
-from streetdiff.workflows import compared, pair_files
-from streetdiff.workflows.comparing import Outcome
-from streetdiff.workflows.decisions import Decisions
 from streetdiff.workflows.folder import output_folder
+from streetdiff.workflows.masks import compared, pair_files
+from streetdiff.workflows.masks.comparing import Outcome
+from streetdiff.workflows.masks.decisions import Decisions
 
 REPEATS = 8
 _TIMED = """async (action) => {

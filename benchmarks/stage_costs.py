@@ -25,9 +25,9 @@ from streetdiff.panel.gates import Gates
 from streetdiff.vlm.asking import Vlm
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.settings import VlmSettings
-from streetdiff.workflows.finishing import Draft, DrawPairs, ExplainPairs
-from streetdiff.workflows.pairing import pair_up, read_panel
-from streetdiff.workflows.scoring import MeasureStatistics
+from streetdiff.workflows.masks.finishing import Draft, DrawPairs, ExplainPairs
+from streetdiff.workflows.panels.pairing import pair_up, read_panel
+from streetdiff.workflows.studies.scoring import MeasureStatistics
 
 
 def timed(name: str, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

@@ -1,4 +1,5 @@
 import json
+import shutil
 import subprocess
 import sys
 from dataclasses import dataclass
@@ -54,3 +55,13 @@ def spawn():
         return subprocess.Popen(command, **pipes | options)
 
     return start
+
+
+@pytest.fixture(scope="session")
+def browser():
+    playwright = pytest.importorskip("playwright.sync_api")
+    if not (found := next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)):
+        pytest.skip("needs chromium on the PATH")
+    with playwright.sync_playwright() as driver:
+        chromium = driver.chromium.launch(executable_path=found)
+        yield chromium.new_context(viewport={"width": 1200, "height": 700})

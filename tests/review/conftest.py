@@ -30,16 +30,6 @@ def study(_studied, tmp_path):
     return shutil.copytree(_studied, tmp_path / "home") / "study"
 
 
-@pytest.fixture(scope="session")
-def browser():
-    playwright = pytest.importorskip("playwright.sync_api")
-    if not (found := next(filter(None, map(shutil.which, ["chromium", "google-chrome"])), None)):
-        pytest.skip("needs chromium on the PATH")
-    with playwright.sync_playwright() as driver:
-        chromium = driver.chromium.launch(executable_path=found)
-        yield chromium.new_context(viewport={"width": 1200, "height": 700})
-
-
 @pytest.fixture
 def page(browser):
     opened, errors = browser.new_page(), []

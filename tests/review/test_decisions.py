@@ -19,9 +19,9 @@ from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, enc
 from streetdiff.detect.framing import Framing
 from streetdiff.errors import InputError
 from streetdiff.reviewer.review import serving
-from streetdiff.workflows.decisions import Decisions
-from streetdiff.workflows.reanalysis import reanalyse
-from streetdiff.workflows.reviewed import states
+from streetdiff.workflows.masks.decisions import Decisions
+from streetdiff.workflows.masks.reviewed import states
+from streetdiff.workflows.studies.reanalysis import reanalyse
 
 ACCEPT = {"kind": "judge", "status": "accepted"}
 

@@ -19,8 +19,8 @@ from streetdiff.detect.framing import Framing
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.reviewer.review import serving
 from streetdiff.reviewer.sheets import sheet
-from streetdiff.workflows.compared import ComparedPair
-from streetdiff.workflows.reviewed import reviewed_pairs, states
+from streetdiff.workflows.masks.compared import ComparedPair
+from streetdiff.workflows.masks.reviewed import reviewed_pairs, states
 
 FIRST, SECOND = "s0_2020-06_2022-06", "s4_2020-06_2022-06"
 

@@ -13,7 +13,7 @@ from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pixels import encode
 from streetdiff.imagery.rendering import render
 
-PHOTOS = Path(streetdiff.__file__).parent / "workflows" / "demo_panel"
+PHOTOS = Path(streetdiff.__file__).parent / "workflows" / "studies" / "demo_panel"
 BANNER = np.s_[175:300, 130:178]
 """Well inside the banner that scripts/stage_demo.py hangs in the lane."""
 

@@ -1,7 +1,7 @@
 """Working the review page as a person does."""
 
-from streetdiff.workflows.compared import compared_pairs
-from streetdiff.workflows.decisions import Decisions
+from streetdiff.workflows.masks.compared import compared_pairs
+from streetdiff.workflows.masks.decisions import Decisions
 
 
 def settle(page):

@@ -7,7 +7,6 @@ import pandas as pd
 import pytest
 import shapely
 from bs4 import BeautifulSoup
-from playwright.sync_api import sync_playwright
 from support.scores import table
 
 import streetdiff
@@ -18,7 +17,7 @@ from streetdiff.panel.transitions import build_panel
 from streetdiff.report.reliability.sections import FIGURE_NAMES
 from streetdiff.stats.analysis import analyse
 from streetdiff.stats.noise import Rung
-from streetdiff.workflows.analysis_files import write_files
+from streetdiff.workflows.analysis.analysis_files import write_files
 from streetdiff.workflows.folder import output_folder
 
 DISTRICT = "=cmd|<script>alert(1)</script>"
@@ -98,11 +97,8 @@ def test_a_groups_name_stays_text_and_its_estimates_are_its_own(analysed):
     assert found["estimate"]["drift", DISTRICT, "safe"] == pytest.approx(expected)
 
 
-@pytest.mark.skipif(not shutil.which("chromium"), reason="needs Chromium")
-def test_a_browser_shows_every_figure_with_no_sideways_scrolling(analysed):
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"))
-        page = browser.new_page(offline=True)
+def test_a_browser_shows_every_figure_with_no_sideways_scrolling(analysed, browser):
+    with browser.browser.new_page(offline=True) as page:
         page.goto(analysed.report.as_uri())
         page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
         assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 8

@@ -6,8 +6,8 @@ from support.scenes import difference, photograph, save, turned
 
 from streetdiff.panel.gates import Gates
 from streetdiff.workflows.folder import output_folder
-from streetdiff.workflows.pairing import pair_up, read_panel
-from streetdiff.workflows.visits import visits_of
+from streetdiff.workflows.panels.pairing import pair_up, read_panel
+from streetdiff.workflows.panels.visits import visits_of
 
 
 @pytest.fixture

@@ -66,7 +66,7 @@ def command(
     as_json: options.Json = False,
 ) -> None:
     """Find what changed in repeat photographs, score them, and set both against the noise."""
-    from streetdiff.workflows.visits import DEFAULT_HEADINGS_DEG
+    from streetdiff.workflows.panels.visits import DEFAULT_HEADINGS_DEG
 
     result = streetdiff.study(
         panel,

@@ -23,10 +23,10 @@ from streetdiff.report.masks import COLOURS, LEGEND
 from streetdiff.reviewer import sheets
 from streetdiff.reviewer.outlining import Outliner
 from streetdiff.workflows.analysis_folder import SCORES, TABLES
-from streetdiff.workflows.compared import ComparedPair, compared_pairs, likeliest_first
-from streetdiff.workflows.decisions import Decisions, basis_of
-from streetdiff.workflows.reanalysis import reanalyse
-from streetdiff.workflows.reviewed import set_aside_message, states
+from streetdiff.workflows.masks.compared import ComparedPair, compared_pairs, likeliest_first
+from streetdiff.workflows.masks.decisions import Decisions, basis_of
+from streetdiff.workflows.masks.reviewed import set_aside_message, states
+from streetdiff.workflows.studies.reanalysis import reanalyse
 
 Sheet = dict[str, Any]
 

@@ -17,11 +17,11 @@ from streetdiff.errors import InputError
 from streetdiff.report.wording import count
 from streetdiff.reviewer.desk import Desk
 from streetdiff.reviewer.server import LOOPBACK, create_app
-from streetdiff.workflows.compared import read_index
 from streetdiff.workflows.folder import output_folder, read_manifest
-from streetdiff.workflows.reanalysis import reanalyse
+from streetdiff.workflows.masks.compared import read_index
+from streetdiff.workflows.masks.reviewed import REVIEW_TABLE, states, write_states
 from streetdiff.workflows.result import Result
-from streetdiff.workflows.reviewed import REVIEW_TABLE, states, write_states
+from streetdiff.workflows.studies.reanalysis import reanalyse
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -10,7 +10,7 @@ from streetdiff.detect.detection import NOT_IN_VIEW_ID, SIDES, Detection
 from streetdiff.detect.painting import enlarged
 from streetdiff.imagery.pixels import Mask
 from streetdiff.report.outlines import polygons
-from streetdiff.workflows.compared import ComparedPair
+from streetdiff.workflows.masks.compared import ComparedPair
 
 LONGEST_SIDE_PX = 2048
 

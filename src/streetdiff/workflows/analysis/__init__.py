@@ -1,0 +1,1 @@
+"""The analysis of scores, and planning a study."""

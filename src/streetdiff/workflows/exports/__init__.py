@@ -1,0 +1,1 @@
+"""A folder's results in other tools' formats."""

@@ -1,0 +1,1 @@
+"""Folders of compared pairs: making them, reading them back, and their review."""

@@ -1,0 +1,80 @@
+"""Pairs for which it is known whether the street changed, from any table that can say so."""
+
+import pandas as pd
+
+from streetdiff.detect.detection import MaskClass
+from streetdiff.engine.progress import notice
+from streetdiff.engine.store import Store
+from streetdiff.errors import InputError, ItemError
+from streetdiff.experiments.tally import Tally
+from streetdiff.learn.datasets import read_datasets
+from streetdiff.learn.masks import read_mask
+from streetdiff.learn.options import LabelSettings
+from streetdiff.panel.gates import Gates
+from streetdiff.panel.pairs import Pair, read_pairs
+from streetdiff.panel.tables import Column, TableSource, read_table
+from streetdiff.report.wording import count
+from streetdiff.workflows.panels.pairing import pair_up, read_panel
+
+_DATES = ("before_date", "after_date")
+_COLUMNS = (
+    *map(Column, ("id", "before", "after", "mask", "path")),
+    Column("changed", "flag", ("change_point", "change", "label")),
+    *(Column(name, "date") for name in _DATES),
+)
+
+
+def known_pairs(
+    source: TableSource, store: Store, tally: Tally, *, day_first: bool | None = None
+) -> tuple[dict[str, Pair], pd.DataFrame]:
+    """The pairs by id, and on that index their `changed` and `interval_days`."""
+    table = read_table(source, _COLUMNS, day_first=day_first)
+    rows = table.rows
+    if "changed" not in rows and "mask" not in rows:
+        raise InputError(
+            f"{table.name} has no labels. Give id,before,after and either changed (1 or 0) or "
+            "mask, or a frames table with change_point."
+        )
+    if "before" not in rows and "id" not in rows:
+        pairs, rows = _from_frames(source, store, tally, day_first)
+    else:
+        pairs = read_pairs(source)
+        if "changed" not in rows:
+            rows = rows.assign(changed=_from_masks(source, tally))
+    dates = rows.reindex(columns=_DATES).astype("datetime64[s]")
+    rows = rows.assign(interval_days=(dates["after_date"] - dates["before_date"]).dt.days.abs())
+    labels = rows.dropna(subset="changed").set_index("id")[["changed", "interval_days"]]
+    if labels.empty:
+        raise InputError(f"{table.name}: no pair has a label.")
+    if unlabelled := len(rows) - len(labels):
+        notice(f"Leaving out {count(unlabelled, 'pair')} with no label.")
+    known = {pair.id: pair for pair in pairs if pair.id in labels.index}
+    return known, labels.astype({"changed": bool})
+
+
+def _from_masks(source: TableSource, tally: Tally) -> list[bool | None]:
+    labels: list[bool | None] = []
+    for one in read_datasets([source], LabelSettings()):
+        try:
+            masks = (read_mask(path, one.encoding) for path in one.masks)
+            labels.append(any((mask == MaskClass.OBJECT).any() for mask in masks))
+        except ItemError as error:
+            tally.causes[one.id] = str(error)
+            labels.append(None)
+    return labels
+
+
+def _from_frames(
+    source: TableSource, store: Store, tally: Tally, day_first: bool | None
+) -> tuple[list[Pair], pd.DataFrame]:
+    """A pair changed if any visit after its first month, up to its second, is a change point."""
+    pairing = pair_up(read_panel(source, day_first=day_first), Gates(), store)
+    tally.causes |= {failure.item: failure.cause for failure in pairing.failures}
+    if pairing.table.empty:
+        raise InputError(pairing.why_no_pair())
+    visits = pairing.frames.reindex(columns=["standpoint", "date", "change_point"])
+    spans = pairing.table[["id", "standpoint", *_DATES]].merge(visits)
+    first, last, month = (spans[name].to_numpy("datetime64[M]") for name in (*_DATES, "date"))
+    within = spans[(first < month) & (month <= last)]
+    changed = within["change_point"].astype("Float64").groupby(within["id"]).max()
+    return pairing.pairs, pairing.table.assign(changed=pairing.table["id"].map(changed))

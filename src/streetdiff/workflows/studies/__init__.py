@@ -1,0 +1,1 @@
+"""A study of a panel, from scores and masks to its report."""

@@ -1,0 +1,1 @@
+"""Keeping a place-recognition database up to date."""
