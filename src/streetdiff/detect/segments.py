@@ -1,5 +1,8 @@
 """The things that stand in a part of a photograph, and which of them the other one lacks."""
 
+import cv2
+import numpy as np
+
 from streetdiff.detect.shapes import area, iou, spread_over
 from streetdiff.imagery.pixels import Mask, Rgb
 from streetdiff.models.sam2 import Sam2Tracker, Segment, Segmenter
@@ -18,9 +21,13 @@ def segments_within(within: Mask, segmenter: Segmenter, prompts: int) -> list[Ma
     def fit(segment: Segment) -> float:
         return area(segment.mask & within) - area(segment.mask & ~within)
 
-    # Of a point's readings, the one that fills most of `within` is the thing and not a part of it.
-    readings = segmenter.at_points(spread_over(within, prompts))
-    best = [max(sound, key=fit) for one in readings if (sound := [*filter(_sound, one)])]
+    points = spread_over(within, prompts)
+    _, islands = cv2.connectedComponents(within.astype(np.uint8))
+    best = []
+    for (x, y), readings in zip(points.astype(int), segmenter.at_points(points), strict=True):
+        # The reading that fills most of `within` is the thing, and not a part of it.
+        if sound := [one for one in readings if _sound(one, islands == islands[y, x])]:
+            best.append(max(sound, key=fit))
     distinct: list[Mask] = []
     for segment in sorted(best, key=lambda segment: -segment.quality):
         if all(iou(segment.mask, kept) < SAME_IOU for kept in distinct):
@@ -35,5 +42,7 @@ def lost(masks: list[Mask], source: Rgb, target: Rgb, tracker: Sam2Tracker) -> l
     return [mask for mask, found in pairs if found.mean() < SURVIVES * mask.mean()]
 
 
-def _sound(segment: Segment) -> bool:
-    return bool(segment.quality > MIN_QUALITY and 0 < segment.mask.mean() < LARGEST_SHARE)
+def _sound(segment: Segment, island: Mask) -> bool:
+    """SAM2 doubts a whole sign when the point falls on its emblem, so the island can vouch too."""
+    vouched = segment.quality > MIN_QUALITY or iou(segment.mask, island) > SAME_IOU
+    return bool(vouched and 0 < segment.mask.mean() < LARGEST_SHARE)
