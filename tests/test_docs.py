@@ -1,11 +1,15 @@
 """The manual's examples run, and its commands, names and links exist."""
 
+import json
 import re
 import shlex
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 import typer
+from PIL import Image
 
 import streetdiff
 from streetdiff.cli.app import app
@@ -13,6 +17,8 @@ from streetdiff.cli.app import app
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+BANNER = np.s_[175:300, 130:178]
+"""Well inside the banner that scripts/stage_demo.py hangs in the lane."""
 
 
 def blocks(page):
@@ -31,8 +37,39 @@ def anchors(page):
     return {re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-def test_the_walk_throughs_run_as_written(cli, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
+@pytest.fixture(scope="module")
+def desk(tmp_path_factory):
+    """One working folder, so that the walk-throughs find the demo already computed."""
+    return tmp_path_factory.mktemp("desk")
+
+
+def test_the_demo_finds_what_was_staged_and_asks_nothing_twice(cli, desk):
+    out = desk / "demo"
+    first = cli("demo", "--out", out, "--json")
+    changes = pd.read_csv(out / "changes.csv").set_index("standpoint")
+    assert first.status == 0
+    assert changes["verdict"].to_dict() == {
+        "staged-banner": "changed",
+        "staged-signs": "changed",
+        "staged-wrong-address": "cannot_tell",
+        "staged-light": "unchanged",
+        "staged-haze": "unchanged",
+        "real-second-viewpoint": "unchanged",
+    }
+    lane = out / changes.loc["staged-banner", "folder"]
+    banner = json.loads((lane / "result.json").read_text())["objects"][0]
+    assert banner["direction"] == "removed"
+    assert banner["label"] != "object"
+    assert (np.array(Image.open(lane / "mask.png"))[BANNER] == 1).mean() > 0.8
+    assert 0 < first.json["same_place"] < first.json["between_place"]
+    report = (out / "report.html").read_text()
+    assert "This panel is staged" in report
+    assert "small embedded model" in report
+    assert cli("demo", "--out", out, "--json").json == first.json | {"vlm_calls": 0}
+
+
+def test_the_walk_throughs_run_as_written(cli, desk, monkeypatch):
+    monkeypatch.chdir(desk)
     for language, code in blocks(ROOT / "docs" / "guide.md"):
         if language == "python":
             exec(code, {})

@@ -14,32 +14,6 @@ from streetdiff.imagery.pixels import encode
 from streetdiff.imagery.rendering import render
 
 PHOTOS = Path(streetdiff.__file__).parent / "workflows" / "studies" / "demo_panel"
-BANNER = np.s_[175:300, 130:178]
-"""Well inside the banner that scripts/stage_demo.py hangs in the lane."""
-
-
-def test_the_demo_finds_what_was_staged_and_asks_nothing_twice(cli, out):
-    first = cli("demo", "--out", out, "--json")
-    changes = pd.read_csv(out / "changes.csv").set_index("standpoint")
-    assert first.status == 0
-    assert changes["verdict"].to_dict() == {
-        "staged-banner": "changed",
-        "staged-signs": "changed",
-        "staged-wrong-address": "cannot_tell",
-        "staged-light": "unchanged",
-        "staged-haze": "unchanged",
-        "real-second-viewpoint": "unchanged",
-    }
-    lane = out / changes.loc["staged-banner", "folder"]
-    banner = json.loads((lane / "result.json").read_text())["objects"][0]
-    assert banner["direction"] == "removed"
-    assert banner["label"] != "object"
-    assert (np.array(Image.open(lane / "mask.png"))[BANNER] == 1).mean() > 0.8
-    assert 0 < first.json["same_place"] < first.json["between_place"]
-    report = (out / "report.html").read_text()
-    assert "This panel is staged" in report
-    assert "small embedded model" in report
-    assert cli("demo", "--out", out, "--json").json == first.json | {"vlm_calls": 0}
 
 
 def test_a_photograph_against_itself_is_unchanged():

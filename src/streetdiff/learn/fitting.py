@@ -28,6 +28,8 @@ from streetdiff.learn.recipes import Recipe
 CHECKPOINT_INTERVAL_S = 30
 CHECKS = 6
 """In a run of so many steps. A run of so many epochs is checked after each."""
+ENHANCER_RATE_CAP = 1e-3
+"""At the quick preset's rate, the enhancer's attention collapses before it learns to read."""
 
 
 @dataclass
@@ -49,8 +51,11 @@ class Fitting:
     ) -> None:
         self._network, self._features, self._recipe = network, features, recipe
         self._checkpoint = checkpoint
+        rate = recipe.learning_rate
+        parts = [(network.backbone, rate), (network.enhancer, min(rate, ENHANCER_RATE_CAP))]
         self._optimiser = torch.optim.AdamW(
-            network.parameters(), recipe.learning_rate, weight_decay=recipe.weight_decay
+            [{"params": part.parameters(), "peak_lr": peak} for part, peak in parts if part],
+            weight_decay=recipe.weight_decay,
         )
         self._best: dict[str, Tensor] = {}
         self._progress = _Progress(0, [], [])
@@ -79,7 +84,7 @@ class Fitting:
         recipe = self._recipe
         torch.manual_seed(int(np.random.SeedSequence([recipe.seed, step]).generate_state(1)[0]))
         for group in self._optimiser.param_groups:
-            group["lr"] = recipe.learning_rate * schedule(step, length, recipe.warm_up_share)
+            group["lr"] = group["peak_lr"] * schedule(step, length, recipe.warm_up_share)
         batch = batch_at(step, training, self._features, recipe)
         self._network.train()
         logits = self._logits(batch)
