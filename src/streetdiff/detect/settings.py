@@ -8,7 +8,7 @@ from streetdiff.errors import InputError
 
 HEAD_WEIGHTS = Path(__file__).with_name("head.safetensors")
 
-METHOD_VERSION = 2
+METHOD_VERSION = 3
 """Raise this with any change to the code that alters detections, so that stored ones go stale."""
 
 _LANGUAGE_FIELDS = ("look_for", "names", "semantic", "semantic_overlap", "grounder")

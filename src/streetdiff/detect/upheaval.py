@@ -21,7 +21,7 @@ BESIDES = (0.005, 0.02)
 """As the share under suspicion besides them rises through this range, the benefit comes in."""
 PARALLAX = (4, 7)
 """In patches. Through this range the benefit goes out, because parallax explains the suspicion."""
-LIKELY, WIDESPREAD = 0.35, 0.06
+LIKELY, WIDESPREAD = 0.35, 0.025
 """With this probability over this share of the frame, no one region needs to be convincing."""
 
 
