@@ -26,7 +26,7 @@ class LocalVlm:
         self.runtime = runtime
         kind: Any = AutoModelForImageTextToText
         try:
-            self._network = runtime.load(kind, name)
+            self._network = runtime.load_large(kind, name)
             self._processor = AutoProcessor.from_pretrained(checkpoint(name).folder)
         except (OSError, ValueError) as error:
             cause = str(error).partition("\n")[0]

@@ -6,6 +6,7 @@ from typing import Any, TypeVar
 
 import torch
 import transformers
+from torch.nn.utils.parametrize import register_parametrization
 
 from streetdiff.errors import InputError
 from streetdiff.models.hub import checkpoint
@@ -33,12 +34,38 @@ class Runtime:
 
     def load(self, kind: type[Network], name: str, **options: Any) -> Network:
         """A frozen pretrained network on this device."""
-        network = kind.from_pretrained(
-            checkpoint(name).folder, dtype=self.dtype, use_safetensors=True, **options
-        )
+        network = _stored(kind, name, dtype=self.dtype, **options)
         module: torch.nn.Module = network
-        module.to(self.device).eval().requires_grad_(False)
+        module.to(self.device)
         return network
+
+    def load_large(self, kind: type[Network], name: str) -> Network:
+        """As `load`, in half the memory where a CPU computes at more precision than was stored.
+
+        The linear layers' weights stay as they were stored, and are widened at each use.
+        """
+        if self != Runtime(torch.device("cpu"), torch.float32):
+            return self.load(kind, name)
+        network = _stored(kind, name, dtype="auto")
+        for layer in list(network.modules()):
+            for part, tensor in list(layer.named_parameters(recurse=False)):
+                if isinstance(layer, torch.nn.Linear):
+                    register_parametrization(layer, part, _Widen(), unsafe=True)
+                else:
+                    tensor.data = tensor.float()
+        return network
+
+
+class _Widen(torch.nn.Module):
+    def forward(self, stored: torch.Tensor) -> torch.Tensor:
+        return stored.float()
+
+
+def _stored(kind: type[Network], name: str, **options: Any) -> Network:
+    network = kind.from_pretrained(checkpoint(name).folder, use_safetensors=True, **options)
+    module: torch.nn.Module = network
+    module.eval().requires_grad_(False)
+    return network
 
 
 def _device(name: str) -> torch.device:
