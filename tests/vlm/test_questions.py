@@ -149,3 +149,8 @@ def test_an_unusable_instrument_file_names_the_fault(tmp_path, text, message):
     (path := tmp_path / "mine.toml").write_text(text, encoding="utf-8")
     with pytest.raises(InputError, match=rf"mine\.toml.*{message}"):
         load_instrument(path)
+
+
+def test_a_crop_in_which_the_model_sees_nothing_is_just_an_object(serve, store):
+    server = serve(lambda call: {"name": "None."})
+    assert name_object(Vlm(server.settings(), store), grey(0)) == "object"

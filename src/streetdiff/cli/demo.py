@@ -1,3 +1,5 @@
+from pathlib import Path
+
 import streetdiff
 from streetdiff.cli.options import Device, Json, Out
 from streetdiff.cli.output import finish
@@ -5,6 +7,12 @@ from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 
 
 @with_vlm_options
-def command(*, out: Out, device: Device = "auto", vlm: VlmSettings, as_json: Json = False) -> None:
+def command(
+    *,
+    out: Out = Path("streetdiff-demo"),
+    device: Device = "auto",
+    vlm: VlmSettings,
+    as_json: Json = False,
+) -> None:
     """Run a small study on bundled photographs. It needs no key."""
     finish(streetdiff.demo(out=out, vlm=vlm, device=device), as_json)

@@ -17,6 +17,7 @@ LONGEST_NAME = 6
 """In words. Anything longer is a description or an apology."""
 
 _LEAD_IN = re.compile(r"^(.*\b(is|are|shows) )?((an?|the) )?")
+_NO_NAMES = ("none", "nothing", "no", "unknown")
 _NAME_FORM = 'Reply with one JSON object: {"name": "<the name>"}.'
 _SHOWS_FORM = "Reply with one JSON object that gives each key a whole number from 0 to 100."
 _PERCENT = {"type": "integer", "minimum": 0, "maximum": 100}
@@ -64,7 +65,7 @@ def _tidy_name(text: str) -> str:
     name = _LEAD_IN.sub("", " ".join(text.lower().split())).strip(" .\"'")
     if not 0 < len(name.split()) <= LONGEST_NAME:
         raise unusable("it is not a short name", text)
-    return name
+    return "object" if name in _NO_NAMES else name
 
 
 def _read_log_odds(text: str) -> list[float]:
