@@ -20,7 +20,7 @@ from pyarrow import csv
 
 import streetdiff
 from streetdiff.imagery.statistics import STATISTICS
-from streetdiff.panel.dimensions import DIMENSIONS
+from streetdiff.panel.scores import DIMENSIONS
 
 ROWS_PER_STANDPOINT = 12.8
 

@@ -14,9 +14,9 @@ import pandas as pd
 from cachetools import LRUCache, cached
 from detector_cases import SUITES, Case
 
-from streetdiff.detect.beliefs import Belief
+from streetdiff.detect.default.detector import Detector
+from streetdiff.detect.default.head import Belief
 from streetdiff.detect.detection import Detection, MaskClass
-from streetdiff.detect.detector import Detector
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.imagery.pixels import Mask
 from streetdiff.models.detr import Detr

@@ -9,8 +9,7 @@ import numpy as np
 import pandas as pd
 
 from streetdiff.imagery.cameras import Camera
-from streetdiff.imagery.loading import load_rgb
-from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture
+from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture, load_rgb
 from streetdiff.imagery.pixels import Mask, resize, size_of
 from streetdiff.imagery.rendering import render
 

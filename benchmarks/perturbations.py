@@ -22,11 +22,9 @@ import numpy as np
 
 import streetdiff
 from streetdiff.imagery.cameras import Camera
-from streetdiff.imagery.loading import load_rgb
-from streetdiff.imagery.perturbations.families import levels_of
-from streetdiff.imagery.perturbations.perturbed import Base, Perturbed
+from streetdiff.imagery.perturbations.families import Base, Perturbed, levels_of
 from streetdiff.imagery.perturbations.scene import Regions
-from streetdiff.imagery.pictures import InMemory
+from streetdiff.imagery.pictures import InMemory, load_rgb
 from streetdiff.imagery.pixels import Rgb, encode, resize
 from streetdiff.vlm.settings import VlmSettings
 

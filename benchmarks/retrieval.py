@@ -8,10 +8,9 @@ from pathlib import Path
 
 import numpy as np
 
-from streetdiff.detect.retrieval import best_matches
 from streetdiff.engine.store import Store
-from streetdiff.imagery.loading import image_files
-from streetdiff.imagery.pictures import PhotoFile
+from streetdiff.imagery.pictures import PhotoFile, image_files
+from streetdiff.places.retrieval import best_matches
 
 TOLERANCE_FRAMES = 2
 ELSEWHERE_FRAMES = 15

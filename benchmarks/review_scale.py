@@ -19,14 +19,14 @@ from playwright.sync_api import Page, sync_playwright
 from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.corrections import Judge
 from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
-from streetdiff.detect.framing import Framing
+from streetdiff.detect.rectify import Framing
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.panel.pairs import Pair, Photograph
-from streetdiff.reviewer.review import serving
-from streetdiff.workflows.folder import output_folder
-from streetdiff.workflows.masks import compared, pair_files
-from streetdiff.workflows.masks.comparing import Outcome
-from streetdiff.workflows.masks.decisions import Decisions
+from streetdiff.reviewer.server import serving
+from streetdiff.runs import index, pair_files
+from streetdiff.runs.decisions import Decisions
+from streetdiff.runs.folder import output_folder
+from streetdiff.runs.runner import Outcome
 
 REPEATS = 8
 _TIMED = """async (action) => {
@@ -64,7 +64,7 @@ def make_folder(root: Path, pairs: int) -> None:
         for folder in folders.values():
             pair_files.write_files(folder, {pair_files.RECORD: record})
         outcomes = (Outcome(pair, comparison) for pair in every)
-        compared.write_changes(root, compared.tabulate(outcomes, folders, root))
+        index.write_changes(root, index.tabulate(outcomes, folders, root))
     for pair in every[: pairs // 2]:
         Decisions(root).record(pair.id, comparison, Judge("accepted"))
 

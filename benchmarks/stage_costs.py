@@ -18,16 +18,16 @@ os.environ["OMP_NUM_THREADS"] = "1"
 import cv2
 
 from streetdiff.detect.comparison import DetectPairs, FramedPair
-from streetdiff.detect.framing import FramePairs
+from streetdiff.detect.rectify import FramePairs
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.store import Store
 from streetdiff.panel.gates import Gates
-from streetdiff.vlm.asking import Vlm
+from streetdiff.places.pairing import pair_up, read_panel
+from streetdiff.runs.readings import MeasureStatistics
+from streetdiff.runs.runner import Draft, DrawPairs, ExplainPairs
+from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.settings import VlmSettings
-from streetdiff.workflows.masks.finishing import Draft, DrawPairs, ExplainPairs
-from streetdiff.workflows.panels.pairing import pair_up, read_panel
-from streetdiff.workflows.studies.scoring import MeasureStatistics
 
 
 def timed(name: str, work: Callable[[Any], Any], items: Sequence[Any]) -> list[Any]:

@@ -20,7 +20,7 @@ from streetdiff.engine.stage import Done
 from streetdiff.engine.store import Store
 from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture
 from streetdiff.imagery.pixels import encode
-from streetdiff.vlm.asking import Vlm
+from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.crops import shows
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.settings import VlmSettings

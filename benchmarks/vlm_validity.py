@@ -11,7 +11,7 @@ from pathlib import Path
 import pandas as pd
 
 import streetdiff
-from streetdiff.imagery.loading import load_rgb
+from streetdiff.imagery.pictures import load_rgb
 
 RATED = {"pp2_safety": "safe", "lab_safety_mean": "safe", "green_pixels": "greenery"}
 

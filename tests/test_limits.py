@@ -21,12 +21,12 @@ from support.panoramax_server import PanoramaxServer
 import streetdiff
 from streetdiff import InputError, ItemError
 from streetdiff.engine.store import Store
-from streetdiff.imagery.loading import load_rgb, verify
 from streetdiff.imagery.metadata import read_metadata
+from streetdiff.imagery.pictures import load_rgb, verify
 from streetdiff.panel.tables import Column, read_table
 from streetdiff.sources import web
 from streetdiff.sources.downloads import read_photograph
-from streetdiff.vlm.asking import Vlm
+from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
 
 pytestmark = [

@@ -4,7 +4,7 @@ import pytest
 from support.scenes import photograph, save
 
 import streetdiff
-from streetdiff.imagery.loading import load_rgb
+from streetdiff.imagery.pictures import load_rgb
 from streetdiff.imagery.statistics import image_statistics
 
 

@@ -9,8 +9,7 @@ import pytest
 from support.scenes import SPHERE, difference, photograph, turned, world
 
 from streetdiff.imagery.cameras import Camera
-from streetdiff.imagery.perturbations.families import FAMILIES, Level, levels_of
-from streetdiff.imagery.perturbations.perturbed import Base, Perturbed
+from streetdiff.imagery.perturbations.families import FAMILIES, Base, Level, Perturbed, levels_of
 from streetdiff.imagery.perturbations.scene import Regions
 from streetdiff.imagery.pictures import InMemory
 from streetdiff.imagery.rendering import render

@@ -5,8 +5,8 @@ from support.chat_server import by_brightness
 from support.scenes import SPHERE, difference, photograph, save, world
 
 import streetdiff
-from streetdiff.experiments import optics
-from streetdiff.imagery.perturbations.perturbed import Base
+from streetdiff.audits import optics
+from streetdiff.imagery.perturbations.families import Base
 from streetdiff.imagery.pictures import InMemory
 
 

@@ -5,8 +5,7 @@ import pytest
 from support.scenes import photograph, save, world
 
 from streetdiff import InputError
-from streetdiff.experiments.bases import flat
-from streetdiff.experiments.sample import draw, list_photographs
+from streetdiff.audits.sample import draw, flat, list_photographs
 
 
 @pytest.fixture(scope="module")

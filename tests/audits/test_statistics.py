@@ -4,9 +4,9 @@ import pytest
 from scipy import stats
 from statsmodels.stats.contingency_tables import mcnemar as their_mcnemar
 
-from streetdiff.stats import alarms, response
-from streetdiff.stats.bootstrap import mean_intervals
-from streetdiff.stats.doses import fit_dose
+from streetdiff.stats import rates as alarms
+from streetdiff.stats import response
+from streetdiff.stats.response import fit_dose, mean_intervals
 
 
 def shifts(values):

@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import streetdiff
-from streetdiff.detect.detector import detector_for
+from streetdiff.detect.default.detector import detector_for
 from streetdiff.imagery.pictures import PhotoFile
 
 

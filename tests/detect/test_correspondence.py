@@ -1,7 +1,7 @@
 import pytest
 import torch
 
-from streetdiff.detect.correspondence import correspond, positions
+from streetdiff.detect.default.flow import correspond, positions
 
 SHAPE = (20, 30)
 

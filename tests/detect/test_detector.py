@@ -4,8 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from streetdiff.detect.detection import UNSORTED, MaskClass
-from streetdiff.detect.surfaces import Surface
+from streetdiff.detect.detection import UNSORTED, MaskClass, Surface
 from streetdiff.imagery.pictures import InMemory, PhotoFile
 
 BOARD = np.s_[200:270, 200:290]

@@ -9,11 +9,11 @@ from support.chat_server import ChatServer
 
 from streetdiff import DetectorSettings, InputError
 from streetdiff.detect import networks
-from streetdiff.detect.grounding import grounder_for
-from streetdiff.detect.language import explain
+from streetdiff.detect.explain import explain
+from streetdiff.detect.langscd.grounding import grounder_for
 from streetdiff.engine.store import Store
 from streetdiff.models.hub import checkpoint
-from streetdiff.vlm.asking import open_vlm
+from streetdiff.vlm.client import open_vlm
 
 NO_ENTRY, BAKERY = np.s_[235:275, 50:90], np.s_[293:310, 620:735]
 

@@ -5,10 +5,10 @@ from dataclasses import replace
 import numpy as np
 import pytest
 
+from streetdiff.detect.default.detector import Detector
 from streetdiff.detect.detection import SIDES, MaskClass
-from streetdiff.detect.detector import Detector
-from streetdiff.detect.matching import Proposal, matched, redrawn
-from streetdiff.detect.painting import Region, Sheet, paint
+from streetdiff.detect.langscd.matching import Proposal, matched, redrawn
+from streetdiff.detect.masks import DenseWarp, Region, rasterise
 
 
 def columns(start, stop):
@@ -20,8 +20,10 @@ def columns(start, stop):
 @pytest.fixture
 def initial():
     grid = np.dstack(np.indices((50, 200), dtype=np.float32)[::-1])
-    sheets = dict.fromkeys(SIDES, Sheet((200, 50), columns(0, 200), grid))
-    return paint([Region(columns(0, 50), MaskClass.VEGETATION, "appeared", 0.9, "after")], sheets)
+    sheets = dict.fromkeys(SIDES, DenseWarp((200, 50), columns(0, 200), grid))
+    return rasterise(
+        [Region(columns(0, 50), MaskClass.VEGETATION, "appeared", 0.9, "after")], sheets
+    )
 
 
 @pytest.mark.parametrize(("overlap", "kept"), [(0.10, True), (0.20, False)])

@@ -5,9 +5,8 @@ from dataclasses import dataclass, field
 import pytest
 
 from streetdiff.engine.files import whole_file
-from streetdiff.engine.keys import content_key
-from streetdiff.engine.local import run
-from streetdiff.engine.stage import Done, Failed, Stage
+from streetdiff.engine.running import run_locally
+from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import ItemError, RunStoppedError
 
@@ -46,18 +45,20 @@ def threads(request):
 
 def test_a_second_run_reads_every_value_from_the_file(tmp_path, threads):
     with Store(tmp_path / "s.sqlite") as store:
-        list(run(Squaring(threads), range(9), store))
+        list(run_locally(Squaring(threads), range(9), store))
     stage = Squaring(threads)
     with Store(tmp_path / "s.sqlite") as store:
-        values = [done.value for done in run(stage, range(9), store)]
+        values = [done.value for done in run_locally(stage, range(9), store)]
     assert values == [Square(n * n, b"\xff\x00") for n in range(9)]
     assert stage.calls == []
 
 
 def test_a_failed_item_spares_the_rest_and_is_tried_again(threads):
     store, again = Store(), Squaring(threads)
-    kinds = {outcome.item: type(outcome) for outcome in run(Squaring(threads), [1, -2, 3], store)}
-    list(run(again, [1, -2, 3], store))
+    kinds = {
+        outcome.item: type(outcome) for outcome in run_locally(Squaring(threads), [1, -2, 3], store)
+    }
+    list(run_locally(again, [1, -2, 3], store))
     assert kinds == {1: Done, -2: Failed, 3: Done}
     assert again.calls == [-2]
 
@@ -65,20 +66,20 @@ def test_a_failed_item_spares_the_rest_and_is_tried_again(threads):
 def test_a_stopped_run_resumes_without_repeating_work(threads):
     store, first, second = Store(), Squaring(threads, stop_at=6), Squaring(threads)
     with pytest.raises(RunStoppedError):
-        list(run(first, range(20), store))
-    list(run(second, range(20), store))
+        list(run_locally(first, range(20), store))
+    list(run_locally(second, range(20), store))
     assert sorted(first.calls + second.calls) == list(range(20))
 
 
 def test_identical_items_are_computed_once(threads):
     stage = Squaring(threads)
-    assert len(list(run(stage, [2, 2, 2, 3], Store()))) == 4
+    assert len(list(run_locally(stage, [2, 2, 2, 3], Store()))) == 4
     assert sorted(stage.calls) == [2, 3]
 
 
 def test_items_are_streamed(threads):
     stage = Squaring(threads)
-    outcomes = run(stage, itertools.count(), Store())
+    outcomes = run_locally(stage, itertools.count(), Store())
     assert len(list(itertools.islice(outcomes, 5))) == 5
     assert len(stage.calls) <= 5 + 2 * threads
 

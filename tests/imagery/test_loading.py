@@ -4,8 +4,8 @@ from PIL import Image
 from support.scenes import difference, photograph, save
 
 from streetdiff.errors import ItemError
-from streetdiff.imagery.loading import image_files, load_rgb, verify
 from streetdiff.imagery.metadata import read_metadata
+from streetdiff.imagery.pictures import image_files, load_rgb, verify
 
 SCENE = photograph(0, size=(96, 64))
 GREY = np.array(Image.fromarray(SCENE).convert("L"))

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 from support.labelled import write_image
 
-from streetdiff.report.masks import palette_png
+from streetdiff.runs.overlays import palette_png
 
 
 def columns(*classes):

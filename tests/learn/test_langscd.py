@@ -9,14 +9,14 @@ import torch
 from support.labelled import scene
 from support.scenes import photograph
 
-from streetdiff.detect.langscd import folder
-from streetdiff.detect.langscd.design import Design, Language
+from streetdiff.detect.langscd import config
+from streetdiff.detect.langscd.backbones import CrossAttention
+from streetdiff.detect.langscd.config import Design, Language
 from streetdiff.detect.langscd.encoders import text_encoder
 from streetdiff.detect.langscd.enhancer import Enhancer
 from streetdiff.detect.langscd.gescf import aligned, unusually_low
-from streetdiff.detect.langscd.marker import marker_for
-from streetdiff.detect.langscd.rscd import CrossAttention
-from streetdiff.engine.keys import file_digest
+from streetdiff.detect.langscd.network import marker_for
+from streetdiff.engine.stage import file_digest
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import InMemory
 
@@ -54,11 +54,11 @@ def test_photographs_of_any_two_shapes_and_an_empty_caption_give_a_mask(old, new
 def test_a_newer_format_is_refused(copy):
     edit_config(copy, format_version=2, design="whatever it has become")
     with pytest.raises(InputError, match=r"model format 2.*Upgrade"):
-        folder.fingerprint(str(copy))
+        config.fingerprint(str(copy))
 
 
 def test_a_truncated_model_or_a_folder_of_something_else_is_refused(copy, tmp_path):
-    (copy / folder.WEIGHTS).write_bytes((STORED / folder.WEIGHTS).read_bytes()[:999])
+    (copy / config.WEIGHTS).write_bytes((STORED / config.WEIGHTS).read_bytes()[:999])
     with pytest.raises(InputError, match="damaged"):
         marker_for(str(copy), "auto")
     with pytest.raises(InputError, match="not a trained model"):
@@ -70,17 +70,17 @@ def test_a_pickle_under_the_weights_name_is_never_run(copy):
         def __reduce__(self):
             return Path.touch, (copy / "ran",)
 
-    (copy / folder.WEIGHTS).write_bytes(pickle.dumps(Trap()))
-    edit_config(copy, weights_sha256=file_digest(copy / folder.WEIGHTS))
+    (copy / config.WEIGHTS).write_bytes(pickle.dumps(Trap()))
+    edit_config(copy, weights_sha256=file_digest(copy / config.WEIGHTS))
     with pytest.raises(InputError, match="does not fit"):
         marker_for(str(copy), "auto")
     assert not (copy / "ran").exists()
 
 
 def test_the_fingerprint_follows_the_contents_and_not_the_path(copy):
-    assert folder.fingerprint(str(copy)) == folder.fingerprint(str(STORED))
+    assert config.fingerprint(str(copy)) == config.fingerprint(str(STORED))
     edit_config(copy, threshold=0.9)
-    assert folder.fingerprint(str(copy)) != folder.fingerprint(str(STORED))
+    assert config.fingerprint(str(copy)) != config.fingerprint(str(STORED))
 
 
 def test_a_panorama_strip_keeps_its_shape():

@@ -3,8 +3,8 @@ import pytest
 from PIL import Image
 
 from streetdiff.errors import ItemError
-from streetdiff.learn.masks import read_mask
-from streetdiff.report.masks import palette_png
+from streetdiff.learn.layouts import read_mask
+from streetdiff.runs.overlays import palette_png
 
 SHAPE = np.zeros((32, 48), np.uint8)
 SHAPE[8:24, 16:40] = 1

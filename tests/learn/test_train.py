@@ -8,7 +8,7 @@ from support.chat_server import ChatServer
 from support.labelled import SIDE_PX, scene, write_dataset, write_image
 
 import streetdiff
-from streetdiff.detect.langscd.folder import read_config
+from streetdiff.detect.langscd.config import read_config
 from streetdiff.learn import fitting
 from streetdiff.learn.options import TrainSettings
 from streetdiff.learn.recipes import design_for, recipe_for

@@ -4,7 +4,7 @@ from hypothesis import strategies as st
 
 from streetdiff.engine.store import Store
 from streetdiff.panel.gates import Gates
-from streetdiff.workflows.panels.pairing import pair_up, read_panel
+from streetdiff.places.pairing import pair_up, read_panel
 
 METRE = 1 / 111_195
 

@@ -9,8 +9,8 @@ from support.kiosk import kiosk, planted
 from support.review_page import click_photograph, press, visit
 
 import streetdiff
-from streetdiff.imagery.loading import load_rgb
-from streetdiff.reviewer.review import serving
+from streetdiff.imagery.pictures import load_rgb
+from streetdiff.reviewer.server import serving
 
 BURST = "berlin/03b565dd-c427-4148-b5d1-ec2b39aff75a.jpeg"
 CYCLIST = "berlin/39f18706-4207-4019-a658-40274196e2b0.jpeg"

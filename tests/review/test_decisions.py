@@ -16,12 +16,12 @@ import streetdiff
 from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.corrections import Add, Classify, Judge, Reset, Review, Weigh
 from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
-from streetdiff.detect.framing import Framing
+from streetdiff.detect.rectify import Framing
 from streetdiff.errors import InputError
-from streetdiff.reviewer.review import serving
-from streetdiff.workflows.masks.decisions import Decisions
-from streetdiff.workflows.masks.reviewed import states
-from streetdiff.workflows.studies.reanalysis import reanalyse
+from streetdiff.reviewer.server import serving
+from streetdiff.runs.decisions import Decisions
+from streetdiff.runs.reviewed import states
+from streetdiff.workflows.analyze import reanalyse
 
 ACCEPT = {"kind": "judge", "status": "accepted"}
 

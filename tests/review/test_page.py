@@ -15,12 +15,12 @@ import streetdiff
 from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.corrections import Review
 from streetdiff.detect.detection import Detection, encode_map
-from streetdiff.detect.framing import Framing
+from streetdiff.detect.rectify import Framing
 from streetdiff.imagery.pictures import PhotoFile
-from streetdiff.reviewer.review import serving
-from streetdiff.reviewer.sheets import sheet
-from streetdiff.workflows.masks.compared import ComparedPair
-from streetdiff.workflows.masks.reviewed import reviewed_pairs, states
+from streetdiff.reviewer.serialisers import sheet
+from streetdiff.reviewer.server import serving
+from streetdiff.runs.index import ComparedPair
+from streetdiff.runs.reviewed import reviewed_pairs, states
 
 FIRST, SECOND = "s0_2020-06_2022-06", "s4_2020-06_2022-06"
 

@@ -9,10 +9,10 @@ from support.kiosk import kiosk, placard, planted
 import streetdiff
 from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
-from streetdiff.detect.framing import Framing
-from streetdiff.detect.persistence import follow
-from streetdiff.imagery.loading import load_rgb
-from streetdiff.report.timelines import in_symbols
+from streetdiff.detect.rectify import Framing
+from streetdiff.imagery.pictures import load_rgb
+from streetdiff.places.persistence import follow
+from streetdiff.runs.timelines import in_symbols
 
 TURN_PX = 12
 

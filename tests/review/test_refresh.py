@@ -13,9 +13,8 @@ import streetdiff
 from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.corrections import Classify
 from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
-from streetdiff.detect.framing import Framing
-from streetdiff.detect.upkeep import advise
-from streetdiff.learn.recall import Places, ranks, recall
+from streetdiff.detect.rectify import Framing
+from streetdiff.places.upkeep import Places, advise, ranks, recall
 
 
 def photograph(heading_deg, seed):

@@ -7,8 +7,8 @@ from PIL import Image
 
 import streetdiff
 from streetdiff.errors import InputError
-from streetdiff.reviewer.review import serving
-from streetdiff.workflows.masks.decisions import Decisions
+from streetdiff.reviewer.server import serving
+from streetdiff.runs.decisions import Decisions
 
 ACCEPT = {"kind": "judge", "status": "accepted"}
 

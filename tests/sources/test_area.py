@@ -5,8 +5,7 @@ import pytest
 
 from streetdiff import InputError
 from streetdiff.panel.gates import Gates
-from streetdiff.sources.area import Area, Box, Tile
-from streetdiff.sources.survey import Search, repeat_cells
+from streetdiff.sources.search import Area, Box, Search, Tile, repeat_cells
 
 SQUARE = {"type": "Polygon", "coordinates": [[[-2, 50], [-1, 50], [-1, 51], [-2, 51], [-2, 50]]]}
 

@@ -57,7 +57,7 @@ def test_zensvi_downloads(cli, tmp_path, out):
 
 @pytest.mark.parametrize("whole_bytes", [10**6, 0], ids=["whole", "in pieces"])
 def test_streetscapes_tables_are_joined(tmp_path, out, monkeypatch, whole_bytes):
-    monkeypatch.setattr("streetdiff.sources.streetscapes.WHOLE_TABLE_BYTES", whole_bytes)
+    monkeypatch.setattr("streetdiff.sources.imports.WHOLE_TABLE_BYTES", whole_bytes)
     files = {
         "data/metadata_common_attributes.csv": (
             "uuid,source,orig_id,lat,lon,datetime_local,heading,projection_type,hFoV\n"

@@ -12,9 +12,8 @@ from support.imagery_service import AREA, LAT, LON, Photo, Reply
 from support.mapillary_server import DELETED, OUTAGE, THROTTLED, TOKEN, MapillaryServer, error
 
 import streetdiff
-from streetdiff.sources.area import Tile
-from streetdiff.sources.mapillary import Describe, Mapillary, ReadTile
-from streetdiff.sources.mapillary_fields import ImageFields
+from streetdiff.sources.mapillary import Describe, ImageFields, Mapillary, ReadTile
+from streetdiff.sources.search import Tile
 
 SECRET = TOKEN.rpartition("|")[2]
 

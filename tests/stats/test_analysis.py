@@ -9,9 +9,10 @@ from support.scores import panel_of
 
 from streetdiff.panel.scores import read_scores
 from streetdiff.panel.transitions import build_panel
-from streetdiff.stats import acquisition, contrast, noise
+from streetdiff.stats import contrast, noise
+from streetdiff.stats import noise as acquisition
 from streetdiff.stats.analysis import analyse
-from streetdiff.stats.anova import one_way
+from streetdiff.stats.regression import one_way
 from streetdiff.stats.synthetic import Survey, synthetic_scores
 
 STEPPED = ["wealthy", "building_condition", "enclosure", "greenery"]

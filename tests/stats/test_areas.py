@@ -6,7 +6,7 @@ from scipy import stats
 from support.scores import panel_of
 
 from streetdiff.stats.areas import area_map, before_and_after, merge_cells
-from streetdiff.stats.power import standpoints_needed
+from streetdiff.stats.contrast import standpoints_needed
 
 
 def blocks(shifts, *, sizes=None, years=2, days=1, day_sd=0.0, seed=0):

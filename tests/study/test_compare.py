@@ -11,7 +11,7 @@ from support.pixel_detector import with_object
 from support.scenes import save, turned, world
 
 import streetdiff
-from streetdiff.workflows.masks.compared import compared_pairs
+from streetdiff.runs.index import compared_pairs
 
 pytestmark = pytest.mark.usefixtures("detector")
 BOX = (20, 10, 50, 40)

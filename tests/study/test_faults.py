@@ -11,7 +11,7 @@ from support.chat_server import ChatServer
 from support.panels import observer, results_in, start, write_panel
 
 import streetdiff
-from streetdiff.workflows.folder import FORMAT_VERSION, output_folder
+from streetdiff.runs.folder import FORMAT_VERSION, output_folder
 
 pytestmark = pytest.mark.usefixtures("detector")
 IN_FLIGHT = 2

@@ -11,7 +11,7 @@ import pandas as pd
 import pytest
 
 import streetdiff
-from streetdiff.workflows.masks.reviewed import reviewed_pairs
+from streetdiff.runs.reviewed import reviewed_pairs
 
 
 @pytest.fixture

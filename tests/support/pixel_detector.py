@@ -14,7 +14,7 @@ from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, enc
 from streetdiff.detect.settings import DetectorSettings
 
 _FOR_LIFE = ExitStack()
-MODULE = "streetdiff.detect.detector"
+MODULE = "streetdiff.detect.default.detector"
 MAGENTA = (255, 0, 255)
 
 

@@ -7,8 +7,7 @@ from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 
-from streetdiff.engine.keys import content_key
-from streetdiff.engine.stage import Stage
+from streetdiff.engine.stage import Stage, content_key
 from streetdiff.errors import InputError, ItemError
 
 

@@ -1,7 +1,7 @@
 """Working the review page as a person does."""
 
-from streetdiff.workflows.masks.compared import compared_pairs
-from streetdiff.workflows.masks.decisions import Decisions
+from streetdiff.runs.decisions import Decisions
+from streetdiff.runs.index import compared_pairs
 
 
 def settle(page):

@@ -16,12 +16,10 @@ from support.chat_server import by_brightness, completion, ratings
 from streetdiff.engine.stage import Done, Failed
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.pictures import InMemory, PhotoFile
-from streetdiff.panel.dimensions import DIMENSIONS
-from streetdiff.vlm.asking import Vlm, open_vlm
-from streetdiff.vlm.cache import Asking, Request, stored_exchanges
-from streetdiff.vlm.images import AsJpeg
+from streetdiff.panel.scores import DIMENSIONS
+from streetdiff.vlm.client import Asking, Request, Vlm, open_vlm, stored_exchanges
 from streetdiff.vlm.perception import score
-from streetdiff.vlm.questions import Chat, Question
+from streetdiff.vlm.questions import AsJpeg, Chat, Question
 from streetdiff.vlm.settings import VlmSettings
 
 NOISE = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)

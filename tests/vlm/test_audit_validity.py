@@ -11,7 +11,7 @@ from support.cards import greys
 from support.chat_server import Raw, by_brightness
 
 import streetdiff
-from streetdiff.experiments.validity import match_columns, rho_interval
+from streetdiff.audits.validity import match_columns, rho_interval
 
 PHOTOGRAPHS = 22
 

@@ -16,12 +16,12 @@ from streetdiff.engine.stage import Done
 from streetdiff.imagery.pictures import InMemory
 from streetdiff.models.hub import checkpoint
 from streetdiff.models.local_vlm import local_vlm
-from streetdiff.panel.dimensions import DIMENSIONS
-from streetdiff.vlm.asking import Vlm
+from streetdiff.panel.scores import DIMENSIONS
+from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.crops import name_object, shows
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.settings import EMBEDDED_MODEL, VlmSettings
-from streetdiff.vlm.standing import standing
+from streetdiff.vlm.validity import validity_of
 
 PAGODA = InMemory(load_sample_image("china.jpg").copy(), "pagoda")
 FLOWER = InMemory(load_sample_image("flower.jpg").copy(), "flower")
@@ -60,12 +60,12 @@ def test_a_crop_is_named_and_checked_against_words(store):
 
 def test_evidence_of_validity_is_lost_when_the_questions_change(store, tmp_path):
     (edited := tmp_path / "mine.toml").write_text('dimensions.safe.local_high = ["Is it lit?"]')
-    default = standing(Vlm(VlmSettings(dry_run=True), store))
+    default = validity_of(Vlm(VlmSettings(dry_run=True), store))
     assert default.validated == {"safe"}
     assert default.unvalidated == set(DIMENSIONS) - {"safe"}
-    assert not standing(Vlm(VlmSettings(dry_run=True, instrument=edited), store)).validated
+    assert not validity_of(Vlm(VlmSettings(dry_run=True, instrument=edited), store)).validated
     smaller = VlmSettings("local:HuggingFaceTB/SmolVLM-256M-Instruct", dry_run=True)
-    assert standing(Vlm(smaller, store)).failing == {"safe"}
+    assert validity_of(Vlm(smaller, store)).failing == {"safe"}
 
 
 @pytest.fixture

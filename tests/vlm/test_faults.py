@@ -10,8 +10,8 @@ from support.chat_server import ChatServer, Raw, by_brightness, completion, rati
 
 from streetdiff.engine.stage import Done, Failed
 from streetdiff.errors import RunStoppedError
-from streetdiff.vlm.asking import Vlm
 from streetdiff.vlm.change import ask_change
+from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
 
 

@@ -6,7 +6,7 @@ from support.chat_server import Raw, ratings
 
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, RunStoppedError
-from streetdiff.vlm.asking import Vlm
+from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.providers import PROVIDERS, Endpoint
 

@@ -5,9 +5,8 @@ from support.cards import grey
 from support.chat_server import Raw, colour_name
 
 from streetdiff.errors import InputError, ItemError
-from streetdiff.vlm.asking import Vlm
-from streetdiff.vlm.captions import Captions, caption_pair, caption_pairs
-from streetdiff.vlm.change import CHANGE_PROMPTS, ask_change
+from streetdiff.vlm.change import CHANGE_PROMPTS, Captions, ask_change, caption_pair, caption_pairs
+from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.crops import name_object, shows
 from streetdiff.vlm.instrument import BUILT_IN, built_in, load_instrument
 from streetdiff.vlm.perception import score

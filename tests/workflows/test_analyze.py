@@ -14,11 +14,11 @@ from streetdiff import InputError
 from streetdiff.engine.files import write_json
 from streetdiff.panel.scores import read_scores
 from streetdiff.panel.transitions import build_panel
+from streetdiff.report.reliability.files import write_files
 from streetdiff.report.reliability.sections import FIGURE_NAMES
+from streetdiff.runs.folder import output_folder
 from streetdiff.stats.analysis import analyse
 from streetdiff.stats.noise import Rung
-from streetdiff.workflows.analysis.analysis_files import write_files
-from streetdiff.workflows.folder import output_folder
 
 DISTRICT = "=cmd|<script>alert(1)</script>"
 

@@ -2,7 +2,7 @@ import pytest
 from support.scenes import difference, photograph, save, world
 
 import streetdiff
-from streetdiff.imagery.loading import load_rgb
+from streetdiff.imagery.pictures import load_rgb
 
 
 def test_panorama_without_tags_faces_north_at_its_centre(cli, tmp_path):

@@ -5,9 +5,9 @@ import pytest
 from support.scenes import difference, photograph, save, turned
 
 from streetdiff.panel.gates import Gates
-from streetdiff.workflows.folder import output_folder
-from streetdiff.workflows.panels.pairing import pair_up, read_panel
-from streetdiff.workflows.panels.visits import visits_of
+from streetdiff.places.pairing import pair_up, read_panel
+from streetdiff.runs.folder import output_folder
+from streetdiff.runs.visits import visits_of
 
 
 @pytest.fixture

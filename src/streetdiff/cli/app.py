@@ -2,40 +2,38 @@
 
 import sqlite3
 import sys
-from importlib import import_module
 from typing import Annotated, NoReturn
 
 import typer
 
 import streetdiff
+from streetdiff.cli import analysis, audits, changes, fetch, learning, photographs
+from streetdiff.cli.options import Command
 from streetdiff.errors import InputError, StreetdiffError
 
-PANELS = {
-    "Find change": ("demo", "study", "compare", "review", "export", "refresh"),
-    "Weigh it against the noise": ("analyze", "plan", "simulate", "perturb", "instrument"),
-    "Train a detector": ("annotate", "train", "evaluate", "ablate", "sweep"),
-    "Prepare photographs": ("pair", "view"),
+_FIND, _WEIGH = "Find change", "Weigh it against the noise"
+_TRAIN, _PREPARE = "Train a detector", "Prepare photographs"
+
+PANELS: dict[str, tuple[Command, ...]] = {
+    _FIND: (
+        changes.demo,
+        changes.study,
+        changes.compare,
+        changes.review,
+        changes.export,
+        changes.refresh,
+    ),
+    _WEIGH: (analysis.analyze, analysis.plan, analysis.simulate, audits.perturb, audits.instrument),
+    _TRAIN: (changes.annotate, learning.train, learning.evaluate, learning.ablate, learning.sweep),
+    _PREPARE: (photographs.pair, photographs.view),
 }
-"""Each command is `command` in the module of its name."""
 
 GROUPS = {
-    "audit": (
-        "Weigh it against the noise",
-        "Measure how far an instrument moves when the street does not.",
-        ("noise", "perturb", "optics", "prompts", "conditions", "validity"),
-    ),
-    "fetch": (
-        "Prepare photographs",
-        "Download repeat photographs of an area, with their frames table.",
-        ("mapillary", "panoramax", "streetview"),
-    ),
-    "import": (
-        "Prepare photographs",
-        "Turn another tool's downloads into a frames table.",
-        ("zensvi", "streetscapes"),
-    ),
+    "audit": (audits, _WEIGH, "Measure how far an instrument moves when the street does not."),
+    "fetch": (fetch, _PREPARE, "Download repeat photographs of an area, with their frames table."),
+    "import": (fetch, _PREPARE, "Turn another tool's downloads into a frames table."),
 }
-"""The panel, help and members of each group. `audit noise` is in the module `audit_noise`."""
+"""The module, panel and help of each group. `audit noise` is that module's `audit_noise`."""
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -56,14 +54,14 @@ def _root(
 
 
 def _add_commands() -> None:
-    for panel, names in PANELS.items():
-        for name in names:
-            module = import_module(f"streetdiff.cli.{name}")
-            app.command(name, rich_help_panel=panel)(module.command)
-    for group, (panel, text, names) in GROUPS.items():
+    for panel, commands in PANELS.items():
+        for command in commands:
+            app.command(rich_help_panel=panel)(command)
+    for group, (module, panel, text) in GROUPS.items():
         members = typer.Typer(help=text, no_args_is_help=True)
-        for name in names:
-            members.command(name)(import_module(f"streetdiff.cli.{group}_{name}").command)
+        for name, command in vars(module).items():
+            if name.startswith(f"{group}_"):
+                members.command(name.removeprefix(f"{group}_"))(command)
         app.add_typer(members, name=group, rich_help_panel=panel)
 
 

@@ -4,8 +4,7 @@ from typing import Annotated, Any
 
 import typer
 
-from streetdiff.cli.groups import option_group
-from streetdiff.cli.options import Device
+from streetdiff.cli.options import Device, option_group
 from streetdiff.detect.settings import DetectorSettings
 
 __all__ = ["DetectorSettings", "with_detector_options"]

@@ -1,9 +1,15 @@
-"""Options that several commands share."""
+"""What the commands share: common options, groups of options, and printing a result."""
 
+import inspect
+from collections.abc import Callable
+from functools import wraps
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 import typer
+
+if TYPE_CHECKING:
+    from streetdiff.results import Result
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Output folder. A rerun resumes in it.")]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
@@ -12,3 +18,50 @@ DayFirst = Annotated[
     bool | None,
     typer.Option("--day-first/--month-first", help="How to read a date such as 03/04/2019."),
 ]
+
+
+Engine = Annotated[
+    Literal["local", "ray"],
+    typer.Option(help="ray uses every core here, or the cluster at RAY_ADDRESS."),
+]
+
+
+Command: TypeAlias = Callable[..., None]
+
+
+def option_group(parameter: str, build: Callable[..., object]) -> Callable[[Command], Command]:
+    """A decorator that replaces a command's `parameter` with the options that `build` takes."""
+    options = inspect.signature(build).parameters
+
+    def decorate(command: Command) -> Command:
+        @wraps(command)
+        def expanded(**arguments: Any) -> None:
+            settings = build(**{name: arguments.pop(name) for name in options})
+            command(**{parameter: settings}, **arguments)
+
+        own = [p for p in inspect.signature(command).parameters.values() if p.name != parameter]
+        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *options.values())]
+        expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        expanded.__annotations__ = {p.name: p.annotation for p in parameters}
+        return expanded
+
+    return decorate
+
+
+FAILURES_SHOWN = 50
+
+
+def finish(result: "Result", as_json: bool) -> None:
+    """Print `result`, and exit with status 1 if items failed or the run was cut short."""
+    from streetdiff.engine import files
+
+    for failure in result.failures[:FAILURES_SHOWN]:
+        named = failure.item in failure.cause
+        typer.echo(f"Failed: {'' if named else f'{failure.item}: '}{failure.cause}", err=True)
+    if len(result.failures) > FAILURES_SHOWN:
+        typer.echo(f"... and {len(result.failures) - FAILURES_SHOWN} more failures.", err=True)
+    if result.stopped:
+        typer.echo(f"Stopped: {result.stopped}", err=True)
+    typer.echo(files.as_json(result.summary) if as_json else result.headline)
+    if not result.complete:
+        raise typer.Exit(1)

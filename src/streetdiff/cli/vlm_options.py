@@ -5,7 +5,7 @@ from typing import Annotated, Any
 
 import typer
 
-from streetdiff.cli.groups import option_group
+from streetdiff.cli.options import option_group
 from streetdiff.vlm.settings import VlmSettings
 
 __all__ = ["VlmSettings", "vlm_settings", "with_vlm_options"]

@@ -5,8 +5,7 @@ import numpy as np
 
 from streetdiff.detect.comparison import DetectPairs
 from streetdiff.detect.settings import DetectorSettings
-from streetdiff.engine.keys import content_key
-from streetdiff.engine.stage import Stage
+from streetdiff.engine.stage import Stage, content_key
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import InMemory
 from streetdiff.imagery.pixels import Mask, Rgb, encode
@@ -36,7 +35,7 @@ class Blank(Stage[Photograph, bytes]):
         return content_key("blank", self._detect.fingerprint, item.picture.digest, item.stated)
 
     def __call__(self, item: Photograph) -> bytes:
-        from streetdiff.detect.detector import detector_for  # A rerun never loads torch.
+        from streetdiff.detect.default.detector import detector_for  # A rerun never loads torch.
 
         detector, camera = detector_for(self._detect.settings), item.camera()
         pixels = item.picture.load().copy()

@@ -15,11 +15,10 @@ from streetdiff.detect.detection import (
     Verdict,
     encode_map,
 )
-from streetdiff.detect.framing import Framing, Held
-from streetdiff.detect.langscd.plugging import marked_by
+from streetdiff.detect.langscd.captions import marked_by
+from streetdiff.detect.rectify import Decoded, Framing
 from streetdiff.detect.settings import DetectorSettings
-from streetdiff.engine.keys import content_key
-from streetdiff.engine.stage import Stage
+from streetdiff.engine.stage import Stage, content_key
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import Picture
 from streetdiff.panel.pairs import Pair
@@ -105,9 +104,9 @@ class FramedPair:
 
     def shown(self) -> Iterator[tuple[Picture, Picture]]:
         """As `Framing.shown`, decoding each photograph and rendering each view once."""
-        photographs = Held(self.pair.before.picture), Held(self.pair.after.picture)
+        photographs = Decoded(self.pair.before.picture), Decoded(self.pair.after.picture)
         for before, after in self.framing.shown(*photographs):
-            yield Held(before), Held(after)
+            yield Decoded(before), Decoded(after)
 
 
 class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
@@ -131,7 +130,7 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
         )
 
     def __call__(self, item: FramedPair) -> tuple[Detection, ...]:
-        from streetdiff.detect.detector import detector_for  # A rerun never loads torch.
+        from streetdiff.detect.default.detector import detector_for  # A rerun never loads torch.
 
         if obstacle := item.framing.obstacle:
             return tuple(_nothing_in_common(*pictures, obstacle) for pictures in item.shown())

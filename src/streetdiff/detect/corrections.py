@@ -11,7 +11,6 @@ import numpy as np
 from PIL import Image
 from pydantic import Field
 
-from streetdiff.detect.carrying import carried, other, size_on
 from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.detection import (
     NOT_IN_VIEW_ID,
@@ -25,8 +24,8 @@ from streetdiff.detect.detection import (
     Side,
     encode_map,
 )
-from streetdiff.detect.framing import Framing
-from streetdiff.detect.painting import PLAIN_LABELS
+from streetdiff.detect.masks import PLAIN_LABELS
+from streetdiff.detect.rectify import Framing, other, size_on, warp_mask
 from streetdiff.imagery.pixels import Mask
 
 Status: TypeAlias = Literal["unreviewed", "accepted", "discarded"]
@@ -204,7 +203,7 @@ def _paint(
     side, far, number = addition.side, other(addition.side), addition.key[1]
     outline = np.array(Image.open(io.BytesIO(addition.outline)))
     masks = {side: cv2.resize(outline, size_on(detection, side)) > 127}
-    masks[far] = carried(masks[side], side, size_on(detection, far), detection, framing)
+    masks[far] = warp_mask(masks[side], side, size_on(detection, far), detection, framing)
     in_front = [found.id for found in standing if found.seen_in == far]
     ids[side][masks[side]] = number
     ids[far][masks[far] & ~np.isin(ids[far], in_front)] = number

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from streetdiff.vlm.captions import Captions
+from streetdiff.vlm.change import Captions
 
 Verdict: TypeAlias = Literal["changed", "unchanged", "cannot_tell"]
 Direction: TypeAlias = Literal["appeared", "removed", "altered"]
@@ -122,3 +122,14 @@ def encode_map(ids: Labels) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(ids).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
+
+
+class Surface(IntEnum):
+    SKY = 0
+    GROUND = 1
+    """Road, pavement, lawn and snow."""
+    PLANT = 2
+    BUILT = 3
+    """Buildings, and every fixed object: signs, fences, bins, rubble."""
+    MOVER = 4
+    """People and vehicles, the one that carries the camera included."""

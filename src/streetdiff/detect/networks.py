@@ -2,10 +2,9 @@
 
 from functools import cache
 
-from streetdiff.detect.head import DEPTHS
-from streetdiff.models.detr import Detr
+from streetdiff.detect.default.head import DEPTHS
+from streetdiff.models.detr import Detr, GroundingDino
 from streetdiff.models.dinov2 import Dinov2
-from streetdiff.models.grounding_dino import GroundingDino
 from streetdiff.models.runtime import Runtime
 from streetdiff.models.sam2 import Sam2, Sam2Tracker
 

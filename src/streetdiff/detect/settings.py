@@ -6,7 +6,7 @@ from typing import Any
 
 from streetdiff.errors import InputError
 
-HEAD_WEIGHTS = Path(__file__).with_name("head.safetensors")
+HEAD_WEIGHTS = Path(__file__).parent / "default" / "head.safetensors"
 
 METHOD_VERSION = 3
 """Raise this with any change to the code that alters detections, so that stored ones go stale."""
@@ -54,14 +54,14 @@ class DetectorSettings:
     def fingerprint(self) -> dict[str, Any]:
         """All that a detection depends on, besides the photographs. It may download models."""
         # Imported here, because the command line loads this module to print its help.
-        from streetdiff.detect.langscd import folder
-        from streetdiff.engine.keys import file_digest
+        from streetdiff.detect.langscd import config
+        from streetdiff.engine.stage import file_digest
         from streetdiff.models.hub import checkpoint
 
         chosen = {name: value for name, value in asdict(self).items() if name != "device"}
         networks = (self.features, self.segmenter, self.movers)
         return {name: value for name, value in chosen.items() if name not in _LANGUAGE_FIELDS} | {
-            "model": folder.fingerprint(self.model),
+            "model": config.fingerprint(self.model),
             "method": METHOD_VERSION,
             "head": file_digest(HEAD_WEIGHTS),
             "revisions": [checkpoint(name).revision for name in networks],

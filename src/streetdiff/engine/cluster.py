@@ -15,10 +15,9 @@ from unittest import mock
 import pyarrow as pa
 
 import streetdiff
-from streetdiff.engine.ledger import Ledger
 from streetdiff.engine.progress import notice, without_bars
 from streetdiff.engine.stage import Done, Failed, Item, Stage, Value
-from streetdiff.engine.store import Store
+from streetdiff.engine.store import StageStore, Store
 from streetdiff.errors import InputError, ItemError, StreetdiffError
 
 GPU_SHARE = 0.5
@@ -57,7 +56,7 @@ class Cluster:
         self, stage: Stage[Item, Value], items: Iterable[Item], store: Store
     ) -> Iterator[Done[Item, Value] | Failed[Item]]:
         """Items wait in a file. All are read first, so chained stages never compete for workers."""
-        ledger = Ledger(stage, store)
+        ledger = StageStore(stage, store)
         twins: dict[str, list[Item]] = {}
         with tempfile.TemporaryDirectory(prefix="streetdiff-") as scratch:
             queue = str(Path(scratch, "queue.arrow"))

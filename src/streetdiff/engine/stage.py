@@ -1,8 +1,23 @@
-"""What the engine runs, and what it gives back."""
+"""What the engine runs, how its results are keyed, and what it gives back."""
 
+import hashlib
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from pathlib import Path
 from typing import Generic, TypeVar
+
+from streetdiff.engine.files import as_json
+
+
+def content_key(*parts: object) -> str:
+    """A digest of JSON-like values and dataclasses. Order counts, a mapping's keys included."""
+    return hashlib.sha256(as_json(parts).encode()).hexdigest()
+
+
+def file_digest(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")

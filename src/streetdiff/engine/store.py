@@ -5,7 +5,12 @@ import threading
 from collections.abc import Iterator
 from pathlib import Path
 from types import TracebackType
-from typing import Self
+from typing import Generic, Self
+
+from pydantic import ConfigDict, TypeAdapter
+
+from streetdiff.engine.stage import Done, Failed, Item, Stage, Value
+from streetdiff.errors import ItemError
 
 
 class Store:
@@ -54,3 +59,33 @@ class Store:
     ) -> None:
         with self._lock:
             self._db.close()
+
+
+_JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+
+
+class StageStore(Generic[Item, Value]):
+    def __init__(self, stage: Stage[Item, Value], store: Store) -> None:
+        self._stage = stage
+        self._store = store
+        # pydantic takes a config for a container but not for a bare dataclass, hence the 1-tuple.
+        self._codec: TypeAdapter[tuple[Value]] = TypeAdapter(
+            tuple[stage.value_type],  # type: ignore[name-defined]
+            config=_JSON,
+        )
+
+    def look_up(self, item: Item) -> Done[Item, Value] | Failed[Item] | str:
+        """The item's outcome if it needs no work, and otherwise the key to `record` it under."""
+        try:
+            key = self._stage.key(item)
+        except ItemError as error:
+            return Failed(item, str(error))
+        stored = self._store.get(key)
+        if stored is None:
+            return key
+        return Done(item, self._codec.validate_json(stored)[0], key, fresh=False)
+
+    def record(self, item: Item, key: str, value: Value) -> Done[Item, Value]:
+        if self._stage.stored:
+            self._store.put(key, self._codec.dump_json((value,)).decode())
+        return Done(item, value, key, fresh=True)

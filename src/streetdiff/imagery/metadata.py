@@ -10,7 +10,7 @@ from typing import Any
 
 from PIL.ExifTags import GPS, IFD, Base
 
-from streetdiff.imagery.loading import open_image, reading
+from streetdiff.imagery.pictures import open_image, reading
 
 FULL_FRAME_MM = 36
 _MM_PER_RESOLUTION_UNIT = {2: 25.4, 3: 10.0, 4: 1.0}

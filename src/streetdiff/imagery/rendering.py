@@ -9,7 +9,7 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from streetdiff.engine.keys import content_key
+from streetdiff.engine.stage import content_key
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, size_of

@@ -1,15 +1,105 @@
-"""The batch of each step. It follows from the seed and the step alone, so a run can resume."""
+"""Examples as tensors, computed once, and the batch of each training step."""
 
-from collections.abc import Sequence
+import shutil
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import torch
+from safetensors.torch import load_file, save
 from torch import Tensor
 
+from streetdiff.detect.langscd.config import Design
+from streetdiff.detect.langscd.encoders import image_encoder, text_encoder
+from streetdiff.engine.files import write_bytes
+from streetdiff.engine.stage import content_key
+from streetdiff.imagery.pictures import Picture
+from streetdiff.imagery.pixels import resize
 from streetdiff.learn.examples import Example
-from streetdiff.learn.features import Features, Sample
 from streetdiff.learn.recipes import Recipe
+from streetdiff.models.hub import checkpoint
+
+LABELS_PER_CELL = 8
+"""Along each side of a cell of the encoder. No backbone's logits are finer."""
+MOST_CACHED_BYTES = 20e9
+"""A run adds no more than this, nor more than half the free disk. The rest is encoded anew."""
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Sample:
+    before: Sequence[Tensor]
+    after: Sequence[Tensor]
+    """Maps of rows × columns × channels, the coarsest last."""
+    labels: Tensor
+    caption: Tensor | None
+
+    @property
+    def cells(self) -> tuple[int, int]:
+        return self.after[-1].shape[0], self.after[-1].shape[1]
+
+
+class Features:
+    def __init__(
+        self, design: Design, change_classes: Sequence[int], folder: Path, device: str
+    ) -> None:
+        self._design, self._folder, self._device = design, folder, device
+        self._change_classes = change_classes
+        self._encoder = image_encoder(design.backbone, design.encoder, device)
+        self.cell_px = self._encoder.cell_px
+        folder.mkdir(parents=True, exist_ok=True)
+        self._room = min(MOST_CACHED_BYTES, shutil.disk_usage(folder).free / 2)
+
+    @property
+    def full(self) -> bool:
+        return self._room <= 0
+
+    def sample(self, example: Example, *, mirrored: bool = False) -> Sample:
+        size = self._design.working_size(example.size, self.cell_px)
+        width, height = (side // self.cell_px * LABELS_PER_CELL for side in size)
+        (labels,) = self._kept(
+            ("labels", example.digest, width, height),
+            lambda: [torch.from_numpy(example.labels((width, height)))],
+        )
+        if self._design.classes == 2:
+            labels = torch.from_numpy(np.isin(labels, self._change_classes))
+        return Sample(
+            self._maps(example.before, size, mirrored),
+            self._maps(example.after, size, mirrored),
+            (labels.flip(1) if mirrored else labels).long(),
+            self.tokens(example.caption),
+        )
+
+    def tokens(self, caption: str) -> Tensor | None:
+        if self._design.language is None:
+            return None
+        name = self._design.language.text_model
+        return self._kept(
+            ("caption", checkpoint(name).revision, caption),
+            lambda: [text_encoder(name, self._device).tokens(caption)],
+        )[0]
+
+    def _maps(self, picture: Picture, size: tuple[int, int], mirrored: bool) -> list[Tensor]:
+        def encode() -> list[Tensor]:
+            pixels = resize(picture.load(), size)
+            shown = np.ascontiguousarray(pixels[:, ::-1]) if mirrored else pixels
+            return [features.half() for features in self._encoder.encode(shown)]
+
+        encoder = self._design.backbone, checkpoint(self._design.encoder).revision
+        return self._kept((encoder, picture.digest, size, mirrored), encode)
+
+    def _kept(self, key: object, compute: Callable[[], list[Tensor]]) -> list[Tensor]:
+        path = self._folder / f"{content_key(_FORMAT, key)}.safetensors"
+        if path.exists():
+            stored = load_file(path)
+            return [stored[str(number)] for number in range(len(stored))]
+        tensors = [tensor.contiguous() for tensor in compute()]
+        if not self.full:
+            write_bytes(path, save({str(number): one for number, one in enumerate(tensors)}))
+            self._room -= path.stat().st_size
+        return tensors
 
 
 @dataclass(frozen=True)

@@ -11,7 +11,7 @@ from scipy.spatial import KDTree
 
 from streetdiff.detect.corrections import Review
 from streetdiff.detect.detection import Detection, MaskClass
-from streetdiff.engine.keys import content_key
+from streetdiff.engine.stage import content_key
 from streetdiff.panel.standpoints import earth_centred_m
 
 SAME_PLACE_M = 25

@@ -14,13 +14,13 @@ import pandas as pd
 from bs4.dammit import UnicodeDammit
 
 from streetdiff.detect.detection import Labels, Side
-from streetdiff.engine.keys import content_key
 from streetdiff.engine.progress import notice
+from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.pixels import size_of
 from streetdiff.learn import layouts
-from streetdiff.learn.masks import Encoding, read_mask
+from streetdiff.learn.layouts import Encoding, read_mask
 from streetdiff.learn.options import LabelSettings
 from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
 from streetdiff.panel.tables import Column, Table, TableSource, read_table

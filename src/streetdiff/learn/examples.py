@@ -8,8 +8,8 @@ import cv2
 import numpy as np
 
 from streetdiff.detect.detection import Labels
-from streetdiff.detect.painting import enlarged
-from streetdiff.engine.keys import content_key
+from streetdiff.detect.masks import enlarged
+from streetdiff.engine.stage import content_key
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, Rgb, resize, size_of
 from streetdiff.learn.datasets import LabelledPair

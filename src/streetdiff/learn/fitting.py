@@ -14,16 +14,13 @@ from safetensors.torch import save
 from torch import Tensor
 from torch.nn.functional import cross_entropy, one_hot
 
-from streetdiff.detect.langscd.marker import decided
-from streetdiff.detect.langscd.network import Network
+from streetdiff.detect.langscd.network import Network, decided
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.progress import notice, track
 from streetdiff.errors import InputError
-from streetdiff.learn.batches import Batch, batch_at
+from streetdiff.learn.batches import Batch, Features, batch_at
 from streetdiff.learn.examples import Example
-from streetdiff.learn.features import Features
-from streetdiff.learn.history import Check, best_of
-from streetdiff.learn.recipes import Recipe
+from streetdiff.learn.recipes import Check, Recipe, best_of
 
 CHECKPOINT_INTERVAL_S = 30
 CHECKS = 6

@@ -1,13 +1,19 @@
 """The presets of `train`: what is built, and how it is fitted."""
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 
-from streetdiff.detect.langscd.design import SIDES_PX, UNTRAINED, Backbone, Design, Language
-from streetdiff.detect.langscd.folder import read_config
+from streetdiff.detect.langscd.config import (
+    SIDES_PX,
+    UNTRAINED,
+    Backbone,
+    Design,
+    Language,
+    read_config,
+)
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import InputError
 from streetdiff.learn.options import TrainSettings
@@ -138,3 +144,18 @@ def _preset(settings: TrainSettings) -> Preset:
 def _findable(model: str) -> str:
     """A hub name as it is, and a folder by its whole path, so that it loads from anywhere."""
     return str(Path(model).resolve()) if Path(model).is_dir() else model
+
+
+@dataclass(frozen=True)
+class Check:
+    step: int
+    loss: float
+    """On the training pairs, since the check before."""
+    validation: float | None
+    """The mean merit of the validation pairs, at `threshold`. None if there are none."""
+    threshold: float
+
+
+def best_of(checks: Sequence[Check]) -> Check:
+    """Of equals, the latest."""
+    return max(checks, key=lambda check: (check.validation or 0, check.step))

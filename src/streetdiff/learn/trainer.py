@@ -8,14 +8,13 @@ from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
 
-from streetdiff.detect.langscd import folder as model_folder
-from streetdiff.detect.langscd.design import Design
+from streetdiff.detect.langscd import config as model_folder
+from streetdiff.detect.langscd.config import Design
 from streetdiff.engine.files import write_json
-from streetdiff.engine.keys import content_key, file_digest
 from streetdiff.engine.progress import notice, track
+from streetdiff.engine.stage import content_key, file_digest
 from streetdiff.learn.examples import Example
-from streetdiff.learn.history import Check, best_of
-from streetdiff.learn.recipes import Recipe
+from streetdiff.learn.recipes import Check, Recipe, best_of
 
 RECORD = "training.json"
 
@@ -68,7 +67,7 @@ class Trainer:
         import torch
 
         from streetdiff.detect.langscd.network import Network
-        from streetdiff.learn.features import Features
+        from streetdiff.learn.batches import Features
         from streetdiff.learn.fitting import Fitting
 
         features = Features(self.design, self.change_classes, cache, device)

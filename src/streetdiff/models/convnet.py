@@ -6,8 +6,7 @@ import torch
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Rgb
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.runtime import Runtime
-from streetdiff.models.tensors import imagenet_batch
+from streetdiff.models.runtime import Runtime, imagenet_batch
 
 STAGES = 4
 

@@ -1,14 +1,15 @@
-"""DETR: boxes around people, animals and vehicles."""
+"""DETR and Grounding DINO: boxes around people and vehicles, or around what words describe."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
 from torchvision.ops import box_convert
-from transformers import DetrForObjectDetection
+from transformers import AutoProcessor, DetrForObjectDetection, GroundingDinoForObjectDetection
 
 from streetdiff.imagery.pixels import Rgb, size_of
-from streetdiff.models.runtime import Runtime
-from streetdiff.models.tensors import imagenet_batch
+from streetdiff.models.hub import checkpoint
+from streetdiff.models.runtime import Runtime, imagenet_batch
 
 MOVERS = frozenset(
     {"person", "bicycle", "car", "motorcycle", "bus", "train", "truck", "dog", "horse"}
@@ -43,3 +44,29 @@ def corner_boxes(centred: torch.Tensor, size: tuple[int, int]) -> list[tuple[flo
     """From centres and sides as fractions of an image, to edges in its pixels."""
     corners = box_convert(centred.float().cpu(), "cxcywh", "xyxy").clamp(0, 1)
     return [tuple(box) for box in (corners * torch.tensor(size * 2)).tolist()]
+
+
+class GroundingDino:
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        # Its deformable attention mixes float32 positions with the weights, so it keeps float32.
+        self.network = Runtime(runtime.device, torch.float32).load(
+            GroundingDinoForObjectDetection, name
+        )
+        self._processor = AutoProcessor.from_pretrained(checkpoint(name).folder)
+
+    @torch.no_grad()
+    def find(self, image: Rgb, phrases: Sequence[str], *, min_confidence: float) -> list[Sighting]:
+        """Each box is labelled with the whole phrase whose words it answers to most."""
+        text = "".join(f"{phrase.lower().replace('.', ' ')}. " for phrase in phrases)
+        inputs = self._processor(images=image, text=text, truncation=True, return_tensors="pt")
+        output = self.network(**inputs.to(self.network.device))
+        tokens = inputs["input_ids"][0].cpu()
+        tokenizer = self._processor.tokenizer
+        stop = tokens == tokenizer.convert_tokens_to_ids(".")
+        worded = ~stop & ~torch.isin(tokens, torch.tensor(tokenizer.all_special_ids))
+        odds = output.logits[0, :, : len(tokens)].sigmoid().cpu()
+        confidences, words = (odds * worded).max(dim=1)
+        labels = (phrases[min(number, len(phrases) - 1)] for number in stop.cumsum(0)[words])
+        boxes = corner_boxes(output.pred_boxes[0], size_of(image))
+        sightings = map(Sighting, labels, boxes, confidences.tolist())
+        return [sighting for sighting in sightings if sighting.confidence >= min_confidence]

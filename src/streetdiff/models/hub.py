@@ -8,8 +8,8 @@ from typing import Any
 from huggingface_hub import snapshot_download
 from huggingface_hub.errors import LocalEntryNotFoundError
 
-from streetdiff.engine.keys import content_key, file_digest
 from streetdiff.engine.progress import notice
+from streetdiff.engine.stage import content_key, file_digest
 from streetdiff.errors import InputError
 
 _WANTED = ["*.json", "*.safetensors", "*.txt", "*.jinja", "*.model"]

@@ -9,6 +9,7 @@ import transformers
 from torch.nn.utils.parametrize import register_parametrization
 
 from streetdiff.errors import InputError
+from streetdiff.imagery.pixels import Rgb
 from streetdiff.models.hub import checkpoint
 
 Network = TypeVar("Network", bound=transformers.PreTrainedModel)
@@ -84,3 +85,13 @@ def _has_bfloat16(device: torch.device) -> bool:
         return bool(torch.cuda.is_bf16_supported(including_emulation=False))
     # Without these instructions a processor emulates bfloat16, several times slower than float32.
     return device.type == "cpu" and bool(torch.cpu._is_avx512_bf16_supported())
+
+
+_MEAN = torch.tensor([0.485, 0.456, 0.406]) * 255
+_SD = torch.tensor([0.229, 0.224, 0.225]) * 255
+
+
+def imagenet_batch(image: Rgb, runtime: Runtime) -> torch.Tensor:
+    """A batch of one, standardised as DINOv2, SAM2 and DETR were trained."""
+    standardised = (torch.from_numpy(image.copy()) - _MEAN) / _SD
+    return standardised.permute(2, 0, 1)[None].to(runtime.device, runtime.dtype)

@@ -11,8 +11,7 @@ from transformers.models.sam2_video.modeling_sam2_video import Sam2VideoInferenc
 
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, size_of
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.runtime import Runtime
-from streetdiff.models.tensors import imagenet_batch
+from streetdiff.models.runtime import Runtime, imagenet_batch
 
 SIDE_PX = 512
 """Half the side that SAM2 was trained at: a fifth of the cost, for slightly coarser outlines."""
@@ -107,3 +106,28 @@ def _square(image: Rgb, runtime: Runtime) -> torch.Tensor:
 def _masks(logits: torch.Tensor, size: tuple[int, int]) -> list[Mask]:
     enlarged = interpolate(logits[None].float(), size[::-1], mode="bilinear")[0]
     return list((enlarged > 0).cpu().numpy())
+
+
+@dataclass(frozen=True)
+class Insides:
+    keys: torch.Tensor
+    """Rows × columns × heads × width, from the middle one of the blocks that attend globally."""
+    last: torch.Tensor
+    """Rows × columns × width, from the last block."""
+    segmenter: Segmenter
+
+
+def look_inside(sam: Sam2, image: Rgb) -> Insides:
+    encoder = sam.network.vision_encoder.backbone
+    whole_image_blocks = encoder.config.global_attention_blocks
+    attention = encoder.blocks[whole_image_blocks[len(whole_image_blocks) // 2]].attn
+    outputs: list[torch.Tensor] = []
+
+    def keep(_module: object, _inputs: object, output: torch.Tensor) -> None:
+        outputs.append(output[0].float().cpu())
+
+    with attention.qkv.register_forward_hook(keep), encoder.blocks[-1].register_forward_hook(keep):
+        segmenter = sam.look_at(image)
+    projected, last = outputs
+    keys = projected.unflatten(-1, (3, attention.num_attention_heads, -1))[:, :, 1]
+    return Insides(keys, last, segmenter)

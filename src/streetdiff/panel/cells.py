@@ -1,11 +1,15 @@
-"""Columns of cells, as people type them, turned into text, numbers, flags and paths."""
+"""Columns of cells, as people type them, turned into text, numbers, flags and dates."""
 
+import calendar
 import os
+import re
 from collections.abc import Hashable
+from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from dateutil import parser
 
 MISSING = ("na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "-", "--", "–", "—", ".", "?")
 
@@ -104,3 +108,112 @@ def as_paths(cells: pd.Series, folder: Path) -> pd.Series:
         return os.path.join(folder, os.path.expanduser(path.replace("\\", "/")))  # noqa: PTH111, PTH118
 
     return as_text(as_values(cells).map(resolve, na_action="ignore"))
+
+
+_DTYPE = "datetime64[us]"
+_UNIX_EPOCH = datetime(1970, 1, 1)
+_SPREADSHEET_EPOCH = datetime(1899, 12, 30)
+_YEARS = (1826, 2100)  # The oldest surviving photograph, and a bound that catches typing errors.
+
+_ISO = r"\d{4}-\d\d(?:-\d\d(?:[T ].*)?)?"
+_ZONE = r"(:\d\d(?:\.\d+)?)\s*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
+_YEAR_FIRST = re.compile(r"(\d{4})\s*[-/.:_年]\s*(\d\d?)(?:[-/.:_月]\s*(\d\d?))?[日月.]?([T ].*)?")
+_COMPACT = re.compile(r"((?:19|20)\d\d)([01]\d)(?:([0-3]\d)(?:[T_ ]?(\d{6}))?)?")
+_YEAR_LAST = re.compile(r"(\d\d?)([-/.]) ?(\d\d?)\2 ?(\d{4}|\d\d)(?:[T, ]+(.*))?")
+_MONTH_YEAR = re.compile(r"(\d\d?)[-/.](\d{4})")
+_NAMED_MONTH_YEAR = re.compile(r"([A-Za-z]{3,9})[- ](\d\d)")
+
+
+def as_dates(cells: pd.Series, day_first: bool | None = None) -> pd.Series:
+    """Local clock times with no zone. A month alone is its first day.
+
+    Blanks are missing, and so are 1970 and the year 0, which mean that a clock was never set.
+    """
+    if pd.api.types.is_datetime64_any_dtype(cells):
+        dates = cells.dt.tz_localize(None).astype(_DTYPE)
+    else:
+        text = as_values(cells).str.normalize("NFKC")
+        spellings = text.dropna().drop_duplicates()
+        dates = (
+            _parse_all(spellings, day_first).set_axis(spellings).reindex(text).set_axis(text.index)
+        )
+    refuse(cells, dates.notna() & ~dates.dt.year.between(*_YEARS), "is not a plausible date.")
+    return dates.mask(dates.dt.year == _UNIX_EPOCH.year)
+
+
+def _parse_all(spellings: pd.Series, day_first: bool | None) -> pd.Series:
+    iso = spellings.where(spellings.str.fullmatch(_ISO)).str.replace(_ZONE, r"\1", regex=True)
+    dates = pd.to_datetime(iso, format="ISO8601", errors="coerce").astype(_DTYPE)
+    others = spellings[dates.isna()]
+    if day_first is None:
+        day_first = _day_comes_first(others)
+    parsed = {}
+    for row, spelling in others.items():
+        try:
+            parsed[row] = _parse(spelling, day_first)
+        except (ValueError, OverflowError):
+            raise CellError(
+                row, f'"{spelling}" is not a date with a year and a month. Write it as 2019-03-04.'
+            ) from None
+    return dates.fillna(pd.Series(parsed, dtype=_DTYPE))
+
+
+def _day_comes_first(spellings: pd.Series) -> bool:
+    """Let a date such as 25/04/2019 settle the order for the whole column."""
+    found = {row: match for row, text in spellings.items() if (match := _YEAR_LAST.fullmatch(text))}
+    day_first = [row for row, match in found.items() if int(match[1]) > 12]
+    month_first = [row for row, match in found.items() if int(match[3]) > 12]
+    if day_first and month_first:
+        raise CellError(
+            month_first[0],
+            f'"{spellings[month_first[0]]}" puts the month first, but row {day_first[0]} '
+            f'("{spellings[day_first[0]]}") puts the day first. Write dates as 2019-03-04.',
+        )
+    if day_first or month_first:
+        return bool(day_first)
+    for row, match in found.items():
+        first, second = int(match[1]), int(match[3])
+        # No convention writes the month first with full stops.
+        if match[2] != "." and first != second and first and second:
+            raise CellError(
+                row,
+                f'the date "{match[0]}" could be {calendar.month_name[first]} or '
+                f"{calendar.month_name[second]}. Write it year first, as 2019-03-04, "
+                "or pass --day-first or --month-first.",
+            )
+    return True
+
+
+def _parse(text: str, day_first: bool) -> datetime:
+    if text.startswith("0000") or text == "0":
+        return _UNIX_EPOCH
+    if match := _YEAR_FIRST.fullmatch(text) or _COMPACT.fullmatch(text):
+        return _at(match[1], match[2], match[3], match[4])
+    if match := _YEAR_LAST.fullmatch(text):
+        day, month = (match[1], match[3]) if day_first else (match[3], match[1])
+        return _at(match[4], month, day, match[5])
+    if match := _MONTH_YEAR.fullmatch(text):
+        return _at(match[2], match[1], None, None)
+    if match := _NAMED_MONTH_YEAR.fullmatch(text):  # How Excel saves 2019-06: Jun-19.
+        return _at(match[2], str(parser.parse(f"1 {match[1]} 2000").month), None, None)
+    if re.fullmatch(r"\d{5}(\.\d+)?", text):
+        return _SPREADSHEET_EPOCH + timedelta(days=float(text))
+    if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
+        return _UNIX_EPOCH + timedelta(seconds=float(text))
+    if re.fullmatch(r"\d{12,13}(\.0+)?", text):
+        return _UNIX_EPOCH + timedelta(milliseconds=float(text))
+    # Two defaults show whether the year or the month was filled in and not read.
+    first: datetime = parser.parse(text, default=datetime(2000, 1, 1), ignoretz=True)
+    second = parser.parse(text, default=datetime(2004, 3, 1), ignoretz=True)
+    if first != second or not re.search("[A-Za-z]{3}", text):
+        raise ValueError(text)
+    return first
+
+
+def _at(year: str, month: str, day: str | None, clock: str | None) -> datetime:
+    full_year = datetime.strptime(year, "%y").year if len(year) == 2 else int(year)
+    date = datetime(full_year, int(month), int(day or 1))
+    if not clock:
+        return date
+    moment: datetime = parser.parse(f"{date:%Y-%m-%d}T{clock.lstrip('T ')}", ignoretz=True)
+    return moment

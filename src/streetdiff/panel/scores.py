@@ -9,8 +9,27 @@ import pandas as pd
 from streetdiff.errors import InputError
 from streetdiff.imagery.statistics import STATISTICS
 from streetdiff.panel.cells import as_values
-from streetdiff.panel.dimensions import DIMENSIONS, SCALE
 from streetdiff.panel.tables import LAT, LON, Column, Table, TableSource, header_key, read_table
+from streetdiff.wording import spaced
+
+DIMENSIONS = (
+    "safe",
+    "lively",
+    "beautiful",
+    "wealthy",
+    "boring",
+    "depressing",
+    "greenery",
+    "enclosure",
+    "building_condition",
+    "cleanliness",
+    "road_condition",
+    "walkability",
+)
+FLIPPED = ("boring", "depressing")
+"""Stored as given, and reported as 10 minus the score, so that positive means better."""
+SCALE = (0.0, 10.0)
+
 
 _COLUMNS = (
     Column("standpoint", aliases=("standpoint_id", "place", "place_id", "point_id"), required=True),
@@ -187,3 +206,8 @@ def _exclusions(table: Table, has_scores: pd.Series, foreign: pd.Series) -> pd.S
                 f"{table.name} has no usable row. The last were set aside for: {reason}."
             )
     return reasons.dropna()
+
+
+def as_reported(dimension: str) -> str:
+    """A dimension's name beside a result, in which positive means better."""
+    return spaced(dimension) + " (reversed)" * (dimension in FLIPPED)

@@ -19,7 +19,7 @@ from pyarrow import parquet
 from streetdiff.engine.files import whole_file
 from streetdiff.errors import InputError
 from streetdiff.panel import cells
-from streetdiff.panel.dates import as_dates
+from streetdiff.panel.cells import as_dates
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 

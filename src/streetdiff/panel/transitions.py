@@ -15,9 +15,8 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from streetdiff.imagery.statistics import STATISTICS
-from streetdiff.panel.dimensions import FLIPPED, SCALE
 from streetdiff.panel.frames import is_labelled
-from streetdiff.panel.scores import Scores
+from streetdiff.panel.scores import FLIPPED, SCALE, Scores
 from streetdiff.panel.tables import Table
 
 NO_CITY = "(no city)"

@@ -11,16 +11,13 @@ import pandas as pd
 from scipy.spatial.transform import Rotation, Slerp
 
 from streetdiff.engine import running
-from streetdiff.engine.keys import content_key
-from streetdiff.engine.stage import Done, Stage
+from streetdiff.engine.stage import Done, Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.imagery.cameras import Camera
-from streetdiff.imagery.framing import common_view
-from streetdiff.imagery.orientation import Keypoints, keypoints, oriented
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.rendering import VirtualView, share_outside
-from streetdiff.imagery.shared_views import as_stated
-from streetdiff.panel.epochs import PANORAMA
+from streetdiff.imagery.shared_views import Keypoints, as_stated, common_view, keypoints, oriented
+from streetdiff.panel.standpoints import PANORAMA
 
 SIDE_PX = 640
 PANORAMA_HFOV_DEG = 90

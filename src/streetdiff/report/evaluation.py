@@ -8,13 +8,12 @@ import pandas as pd
 from PIL import ImageColor
 
 from streetdiff.detect.detection import Labels
-from streetdiff.detect.painting import enlarged
+from streetdiff.detect.masks import enlarged
 from streetdiff.imagery.pixels import shrink_to, size_of
-from streetdiff.learn.metrics import MEASURES, RESAMPLES
-from streetdiff.learn.scoreboard import Scoreboard, Scored
+from streetdiff.learn.metrics import MEASURES, RESAMPLES, Scoreboard, Scored
 from streetdiff.report import style
 from streetdiff.report.page import Card, Gallery, Note, Paragraph, Part, Photo, Section, Table
-from streetdiff.report.wording import UNDEFINED, count, listed, spaced
+from streetdiff.wording import UNDEFINED, count, listed, spaced
 
 _SHOWN_PX = 640
 _TINT = 0.6

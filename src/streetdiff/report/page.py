@@ -18,7 +18,7 @@ import streetdiff
 from streetdiff.engine.files import write_bytes, write_text
 from streetdiff.imagery.pixels import Rgb, encode, shrink_to
 from streetdiff.report import style
-from streetdiff.report.wording import cell
+from streetdiff.wording import cell
 
 Tone: TypeAlias = Literal["neutral", "good", "warning", "alert"]
 

@@ -1,16 +1,23 @@
 """What a report says about compared pairs. Its tables have the columns of changes.csv."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from pathlib import Path
 
 import pandas as pd
 from matplotlib.patches import Patch
 
 from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import Side, Verdict
+from streetdiff.detect.rectify import Decoded
+from streetdiff.detect.settings import DetectorSettings
+from streetdiff.errors import ItemError
 from streetdiff.report import style
-from streetdiff.report.masks import COLOURS, LEGEND, described, marked
 from streetdiff.report.page import Card, Figure, Gallery, Note, Part, Photo, Section, Table, Tone
-from streetdiff.report.wording import count, listed, spaced
+from streetdiff.runs.index import compared_pairs
+from streetdiff.runs.overlays import COLOURS, LEGEND, described, marked
+from streetdiff.vlm.client import Vlm
+from streetdiff.wording import count, listed, spaced
 
 _SHOWN = {"changed": 12, "unchanged": 4, "cannot_tell": 3}
 """At about 200 kB a pair, the page stays under 5 MB."""
@@ -110,3 +117,31 @@ def _legend() -> Figure:
         "that lacks it. Confidence ranks objects, and is not a probability."
     )
     return Figure.of("legend", figure, caption)
+
+
+def cards(root: Path, remarks: Mapping[str, str]) -> list[Card]:
+    """A card for each id in `remarks` whose photographs can be read, with that remark."""
+    drawn = []
+    for pair in compared_pairs(root, remarks):
+        if pair.comparison is None:
+            continue
+        sights = list(pair.comparison.sights(Decoded(pair.before), Decoded(pair.after)))
+        dates = pair.before_date, pair.after_date
+        title = pair.standpoint or pair.id
+        with suppress(ItemError):
+            drawn.append(card(title, pair.verdict, sights, dates=dates, remark=remarks[pair.id]))
+    return drawn
+
+
+def pictured_changes(
+    root: Path, changes: pd.DataFrame, vlm: Vlm | None, detector: DetectorSettings, files_at: str
+) -> Section:
+    shown = cards(root, dict.fromkeys(worth_showing(changes), ""))
+    notes = []
+    if vlm and detector.names and changes["objects"].any():
+        notes.append(f"Objects are named by {vlm.name}.")
+        if vlm.is_local:
+            notes.append("It sees one crop at a time, and a small model often names one wrongly.")
+    if detector.phrases:
+        notes.append(f"Only the changes that match “{', '.join(detector.phrases)}” are kept.")
+    return changes_section(changes, shown, files_at, " ".join(notes))

@@ -1,66 +1,32 @@
 """What a study's report says about changes over time."""
 
-from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
-from streetdiff.detect.persistence import Status, Track
+from streetdiff.places.persistence import Status, Track
 from streetdiff.report import style
 from streetdiff.report.page import Figure, Paragraph, Part, Section, Table
-from streetdiff.report.wording import count
+from streetdiff.runs.timelines import RANK, Line
+from streetdiff.wording import count
 
 FIGURE = "timelines"
 
-_COLUMNS = {
-    **dict.fromkeys(["standpoint", "view", "label", "direction", "status"], "str"),
-    **dict.fromkeys(["last_seen_absent", "first_seen", "last_seen", "gone_by"], "datetime64[s]"),
-    "still_there": "boolean",
-    "visits": "str",
-    "confidence": "float",
-    "pair": "str",
-}
 _COLOURS = {
     Status.LASTING: style.RED,
     Status.UNCONFIRMED: style.AMBER,
     Status.ENDED: style.BLUE,
     Status.TEMPORARY: style.GREY,
 }
-_RANK = {str(status): rank for rank, status in enumerate(Status)}
 _STANDPOINTS_DRAWN = 12
 _TRACKS_DRAWN = 5
 """For each standpoint."""
 _MOST_TICKS = 8
 _ROW_IN = 0.22
 _LONGEST_NAME = 30
-
-
-@dataclass(frozen=True)
-class Line:
-    """One view of a standpoint."""
-
-    standpoint: str
-    view: str
-    dates: Sequence[pd.Timestamp | None]
-    tracks: Sequence[Track]
-
-
-def in_symbols(track: Track, visits: int) -> str:
-    """A symbol for each visit: ● with the change, ○ without it, · if it does not tell."""
-    return "".join(
-        {True: "●", False: "○", None: "·"}[track.known.get(visit)] for visit in range(visits)
-    )
-
-
-def table_of(rows: Sequence[Mapping[str, Any]]) -> pd.DataFrame:
-    """Lasting changes first, and the likeliest of them first."""
-    table = pd.DataFrame(rows, columns=list(_COLUMNS)).astype(_COLUMNS)
-    table = table.sort_values("confidence", ascending=False, kind="stable")
-    order = table["status"].map(_RANK).argsort(kind="stable")
-    return table.iloc[order].reset_index(drop=True)
 
 
 def finding(table: pd.DataFrame) -> str:
@@ -126,7 +92,7 @@ def _figure(lines: Sequence[Line]) -> Figure:
 def _rows(line: Line) -> Iterator[tuple[str, Line, Track | None]]:
     plain = line.view in ("flat", "panorama")
     yield _short(line.standpoint if plain else f"{line.standpoint}, {line.view}"), line, None
-    ranked = sorted(line.tracks, key=lambda track: (_RANK[track.status], -track.found.confidence))
+    ranked = sorted(line.tracks, key=lambda track: (RANK[track.status], -track.found.confidence))
     for track in sorted(ranked[:_TRACKS_DRAWN], key=lambda track: track.first):
         yield f"{_short(track.found.label)} {track.found.direction}", line, track
 

@@ -6,11 +6,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from streetdiff.detect.upkeep import Action
-from streetdiff.learn.recall import ALL, DEPTHS
+from streetdiff.places.upkeep import ALL, DEPTHS, Action
 from streetdiff.report import style
 from streetdiff.report.page import Figure, Note, Part, Section, Table
-from streetdiff.report.wording import count
+from streetdiff.wording import count
 
 NEVER, PLANNED, EVERYTHING = "never update", "this plan", "keep everything"
 

@@ -6,8 +6,8 @@ import pandas as pd
 
 from streetdiff.panel.transitions import Role
 from streetdiff.report.page import Card, Gallery, Paragraph, Part, Section, Table
-from streetdiff.report.wording import count, spaced
 from streetdiff.stats.rates import wilson
+from streetdiff.wording import count, spaced
 
 JUDGES = {"verdict": "detector", "vlm_verdict": "VLM"}
 

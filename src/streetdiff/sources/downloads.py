@@ -11,13 +11,12 @@ from pathlib import Path
 import httpx
 from PIL import Image
 
-from streetdiff.engine import local
+from streetdiff.engine import running
 from streetdiff.engine.files import write_bytes
-from streetdiff.engine.keys import content_key
-from streetdiff.engine.stage import Done, Failed, Stage
+from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import ItemError, RunStoppedError
-from streetdiff.imagery.loading import MAX_MEGAPIXELS, open_image
+from streetdiff.imagery.pictures import MAX_MEGAPIXELS, open_image
 from streetdiff.sources.web import THREADS, GoneError, PassingError, refusal
 
 
@@ -109,7 +108,7 @@ class Download(Stage[Wanted, date | None]):
         # A stop can come before the photographs that are already here have had their turn.
         absent = set(self.missing(items))
         saved = {
-            item.path: days.get(item) or local.run_one(self, item, store) or _today()
+            item.path: days.get(item) or running.run_one(self, item, store) or _today()
             for item in items
             if item not in absent
         }
@@ -120,13 +119,13 @@ class Download(Stage[Wanted, date | None]):
         self, items: Sequence[Wanted], store: Store
     ) -> Iterator[Done[Wanted, date | None] | Failed[Wanted]]:
         again = []
-        for outcome in local.run(self, items, store) if items else ():
+        for outcome in running.run_locally(self, items, store) if items else ():
             if isinstance(outcome, Done) and not outcome.fresh and self.missing([outcome.item]):
                 again.append(outcome.item)
             else:
                 yield outcome
         if again:
-            yield from local.run(replace(self, attempt=uuid.uuid4().hex), again, store)
+            yield from running.run_locally(replace(self, attempt=uuid.uuid4().hex), again, store)
 
 
 def _today() -> date:

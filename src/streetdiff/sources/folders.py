@@ -8,10 +8,8 @@ from pathlib import Path
 import pandas as pd
 
 from streetdiff.errors import InputError
-from streetdiff.imagery.loading import image_files
-from streetdiff.imagery.pictures import PhotoFile
-from streetdiff.panel.cells import CellError
-from streetdiff.panel.dates import as_dates
+from streetdiff.imagery.pictures import PhotoFile, image_files
+from streetdiff.panel.cells import CellError, as_dates
 from streetdiff.panel.pairs import Pair, Photograph, unique_ids
 
 _YEAR, _MONTH, _DAY = r"(?:19|20)\d\d", r"(?:0[1-9]|1[0-2])", r"(?:0[1-9]|[12]\d|3[01])"

@@ -1,5 +1,6 @@
 """Mapillary: vector tiles to list an area, the graph for each image's detail, then thumbnails."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import datetime
@@ -10,16 +11,101 @@ import httpx
 import mapbox_vector_tile
 import pandas as pd
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+from scipy.spatial.transform import Rotation
 
-from streetdiff.engine.keys import content_key
-from streetdiff.engine.stage import Stage
+from streetdiff.engine.stage import Stage, content_key
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.sources import web
-from streetdiff.sources.area import Tile
 from streetdiff.sources.downloads import Wanted, read_photograph
-from streetdiff.sources.mapillary_fields import ImageFields, heading_deg
-from streetdiff.sources.records import Record, Reply, as_rows, from_epoch_ms
-from streetdiff.sources.survey import Survey
+from streetdiff.sources.records import Point, Record, Reply, as_rows, from_epoch_ms, lon_lat
+from streetdiff.sources.search import Survey, Tile
+
+LICENCE = "CC-BY-SA-4.0"
+
+_PROJECTIONS = {
+    "perspective": "perspective",
+    "fisheye": "fisheye",
+    "spherical": "equirectangular",
+    "equirectangular": "equirectangular",
+}
+_NO_COMPASS = -1
+_LONGEST_FOCAL = 10  # Under 6° across, which only a failed reconstruction gives.
+
+
+class Creator(Reply):
+    id: str | None = None
+    username: str | None = None
+
+
+class ImageFields(Reply):
+    id: str | None = None
+    captured_at: float | None = None
+    geometry: Point | None = None
+    computed_geometry: Point | None = None
+    compass_angle: float | None = None
+    computed_compass_angle: float | None = None
+    computed_rotation: tuple[float, float, float] | None = None
+    camera_type: str | None = None
+    camera_parameters: tuple[float, float, float] | None = None
+    exif_orientation: int | None = None
+    sequence: str | None = None
+    creator: Creator | None = None
+    thumb_1024_url: str | None = None
+    thumb_2048_url: str | None = None
+    thumb_original_url: str | None = None
+
+    def record(self) -> Record:
+        """Refined position and heading where the image was reconstructed, and otherwise its own."""
+        lon, lat = lon_lat(self.computed_geometry, self.geometry)
+        projection = _PROJECTIONS.get(self.camera_type or "")
+        focal, k1, k2 = self._lens(projection)
+        pitch, roll = self._tilt_deg()
+        creator = self.creator or Creator()
+        return Record(
+            source_id=self.id or "",
+            date=from_epoch_ms(self.captured_at),
+            lat=lat,
+            lon=lon,
+            heading=heading_deg(self.computed_compass_angle, self.compass_angle),
+            projection=projection,
+            focal=focal,
+            k1=k1,
+            k2=k2,
+            pitch=pitch,
+            roll=roll,
+            sequence=self.sequence,
+            credit=credit(creator.username, creator.id),
+            licence=LICENCE,
+            url=self.thumb_2048_url or self.thumb_original_url or self.thumb_1024_url,
+            original_url=self.thumb_original_url or self.thumb_2048_url or self.thumb_1024_url,
+        )
+
+    def _lens(self, projection: str | None) -> tuple[float, float, float] | tuple[None, None, None]:
+        known = projection in ("perspective", "fisheye")
+        if known and self.camera_parameters and 0 < self.camera_parameters[0] <= _LONGEST_FOCAL:
+            return self.camera_parameters
+        return None, None, None
+
+    def _tilt_deg(self) -> tuple[float, float] | tuple[None, None]:
+        if not self.computed_rotation or not any(self.computed_rotation):
+            return None, None
+        # The last column is the world's up, along the camera's right, down and forward.
+        right, down, forward = Rotation.from_rotvec(self.computed_rotation).as_matrix()[:, 2]
+        pitch = math.degrees(math.atan2(forward, math.hypot(right, down)))
+        roll = math.degrees(math.atan2(-right, -down))
+        if self.exif_orientation not in (None, 1):
+            roll = (roll + 45) % 90 - 45  # The rotation is the sensor's; the thumbnail is upright.
+        return pitch, roll
+
+
+def heading_deg(*angles: float | None) -> float | None:
+    return next((angle % 360 for angle in angles if angle not in (None, _NO_COMPASS)), None)
+
+
+def credit(username: str | None, user_id: str | None) -> str:
+    author = username or (user_id and f"user {user_id}")
+    return f"{author}, Mapillary" if author else "Mapillary contributors"
+
 
 TOKEN_VARIABLE = "MAPILLARY_TOKEN"
 TILES_URL = "https://tiles.mapillary.com"

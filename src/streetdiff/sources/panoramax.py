@@ -8,14 +8,12 @@ import httpx
 import pandas as pd
 from pydantic import Field
 
-from streetdiff.engine.keys import content_key
-from streetdiff.engine.stage import Failed, Stage
+from streetdiff.engine.stage import Failed, Stage, content_key
 from streetdiff.errors import RunStoppedError
 from streetdiff.sources import web
-from streetdiff.sources.area import Box
 from streetdiff.sources.downloads import Wanted, read_photograph
 from streetdiff.sources.records import Point, Record, Reply, as_rows, believable, lon_lat
-from streetdiff.sources.survey import Survey
+from streetdiff.sources.search import Box, Survey
 
 CATALOGUE_URL = "https://api.panoramax.xyz/api"
 

@@ -16,7 +16,7 @@ import httpx
 import tenacity
 
 import streetdiff
-from streetdiff.engine.replies import size_limit
+from streetdiff.engine.http import size_limit
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 
 T = TypeVar("T")

@@ -8,10 +8,10 @@ import pandas as pd
 
 from streetdiff.imagery.statistics import STATISTICS
 from streetdiff.panel.transitions import Panel, Role, Scored
-from streetdiff.stats import acquisition, areas, contrast, drift, noise
-from streetdiff.stats.groups import estimates_by
-from streetdiff.stats.power import DRIFT_FLOOR, drift_floor
-from streetdiff.stats.regression import ALPHA, estimates
+from streetdiff.stats import areas, contrast, drift, noise
+from streetdiff.stats import noise as acquisition
+from streetdiff.stats.contrast import DRIFT_FLOOR, drift_floor
+from streetdiff.stats.regression import ALPHA, estimates, estimates_by
 
 # Below either count, the noise is shown as a description of these photographs and no more.
 MIN_FRAME_PAIRS = 30

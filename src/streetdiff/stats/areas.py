@@ -9,9 +9,8 @@ import pandas as pd
 from scipy import special
 
 from streetdiff.panel.transitions import Panel, Role, Scored, month_start
-from streetdiff.stats.anova import one_way
-from streetdiff.stats.power import drift_floor, standpoints_needed
-from streetdiff.stats.regression import ALPHA
+from streetdiff.stats.contrast import drift_floor, standpoints_needed
+from streetdiff.stats.regression import ALPHA, one_way
 
 FINEST, COARSEST = 9, 6
 """H3 resolutions: hexagons about 0.4 km and 7 km across."""

@@ -7,8 +7,7 @@ import pandas as pd
 from scipy import special
 
 from streetdiff.panel.transitions import Scored
-from streetdiff.stats.groups import estimates_by
-from streetdiff.stats.regression import Design, estimates
+from streetdiff.stats.regression import Design, estimates, estimates_by
 
 ERA_YEARS = 5
 

@@ -160,3 +160,43 @@ def holm(p: Array) -> Array:
     adjusted = np.full(len(p), np.nan)
     adjusted[order] = np.minimum(1, np.maximum.accumulate(p[order] * np.arange(tests, 0, -1)))
     return adjusted
+
+
+def estimates_by(
+    steps: Scored,
+    groups: pd.Series,
+    name: str,
+    design: Callable[[pd.DataFrame], Design] = mean_only,
+) -> pd.DataFrame:
+    """`estimates` within each group, with Holm's correction over the whole table."""
+    tables = [
+        estimates(Scored(about, steps.scores.loc[about.index]), design).assign(**{name: group})
+        for group, about in steps.about.groupby(groups, observed=True)
+    ]
+    table = pd.concat(tables or [estimates(steps, design).assign(**{name: ""}).head(0)])
+    table = table[[name, *table.columns.drop(name)]].reset_index(drop=True)
+    return table.assign(p_holm=holm(table["p"].to_numpy()))
+
+
+def one_way(values: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
+    """A row for each column of `values`.
+
+    `share` is the between-group share of the sum of squares, and `chance` what groups with no
+    effect would give. `between` and `within` are variance components; `between` may be negative.
+    """
+    grouped = values.groupby(groups)
+    sizes = grouped.count()
+    n, g = sizes.sum(), (sizes > 0).sum()
+    total = ((values - values.mean()) ** 2).sum()
+    explained = (sizes * (grouped.mean() - values.mean()) ** 2).sum()
+    within = (total - explained) / (n - g)
+    typical_size = (n - (sizes**2).sum() / n) / (g - 1)
+    table = pd.DataFrame(
+        {
+            "share": explained / total,
+            "chance": (g - 1) / (n - 1),
+            "between": (explained / (g - 1) - within) / typical_size,
+            "within": within,
+        }
+    )
+    return table.where((g > 1) & (n > g), axis=0).assign(groups=g)

@@ -4,15 +4,48 @@ A table of shifts has a column per dimension, and is indexed by photograph, fami
 """
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from itertools import combinations
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from streetdiff.panel.dimensions import FLIPPED
-from streetdiff.stats.bootstrap import mean_intervals
-from streetdiff.stats.regression import ALPHA, holm
+from streetdiff.panel.scores import FLIPPED
+from streetdiff.stats.regression import ALPHA, Array, holm
+
+RESAMPLES = 2000
+FEWEST_PHOTOGRAPHS = 5
+"""Below this, all of them lie on one side of zero by chance more than one time in ten."""
+
+
+def resampled_means(values: Array, random: np.random.Generator) -> Array:
+    """Each column's mean in each resample of the rows. Blanks are passed over."""
+    rows = len(values)
+    weights = random.multinomial(rows, np.full(rows, 1 / rows), RESAMPLES).astype(float)
+    with np.errstate(invalid="ignore"):
+        return np.asarray(weights @ np.nan_to_num(values) / (weights @ ~np.isnan(values)))
+
+
+def interval(replicates: Array) -> Array:
+    """The low and the high end, along the first axis."""
+    return np.asarray(np.nanquantile(replicates, [ALPHA / 2, 1 - ALPHA / 2], axis=0))
+
+
+def mean_intervals(values: pd.DataFrame, name: str) -> pd.DataFrame:
+    """A row for each column: its count, its mean as `name`, and a 95% interval.
+
+    `values` has a row per photograph, and all its columns share their resamples.
+    """
+    counts = values.count()
+    table = pd.DataFrame({"photographs": counts, name: values.mean()})
+    table[["ci_low", "ci_high"]] = np.nan
+    if (enough := counts >= FEWEST_PHOTOGRAPHS).any():
+        replicates = resampled_means(values.loc[:, enough].to_numpy(), np.random.default_rng(0))
+        table.loc[enough, ["ci_low", "ci_high"]] = interval(replicates).T
+    return table
+
 
 _ZERO = 1e-9  # Shifts that cancel leave rounding error, which has a sign.
 
@@ -118,3 +151,51 @@ def _within_family(shifts: pd.DataFrame) -> pd.DataFrame:
 
 def _by_family(shifts: pd.DataFrame) -> pd.DataFrame:
     return _within_family(shifts).groupby("family").mean()
+
+
+Outcome: TypeAlias = Literal["fitted", "too_few", "no_signature", "opposite", "out_of_reach"]
+
+
+@dataclass(frozen=True)
+class Dose:
+    outcome: Outcome
+    strength: float = np.nan
+    ci_low: float = np.nan
+    ci_high: float = np.nan
+    """Blank where the interval runs past the strengths that were tried."""
+
+
+def fit_dose(perturbed: pd.DataFrame, real: pd.Series) -> Dose:
+    """Where the mean of clean photographs, perturbed, meets the mean of the `real` ones.
+
+    `perturbed` has a row per photograph and a column per strength, from neutral outwards.
+    The interval resamples both sets of photographs.
+    """
+    if min(len(perturbed), len(real)) < FEWEST_PHOTOGRAPHS:
+        return Dose("too_few")
+    random = np.random.default_rng(0)
+    curves = resampled_means(perturbed.to_numpy(), random)
+    targets = resampled_means(real.to_numpy()[:, None], random)
+    curve = perturbed.mean().to_numpy()
+    rising = 1 if curve[-1] >= curve[0] else -1
+    low, high = interval(rising * (targets[:, 0] - curves[:, 0]))
+    if low <= 0:
+        return Dose("opposite" if high < 0 else "no_signature")
+    (place,) = _crossing(rising * (curve - real.mean())[None])
+    last = len(curve) - 1
+    if place > last:
+        return Dose("out_of_reach")
+    places = [place, *interval(_crossing(rising * (curves - targets)))]
+    strength, *ends = np.interp(places, range(last + 1), perturbed.columns, right=np.nan).tolist()
+    return Dose(
+        "fitted", strength, *(ends if perturbed.columns.is_monotonic_increasing else ends[::-1])
+    )
+
+
+def _crossing(gaps: Array) -> Array:
+    """The fractional column at which each row first reaches zero, or one past the last."""
+    reached = gaps >= 0
+    after = reached.argmax(axis=1).clip(1)
+    below, above = (gaps[np.arange(len(gaps)), column] for column in (after - 1, after))
+    between = after - 1 + below / np.minimum(below - above, -1e-12)
+    return np.select([reached[:, 0], reached.any(axis=1)], [0, between], gaps.shape[1])

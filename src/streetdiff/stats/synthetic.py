@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 import numpy as np
 import pandas as pd
 
-from streetdiff.panel.dimensions import DIMENSIONS, FLIPPED, SCALE
+from streetdiff.panel.scores import DIMENSIONS, FLIPPED, SCALE
 from streetdiff.panel.transitions import month_start
 from streetdiff.stats.regression import Array
 

@@ -1,17 +1,87 @@
-"""The paired question: has the street changed between two photographs?"""
+"""Questions about a pair: whether the street changed, LangSCD's captions, and a model's fitness."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import partial
 from typing import Literal, TypeAlias, TypeVar, get_args
 
+import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from streetdiff.engine.stage import Done, Failed
-from streetdiff.imagery.pictures import Picture
-from streetdiff.vlm.asking import Vlm, combined
-from streetdiff.vlm.probe import require_two_images
+from streetdiff.errors import InputError, ItemError, RunStoppedError
+from streetdiff.imagery.pictures import InMemory, Picture
+from streetdiff.vlm.client import Vlm, combined, only_value
 from streetdiff.vlm.questions import Chat, Question, object_schema, read_json
+
+_COLOURS = {
+    "red": (220, 20, 20),
+    "green": (20, 170, 20),
+    "blue": (20, 20, 220),
+    "yellow": (250, 230, 20),
+}
+_TRIALS = (("blue", "yellow"), ("green", "red"))
+"""Neither follows the order of the list in the prompt, which is what a blind model would guess."""
+_SIDE = 256
+"""The same for both, because it is images of equal size that some servers merge."""
+
+_COLOUR = {"type": "string", "enum": list(_COLOURS)}
+_CHAT = Chat(
+    f"Each of the two images is one plain colour: {', '.join(_COLOURS)}. Name them. Reply with "
+    'one JSON object: {"first": "<colour of image 1>", "second": "<colour of image 2>"}.',
+    object_schema({"first": _COLOUR, "second": _COLOUR}),
+    usual_tokens=15,
+)
+
+
+class _Seen(BaseModel):
+    first: str
+    second: str
+
+
+_SEEN = TypeAdapter(_Seen)
+
+
+def require_two_images(vlm: Vlm) -> None:
+    """Raise InputError, with the reason, unless the model tells two images apart and in order.
+
+    It takes two small calls. A pass is cached, and a failure is not.
+    """
+    if not vlm.compares_images:
+        raise InputError(
+            f"{vlm.name} cannot compare two photographs: a local model is shown one image at a "
+            "time. Name a served model with --vlm, such as openai:gpt-4o."
+        )
+    if vlm.settings.offline:
+        return
+    for colours in _TRIALS:
+        question = Question("probe", _CHAT, _Expecting(colours))
+        for outcome in list(vlm.ask([question], [tuple(map(_card, colours))], title="Probing")):
+            if isinstance(outcome, Failed) and vlm.meter.unanswered:
+                raise RunStoppedError(outcome.cause)
+            if isinstance(outcome, Failed):
+                raise InputError(
+                    f"{vlm.name} cannot be asked about pairs, because it failed to tell two "
+                    f"images apart. {outcome.cause} Try another model or server."
+                )
+
+
+class _Expecting:
+    def __init__(self, colours: tuple[str, str]) -> None:
+        self._colours = colours
+
+    def __call__(self, text: str) -> None:
+        seen = read_json(_SEEN, text)
+        if (seen.first.strip().lower(), seen.second.strip().lower()) != self._colours:
+            raise ItemError(
+                f"Shown {' then '.join(self._colours)}, it saw {seen.first!r} then "
+                f"{seen.second!r}. Some servers merge two images of equal size, or drop one."
+            )
+
+
+def _card(colour: str) -> InMemory:
+    return InMemory(np.full((_SIDE, _SIDE, 3), _COLOURS[colour], np.uint8), f"{colour} card")
+
 
 ChangePrompt: TypeAlias = Literal["task", "artefacts", "threshold"]
 """The task alone; with the artefact block; with that and the threshold for substantial change."""
@@ -88,3 +158,68 @@ def _verdict(instrument: str, written: _Written) -> ChangeVerdict:
 
 def _read(text: str) -> _Written:
     return read_json(_WRITTEN, text)
+
+
+_PHRASES = {"type": "array", "items": {"type": "string"}}
+_CAPTIONS_SCHEMA = object_schema({"before": _PHRASES, "after": _PHRASES})
+_CAPTIONS_FORM = (
+    'Reply with one JSON object: {"before": [<phrases for image 1>], '
+    '"after": [<phrases for image 2>]}. Either list may be empty.'
+)
+_NOTHING = {"", "none", "nothing", "n/a"}
+
+
+@dataclass(frozen=True)
+class Captions:
+    """Short noun phrases, in lower case."""
+
+    only_before: tuple[str, ...]
+    only_after: tuple[str, ...]
+    plants_before: tuple[str, ...]
+    """Plants in both photographs that look different, as they look in the earlier one."""
+    plants_after: tuple[str, ...]
+
+
+class _Lists(BaseModel):
+    before: list[str]
+    after: list[str]
+
+
+_LISTS = TypeAdapter(_Lists)
+
+
+def caption_pairs(
+    vlm: Vlm, pairs: Iterable[Pair], *, total: int | None = None
+) -> Iterator[Done[Pair, Captions] | Failed[Pair]]:
+    """Probe the model, then stream captions as `Vlm.ask` does. Each pair takes two calls."""
+    require_two_images(vlm)
+    prompts = vlm.instrument.prompts
+    questions = [
+        _question("objects", prompts.object_captions),
+        _question("vegetation", prompts.vegetation_captions),
+    ]
+    outcomes = vlm.ask(questions, pairs, title="Captioning pairs", total=total)
+    return combined(outcomes, lambda objects, plants: Captions(*objects, *plants))
+
+
+def caption_pair(vlm: Vlm, before: Picture, after: Picture) -> Captions:
+    """One pair's captions. A failure raises ItemError, as in `Vlm.ask_one`."""
+    return only_value(caption_pairs(vlm, [(before, after)]))
+
+
+def _question(task: str, prompt: str) -> Question[tuple[tuple[str, ...], tuple[str, ...]]]:
+    return Question(
+        task,
+        Chat(f"{prompt}\n\n{_CAPTIONS_FORM}", _CAPTIONS_SCHEMA, usual_tokens=60),
+        _read_captions,
+    )
+
+
+def _read_captions(text: str) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    lists = read_json(_LISTS, text)
+    return _phrases(lists.before), _phrases(lists.after)
+
+
+def _phrases(written: Iterable[str]) -> tuple[str, ...]:
+    tidy = (" ".join(phrase.lower().split()).strip(".") for phrase in written)
+    return tuple(dict.fromkeys(phrase for phrase in tidy if phrase not in _NOTHING))

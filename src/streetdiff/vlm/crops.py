@@ -10,7 +10,7 @@ from pydantic import Field, TypeAdapter
 from scipy.special import expit
 
 from streetdiff.imagery.pictures import Picture
-from streetdiff.vlm.asking import Vlm
+from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.questions import Chat, Question, YesNo, object_schema, read_json, unusable
 
 LONGEST_NAME = 6

@@ -7,9 +7,8 @@ from dataclasses import dataclass
 
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.vlm.images import shown
-from streetdiff.vlm.meter import Meter
-from streetdiff.vlm.questions import Chat, Reply, YesNo
+from streetdiff.vlm.meter import RateLimiter
+from streetdiff.vlm.questions import Chat, Reply, YesNo, shown
 
 _IMAGE_TOKENS = 64
 """One SmolVLM tile."""
@@ -22,7 +21,7 @@ class LocalBackend:
     model: str
     revision: str
     device: str
-    meter: Meter
+    meter: RateLimiter
     threads: int = 1
 
     @property

@@ -9,7 +9,7 @@ NOT_ASKED = "not asked"
 """The cause of a failure that is no fault of its item: the run has stopped, or is a dry one."""
 
 
-class Meter:
+class RateLimiter:
     """Shared by the threads of one process."""
 
     def __init__(self, max_calls: int | None, calls_per_minute: float | None) -> None:
@@ -22,9 +22,9 @@ class Meter:
         self._next_call_at = 0.0
         self._changed = threading.Condition()
 
-    def __reduce__(self) -> tuple[type["Meter"], tuple[None, None]]:
+    def __reduce__(self) -> tuple[type["RateLimiter"], tuple[None, None]]:
         """A worker's copy has no limits: the original admits each call before it is sent there."""
-        return Meter, (None, None)
+        return RateLimiter, (None, None)
 
     @property
     def paced(self) -> bool:

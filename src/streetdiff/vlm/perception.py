@@ -15,7 +15,7 @@ from scipy.special import expit
 from streetdiff.engine.stage import Done, Failed
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.vlm.asking import Vlm, combined
+from streetdiff.vlm.client import Vlm, combined
 from streetdiff.vlm.instrument import Dimension
 from streetdiff.vlm.questions import Chat, Question, YesNo, object_schema, read_json, unusable
 

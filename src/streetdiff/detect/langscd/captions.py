@@ -1,15 +1,18 @@
 """The caption that the enhancer reads: a few phrases for what differs between two photographs."""
 
+import re
 from collections.abc import Iterable, Iterator
-from dataclasses import astuple
+from dataclasses import astuple, replace
 
+from streetdiff.detect.detection import Detection, Labels
+from streetdiff.detect.langscd.config import reads_captions
+from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.progress import track, without_bars
 from streetdiff.engine.stage import Done, Failed
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.vlm.asking import Vlm, only_value
-from streetdiff.vlm.captions import Captions, caption_pairs
-from streetdiff.vlm.change import Pair
+from streetdiff.vlm.change import Captions, Pair, caption_pairs
+from streetdiff.vlm.client import Vlm, only_value
 from streetdiff.vlm.crops import shows
 
 STREET_THINGS = (
@@ -69,3 +72,35 @@ def _by_checklist(vlm: Vlm, pair: Pair) -> Done[Pair, str] | Failed[Pair]:
 
 def _joined(phrases: Iterable[str]) -> str:
     return ". ".join(dict.fromkeys(phrases))
+
+
+def captions_for(
+    settings: DetectorSettings,
+    vlm: Vlm | None,
+    stated: str | None,
+    views: Iterable[tuple[Picture, Picture]],
+) -> tuple[str, ...]:
+    """A caption for each view of a pair, if the detector reads them. A table's comes first."""
+    if not reads_captions(settings.model):
+        return ()
+    return tuple(caption_of(vlm, *view) if stated is None else stated for view in views)
+
+
+def marked_by(
+    settings: DetectorSettings, before: Picture, after: Picture, caption: str = ""
+) -> Labels | None:
+    """What `Detector.detect` takes as `marked`. The default detector marks for itself."""
+    if settings.model == "default":
+        return None
+    from streetdiff.detect.langscd.network import marker_for
+
+    marker = marker_for(settings.model, settings.device, settings.segmenter)
+    return marker.mark(before, after, caption)
+
+
+def with_stated_caption(detection: Detection, stated: str | None) -> Detection:
+    """With a table's caption as the phrases that semantic matching looks for, on both sides."""
+    if stated is None:
+        return detection
+    phrases = tuple(filter(None, map(str.strip, re.split(r"[.,;\n]", stated.lower()))))
+    return replace(detection, captions=Captions(phrases, phrases, (), ()))

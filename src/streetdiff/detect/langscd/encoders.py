@@ -8,13 +8,12 @@ import torch
 from torch import Tensor
 from torch.nn.functional import normalize
 
-from streetdiff.detect.langscd import correlation
-from streetdiff.detect.langscd.design import Backbone
+from streetdiff.detect.langscd import backbones
+from streetdiff.detect.langscd.config import Backbone
 from streetdiff.imagery.pixels import Rgb, resize, size_of
 from streetdiff.models.bert import Bert
 from streetdiff.models.convnet import ConvNet
-from streetdiff.models.dinov2 import PATCH_PX, Dinov2
-from streetdiff.models.dinov2_queries import Dinov2Queries
+from streetdiff.models.dinov2 import PATCH_PX, Dinov2, Dinov2Queries
 from streetdiff.models.runtime import Runtime
 
 
@@ -39,15 +38,15 @@ def text_encoder(name: str, device: str) -> Bert:
 
 
 def _depths_and_colours(name: str, runtime: Runtime) -> ImageEncoder:
-    network = Dinov2(name, runtime, correlation.DEPTHS)
+    network = Dinov2(name, runtime, backbones.DEPTHS)
 
     def encode(image: Rgb) -> list[Tensor]:
-        width, height = (side // PATCH_PX * correlation.PIXELS_PER_PATCH for side in size_of(image))
+        width, height = (side // PATCH_PX * backbones.PIXELS_PER_PATCH for side in size_of(image))
         colours = torch.from_numpy(resize(image, (width, height))).float()
         standardised = (colours - colours.mean(dim=(0, 1))) / (colours.std() + 1)
         return [standardised, *network.at_depths(image).unbind(dim=2)]
 
-    return ImageEncoder(encode, [3, *[network.width] * len(correlation.DEPTHS)], PATCH_PX)
+    return ImageEncoder(encode, [3, *[network.width] * len(backbones.DEPTHS)], PATCH_PX)
 
 
 def _queries(name: str, runtime: Runtime) -> ImageEncoder:

@@ -12,7 +12,7 @@ from transformers.models.grounding_dino.modeling_grounding_dino import (
     GroundingDinoSinePositionEmbedding,
 )
 
-from streetdiff.detect.langscd.design import Language
+from streetdiff.detect.langscd.config import Language
 
 CHANNELS_PER_HEAD = 32
 POINTS = 4

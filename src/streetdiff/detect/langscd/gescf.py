@@ -10,12 +10,11 @@ from torch.nn.functional import cosine_similarity
 
 from streetdiff.detect import networks
 from streetdiff.detect.detection import UNSORTED, Labels
-from streetdiff.detect.grid import on_canvas
-from streetdiff.detect.painting import enlarged
-from streetdiff.detect.segments import segments_within
+from streetdiff.detect.langscd.matching import segments_within
+from streetdiff.detect.masks import enlarged, on_canvas
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, size_of
-from streetdiff.models.sam2_insides import Insides, look_inside
+from streetdiff.models.sam2 import Insides, look_inside
 
 # GeSCF's constants belong to SAM ViT-H. Three were chosen again on 11 of TSUNAMI's training pairs,
 # where the originals gave an F1 of 0.22: LEFT_SKEWED_Z (0.7), SKEW_WEIGHT (1.15), COVERED (0.65).

@@ -3,9 +3,11 @@
 import cv2
 import numpy as np
 
-from streetdiff.imagery.perturbations.glass import with_droplets
-from streetdiff.imagery.perturbations.light import (
+from streetdiff.imagery.perturbations.camera import with_droplets
+from streetdiff.imagery.perturbations.scene import (
     LUMINANCE,
+    SKY_M,
+    Scene,
     blurred,
     coloured,
     filtered,
@@ -16,7 +18,6 @@ from streetdiff.imagery.perturbations.light import (
     to_light,
     to_pixels,
 )
-from streetdiff.imagery.perturbations.scene import SKY_M, Scene
 from streetdiff.imagery.pixels import Floats, Rgb
 
 BETA_UNIT_M = 100.0

@@ -11,13 +11,14 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import PercentFormatter
 
-from streetdiff.experiments.conditions import PAPER_FOG_BETA
-from streetdiff.experiments.noise_floor import BETWEEN, OVERALL
+from streetdiff.audits.conditions import PAPER_FOG_BETA
+from streetdiff.audits.noise import BETWEEN, OVERALL
 from streetdiff.imagery.perturbations.families import FAMILIES
+from streetdiff.panel.scores import as_reported
 from streetdiff.report.reliability.charts import short
 from streetdiff.report.style import BLUE, GREY, INK, PALE, RED
-from streetdiff.report.wording import as_reported, signed, spaced
 from streetdiff.stats.regression import ALPHA
+from streetdiff.wording import signed, spaced
 
 PANELS_PER_ROW = 4
 

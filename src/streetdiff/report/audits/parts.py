@@ -6,12 +6,11 @@ from pathlib import Path
 import matplotlib.figure
 import pandas as pd
 
+from streetdiff.audits.false_alarms import Case
+from streetdiff.audits.sample import Sample
 from streetdiff.detect.comparison import Sight
-from streetdiff.experiments.false_alarms import Case
-from streetdiff.experiments.sample import Sample
-from streetdiff.imagery.perturbations.perturbed import ASSUMED_HFOV_DEG
+from streetdiff.imagery.perturbations.families import ASSUMED_HFOV_DEG
 from streetdiff.report import style
-from streetdiff.report.masks import marked
 from streetdiff.report.page import (
     Card,
     Figure,
@@ -23,8 +22,9 @@ from streetdiff.report.page import (
     Section,
     Table,
 )
-from streetdiff.report.wording import count, spaced
-from streetdiff.stats.bootstrap import FEWEST_PHOTOGRAPHS
+from streetdiff.runs.overlays import marked
+from streetdiff.stats.response import FEWEST_PHOTOGRAPHS
+from streetdiff.wording import count, spaced
 
 AMPLE_PHOTOGRAPHS = 30
 PHOTO_SIDE = 512

@@ -12,10 +12,11 @@ from matplotlib.collections import LineCollection, PolyCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
 
+from streetdiff.panel.scores import as_reported
 from streetdiff.report.reliability.charts import short
 from streetdiff.report.style import BLUE, INK, RED
-from streetdiff.report.wording import as_reported, signed
 from streetdiff.stats.areas import AreaMap, Status
+from streetdiff.wording import signed
 
 CITIES_SHOWN = 6
 _PER_ROW = 3

@@ -9,12 +9,13 @@ from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
+from streetdiff.panel.scores import as_reported
 from streetdiff.panel.transitions import Role
 from streetdiff.report.style import AMBER, BLUE, GREEN, GREY, INK, PALE, PURPLE, RED
-from streetdiff.report.wording import as_reported, signed, spaced
 from streetdiff.stats import noise
 from streetdiff.stats.analysis import Analysis
-from streetdiff.stats.power import variability
+from streetdiff.stats.contrast import variability
+from streetdiff.wording import signed, spaced
 
 CITIES_SHOWN = 12
 GROUPS_SHOWN = 30

@@ -6,18 +6,17 @@ from typing import Concatenate, ParamSpec
 import matplotlib.figure
 import pandas as pd
 
-from streetdiff.panel.scores import Scores
+from streetdiff.panel.scores import Scores, as_reported
 from streetdiff.panel.transitions import Role
 from streetdiff.report import style
 from streetdiff.report.page import Figure, Note, Paragraph, Part, Section, Table
 from streetdiff.report.reliability import areas, charts
-from streetdiff.report.reliability.findings import METHOD_NAMES
-from streetdiff.report.reliability.methods import accounting, methods
-from streetdiff.report.wording import as_reported, count, listed, p_value, signed, spaced
+from streetdiff.report.reliability.findings import METHOD_NAMES, accounting, methods
 from streetdiff.stats.analysis import Analysis
 from streetdiff.stats.areas import CAPTURE_DAY_SD, Status
-from streetdiff.stats.power import variability
+from streetdiff.stats.contrast import variability
 from streetdiff.stats.regression import ALPHA
+from streetdiff.wording import count, listed, p_value, signed, spaced
 
 P = ParamSpec("P")
 

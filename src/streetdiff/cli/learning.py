@@ -1,0 +1,248 @@
+"""The commands that train and score detectors."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+import typer
+
+import streetdiff
+from streetdiff.cli.detector_options import DetectorSettings, with_detector_options
+from streetdiff.cli.options import Device, Json, Out, finish, option_group
+from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
+from streetdiff.learn.options import LabelSettings, TrainSettings
+
+DATASET_HELP = "A table of id,before,after,mask, or a folder in a benchmark's own layout."
+
+Limit = Annotated[
+    int | None, typer.Option(metavar="N", help="Score only N pairs of each set, evenly spread.")
+]
+
+
+def _label_option(flag: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Labels")
+
+
+def _label_settings(
+    mask_polarity: Annotated[
+        Literal["white", "black"] | None,
+        _label_option("--mask-polarity", None, "The shade that marks change in the masks."),
+    ] = None,
+    mask_colours: Annotated[
+        bool,
+        _label_option("--mask-colours", None, "Red is class 1, green class 2 and blue class 3."),
+    ] = False,
+    count_not_in_view: Annotated[
+        bool, _label_option("--count-not-in-view", None, "Count class 3 as change, as NYC-CD does.")
+    ] = False,
+    exclude: Annotated[
+        Path | None, _label_option("--exclude", "FILE", "Ids to leave out, one to a line.")
+    ] = None,
+) -> LabelSettings:
+    return LabelSettings(
+        mask_polarity=mask_polarity,
+        mask_colours=mask_colours,
+        count_not_in_view=count_not_in_view,
+        exclude=exclude,
+    )
+
+
+with_label_options = option_group("labels", _label_settings)
+"""Replaces a command's parameter `labels: LabelSettings`."""
+
+
+_DEFAULT = TrainSettings()
+
+Unchanged = Annotated[
+    list[Path] | None,
+    typer.Option(metavar="TABLE", help="Pairs in which nothing changed, as id,before,after."),
+]
+
+
+def _train_option(flag: str, metavar: str | None, text: str) -> Any:
+    return typer.Option(flag, metavar=metavar, help=text, rich_help_panel="Training")
+
+
+def _train_settings(
+    preset: Annotated[
+        str, _train_option("--preset", "NAME", "quick, for a laptop, or paper, for a GPU.")
+    ] = _DEFAULT.preset,
+    backbone: Annotated[
+        str | None, _train_option("--backbone", "NAME", "correlation, rscd or c3po.")
+    ] = None,
+    language: Annotated[
+        bool | None,
+        _train_option("--language/--no-language", None, "Add the enhancer of captions."),
+    ] = None,
+    classes: Annotated[
+        int | None, _train_option("--classes", "N", "2, or 4 to learn the masks' own classes.")
+    ] = None,
+    epochs: Annotated[int | None, _train_option("--epochs", "N", "Passes over the pairs.")] = None,
+    steps: Annotated[
+        int | None, _train_option("--steps", "N", "Batches, in place of epochs.")
+    ] = None,
+    learning_rate: Annotated[
+        float | None, _train_option("--learning-rate", "RATE", "At its peak.")
+    ] = None,
+    side_px: Annotated[
+        int | None, _train_option("--side-px", "N", "See photographs at about N×N pixels.")
+    ] = None,
+    encoder: Annotated[
+        str | None, _train_option("--encoder", "MODEL", "A DINOv2 or, for c3po, a timm network.")
+    ] = None,
+    text_model: Annotated[str | None, _train_option("--text-model", "MODEL", "A BERT.")] = None,
+    start_from: Annotated[
+        Path | None, _train_option("--start-from", "MODEL", "Fine-tune this trained model.")
+    ] = None,
+    seed: Annotated[int, _train_option("--seed", "N", "For weights, order and validation.")] = 0,
+    cache: Annotated[
+        Path | None, _train_option("--cache", "DIR", "Keep features here, for later runs too.")
+    ] = None,
+) -> TrainSettings:
+    return TrainSettings(
+        preset=preset,
+        backbone=backbone,
+        language=language,
+        classes=classes,
+        epochs=epochs,
+        steps=steps,
+        learning_rate=learning_rate,
+        side_px=side_px,
+        encoder=encoder,
+        text_model=text_model,
+        start_from=start_from,
+        seed=seed,
+        cache=cache,
+    )
+
+
+with_train_options = option_group("training", _train_settings)
+"""Replaces a command's parameter `training: TrainSettings`."""
+
+
+@with_vlm_options
+@with_label_options
+@with_train_options
+def train(
+    *,
+    datasets: Annotated[list[Path], typer.Argument(help=f"{DATASET_HELP} Several train jointly.")],
+    out: Annotated[
+        Path, typer.Option(metavar="MODEL", help="The model's folder. A rerun resumes in it.")
+    ],
+    unchanged: Unchanged = None,
+    training: TrainSettings,
+    labels: LabelSettings,
+    vlm: VlmSettings,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Train a detector on labelled pairs, for use as --detector MODEL."""
+    result = streetdiff.train(
+        *datasets,
+        out=out,
+        unchanged=unchanged or (),
+        training=training,
+        labels=labels,
+        vlm=vlm,
+        device=device,
+    )
+    finish(result, as_json)
+
+
+@with_vlm_options
+@with_detector_options
+@with_label_options
+def evaluate(
+    *,
+    dataset: Annotated[Path, typer.Argument(help=DATASET_HELP)],
+    predictions: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Score these masks, as `compare --pairs` writes them."),
+    ] = None,
+    out: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a report, with the worst cases.")
+    ] = None,
+    split: Annotated[
+        str | None, typer.Option(help="train, val, test or all. By default, test if there is one.")
+    ] = None,
+    limit: Limit = None,
+    labels: LabelSettings,
+    detector: DetectorSettings,
+    vlm: VlmSettings,
+    as_json: Json = False,
+) -> None:
+    """Score a detector against labelled masks, false alarms included."""
+    result = streetdiff.evaluate(
+        dataset,
+        detector=detector,
+        predictions=predictions,
+        out=out,
+        split=split,
+        limit=limit,
+        labels=labels,
+        vlm=vlm,
+    )
+    finish(result, as_json)
+
+
+@with_vlm_options
+@with_label_options
+@with_train_options
+def ablate(
+    *,
+    datasets: Annotated[list[Path], typer.Argument(help=f"{DATASET_HELP} Several train jointly.")],
+    out: Out,
+    unchanged: Unchanged = None,
+    limit: Limit = None,
+    grounder: Annotated[
+        str, typer.Option(metavar="MODEL", help="Words to masks: vlm, or a Grounding DINO model.")
+    ] = DetectorSettings.grounder,
+    training: TrainSettings,
+    labels: LabelSettings,
+    vlm: VlmSettings,
+    device: Device = "auto",
+    as_json: Json = False,
+) -> None:
+    """Measure what language and each matching add to a backbone, which may also be gescf."""
+    result = streetdiff.ablate(
+        *datasets,
+        out=out,
+        unchanged=unchanged or (),
+        limit=limit,
+        grounder=grounder,
+        training=training,
+        labels=labels,
+        vlm=vlm,
+        device=device,
+    )
+    finish(result, as_json)
+
+
+@with_vlm_options
+@with_detector_options
+@with_label_options
+def sweep(
+    *,
+    dataset: Annotated[Path, typer.Argument(help=DATASET_HELP)],
+    out: Out,
+    split: Annotated[
+        str | None, typer.Option(help="val (the default), train, test or all.")
+    ] = None,
+    limit: Limit = None,
+    seed: Annotated[int, typer.Option(help="As given to `train`, for the same val pairs.")] = 0,
+    labels: LabelSettings,
+    detector: DetectorSettings,
+    vlm: VlmSettings,
+    as_json: Json = False,
+) -> None:
+    """Score a detector at each threshold of geometric and semantic matching."""
+    result = streetdiff.sweep(
+        dataset,
+        out=out,
+        detector=detector,
+        split=split,
+        limit=limit,
+        seed=seed,
+        labels=labels,
+        vlm=vlm,
+    )
+    finish(result, as_json)

@@ -1,0 +1,1 @@
+"""The default detector: image features, flow, head, comparability, regions and outlines."""

@@ -1,0 +1,119 @@
+"""What a trainable detector is made of, and the folder that a trained one is kept in."""
+
+import json
+import math
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Annotated, Any, Literal, TypeAlias
+
+from annotated_types import Interval
+from pydantic import TypeAdapter, ValidationError
+
+from streetdiff.engine.stage import file_digest
+from streetdiff.errors import InputError
+from streetdiff.models.hub import checkpoint
+
+Backbone: TypeAlias = Literal["correlation", "rscd", "c3po"]
+Width: TypeAlias = Annotated[int, Interval(ge=8, le=2048)]
+
+UNTRAINED = "gescf"
+"""The backbone that needs no model folder."""
+SIDES_PX = (64, 2048)
+"""The least and the most that `side_px` may be."""
+
+
+@dataclass(frozen=True)
+class Language:
+    """The enhancer. The defaults are the paper's."""
+
+    text_model: str = "google-bert/bert-base-uncased"
+    width: Width = 256
+    layers: Annotated[int, Interval(ge=1, le=48)] = 6
+
+
+@dataclass(frozen=True)
+class Design:
+    backbone: Backbone
+    encoder: str
+    """The hub name or folder of the frozen image encoder."""
+    side_px: Annotated[int, Interval(ge=SIDES_PX[0], le=SIDES_PX[1])]
+    """Photographs are resampled to the area of a square with this side."""
+    keep_aspect: bool
+    """If not, they are stretched to that square."""
+    width: Width
+    """Channels of the merging module."""
+    classes: Literal[2, 4, 5] = 2
+    """2 for change or none, 4 for NYC-CD's classes, 5 with people and vehicles too."""
+    language: Language | None = None
+
+    def working_size(self, size: tuple[int, int], cell_px: int) -> tuple[int, int]:
+        """The width and height, in whole cells of the encoder, at which a photograph is seen."""
+        cells = self.side_px / cell_px
+        aspect = size[0] / size[1] if self.keep_aspect else 1
+        rows = max(2, round(min(cells / math.sqrt(aspect), cells**2 / 2)))
+        columns = max(2, round(cells**2 / rows)) if self.keep_aspect else rows
+        return columns * cell_px, rows * cell_px
+
+
+FORMAT_VERSION = 1
+CONFIG = "config.json"
+WEIGHTS = "model.safetensors"
+CARD = "README.md"
+
+
+@dataclass(frozen=True, kw_only=True)
+class Config:
+    format_version: int = FORMAT_VERSION
+    design: Design
+    threshold: float
+    """A binary model marks the pixels whose probability of change is above this."""
+    weights_sha256: str
+
+
+_CONFIG = TypeAdapter(Config)
+
+
+def read_config(folder: Path) -> Config:
+    """The configuration of a whole, undamaged model that this release can run."""
+    path = folder / CONFIG
+    if not (path.is_file() and (folder / WEIGHTS).is_file()):
+        raise InputError(
+            f"{folder} is not a trained model: it needs {CONFIG} and {WEIGHTS}. Give default, "
+            f"{UNTRAINED}, or the --out of a finished `streetdiff train`."
+        )
+    try:
+        written = json.loads(path.read_bytes())
+        if (version := written["format_version"]) > FORMAT_VERSION:
+            raise InputError(
+                f"{folder} has model format {version}, which is newer than this release of "
+                f"streetdiff reads ({FORMAT_VERSION}). Upgrade streetdiff."
+            )
+        config = _CONFIG.validate_python(written)
+    except ValidationError as error:
+        first = error.errors()[0]
+        raise InputError(f"{path}: {'.'.join(map(str, first['loc']))}: {first['msg']}.") from None
+    except (ValueError, TypeError, KeyError):
+        raise InputError(f"{path} is not the configuration of a streetdiff model.") from None
+    if file_digest(folder / WEIGHTS) != config.weights_sha256:
+        raise InputError(
+            f"{folder / WEIGHTS} is damaged, or is not the file that {CONFIG} describes. "
+            "Copy the folder again, or run `streetdiff train` again."
+        )
+    return config
+
+
+def reads_captions(model: str) -> bool:
+    """Whether the detector of that name has a language enhancer."""
+    if model in ("default", UNTRAINED):
+        return False
+    return read_config(Path(model)).design.language is not None
+
+
+def fingerprint(model: str) -> str | dict[str, Any]:
+    """All that the marks of `model` depend on, wherever its folder is. It may download models."""
+    if model in ("default", UNTRAINED):
+        return model
+    config = read_config(Path(model))
+    design = config.design
+    frozen = [design.encoder, *([design.language.text_model] if design.language else [])]
+    return asdict(config) | {"revisions": [checkpoint(name).revision for name in frozen]}

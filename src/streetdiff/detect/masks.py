@@ -1,0 +1,240 @@
+"""Masks on the working canvas: measuring them, and rasterising them as numbered objects."""
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Self
+
+import cv2
+import numpy as np
+from numpy.typing import NDArray
+
+from streetdiff.detect.detection import (
+    NOT_IN_VIEW_ID,
+    Box,
+    ChangedObject,
+    Detection,
+    Direction,
+    Labels,
+    MaskClass,
+    Side,
+    encode_map,
+)
+from streetdiff.imagery.pictures import InMemory, Picture
+from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, shrink_to, size_of
+
+PATCH_PX = 14
+
+PATCHES = 1400
+"""Patches per photograph. An object covering 0.5% of the frame then fills seven of them."""
+
+CANVAS_PIXELS = 400_000
+"""More than SAM2's outlines resolve, and few enough that a mask costs nothing to keep."""
+
+
+def on_grid(image: Rgb, patches: int = PATCHES) -> Rgb:
+    """`image` resampled to about `patches` whole patches, keeping its shape."""
+    width, height = size_of(image)
+    rows = min(max(round(math.sqrt(patches * height / width)), 4), patches // 4)
+    return resize(image, (round(patches / rows) * PATCH_PX, rows * PATCH_PX))
+
+
+def canvas_size(size: tuple[int, int]) -> tuple[int, int]:
+    """The size at which regions are drawn, for a photograph of `size`."""
+    scale = min(1, math.sqrt(CANVAS_PIXELS / math.prod(size)))
+    return max(1, round(size[0] * scale)), max(1, round(size[1] * scale))
+
+
+def pixel_positions(size: tuple[int, int]) -> Floats:
+    """Rows × columns × 2: each pixel's x and y."""
+    return np.dstack(np.meshgrid(*(np.arange(side, dtype=np.float32) for side in size)))
+
+
+def on_canvas(image: Rgb) -> Rgb:
+    return resize(image, canvas_size(size_of(image)))
+
+
+def area(mask: Mask) -> int:
+    return int(np.count_nonzero(mask))
+
+
+def box_of(mask: Mask) -> Floats:
+    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    return np.array([left, top, left + width, top + height], np.float32)
+
+
+def iou(first: Mask, second: Mask) -> float:
+    return area(first & second) / max(area(first | second), 1)
+
+
+def share_in(mask: Mask, other: Mask) -> float:
+    """The share of `mask` that lies in `other`."""
+    return area(mask & other) / max(area(mask), 1)
+
+
+def spread_over(mask: Mask, count: int) -> Floats:
+    """Up to `count` points (x, y), each as far as can be from the edge and the earlier ones."""
+    free = np.pad(mask, 1).astype(np.uint8)
+    points: list[tuple[int, int]] = []
+    while len(points) < count:
+        _, clearance, _, (x, y) = cv2.minMaxLoc(cv2.distanceTransform(free, cv2.DIST_L2, 3))
+        if clearance < 3:
+            break
+        points.append((x - 1, y - 1))
+        cv2.circle(free, (x, y), int(clearance), (0,), cv2.FILLED)
+    return np.array(points, np.float32).reshape(-1, 2)
+
+
+PLAIN_LABELS = {
+    MaskClass.OBJECT: "object",
+    MaskClass.VEGETATION: "vegetation",
+    MaskClass.TRANSIENT: "person or vehicle",
+}
+
+
+@dataclass(frozen=True, eq=False)
+class Region:
+    """A changed thing, on the canvas of one photograph: as a rule, the one that shows it."""
+
+    mask: Mask
+    mask_class: MaskClass
+    direction: Direction
+    confidence: float
+    drawn_on: Side
+    label: str | None = None
+
+
+@dataclass(frozen=True)
+class DenseWarp:
+    """One photograph of a pair, ready to be painted. Its maps are on the canvas."""
+
+    size: tuple[int, int]
+    """Of the photograph."""
+    in_view: Mask
+    to_other: Floats
+    """For each pixel, its x and y on the other photograph's canvas."""
+
+    @classmethod
+    def of(cls, detection: Detection, side: Side) -> Self:
+        """A finished detection's sheet. Only the affine part of its correspondence is left."""
+        ids, other = detection.ids(side), detection.ids("after" if side == "before" else "before")
+        affine = np.reshape(detection.before_to_after or (1.0, 0, 0, 0, 1, 0), (2, 3))
+        if side == "after":
+            affine = np.asarray(cv2.invertAffineTransform(affine))
+        in_view = shrunk(ids) != NOT_IN_VIEW_ID
+        pixels = pixel_positions(size_of(in_view)) / _scale(size_of(ids))
+        to_other = cv2.transform(pixels, affine) * _scale(size_of(other))
+        return cls(size_of(ids), in_view, to_other.astype(np.float32))
+
+    def overruled_by(self, marked: Labels) -> Self:
+        """Where another model marks anything, it also decides what is in view."""
+        in_view = np.where(marked > 0, marked != MaskClass.NOT_IN_VIEW, self.in_view)
+        return replace(self, in_view=in_view)
+
+    def carry(self, mask: Mask, other: "DenseWarp") -> Mask:
+        """A thing on this canvas, moved in one piece to the other's.
+
+        The flow is only a guess where something changed, and following it would bend the outline.
+        """
+        rows, columns = np.indices(self.in_view.shape)[:, ::16, ::16].reshape(2, -1)
+        design = np.c_[columns, rows, np.ones_like(rows)]
+        affine = np.linalg.lstsq(design, self.to_other[rows, columns])[0].T
+        affine[:, 2] = (
+            self.to_other[mask].mean(axis=0) - affine[:, :2] @ np.argwhere(mask).mean(0)[::-1]
+        )
+        return np.asarray(cv2.warpAffine(mask.astype(np.uint8), affine, size_of(other.in_view)) > 0)
+
+    def pull(self, other: Mask) -> Mask:
+        """A mask on the other photograph's canvas, laid on this one's."""
+        layer = other.astype(np.uint8)
+        return np.asarray(cv2.remap(layer, self.to_other, None, cv2.INTER_NEAREST) > 0)
+
+
+def shrunk(labels: Labels) -> Labels:
+    """A photograph's labels on its canvas."""
+    return enlarged(labels, canvas_size(size_of(labels)))
+
+
+def enlarged(labels: Labels, size: tuple[int, int]) -> Labels:
+    return np.asarray(cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
+
+
+def rasterise(regions: Iterable[Region], sheets: Mapping[Side, DenseWarp]) -> Detection:
+    """Number the regions, the likeliest lasting change first, and draw them on both photographs."""
+    visible = (region for region in regions if region.mask.any())
+    ranked = sorted(visible, key=lambda region: (region.mask_class, -region.confidence))
+    numbered = dict(enumerate(ranked[: NOT_IN_VIEW_ID - 1], start=1))
+    before, boxes_before = _rasterised(numbered, "before", sheets["before"], sheets["after"])
+    after, boxes = _rasterised(numbered, "after", sheets["after"], sheets["before"])
+    showing = {"before": _present(before), "after": _present(after)}
+    objects = tuple(
+        ChangedObject(
+            number,
+            region.mask_class,
+            region.direction,
+            region.label or PLAIN_LABELS[region.mask_class],
+            boxes[number],
+            boxes_before[number],
+            region.confidence,
+        )
+        for number, region in numbered.items()
+        if showing[region.drawn_on][number]
+    )
+    common_view = float(sheets["after"].in_view.mean())
+    return Detection(objects, encode_map(after), encode_map(before), common_view)
+
+
+def _rasterised(
+    regions: Mapping[int, Region], side: Side, sheet: DenseWarp, other: DenseWarp
+) -> tuple[Labels, dict[int, Box]]:
+    def layer(number: int) -> tuple[bool, int]:
+        """What this photograph shows lies on top, and small things lie over large ones."""
+        region = regions[number]
+        return region.drawn_on == side, -int(region.mask.sum())
+
+    ids = np.zeros(sheet.size[::-1], np.uint8)
+    _fill(ids, ~sheet.in_view, NOT_IN_VIEW_ID)
+    boxes = {}
+    for number in sorted(regions, key=layer):
+        region = regions[number]
+        mask = region.mask if region.drawn_on == side else other.carry(region.mask, sheet)
+        boxes[number] = _fill(ids, mask & sheet.in_view, number)
+    return ids, boxes
+
+
+def _fill(ids: Labels, mask: Mask, value: int) -> Box:
+    """Draw a canvas's mask at the photograph's size, without stair steps, and return its box."""
+    x, y, width, height = cv2.boundingRect(mask.astype(np.uint8))
+    scale = np.tile(np.divide(size_of(ids), size_of(mask)), 2)
+    left, top, right, bottom = map(round, scale * (x, y, x + width, y + height))
+    if right > left and bottom > top:
+        part = mask[y : y + height, x : x + width].astype(np.uint8) * 255
+        ids[top:bottom, left:right][cv2.resize(part, (right - left, bottom - top)) > 127] = value
+    return left, top, right, bottom
+
+
+def _present(ids: Labels) -> NDArray[np.bool_]:
+    return np.asarray(cv2.calcHist([ids], [0], None, [256], [0, 256]).ravel() > 0)
+
+
+def _scale(size: tuple[int, int]) -> NDArray[np.float64]:
+    return np.divide(canvas_size(size), size)
+
+
+CONTEXT = 0.15
+"""The margin around an object, as a share of its width and height."""
+LONGEST_SIDE_PX = 512
+
+
+def crop_of(found: ChangedObject, photographs: Mapping[Side, Picture]) -> InMemory:
+    box = found.bbox if found.seen_in == "after" else found.bbox_before
+    return crop(photographs[found.seen_in].load(), box)
+
+
+def crop(photograph: Rgb, box: Sequence[float]) -> InMemory:
+    left, top, right, bottom = box
+    across, down = (max(CONTEXT * side, 8) for side in (right - left, bottom - top))
+    padded = np.add(box, (-across, -down, across, down)).clip(0, size_of(photograph) * 2)
+    left, top, right, bottom = map(round, padded)
+    pixels = shrink_to(photograph[top:bottom, left:right], LONGEST_SIDE_PX)
+    return InMemory(pixels, "a changed object")

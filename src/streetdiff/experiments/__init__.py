@@ -1,1 +1,0 @@
-"""Audits: how far an instrument moves when the street does not."""

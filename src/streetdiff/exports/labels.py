@@ -1,0 +1,224 @@
+"""Masks with their photographs: as a data set for `train`, or as COCO."""
+
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import suppress
+from dataclasses import astuple, dataclass, field, replace
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+import cv2
+import numpy as np
+import pandas as pd
+
+from streetdiff.detect.comparison import Sight
+from streetdiff.detect.detection import NOT_IN_VIEW_ID, SIDES, Side, encode_map
+from streetdiff.detect.rectify import size_on
+from streetdiff.engine.files import as_json, write_bytes, write_json, write_text
+from streetdiff.engine.progress import track
+from streetdiff.errors import InputError, ItemError
+from streetdiff.exports.changes import ExportResult, Selection, export_folder, remove_others
+from streetdiff.imagery.pictures import Picture
+from streetdiff.imagery.pixels import encode
+from streetdiff.imagery.rendering import mask_on_source
+from streetdiff.learn import curation
+from streetdiff.panel.tables import write_csv
+from streetdiff.results import Failure
+from streetdiff.runs.folder import read_manifest
+from streetdiff.runs.index import ComparedPair, compared_pairs, with_tags
+from streetdiff.runs.overlays import LEGEND, described, palette_png, polygons
+from streetdiff.runs.reviewed import MODEL_LABELLED, reviewed_pairs
+from streetdiff.wording import count, listed
+
+IMAGES, MASKS = "images", "masks"
+
+
+@dataclass(frozen=True)
+class _Example:
+    id: str
+    sight: Sight
+    images: dict[Side, str]
+    """From the export's folder."""
+    about: dict[str, str]
+    """Its split, place and labels."""
+
+
+@dataclass
+class _Examples:
+    """The chosen pairs, one at a time, with their photographs copied upright into `out`."""
+
+    chosen: Selection
+    out: Path
+    failures: list[Failure] = field(default_factory=list)
+    counts: Counter[str] = field(default_factory=Counter)
+    caption_errors: list[tuple[str, str, str]] = field(default_factory=list)
+    exported: list[dict[str, str]] = field(default_factory=list)
+
+    def __iter__(self) -> Iterator[_Example]:
+        root, copied, ids = self.chosen.root, set(), set()
+        # Splits come from all the folder's pairs, so that they hold still as the review goes on.
+        place_of = curation.places(pd.DataFrame(map(_whereabouts, compared_pairs(root))))
+        split_of = curation.splits(place_of)
+        pairs = track(reviewed_pairs(root), "Exporting pairs", len(place_of))
+        for reviewed, place, split in zip(pairs, place_of, split_of, strict=True):
+            pair, review = reviewed.pair, reviewed.review
+            self.counts.update(curation.counts(review) if review else ["pairs", "unreviewed"])
+            if review is None or not self.chosen.takes(reviewed):
+                continue
+            if reviewed.status == "accepted":
+                self.caption_errors += [(pair.id, *e) for e in curation.caption_errors(review)]
+            for sight in _comparable(pair):
+                try:
+                    images = {side: self._copied(getattr(sight, side)) for side in SIDES}
+                except ItemError as error:
+                    self.failures.append(Failure(pair.id, str(error)))
+                    break
+                name = pair.id if sight.heading is None else f"{pair.id}_{sight.heading}"
+                while name.casefold() in ids:
+                    name += "_"
+                ids.add(name.casefold())
+                copied |= {self.out / image for image in images.values()}
+                self.exported.append({"split": split, "place": place, "labels": reviewed.labels})
+                yield _Example(name, sight, images, self.exported[-1])
+        if not self.exported:
+            causes = [failure.cause for failure in self.failures] or ["None could be compared."]
+            raise InputError(f"No pair of {root} can be exported. {causes[0]}")
+        remove_others((self.out / IMAGES).glob("*.jpg"), copied)
+
+    def result(self, path: Path) -> ExportResult:
+        sizes = Counter(about["split"] for about in self.exported)
+        by_model = sum(about["labels"] == MODEL_LABELLED for about in self.exported)
+        summary = {name: int(self.counts[name]) for name in curation.COUNTS} | {
+            "exported": len(self.exported),
+            "model_labelled": by_model,
+            "splits": dict(sizes),
+        }
+        write_json(self.out / "curation.json", summary)
+        errors = pd.DataFrame(self.caption_errors, columns=["id", "error", "phrase"])
+        write_csv(self.out / "caption_errors.csv", errors)
+        shares = listed(f"{size:,} {split}" for split, size in sizes.most_common())
+        lines = [
+            f"Wrote {count(len(self.exported), 'pair')} to {path}: {shares}.",
+            f"Of {count(self.counts['pairs'], 'pair')}, the review accepted "
+            f"{self.counts['accepted']:,} and discarded {self.counts['discarded']:,}.",
+        ]
+        if self.counts["with_captions"]:
+            lines.append(
+                f"The captions invented {count(self.counts['captions_invented'], 'object')} and "
+                f"missed {self.counts['captions_missed']:,}."
+            )
+        if by_model:
+            lines.append(f"Marked {MODEL_LABELLED}: {by_model:,} that nobody has reviewed.")
+        return ExportResult(
+            headline="\n".join(lines),
+            summary=summary | {"failed": len(self.failures), "path": path},
+            failures=tuple(self.failures),
+            path=path,
+        )
+
+    def _copied(self, picture: Picture) -> str:
+        name = f"{IMAGES}/{picture.digest[:24]}.jpg"
+        if not (self.out / name).exists():
+            write_bytes(self.out / name, encode(picture.load(), "JPEG", quality=95))
+        return name
+
+
+def write_dataset(chosen: Selection, out: Path) -> ExportResult:
+    """A caption is the VLM's own, uncorrected, since a trained model will get no better one.
+
+    The names that a local VLM gave to regions are no caption: they would give away the mask.
+    """
+    chosen.require_some()
+    vlm = (read_manifest(chosen.root) or {}).get("vlm")
+    captioned = vlm and not vlm["model"].startswith("local")
+    with export_folder(out, "dataset", chosen.root):
+        examples = _Examples(chosen, out)
+        rows: list[dict[str, str]] = []
+        for example in examples:
+            detection, mask = example.sight.detection, f"{MASKS}/{len(rows):06}.png"
+            write_bytes(out / mask, palette_png(detection.mask()))
+            row = {"id": example.id, **example.images, "mask": mask, **example.about}
+            row["objects"] = "; ".join(map(described, detection.lasting))
+            if captioned:
+                phrases = chain(*astuple(detection.captions)) if detection.captions else ()
+                row["caption"] = ". ".join(dict.fromkeys(phrases))
+            rows.append(row)
+        write_csv(out / "pairs.csv", pd.DataFrame(rows))
+        remove_others((out / MASKS).glob("*.png"), (out / row["mask"] for row in rows))
+        return examples.result(out / "pairs.csv")
+
+
+def write_coco(chosen: Selection, out: Path) -> ExportResult:
+    chosen.require_some()
+    with export_folder(out, "coco", chosen.root):
+        examples = _Examples(chosen, out)
+        images: list[dict[str, Any]] = []
+        annotations: list[dict[str, Any]] = []
+        for example in examples:
+            for side in SIDES:
+                images.append({"id": len(images) + 1, **_image(example, side)})
+                for annotation in _annotations(example.sight, side):
+                    numbers = {"id": len(annotations) + 1, "image_id": len(images)}
+                    annotations.append(numbers | annotation)
+        document = {
+            "info": {"description": "Changes between photographs, exported by streetdiff"},
+            "licenses": [],
+            "categories": [{"id": kind, "name": name} for kind, name in sorted(LEGEND.items())],
+            "images": images,
+            "annotations": annotations,
+        }
+        write_text(out / "annotations.json", as_json(document))
+        return examples.result(out / "annotations.json")
+
+
+def _image(example: _Example, side: Side) -> dict[str, Any]:
+    width, height = size_on(example.sight.detection, side)
+    file = {"file_name": example.images[side], "width": width, "height": height}
+    return {**file, "pair": example.id, "side": side, **example.about}
+
+
+def _annotations(sight: Sight, side: Side) -> Iterator[dict[str, Any]]:
+    """Each object is outlined once, on the photograph that shows it."""
+    ids = sight.detection.ids(side)
+    for found in (one for one in sight.detection.objects if one.seen_in == side):
+        mask = ids == found.id
+        if rings := polygons(mask, holes=False):
+            yield {
+                "category_id": found.mask_class,
+                "segmentation": rings,
+                "bbox": cv2.boundingRect(mask.astype(np.uint8)),
+                "area": int(mask.sum()),
+                "iscrowd": 0,
+                "score": round(found.confidence, 3),
+                "attributes": {"name": found.label, "direction": found.direction},
+            }
+
+
+def _comparable(pair: ComparedPair) -> list[Sight]:
+    """The sights that have a verdict. A panorama paired with a flat photograph gives its view."""
+    sights = [sight for sight in pair.sights if not sight.detection.obstacle]
+    framing = pair.comparison.framing if pair.comparison else None
+    if not (sights and framing and framing.before and framing.after and framing.views):
+        return sights
+    if framing.before.is_panorama == framing.after.is_panorama:
+        return sights
+    (sight,), (view,) = sights, framing.views
+    before, after = (
+        mask_on_source(sight.detection.ids(side), getattr(framing, side), view, fill=NOT_IN_VIEW_ID)
+        for side in SIDES
+    )
+    detection = replace(
+        sight.detection, object_map=encode_map(after), object_map_before=encode_map(before)
+    )
+    return [Sight(None, *next(framing.shown(pair.before, pair.after)), view, view, detection)]
+
+
+def _whereabouts(pair: ComparedPair) -> dict[str, Any]:
+    pair = with_tags(pair)
+    row = {"id": pair.id, "standpoint": pair.standpoint, "lat": pair.lat, "lon": pair.lon}
+    for side in SIDES:
+        row[side] = getattr(pair, side).name
+        with suppress(ItemError):
+            row[side] = getattr(pair, side).digest
+    return row

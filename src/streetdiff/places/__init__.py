@@ -1,0 +1,1 @@
+"""Across pairs: retrieval, pairing, persistence and the upkeep of a database."""

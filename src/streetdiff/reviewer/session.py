@@ -1,0 +1,165 @@
+"""The state of a review: its queue of pairs, and what each request does to them."""
+
+import threading
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import lru_cache
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from streetdiff.detect.corrections import Add, Classify, Decision, Describe, ObjectKey, Review
+from streetdiff.detect.detection import Side, encode_map
+from streetdiff.detect.masks import on_canvas
+from streetdiff.detect.settings import DetectorSettings
+from streetdiff.errors import InputError
+from streetdiff.imagery.pictures import Picture
+from streetdiff.imagery.pixels import encode, shrink_to
+from streetdiff.reviewer import serialisers
+from streetdiff.runs.decisions import Decisions, basis_of
+from streetdiff.runs.folder import SCORES, TABLES
+from streetdiff.runs.index import ComparedPair, compared_pairs, likeliest_first
+from streetdiff.runs.overlays import COLOURS, LEGEND
+from streetdiff.runs.reviewed import set_aside_message, states
+from streetdiff.workflows.analyze import reanalyse
+
+if TYPE_CHECKING:
+    from streetdiff.models.sam2 import Segmenter
+
+
+class Outliner:
+    def __init__(self, model: str | None, device: str) -> None:
+        self._model, self._device = model or DetectorSettings.segmenter, device
+        self._encoded: dict[str, Segmenter] = {}
+        self._running = threading.Lock()
+
+    def at(self, picture: Picture, point: tuple[float, float]) -> list[bytes]:
+        """PNGs of what may be meant at `point`, the surest first."""
+        with self._running:
+            segmenter = self._segmenter(picture)
+            pixel = np.array([point], np.float32) * np.array(segmenter.size, np.float32)
+            (readings,) = segmenter.at_points(pixel)
+        masks = [one.mask for one in sorted(readings, key=lambda one: -one.quality)]
+        if not any(mask.any() for mask in masks):
+            raise InputError("Nothing could be outlined there. Click nearer the object's middle.")
+        return [encode_map(mask.astype(np.uint8) * 255) for mask in masks if mask.any()]
+
+    def _segmenter(self, picture: Picture) -> "Segmenter":
+        from streetdiff.detect import networks
+
+        if picture.digest not in self._encoded:
+            sam = networks.segmenter(self._model, self._device)
+            latest = dict(list(self._encoded.items())[-1:])  # A pair has two pictures.
+            self._encoded = latest | {picture.digest: sam.look_at(on_canvas(picture.load()))}
+        return self._encoded[picture.digest]
+
+
+Sheet = dict[str, Any]
+
+_LISTED = ["id", "verdict", "confidence", "changes", "status", "edited"]
+
+
+class Session:
+    """Pairs are numbered from 0, the likeliest change first. Threads may share it."""
+
+    def __init__(self, root: Path, manifest: Mapping[str, Any], device: str) -> None:
+        self._root, self._decisions = root, Decisions(root)
+        self._is_study = manifest["kind"] in ("study", "demo")
+        self._outliner = Outliner((manifest.get("detector") or {}).get("segmenter"), device)
+        self._pair = lru_cache(maxsize=64)(self._read)
+        self._writing = threading.RLock()
+        rows = likeliest_first(states(root))
+        self._rows = rows[_LISTED].fillna({"changes": "", "confidence": 0}).to_dict("records")
+        self._numbers = {row["id"]: number for number, row in enumerate(self._rows)}
+        self.set_aside = set_aside_message(rows["id"][rows["set_aside"]])
+        self.analysis: bytes | None = None
+        """The page of the latest analysis."""
+        self.finished = threading.Event()
+
+    def queue(self) -> dict[str, Any]:
+        return {
+            "name": self._root.resolve().name,
+            "study": self._is_study,
+            "scored": (self._root / TABLES / SCORES).is_file(),
+            "notice": self.set_aside,
+            "classes": {int(k): {"name": LEGEND[k], "colour": COLOURS[k]} for k in sorted(LEGEND)},
+            "pairs": self._rows,
+        }
+
+    def sheet(self, number: int) -> Sheet:
+        pair = self._pair(number)
+        review = self._decisions.review(pair.id, pair.comparison) if pair.comparison else None
+        if review:
+            self._rows[number].update(status=review.status, edited=review.edited)
+        return {"number": number, **serialisers.sheet(pair, review)}
+
+    def jpeg(self, number: int, view: int, side: Side) -> bytes:
+        pixels = shrink_to(self._picture(number, view, side).load(), serialisers.LONGEST_SIDE_PX)
+        return encode(pixels, "JPEG")
+
+    def decide(self, number: int, decision: Decision) -> Sheet:
+        with self._writing:
+            review = self._review(number)
+            if isinstance(decision, Classify | Describe) and decision.key not in _keys(review):
+                raise InputError("This pair has no such object.")
+            self._decisions.record(self._pair(number).id, review.proposed, decision)
+            return self.sheet(number)
+
+    def outline(self, number: int, view: int, side: Side, point: tuple[float, float]) -> Sheet:
+        """Add the object at `point`, which is in shares of the picture's width and height."""
+        outlines = self._outliner.at(self._picture(number, view, side), point)
+        with self._writing:
+            if (free := self._review(number).free_id(view)) is None:
+                raise InputError("This pair cannot hold more objects. Start it again.")
+            addition = Add((view, free), side, outlines[0], point, reading=0)
+            return self.decide(number, addition) | {"selected": addition.key}
+
+    def outline_again(self, number: int, key: ObjectKey) -> Sheet:
+        """Give an added object the next of SAM2's outlines: a part of it, or a larger whole."""
+        if (added := self._review(number).added.get(key)) is None:
+            raise InputError("Only an object that was added by a click has other outlines.")
+        outlines = self._outliner.at(self._picture(number, key[0], added.side), added.point)
+        reading = (added.reading + 1) % len(outlines)
+        return self.decide(number, replace(added, outline=outlines[reading], reading=reading))
+
+    def retrace(self, *, undoing: bool) -> Sheet:
+        """Undo or redo one decision, on whichever pair it was. Those set aside are passed over."""
+        with self._writing:
+            for entry in self._decisions.undoable() if undoing else self._decisions.redoable():
+                number = self._numbers.get(entry.pair)
+                found = None if number is None else self._pair(number).comparison
+                if number is not None and found and basis_of(found) == entry.basis:
+                    self._decisions.set_undone(entry, undoing)
+                    return self.sheet(number) | {"selected": getattr(entry.decision, "key", None)}
+        raise InputError(f"There is nothing to {'undo' if undoing else 'redo'}.")
+
+    def analyse(self) -> str:
+        with self._writing:
+            result = reanalyse(self._root)
+            self.analysis = result.report.read_bytes() if result else None
+        if result is None:
+            raise InputError("No step has a label yet. Say whether a change is substantial first.")
+        return str(result.summary["finding"])
+
+    def _read(self, number: int) -> ComparedPair:
+        if number >= len(self._rows):
+            raise InputError(f"There is no pair {number}.")
+        return next(compared_pairs(self._root, [self._rows[number]["id"]]))
+
+    def _review(self, number: int) -> Review:
+        pair = self._pair(number)
+        if pair.comparison is None:
+            raise InputError(f"This pair was not compared, so it cannot be reviewed. {pair.reason}")
+        return self._decisions.review(pair.id, pair.comparison)
+
+    def _picture(self, number: int, view: int, side: Side) -> Picture:
+        sights = self._pair(number).sights
+        if view >= len(sights):
+            raise InputError("This pair has no such view.")
+        return sights[view].before if side == "before" else sights[view].after
+
+
+def _keys(review: Review) -> set[ObjectKey]:
+    drawn = enumerate(review.drawn)
+    return {(view, found.id) for view, detection in drawn for found in detection.objects}

@@ -1,0 +1,1 @@
+"""An output folder: its manifest, pair files, index, scores and review decisions."""

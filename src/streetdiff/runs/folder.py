@@ -1,0 +1,191 @@
+"""The output folder of a command: claimed before anything is written, and held while it runs."""
+
+import json
+import os
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass, field
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+from filelock import FileLock, Timeout
+
+import streetdiff
+from streetdiff.engine.files import PARTIAL_PREFIX, write_json
+from streetdiff.engine.progress import notice
+from streetdiff.engine.running import EngineName, using
+from streetdiff.engine.store import Store
+from streetdiff.errors import InputError
+from streetdiff.panel.tables import Column, TableSource, read_table
+from streetdiff.stats import noise
+
+FORMAT_VERSION = 1
+MANIFEST = "manifest.json"
+STORE = "store"
+
+_LOCK = ".lock"
+_LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
+
+
+class OutputFolder:
+    def __init__(self, path: Path, kind: str, stack: ExitStack) -> None:
+        self.path = path
+        self._kind = kind
+        self._stack = stack
+
+    @cached_property
+    def results(self) -> Store:
+        """What the stages computed on this machine."""
+        return self._stack.enter_context(Store(self.path / STORE / "results.sqlite"))
+
+    @cached_property
+    def replies(self) -> Store:
+        """What a VLM answered. These may have been paid for, so they have a file of their own."""
+        return self._stack.enter_context(Store(self.path / STORE / "replies.sqlite"))
+
+    def describe(self, **details: Any) -> None:
+        """Record the run's models, prompts and options in the manifest."""
+        header = {
+            "format_version": FORMAT_VERSION,
+            "kind": self._kind,
+            "streetdiff": streetdiff.__version__,
+        }
+        write_json(self.path / MANIFEST, header | details)
+
+
+@contextmanager
+def output_folder(
+    out: str | os.PathLike[str], kind: str, *, engine: EngineName = "local"
+) -> Iterator[OutputFolder]:
+    """Claim `out` for the command `kind`. It must be new, empty, or that command's own.
+
+    While it is held, stages run on `engine`.
+    """
+    path = Path(out)
+    _refuse_if_foreign(path, kind)
+    with ExitStack() as stack:
+        stack.enter_context(using(engine))
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(path / _LOCK, blocking=False))
+        except Timeout:
+            raise InputError(
+                f"{path} is in use by another streetdiff process. Wait for it, or stop it."
+            ) from None
+        except OSError as error:
+            raise InputError(f"{path} cannot be written to: {error.strerror}.") from None
+        for abandoned in path.rglob(f"{PARTIAL_PREFIX}*"):
+            abandoned.unlink()
+        folder = OutputFolder(path, kind, stack)
+        if not (path / MANIFEST).exists():
+            folder.describe()
+        try:
+            yield folder
+        except KeyboardInterrupt:
+            notice("Interrupted. Finished work is kept: run the same command again to resume.")
+            raise
+
+
+def read_manifest(path: Path) -> dict[str, Any] | None:
+    """The manifest of a folder that streetdiff wrote, or None for any other folder."""
+    try:
+        manifest = json.loads((path / MANIFEST).read_bytes())
+    except (OSError, ValueError):
+        return None
+    if not isinstance(manifest, dict) or "streetdiff" not in manifest:
+        return None
+    if manifest["format_version"] > FORMAT_VERSION:
+        raise InputError(
+            f"{path} has format {manifest['format_version']}, from streetdiff "
+            f"{manifest['streetdiff']}. This release reads up to {FORMAT_VERSION}: upgrade it."
+        )
+    return manifest
+
+
+def _refuse_if_foreign(path: Path, kind: str) -> None:
+    if not path.exists():
+        return
+    if not path.is_dir():
+        raise InputError(f"{path} is a file. Give --out a folder.")
+    manifest = read_manifest(path)
+    if manifest is None:
+        names = {entry.name for entry in path.iterdir()} - {_LOCK} - _LEFT_BY_FILE_BROWSERS
+        if others := sorted(name for name in names if not name.startswith(PARTIAL_PREFIX)):
+            raise InputError(
+                f"{path} holds other files, such as {others[0]}. Give --out a new or empty folder."
+            )
+    elif manifest["kind"] != kind:
+        raise InputError(
+            f"{path} holds the output of `streetdiff {manifest['kind']}`. Choose another --out."
+        )
+
+
+TABLES = "tables"
+SCORES = "scores.parquet"
+SUMMARY = "summary.json"
+REPORT = "report.html"
+
+
+def read_summary(folder: Path) -> dict[str, Any]:
+    """The summary of a finished study or analysis that had scores."""
+    if read_manifest(folder) is None or not (folder / TABLES / SCORES).is_file():
+        raise InputError(f"{folder} holds no analysis of scores from `study` or `analyze`.")
+    try:
+        return dict(json.loads((folder / SUMMARY).read_bytes()))
+    except (OSError, ValueError):
+        raise InputError(f"{folder} has no readable {SUMMARY}. Run it again to finish.") from None
+
+
+@dataclass(frozen=True)
+class Provenance:
+    """A scores table, and what the study that wrote it knew about the instrument."""
+
+    scores: TableSource
+    failing: tuple[str, ...] = ()
+    validity: str | None = None
+    rungs: tuple[noise.Rung, ...] = ()
+    options: Mapping[str, Any] = field(default_factory=dict)
+    """Those of its analysis, which a second one takes unless it is given others."""
+
+
+def provenance(scores: TableSource) -> Provenance:
+    """`scores` may be a study's folder, the table inside one, or a table of the user's own."""
+    if isinstance(scores, pd.DataFrame):
+        return Provenance(scores)
+    table = Path(scores).absolute()
+    if table.is_dir():
+        folder, table = Path(scores), Path(scores, TABLES, SCORES)
+    elif table.match(f"{TABLES}/scores*.parquet") and read_manifest(table.parents[1]):
+        folder = table.parents[1]
+    else:
+        return Provenance(scores)
+    summary = read_summary(folder)
+    options = (read_manifest(folder) or {}).get("options", {})
+    return Provenance(
+        table,
+        tuple(summary.get("failing_dimensions", ())),
+        summary.get("instrument_validity"),
+        _instrument_rungs(folder / TABLES / "ladder.csv"),
+        options | {name: summary.get(name) for name in ("dimensions", "instrument")},
+    )
+
+
+def _instrument_rungs(ladder: Path) -> tuple[noise.Rung, ...]:
+    if not ladder.exists():
+        return ()
+    texts = [Column(name, required=True) for name in ("rung", "dimension", "reason")]
+    numbers = [Column(name, "number", required=True) for name in ("difference", "images")]
+    rows = read_table(ladder, texts + numbers).rows.fillna({"images": 0, "reason": ""})
+    from_scores = (noise.SAME_PLACE, noise.BETWEEN_PLACES, noise.BETWEEN_FRAMES)
+    return tuple(
+        noise.Rung(
+            name,
+            rung.set_index("dimension")["difference"].dropna().to_dict(),
+            int(rung["images"].iloc[0]),
+            rung["reason"].iloc[0] or None,
+        )
+        for name, rung in rows.groupby("rung", sort=False)
+        if name not in from_scores
+    )

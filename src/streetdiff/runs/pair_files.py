@@ -1,0 +1,171 @@
+"""The files of one compared pair."""
+
+from collections.abc import Iterable, Mapping
+from contextlib import suppress
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import ConfigDict, TypeAdapter, ValidationError
+
+from streetdiff.detect.comparison import Comparison, Sight
+from streetdiff.detect.detection import ChangedObject, Detection
+from streetdiff.detect.rectify import Decoded
+from streetdiff.engine.files import json_file, write_bytes, write_json
+from streetdiff.imagery.pictures import InMemory, PhotoFile
+from streetdiff.imagery.pixels import encode
+from streetdiff.panel.pairs import Pair
+from streetdiff.runs.overlays import overlay, palette_png, quick_png
+
+RESULT = "result.json"
+RECORD = "detection.json"
+VIEWS = "views"
+
+_DRAWN = ("mask.png", "mask_before.png", "overlay.png")
+_RENDERED = ("before.jpg", "after.jpg")
+_COPIED = ("before.png", "after.png")
+
+NAMES = frozenset({RESULT, RECORD, VIEWS, *_DRAWN, *_COPIED})
+"""All that a pair may put directly in its folder."""
+
+
+@dataclass(frozen=True)
+class Record:
+    """What the other files are drawn from. It is written last, so it vouches for them."""
+
+    key: str | None
+    """Of the photographs, the settings and the VLM. None if the VLM failed."""
+    comparison: Comparison
+
+
+_RECORDS = TypeAdapter(
+    tuple[Record], config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
+)
+
+
+def read_record(folder: Path) -> Record | None:
+    try:
+        return _RECORDS.validate_json(b"[%b]" % (folder / RECORD).read_bytes())[0]
+    except (FileNotFoundError, ValidationError):
+        return None
+
+
+def current(folder: Path, key: str) -> Comparison | None:
+    """The comparison in `folder`, if it was made under `key` and all its files are there."""
+    record = read_record(folder)
+    if record is None or record.key != key:
+        return None
+    views = (_view_folder(folder, heading) for heading in record.comparison.headings)
+    files = [folder / RESULT, *(view / name for view in views for name in _DRAWN)]
+    return record.comparison if all(file.is_file() for file in files) else None
+
+
+def photograph_paths(folder: Path, pair: Pair) -> list[Path]:
+    """Where the pair's photographs are. An image given in memory has a copy in its folder."""
+    pictures = (pair.before.picture, pair.after.picture)
+    return [
+        picture.path if isinstance(picture, PhotoFile) else folder / name
+        for picture, name in zip(pictures, _COPIED, strict=True)
+    ]
+
+
+def write_pair(folder: Path, pair: Pair, record: Record) -> None:
+    write_files(folder, drawn(pair, record))
+
+
+def drawn(pair: Pair, record: Record) -> dict[str, bytes]:
+    """Each of the pair's files, by its path within the folder, in the order of writing."""
+    comparison, pictures = record.comparison, (pair.before.picture, pair.after.picture)
+    files = {
+        name: encode(picture.pixels, "PNG")
+        for picture, name in zip(pictures, _COPIED, strict=True)
+        if isinstance(picture, InMemory)
+    }
+    for sight in comparison.sights(*map(Decoded, pictures)):
+        view = _view_folder(Path(), sight.heading)
+        files |= {str(view / name): content for name, content in _drawn(sight).items()}
+    files[RESULT] = json_file(result_of(comparison))
+    return files | {RECORD: _RECORDS.dump_json((record,))[1:-1]}
+
+
+def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
+    clear(folder)
+    for name, content in files.items():
+        write_bytes(folder / name, content)
+
+
+def write_no_result(folder: Path, reason: str) -> None:
+    clear(folder)
+    write_json(folder / RESULT, no_result(reason))
+
+
+def no_result(reason: str) -> dict[str, Any]:
+    return {"verdict": "cannot_tell", "reason": reason, "objects": []}
+
+
+def result_of(comparison: Comparison) -> dict[str, Any]:
+    """The contents of result.json."""
+    if not comparison.framing.all_round:
+        return _result(comparison.detections[0])
+    views = [
+        {"heading": int(heading or 0), "folder": f"{VIEWS}/{heading}", **_result(detection)}
+        for heading, detection in zip(comparison.headings, comparison.detections, strict=True)
+    ]
+    objects = [found | {"view": view["heading"]} for view in views for found in view["objects"]]
+    return _verdict(comparison) | {"objects": objects, "views": views}
+
+
+def clear(folder: Path) -> None:
+    """Remove a pair's own files and nothing else, then the folders that this leaves empty."""
+    views = [view for view in (folder / VIEWS).glob("*") if view.is_dir()]
+    _remove(folder, [RECORD, *_DRAWN])
+    for view in views:
+        _remove(view, [*_DRAWN, *_RENDERED, RESULT])
+    _remove(folder / VIEWS, [])
+    _remove(folder, [RESULT])
+
+
+def _remove(folder: Path, names: Iterable[str]) -> None:
+    for name in names:
+        (folder / name).unlink(missing_ok=True)
+    with suppress(OSError):
+        folder.rmdir()
+
+
+def _view_folder(folder: Path, heading: str | None) -> Path:
+    return folder if heading is None else folder / VIEWS / heading
+
+
+def _drawn(sight: Sight) -> dict[str, bytes]:
+    masks = [palette_png(sight.detection.mask(side)) for side in ("after", "before")]
+    files = dict(zip(_DRAWN, [*masks, quick_png(overlay(sight))], strict=True))
+    if sight.heading is not None:
+        for name, picture in zip(_RENDERED, (sight.before, sight.after), strict=True):
+            files[name] = encode(picture.load(), "JPEG")
+        files[RESULT] = json_file(_result(sight.detection))
+    return files
+
+
+def _result(detection: Detection) -> dict[str, Any]:
+    captions = {"captions": asdict(detection.captions)} if detection.captions else {}
+    return _verdict(detection) | {"objects": list(map(_object, detection.objects))} | captions
+
+
+def _verdict(found: Detection | Comparison) -> dict[str, Any]:
+    return {
+        "verdict": found.verdict,
+        "reason": found.reason,
+        "confidence": round(found.confidence, 3),
+        "common_view": round(found.common_view, 3),
+    }
+
+
+def _object(found: ChangedObject) -> dict[str, Any]:
+    return {
+        "class": int(found.mask_class),
+        "direction": found.direction,
+        "label": found.label,
+        "bbox": list(found.bbox),
+        "bbox_before": list(found.bbox_before),
+        "confidence": round(found.confidence, 3),
+    }

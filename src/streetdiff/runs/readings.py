@@ -1,0 +1,163 @@
+"""What a VLM reads in a study: each visit's scores, and its own verdict on each pair."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from streetdiff.detect.detection import Verdict
+from streetdiff.detect.rectify import FramePairs
+from streetdiff.engine import running
+from streetdiff.engine.stage import Done, Failed, Stage, content_key
+from streetdiff.engine.store import Store
+from streetdiff.errors import RunStoppedError
+from streetdiff.imagery.pictures import Picture
+from streetdiff.imagery.statistics import ImageStatistics, image_statistics
+from streetdiff.panel.pairs import Pair
+from streetdiff.results import Failure
+from streetdiff.runs.index import route
+from streetdiff.vlm.change import KINDS, ChangePrompt, ChangeVerdict, ask_change
+from streetdiff.vlm.client import Vlm
+from streetdiff.vlm.perception import score, score_fingerprint
+
+_PACKED_AT = 500
+
+
+class MeasureStatistics(Stage[Picture, ImageStatistics]):
+    title = "Measuring light and sharpness"
+    value_type = ImageStatistics
+
+    def key(self, item: Picture) -> str:
+        return content_key("statistics", item.digest)
+
+    def __call__(self, item: Picture) -> ImageStatistics:
+        return image_statistics(item.load())
+
+
+class _Rows:
+    """Gathers a row for each picture, packing them as they come: dicts take ten times the room."""
+
+    def __init__(self, dtype: str) -> None:
+        self._dtype = dtype
+        self._loose: dict[Picture, Mapping[str, Any]] = {}
+        self._packed: list[pd.DataFrame] = []
+
+    def add(self, picture: Picture, row: Mapping[str, Any]) -> None:
+        self._loose[picture] = row
+        if len(self._loose) == _PACKED_AT:
+            self._pack()
+
+    def table(self) -> pd.DataFrame:
+        if self._loose or not self._packed:
+            self._pack()
+        return pd.concat(self._packed)
+
+    def _pack(self) -> None:
+        rows, self._loose = self._loose, {}
+        self._packed.append(pd.DataFrame([*rows.values()], index=[*rows], dtype=self._dtype))
+
+
+@dataclass(frozen=True)
+class Readings:
+    scores: pd.DataFrame
+    evidence: pd.DataFrame
+    """Both have a row for each picture that was scored, and a column for each dimension."""
+    instrument: str
+    failures: list[Failure]
+    stopped: str | None
+
+
+def read_visits(visits: pd.DataFrame, vlm: Vlm) -> Readings:
+    scores, evidence, failures, stopped = _Rows("float"), _Rows("str"), [], None
+    try:
+        for outcome in score(vlm, list(dict.fromkeys(visits["picture"].dropna()))):
+            if isinstance(outcome, Failed):
+                failures.append(Failure(outcome.item.name, outcome.cause))
+            else:
+                scores.add(outcome.item, outcome.value.scores)
+                evidence.add(outcome.item, outcome.value.evidence)
+    except RunStoppedError as error:
+        stopped = str(error)
+    return Readings(scores.table(), evidence.table(), score_fingerprint(vlm), failures, stopped)
+
+
+def scores_table(
+    visits: pd.DataFrame, readings: Readings, store: Store, root: Path
+) -> pd.DataFrame:
+    """An input to `analyze`. A visit without a reading keeps its row, for its label."""
+    statistics = _Rows("float")
+    for outcome in running.run(MeasureStatistics(), list(readings.scores.index), store):
+        if isinstance(outcome, Done):
+            statistics.add(outcome.item, vars(outcome.value))
+    values = (_per_visit(rows, visits) for rows in (readings.scores, statistics.table()))
+    named = _named(visits, root).assign(instrument=readings.instrument)
+    return pd.concat([named, *values], axis=1)
+
+
+def evidence_table(table: pd.DataFrame, visits: pd.DataFrame, readings: Readings) -> pd.DataFrame:
+    """What the model gave as grounds for each score in `table`."""
+    grounds = _per_visit(readings.evidence, visits).dropna(how="all")
+    return table.filter(["standpoint", "date", "view", "path"]).join(grounds, how="inner")
+
+
+def _per_visit(by_picture: pd.DataFrame, visits: pd.DataFrame) -> pd.DataFrame:
+    return by_picture.reindex(visits["picture"]).set_axis(visits.index)
+
+
+def _named(visits: pd.DataFrame, root: Path) -> pd.DataFrame:
+    paths = visits["path"].map(lambda path: route(path, root), na_action="ignore")
+    unused = [name for name in ("city", "lat", "lon", "panorama_id") if visits[name].isna().all()]
+    digests = visits["picture"].map(lambda picture: picture.digest, na_action="ignore")
+    return visits.assign(path=paths, image=digests.astype("str")).drop(columns=["picture", *unused])
+
+
+_COLUMNS = ["id", "vlm_verdict", "vlm_kinds", "vlm_evidence", "vlm_instrument"]
+
+
+@dataclass(frozen=True)
+class Opinions:
+    rows: pd.DataFrame
+    """A row per pair: its id, and the VLM's verdict, kinds, evidence and fingerprint."""
+    failures: list[Failure]
+    stopped: str | None
+
+
+def ask_about(
+    pairs: Sequence[Pair], vlm: Vlm, store: Store, *, prompt: ChangePrompt = "threshold"
+) -> Opinions:
+    views: dict[str, list[tuple[Picture, Picture]]] = {pair.id: [] for pair in pairs}
+    for framed in running.run(FramePairs(), pairs, store):
+        if isinstance(framed, Done) and not framed.value.obstacle:
+            pair = framed.item
+            views[pair.id] += framed.value.shown(pair.before.picture, pair.after.picture)
+    answers, causes, stopped = {}, {}, None
+    every_view = [view for shown in views.values() for view in shown]
+    try:
+        for outcome in ask_change(vlm, every_view, prompt=prompt):
+            if isinstance(outcome, Failed):
+                causes[outcome.item] = outcome.cause
+            else:
+                answers[outcome.item] = outcome.value
+    except RunStoppedError as error:
+        stopped = str(error)
+    rows = [(name, *_joined([*map(answers.get, shown)])) for name, shown in views.items()]
+    failed = {
+        name: causes[view] for name, shown in views.items() for view in shown if view in causes
+    }
+    failures = [Failure(name, cause) for name, cause in failed.items()]
+    return Opinions(pd.DataFrame(rows, columns=_COLUMNS, dtype="str"), failures, stopped)
+
+
+def _joined(
+    views: Sequence[ChangeVerdict | None],
+) -> tuple[Verdict, str | None, str | None, str | None]:
+    """As for the detector: changed if any view is, and unchanged only if all are."""
+    answered = [view for view in views if view]
+    changed = [view for view in answered if view.changed]
+    if not changed and (not views or None in views):
+        return "cannot_tell", None, None, None
+    kinds = "; ".join(kind for kind in KINDS if any(kind in view.kinds for view in changed))
+    evidence = " ".join(dict.fromkeys(view.evidence for view in changed or answered))
+    return "changed" if changed else "unchanged", kinds or None, evidence, answered[0].instrument

@@ -1,0 +1,144 @@
+"""What a study scores: a picture for each visit and view, with its group and change label."""
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import get_args
+
+import pandas as pd
+from pydantic import TypeAdapter, ValidationError
+from scipy.spatial import KDTree
+
+from streetdiff.engine.files import write_json
+from streetdiff.engine.progress import notice
+from streetdiff.errors import InputError
+from streetdiff.panel.gates import Gates
+from streetdiff.panel.layers import label_intervention
+from streetdiff.panel.scores import read_scores
+from streetdiff.panel.standpoints import earth_centred_m
+from streetdiff.panel.tables import Column, TableSource, header_key, read_table
+from streetdiff.panel.transitions import Role, build_panel, month_start
+from streetdiff.panel.views import View, fix_views
+from streetdiff.places.pairing import By, Pairing, PanelInput
+from streetdiff.runs.folder import OutputFolder
+
+DEFAULT_HEADINGS_DEG = (0.0, 180.0)
+VIEWS_FILE = "views.json"
+
+_KEPT = ["standpoint", "date", "path", "city", "change_point", "lat", "lon", "panorama_id"]
+
+
+def visits_of(
+    pairing: Pairing,
+    gates: Gates,
+    folder: OutputFolder,
+    *,
+    headings_deg: Sequence[float] = DEFAULT_HEADINGS_DEG,
+) -> pd.DataFrame:
+    """The rows of a scores table, with a `picture` to score in place of the scores.
+
+    A row whose `picture` and `view` are blank is a lost visit, or a labelled photograph that was
+    set aside. The views are kept in the folder, and a later run uses them again.
+    """
+    if not headings_deg or not all(map(math.isfinite, headings_deg)):
+        raise InputError("--heading: give at least one compass heading, in degrees.")
+    frames = pairing.frames
+    stored = _stored_views(folder.path / VIEWS_FILE)
+    views, sightings = fix_views(frames, stored, headings_deg, folder.results)
+    write_json(folder.path / VIEWS_FILE, views)
+    for missed in (sighting for sighting in sightings if sighting.picture is None):
+        notice(f"{frames['path'][missed.row]} does not cover the view {missed.view}: not scored.")
+    seen = [sighting for sighting in sightings if sighting.picture]
+    scored = frames.loc[[sighting.row for sighting in seen], _KEPT].assign(
+        view=pd.array([sighting.view for sighting in seen], "str"),
+        picture=[sighting.picture for sighting in seen],
+    )
+    unseen = frames.drop(scored.index)
+    lost = unseen.loc[unseen["path"].isna() | pairing.labelled, _KEPT]
+    lost["standpoint"] = lost["standpoint"].fillna(_nearest_standpoint(lost, scored, gates))
+    visits = pd.concat([scored, lost.dropna(subset="standpoint").assign(picture=None)])
+    visits = visits.sort_values(["standpoint", "date", "view"], ignore_index=True)
+    return visits if pairing.labelled else visits.drop(columns="change_point")
+
+
+def _stored_views(path: Path) -> list[View]:
+    try:
+        return TypeAdapter(list[View]).validate_json(path.read_bytes()) if path.exists() else []
+    except ValidationError:
+        raise InputError(f"{path} is damaged. Remove it to choose the views afresh.") from None
+
+
+def _nearest_standpoint(lost: pd.DataFrame, scored: pd.DataFrame, gates: Gates) -> pd.Series:
+    lost, scored = (rows.dropna(subset=["lat", "lon"]) for rows in (lost, scored))
+    distance_m, nearest = KDTree(earth_centred_m(scored)).query(earth_centred_m(lost))
+    near = distance_m <= gates.max_distance_m
+    return scored["standpoint"].iloc[nearest[near]].set_axis(lost.index[near])
+
+
+_SEEN = "seen"
+"""A stand-in score for each visit that has a picture, since roles depend on no score's value."""
+
+
+@dataclass(frozen=True)
+class Labelled:
+    visits: pd.DataFrame
+    steps: pd.DataFrame | None
+    """The `role` of each step to a `later` month at a `standpoint`. None if there are no labels."""
+    notes: tuple[str, ...] = ()
+
+    def with_roles(self, pairs: pd.DataFrame) -> pd.DataFrame:
+        """A pairing's table, with each pair's `role` if the panel is labelled."""
+        if self.steps is None:
+            return pairs
+        later = pairs["after_date"].to_numpy("datetime64[M]").astype("datetime64[s]")
+        roles = pairs[["standpoint"]].assign(later=later).merge(self.steps, how="left")["role"]
+        return pairs.assign(role=roles.fillna(str(Role.NEITHER)).to_numpy())
+
+
+def read_groups(source: TableSource, panel: PanelInput, by: str) -> pd.Series:
+    """The frames table's column `by`, on the index of its frames."""
+    hint = f" To choose how photographs are paired, use --pair-by {by}." * (by in get_args(By))
+    if panel.kind != "table":
+        raise InputError(f"--by {by} names a column, so it needs a frames table.{hint}")
+    columns = [Column("path"), Column("date"), Column(by, required=True)]
+    try:
+        table = read_table(source if isinstance(source, pd.DataFrame) else panel.name, columns)
+    except InputError as error:
+        raise InputError(f"--by: {error}{hint}") from None
+    return table.rows[by]
+
+
+def with_groups(visits: pd.DataFrame, frames: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
+    """A standpoint belongs to the group of its first row."""
+    if header_key(groups.name) in map(header_key, visits):
+        return visits
+    of_standpoint = groups.groupby(frames["standpoint"]).first()
+    return visits.assign(**{str(groups.name): visits["standpoint"].map(of_standpoint)})
+
+
+def label(
+    visits: pd.DataFrame, name: str, treated: Path | None, since: pd.Timestamp | None
+) -> Labelled:
+    """Apply an intervention if there is one, and find each step's role as the analysis will."""
+    seen = visits["picture"].notna()
+    if not seen.any():
+        return Labelled(visits, None)
+    rows = visits.drop(columns="picture").dropna(axis=1, how="all")
+    scores = read_scores(rows.assign(**{_SEEN: seen.map({True: 0.0})}), dimensions=[_SEEN])
+    scores = replace(scores, table=replace(scores.table, name=f"the visits in {name}"))
+    if treated is not None:
+        scores = label_intervention(scores, treated, since)
+        visits = visits.assign(change_point=scores.table.rows["change_point"].array)
+    panel = build_panel(scores)
+    if not panel.labelled:
+        return Labelled(visits, None)
+    about = panel.transitions.about
+    steps = pd.DataFrame(
+        {
+            "standpoint": panel.standpoints["name"][about["standpoint"]].array,
+            "later": month_start(about["later"]),
+            "role": about["role"].astype("str"),
+        }
+    )
+    return Labelled(visits, steps, scores.notes)

@@ -1,0 +1,239 @@
+"""`ablate` and `sweep`: what language and LangSCD's two matchings add, and at which thresholds."""
+
+import os
+import shutil
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+import pandas as pd
+
+from streetdiff.detect.langscd.config import UNTRAINED
+from streetdiff.detect.settings import DetectorSettings
+from streetdiff.engine.files import write_json
+from streetdiff.errors import InputError
+from streetdiff.learn.datasets import (
+    LabelledPair,
+    held_out,
+    in_split,
+    read_datasets,
+    spread,
+    with_validation,
+)
+from streetdiff.learn.matching import Matcher, Overlaps, Trial
+from streetdiff.learn.metrics import MEASURES, Scoreboard
+from streetdiff.learn.options import LabelSettings, TrainSettings
+from streetdiff.learn.predictions import Troubles, from_detector, score, vlm_if_needed
+from streetdiff.learn.recipes import design_for
+from streetdiff.panel.tables import TableSource, write_csv
+from streetdiff.report import training as report
+from streetdiff.report.evaluation import printed
+from streetdiff.report.page import write_page
+from streetdiff.results import Result
+from streetdiff.runs.folder import STORE, output_folder
+from streetdiff.runs.runner import DetectorLike, detector_settings
+from streetdiff.vlm.client import Vlm
+from streetdiff.vlm.settings import VlmLike, as_settings
+from streetdiff.workflows.train import Training, captioned, labelled, readable
+
+_GEOMETRIC, _SEMANTIC = DetectorSettings.geometric_overlap, DetectorSettings.semantic_overlap
+MATCHINGS = {
+    "": Overlaps(),
+    " + semantic": Overlaps(semantic=_SEMANTIC),
+    " + geometric": Overlaps(geometric=_GEOMETRIC),
+    " + semantic + geometric": Overlaps(_GEOMETRIC, _SEMANTIC),
+}
+
+
+@dataclass(frozen=True, kw_only=True)
+class AblateResult(Result):
+    steps: pd.DataFrame
+    """A row per method and data set, scored as `evaluate` scores: the paper's table 4."""
+    language: pd.DataFrame
+    """Each data set's scores with and without language, on the models' own masks: its figure 11."""
+    report: Path
+
+
+def ablate(
+    *datasets: TableSource,
+    out: str | os.PathLike[str],
+    unchanged: TableSource | Sequence[TableSource] = (),
+    limit: int | None = None,
+    grounder: str = DetectorSettings.grounder,
+    training: TrainSettings | None = None,
+    labels: LabelSettings | None = None,
+    vlm: VlmLike = "local",
+    device: str = "auto",
+) -> AblateResult:
+    """Train a backbone with and without language, then add each matching, and score every step.
+
+    The arguments are those of `train`, and the backbone may also be `gescf`. `limit` bounds the
+    pairs of each set that go through the matching, which is slow.
+    """
+    settings, labels = training or TrainSettings(), labels or LabelSettings()
+    if settings.language is not None or settings.start_from is not None:
+        raise InputError("ablate trains with and without language: drop --language, --start-from.")
+    pairs = labelled(datasets, unchanged, labels, settings.seed)
+    unseen, split = held_out(pairs)
+    if not unseen:
+        raise InputError("There are too few pairs to hold any out. Write test in `split` for some.")
+    unseen, troubles = spread(unseen, limit), Troubles()
+    design = None if settings.backbone == UNTRAINED else design_for(settings, captions_at_hand=True)
+    worded = as_settings(vlm).model != "none"
+    detector = DetectorSettings(UNTRAINED, grounder=grounder, device=device)
+    with output_folder(out, "ablate") as folder:
+        model = vlm_if_needed(replace(detector, semantic=worded), vlm, pairs, folder.replies)
+        name, own = UNTRAINED, {}
+        steps: dict[str, Scoreboard] = {}
+        if design:
+            examples = captioned(readable(pairs, troubles), model, troubles)
+            troubles.require(examples)
+            plan = Training(examples, design, settings, labels, device)
+            own = _train_both(plan, folder.path, model, troubles)
+            plain, detector = (replace(detector, model=str(folder.path / kind)) for kind in own)
+            predictor = from_detector(plain, None, folder.results)
+            steps[design.backbone] = score(unseen, predictor, labels.change_classes, troubles)
+            name = f"{design.backbone} + language"
+        grid = {added: at for added, at in MATCHINGS.items() if worded or at.semantic is None}
+        matcher = Matcher(detector, model, folder.results, labels.change_classes)
+        trials = matcher.trials(unseen, list(grid.values()), troubles)
+        steps |= {name + added: trial.board for added, trial in zip(grid, trials, strict=True)}
+
+        tables = {"steps": _table(steps), "language": _table(own)}
+        failures = tuple(dict.fromkeys(troubles.failures))
+        causes = [(one.item, one.cause) for one in failures]
+        page = report.ablation_page(tables["steps"], tables["language"], split, causes)
+        summary = {key: table.to_dict("records") for key, table in tables.items()} | {
+            "split": split,
+            "rule": "per_image",
+            "failed": len(failures),
+            "vlm_calls": model.calls if model else 0,
+        }
+        write_page(path := folder.path / "report.html", page)
+        for key, table in tables.items():
+            write_csv(folder.path / "tables" / f"{key}.csv", table)
+        write_json(folder.path / "summary.json", summary)
+        folder.describe(training=settings, labels=labels, vlm=model and model.describe())
+    return AblateResult(
+        headline=f"{page.finding}\n\n{printed(tables['steps'])}\n\nReport: {path}",
+        summary=summary,
+        failures=failures,
+        stopped=troubles.stopped,
+        report=path,
+        **tables,
+    )
+
+
+def _train_both(
+    plan: Training, root: Path, vlm: Vlm | None, troubles: Troubles
+) -> dict[str, Scoreboard]:
+    """Two model folders in `root`, from the same features, and their scores by folder name."""
+    shared = root / STORE / "features"
+    plan = replace(plan, settings=replace(plan.settings, cache=plan.settings.cache or shared))
+    boards = {}
+    for kind, language in (("without_language", None), ("with_language", plan.design.language)):
+        variant = replace(plan, design=replace(plan.design, language=language))
+        with output_folder(root / kind, "train") as folder:
+            boards[kind] = variant.run(folder, vlm, troubles).board or Scoreboard([])
+    shutil.rmtree(shared, ignore_errors=True)
+    return boards
+
+
+def _table(boards: Mapping[str, Scoreboard]) -> pd.DataFrame:
+    return pd.DataFrame(
+        {"method": method} | row
+        for method, board in boards.items()
+        for row in board.by_set.to_dict("records")
+    )
+
+
+SEMANTIC = tuple(Overlaps(0.5, least) for least in (0.01, 0.1, 0.2, 0.3))
+"""The paper's table 6."""
+GEOMETRIC = tuple(Overlaps(least, 0.1) for least in (0.4, 0.3, 0.2, 0.1, 0.01))
+"""Its table 7."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class SweepResult(Result):
+    table: pd.DataFrame
+    """A row per pair of thresholds, the first with no matching."""
+    report: Path
+
+
+def sweep(
+    dataset: TableSource,
+    *,
+    out: str | os.PathLike[str],
+    detector: DetectorLike = "default",
+    split: str | None = None,
+    limit: int | None = None,
+    seed: int = 0,
+    labels: LabelSettings | None = None,
+    vlm: VlmLike = "local",
+    device: str | None = None,
+) -> SweepResult:
+    """Score a detector at each threshold of geometric and semantic matching.
+
+    By default it uses the validation pairs, which are those that `train` holds out with the same
+    `seed`. With `vlm="none"`, only the geometric threshold is swept.
+    """
+    settings, labels = detector_settings(detector, None, device), labels or LabelSettings()
+    if settings.phrases:
+        raise InputError("A sweep scores every change, so leave out --look-for.")
+    pairs, split = _chosen(read_datasets([dataset], labels), split, seed)
+    pairs, troubles = spread(pairs, limit), Troubles()
+    settings = replace(settings, semantic=as_settings(vlm).model != "none")
+    sweeps = {"semantic": SEMANTIC, "geometric": GEOMETRIC}
+    if not settings.semantic:
+        sweeps = {"geometric": tuple(replace(point, semantic=None) for point in GEOMETRIC)}
+    grid = [("none", Overlaps()), *((kind, point) for kind in sweeps for point in sweeps[kind])]
+    with output_folder(out, "sweep") as folder:
+        model = vlm_if_needed(settings, vlm, pairs, folder.replies)
+        matcher = Matcher(settings, model, folder.results, labels.change_classes)
+        trials = matcher.trials(pairs, [point for _, point in grid], troubles)
+        table = pd.DataFrame(map(_row, (kind for kind, _ in grid), trials))
+        scored = len(trials[0].board.scored)
+        failures = [(one.item, one.cause) for one in troubles.failures]
+        page = report.sweep_page(table, scored, split, failures)
+        summary = {
+            "split": split,
+            "pairs": scored,
+            "rule": "per_image",
+            "rows": table.to_dict("records"),
+            "failed": len(failures),
+            "vlm_calls": model.calls if model else 0,
+        }
+        write_page(path := folder.path / "report.html", page)
+        write_csv(folder.path / "tables" / "sweep.csv", table)
+        write_json(folder.path / "summary.json", summary)
+        folder.describe(detector=settings, labels=labels, vlm=model and model.describe())
+    return SweepResult(
+        headline=f"{page.finding}\n\n{printed(table)}\n\nReport: {path}",
+        summary=summary,
+        failures=tuple(troubles.failures),
+        stopped=troubles.stopped,
+        table=table,
+        report=path,
+    )
+
+
+def _chosen(
+    pairs: Sequence[LabelledPair], split: str | None, seed: int
+) -> tuple[list[LabelledPair], str]:
+    pairs = with_validation(pairs, seed)
+    present = {pair.split for pair in pairs}
+    if split is None and present == {"test"}:
+        raise InputError("All the pairs are test pairs. To tune on them anyway, say --split test.")
+    return in_split(pairs, split or ("val" if "val" in present else "train"))
+
+
+def _row(kind: str, trial: Trial) -> dict[str, object]:
+    summary = trial.board.summary
+    return {
+        "sweep": kind,
+        "geometric_overlap": trial.overlaps.geometric,
+        "semantic_overlap": trial.overlaps.semantic,
+        "segments_kept": trial.kept.get(kind),
+        **{measure: summary[measure] for measure in MEASURES},
+        "false_alarm_pixels": (summary["false_alarms"] or {}).get("pixel_share", float("nan")),
+    }

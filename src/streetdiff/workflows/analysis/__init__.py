@@ -1,1 +1,0 @@
-"""The analysis of scores, and planning a study."""

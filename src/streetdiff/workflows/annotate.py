@@ -1,0 +1,167 @@
+"""`annotate`: proposed masks for unlabelled pairs, for a person to review."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import replace
+from pathlib import Path
+
+import pandas as pd
+
+from streetdiff.detect.blanking import Blank
+from streetdiff.detect.comparison import DetectPairs, FramedPair
+from streetdiff.detect.detection import Detection
+from streetdiff.engine import running
+from streetdiff.engine.files import write_bytes
+from streetdiff.engine.progress import notice
+from streetdiff.engine.running import EngineName
+from streetdiff.engine.stage import Done, content_key
+from streetdiff.errors import InputError, ItemError
+from streetdiff.imagery.calibration import columns_of
+from streetdiff.imagery.pictures import PhotoFile, Picture
+from streetdiff.panel.pairs import Pair, Photograph
+from streetdiff.panel.tables import TableSource
+from streetdiff.report import pairs as gallery
+from streetdiff.report import pairs as report
+from streetdiff.report.page import Note, Page, write_page
+from streetdiff.runs import index, runner
+from streetdiff.runs.folder import REPORT, OutputFolder, output_folder
+from streetdiff.runs.index import places_in
+from streetdiff.runs.reviewed import MODEL_LABELLED, review_note
+from streetdiff.runs.runner import DetectorLike, ExplainPairs, PairRunner
+from streetdiff.vlm.client import Vlm, open_vlm
+from streetdiff.vlm.settings import VlmLike, as_settings
+from streetdiff.workflows.compare import RESERVED, CompareResult, dry_run, read_input
+
+BLANKED = "blanked"
+METHOD_VERSION = 1
+"""Raise this with any change to learn/annotation.py that alters masks."""
+
+_UNCOUNTED = (
+    "A pair's captions decide what is asked next, so until they are cached this leaves out up to "
+    "24 calls a pair, each with one small crop. --grounder spares those."
+)
+_UNREVIEWED = (
+    "These masks are model-labelled. Some objects are false and others are missed, so correct "
+    "them with `streetdiff review` before training on them."
+)
+
+
+def annotate(
+    pairs: TableSource,
+    new: str | os.PathLike[str] | None = None,
+    *,
+    out: str | os.PathLike[str],
+    blank: bool = False,
+    detector: DetectorLike = "default",
+    vlm: VlmLike = "local",
+    device: str | None = None,
+    engine: EngineName = "local",
+) -> CompareResult:
+    """Propose masks by the pipeline that made NYC-CD, in the layout of `compare`.
+
+    Args:
+        pairs: A table or data frame of `id,before,after`, or the old folder if `new` is given.
+        blank: Paint out people and vehicles first. No VLM, overlay or export then shows them.
+        detector: As for `compare`. DetectorSettings also choose the grounder and the segmenter.
+        vlm: The model that writes captions. One that cannot compare images names regions instead.
+    """
+    settings = runner.detector_settings(detector, None, device)
+    if settings.geometric or settings.semantic or settings.phrases:
+        raise InputError("annotate does its own matching: drop look_for, geometric and semantic.")
+    if new is None:
+        chosen, places = read_input(None, None, pairs)[0], places_in(pairs)
+    elif isinstance(pairs, str | os.PathLike):
+        chosen, places = read_input(pairs, new, None)[0], None
+    else:
+        raise InputError("Give a table of pairs alone, or two folders.")
+    with output_folder(out, "annotate", engine=engine) as folder:
+        root, model = folder.path, open_vlm(vlm, folder.replies, device=settings.device)
+        comparer = PairRunner(settings, model, folder.results)
+        comparer.words = _AnnotatePairs(comparer.stage, model, blanked=blank)
+        chosen = _blanked(chosen, Blank(settings), folder) if blank else chosen
+        if as_settings(vlm).dry_run:
+            if model and model.compares_images and settings.grounder == "vlm":
+                notice(_UNCOUNTED)
+            return dry_run(comparer, chosen)
+        folders = runner.folders_for((pair.id for pair in chosen), root, RESERVED)
+        runner.clear_others(root, folders.values())
+        rows = index.tabulate(comparer.run(chosen, folders), folders, root)
+        rows = rows if places is None else index.with_places(rows, places)
+        changes = index.write_changes(root, rows.assign(labels=MODEL_LABELLED))
+        folder.describe(
+            labels=MODEL_LABELLED,
+            options={"blank": blank},
+            detector=comparer.describe(),
+            vlm=model and model.describe(),
+        )
+        return _reported(comparer, changes, root)
+
+
+class _AnnotatePairs(ExplainPairs):
+    title = "Annotating pairs"
+
+    def __init__(self, detect: DetectPairs, vlm: Vlm | None, *, blanked: bool) -> None:
+        super().__init__(detect, vlm)
+        self.needed, self.threads, self._blanked = True, 1, blanked
+
+    def pair_key(self, framed: FramedPair) -> str:
+        return content_key("annotate", METHOD_VERSION, self._blanked, super().pair_key(framed))
+
+    def explained(
+        self, detection: Detection, before: Picture, after: Picture, vlm: Vlm | None
+    ) -> Detection:
+        from streetdiff.detect.langscd.annotation import Annotator  # A rerun never loads torch.
+
+        return Annotator(self._settings, vlm, self._blanked).annotate(detection, before, after)
+
+
+def _blanked(pairs: Sequence[Pair], stage: Blank, folder: OutputFolder) -> list[Pair]:
+    """The pairs on blanked copies. An unreadable photograph stays, to fail its pair later."""
+
+    def copy_of(photograph: Photograph) -> Path | None:
+        try:
+            return folder.path / BLANKED / f"{stage.key(photograph)[:24]}.jpg"
+        except ItemError:
+            return None
+
+    def blanked(photograph: Photograph) -> Photograph:
+        copy = copy_of(photograph)
+        if not (copy and copy.exists()):
+            return photograph
+        camera = photograph.camera()
+        return Photograph(PhotoFile(copy), columns_of(camera) if camera else photograph.stated)
+
+    copies = {copy_of(side): side for pair in pairs for side in (pair.before, pair.after)}
+    needed = [photograph for copy, photograph in copies.items() if copy and not copy.exists()]
+    for outcome in running.run(stage, needed, folder.results):
+        if isinstance(outcome, Done) and (copy := copy_of(outcome.item)):
+            write_bytes(copy, outcome.value)
+    for outdated in set((folder.path / BLANKED).glob("*.jpg")) - copies.keys():
+        outdated.unlink()
+    return [replace(one, before=blanked(one.before), after=blanked(one.after)) for one in pairs]
+
+
+def _reported(comparer: PairRunner, changes: pd.DataFrame, root: Path) -> CompareResult:
+    vlm, set_aside = comparer.vlm, review_note(root)
+    sections = [
+        gallery.pictured_changes(root, changes, vlm, comparer.settings, "<id>/"),
+        *report.failures_section([(one.item, one.cause) for one in comparer.failures]),
+    ]
+    cautions = [_UNREVIEWED, comparer.stopped, set_aside, *(vlm.warnings if vlm else ())]
+    finding = report.finding(changes)
+    notes = [Note(text) for text in cautions if text]
+    write_page(root / REPORT, Page("Proposed labels", finding, sections, notes))
+    advice = f"The masks are {MODEL_LABELLED}. Next: streetdiff review {root}"
+    return CompareResult(
+        headline="\n".join(filter(None, [finding, set_aside, f"Report: {root / REPORT}", advice])),
+        summary=report.tally(changes)
+        | {
+            "labels": MODEL_LABELLED,
+            "failed": len(comparer.failures),
+            "vlm_calls": vlm.calls if vlm else 0,
+        },
+        failures=tuple(comparer.failures),
+        stopped=comparer.stopped,
+        changes=changes,
+        report=root / REPORT,
+    )

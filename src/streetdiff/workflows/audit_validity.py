@@ -1,0 +1,160 @@
+"""`audit validity`: an instrument against a table of human ratings."""
+
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from streetdiff.audits import validity
+from streetdiff.engine.files import write_json
+from streetdiff.engine.running import EngineName
+from streetdiff.engine.stage import Failed
+from streetdiff.errors import InputError, RunStoppedError
+from streetdiff.imagery.pictures import PhotoFile
+from streetdiff.panel.tables import Column, TableSource, read_table, write_csv, write_parquet
+from streetdiff.report.audits.vlm import validity_page
+from streetdiff.report.page import write_page
+from streetdiff.results import Failure, Result
+from streetdiff.runs.folder import OutputFolder, output_folder
+from streetdiff.vlm.client import Vlm
+from streetdiff.vlm.instrument import load_instrument
+from streetdiff.vlm.perception import Reading, score, score_fingerprint
+from streetdiff.vlm.settings import VlmLike, as_settings
+from streetdiff.vlm.validity import validity_of
+
+_PATH = Column("path", "path", ("file", "filename", "image", "photo"), required=True, filled=True)
+
+
+@dataclass(frozen=True, kw_only=True)
+class ValidityResult(Result):
+    agreement: pd.DataFrame
+    """A row per column of ratings: Spearman's correlation, its 95% interval and a verdict."""
+    scores: pd.DataFrame
+    """A row per photograph scored, indexed by its path."""
+    report: Path | None
+    """None after a dry run, whose tables are empty."""
+
+
+def audit_validity(
+    ratings: TableSource,
+    *,
+    out: str | os.PathLike[str],
+    rated: Mapping[str, str] | None = None,
+    vlm: VlmLike = "local",
+    device: str = "auto",
+    engine: EngineName = "local",
+) -> ValidityResult:
+    """Score the photographs in a table, and compare the scores with its human ratings.
+
+    The table has `path` and columns of ratings, on any scale where higher means more. Rows for the
+    same photograph are averaged. `rated` maps a column to the dimension that it rates; by default
+    that is read from headers such as `safe` or `mean_safety`.
+    """
+    settings = as_settings(vlm)
+    if settings.model == "none":
+        raise InputError("audit validity needs a model to audit, so --vlm cannot be none.")
+    dimensions = list(load_instrument(settings.instrument).dimensions)
+    people, rated = _read_ratings(ratings, rated, dimensions)
+    with output_folder(out, "audit validity", engine=engine) as folder:
+        model = Vlm(settings, folder.replies, device=device)
+        readings: dict[str, Reading] = {}
+        failures, stopped = [], None
+        try:
+            for outcome in score(model, [PhotoFile(Path(path)) for path in people.index]):
+                if isinstance(outcome, Failed):
+                    failures.append(Failure(outcome.item.name, outcome.cause))
+                else:
+                    readings[outcome.item.name] = outcome.value
+        except RunStoppedError as error:
+            stopped = str(error)
+        if settings.dry_run:
+            return ValidityResult(
+                headline=model.estimate.headline,
+                summary=model.estimate.summary,
+                failures=tuple(failures),
+                agreement=pd.DataFrame(),
+                scores=pd.DataFrame(),
+                report=None,
+            )
+        in_order = {path: readings[path] for path in people.index if path in readings}
+        return _publish(folder, model, in_order, people, rated, tuple(failures), stopped)
+
+
+def _read_ratings(
+    source: TableSource, rated: Mapping[str, str] | None, dimensions: list[str]
+) -> tuple[pd.DataFrame, dict[str, str]]:
+    named = [Column(column, "number", required=True) for column in rated or ()]
+    table = read_table(source, [_PATH, *named])
+    rated = dict(rated or validity.match_columns(table.rows, dimensions))
+    if not rated:
+        raise InputError(
+            f"{table.name} has no column named after a dimension ({', '.join(dimensions)}). "
+            "Say which is which, as in --rated COLUMN=safe."
+        )
+    if unknown := [name for name in rated.values() if name not in dimensions]:
+        raise InputError(f"--rated: {unknown[0]} is not one of {', '.join(dimensions)}.")
+    values = pd.DataFrame({column: table.read(Column(column, "number")) for column in rated})
+    paths = table.rows["path"].map(lambda path: str(Path(path)))
+    people = values.groupby(paths, sort=False).mean().dropna(how="all")
+    if people.empty:
+        raise InputError(f"{table.name}: every cell of {', '.join(rated)} is blank.")
+    return people, rated
+
+
+def _publish(
+    folder: OutputFolder,
+    model: Vlm,
+    readings: Mapping[str, Reading],
+    people: pd.DataFrame,
+    rated: Mapping[str, str],
+    failures: tuple[Failure, ...],
+    stopped: str | None,
+) -> ValidityResult:
+    layout = {
+        "index": pd.Index(readings, name="path"),
+        "columns": list(model.instrument.dimensions),
+    }
+    scores = pd.DataFrame([one.scores for one in readings.values()], dtype=float, **layout)
+    evidence = pd.DataFrame([one.evidence for one in readings.values()], **layout)
+    agreement = validity.agreement(scores, people, rated)
+    humans = validity.human_agreement(people.loc[scores.index], rated)
+    instrument = score_fingerprint(model)
+
+    frames = scores.assign(instrument=instrument).join(evidence.add_suffix("_evidence"))
+    write_parquet(folder.path / "tables" / "scores.parquet", frames.reset_index())
+    write_csv(folder.path / "tables" / "validity.csv", agreement)
+    page = validity_page(
+        model.name,
+        scores,
+        people,
+        agreement,
+        humans,
+        cautions=list(filter(None, [stopped, *model.warnings, validity_of(model).measured])),
+        failures=[
+            failure.cause if failure.item in failure.cause else f"{failure.item}: {failure.cause}"
+            for failure in failures
+        ],
+    )
+    write_page(report := folder.path / "report.html", page)
+    summary = {
+        "photographs": len(scores),
+        "failed": len(failures),
+        "vlm_calls": model.calls,
+        "instrument": instrument,
+        "validity": agreement.to_dict("records"),
+        "human_agreement": humans.to_dict("records"),
+        "warnings": model.warnings,
+    }
+    write_json(folder.path / "summary.json", summary)
+    folder.describe(vlm=model.describe(), rated=rated)
+    return ValidityResult(
+        headline=f"{page.finding}\nReport: {report}",
+        summary=summary,
+        failures=failures,
+        stopped=stopped,
+        agreement=agreement,
+        scores=scores,
+        report=report,
+    )

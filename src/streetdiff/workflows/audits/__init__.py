@@ -1,1 +1,0 @@
-"""The controlled experiments on an instrument."""

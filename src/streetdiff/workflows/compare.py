@@ -1,0 +1,222 @@
+"""`compare`: what changed between two photographs, for one pair or many."""
+
+import os
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from streetdiff.detect.comparison import Sight
+from streetdiff.detect.detection import ChangedObject, Labels, Side, Verdict
+from streetdiff.engine.progress import notice
+from streetdiff.engine.running import EngineName
+from streetdiff.engine.store import Store
+from streetdiff.errors import InputError, ItemError
+from streetdiff.imagery.pictures import ImageLike, PhotoFile, as_picture
+from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
+from streetdiff.panel.tables import TableSource
+from streetdiff.report import pairs as gallery
+from streetdiff.report import pairs as report
+from streetdiff.report.page import FIGURES, Note, Page, write_page
+from streetdiff.results import Result
+from streetdiff.runs import index, pair_files, runner
+from streetdiff.runs.folder import MANIFEST, REPORT, STORE, OutputFolder, output_folder
+from streetdiff.runs.index import places_in
+from streetdiff.runs.reviewed import review_note
+from streetdiff.runs.runner import DetectorLike, Outcome, PairRunner
+from streetdiff.sources.folders import namesakes
+from streetdiff.vlm.client import Estimate, open_vlm
+from streetdiff.vlm.settings import VlmLike, as_settings
+from streetdiff.wording import count, listed
+
+RESERVED = {REPORT, MANIFEST, STORE, FIGURES, index.CHANGES, *index.INDEX.parts[:1]}
+RESERVED |= {*pair_files.NAMES, "review.csv", "export", "blanked", "reviewed"}
+"""What this command, a review or an export may put beside the pairs' folders."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CompareResult(Result):
+    changes: pd.DataFrame
+    """The rows of changes.csv. Empty after a dry run."""
+    report: Path | None
+    """None without `out`, and after a dry run."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OnePairResult(CompareResult):
+    verdict: Verdict
+    reason: str
+    views: tuple[Sight, ...]
+    """One for each heading of two panoramas, and otherwise one on the photographs themselves."""
+
+    @property
+    def objects(self) -> tuple[ChangedObject, ...]:
+        return tuple(found for view in self.views for found in view.detection.objects)
+
+    @property
+    def mask(self) -> Labels:
+        """The values of mask.png: a class for each pixel of the after photograph."""
+        return self._mask("after")
+
+    @property
+    def mask_before(self) -> Labels:
+        return self._mask("before")
+
+    def _mask(self, side: Side) -> Labels:
+        if not self.views:
+            raise ItemError(f"There is no mask. {self.reason}")
+        if self.views[0].heading is not None:
+            raise InputError("Two panoramas have a mask per view: views[0].detection.mask().")
+        return self.views[0].detection.mask(side)
+
+
+def compare(
+    before: ImageLike | None = None,
+    after: ImageLike | None = None,
+    *,
+    pairs: TableSource | None = None,
+    out: str | os.PathLike[str] | None = None,
+    look_for: str | None = None,
+    detector: DetectorLike = "default",
+    vlm: VlmLike = "local",
+    device: str | None = None,
+    engine: EngineName = "local",
+) -> CompareResult:
+    """Outline and name what changed, or say that the photographs cannot tell.
+
+    One pair gives a OnePairResult, with the verdict and masks. It needs no `out`, and without one
+    an unreadable photograph raises ItemError.
+
+    Args:
+        before, after: Two photographs (paths, PIL images or uint8 RGB arrays), or two folders
+            whose files pair by name.
+        pairs: In their place, a table or data frame of `id,before,after`.
+        look_for: Phrases, separated by commas. Only the changes that they describe are kept.
+        detector: `default`, a folder written by `train`, or DetectorSettings.
+        vlm: The model that names objects: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
+        engine: `ray` spreads many pairs over this machine's cores, or over a Ray cluster.
+    """
+    settings = runner.detector_settings(detector, look_for, device)
+    runner.require_language(settings, as_settings(vlm))
+    chosen, alone = read_input(before, after, pairs)
+    places = None if pairs is None else places_in(pairs)
+    if out is None:
+        if not alone:
+            raise InputError("Many pairs need a folder for their masks: give out.")
+        with Store() as store:
+            comparer = PairRunner(settings, open_vlm(vlm, store, device=settings.device), store)
+            return _unwritten(comparer, chosen[0])
+    with output_folder(out, "compare", engine=engine) as folder:
+        model = open_vlm(vlm, folder.replies, device=settings.device)
+        comparer = PairRunner(settings, model, folder.results)
+        if alone:
+            folders = {chosen[0].id: folder.path}
+        else:
+            folders = runner.folders_for((pair.id for pair in chosen), folder.path, RESERVED)
+        if as_settings(vlm).dry_run:
+            return dry_run(comparer, chosen)
+        runner.clear_others(folder.path, folders.values())
+        return _written(comparer, chosen, folders, folder, places)
+
+
+def read_input(
+    before: ImageLike | None, after: ImageLike | None, table: TableSource | None
+) -> tuple[list[Pair], bool]:
+    """The pairs, and whether they are one pair given by itself."""
+    if table is not None and before is None and after is None:
+        return read_pairs(table), False
+    if table is not None or before is None or after is None:
+        raise InputError("Give two photographs, or two folders, or --pairs TABLE.")
+    first, second = as_picture(before), as_picture(after)
+    folders = [p.path for p in (first, second) if isinstance(p, PhotoFile) and p.path.is_dir()]
+    if len(folders) == 1:
+        raise InputError(f"{folders[0]} is a folder. Give two folders, or two photographs.")
+    if folders:
+        return _namesakes(*folders), False
+    (name,) = unique_ids([second.path.stem if isinstance(second, PhotoFile) else "pair"])
+    return [Pair(name, Photograph(first), Photograph(second))], True
+
+
+def _namesakes(old: Path, new: Path) -> list[Pair]:
+    matched = namesakes(old, new)
+    if not matched.pairs:
+        raise InputError(
+            f"No file name is in both {old} and {new}. `streetdiff pair` pairs photographs by "
+            "position or appearance, and writes a table for --pairs."
+        )
+    if left := matched.unmatched:
+        names = listed((path.name for path in left), limit=6)
+        notice(f"Left out, having no namesake: {count(len(left), 'photograph')} ({names}).")
+    return matched.pairs
+
+
+def dry_run(comparer: PairRunner, pairs: Sequence[Pair]) -> CompareResult:
+    comparer.rehearse(pairs)
+    estimate = comparer.vlm.estimate if comparer.vlm else Estimate(None, None)
+    return CompareResult(
+        headline=estimate.headline,
+        summary=estimate.summary,
+        failures=tuple(comparer.failures),
+        changes=pd.DataFrame(),
+        report=None,
+    )
+
+
+def _unwritten(comparer: PairRunner, pair: Pair) -> CompareResult:
+    if comparer.vlm and comparer.vlm.settings.dry_run:
+        return dry_run(comparer, [pair])
+    (outcome,) = comparer.run([pair], {})
+    if outcome.comparison is None and outcome.problem:
+        raise ItemError(outcome.problem)
+    changes = index.tabulate([outcome], {pair.id: Path()}, Path()).drop(columns="folder")
+    return _result(comparer, changes, None, outcome)
+
+
+def _written(
+    comparer: PairRunner,
+    pairs: Sequence[Pair],
+    folders: dict[str, Path],
+    folder: OutputFolder,
+    places: pd.DataFrame | None,
+) -> CompareResult:
+    root, vlm = folder.path, comparer.vlm
+    alone = root in folders.values()
+    outcomes = [*comparer.run(pairs, folders)] if alone else None
+    rows = index.tabulate(outcomes or comparer.run(pairs, folders), folders, root)
+    changes = index.write_changes(root, rows if places is None else index.with_places(rows, places))
+    sections = [
+        gallery.pictured_changes(root, changes, vlm, comparer.settings, "<id>/"),
+        *report.failures_section([(one.item, one.cause) for one in comparer.failures]),
+    ]
+    if set_aside := review_note(root):
+        notice(set_aside)
+    cautions = filter(None, [comparer.stopped, set_aside, *(vlm.warnings if vlm else ())])
+    page = Page("Comparison", report.finding(changes), sections, [*map(Note, cautions)])
+    write_page(root / REPORT, page)
+    folder.describe(detector=comparer.describe(), vlm=vlm and vlm.describe())
+    return _result(comparer, changes, root / REPORT, outcomes[0] if outcomes else None)
+
+
+def _result(
+    comparer: PairRunner, changes: pd.DataFrame, page: Path | None, only: Outcome | None
+) -> CompareResult:
+    counts = {
+        "failed": len(comparer.failures),
+        "vlm_calls": comparer.vlm.calls if comparer.vlm else 0,
+    }
+    common: dict[str, Any] = {
+        "headline": report.finding(changes) + (f"\nReport: {page}" if page else ""),
+        "summary": (only.result if only else {}) | report.tally(changes) | counts,
+        "failures": tuple(comparer.failures),
+        "stopped": comparer.stopped,
+        "changes": changes,
+        "report": page,
+    }
+    if only is None:
+        return CompareResult(**common)
+    pictures = only.pair.before.picture, only.pair.after.picture
+    views = tuple(only.comparison.sights(*pictures)) if only.comparison else ()
+    result = only.result
+    return OnePairResult(verdict=result["verdict"], reason=result["reason"], views=views, **common)

@@ -1,0 +1,130 @@
+"""`evaluate`: a detector, or a folder of its masks, against a labelled data set."""
+
+import os
+from collections.abc import Sequence
+from contextlib import ExitStack, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from streetdiff.detect.settings import DetectorSettings
+from streetdiff.engine.files import write_json
+from streetdiff.engine.store import Store
+from streetdiff.errors import InputError, ItemError
+from streetdiff.learn import predictions as sources
+from streetdiff.learn.datasets import in_split, read_datasets, spread
+from streetdiff.learn.metrics import Predictor, Scoreboard
+from streetdiff.learn.options import LabelSettings
+from streetdiff.panel.tables import TableSource, write_csv
+from streetdiff.report import evaluation as report
+from streetdiff.report.page import Card, Note, Page, write_page
+from streetdiff.report.pairs import failures_section
+from streetdiff.results import Result
+from streetdiff.runs.folder import output_folder
+from streetdiff.runs.runner import DetectorLike, detector_settings, require_language
+from streetdiff.vlm.settings import VlmLike, as_settings
+
+WORST_SHOWN = 6
+
+
+@dataclass(frozen=True, kw_only=True)
+class EvaluateResult(Result):
+    f1: float
+    """The mean of per-image F1 over the pairs that changed. NaN if none did."""
+    f1_pooled: float
+    pairs: pd.DataFrame
+    """A row per pair scored."""
+    report: Path | None
+    """None without `out`."""
+
+
+def evaluate(
+    dataset: TableSource,
+    *,
+    detector: DetectorLike = "default",
+    predictions: str | os.PathLike[str] | None = None,
+    out: str | os.PathLike[str] | None = None,
+    split: str | None = None,
+    limit: int | None = None,
+    labels: LabelSettings | None = None,
+    vlm: VlmLike = "local",
+    device: str | None = None,
+) -> EvaluateResult:
+    """Score a detector's masks against labelled ones. docs/evaluation.md defines each figure.
+
+    Args:
+        dataset: A table of `id,before,after,mask`, or a folder in a benchmark's own layout.
+        predictions: In place of running a detector, the folder that `compare --pairs` wrote.
+        out: Where to write a report with the worst cases, and to keep work for a rerun.
+        split: `train`, `val`, `test` or `all`. By default, `test` if there is one.
+        limit: Score only this many pairs of each set, at even steps through it.
+        vlm: Used only if the detector needs words.
+    """
+    settings, labels = detector_settings(detector, None, device), labels or LabelSettings()
+    if predictions is not None and settings != DetectorSettings(device=settings.device):
+        raise InputError(
+            "--predictions are scored as they are, so leave out the detector's options."
+        )
+    require_language(settings, as_settings(vlm))
+    pairs, split = in_split(read_datasets([dataset], labels), split)
+    pairs, troubles, model = spread(pairs, limit), sources.Troubles(), None
+    saved = None if predictions is None else sources.from_folder(Path(predictions), pairs)
+    with ExitStack() as stack:
+        folder = None if out is None else stack.enter_context(output_folder(out, "evaluate"))
+        store = folder.results if folder else stack.enter_context(Store())
+        if saved is None:
+            model = sources.vlm_if_needed(settings, vlm, pairs, folder.replies if folder else store)
+        predictor = saved or sources.from_detector(settings, model, store)
+        board = sources.score(pairs, predictor, labels.change_classes, troubles)
+        troubles.require(board.scored)
+        summary = board.summary | {
+            "split": split,
+            "change_classes": labels.change_classes,
+            "failed": len(troubles.failures),
+            "vlm_calls": model.calls if model else 0,
+        }
+        page = folder.path / "report.html" if folder else None
+        if folder and page:
+            cards = worst_cards(board, predictor, labels.change_classes)
+            write_page(page, _page(board, split, labels, cards, troubles))
+            write_csv(folder.path / "tables" / "pairs.csv", board.by_pair)
+            write_csv(folder.path / "tables" / "sets.csv", board.by_set)
+            write_json(folder.path / "summary.json", summary)
+            source = {"predictions": Path(predictions)} if predictions else {"detector": settings}
+            folder.describe(**source, labels=labels, vlm=model and model.describe())
+    return EvaluateResult(
+        headline=report.as_text(board, split) + (f"\nReport: {page}" if page else ""),
+        summary=summary,
+        failures=tuple(troubles.failures),
+        stopped=troubles.stopped,
+        f1=board.summary["f1"],
+        f1_pooled=board.summary["f1_pooled"],
+        pairs=board.by_pair,
+        report=page,
+    )
+
+
+def worst_cards(
+    board: Scoreboard, predictor: Predictor, change_classes: Sequence[int]
+) -> list[Card]:
+    cards = []
+    for scored in board.worst(WORST_SHOWN):
+        with suppress(ItemError):  # Saved masks can be scored without their photographs.
+            cards.append(report.card(scored, predictor(scored.pair).mask, change_classes))
+    return cards
+
+
+def _page(
+    board: Scoreboard,
+    split: str,
+    labels: LabelSettings,
+    cards: Sequence[Card],
+    troubles: sources.Troubles,
+) -> Page:
+    sections = [
+        *report.sections(board, cards, labels.change_classes),
+        *failures_section([(one.item, one.cause) for one in troubles.failures]),
+    ]
+    cautions = [Note(troubles.stopped)] if troubles.stopped else []
+    return Page("Evaluation", report.finding(board, split), sections, cautions)

@@ -1,1 +1,0 @@
-"""Fetching and importing photographs."""

@@ -1,1 +1,0 @@
-"""Folders of compared pairs: making them, reading them back, and their review."""

@@ -1,0 +1,97 @@
+"""`pair`: standpoints and pairs, with no scoring."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import pandas as pd
+
+from streetdiff.engine.progress import notice
+from streetdiff.errors import InputError
+from streetdiff.panel.frames import COLUMNS
+from streetdiff.panel.gates import Gates
+from streetdiff.panel.pairs import write_with_paths
+from streetdiff.panel.tables import TableSource
+from streetdiff.places.pairing import By, Pairing, PanelInput, pair_up, read_panel
+from streetdiff.results import Result
+from streetdiff.runs.folder import output_folder
+
+
+@dataclass(frozen=True, kw_only=True)
+class PairResult(Result):
+    pairs: pd.DataFrame
+    rejected: pd.DataFrame
+    funnel: pd.DataFrame
+    out: Path
+
+
+def pair(
+    panel: TableSource,
+    new: str | os.PathLike[str] | None = None,
+    *,
+    out: str | os.PathLike[str],
+    by: By = "auto",
+    gates: Gates | None = None,
+    table_only: bool = False,
+    day_first: bool | None = None,
+    device: str = "auto",
+) -> PairResult:
+    """Pair the consecutive visits of each standpoint, and say why other photographs are left.
+
+    `panel` is a frames table or a folder of photographs, or the old folder if `new` is given.
+    With `table_only`, a table is taken at its word and no photograph is opened.
+    """
+    gates = gates or Gates()
+    given = read_panel(panel, new, by=by, day_first=day_first)
+    open_files = _opens_files(given, table_only)
+    with output_folder(out, "pair") as folder:
+        pairing = pair_up(given, gates, folder.results, device=device, open_files=open_files)
+        pairing.write(folder.path)
+        write_with_paths(folder.path / "frames.csv", _paired_frames(pairing), ["path"])
+        folder.describe(options={"by": by, "gates": gates})
+    funnel = pairing.funnel
+    removed = {gate: int(count) for gate, count, _ in funnel.to_numpy() if count}
+    counts = {
+        "frames": len(pairing.frames),
+        "standpoints": pairing.table["standpoint"].nunique(),
+        "pairs": len(pairing.table),
+    }
+    finding = ", ".join(f"{name}: {count:,}" for name, count in counts.items()).capitalize() + "."
+    if pairing.table.empty:
+        finding = pairing.why_no_pair()
+    elif removed:
+        finding += f" Set aside: {', '.join(f'{n:,} at {gate}' for gate, n in removed.items())}."
+    return PairResult(
+        headline=f"{finding}\nSee pairs.csv and rejected.csv in {folder.path}.",
+        summary=counts | {"failed": len(pairing.failures), "removed": removed},
+        failures=pairing.failures,
+        pairs=pairing.table,
+        rejected=pairing.rejected,
+        funnel=funnel,
+        out=folder.path,
+    )
+
+
+def _opens_files(panel: PanelInput, table_only: bool) -> bool:
+    needs_pixels = panel.kind != "table" or panel.by == "appearance"
+    if table_only and needs_pixels:
+        raise InputError("--table-only needs a frames table, paired by name or by position.")
+    if table_only or needs_pixels:
+        return needs_pixels
+    if not (found := any(map(os.path.exists, panel.frames["path"].dropna()))):
+        notice(f"None of the photographs in {panel.name} is here, so the table alone is paired.")
+    return found
+
+
+def _paired_frames(pairing: Pairing) -> pd.DataFrame:
+    """A frames table that names the standpoints. It keeps other rows for their labels."""
+    frames = pairing.frames.dropna(subset="standpoint")
+    paired = frames["gate"].isna()
+    labels = frames["change_point"].astype("Int64")
+    frames = frames.assign(path=frames["path"].where(paired), change_point=labels)
+    frames = frames[paired | pairing.labelled]
+    if not pairing.dated:
+        frames["date"] = pd.NaT
+    required = ("path", "date", "standpoint")
+    used = [name for name in (*COLUMNS, "view") if name in required or frames[name].notna().any()]
+    return frames[used]

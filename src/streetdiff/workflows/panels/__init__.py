@@ -1,1 +1,0 @@
-"""From frames to standpoints, pairs and views."""

@@ -1,0 +1,135 @@
+"""`perturb`: one photograph at each of the paper's 57 levels."""
+
+import os
+from collections.abc import Iterable, Mapping
+from contextlib import ExitStack
+from dataclasses import dataclass, replace
+from itertools import groupby
+from pathlib import Path
+
+import pandas as pd
+
+from streetdiff.audits.sample import FindRegions, open_base, perturbations
+from streetdiff.detect.settings import DetectorSettings
+from streetdiff.engine.files import write_bytes
+from streetdiff.engine.progress import track
+from streetdiff.engine.running import run_one
+from streetdiff.engine.store import Store
+from streetdiff.errors import InputError, ItemError
+from streetdiff.imagery.perturbations.families import (
+    FAMILIES,
+    Base,
+    Level,
+    Perturbed,
+    levels_of,
+    need_lens,
+    need_regions,
+)
+from streetdiff.imagery.perturbations.scene import Regions
+from streetdiff.imagery.pictures import ImageLike, as_picture
+from streetdiff.panel.tables import write_csv
+from streetdiff.report.audits.parts import assumed_lens
+from streetdiff.report.page import Card, Gallery, Note, Page, Photo, Section, write_page
+from streetdiff.results import Result
+from streetdiff.runs.folder import REPORT, output_folder
+from streetdiff.runs.overlays import quick_png
+from streetdiff.wording import count, spaced
+
+_THUMBNAIL_SIDE = 400
+
+
+@dataclass(frozen=True, kw_only=True)
+class PerturbResult(Result):
+    pictures: Mapping[tuple[str, float], Perturbed]
+    """By family and level. `load()` draws one, as an array of RGB."""
+    levels: pd.DataFrame
+    """A row per level, with its `path` in the output folder or the `reason` that it was skipped."""
+
+
+def perturb(
+    image: ImageLike,
+    *,
+    out: str | os.PathLike[str] | None = None,
+    families: str | Iterable[str] | None = None,
+    source_fov_deg: float | None = None,
+    regions: Regions | None = None,
+    seed: int = 0,
+    device: str = "auto",
+) -> PerturbResult:
+    """Degrade a photograph in sixteen ways, and write each level as `out/FAMILY/LEVEL.png`.
+
+    Args:
+        families: Their names. By default, all.
+        source_fov_deg: How wide the photograph is, if its tags do not say. 360 is a panorama.
+        regions: Your own masks of sky, ground and plants. By default the detector finds them.
+        seed: Places the dirt, drops, glare and reflection, and the patches of turning leaves.
+    """
+    levels = levels_of(families)
+    if source_fov_deg is not None and not 1 <= source_fov_deg <= 360:
+        raise InputError(f"--source-fov {source_fov_deg:g}: give 1 to 360 degrees.")
+    try:
+        base = open_base(as_picture(image), {"hfov": source_fov_deg}, seed)
+    except ItemError as error:
+        raise InputError(str(error)) from None
+    with ExitStack() as stack:
+        folder = None if out is None else stack.enter_context(output_folder(out, "perturb"))
+        if regions is None and need_regions(levels):
+            store = folder.results if folder else stack.enter_context(Store())
+            regions = run_one(FindRegions(DetectorSettings(device=device)), base.picture, store)
+        base = replace(base, regions=regions)
+        pictures, skipped = perturbations([base], levels)
+        rows = pd.DataFrame(
+            (one.family, one.value, FAMILIES[one.family].unit, _file(one), base.obstacle(one))
+            for one in levels
+        ).set_axis(["family", "level", "unit", "path", "reason"], axis=1)
+        rows["path"] = rows["path"].where(rows["reason"].isna())
+        finding = f"{base.picture.name} at {len(pictures)} of {count(len(levels), 'level')}."
+        notes = [
+            f"Skipped {spaced(one.family)} {one.level:g}: {one.reason}."
+            for one in skipped.itertuples()
+        ]
+        if base.lens_is_assumed and need_lens(levels):
+            notes.append(f"{assumed_lens('the photograph')} Pass --source-fov to say otherwise.")
+        if folder:
+            sections = _write_levels(folder.path, base, pictures)
+            lead = [Note(note, "neutral") for note in notes]
+            write_page(folder.path / REPORT, Page("Perturbations", finding, sections, lead))
+            write_csv(folder.path / "levels.csv", rows)
+            folder.describe(camera=base.camera, seed=seed, levels=levels)
+            notes.append(f"Report: {folder.path / REPORT}")
+    return PerturbResult(
+        headline="\n".join([finding, *notes]),
+        summary={
+            "levels": len(pictures),
+            "skipped": skipped.drop(columns="photograph").to_dict("records"),
+            "hfov_deg": base.camera.hfov_deg,
+            "lens_assumed": base.lens_is_assumed,
+        },
+        pictures={(one.level.family, one.level.value): one for one in pictures},
+        levels=rows,
+    )
+
+
+def _file(level: Level) -> str:
+    return f"{level.family}/{level.value:g}.png"
+
+
+def _write_levels(root: Path, base: Base, pictures: list[Perturbed]) -> list[Section]:
+    """Replace the folder's images, and return a contact sheet of them."""
+    files = {(root / _file(level)).resolve() for level in levels_of()}
+    if Path(base.picture.name).resolve() in files:
+        raise InputError(f"{base.picture.name} would be overwritten. Choose another --out.")
+    for file in files:
+        file.unlink(missing_ok=True)
+    source = Photo.of(base.picture.load(), longest_side=_THUMBNAIL_SIDE)
+    sections = [Section("source", [Gallery([Card("as given", [source])])])]
+    drawn = track(pictures, "Perturbing", len(pictures))
+    for family, own in groupby(drawn, lambda picture: picture.level.family):
+        cards = []
+        for picture in own:
+            pixels = picture.load()
+            write_bytes(root / _file(picture.level), quick_png(pixels))
+            title = f"{picture.level.value:g} ({FAMILIES[family].unit})"
+            cards.append(Card(title, [Photo.of(pixels, longest_side=_THUMBNAIL_SIDE)]))
+        sections.append(Section(spaced(family), [Gallery(cards)]))
+    return sections

@@ -1,0 +1,246 @@
+"""`plan` and `simulate`: the sample that an effect needs, and a synthetic panel to try it on."""
+
+import math
+import os
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from streetdiff.errors import InputError
+from streetdiff.panel.scores import DIMENSIONS
+from streetdiff.panel.tables import Column, header_key, read_table, write_csv, write_parquet
+from streetdiff.results import Result
+from streetdiff.runs.folder import TABLES, read_summary
+from streetdiff.stats.contrast import DRIFT_FLOOR, Variability, variability
+from streetdiff.stats.synthetic import INSTRUMENT, MONTHS, Survey, synthetic_scores
+
+_POWER_COLUMNS = (
+    Column("dimension", required=True),
+    *(
+        Column(name, "number", required=True)
+        for name in ("sd_change", "sd_control", "sd_control_clustered", "changes", "controls")
+    ),
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class PlanResult(Result):
+    transitions: int | None
+    """Change transitions needed for `effect`, or those given. None if no number would do."""
+    smallest_effect: float | None
+    """What that many transitions resolve, in points."""
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True)
+class _Pilot:
+    spread: Variability
+    clustered: Variability | None
+    changes: int
+    drift_floor: float
+    warnings: tuple[str, ...]
+
+
+def plan(
+    pilot: str | os.PathLike[str] | None = None,
+    *,
+    effect: float | None = None,
+    transitions: int | None = None,
+    sd_change: float | None = None,
+    sd_control: float | None = None,
+    controls: int | None = None,
+    dimension: str | None = None,
+) -> PlanResult:
+    """Size the contrast of change against control, for 80% power at the 5% level.
+
+    Args:
+        pilot: The folder of a study or analysis, which supplies the figures not given here.
+        effect: The change to resolve, in points. Its sign does not matter.
+        transitions: The change transitions on hand, in place of `effect`.
+        sd_change: The standard deviation of change transitions.
+        sd_control: That of control transitions.
+        controls: How many control transitions there are.
+        dimension: Which of the pilot's dimensions to plan for. By default, a typical one.
+    """
+    effect = effect and abs(effect)
+    given = {"sd_change": sd_change, "sd_control": sd_control, "controls": controls}
+    for name, value in (given | {"effect": effect, "transitions": transitions}).items():
+        if value is not None and not 1e-9 < value < 1e12:
+            raise InputError(f"{_flag(name)} must be a number above zero, not {value:g}.")
+    if effect and transitions:
+        raise InputError("Give --effect or --transitions: each is worked out from the other.")
+    stated: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
+    if pilot is not None:
+        source = _read_pilot(Path(pilot), dimension)
+        transitions = transitions or source.changes
+    elif dimension:
+        raise InputError("--dimension picks from a pilot study. Give its folder with --from.")
+    elif missing := [_flag(name) for name in given if name not in stated]:
+        raise InputError(f"Give {', '.join(missing)}, or a pilot study with --from DIR.")
+    else:
+        source = _Pilot(Variability(**stated), None, 0, DRIFT_FLOOR, ())
+    if not effect and not transitions:
+        raise InputError("Give --effect to learn the transitions needed, or --transitions.")
+
+    spread = replace(source.spread, **stated)
+    transitions = spread.transitions_needed(effect) if effect else transitions
+    smallest = spread.smallest_effect(transitions) if transitions else None
+    lines = [_answer(spread, effect, transitions)]
+    clustered = None
+    if effect and source.clustered and sd_control is None:
+        clustered = replace(source.clustered, **stated).transitions_needed(effect)
+    if clustered and clustered != transitions:
+        lines.append(f"With the pilot's clustered error for the controls, it needs {clustered:,}.")
+    warnings = source.warnings
+    at_floor = (effect or smallest or 0) <= source.drift_floor
+    if at_floor:
+        warnings += (
+            f"That effect is at or below the drift floor of {source.drift_floor:.2f} points. "
+            "Unchanged streets drift that far, and no sample size averages it away.",
+        )
+    return PlanResult(
+        headline="\n".join([*lines, *(f"Warning: {warning}" for warning in warnings)]),
+        summary={
+            "transitions": transitions,
+            "reachable": transitions is not None,
+            "effect": effect,
+            "smallest_effect": smallest,
+            **asdict(spread),
+            "transitions_clustered": clustered,
+            "drift_floor": source.drift_floor,
+            "at_drift_floor": at_floor,
+            "warnings": list(warnings),
+        },
+        transitions=transitions,
+        smallest_effect=smallest,
+        warnings=warnings,
+    )
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _answer(spread: Variability, effect: float | None, transitions: int | None) -> str:
+    against = f"against {spread.controls:,} control transitions, at 80% power"
+    if effect is None:
+        smallest = spread.smallest_effect(transitions or math.inf)
+        return f"{transitions:,} change transitions resolve {smallest:.3f} points {against}."
+    if transitions is None:
+        return (
+            f"An effect of {effect:g} points is unreachable {against}: no number of changes "
+            f"resolves less than {spread.smallest_effect(math.inf):.3f}. "
+            f"{spread.balanced_size(effect):,} transitions of each kind would."
+        )
+    return f"An effect of {effect:g} points needs {transitions:,} change transitions {against}."
+
+
+def _read_pilot(folder: Path, dimension: str | None) -> _Pilot:
+    summary = read_summary(folder)
+    if "dimensions" not in summary:
+        raise InputError(f"{folder} was last run without scores. Run it again with them.")
+    power = read_table(folder / TABLES / "power.csv", _POWER_COLUMNS).rows
+    doubtful = power["dimension"].isin(
+        summary["constant_dimensions"] + summary["failing_dimensions"]
+    )
+    if dimension is None:
+        chosen = ~doubtful | doubtful.all()
+    elif not (chosen := power["dimension"].map(header_key) == header_key(dimension)).any():
+        raise InputError(
+            f'{folder} has no dimension "{dimension}", only: {", ".join(power["dimension"])}.'
+        )
+    power = power[chosen]
+    if (spread := variability(power)) is None:
+        raise InputError(
+            f"{folder} has no control transitions that vary, so it cannot show the noise. "
+            "Give --sd-change, --sd-control and --controls instead."
+        )
+    cautions = {
+        "The pilot has so few pairs that its figures are a guess.": summary["too_few_pairs"],
+        "The pilot is unlabelled, so its noise is an upper bound.": not summary["labelled"],
+        "The pilot cannot show how much changes vary. Unless --sd-change says, they are taken to "
+        "vary as controls do.": not (power["sd_change"] > 0).any(),
+        "The instrument is known not to measure what is planned for.": doubtful[chosen].any(),
+    }
+    return _Pilot(
+        spread,
+        variability(power, "sd_control_clustered"),
+        round(power["changes"].mean()),
+        summary["drift_floor"],
+        tuple(text for text, applies in cautions.items() if applies),
+    )
+
+
+@dataclass(frozen=True, kw_only=True)
+class SimulateResult(Result):
+    scores: pd.DataFrame
+
+
+def simulate(
+    *,
+    out: str | os.PathLike[str] | None = None,
+    seed: int = 0,
+    controls: int = Survey.controls,
+    changed: int = Survey.changed,
+    visits: float = Survey.visits,
+    headings: int = Survey.headings,
+    effect: float | None = None,
+) -> SimulateResult:
+    """Draw a panel with the noise and drift of the reliability paper's.
+
+    Args:
+        out: A .csv or .parquet file to write.
+        controls: Standpoints that never change.
+        changed: Standpoints that do.
+        visits: Mean visits to a standpoint.
+        headings: Views at each visit.
+        effect: Mean step of every dimension at a change. By default, the paper's four steps.
+    """
+    for flag, value, low, high in (
+        ("--seed", seed, 0, math.inf),
+        ("--controls", controls, 0, math.inf),
+        ("--changed", changed, 0, math.inf),
+        ("--controls plus --changed", controls + changed, 1, math.inf),
+        ("--visits", visits, 2, MONTHS),
+        ("--headings", headings, 1, 12),
+        ("--effect", effect or 0, -10, 10),
+    ):
+        if not low <= value <= high:
+            allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
+            raise InputError(f"{flag} must be {allowed}, not {value:g}.")
+    path = None if out is None else Path(out)
+    if path:
+        _refuse_if_foreign(path)
+    survey = Survey(controls, changed, visits, headings)
+    if effect is not None:
+        survey = replace(survey, steps=dict.fromkeys(DIMENSIONS, effect))
+    scores = synthetic_scores(survey, seed)
+    if path:
+        (write_parquet if path.suffix.lower() == ".parquet" else write_csv)(path, scores)
+    made = f"{len(scores):,} synthetic rows at {controls + changed:,} standpoints"
+    return SimulateResult(
+        headline=f"Wrote {made} to {path}." if path else f"Drew {made}.",
+        summary={
+            "synthetic": True,
+            "frames": len(scores),
+            "standpoints": controls + changed,
+            "seed": seed,
+        },
+        scores=scores,
+    )
+
+
+def _refuse_if_foreign(path: Path) -> None:
+    if path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"--out {path} must name a .csv or .parquet file.")
+    if not path.exists() or (path.is_file() and not path.stat().st_size):
+        return
+    try:
+        instruments = read_table(path, [Column("instrument", required=True)]).rows["instrument"]
+        ours = (instruments == INSTRUMENT).all()
+    except InputError:
+        ours = False
+    if not ours:
+        raise InputError(f"{path} exists and is not a synthetic table. Choose another --out.")

@@ -1,0 +1,146 @@
+"""`refresh`: an update plan for a place-recognition database. It deletes nothing."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from streetdiff.engine.running import EngineName
+from streetdiff.errors import InputError
+from streetdiff.panel.frames import COLUMNS
+from streetdiff.panel.pairs import write_with_paths
+from streetdiff.panel.tables import TableSource, write_csv
+from streetdiff.places.upkeep import Action
+from streetdiff.report import pairs
+from streetdiff.report import pairs as pair_report
+from streetdiff.report import upkeep as report
+from streetdiff.report.page import FIGURES, Note, Page, Paragraph, Part, write_page
+from streetdiff.results import Result
+from streetdiff.runs import index, runner
+from streetdiff.runs.database import Surveys, read_surveys
+from streetdiff.runs.folder import REPORT, TABLES, output_folder
+from streetdiff.runs.reviewed import review_note, reviewed_pairs
+from streetdiff.runs.runner import DetectorLike, PairRunner
+from streetdiff.vlm.client import open_vlm
+from streetdiff.vlm.settings import VlmLike, as_settings
+from streetdiff.workflows.compare import dry_run
+
+PAIRS = "pairs"
+
+
+@dataclass(frozen=True, kw_only=True)
+class RefreshResult(Result):
+    plan: pd.DataFrame
+    """The rows of plan.csv, with absolute paths. Empty after a dry run."""
+    recall: pd.DataFrame | None = None
+    """The rows of tables/recall.csv. None without queries."""
+    report: Path | None = None
+
+
+def refresh(
+    old: TableSource,
+    new: TableSource,
+    *,
+    out: str | os.PathLike[str],
+    queries: TableSource | None = None,
+    radius_m: float = 25.0,
+    look_for: str | None = None,
+    detector: DetectorLike = "default",
+    vlm: VlmLike = "local",
+    day_first: bool | None = None,
+    device: str | None = None,
+    engine: EngineName = "local",
+) -> RefreshResult:
+    """Say which photographs to keep, replace or add, and what that does to size and recall.
+
+    Args:
+        old, new: The database and the newer photographs, each a folder or a frames table.
+        queries: Other photographs, each with a standpoint or a position, for measuring recall.
+        radius_m: Photographs further apart are different places. 25 m is the field's convention.
+        look_for, detector, vlm: As for `compare`.
+    """
+    if not 0 < radius_m < math.inf:
+        raise InputError(f"--radius must be above 0 metres, not {radius_m:g}.")
+    settings = runner.detector_settings(detector, look_for, device)
+    runner.require_language(settings, as_settings(vlm))
+    given = read_surveys(old, new, queries, day_first)
+    with output_folder(out, "refresh", engine=engine) as folder:
+        root, model = folder.path, open_vlm(vlm, folder.replies, device=settings.device)
+        surveys = Surveys(given, radius_m, settings, folder.results)
+        comparer = PairRunner(settings, model, folder.results, failures=surveys.failures)
+        if as_settings(vlm).dry_run:
+            estimate = dry_run(comparer, surveys.pairs)
+            return RefreshResult(
+                headline=estimate.headline, summary=estimate.summary, plan=pd.DataFrame()
+            )
+        folders = runner.folders_for(surveys.table["id"], root / PAIRS, ())
+        runner.clear_others(root / PAIRS, folders.values())
+        rows = index.tabulate(comparer.run(surveys.pairs, folders), folders, root)
+        changes = index.write_changes(root, index.with_places(rows, surveys.table))
+        folder.describe(
+            options={"radius_m": radius_m},
+            detector=comparer.describe(),
+            vlm=model and model.describe(),
+        )
+        return _published(surveys, comparer, changes, root)
+
+
+def _published(
+    surveys: Surveys, comparer: PairRunner, changes: pd.DataFrame, root: Path
+) -> RefreshResult:
+    plan = surveys.plan(reviewed_pairs(root))
+    databases = _databases(surveys.frames, plan)
+    sizes = {policy: int(held.sum()) for policy, held in databases.items()}
+    recall = surveys.recall(databases)
+    write_with_paths(root / "plan.csv", plan, ["old", "new"])
+    kept = surveys.frames[databases[report.PLANNED]]
+    used = [name for name in COLUMNS if name in ("path", "date") or kept[name].notna().any()]
+    write_with_paths(root / "database.csv", kept[used], ["path"])
+    findings = [report.finding(plan, sizes)]
+    if recall is None:
+        (root / TABLES / "recall.csv").unlink(missing_ok=True)
+        (root / FIGURES / "recall.svg").unlink(missing_ok=True)
+    else:
+        write_csv(root / TABLES / "recall.csv", recall.assign(size=recall["policy"].map(sizes)))
+        findings.append(report.recall_finding(recall))
+    vlm, set_aside = comparer.vlm, review_note(root)
+    sections = [report.plan_section(plan), report.recall_section(recall, sizes)]
+    if len(changes):
+        files = f"{PAIRS}/<id>/"
+        sections.append(pairs.pictured_changes(root, changes, vlm, comparer.settings, files))
+    sections += pair_report.failures_section([(f.item, f.cause) for f in comparer.failures])
+    cautions = [comparer.stopped, set_aside, *(vlm.warnings if vlm else ())]
+    lead: list[Part] = [*map(Paragraph, findings[1:]), *(Note(text) for text in cautions if text)]
+    write_page(root / REPORT, Page("Database update", findings[0], sections, lead))
+    return RefreshResult(
+        headline="\n".join(filter(None, [*findings, set_aside, f"Report: {root / REPORT}"])),
+        summary={
+            **{str(action): int((plan["action"] == action).sum()) for action in Action},
+            "sizes": sizes,
+            "recall": None if recall is None else recall.to_dict("records"),
+            "failed": len(comparer.failures),
+            "vlm_calls": vlm.calls if vlm else 0,
+        },
+        failures=tuple(comparer.failures),
+        stopped=comparer.stopped,
+        plan=plan,
+        recall=recall,
+        report=root / REPORT,
+    )
+
+
+def _databases(frames: pd.DataFrame, plan: pd.DataFrame) -> Mapping[str, np.ndarray]:
+    """Which frames each policy holds."""
+    old = (frames["survey"] == "old").to_numpy()
+    new = ((frames["survey"] == "new") & frames["gate"].isna()).to_numpy()
+    taken = frames["path"].isin(plan["new"][plan["action"] != Action.KEEP]).to_numpy()
+    dropped = frames["path"].isin(plan["old"][plan["action"] == Action.REPLACE]).to_numpy()
+    return {
+        report.NEVER: old,
+        report.PLANNED: (old & ~dropped) | (new & taken),
+        report.EVERYTHING: old | new,
+    }

@@ -1,1 +1,0 @@
-"""A study of a panel, from scores and masks to its report."""

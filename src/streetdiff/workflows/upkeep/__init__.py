@@ -1,1 +1,0 @@
-"""Keeping a place-recognition database up to date."""
