@@ -17,14 +17,15 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 import cv2
 
-from streetdiff.detect.comparison import DetectPairs, FramedPair
-from streetdiff.detect.rectify import FramePairs
+from streetdiff.detect.explain import ExplainPairs
+from streetdiff.detect.pipeline import DetectPairs
+from streetdiff.detect.rectify import FramedPair, FramePairs
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.store import Store
 from streetdiff.panel.gates import Gates
 from streetdiff.places.pairing import pair_up, read_panel
 from streetdiff.runs.readings import MeasureStatistics
-from streetdiff.runs.runner import Draft, DrawPairs, ExplainPairs
+from streetdiff.runs.runner import Draft, DrawPairs
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.settings import VlmSettings

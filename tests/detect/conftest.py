@@ -3,7 +3,7 @@ from pathlib import Path
 import pytest
 
 import streetdiff
-from streetdiff.detect.default.detector import detector_for
+from streetdiff.detect.default.detector import default_detector
 from streetdiff.imagery.pictures import PhotoFile
 
 
@@ -16,7 +16,7 @@ def photo():
 
 @pytest.fixture(scope="session")
 def detector():
-    return detector_for(streetdiff.DetectorSettings())
+    return default_detector(streetdiff.DetectorSettings())
 
 
 @pytest.fixture(scope="session")

@@ -4,7 +4,7 @@ import cv2
 import numpy as np
 import pytest
 
-from streetdiff.detect.detection import UNSORTED, MaskClass, Surface
+from streetdiff.detect.detection import MaskClass, Surface
 from streetdiff.imagery.pictures import InMemory, PhotoFile
 
 BOARD = np.s_[200:270, 200:290]
@@ -90,14 +90,6 @@ def test_masks_have_the_size_of_a_large_photograph(detector, photo, boarded):
     detection = detector.detect(photo("lane"), large)
     assert (detection.mask().shape, detection.mask("before").shape) == ((2252, 3004), (563, 751))
     assert iou(detection.mask() == MaskClass.OBJECT, np.s_[800:1080, 800:1160]) > 0.85
-
-
-def test_another_models_mask_is_kept_and_sorted(detector, photo, boarded):
-    marked = np.zeros((563, 751), np.uint8)
-    marked[BOARD], marked[400:450, 500:600], marked[:, 700:] = UNSORTED, 2, 3
-    mask = detector.detect(photo("lane"), boarded, marked).mask()
-    assert (mask == np.where(marked == UNSORTED, 1, marked)).mean() > 0.998
-    assert iou(mask == MaskClass.OBJECT, BOARD) > 0.95
 
 
 def test_surfaces_are_told_apart(detector, photo):

@@ -39,7 +39,7 @@ def served():
 
 
 def test_a_served_model_captions_the_pair_and_names_what_it_can(signs, served):
-    told = explain(*signs, served, DetectorSettings())
+    told, _ = explain(*signs, served, DetectorSettings())
     assert told.captions.only_after == ("a red road sign",)
     assert sorted(found.label for found in told.lasting) == ["object", "road sign"]
     assert np.array_equal(told.mask(), signs[0].mask())
@@ -48,7 +48,7 @@ def test_a_served_model_captions_the_pair_and_names_what_it_can(signs, served):
 def test_a_pair_with_no_candidate_costs_no_call(signs, served):
     detection, *photographs = signs
     settings = DetectorSettings(semantic=True, look_for="signs")
-    assert explain(replace(detection, objects=()), *photographs, served, settings).objects == ()
+    assert explain(replace(detection, objects=()), *photographs, served, settings)[0].objects == ()
     assert served.calls == 0
 
 
@@ -58,7 +58,7 @@ def test_a_pair_with_no_candidate_costs_no_call(signs, served):
 )
 def test_only_the_change_that_the_words_describe_is_kept(signs, served, settings):
     assert signs[0].mask()[BAKERY].mean() > 0.8
-    told = explain(*signs, served, settings)
+    told, _ = explain(*signs, served, settings)
     assert told.mask()[NO_ENTRY].mean() > 0.7
     assert not told.mask()[BAKERY].any()
     assert all("road sign" in found.label for found in told.objects)
@@ -67,7 +67,7 @@ def test_only_the_change_that_the_words_describe_is_kept(signs, served, settings
 def test_the_embedded_model_reads_look_for(signs):
     with Store() as store:
         settings = DetectorSettings(look_for="scaffolding, traffic sign")
-        told = explain(*signs, open_vlm("local", store), settings)
+        told, _ = explain(*signs, open_vlm("local", store), settings)
     assert told.mask()[NO_ENTRY].mean() > 0.7
     assert {found.label for found in told.objects} == {"traffic sign"}
 

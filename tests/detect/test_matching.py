@@ -1,11 +1,9 @@
 """LangSCD's matching."""
 
-from dataclasses import replace
-
 import numpy as np
 import pytest
 
-from streetdiff.detect.default.detector import Detector
+from streetdiff import DetectorSettings, compare
 from streetdiff.detect.detection import SIDES, MaskClass
 from streetdiff.detect.langscd.matching import Proposal, matched, redrawn
 from streetdiff.detect.masks import DenseWarp, Region, rasterise
@@ -41,11 +39,12 @@ def test_a_segment_lost_from_the_before_photograph_was_removed(initial):
     assert np.array_equal(final.mask() > 0, columns(10, 60))
 
 
-def test_tracking_loses_a_removed_banner_and_follows_a_window(detector, photo):
+def test_tracking_loses_a_removed_banner_and_follows_a_window(photo):
     marked = np.zeros((563, 751), np.uint8)
     banner, window = np.s_[170:305, 125:180], np.s_[185:255, 218:245]
     marked[banner] = marked[window] = MaskClass.OBJECT
-    tracking = Detector(replace(detector.settings, geometric=True))
-    mask = tracking.detect(photo("lane"), photo("lane_banner"), marked).mask()
+    settings = DetectorSettings(lambda before, after: marked, geometric=True)
+    pair = photo("lane").path, photo("lane_banner").path
+    mask = compare(*pair, detector=settings, vlm="none").mask
     assert (mask[banner] == MaskClass.OBJECT).mean() > 0.8
     assert (mask[window] == MaskClass.OBJECT).mean() < 0.1

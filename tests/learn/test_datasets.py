@@ -90,11 +90,11 @@ def test_each_benchmark_layout_gives_the_same_pair(tmp_path, name):
     assert (one.split, one.mask_side) == expected
 
 
-def test_files_pair_by_name_and_a_pair_without_its_mask_is_left_out(tmp_path, capsys):
+def test_files_pair_by_name_and_a_pair_without_its_mask_is_left_out(tmp_path, caplog):
     photos = {f"{side}/{name}.png": OLD for side in "AB" for name in "ab"}
     (one,) = read(lay_out(tmp_path, photos | {"label/b.png": WHITE}))
     assert (one.id, one.masks[0].name) == ("b", "b.png")
-    assert "lacking a photograph or a mask: a" in capsys.readouterr().err
+    assert "lacking a photograph or a mask: a" in caplog.text
 
 
 def test_a_copy_of_pcd_must_be_told_its_polarity(tmp_path):

@@ -11,8 +11,12 @@ from PIL import Image
 from support.chat_server import by_brightness
 from support.pixel_detector import with_object
 
+import streetdiff
+
 YEARS = (2018, 2020, 2022)
-WITH_SUPPORT = {"PYTHONPATH": str(Path(__file__).parents[1])}
+WITH_SUPPORT = {
+    "PYTHONPATH": os.pathsep.join(str(Path(f).parents[1]) for f in (__file__, streetdiff.__file__))
+}
 
 
 def street(seed, brightness=0, size=(96, 64)):

@@ -29,10 +29,10 @@ class PixelDetector:
     def __init__(self):
         self.pairs = 0
 
-    def detector_for(self, _settings):
+    def default_detector(self, _settings):
         return self
 
-    def detect(self, before, after, marked=None):
+    def detect(self, before, after, caption=""):
         self.pairs += 1
         old, new = (_magenta(picture.load()) for picture in (before, after))
         if old.any() == new.any():

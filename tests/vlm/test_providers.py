@@ -68,7 +68,7 @@ def test_a_redirect_is_not_followed(serve, store):
     assert not elsewhere.calls
 
 
-def test_a_key_that_the_server_echoes_is_kept_nowhere(serve, tmp_path, monkeypatch, capsys):
+def test_a_key_that_the_server_echoes_is_kept_nowhere(serve, tmp_path, monkeypatch, capsys, caplog):
     def echo(call):
         heard = call.headers["authorization"]
         if call.number == 0:
@@ -81,7 +81,10 @@ def test_a_key_that_the_server_echoes_is_kept_nowhere(serve, tmp_path, monkeypat
         vlm = Vlm(server.settings(), store)
         outcomes = list(score(vlm, [grey(0), grey(1)]))
     assert server.calls[0].headers["authorization"] == f"Bearer {SECRET}"
-    assert SECRET not in f"{outcomes} {vlm.describe()} {vlm.backend} {capsys.readouterr()}"
+    assert (
+        SECRET
+        not in f"{outcomes} {vlm.describe()} {vlm.backend} {caplog.text} {capsys.readouterr()}"
+    )
     assert SECRET.encode() not in (tmp_path / "replies.sqlite").read_bytes()
 
 

@@ -150,6 +150,17 @@ def test_an_unusable_instrument_file_names_the_fault(tmp_path, text, message):
         load_instrument(path)
 
 
-def test_a_crop_in_which_the_model_sees_nothing_is_just_an_object(serve, store):
-    server = serve(lambda call: {"name": "None."})
-    assert name_object(Vlm(server.settings(), store), grey(0)) == "object"
+@pytest.mark.parametrize(
+    ("said", "name"),
+    [
+        ("None.", None),
+        ("I cannot tell", None),
+        ("There is no object", None),
+        ("Sorry, this image is too blurred for me to name what it shows", None),
+        ("No entry sign", "no entry sign"),
+    ],
+)
+def test_a_reply_that_declines_is_no_name_and_is_not_bought_again(serve, store, said, name):
+    server = serve(lambda call: {"name": said})
+    assert [name_object(Vlm(server.settings(), store), grey(0)) for _ in range(2)] == [name, name]
+    assert len(server.calls) == 1

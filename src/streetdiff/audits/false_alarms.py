@@ -6,15 +6,14 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from streetdiff.audits.tally import Tally
-from streetdiff.detect.comparison import DetectPairs, FramedPair, Sight
+from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import MaskClass
-from streetdiff.detect.rectify import Framing
+from streetdiff.detect.pipeline import Pipeline
 from streetdiff.detect.settings import DetectorSettings
-from streetdiff.engine import running
 from streetdiff.engine.store import Store
 from streetdiff.imagery.pictures import Picture
 from streetdiff.panel.pairs import Pair, Photograph
+from streetdiff.results import RunLog
 
 DETECTOR = "detector"
 """Its name among the instruments of an audit."""
@@ -36,18 +35,17 @@ def false_alarms(
     names: Sequence[str],
     settings: DetectorSettings,
     store: Store,
-    tally: Tally,
+    log: RunLog,
 ) -> Alarms:
     """Compare each pair as it is, with no knowledge of its cameras. `names` head a case's parts."""
-    cases = list(pairs)
-    items = [
-        FramedPair(Pair(str(number), Photograph(before), Photograph(after)), Framing(None, None))
-        for number, (before, after) in enumerate(pairs.values())
+    cases = {" ".join(map(str, case)): case for case in pairs}
+    unchanged = [
+        Pair(name, Photograph(before), Photograph(after), caption="")
+        for name, (before, after) in zip(cases, pairs.values(), strict=True)
     ]
-    outcomes = running.run(DetectPairs(settings), items, store)
     rows, worst = {}, dict[Any, tuple[Case, Sight]]()
-    for done in tally.kept(outcomes, lambda item: item.pair.after.picture.name):
-        case, (detection,) = cases[int(done.item.pair.id)], done.value
+    for draft in Pipeline(settings, store, log, rectify=False).run(unchanged):
+        case, (detection,) = cases[draft.pair.id], draft.detections
         rows[case] = (
             detection.verdict,
             "; ".join(sorted({f"{found.label} {found.direction}" for found in detection.lasting})),
@@ -59,5 +57,5 @@ def false_alarms(
         if detection.verdict == "changed" and detection.confidence > rival:
             worst[case[1]] = case, Sight(None, *pairs[case], None, None, detection)
     columns = [*names, "verdict", "kinds", "evidence", "confidence", "marked"]
-    verdicts = pd.DataFrame([(*c, *rows[c]) for c in cases if c in rows], columns=columns)
+    verdicts = pd.DataFrame([(*c, *rows[c]) for c in pairs if c in rows], columns=columns)
     return Alarms(verdicts, dict(sorted(worst.values(), key=lambda one: one[0][1])))

@@ -7,9 +7,8 @@ from typing import Any, TypeVar
 import numpy as np
 import pandas as pd
 
-from streetdiff.audits.tally import Tally
 from streetdiff.imagery.pictures import Picture
-from streetdiff.results import Failure
+from streetdiff.results import RunLog
 from streetdiff.stats.noise import Rung, yardstick
 from streetdiff.stats.response import for_the_better, mean_intervals
 from streetdiff.vlm.client import Vlm
@@ -20,11 +19,11 @@ Label = TypeVar("Label", bound=Hashable)
 
 
 def readings_of(
-    vlm: Vlm, pictures: Mapping[Label, Picture], tally: Tally, **options: Any
+    vlm: Vlm, pictures: Mapping[Label, Picture], log: RunLog, **options: Any
 ) -> Iterator[tuple[Label, Reading]]:
     """As they arrive. No two pictures may be the same. `options` are those of `score`."""
     labels = {picture.digest: label for label, picture in pictures.items()}
-    for done in tally.kept(score(vlm, list(pictures.values()), **options)):
+    for done in log.kept(score(vlm, list(pictures.values()), **options)):
         yield labels[done.item.digest], done.value
 
 
@@ -39,9 +38,9 @@ def as_table(
 
 
 def scores_of(
-    vlm: Vlm, pictures: Mapping[Label, Picture], tally: Tally, **options: Any
+    vlm: Vlm, pictures: Mapping[Label, Picture], log: RunLog, **options: Any
 ) -> pd.DataFrame:
-    return as_table(vlm, readings_of(vlm, pictures, tally, **options), pictures)
+    return as_table(vlm, readings_of(vlm, pictures, log, **options), pictures)
 
 
 def difference(later: pd.DataFrame, earlier: pd.DataFrame) -> pd.DataFrame:
@@ -108,27 +107,27 @@ class NoiseFloor:
 def noise_floor(
     vlm: Vlm,
     pictures: Mapping[str, Picture],
-    tally: Tally,
+    log: RunLog,
     *,
     repeat: bool = True,
     artefact_block: bool = True,
 ) -> NoiseFloor:
     """Score each picture as it is, and again under each rung."""
     asked = {"artefact_block": artefact_block}
-    readings = dict(readings_of(vlm, pictures, tally, title="Scoring photographs", **asked))
+    readings = dict(readings_of(vlm, pictures, log, title="Scoring photographs", **asked))
     baseline = as_table(vlm, readings.items(), pictures)
     moves = {}
     if repeat:
-        again = scores_of(vlm, pictures, tally, replicate=1, title="Asking again", **asked)
+        again = scores_of(vlm, pictures, log, replicate=1, title="Asking again", **asked)
         moves[REPEAT] = difference(again, baseline)
-    moves[REENCODE] = _reencoded(vlm, pictures, tally, artefact_block)
+    moves[REENCODE] = _reencoded(vlm, pictures, log, artefact_block)
     no_order = _why_no_order(vlm) or _why_void(vlm, [one.in_order for one in readings.values()])
     moves[REORDER] = baseline[:0]
     if not no_order:
         others: dict[str, Reading] = {}
         for turn, order in enumerate(_orders(list(baseline))):
             share = dict(list(pictures.items())[turn::ORDERS])
-            others |= dict(readings_of(vlm, share, tally, order=order, title="Reordering", **asked))
+            others |= dict(readings_of(vlm, share, log, order=order, title="Reordering", **asked))
         if not (no_order := _why_void(vlm, [one.in_order for one in others.values()])):
             moves[REORDER] = difference(as_table(vlm, others.items(), pictures), baseline)
     reasons = {name: _NO_PAIR for name, moved in moves.items() if moved.empty}
@@ -136,11 +135,11 @@ def noise_floor(
 
 
 def block_effect(
-    vlm: Vlm, pictures: Mapping[str, Picture], blocked: NoiseFloor, tally: Tally
+    vlm: Vlm, pictures: Mapping[str, Picture], blocked: NoiseFloor, log: RunLog
 ) -> pd.DataFrame:
     """What adding the artefact block does to each dimension's level, and to its JPEG noise."""
-    plain = scores_of(vlm, pictures, tally, artefact_block=False, title="Without the block")
-    noise = _reencoded(vlm, pictures, tally, artefact_block=False).abs()
+    plain = scores_of(vlm, pictures, log, artefact_block=False, title="Without the block")
+    noise = _reencoded(vlm, pictures, log, artefact_block=False).abs()
     moved = difference(blocked.baseline, plain)
     calmed = difference(blocked.moves[REENCODE].abs(), noise)
     table = mean_intervals(_with_overall(for_the_better(moved)), "shift")
@@ -151,13 +150,13 @@ def block_effect(
 
 
 def _reencoded(
-    vlm: Vlm, pictures: Mapping[str, Picture], tally: Tally, artefact_block: bool
+    vlm: Vlm, pictures: Mapping[str, Picture], log: RunLog, artefact_block: bool
 ) -> pd.DataFrame:
     finer, coarser = (
         scores_of(
             vlm,
             {name: AsJpeg(picture, quality) for name, picture in pictures.items()},
-            tally,
+            log,
             artefact_block=artefact_block,
             title=f"At JPEG quality {quality}",
         )
@@ -194,19 +193,10 @@ def _with_overall(values: pd.DataFrame) -> pd.DataFrame:
     return pd.concat([values.mean(axis=1).rename(OVERALL), values], axis=1)
 
 
-@dataclass(frozen=True)
-class Measured:
-    rungs: list[Rung]
-    failures: list[Failure]
-    stopped: str | None
-
-
-def measure(visits: pd.DataFrame, frames: int, vlm: Vlm) -> Measured:
+def study_rungs(visits: pd.DataFrame, frames: int, vlm: Vlm, log: RunLog) -> list[Rung]:
     """The study's own scores are the baseline, so each frame takes at most four more calls.
 
     Frames are drawn by their content, so a larger number or a new visit keeps most of the draw.
     """
     distinct = {picture.digest: picture for picture in visits["picture"].dropna()}
-    tally = Tally()
-    noise = noise_floor(vlm, {key: distinct[key] for key in sorted(distinct)[:frames]}, tally)
-    return Measured(noise.rungs, [Failure(*one) for one in tally.causes.items()], tally.stopped)
+    return noise_floor(vlm, {key: distinct[key] for key in sorted(distinct)[:frames]}, log).rungs

@@ -11,7 +11,6 @@ import pandas as pd
 
 from streetdiff.audits.false_alarms import Case
 from streetdiff.audits.noise import difference, scores_of
-from streetdiff.audits.tally import Tally
 from streetdiff.engine import running
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.engine.store import Store
@@ -21,6 +20,7 @@ from streetdiff.imagery.perturbations.families import Base
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.rendering import VirtualView, share_outside
 from streetdiff.imagery.shared_views import common_view, keypoints
+from streetdiff.results import RunLog
 from streetdiff.stats.rates import mcnemar
 from streetdiff.stats.response import mean_intervals
 from streetdiff.vlm.change import ChangePrompt, ask_change
@@ -70,12 +70,12 @@ def pairs_of(panoramas: Sequence[Base]) -> Pairs:
     return pairs
 
 
-def vlm_verdicts(vlm: Vlm, pairs: Pairs, prompt: ChangePrompt, tally: Tally) -> pd.DataFrame:
+def vlm_verdicts(vlm: Vlm, pairs: Pairs, prompt: ChangePrompt, log: RunLog) -> pd.DataFrame:
     try:
         outcomes = ask_change(vlm, list(pairs.values()), prompt=prompt)
     except RunStoppedError as error:  # In the probe.
-        tally.stopped, outcomes = str(error), iter(())
-    said = {done.item: done.value for done in tally.kept(outcomes, lambda pair: pair[0].name)}
+        log.stopped, outcomes = str(error), iter(())
+    said = {done.item: done.value for done in log.kept(outcomes, lambda pair: pair[0].name)}
     rows = [
         (*case, "changed" if one.changed else "unchanged", "; ".join(one.kinds), one.evidence)
         for case, pair in pairs.items()
@@ -84,7 +84,7 @@ def vlm_verdicts(vlm: Vlm, pairs: Pairs, prompt: ChangePrompt, tally: Tally) -> 
     return pd.DataFrame(rows, columns=[*CASE, "verdict", "kinds", "evidence"])
 
 
-def perception_differences(vlm: Vlm, pairs: Pairs, tally: Tally) -> pd.DataFrame:
+def perception_differences(vlm: Vlm, pairs: Pairs, log: RunLog) -> pd.DataFrame:
     """The mean absolute score difference under each condition, with its interval."""
     moves = {}
     for condition in CONDITIONS:
@@ -93,7 +93,7 @@ def perception_differences(vlm: Vlm, pairs: Pairs, tally: Tally) -> pd.DataFrame
             scores_of(
                 vlm,
                 {name: pair[side] for name, pair in own.items()},
-                tally,
+                log,
                 # From the cache, identical frames would agree by construction.
                 replicate=side if condition == "identical" else 0,
                 title=f"Scoring {condition} frames",
@@ -133,10 +133,10 @@ class _CountInliers(Stage[_Matched, int]):
         return 0 if inliers is None else int(inliers.sum())
 
 
-def keypoint_inliers(pairs: Pairs, store: Store, tally: Tally) -> pd.DataFrame:
+def keypoint_inliers(pairs: Pairs, store: Store, log: RunLog) -> pd.DataFrame:
     """A row per panorama, before and after normalising."""
     items = [_Matched(case, pair) for case, pair in pairs.items() if case[1] != "identical"]
-    outcomes = tally.kept(running.run(_CountInliers(), items, store), lambda item: item.case[0])
+    outcomes = log.kept(running.run(_CountInliers(), items, store), lambda item: item.case[0])
     counts = {done.item.case: done.value for done in outcomes}
     names = dict.fromkeys(name for name, _ in pairs)
     rows = [(name, counts.get((name, "raw")), counts.get((name, "normalised"))) for name in names]

@@ -9,10 +9,10 @@ import pandas as pd
 
 from streetdiff.audits.false_alarms import Case
 from streetdiff.audits.noise import NoiseFloor, by_model, noise_floor, scores_of
-from streetdiff.audits.tally import Tally
 from streetdiff.imagery.perturbations.families import Perturbed
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Rgb
+from streetdiff.results import RunLog
 from streetdiff.stats import response
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.questions import LONGEST_SIDE
@@ -73,16 +73,16 @@ def case_of(picture: Perturbed) -> Case:
 
 
 def respond(
-    vlm: Vlm, pictures: Sequence[Perturbed], tally: Tally, *, artefact_block: bool = True
+    vlm: Vlm, pictures: Sequence[Perturbed], log: RunLog, *, artefact_block: bool = True
 ) -> Response:
     """Measure the model's noise floor on the sources, and score every perturbation of them."""
     sources = {one.base.picture.name: one.base.picture for one in pictures}
-    noise = noise_floor(vlm, sources, tally, repeat=False, artefact_block=artefact_block)
+    noise = noise_floor(vlm, sources, log, repeat=False, artefact_block=artefact_block)
     shown: dict[Case, Picture] = {
         case_of(one): _Undrawn(one) if vlm.settings.dry_run else one for one in pictures
     }
     title = "Scoring perturbations"
-    scores = scores_of(vlm, shown, tally, artefact_block=artefact_block, title=title)
+    scores = scores_of(vlm, shown, log, artefact_block=artefact_block, title=title)
     scores.index = pd.MultiIndex.from_tuples(scores.index, names=CASE)
     return Response(noise, scores[scores.index.isin(noise.baseline.index, level="photograph")])
 

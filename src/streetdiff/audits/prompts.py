@@ -2,9 +2,8 @@
 
 import pandas as pd
 
-from streetdiff.audits.tally import Tally
 from streetdiff.detect.detection import MaskClass
-from streetdiff.engine.progress import notice
+from streetdiff.engine.progress import warn
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
 from streetdiff.learn.datasets import read_datasets
@@ -14,6 +13,7 @@ from streetdiff.panel.gates import Gates
 from streetdiff.panel.pairs import Pair, read_pairs
 from streetdiff.panel.tables import Column, TableSource, read_table
 from streetdiff.places.pairing import pair_up, read_panel
+from streetdiff.results import RunLog
 from streetdiff.stats.rates import against_labels
 from streetdiff.vlm.change import CHANGE_PROMPTS
 from streetdiff.wording import count
@@ -51,7 +51,7 @@ _COLUMNS = (
 
 
 def known_pairs(
-    source: TableSource, store: Store, tally: Tally, *, day_first: bool | None = None
+    source: TableSource, store: Store, log: RunLog, *, day_first: bool | None = None
 ) -> tuple[dict[str, Pair], pd.DataFrame]:
     """The pairs by id, and on that index their `changed` and `interval_days`."""
     table = read_table(source, _COLUMNS, day_first=day_first)
@@ -62,40 +62,40 @@ def known_pairs(
             "mask, or a frames table with change_point."
         )
     if "before" not in rows and "id" not in rows:
-        pairs, rows = _from_frames(source, store, tally, day_first)
+        pairs, rows = _from_frames(source, store, log, day_first)
     else:
         pairs = read_pairs(source)
         if "changed" not in rows:
-            rows = rows.assign(changed=_from_masks(source, tally))
+            rows = rows.assign(changed=_from_masks(source, log))
     dates = rows.reindex(columns=_DATES).astype("datetime64[s]")
     rows = rows.assign(interval_days=(dates["after_date"] - dates["before_date"]).dt.days.abs())
     labels = rows.dropna(subset="changed").set_index("id")[["changed", "interval_days"]]
     if labels.empty:
         raise InputError(f"{table.name}: no pair has a label.")
     if unlabelled := len(rows) - len(labels):
-        notice(f"Leaving out {count(unlabelled, 'pair')} with no label.")
+        warn(f"Leaving out {count(unlabelled, 'pair')} with no label.")
     known = {pair.id: pair for pair in pairs if pair.id in labels.index}
     return known, labels.astype({"changed": bool})
 
 
-def _from_masks(source: TableSource, tally: Tally) -> list[bool | None]:
+def _from_masks(source: TableSource, log: RunLog) -> list[bool | None]:
     labels: list[bool | None] = []
     for one in read_datasets([source], LabelSettings()):
         try:
             masks = (read_mask(path, one.encoding) for path in one.masks)
             labels.append(any((mask == MaskClass.OBJECT).any() for mask in masks))
         except ItemError as error:
-            tally.causes[one.id] = str(error)
+            log.fail(one.id, str(error))
             labels.append(None)
     return labels
 
 
 def _from_frames(
-    source: TableSource, store: Store, tally: Tally, day_first: bool | None
+    source: TableSource, store: Store, log: RunLog, day_first: bool | None
 ) -> tuple[list[Pair], pd.DataFrame]:
     """A pair changed if any visit after its first month, up to its second, is a change point."""
     pairing = pair_up(read_panel(source, day_first=day_first), Gates(), store)
-    tally.causes |= {failure.item: failure.cause for failure in pairing.failures}
+    log.extend(pairing.failures)
     if pairing.table.empty:
         raise InputError(pairing.why_no_pair())
     visits = pairing.frames.reindex(columns=["standpoint", "date", "change_point"])

@@ -8,7 +8,6 @@ from typing import Any
 
 import pandas as pd
 
-from streetdiff.audits.tally import Tally
 from streetdiff.detect.detection import Surface
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
@@ -31,6 +30,7 @@ from streetdiff.panel.frames import (
     settle_cameras,
 )
 from streetdiff.panel.tables import Column, Table, TableSource, read_table
+from streetdiff.results import RunLog
 from streetdiff.sources.folders import photographs_in
 
 PANORAMA_VIEW_DEG = 90.0
@@ -53,9 +53,11 @@ class FindRegions(Stage[Picture, Regions]):
         return content_key("regions", self._fingerprint, item.digest)
 
     def __call__(self, item: Picture) -> Regions:
-        from streetdiff.detect.default.detector import detector_for  # A rerun never loads torch.
+        from streetdiff.detect.default.detector import (
+            default_detector,  # A rerun never loads torch.
+        )
 
-        surfaces = detector_for(self.settings).surfaces(item)
+        surfaces = default_detector(self.settings).surfaces(item)
         sky, ground, plants = (surfaces == s for s in (Surface.SKY, Surface.GROUND, Surface.PLANT))
         return Regions.of(sky=sky, ground=ground, plants=plants)
 
@@ -80,10 +82,10 @@ def flat(base: Base) -> Base | str:
     return replace(base, picture=VirtualView(base.picture, base.camera, view), camera=view)
 
 
-def with_regions(bases: Sequence[Base], device: str, store: Store, tally: Tally) -> list[Base]:
+def with_regions(bases: Sequence[Base], device: str, store: Store, log: RunLog) -> list[Base]:
     stage = FindRegions(DetectorSettings(device=device))
     outcomes = running.run(stage, [base.picture for base in bases], store)
-    found = {done.item.digest: done.value for done in tally.kept(outcomes)}
+    found = {done.item.digest: done.value for done in log.kept(outcomes)}
     return [replace(base, regions=found.get(base.picture.digest)) for base in bases]
 
 

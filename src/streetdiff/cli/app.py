@@ -8,7 +8,7 @@ import typer
 
 import streetdiff
 from streetdiff.cli import analysis, audits, changes, fetch, learning, photographs
-from streetdiff.cli.options import Command
+from streetdiff.cli.options import Command, with_quiet
 from streetdiff.errors import InputError, StreetdiffError
 
 _FIND, _WEIGH = "Find change", "Weigh it against the noise"
@@ -56,12 +56,12 @@ def _root(
 def _add_commands() -> None:
     for panel, commands in PANELS.items():
         for command in commands:
-            app.command(rich_help_panel=panel)(command)
+            app.command(rich_help_panel=panel)(with_quiet(command))
     for group, (module, panel, text) in GROUPS.items():
         members = typer.Typer(help=text, no_args_is_help=True)
         for name, command in vars(module).items():
             if name.startswith(f"{group}_"):
-                members.command(name.removeprefix(f"{group}_"))(command)
+                members.command(name.removeprefix(f"{group}_"))(with_quiet(command))
         app.add_typer(members, name=group, rich_help_panel=panel)
 
 

@@ -9,8 +9,10 @@ import typer
 
 import streetdiff
 from streetdiff.cli import options
+from streetdiff.cli.detector_options import MODELS, NoGate
 from streetdiff.cli.options import Device, Engine, Json, Out, finish, option_group
 from streetdiff.cli.vlm_options import VlmSettings, vlm_settings, with_vlm_options
+from streetdiff.detect.settings import DetectorSettings
 
 Photographs = Annotated[Path, typer.Argument(help="A folder, or a table with `path`.")]
 Sample = Annotated[int, typer.Option(metavar="N", help="Use at most this many photographs.")]
@@ -21,7 +23,7 @@ Families = Annotated[
 ]
 Detector = Annotated[
     str | None,
-    typer.Option(metavar="MODEL", help="Audit this detector too: default, or a trained folder."),
+    typer.Option(metavar="MODEL", help=f"Audit this detector too: {MODELS}"),
 ]
 
 _Vlms = Annotated[
@@ -81,6 +83,7 @@ def audit_perturb(
     out: options.Out,
     vlm: list[VlmSettings],
     detector: Detector = None,
+    no_gate: NoGate = False,
     families: Families = None,
     strongest: Annotated[
         bool, typer.Option("--strongest", help="Only each family's far ends: 20 levels, not 57.")
@@ -102,7 +105,7 @@ def audit_perturb(
         photographs,
         out=out,
         vlm=vlm,
-        detector=detector,
+        detector=_audited(detector, no_gate),
         families=families,
         strongest=strongest,
         sample=sample,
@@ -121,6 +124,7 @@ def audit_optics(
     out: options.Out,
     vlm: list[VlmSettings],
     detector: Detector = None,
+    no_gate: NoGate = False,
     prompt: Annotated[
         Literal["task", "artefacts", "threshold"], typer.Option(help="The change prompt.")
     ] = "threshold",
@@ -135,7 +139,7 @@ def audit_optics(
         panoramas,
         out=out,
         vlm=vlm,
-        detector=detector,
+        detector=_audited(detector, no_gate),
         prompt=prompt,
         sample=sample,
         seed=seed,
@@ -243,3 +247,9 @@ def instrument(
     """Write a copy of the built-in prompts, to edit and pass with --instrument."""
 
     finish(streetdiff.instrument(out=out), as_json)
+
+
+def _audited(detector: str | None, no_gate: bool) -> DetectorSettings | None:
+    return (
+        DetectorSettings(detector or "default", gate=not no_gate) if detector or no_gate else None
+    )

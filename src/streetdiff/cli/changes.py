@@ -7,11 +7,16 @@ import typer
 
 import streetdiff
 from streetdiff.cli import options, photographs
-from streetdiff.cli.detector_options import with_detector_options
+from streetdiff.cli.detector_options import MODELS, NoGate, with_detector_options
 from streetdiff.cli.options import DayFirst, Device, Engine, Json, Out, finish
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.panel.gates import Gates
+
+Redetect = Annotated[
+    list[str] | None,
+    typer.Option(metavar="ID", help="Detect this reviewed pair again, or all. It may be repeated."),
+]
 
 
 @with_vlm_options
@@ -79,6 +84,7 @@ def study(
     detector: DetectorSettings,
     vlm: VlmSettings,
     engine: Engine = "local",
+    redetect: Redetect = None,
     as_json: options.Json = False,
 ) -> None:
     """Find what changed in repeat photographs, score them, and set both against the noise."""
@@ -102,6 +108,7 @@ def study(
         gates=gates,
         day_first=day_first,
         engine=engine,
+        redetect=redetect or (),
     )
     finish(result, as_json)
 
@@ -123,11 +130,19 @@ def compare(
     detector: DetectorSettings,
     vlm: VlmSettings,
     engine: Engine = "local",
+    redetect: Redetect = None,
     as_json: Json = False,
 ) -> None:
     """Outline and name what changed between two photographs, for one pair or many."""
     result = streetdiff.compare(
-        before, after, pairs=pairs, out=out, detector=detector, vlm=vlm, engine=engine
+        before,
+        after,
+        pairs=pairs,
+        out=out,
+        detector=detector,
+        vlm=vlm,
+        engine=engine,
+        redetect=redetect or (),
     )
     finish(result, as_json)
 
@@ -146,24 +161,33 @@ def annotate(
     blank: Annotated[
         bool, typer.Option("--blank", help="Paint out people and vehicles first, for privacy.")
     ] = False,
-    detector: Annotated[
-        str, typer.Option(metavar="MODEL", help="default, or a folder that `train` wrote.")
-    ] = _DEFAULT.model,
+    detector: Annotated[str, typer.Option(metavar="MODEL", help=MODELS)] = _DEFAULT.name,
     grounder: Annotated[
         str, typer.Option(metavar="MODEL", help="Words to masks: vlm, or a Grounding DINO model.")
     ] = _DEFAULT.grounder,
     segmenter: Annotated[
         str, typer.Option(metavar="MODEL", help="A SAM2 model.")
     ] = _DEFAULT.segmenter,
+    no_gate: NoGate = False,
     vlm: VlmSettings,
     device: Device = "auto",
     engine: Engine = "local",
+    redetect: Redetect = None,
     as_json: Json = False,
 ) -> None:
     """Propose change masks for unlabelled pairs, to review and then train on."""
-    settings = DetectorSettings(detector, grounder=grounder, segmenter=segmenter, device=device)
+    settings = DetectorSettings(
+        detector, grounder=grounder, segmenter=segmenter, device=device, gate=not no_gate
+    )
     result = streetdiff.annotate(
-        pairs, new, out=out, blank=blank, detector=settings, vlm=vlm, engine=engine
+        pairs,
+        new,
+        out=out,
+        blank=blank,
+        detector=settings,
+        vlm=vlm,
+        engine=engine,
+        redetect=redetect or (),
     )
     finish(result, as_json)
 
@@ -238,6 +262,7 @@ def refresh(
     vlm: VlmSettings,
     day_first: DayFirst = None,
     engine: Engine = "local",
+    redetect: Redetect = None,
     as_json: Json = False,
 ) -> None:
     """Plan which photographs of a place-recognition database to keep, replace or add."""
@@ -251,5 +276,6 @@ def refresh(
         vlm=vlm,
         day_first=day_first,
         engine=engine,
+        redetect=redetect or (),
     )
     finish(result, as_json)

@@ -7,9 +7,17 @@ import typer
 from streetdiff.cli.options import Device, option_group
 from streetdiff.detect.settings import DetectorSettings
 
-__all__ = ["DetectorSettings", "with_detector_options"]
-
 _DEFAULT = DetectorSettings()
+
+MODELS = "default, gescf, a folder that `train` wrote, or your own FILE.py:NAME or MODULE:NAME."
+NoGate = Annotated[
+    bool,
+    typer.Option(
+        "--no-gate",
+        help="Never answer cannot_tell for too few matches or too little common view.",
+        rich_help_panel="Detector",
+    ),
+]
 
 
 def _option(flag: str, metavar: str | None, text: str) -> Any:
@@ -17,9 +25,7 @@ def _option(flag: str, metavar: str | None, text: str) -> Any:
 
 
 def _settings(
-    detector: Annotated[
-        str, _option("--detector", "MODEL", "default, gescf, or a folder that `train` wrote.")
-    ] = _DEFAULT.model,
+    detector: Annotated[str, _option("--detector", "MODEL", MODELS)] = _DEFAULT.name,
     look_for: Annotated[
         str | None,
         _option("--look-for", "WORDS", 'Keep only such changes, as in "scaffolding, shop signs".'),
@@ -51,6 +57,7 @@ def _settings(
     movers: Annotated[
         str, _option("--movers", "MODEL", "A DETR model, for people and vehicles.")
     ] = _DEFAULT.movers,
+    no_gate: NoGate = False,
     device: Device = _DEFAULT.device,
 ) -> DetectorSettings:
     return DetectorSettings(
@@ -66,6 +73,7 @@ def _settings(
         segmenter=segmenter,
         movers=movers,
         device=device,
+        gate=not no_gate,
     )
 
 

@@ -6,9 +6,10 @@ from typing import Annotated, Any, Literal
 import typer
 
 import streetdiff
-from streetdiff.cli.detector_options import DetectorSettings, with_detector_options
+from streetdiff.cli.detector_options import with_detector_options
 from streetdiff.cli.options import Device, Json, Out, finish, option_group
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
+from streetdiff.detect.settings import DetectorSettings
 from streetdiff.learn.options import LabelSettings, TrainSettings
 
 DATASET_HELP = "A table of id,before,after,mask, or a folder in a benchmark's own layout."

@@ -1,12 +1,14 @@
 """What the commands share: common options, groups of options, and printing a result."""
 
 import inspect
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 
 import typer
+
+from streetdiff.engine.progress import on_standard_error
 
 if TYPE_CHECKING:
     from streetdiff.results import Result
@@ -40,12 +42,32 @@ def option_group(parameter: str, build: Callable[..., object]) -> Callable[[Comm
             command(**{parameter: settings}, **arguments)
 
         own = [p for p in inspect.signature(command).parameters.values() if p.name != parameter]
-        parameters = [p.replace(kind=p.KEYWORD_ONLY) for p in (*own, *options.values())]
-        expanded.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
-        expanded.__annotations__ = {p.name: p.annotation for p in parameters}
-        return expanded
+        return _taking([*own, *options.values()], expanded)
 
     return decorate
+
+
+def with_quiet(command: Command) -> Command:
+    """Adds --quiet, and prints the command's messages on standard error."""
+
+    @wraps(command)
+    def run(*, quiet: bool, **arguments: Any) -> None:
+        with on_standard_error(quiet=quiet):
+            command(**arguments)
+
+    flag = typer.Option("--quiet", "-q", help="Show no progress, only warnings and the result.")
+    quiet = inspect.Parameter(
+        "quiet", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, flag]
+    )
+    return _taking([*inspect.signature(command).parameters.values(), quiet], run)
+
+
+def _taking(parameters: Iterable[inspect.Parameter], command: Command) -> Command:
+    """Typer reads a command's options from its signature."""
+    by_keyword = [p.replace(kind=p.KEYWORD_ONLY) for p in parameters]
+    command.__signature__ = inspect.Signature(by_keyword)  # type: ignore[attr-defined]
+    command.__annotations__ = {p.name: p.annotation for p in by_keyword}
+    return command
 
 
 FAILURES_SHOWN = 50

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 
-from streetdiff.detect.comparison import DetectPairs
+from streetdiff.detect.pipeline import DetectPairs
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.imagery.cameras import Camera
@@ -35,9 +35,11 @@ class Blank(Stage[Photograph, bytes]):
         return content_key("blank", self._detect.fingerprint, item.picture.digest, item.stated)
 
     def __call__(self, item: Photograph) -> bytes:
-        from streetdiff.detect.default.detector import detector_for  # A rerun never loads torch.
+        from streetdiff.detect.default.detector import (
+            default_detector,  # A rerun never loads torch.
+        )
 
-        detector, camera = detector_for(self._detect.settings), item.camera()
+        detector, camera = default_detector(self._detect.settings), item.camera()
         pixels = item.picture.load().copy()
         found = detector.movers(InMemory(pixels)).astype(np.uint8)
         if camera and camera.is_panorama:  # In the whole of one, people are too small to find.

@@ -2,23 +2,15 @@
 
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
-from functools import cached_property
-from itertools import repeat
-from typing import Any
 
 import numpy as np
 
 from streetdiff.detect.detection import (
-    NOT_IN_VIEW_ID,
     ChangedObject,
     Detection,
     Verdict,
-    encode_map,
 )
-from streetdiff.detect.langscd.captions import marked_by
-from streetdiff.detect.rectify import Decoded, Framing
-from streetdiff.detect.settings import DetectorSettings
-from streetdiff.engine.stage import Stage, content_key
+from streetdiff.detect.rectify import FramedPair, Framing
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import Picture
 from streetdiff.panel.pairs import Pair
@@ -96,53 +88,27 @@ class Comparison:
 
 
 @dataclass(frozen=True)
-class FramedPair:
-    pair: Pair
-    framing: Framing
-    captions: tuple[str, ...] = ()
-    """One for each view, for a detector that reads them."""
+class Draft:
+    """A pair on its way through the pipeline."""
 
-    def shown(self) -> Iterator[tuple[Picture, Picture]]:
-        """As `Framing.shown`, decoding each photograph and rendering each view once."""
-        photographs = Decoded(self.pair.before.picture), Decoded(self.pair.after.picture)
-        for before, after in self.framing.shown(*photographs):
-            yield Decoded(before), Decoded(after)
+    framed: FramedPair
+    detections: tuple[Detection, ...]
+    """On the pictures that the framing shows."""
+    detect_key: str
+    key: str | None = None
+    """Set once the words are final. Without it, the next run does the pair again."""
+    problem: str | None = None
+    """Why the VLM's step failed."""
 
+    @property
+    def pair(self) -> Pair:
+        return self.framed.pair
 
-class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
-    """The visual step: a detection on each of the pictures that the pair's framing shows."""
-
-    title = "Comparing pairs"
-    value_type = tuple[Detection, ...]
-
-    def __init__(self, settings: DetectorSettings) -> None:
-        self.settings = settings
-        self.device = settings.device
-
-    @cached_property
-    def fingerprint(self) -> dict[str, Any]:
-        return self.settings.fingerprint()
-
-    def key(self, item: FramedPair) -> str:
-        digests = [(before.digest, after.digest) for before, after in item.shown()]
-        return content_key(
-            "detect", self.fingerprint, digests, item.framing.obstacle, *item.captions
-        )
-
-    def __call__(self, item: FramedPair) -> tuple[Detection, ...]:
-        from streetdiff.detect.default.detector import detector_for  # A rerun never loads torch.
-
-        if obstacle := item.framing.obstacle:
-            return tuple(_nothing_in_common(*pictures, obstacle) for pictures in item.shown())
-        detector, captions = detector_for(self.settings), item.captions or repeat("")
-        return tuple(
-            detector.detect(before, after, marked_by(self.settings, before, after, caption))
-            for (before, after), caption in zip(item.shown(), captions, strict=False)
-        )
-
-
-def _nothing_in_common(before: Picture, after: Picture, obstacle: str) -> Detection:
-    def unseen(picture: Picture) -> bytes:
-        return encode_map(np.full(picture.load().shape[:2], NOT_IN_VIEW_ID, np.uint8))
-
-    return Detection((), unseen(after), unseen(before), common_view=0.0, obstacle=obstacle)
+    def reprojected(self) -> Comparison:
+        """The finished comparison, with its masks on the photographs."""
+        framing = self.framed.framing
+        detections = (replace(detection, initial=None) for detection in self.detections)
+        comparison = Comparison(framing, tuple(map(framing.reproject, detections)))
+        if self.problem:
+            return comparison.undecided(f"The VLM gave no usable answer. {self.problem}")
+        return comparison

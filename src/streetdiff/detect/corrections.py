@@ -144,7 +144,8 @@ class Review:
             kept = tuple(found for found in drawn.objects if found.mask_class)
             # Someone who outlines a change has compared the photographs, whatever stood in the way.
             obstacle = None if kept else proposed.obstacle
-            detections.append(replace(drawn, objects=kept, obstacle=obstacle))
+            score = None if self.edited else proposed.score
+            detections.append(replace(drawn, objects=kept, obstacle=obstacle, score=score))
         return replace(self.proposed, detections=tuple(detections))
 
     def free_id(self, view: int) -> int | None:

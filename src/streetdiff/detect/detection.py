@@ -3,13 +3,15 @@
 import io
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Literal, TypeAlias
+from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
+from streetdiff.imagery.pictures import Picture
 from streetdiff.vlm.change import Captions
+from streetdiff.wording import count
 
 Verdict: TypeAlias = Literal["changed", "unchanged", "cannot_tell"]
 Direction: TypeAlias = Literal["appeared", "removed", "altered"]
@@ -38,6 +40,8 @@ class MaskClass(IntEnum):
 
 @dataclass(frozen=True)
 class ChangedObject:
+    """One thing that differs between two photographs."""
+
     id: int
     """Its value in the object maps, from 1 to 254."""
     mask_class: MaskClass
@@ -48,6 +52,8 @@ class ChangedObject:
     bbox_before: Box
     confidence: float
     """From 0 to 1. It ranks objects; it is not a calibrated probability."""
+    kind: str | None = None
+    """Its entry in the fixed list of street things, where one was sought."""
 
     @property
     def seen_in(self) -> Side:
@@ -72,6 +78,11 @@ class Detection:
     """What a VLM that saw both photographs says differs."""
     initial: "Detection | None" = None
     """This detection before geometric matching, for as long as semantic matching may need it."""
+    score: float | None = None
+    """The detector's confidence that something lasting changed, from 0 to 1, even if it marks
+    nothing. None if it has only its objects' confidences, or if the objects were edited."""
+    filtered_out: int = 0
+    """How many objects differ that the words of `look_for` do not describe."""
 
     @property
     def lasting(self) -> tuple[ChangedObject, ...]:
@@ -92,13 +103,18 @@ class Detection:
         counts = [f"{directions.count(kind)} {kind}" for kind in sorted(set(directions))]
         if counts:
             return f"Objects in the common view: {', '.join(counts)}."
+        if self.filtered_out:
+            others = count(self.filtered_out, "object differs", "objects differ")
+            return f"No change is of the kind looked for, although {others}."
         if self.objects:
             return "Only plants, people or vehicles differ in the common view."
         return "Nothing differs in the common view."
 
     @property
     def confidence(self) -> float:
-        """That of the likeliest lasting change, or 0."""
+        """The detector's score, or else that of the likeliest lasting change, or 0."""
+        if self.score is not None:
+            return self.score
         return max((found.confidence for found in self.lasting), default=0.0)
 
     def ids(self, side: Side = "after") -> Labels:
@@ -116,6 +132,13 @@ class Detection:
     def undecided(self, obstacle: str) -> "Detection":
         """The same pair as `cannot_tell`, with nothing marked as changed."""
         return replace(self, objects=(), obstacle=obstacle)
+
+
+class ChangeDetector(Protocol):
+    """What the pipeline asks of any detector."""
+
+    def detect(self, before: Picture, after: Picture, caption: str = "") -> Detection:
+        """What changed between two pictures of one scene. `caption` is for one that reads words."""
 
 
 def encode_map(ids: Labels) -> bytes:

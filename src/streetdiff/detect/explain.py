@@ -1,17 +1,34 @@
 """The language step: captions, names, and keeping only the change that words describe."""
 
-from collections.abc import Mapping
-from contextlib import suppress
-from dataclasses import replace
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass, field, replace
+from typing import Any
 
+import streetdiff
+from streetdiff.detect.comparison import Draft
 from streetdiff.detect.detection import Detection, MaskClass, Side
+from streetdiff.detect.langscd.captions import caption_of, with_stated_caption
 from streetdiff.detect.masks import PLAIN_LABELS, crop_of
+from streetdiff.detect.rectify import FramedPair
 from streetdiff.detect.settings import DetectorSettings
-from streetdiff.errors import ItemError
+from streetdiff.engine import running
+from streetdiff.engine.progress import timed
+from streetdiff.engine.stage import Failed, Stage, content_key
+from streetdiff.engine.store import Store
+from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.vlm.change import caption_pair
-from streetdiff.vlm.client import Vlm
+from streetdiff.vlm.change import caption_pair, require_two_images
+from streetdiff.vlm.client import Vlm, open_vlm
 from streetdiff.vlm.crops import name_object
+from streetdiff.vlm.settings import VlmSettings
+
+_CALLS_AT_ONCE = 2
+"""The most that one pair asks at a time: its two captions."""
+
+
+def require_language(detector: DetectorSettings, vlm: VlmSettings) -> None:
+    if vlm.model == "none" and detector.phrases and detector.grounder == "vlm":
+        raise InputError("--look-for needs a model to read the words, so --vlm cannot be none.")
 
 
 def explain(
@@ -20,37 +37,162 @@ def explain(
     after: Picture,
     vlm: Vlm | None,
     settings: DetectorSettings,
-) -> Detection:
-    """Put words to a detection. A pair with no candidate change costs no call."""
+) -> tuple[Detection, bool]:
+    """A detection with its words, and whether every call for a name was answered.
+
+    A pair with no candidate change costs no call.
+    """
     initial, detection = detection.initial or detection, replace(detection, initial=None)
     photographs: dict[Side, Picture] = {"before": before, "after": after}
     if not initial.objects:
-        return detection
+        return detection, True
     candidates = any(found.mask_class != MaskClass.TRANSIENT for found in initial.objects)
     if vlm and vlm.compares_images and candidates and not detection.captions:
         detection = replace(detection, captions=caption_pair(vlm, before, after))
     if settings.semantic or settings.phrases:
-        from streetdiff.detect.langscd import (
-            grounding,  # It loads torch, which captions and names do not.
-        )
+        from streetdiff.detect.langscd import grounding  # Only this step loads torch.
 
         if settings.semantic:
             detection = grounding.matched_to_words(detection, initial, photographs, vlm, settings)
         if settings.phrases:
-            return grounding.sought(detection, photographs, vlm, settings)
-    return _named(detection, photographs, vlm, settings.names) if vlm else detection
+            return grounding.sought(detection, photographs, vlm, settings), True
+    return _named(detection, photographs, vlm, settings.names) if vlm else (detection, True)
 
 
 def _named(
     detection: Detection, photographs: Mapping[Side, Picture], vlm: Vlm, count: int
-) -> Detection:
-    names = {}
+) -> tuple[Detection, bool]:
+    """A name decides nothing, so an object that gets none keeps its plain label."""
+    names, answered = {}, True
     for found in detection.lasting[:count]:
         if found.label in PLAIN_LABELS.values():
-            # A name decides nothing, so an object whose name is unusable keeps its plain label.
-            with suppress(ItemError):
+            try:
                 names[found.id] = name_object(vlm, crop_of(found, photographs))
-    objects = (
-        replace(found, label=names.get(found.id, found.label)) for found in detection.objects
-    )
-    return replace(detection, objects=tuple(objects))
+            except ItemError:
+                answered = False
+    objects = (replace(one, label=names.get(one.id) or one.label) for one in detection.objects)
+    return replace(detection, objects=tuple(objects)), answered
+
+
+class CaptionPairs(Stage[FramedPair, tuple[str, ...]]):
+    """A caption for each view, for a trained detector that reads them. A table's comes first."""
+
+    title = "Captioning pairs"
+    value_type = tuple[str, ...]
+    portable = stored = False
+
+    def __init__(self, vlm: Vlm | None) -> None:
+        self._vlm = vlm
+        self.threads = _pairs_at_once(vlm)
+
+    def key(self, item: FramedPair) -> str:
+        return content_key("caption", item.pair.id)
+
+    def __call__(self, item: FramedPair) -> tuple[str, ...]:
+        stated = item.pair.caption
+        with timed("captions"):
+            return tuple(
+                caption_of(self._vlm, *view) if stated is None else stated for view in item.shown()
+            )
+
+
+@dataclass(frozen=True)
+class _Explained:
+    detections: tuple[Detection, ...]
+    replies: dict[str, str] = field(default_factory=dict)
+    calls: int = 0
+    """With `replies`, what a worker's copy of the VLM was asked."""
+    answered: bool = True
+
+
+class ExplainPairs(Stage[Draft, _Explained]):
+    title = "Naming changes"
+    value_type = _Explained
+
+    def __init__(self, settings: DetectorSettings, vlm: Vlm | None) -> None:
+        # The words do not depend on the model, which may be a function that cannot be pickled.
+        self._settings = replace(settings, model=settings.name)
+        self._vlm: Vlm | VlmSettings | None = vlm
+        self._language = vlm and content_key(vlm.fingerprint(), vlm.instrument.prompts.model_dump())
+        self.device = settings.device
+        # A served model's replies have their own cache, so this stage need not keep them twice.
+        self.portable = self.stored = vlm is None or (vlm.is_local and _unlimited(vlm.settings))
+        runs_networks = settings.semantic or settings.phrases
+        self.needed = bool(vlm or runs_networks)
+        self.threads = 1 if runs_networks else _pairs_at_once(vlm)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker opens a VLM of its own."""
+        return vars(self) | {"_vlm": self._vlm.settings if isinstance(self._vlm, Vlm) else None}
+
+    def pair_key(self, detect_key: str, framed: FramedPair) -> str:
+        """Of all that the pair's files depend on."""
+        settings = self._settings.as_dict() | {"device": ""}
+        words = self._language, framed.pair.caption
+        return content_key((detect_key, framed.framing), words, settings, streetdiff.__version__)
+
+    def key(self, item: Draft) -> str:
+        return self.pair_key(item.detect_key, item.framed)
+
+    def __call__(self, item: Draft) -> _Explained:
+        if not isinstance(self._vlm, VlmSettings):
+            return self._explain(item, self._vlm)
+        with Store() as scratch:
+            vlm = open_vlm(self._vlm, scratch, device=self._settings.device)
+            found = self._explain(item, vlm)
+            return replace(found, replies=scratch.contents(), calls=vlm.calls if vlm else 0)
+
+    def explained(
+        self, detection: Detection, before: Picture, after: Picture, vlm: Vlm | None
+    ) -> tuple[Detection, bool]:
+        return explain(detection, before, after, vlm, self._settings)
+
+    def over(self, drafts: Iterable[Draft], store: Store, total: int) -> Iterator[Draft]:
+        """The drafts with their words. May raise RunStoppedError."""
+        vlm = self._vlm if isinstance(self._vlm, Vlm) else None
+        if not self.needed:
+            yield from (replace(draft, key=self.key(draft)) for draft in drafts)
+            return
+        if vlm and vlm.compares_images:
+            self._probe(vlm)
+        for outcome in running.run(self, drafts, store, total=total, chained=True):
+            if isinstance(outcome, Failed):
+                yield replace(outcome.item, problem=outcome.cause)
+                continue
+            found = outcome.value
+            if vlm and outcome.fresh and found.replies:
+                vlm.adopt(found.replies, found.calls)
+            final = found.answered or self.stored
+            if vlm and not (final or vlm.settings.dry_run):
+                vlm.warn("Some calls for objects' names failed. The next run makes them again.")
+            key = outcome.key if final else None
+            yield replace(outcome.item, detections=found.detections, key=key)
+
+    def _probe(self, vlm: Vlm) -> None:
+        """Once, or each thread would pay for it. Only semantic matching needs the captions."""
+        try:
+            require_two_images(vlm)
+        except InputError as refusal:
+            if self._settings.semantic:
+                raise
+            vlm.compares_images = False
+            vlm.warn(f"The pairs have no captions. {refusal}")
+
+    def _explain(self, item: Draft, vlm: Vlm | None) -> _Explained:
+        stated = item.framed.pair.caption
+        with timed("language"):
+            views = [
+                self.explained(with_stated_caption(detection, stated), *pictures, vlm)
+                for detection, pictures in zip(item.detections, item.framed.shown(), strict=True)
+            ]
+        detections, answered = zip(*views, strict=True)
+        return _Explained(detections, answered=all(answered))
+
+
+def _pairs_at_once(vlm: Vlm | None) -> int:
+    return max(1, vlm.backend.threads // _CALLS_AT_ONCE) if vlm else 1
+
+
+def _unlimited(vlm: VlmSettings) -> bool:
+    limits = (vlm.max_calls, vlm.calls_per_minute)
+    return limits == (None, None) and not (vlm.dry_run or vlm.offline)

@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Self
 
 import cv2
@@ -102,11 +102,25 @@ class Region:
     confidence: float
     drawn_on: Side
     label: str | None = None
+    kind: str | None = None
+
+    def as_object(self, number: int, bbox: Box, bbox_before: Box) -> ChangedObject:
+        label = self.label or PLAIN_LABELS[self.mask_class]
+        return ChangedObject(
+            number,
+            self.mask_class,
+            self.direction,
+            label,
+            bbox,
+            bbox_before,
+            self.confidence,
+            self.kind,
+        )
 
 
 @dataclass(frozen=True)
 class DenseWarp:
-    """One photograph of a pair, ready to be painted. Its maps are on the canvas."""
+    """Where each pixel of one photograph's canvas lies on the other's."""
 
     size: tuple[int, int]
     """Of the photograph."""
@@ -116,7 +130,7 @@ class DenseWarp:
 
     @classmethod
     def of(cls, detection: Detection, side: Side) -> Self:
-        """A finished detection's sheet. Only the affine part of its correspondence is left."""
+        """A finished detection's warp. Only the affine part of its correspondence is left."""
         ids, other = detection.ids(side), detection.ids("after" if side == "before" else "before")
         affine = np.reshape(detection.before_to_after or (1.0, 0, 0, 0, 1, 0), (2, 3))
         if side == "after":
@@ -126,12 +140,7 @@ class DenseWarp:
         to_other = cv2.transform(pixels, affine) * _scale(size_of(other))
         return cls(size_of(ids), in_view, to_other.astype(np.float32))
 
-    def overruled_by(self, marked: Labels) -> Self:
-        """Where another model marks anything, it also decides what is in view."""
-        in_view = np.where(marked > 0, marked != MaskClass.NOT_IN_VIEW, self.in_view)
-        return replace(self, in_view=in_view)
-
-    def carry(self, mask: Mask, other: "DenseWarp") -> Mask:
+    def move(self, mask: Mask, other: "DenseWarp") -> Mask:
         """A thing on this canvas, moved in one piece to the other's.
 
         The flow is only a guess where something changed, and following it would bend the outline.
@@ -159,46 +168,41 @@ def enlarged(labels: Labels, size: tuple[int, int]) -> Labels:
     return np.asarray(cv2.resize(labels, size, interpolation=cv2.INTER_NEAREST_EXACT), np.uint8)
 
 
-def rasterise(regions: Iterable[Region], sheets: Mapping[Side, DenseWarp]) -> Detection:
+def rasterise(regions: Iterable[Region], warps: Mapping[Side, DenseWarp]) -> Detection:
     """Number the regions, the likeliest lasting change first, and draw them on both photographs."""
     visible = (region for region in regions if region.mask.any())
     ranked = sorted(visible, key=lambda region: (region.mask_class, -region.confidence))
     numbered = dict(enumerate(ranked[: NOT_IN_VIEW_ID - 1], start=1))
-    before, boxes_before = _rasterised(numbered, "before", sheets["before"], sheets["after"])
-    after, boxes = _rasterised(numbered, "after", sheets["after"], sheets["before"])
+    before, boxes_before = draw_on(numbered, "before", warps)
+    after, boxes = draw_on(numbered, "after", warps)
     showing = {"before": _present(before), "after": _present(after)}
     objects = tuple(
-        ChangedObject(
-            number,
-            region.mask_class,
-            region.direction,
-            region.label or PLAIN_LABELS[region.mask_class],
-            boxes[number],
-            boxes_before[number],
-            region.confidence,
-        )
+        region.as_object(number, boxes[number], boxes_before[number])
         for number, region in numbered.items()
         if showing[region.drawn_on][number]
     )
-    common_view = float(sheets["after"].in_view.mean())
+    common_view = float(warps["after"].in_view.mean())
     return Detection(objects, encode_map(after), encode_map(before), common_view)
 
 
-def _rasterised(
-    regions: Mapping[int, Region], side: Side, sheet: DenseWarp, other: DenseWarp
+def draw_on(
+    regions: Mapping[int, Region], side: Side, warps: Mapping[Side, DenseWarp]
 ) -> tuple[Labels, dict[int, Box]]:
+    """The map of the regions' numbers on one photograph, and their boxes there."""
+    warp, other = warps[side], warps["after" if side == "before" else "before"]
+
     def layer(number: int) -> tuple[bool, int]:
         """What this photograph shows lies on top, and small things lie over large ones."""
         region = regions[number]
         return region.drawn_on == side, -int(region.mask.sum())
 
-    ids = np.zeros(sheet.size[::-1], np.uint8)
-    _fill(ids, ~sheet.in_view, NOT_IN_VIEW_ID)
+    ids = np.zeros(warp.size[::-1], np.uint8)
+    _fill(ids, ~warp.in_view, NOT_IN_VIEW_ID)
     boxes = {}
     for number in sorted(regions, key=layer):
         region = regions[number]
-        mask = region.mask if region.drawn_on == side else other.carry(region.mask, sheet)
-        boxes[number] = _fill(ids, mask & sheet.in_view, number)
+        mask = region.mask if region.drawn_on == side else other.move(region.mask, warp)
+        boxes[number] = _fill(ids, mask & warp.in_view, number)
     return ids, boxes
 
 

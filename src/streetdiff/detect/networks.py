@@ -2,7 +2,8 @@
 
 from functools import cache
 
-from streetdiff.detect.default.head import DEPTHS
+from streetdiff.detect.default.head import DEPTHS, FEATURE_WIDTH
+from streetdiff.errors import InputError
 from streetdiff.models.detr import Detr, GroundingDino
 from streetdiff.models.dinov2 import Dinov2
 from streetdiff.models.runtime import Runtime
@@ -11,7 +12,13 @@ from streetdiff.models.sam2 import Sam2, Sam2Tracker
 
 @cache
 def features(name: str, device: str) -> Dinov2:
-    return Dinov2(name, Runtime.choose(device), DEPTHS)
+    network = Dinov2(name, Runtime.choose(device), DEPTHS)
+    if network.width != FEATURE_WIDTH:
+        raise InputError(
+            f"--features {name} gives features of width {network.width}, and the default detector "
+            f"was trained on DINOv2-small's, of width {FEATURE_WIDTH}. Give a copy of that model."
+        )
+    return network
 
 
 @cache

@@ -70,7 +70,7 @@ class Framing:
         for view in self.views:
             yield VirtualView(before, self.before, view), VirtualView(after, self.after, view)
 
-    def carried_back(self, detection: Detection) -> Detection:
+    def reproject(self, detection: Detection) -> Detection:
         """A detection on the only view, as it lies on the photographs."""
         before, after = self.before, self.after
         if self.all_round or not (self.views and before and after):
@@ -171,3 +171,17 @@ def warp_mask(mask: Mask, side: Side, size: Size, detection: Detection, framing:
 
 def _scaling(source: Size, target: Size) -> np.ndarray:
     return np.diag([*np.divide(target, source), 1])
+
+
+@dataclass(frozen=True)
+class FramedPair:
+    pair: Pair
+    framing: Framing
+    captions: tuple[str, ...] = ()
+    """One for each view, for a detector that reads them."""
+
+    def shown(self) -> Iterator[tuple[Picture, Picture]]:
+        """As `Framing.shown`, decoding each photograph and rendering each view once."""
+        photographs = Decoded(self.pair.before.picture), Decoded(self.pair.after.picture)
+        for before, after in self.framing.shown(*photographs):
+            yield Decoded(before), Decoded(after)

@@ -1,8 +1,10 @@
 """The choices that a user can make about the detector."""
 
-from dataclasses import KW_ONLY, asdict, dataclass
+import os
+from collections.abc import Callable
+from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Literal, TypeAlias
 
 from streetdiff.errors import InputError
 
@@ -10,14 +12,35 @@ HEAD_WEIGHTS = Path(__file__).parent / "default" / "head.safetensors"
 
 METHOD_VERSION = 3
 """Raise this with any change to the code that alters detections, so that stored ones go stale."""
+SORTING_VERSION = 2
+"""The same, for the way in which another model's mask becomes objects."""
 
-_LANGUAGE_FIELDS = ("look_for", "names", "semantic", "semantic_overlap", "grounder")
+UNTRAINED = "gescf"
+"""The LangSCD backbone that needs no training."""
+
+MaskFunction: TypeAlias = Callable[[Any, Any], Any]
+"""From `before` and `after`, as uint8 RGB arrays, to probabilities, a boolean mask or classes."""
+
+_FIRST_FIELDS = (
+    "model", "look_for", "names", "geometric", "geometric_overlap", "semantic", "semantic_overlap",
+    "grounder", "features", "segmenter", "movers", "device",
+)  # fmt: skip
+"""Stored keys hash all of these. Any other field joins a key only where it is not its default."""
+_NOT_VISUAL = ("look_for", "names", "semantic", "semantic_overlap", "grounder", "device")
 
 
 @dataclass(frozen=True)
 class DetectorSettings:
-    model: str = "default"
-    """`default`, `gescf`, or a folder written by `train`."""
+    """Which detector runs, and how.
+
+    Example:
+        >>> settings = DetectorSettings(look_for="scaffolding, shop signs", names=0)
+        >>> streetdiff.compare("old.jpg", "new.jpg", detector=settings)
+    """
+
+    model: str | MaskFunction = "default"
+    """`default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, or a
+    function. A function's results are never reused, because its state cannot be keyed."""
     _: KW_ONLY
     look_for: str | None = None
     """Phrases, separated by commas. Only the changes that one of them describes are kept."""
@@ -35,6 +58,8 @@ class DetectorSettings:
     segmenter: str = "facebook/sam2.1-hiera-tiny"
     movers: str = "facebook/detr-resnet-50"
     device: str = "auto"
+    gate: bool = True
+    """Whether to answer `cannot_tell` for too few matches or too little common view."""
 
     def __post_init__(self) -> None:
         for name in ("geometric_overlap", "semantic_overlap"):
@@ -51,18 +76,67 @@ class DetectorSettings:
         tidy = (" ".join(part.split()) for part in (self.look_for or "").split(","))
         return tuple(filter(None, tidy))
 
+    @property
+    def source(self) -> Literal["default", "gescf", "folder", "function"]:
+        """What `model` names. A folder that exists wins over `MODULE:NAME`."""
+        if not isinstance(self.model, str):
+            return "function"
+        if self.model in ("default", UNTRAINED):
+            return "default" if self.model == "default" else "gescf"
+        named = ":" in self.model and self.model.rpartition(":")[2].isidentifier()
+        return "function" if named and not Path(self.model).is_dir() else "folder"
+
+    @property
+    def name(self) -> str:
+        if isinstance(self.model, str):
+            return self.model
+        return getattr(self.model, "__qualname__", type(self.model).__qualname__)
+
+    def as_dict(self) -> dict[str, Any]:
+        """For a key or a manifest."""
+        return {
+            one.name: getattr(self, one.name)
+            for one in fields(self)
+            if one.name in _FIRST_FIELDS or getattr(self, one.name) != one.default
+        } | {"model": self.name}
+
     def fingerprint(self) -> dict[str, Any]:
         """All that a detection depends on, besides the photographs. It may download models."""
         # Imported here, because the command line loads this module to print its help.
+        from streetdiff.detect import functions
         from streetdiff.detect.langscd import config
         from streetdiff.engine.stage import file_digest
         from streetdiff.models.hub import checkpoint
 
-        chosen = {name: value for name, value in asdict(self).items() if name != "device"}
+        model: object = self.model
+        if self.source == "function":
+            model = functions.fingerprint(self.model)
+        elif self.source == "folder":
+            model = config.fingerprint(Path(self.name))
         networks = (self.features, self.segmenter, self.movers)
-        return {name: value for name, value in chosen.items() if name not in _LANGUAGE_FIELDS} | {
-            "model": config.fingerprint(self.model),
+        return {
+            name: value for name, value in self.as_dict().items() if name not in _NOT_VISUAL
+        } | {
+            "model": model,
             "method": METHOD_VERSION,
             "head": file_digest(HEAD_WEIGHTS),
             "revisions": [checkpoint(name).revision for name in networks],
+            **({} if self.source == "default" else {"sorting": SORTING_VERSION}),
         }
+
+
+DetectorLike: TypeAlias = str | os.PathLike[str] | MaskFunction | DetectorSettings
+"""What the public functions accept as `detector`."""
+
+
+def detector_settings(
+    detector: DetectorLike, look_for: str | None = None, device: str | None = None
+) -> DetectorSettings:
+    if isinstance(detector, str | os.PathLike):
+        detector = DetectorSettings(os.fspath(detector))
+    elif callable(detector):
+        detector = DetectorSettings(detector)
+    elif not isinstance(detector, DetectorSettings):
+        raise InputError(f"detector is a name, a function or DetectorSettings, not {detector!r}.")
+    look_for = detector.look_for if look_for is None else look_for
+    return replace(detector, look_for=look_for, device=device or detector.device)

@@ -95,9 +95,11 @@ class Cluster:
         most = _BLOCK_ROWS["network" if stage.device else "plain"]
         step = max(1, min(most, len(rows) // (4 * workers)))
         blocks = [rows.slice(start, step) for start in range(0, len(rows), step)]
+        from ray import cloudpickle  # Unlike pickle, it carries a user's own function.
+
         dataset = ray.data.from_blocks(blocks).map_batches(
             _Worker,
-            fn_constructor_args=(pickle.dumps(stage), streetdiff.__version__, _surroundings()),
+            fn_constructor_args=(cloudpickle.dumps(stage), streetdiff.__version__, _surroundings()),
             batch_size=step,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=workers),

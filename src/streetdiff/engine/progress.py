@@ -1,5 +1,10 @@
-"""Notices and progress bars. They go to standard error, which leaves standard output to results."""
+"""Messages, progress bars and the timing of steps.
 
+Messages go to the `streetdiff` logger. Until a program sets up logging of its own they are printed
+on standard error, as the bars are. A level above INFO hides the bars too.
+"""
+
+import logging
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -14,12 +19,71 @@ T = TypeVar("T")
 LOG_INTERVAL_S = 30
 """A log file cannot redraw a bar, so it gets a line this often."""
 
+logger = logging.getLogger("streetdiff")
+
 _console = Console(stderr=True, markup=False, emoji=False, highlight=False, soft_wrap=True)
 _hidden = ContextVar("hidden", default=False)
+_seconds: ContextVar[dict[str, float] | None] = ContextVar("seconds", default=None)
+
+
+class _Fallback(logging.Handler):
+    """Prints above any bar, unless some other handler will show the message."""
+
+    def emit(self, record: logging.LogRecord) -> None:
+        others = [*logger.handlers, *(logging.root.handlers if logger.propagate else ())]
+        if others == [self]:
+            _console.print(record.getMessage())
+
+
+logger.addHandler(_Fallback())
+if logger.level == logging.NOTSET:
+    logger.setLevel(logging.INFO)
 
 
 def notice(message: str) -> None:
-    _console.print(message)
+    """Say what is being done. --quiet hides it."""
+    logger.info(message)
+
+
+def warn(message: str) -> None:
+    """Say what may make a result other than the user expects. --quiet still shows it."""
+    logger.warning(message)
+
+
+@contextmanager
+def on_standard_error(*, quiet: bool) -> Iterator[None]:
+    """For the command line, which prints its messages whatever a library did to the root logger."""
+    level, propagate = logger.level, logger.propagate
+    logger.setLevel(logging.WARNING if quiet else logging.INFO)
+    logger.propagate = False
+    try:
+        yield
+    finally:
+        logger.setLevel(level)
+        logger.propagate = propagate
+
+
+@contextmanager
+def stopwatch() -> Iterator[dict[str, float]]:
+    """The seconds that each `timed` step takes within the block."""
+    seconds: dict[str, float] = {}
+    token = _seconds.set(seconds)
+    try:
+        yield seconds
+    finally:
+        _seconds.reset(token)
+
+
+@contextmanager
+def timed(step: str) -> Iterator[None]:
+    """A step's time leaves out that of the steps within it."""
+    seconds = _seconds.get()
+    if seconds is None:
+        yield
+        return
+    start = time.perf_counter() - sum(seconds.values())
+    yield
+    seconds[step] = seconds.get(step, 0) + time.perf_counter() - sum(seconds.values()) - start
 
 
 @contextmanager
@@ -34,7 +98,7 @@ def without_bars() -> Iterator[None]:
 
 def track(items: Iterable[T], title: str, total: int | None) -> Iterator[T]:
     """Yield `items` under a bar that shows the time left."""
-    if _hidden.get() or (total is not None and total < 2):
+    if _hidden.get() or not logger.isEnabledFor(logging.INFO) or (total is not None and total < 2):
         yield from items
         return
     columns = (

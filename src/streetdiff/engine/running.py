@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Sized
 from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
 from contextlib import contextmanager
-from contextvars import ContextVar
+from contextvars import ContextVar, copy_context
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Generic, Literal, TypeAlias, get_args
 
@@ -74,7 +74,7 @@ class _Runner(Generic[Item, Value]):
                     continue
                 if len(in_flight) == self._stage.threads:
                     yield from collect()
-                in_flight[found] = pool.submit(self._compute, item, found)
+                in_flight[found] = pool.submit(copy_context().run, self._compute, item, found)
             while in_flight:
                 yield from collect()
 

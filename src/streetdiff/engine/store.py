@@ -16,10 +16,12 @@ from streetdiff.errors import ItemError
 class Store:
     """JSON by key. Each `put` is committed before it returns, so a killed run loses nothing.
 
-    Threads may share a store. Without a path it lives in memory.
+    Threads may share a store. Without a path it lives in memory. One that `keeps` nothing is for
+    work whose result the caller stores in another form.
     """
 
-    def __init__(self, path: Path | None = None) -> None:
+    def __init__(self, path: Path | None = None, *, keeps: bool = True) -> None:
+        self._keeps = keeps
         if path is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
         self._lock = threading.Lock()
@@ -36,6 +38,8 @@ class Store:
         return row[0] if row else None
 
     def put(self, key: str, value: str) -> None:
+        if not self._keeps:
+            return
         with self._lock:
             self._db.execute("INSERT OR REPLACE INTO results VALUES (?, ?)", (key, value))
 

@@ -14,7 +14,7 @@ import pandas as pd
 from bs4.dammit import UnicodeDammit
 
 from streetdiff.detect.detection import Labels, Side
-from streetdiff.engine.progress import notice
+from streetdiff.engine.progress import warn
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import PhotoFile, Picture
@@ -226,7 +226,7 @@ def _from_folders(root: Path, name: str, settings: LabelSettings) -> list[Labell
             "B/ and label/, with the same file names in each. Give a table of id,before,after,mask."
         )
     if partial:
-        notice(f"Left out of {root}, lacking a photograph or a mask: {_some(partial)}.")
+        warn(f"Left out of {root}, lacking a photograph or a mask: {_some(partial)}.")
     return pairs
 
 

@@ -6,17 +6,19 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from streetdiff.detect.comparison import Comparison, FramedPair
+from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.detection import Detection, Side
-from streetdiff.detect.langscd.matching import Proposal, matched, redrawn
-from streetdiff.detect.rectify import FramePairs, Framing
+from streetdiff.detect.langscd.captions import with_stated_caption
+from streetdiff.detect.langscd.matching import Proposal, lost_within, matched, redrawn
+from streetdiff.detect.rectify import Framing
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
 from streetdiff.engine.store import Store
 from streetdiff.imagery.pictures import Picture
 from streetdiff.learn.datasets import LabelledPair
-from streetdiff.learn.metrics import Prediction, Scoreboard, Scored, Stopwatch
-from streetdiff.learn.predictions import DetectorStage, Troubles, mask_of
+from streetdiff.learn.metrics import Prediction, Scoreboard, Scored
+from streetdiff.learn.predictions import DetectorStage, mask_of
+from streetdiff.results import RunLog
 from streetdiff.vlm.change import caption_pair
 from streetdiff.vlm.client import Vlm
 
@@ -70,23 +72,26 @@ class _Proposed:
 class _Propose(DetectorStage[LabelledPair, _Proposed]):
     title = "Proposing segments"
     value_type = _Proposed
+    explains = False
 
     def key(self, item: LabelledPair) -> str:
         return self.pair_key(item)
 
     def __call__(self, item: LabelledPair) -> _Proposed:
-        framed = FramedPair(item.pair, FramePairs()(item.pair))
-        views = [self._view(*seen) for seen in self.detections(item, framed, Stopwatch())]
-        return _Proposed(framed.framing, views)
+        draft = self.draft(item)
+        views = [
+            self._view(with_stated_caption(detection, item.caption), *pictures)
+            for detection, pictures in zip(draft.detections, draft.framed.shown(), strict=True)
+        ]
+        return _Proposed(draft.framed.framing, views)
 
     def _view(self, initial: Detection, before: Picture, after: Picture) -> _View:
-        from streetdiff.detect.default.detector import detector_for
         from streetdiff.detect.langscd.grounding import described
 
         lost: Sequence[Proposal] = ()
         named: Sequence[Proposal] = ()
         if initial.objects:
-            lost = detector_for(self.settings).lost_within(initial, before, after)
+            lost = lost_within(initial, before, after, self.settings)
         if initial.objects and self.settings.semantic:
             if initial.captions is None and self.vlm and self.vlm.compares_images:
                 initial = replace(initial, captions=caption_pair(self.vlm, before, after))
@@ -104,17 +109,17 @@ class Matcher:
     change_classes: Sequence[int]
 
     def trials(
-        self, pairs: Sequence[LabelledPair], grid: Sequence[Overlaps], troubles: Troubles
+        self, pairs: Sequence[LabelledPair], grid: Sequence[Overlaps], log: RunLog
     ) -> list[Trial]:
         """The scores of the same pairs at each point of `grid`."""
         worded = any(overlaps.semantic is not None for overlaps in grid)
         stage = _Propose(replace(self.settings, geometric=False, semantic=worded), self.vlm)
         rows = []
-        for pair in troubles.each(pairs, "Matching segments"):
-            with troubles.noting(pair):
+        for pair in log.each(pairs, "Matching segments"):
+            with log.noting(pair.id):
                 proposed = running.run_one(stage, pair, self.store)
                 rows.append([self._at(overlaps, pair, proposed) for overlaps in grid])
-        troubles.require(rows)
+        log.require(rows)
         trials = []
         for overlaps, column in zip(grid, zip(*rows, strict=True), strict=True):
             counts = sum((counts for _, counts in column), Counter[str]())
@@ -139,7 +144,7 @@ class Matcher:
                 counts.update({kind: len(offered), f"{kind} kept": len(kept)})
                 regions += kept
             detection = redrawn(view.initial, regions) if chosen else view.initial
-            detections.append(proposed.framing.carried_back(detection))
+            detections.append(proposed.framing.reproject(detection))
         comparison = Comparison(proposed.framing, tuple(detections))
         answer = Prediction(mask_of(comparison, pair.mask_side), comparison.verdict)
         return Scored.of(pair, answer, self.change_classes), counts

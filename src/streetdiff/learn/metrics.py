@@ -1,8 +1,6 @@
 """Predicted masks against labelled ones, under each of the three meanings of "F1"."""
 
-import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from typing import Any, TypeAlias
@@ -15,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 from streetdiff.detect.detection import Labels, MaskClass, Verdict
 from streetdiff.imagery.pixels import Mask, size_of
 from streetdiff.learn.datasets import LabelledPair
-from streetdiff.stats.rates import wilson
+from streetdiff.stats.rates import ChangedRate
 
 Counts: TypeAlias = NDArray[np.int64]
 
@@ -158,15 +156,17 @@ def _object_scores(tallies: Sequence[Tally]) -> dict[str, float | None]:
 def _false_alarms(unchanged: Sequence[Tally]) -> dict[str, float] | None:
     if not unchanged:
         return None
-    called_changed = sum(one.verdict == "changed" for one in unchanged)
-    low, high = wilson(called_changed, len(unchanged))
+    alarms = ChangedRate.of(one.verdict for one in unchanged)
+    low, high = alarms.interval
     objects = [one.confusion[:, MaskClass.OBJECT].sum() / one.confusion.sum() for one in unchanged]
     return {
         "pairs": len(unchanged),
         "pixel_share": float(np.mean([one.marked_share for one in unchanged])),
         "object_pixel_share": float(np.mean(objects)),
-        "called_changed": called_changed,
-        "pair_rate": called_changed / len(unchanged),
+        "called_changed": alarms.changed,
+        "cannot_tell": alarms.cannot_tell,
+        "cannot_tell_share": alarms.cannot_tell_share,
+        "pair_rate": alarms.rate,
         "pair_rate_ci_low": low,
         "pair_rate_ci_high": high,
     }
@@ -282,13 +282,3 @@ def _row(name: str, summary: Mapping[str, Any]) -> dict[str, Any]:
         **{measure: summary[measure] for measure in ("iou", "f1_pooled")},
         "false_alarm_pixels": alarms.get("pixel_share", float("nan")),
     }
-
-
-class Stopwatch(dict[str, float]):
-    """Seconds by stage."""
-
-    @contextmanager
-    def timing(self, stage: str) -> Iterator[None]:
-        started = time.perf_counter()
-        yield
-        self[stage] = self.get(stage, 0) + time.perf_counter() - started

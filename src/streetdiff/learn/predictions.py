@@ -1,8 +1,7 @@
 """The masks to be scored: from a folder, or from a detector run as `compare` runs it."""
 
 import json
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
@@ -11,72 +10,40 @@ from typing import get_args
 import numpy as np
 
 import streetdiff
-from streetdiff.detect.comparison import Comparison, DetectPairs, FramedPair
-from streetdiff.detect.detection import Detection, Labels, MaskClass, Side, Verdict
-from streetdiff.detect.explain import explain
-from streetdiff.detect.langscd.captions import captions_for, marked_by, with_stated_caption
+from streetdiff.detect.comparison import Comparison, Draft
+from streetdiff.detect.detection import Labels, MaskClass, Side, Verdict
+from streetdiff.detect.explain import ExplainPairs
 from streetdiff.detect.langscd.config import reads_captions
+from streetdiff.detect.masks import enlarged
+from streetdiff.detect.pipeline import Pipeline
 from streetdiff.detect.rectify import FramePairs
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
-from streetdiff.engine.progress import track, without_bars
+from streetdiff.engine.progress import stopwatch
 from streetdiff.engine.stage import Item, Stage, Value, content_key
 from streetdiff.engine.store import Store
-from streetdiff.errors import InputError, ItemError, RunStoppedError
-from streetdiff.imagery.pictures import Picture
+from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pixels import size_of
 from streetdiff.imagery.rendering import mask_on_source
 from streetdiff.learn.datasets import LabelledPair
 from streetdiff.learn.layouts import read_mask
-from streetdiff.learn.metrics import Prediction, Predictor, Scoreboard, Scored, Stopwatch
-from streetdiff.results import Failure
+from streetdiff.learn.metrics import Prediction, Predictor, Scoreboard, Scored
+from streetdiff.results import RunLog
 from streetdiff.runs import index as compared
 from streetdiff.runs import pair_files
 from streetdiff.vlm.client import Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 
 
-class Troubles:
-    """The pairs that failed in a run, and why it stopped if it did."""
-
-    def __init__(self) -> None:
-        self.failures: list[Failure] = []
-        self.stopped: str | None = None
-
-    def each(self, pairs: Sequence[LabelledPair], title: str) -> Iterator[LabelledPair]:
-        for pair in track(pairs, title, len(pairs)):
-            if self.stopped:
-                return
-            yield pair
-
-    @contextmanager
-    def noting(self, pair: LabelledPair) -> Iterator[None]:
-        try:
-            with without_bars():
-                yield
-        except ItemError as error:
-            self.failures.append(Failure(pair.id, str(error)))
-        except RunStoppedError as error:
-            self.stopped = str(error)
-
-    def require(self, some: Sequence[object]) -> None:
-        """Raise the cause if nothing at all came through."""
-        if some:
-            return
-        if self.stopped:
-            raise RunStoppedError(self.stopped)
-        raise InputError(f"No pair could be used. The first failed so: {self.failures[0].cause}")
-
-
 def score(
     pairs: Sequence[LabelledPair],
     predictor: Predictor,
     change_classes: Sequence[int],
-    troubles: Troubles,
+    log: RunLog,
 ) -> Scoreboard:
     scored = []
-    for pair in troubles.each(pairs, "Scoring pairs"):
-        with troubles.noting(pair):
+    for pair in log.each(pairs, "Scoring pairs"):
+        with log.noting(pair.id):
             answer = predictor(pair)
             scored.append(Scored.of(pair, answer, change_classes))
             if answer.problem:
@@ -148,48 +115,44 @@ def vlm_if_needed(
     if as_settings(vlm).dry_run:
         raise InputError("--dry-run is for `train` and `compare --pairs`. Try --max-calls here.")
     uncaptioned = any(pair.caption is None for pair in pairs)
-    needed = (
-        settings.semantic or settings.phrases or (uncaptioned and reads_captions(settings.model))
-    )
+    needed = settings.semantic or settings.phrases or (uncaptioned and reads_captions(settings))
     return open_vlm(vlm, replies, device=settings.device) if needed else None
+
+
+def as_trained(settings: DetectorSettings) -> bool:
+    """Whether to score a model's own mask as `train` does.
+
+    It then sees the whole photographs, and its mask is stretched over the labelled one.
+    """
+    return settings.source != "default" and not settings.gate
 
 
 class DetectorStage(Stage[Item, Value]):
     """A stage whose value follows from a pair, a detector and the VLM that gives it words."""
 
     portable = False
+    explains = True
 
     def __init__(self, settings: DetectorSettings, vlm: Vlm | None) -> None:
         self.settings, self.vlm = settings, vlm
+        worded = settings.semantic or settings.phrases
+        words = ExplainPairs(settings, vlm) if worded and self.explains else None
+        self._pipeline = Pipeline(
+            settings, Store(keeps=False), vlm=vlm, words=words, rectify=not as_trained(settings)
+        )
 
     @cached_property
     def fingerprint(self) -> str:
-        vlm, settings = self.vlm, self.settings
+        vlm, visual = self.vlm, self._pipeline.detect.fingerprint
         language = vlm and (vlm.fingerprint(), vlm.instrument.prompts.model_dump())
-        options = replace(settings, model="", device="")
-        return content_key(settings.fingerprint(), options, language, streetdiff.__version__)
+        options = self.settings.as_dict() | {"model": "", "device": ""}
+        return content_key(visual, options, language, streetdiff.__version__)
 
     def pair_key(self, pair: LabelledPair) -> str:
         return content_key(self.title, self.fingerprint, FramePairs().key(pair.pair), pair.caption)
 
-    def detections(
-        self, pair: LabelledPair, framed: FramedPair, watch: Stopwatch
-    ) -> Iterator[tuple[Detection, Picture, Picture]]:
-        """The visual step on each view, as in `DetectPairs` but timed."""
-        from streetdiff.detect.default.detector import detector_for
-
-        settings = self.settings
-        for number, (before, after) in enumerate(framed.shown()):
-            if framed.framing.obstacle:
-                yield DetectPairs(settings)(framed)[number], before, after
-                continue
-            with watch.timing("captions"):
-                captions = captions_for(settings, self.vlm, pair.caption, [(before, after)])
-            with watch.timing("marking"):
-                marked = marked_by(settings, before, after, *captions)
-            with watch.timing("detecting"):
-                detection = detector_for(settings).detect(before, after, marked)
-            yield with_stated_caption(detection, pair.caption), before, after
+    def draft(self, pair: LabelledPair) -> Draft:
+        return self._pipeline.one(replace(pair.pair, caption=pair.caption))
 
 
 @dataclass(frozen=True)
@@ -206,15 +169,8 @@ class Predict(DetectorStage[LabelledPair, Timed]):
         return self.pair_key(item)
 
     def __call__(self, item: LabelledPair) -> Timed:
-        watch, detections = Stopwatch(), []
-        with watch.timing("lining_up"):
-            framed = FramedPair(item.pair, FramePairs()(item.pair))
-        vlm = self.vlm if self.settings.semantic or self.settings.phrases else None
-        for detection, before, after in self.detections(item, framed, watch):
-            with watch.timing("language"):
-                explained = explain(detection, before, after, vlm, self.settings)
-            detections.append(framed.framing.carried_back(explained))
-        return Timed(Comparison(framed.framing, tuple(detections)), dict(watch))
+        with stopwatch() as seconds:
+            return Timed(self.draft(item).reprojected(), seconds)
 
 
 def from_detector(settings: DetectorSettings, vlm: Vlm | None, store: Store) -> Predictor:
@@ -222,7 +178,9 @@ def from_detector(settings: DetectorSettings, vlm: Vlm | None, store: Store) -> 
 
     def predict(pair: LabelledPair) -> Prediction:
         timed = running.run_one(stage, pair, store)
-        mask = mask_of(timed.comparison, pair.mask_side)
+        mask = mask_of(timed.comparison, "after" if as_trained(settings) else pair.mask_side)
+        if as_trained(settings) and pair.mask_side == "before":
+            mask = enlarged(mask, size_of(pair.labelled_picture.load()))
         return Prediction(mask, timed.comparison.verdict, timed.seconds)
 
     return predict

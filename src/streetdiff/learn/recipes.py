@@ -6,15 +6,8 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 
-from streetdiff.detect.langscd.config import (
-    SIDES_PX,
-    UNTRAINED,
-    Backbone,
-    Design,
-    Language,
-    read_config,
-)
-from streetdiff.detect.settings import DetectorSettings
+from streetdiff.detect.langscd.config import SIDES_PX, Backbone, Design, Language, read_config
+from streetdiff.detect.settings import UNTRAINED, DetectorSettings
 from streetdiff.errors import InputError
 from streetdiff.learn.options import TrainSettings
 

@@ -39,7 +39,7 @@ class Trainer:
     @cached_property
     def key(self) -> str:
         data = [[one.digest for one in part] for part in (self.training, self.validation)]
-        start = self.start_from and model_folder.fingerprint(str(self.start_from.resolve()))
+        start = self.start_from and model_folder.fingerprint(self.start_from)
         return content_key(self.design, self.recipe, data, self.change_classes, start)
 
     def train(self, model: Path, scratch: Path, cache: Path | None, device: str) -> list[Check]:

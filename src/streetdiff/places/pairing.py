@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 import numpy as np
 import pandas as pd
 
-from streetdiff.engine.progress import notice
+from streetdiff.engine.progress import notice, warn
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES, PhotoFile
@@ -175,11 +175,16 @@ class Pairing:
 
 
 def read_panel(
-    panel: TableSource, new: Folder | None = None, *, by: By = "auto", day_first: bool | None = None
+    panel: TableSource,
+    new: Folder | None = None,
+    *,
+    by: By = "auto",
+    day_first: bool | None = None,
+    by_flag: str = "--by",
 ) -> PanelInput:
     """A frames table, a folder, or the old and the new folder. Raises InputError if unusable."""
     if by not in get_args(By):
-        raise InputError(f"--by {by}: choose one of {', '.join(get_args(By))}.")
+        raise InputError(f"{by_flag} {by}: choose one of {', '.join(get_args(By))}.")
     if not isinstance(panel, pd.DataFrame):
         folder = Path(panel)
         if new is not None:
@@ -199,7 +204,7 @@ def read_panel(
     if by in needs and not table.rows.columns.isin(needs[by]).any():
         wanted = ", or ".join(needs[by]).replace("lat", "lat and lon")
         raise InputError(
-            f"{table.name} has no column {wanted}. Add what is missing, or pass --by appearance."
+            f"{table.name} has no column {wanted}. Add it, or pass {by_flag} appearance."
         )
     return PanelInput(table.name, _complete(table.rows), "table", by, "change_point" in table.rows)
 
@@ -226,7 +231,7 @@ def pair_up(
     if panel.kind == "two folders" and panel.by != "position":
         table["id"] = table["standpoint"]
     if not dated:
-        notice("Not every pair has dates with the old month first, so dates are not used.")
+        warn("Not every pair has dates with the old month first, so dates are not used.")
         table[["before_date", "after_date"]] = pd.NaT
     return Pairing(frames, table, panel.labelled, dated)
 

@@ -144,8 +144,9 @@ def _alarms(summary: Mapping[str, Any]) -> str:
     return (
         f"False alarms: {alarms['called_changed']:,} of {count(alarms['pairs'], 'unchanged pair')} "
         f"called changed (95% interval {alarms['pair_rate_ci_low']:.0%} to "
-        f"{alarms['pair_rate_ci_high']:.0%}), and {alarms['pixel_share']:.1%} of their pixels "
-        f"marked, {alarms['object_pixel_share']:.1%} as objects."
+        f"{alarms['pair_rate_ci_high']:.0%}; {alarms['cannot_tell_share']:.0%} cannot tell), and "
+        f"{alarms['pixel_share']:.1%} of their pixels marked, "
+        f"{alarms['object_pixel_share']:.1%} as objects."
     )
 
 

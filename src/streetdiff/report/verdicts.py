@@ -6,49 +6,31 @@ import pandas as pd
 
 from streetdiff.panel.transitions import Role
 from streetdiff.report.page import Card, Gallery, Paragraph, Part, Section, Table
-from streetdiff.stats.rates import wilson
+from streetdiff.runs.study import GROUPS, JUDGES
+from streetdiff.stats.rates import ChangedRate
 from streetdiff.wording import count, spaced
 
-JUDGES = {"verdict": "detector", "vlm_verdict": "VLM"}
-
-_GROUPS = {Role.CONTROL: "control", Role.CHANGE: "labelled change", Role.NEITHER: "other"}
-_RATES = ["judge", "group", "pairs", "cannot_tell", "changed", "rate", "ci_low", "ci_high"]
 _DISAGREEMENTS_SHOWN = 3
 """Of each of the two kinds."""
-
-
-def rates(pairs: pd.DataFrame) -> pd.DataFrame:
-    """How often each judge says `changed`, among the pairs of each role that it decides."""
-    groups = pairs["role"].map(_GROUPS) if "role" in pairs else pd.Series("all", pairs.index)
-    rows = []
-    for column in pairs.columns.intersection(list(JUDGES)):
-        for group, verdicts in pairs[column].groupby(groups):
-            changed, undecided = (int((verdicts == v).sum()) for v in ("changed", "cannot_tell"))
-            decided = len(verdicts) - undecided
-            estimate = (changed / decided, *wilson(changed, decided)) if decided else (None,) * 3
-            rows.append((JUDGES[column], group, len(verdicts), undecided, changed, *estimate))
-    return pd.DataFrame(rows, columns=_RATES).astype(dict.fromkeys(_RATES[-3:], float))
 
 
 def rate_findings(table: pd.DataFrame) -> list[str]:
     """What each judge reports when nothing changed, beside what it reports when something did."""
     sentences = []
-    for judge, rows in table.dropna(subset="rate").groupby("judge", sort=False):
+    for judge, rows in table.groupby("judge", sort=False):
         by_group = {row.group: row for row in rows.itertuples()}
-        if (control := by_group.get(_GROUPS[Role.CONTROL])) is None:
+        if (control := by_group.get(GROUPS[Role.CONTROL])) is None:
             sentences.append(
                 f"No control pair was compared, so the {judge}'s false alarms on this panel are "
                 "unknown. Label some standpoints with a change_point of 0 to measure them."
             )
             continue
+        alarms = ChangedRate(control.pairs, control.cannot_tell, control.changed)
         sentence = (
-            f"Where the labels say that nothing changed, the {judge} said changed in "
-            f"{control.changed:,} of {count(control.pairs - control.cannot_tell, 'pair')} "
-            f"({control.rate:.0%}, 95% interval {control.ci_low:.0%} to {control.ci_high:.0%})"
+            f"Where the labels say that nothing changed, the {judge} said changed in {alarms}"
         )
-        if (change := by_group.get(_GROUPS[Role.CHANGE])) is not None:
-            decided = change.pairs - change.cannot_tell
-            sentence += f"; across a labelled change, in {change.changed:,} of {decided:,}"
+        if (change := by_group.get(GROUPS[Role.CHANGE])) is not None:
+            sentence += f"; across a labelled change, in {change.changed:,} of {change.pairs:,}"
         sentences.append(sentence + ".")
     return sentences
 
@@ -61,9 +43,16 @@ def rates_section(table: pd.DataFrame) -> list[Section]:
         "includes real changes that were too small to be labelled. The intervals treat pairs as "
         "independent, so they are too narrow where a few standpoints supply most pairs."
     )
-    shares = {"rate": "changed, %", "ci_low": "95% interval from", "ci_high": "to"}
+    shares = {
+        "rate": "changed, %",
+        "ci_low": "95% interval from",
+        "ci_high": "to",
+        "cannot_tell_share": "cannot tell, %",
+    }
     shown = table.assign(**{name: 100 * table[name] for name in shares}).rename(columns=shares)
-    caption = "The share called changed, of the pairs that could be compared."
+    caption = (
+        "The share called changed, of all the pairs, beside the share that could not be compared."
+    )
     return [Section("When nothing changed", [Paragraph(text), Table(shown, caption, decimals=0)])]
 
 

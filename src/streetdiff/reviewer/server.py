@@ -21,7 +21,7 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from streetdiff.detect.corrections import Classify, Describe, Judge, ObjectKey, Reset, Weigh
 from streetdiff.detect.detection import Side
 from streetdiff.engine.files import as_json
-from streetdiff.engine.progress import notice
+from streetdiff.engine.progress import notice, warn
 from streetdiff.errors import InputError, StreetdiffError
 from streetdiff.results import Result
 from streetdiff.reviewer.session import Session
@@ -55,13 +55,13 @@ _HEADERS = {
 }
 
 
-def create_app(desk: Session) -> tuple[Flask, str]:
+def create_app(session: Session) -> tuple[Flask, str]:
     """The app, and the path of its page. The path is a secret, against other users of a machine."""
     path = f"/{secrets.token_urlsafe(12)}/"
     app = Flask(__name__, static_url_path=f"{path}static")
     # Another site can point its own name at this machine, and then counts as the same origin.
     app.config.update(TRUSTED_HOSTS=[LOOPBACK, "localhost"], MAX_CONTENT_LENGTH=10_000)
-    app.register_blueprint(_routes(desk, app), url_prefix=path)
+    app.register_blueprint(_routes(session, app), url_prefix=path)
 
     @app.before_request
     def refuse_other_sites() -> None:
@@ -97,7 +97,7 @@ def create_app(desk: Session) -> tuple[Flask, str]:
     return app, path
 
 
-def _routes(desk: Session, app: Flask) -> Blueprint:
+def _routes(session: Session, app: Flask) -> Blueprint:
     routes = Blueprint("review", __name__)
 
     @routes.get("")
@@ -106,48 +106,48 @@ def _routes(desk: Session, app: Flask) -> Blueprint:
 
     @routes.get("queue")
     def queue() -> Response:
-        return _json(desk.queue())
+        return _json(session.queue())
 
     @routes.get("pairs/<int:number>")
     def pair(number: int) -> Response:
-        return _json(desk.sheet(number))
+        return _json(session.sheet(number))
 
     @routes.get("pairs/<int:number>/<int:view>/<any(before, after):side>.jpg")
     def photograph(number: int, view: int, side: Side) -> Response:
         kept = {"Cache-Control": "private, max-age=3600"}
-        return Response(desk.jpeg(number, view, side), mimetype="image/jpeg", headers=kept)
+        return Response(session.jpeg(number, view, side), mimetype="image/jpeg", headers=kept)
 
     @routes.post("pairs/<int:number>/decide")
     def decide(number: int) -> Response:
-        return _json(desk.decide(number, _body(_DECISION)))
+        return _json(session.decide(number, _body(_DECISION)))
 
     @routes.post("pairs/<int:number>/outline")
     def outline(number: int) -> Response:
         click = _body(TypeAdapter(_Click))
-        return _json(desk.outline(number, click.view, click.side, click.point))
+        return _json(session.outline(number, click.view, click.side, click.point))
 
     @routes.post("pairs/<int:number>/outline-again")
     def outline_again(number: int) -> Response:
         key: ObjectKey = _body(TypeAdapter(ObjectKey))
-        return _json(desk.outline_again(number, key))
+        return _json(session.outline_again(number, key))
 
     @routes.post("<any(undo, redo):way>")
     def retrace(way: str) -> Response:
-        return _json(desk.retrace(undoing=way == "undo"))
+        return _json(session.retrace(undoing=way == "undo"))
 
     @routes.post("analyse")
     def analyse() -> Response:
-        return _json({"finding": desk.analyse()})
+        return _json({"finding": session.analyse()})
 
     @routes.get("analysis")
     def analysis() -> Response:
         policy = {"Content-Security-Policy": "frame-ancestors 'none'"}  # It brings the rest.
-        return Response(desk.analysis or abort(404), mimetype="text/html", headers=policy)
+        return Response(session.analysis or abort(404), mimetype="text/html", headers=policy)
 
     @routes.post("finish")
     def finish() -> Response:
         response = _json({})
-        response.call_on_close(desk.finished.set)
+        response.call_on_close(session.finished.set)
         return response
 
     return routes
@@ -183,16 +183,18 @@ def review(
         browser: Whether to open the page. Its address is printed either way.
     """
     root = Path(folder)
-    with serving(root, port=port, device=device) as (url, desk):
-        if desk.set_aside:
-            notice(desk.set_aside)
+    with serving(root, port=port, device=device) as (url, session):
+        if session.set_aside:
+            warn(session.set_aside)
         notice(f"Reviewing {root} at {url}")
         notice("Each decision is saved at once. Press Finish on the page, or Ctrl-C here.")
         if browser:
             # A text browser would hold this thread, and the terminal.
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
         with suppress(KeyboardInterrupt):
-            while not desk.finished.wait(0.2):  # On Windows, Ctrl-C cannot break an endless wait.
+            while not session.finished.wait(
+                0.2
+            ):  # On Windows, Ctrl-C cannot break an endless wait.
                 pass
     return _concluded(root)
 
@@ -204,15 +206,15 @@ def serving(root: Path, *, port: int = 0, device: str = "auto") -> Iterator[tupl
         raise InputError(f"{root} holds no pair to review.")
     manifest = read_manifest(root) or {}
     with output_folder(root, manifest["kind"]), _listening(port) as listener:
-        desk = Session(root, manifest, device)
-        app, path = create_app(desk)
+        session = Session(root, manifest, device)
+        app, path = create_app(session)
         server = make_server(
             LOOPBACK, port, app, threaded=True, request_handler=_Quiet, fd=listener.fileno()
         )
         thread = threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True)
         thread.start()
         try:
-            yield f"http://{LOOPBACK}:{listener.getsockname()[1]}{path}", desk
+            yield f"http://{LOOPBACK}:{listener.getsockname()[1]}{path}", session
         finally:
             server.shutdown()
             thread.join()

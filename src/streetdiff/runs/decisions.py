@@ -13,6 +13,7 @@ from streetdiff.detect.corrections import Decision, Review
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError
 from streetdiff.runs.folder import STORE
+from streetdiff.runs.pair_files import Record
 
 DECISIONS = Path(STORE, "decisions.sqlite")
 
@@ -25,6 +26,7 @@ CREATE TABLE IF NOT EXISTS decisions (
     made TEXT DEFAULT CURRENT_TIMESTAMP
 );
 CREATE INDEX IF NOT EXISTS by_pair ON decisions (pair);
+CREATE TABLE IF NOT EXISTS seen (pair TEXT PRIMARY KEY, record BLOB);
 """
 
 
@@ -92,6 +94,16 @@ class Decisions:
             database.execute(
                 "UPDATE decisions SET undone = ? WHERE number = ?", (undone, entry.number)
             )
+
+    def seen(self, pair: str) -> Record | None:
+        """The detection that the pair's reviewer saw, if it has been kept."""
+        with self._database() as database:
+            row = database.execute("SELECT record FROM seen WHERE pair = ?", (pair,)).fetchone()
+        return Record.from_json(row[0]) if row else None
+
+    def keep_seen(self, pair: str, record: Record) -> None:
+        with self._database() as database:
+            database.execute("INSERT OR REPLACE INTO seen VALUES (?, ?)", (pair, record.as_json()))
 
     def _entries(self, condition: str, *values: str) -> Iterator[Entry]:
         if not self.path.exists():

@@ -24,6 +24,7 @@ from streetdiff.stats import noise
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 STORE = "store"
+PAIRS = "pairs"
 
 _LOCK = ".lock"
 _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -34,6 +35,7 @@ class OutputFolder:
         self.path = path
         self._kind = kind
         self._stack = stack
+        self.results_were_missing = not (path / STORE / "results.sqlite").exists()
 
     @cached_property
     def results(self) -> Store:

@@ -14,7 +14,7 @@ from streetdiff.detect.detection import Verdict
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile
-from streetdiff.panel.pairs import SIDES
+from streetdiff.panel.pairs import SIDES, Pair
 from streetdiff.panel.tables import (
     LAT,
     LON,
@@ -27,10 +27,10 @@ from streetdiff.panel.tables import (
 from streetdiff.runs import pair_files
 from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.overlays import described
-from streetdiff.runs.runner import Outcome
 
 CHANGES = "changes.csv"
 INDEX = Path("tables", "pairs.parquet")
+NOT_REACHED = "The run stopped before this pair was finished. Run it again."
 
 _FOUND = {
     "id": "str",
@@ -45,6 +45,20 @@ _FOUND = {
     "after": "str",
 }
 _RANK = {"changed": 0, "cannot_tell": 1, "unchanged": 2}
+
+
+@dataclass(frozen=True)
+class Outcome:
+    pair: Pair
+    comparison: Comparison | None
+    """None if a photograph cannot be read, or if the run stopped first."""
+    problem: str | None = None
+
+    @property
+    def result(self) -> dict[str, Any]:
+        if self.comparison is None:
+            return pair_files.no_result(self.problem or NOT_REACHED)
+        return pair_files.result_of(self.comparison)
 
 
 @dataclass(frozen=True)

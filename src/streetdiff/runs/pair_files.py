@@ -36,6 +36,15 @@ class Record:
     key: str | None
     """Of the photographs, the settings and the VLM. None if the VLM failed."""
     comparison: Comparison
+    photographs: tuple[str, str] | None = None
+    """Their digests. Records of release 0.1.0 have none."""
+
+    def as_json(self) -> bytes:
+        return _RECORDS.dump_json((self,))[1:-1]
+
+    @staticmethod
+    def from_json(text: bytes) -> "Record":
+        return _RECORDS.validate_json(b"[%b]" % text)[0]
 
 
 _RECORDS = TypeAdapter(
@@ -45,19 +54,23 @@ _RECORDS = TypeAdapter(
 
 def read_record(folder: Path) -> Record | None:
     try:
-        return _RECORDS.validate_json(b"[%b]" % (folder / RECORD).read_bytes())[0]
+        return Record.from_json((folder / RECORD).read_bytes())
     except (FileNotFoundError, ValidationError):
         return None
 
 
-def current(folder: Path, key: str) -> Comparison | None:
-    """The comparison in `folder`, if it was made under `key` and all its files are there."""
-    record = read_record(folder)
-    if record is None or record.key != key:
+def digests_of(pair: Pair) -> tuple[str, str]:
+    """May raise ItemError."""
+    return pair.before.picture.digest, pair.after.picture.digest
+
+
+def whole_record(folder: Path) -> Record | None:
+    """The record in `folder`, if all the files that it vouches for are there."""
+    if (record := read_record(folder)) is None:
         return None
     views = (_view_folder(folder, heading) for heading in record.comparison.headings)
     files = [folder / RESULT, *(view / name for view in views for name in _DRAWN)]
-    return record.comparison if all(file.is_file() for file in files) else None
+    return record if all(file.is_file() for file in files) else None
 
 
 def photograph_paths(folder: Path, pair: Pair) -> list[Path]:
@@ -85,7 +98,7 @@ def drawn(pair: Pair, record: Record) -> dict[str, bytes]:
         view = _view_folder(Path(), sight.heading)
         files |= {str(view / name): content for name, content in _drawn(sight).items()}
     files[RESULT] = json_file(result_of(comparison))
-    return files | {RECORD: _RECORDS.dump_json((record,))[1:-1]}
+    return files | {RECORD: record.as_json()}
 
 
 def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
@@ -165,6 +178,7 @@ def _object(found: ChangedObject) -> dict[str, Any]:
         "class": int(found.mask_class),
         "direction": found.direction,
         "label": found.label,
+        "kind": found.kind,
         "bbox": list(found.bbox),
         "bbox_before": list(found.bbox_before),
         "confidence": round(found.confidence, 3),

@@ -1,7 +1,8 @@
 """What a VLM reads in a study: each visit's scores, and its own verdict on each pair."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,10 @@ from streetdiff.detect.rectify import FramePairs
 from streetdiff.engine import running
 from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import Store
-from streetdiff.errors import RunStoppedError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.statistics import ImageStatistics, image_statistics
 from streetdiff.panel.pairs import Pair
-from streetdiff.results import Failure
+from streetdiff.results import RunLog
 from streetdiff.runs.index import route
 from streetdiff.vlm.change import KINDS, ChangePrompt, ChangeVerdict, ask_change
 from streetdiff.vlm.client import Vlm
@@ -65,22 +65,14 @@ class Readings:
     evidence: pd.DataFrame
     """Both have a row for each picture that was scored, and a column for each dimension."""
     instrument: str
-    failures: list[Failure]
-    stopped: str | None
 
 
-def read_visits(visits: pd.DataFrame, vlm: Vlm) -> Readings:
-    scores, evidence, failures, stopped = _Rows("float"), _Rows("str"), [], None
-    try:
-        for outcome in score(vlm, list(dict.fromkeys(visits["picture"].dropna()))):
-            if isinstance(outcome, Failed):
-                failures.append(Failure(outcome.item.name, outcome.cause))
-            else:
-                scores.add(outcome.item, outcome.value.scores)
-                evidence.add(outcome.item, outcome.value.evidence)
-    except RunStoppedError as error:
-        stopped = str(error)
-    return Readings(scores.table(), evidence.table(), score_fingerprint(vlm), failures, stopped)
+def read_visits(visits: pd.DataFrame, vlm: Vlm, log: RunLog) -> Readings:
+    scores, evidence = _Rows("float"), _Rows("str")
+    for done in log.kept(score(vlm, list(dict.fromkeys(visits["picture"].dropna())))):
+        scores.add(done.item, done.value.scores)
+        evidence.add(done.item, done.value.evidence)
+    return Readings(scores.table(), evidence.table(), score_fingerprint(vlm))
 
 
 def scores_table(
@@ -116,38 +108,32 @@ def _named(visits: pd.DataFrame, root: Path) -> pd.DataFrame:
 _COLUMNS = ["id", "vlm_verdict", "vlm_kinds", "vlm_evidence", "vlm_instrument"]
 
 
-@dataclass(frozen=True)
-class Opinions:
-    rows: pd.DataFrame
-    """A row per pair: its id, and the VLM's verdict, kinds, evidence and fingerprint."""
-    failures: list[Failure]
-    stopped: str | None
-
-
 def ask_about(
-    pairs: Sequence[Pair], vlm: Vlm, store: Store, *, prompt: ChangePrompt = "threshold"
-) -> Opinions:
+    pairs: Sequence[Pair],
+    vlm: Vlm,
+    store: Store,
+    log: RunLog,
+    *,
+    prompt: ChangePrompt = "threshold",
+) -> pd.DataFrame:
+    """A row per pair: its id, and the VLM's verdict, kinds, evidence and fingerprint."""
     views: dict[str, list[tuple[Picture, Picture]]] = {pair.id: [] for pair in pairs}
     for framed in running.run(FramePairs(), pairs, store):
         if isinstance(framed, Done) and not framed.value.obstacle:
             pair = framed.item
             views[pair.id] += framed.value.shown(pair.before.picture, pair.after.picture)
-    answers, causes, stopped = {}, {}, None
-    every_view = [view for shown in views.values() for view in shown]
-    try:
-        for outcome in ask_change(vlm, every_view, prompt=prompt):
+
+    def asked() -> Iterator[Done[Any, ChangeVerdict] | Failed[Any]]:
+        yield from ask_change(vlm, [*chain.from_iterable(views.values())], prompt=prompt)
+
+    outcomes = {outcome.item: outcome for outcome in log.until_stopped(asked())}
+    answers = {view: one.value for view, one in outcomes.items() if isinstance(one, Done)}
+    for name, shown in views.items():
+        for outcome in map(outcomes.get, shown):
             if isinstance(outcome, Failed):
-                causes[outcome.item] = outcome.cause
-            else:
-                answers[outcome.item] = outcome.value
-    except RunStoppedError as error:
-        stopped = str(error)
+                log.fail(name, outcome.cause)
     rows = [(name, *_joined([*map(answers.get, shown)])) for name, shown in views.items()]
-    failed = {
-        name: causes[view] for name, shown in views.items() for view in shown if view in causes
-    }
-    failures = [Failure(name, cause) for name, cause in failed.items()]
-    return Opinions(pd.DataFrame(rows, columns=_COLUMNS, dtype="str"), failures, stopped)
+    return pd.DataFrame(rows, columns=_COLUMNS, dtype="str")
 
 
 def _joined(

@@ -78,8 +78,8 @@ def set_aside_message(ids: Iterable[str]) -> str | None:
         return None
     return (
         f"The decisions on {count(len(names), 'pair')} ({listed(names, limit=4)}) are set aside, "
-        "because the detection has changed since. Review again, or rerun with the earlier "
-        "photographs and options to bring them back."
+        "because their photographs changed or they were detected again. Review again, or rerun "
+        "with the earlier photographs and options to bring them back."
     )
 
 

@@ -9,13 +9,13 @@ from typing import Any, TypeAlias
 import pandas as pd
 from pydantic import ConfigDict, TypeAdapter
 
-from streetdiff.detect.comparison import Comparison, DetectPairs, FramedPair
+from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.langscd.config import reads_captions
-from streetdiff.detect.rectify import FramePairs
+from streetdiff.detect.pipeline import Pipeline
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
 from streetdiff.engine.progress import track as with_progress
-from streetdiff.engine.stage import Done, content_key
+from streetdiff.engine.stage import content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import ItemError
 from streetdiff.panel.pairs import Pair
@@ -102,19 +102,16 @@ def recalled(store: Store) -> SecondLook:
 
 def taken(pairs: Iterable[Pair], settings: DetectorSettings, store: Store) -> SecondLook:
     """Second looks by the detector, which asks no VLM. They are stored for `recalled`."""
-    by_id, detect = {pair.id: pair for pair in pairs}, DetectPairs(settings)
+    by_id, pipeline = {pair.id: pair for pair in pairs}, Pipeline(settings, store)
 
     def look(span: Span) -> Comparison | None:
-        if reads_captions(settings.model):  # With no caption it would deny what it found with one.
+        if reads_captions(settings):  # With no caption it would deny what it found with one.
             return None
         first, last = (by_id[end.pair.id] for end in span)
-        pair = replace(first, after=last.after)
         try:
-            framing = running.run_one(FramePairs(), pair, store)
-            detections = running.run_one(detect, FramedPair(pair, framing), store)
+            comparison = pipeline.one(replace(first, after=last.after)).reprojected()
         except ItemError:
-            return None
-        comparison = Comparison(framing, tuple(map(framing.carried_back, detections)))
+            return recalled(store)(span)
         store.put(_key(span), _STORED.dump_json((comparison,)).decode())
         return comparison
 
@@ -183,11 +180,9 @@ def _key(span: Span) -> str:
 
 
 def second_looks(pairs: list[Pair], settings: DetectorSettings, folder: OutputFolder) -> SecondLook:
-    if running.on_cluster():
-        store = folder.results
-        outcomes = running.run(FramePairs(), _first_wanted(pairs, folder), store)
-        framed = [FramedPair(one.item, one.value) for one in outcomes if isinstance(one, Done)]
-        deque(running.run(DetectPairs(settings), framed, store), maxlen=0)
+    """As `taken`, with most of them taken ahead on the cluster if there is one."""
+    if running.on_cluster() and not reads_captions(settings):
+        deque(Pipeline(settings, folder.results).run(_first_wanted(pairs, folder)), maxlen=0)
     return taken(pairs, settings, folder.results)
 
 

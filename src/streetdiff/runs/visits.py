@@ -11,7 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 from scipy.spatial import KDTree
 
 from streetdiff.engine.files import write_json
-from streetdiff.engine.progress import notice
+from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.layers import label_intervention
@@ -48,7 +48,7 @@ def visits_of(
     views, sightings = fix_views(frames, stored, headings_deg, folder.results)
     write_json(folder.path / VIEWS_FILE, views)
     for missed in (sighting for sighting in sightings if sighting.picture is None):
-        notice(f"{frames['path'][missed.row]} does not cover the view {missed.view}: not scored.")
+        warn(f"{frames['path'][missed.row]} does not cover the view {missed.view}: not scored.")
     seen = [sighting for sighting in sightings if sighting.picture]
     scored = frames.loc[[sighting.row for sighting in seen], _KEPT].assign(
         view=pd.array([sighting.view for sighting in seen], "str"),

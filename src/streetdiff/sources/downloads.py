@@ -15,8 +15,9 @@ from streetdiff.engine import running
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import Store
-from streetdiff.errors import ItemError, RunStoppedError
+from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import MAX_MEGAPIXELS, open_image
+from streetdiff.results import RunLog
 from streetdiff.sources.web import THREADS, GoneError, PassingError, refusal
 
 
@@ -58,13 +59,11 @@ def read_photograph(reply: httpx.Response) -> bytes:
 
 
 @dataclass(frozen=True)
-class Haul:
+class Downloads:
     saved: dict[str, date]
     """By path, the day on which each photograph that is now on disk was first retrieved."""
     gone: set[str]
     downloaded: int
-    failed: list[Failed[Wanted]]
-    stopped: str | None
 
 
 @dataclass(frozen=True)
@@ -93,18 +92,10 @@ class Download(Stage[Wanted, date | None]):
     def missing(self, items: Sequence[Wanted]) -> list[Wanted]:
         return [item for item in items if not (self.folder / item.path).exists()]
 
-    def run(self, items: Sequence[Wanted], store: Store) -> Haul:
+    def run(self, items: Sequence[Wanted], store: Store, log: RunLog) -> Downloads:
         """Download whatever has no file, even if the store remembers downloading it."""
         missing = self.missing(items)
-        failed, stopped, days = [], None, {}
-        try:
-            for outcome in self._outcomes(items, store):
-                if isinstance(outcome, Failed):
-                    failed.append(outcome)
-                else:
-                    days[outcome.item] = outcome.value
-        except RunStoppedError as error:
-            stopped = str(error)
+        days = {done.item: done.value for done in log.kept(self._outcomes(items, store), str)}
         # A stop can come before the photographs that are already here have had their turn.
         absent = set(self.missing(items))
         saved = {
@@ -113,7 +104,7 @@ class Download(Stage[Wanted, date | None]):
             if item not in absent
         }
         gone = {item.path for item, day in days.items() if day is None and item in absent}
-        return Haul(saved, gone, len(missing) - len(absent), failed, stopped)
+        return Downloads(saved, gone, len(missing) - len(absent))
 
     def _outcomes(
         self, items: Sequence[Wanted], store: Store

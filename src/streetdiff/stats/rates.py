@@ -1,13 +1,15 @@
 """Rates with their intervals: false alarms, and agreement with reference labels."""
 
 import math
-from collections.abc import Sequence
+from collections import Counter
+from collections.abc import Iterable, Sequence
 from dataclasses import asdict, dataclass
 from statistics import NormalDist
 
 import pandas as pd
 
 from streetdiff.stats.response import sign_test
+from streetdiff.wording import count
 
 _Z = NormalDist().inv_cdf(0.975)
 
@@ -51,21 +53,78 @@ def _share(these: int, others: int) -> float | None:
     return these / (these + others) if these + others else None
 
 
+@dataclass(frozen=True)
+class ChangedRate:
+    """How often pairs are called `changed`. Where nothing changed, it is the false-alarm rate.
+
+    A pair that could not be compared counts among the pairs, so read it beside their share.
+    """
+
+    pairs: int
+    cannot_tell: int
+    changed: int
+
+    @classmethod
+    def of(cls, verdicts: Iterable[str | None]) -> "ChangedRate":
+        said = Counter(verdicts)
+        return cls(said.total(), said["cannot_tell"], said["changed"])
+
+    @property
+    def rate(self) -> float:
+        return self.changed / self.pairs
+
+    @property
+    def interval(self) -> tuple[float, float]:
+        return wilson(self.changed, self.pairs)
+
+    @property
+    def cannot_tell_share(self) -> float:
+        return self.cannot_tell / self.pairs
+
+    @property
+    def row(self) -> dict[str, float]:
+        low, high = self.interval
+        shares = {"rate": self.rate, "ci_low": low, "ci_high": high}
+        return asdict(self) | shares | {"cannot_tell_share": self.cannot_tell_share}
+
+    def __str__(self) -> str:
+        low, high = self.interval
+        return (
+            f"{self.changed:,} of {count(self.pairs, 'pair')} ({self.rate:.0%}, 95% interval "
+            f"{low:.0%} to {high:.0%}; {self.cannot_tell_share:.0%} cannot tell)"
+        )
+
+
+_RATE_COLUMNS = [
+    "pairs",
+    "cannot_tell",
+    "changed",
+    "rate",
+    "ci_low",
+    "ci_high",
+    "cannot_tell_share",
+]
+
+
+def changed_rates(verdicts: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
+    """A ChangedRate for each group of a table with a `verdict` for each pair."""
+    rows = [
+        dict(zip(by, group, strict=True)) | ChangedRate.of(said).row
+        for group, said in verdicts.groupby(list(by), sort=False)["verdict"]
+    ]
+    return pd.DataFrame(rows, columns=[*by, *_RATE_COLUMNS])
+
+
 def alarm_rates(verdicts: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
-    """For pairs in which nothing changed: the share called changed, with Wilson's interval."""
-    said = verdicts["verdict"]
-    counts = {"pairs": 1, "cannot_tell": said == "cannot_tell", "false_alarms": said == "changed"}
-    table = verdicts[list(by)].assign(**counts).groupby(list(by), sort=False).sum()
-    ends = list(map(wilson, table["false_alarms"], table["pairs"]))
-    table["rate"] = table["false_alarms"] / table["pairs"]
-    return table.join(pd.DataFrame(ends, table.index, ["ci_low", "ci_high"], float)).reset_index()
+    """The same for pairs in which nothing changed."""
+    return changed_rates(verdicts, by).rename(columns={"changed": "false_alarms"})
 
 
 def family_rates(verdicts: pd.DataFrame) -> pd.DataFrame:
     """The same by family. The interval is for photographs, as their levels go together."""
     alarmed = verdicts["verdict"] == "changed"
     worst = verdicts.loc[alarmed.groupby([verdicts["family"], verdicts["photograph"]]).idxmax()]
-    photographs = alarm_rates(worst, ["family"]).drop(columns="cannot_tell")
+    photographs = alarm_rates(worst, ["family"]).drop(columns=["cannot_tell", "cannot_tell_share"])
     names = {"pairs": "photographs", "false_alarms": "alarmed"}
     pairs = alarm_rates(verdicts, ["family"]).drop(columns=["rate", "ci_low", "ci_high"])
     return pairs.merge(photographs.rename(columns=names))

@@ -9,7 +9,7 @@ from pydantic import TypeAdapter
 
 from streetdiff.engine import running
 from streetdiff.engine.files import as_json
-from streetdiff.engine.progress import notice
+from streetdiff.engine.progress import warn
 from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import StageStore, Store
 from streetdiff.errors import InputError, ItemError, RunStoppedError
@@ -254,7 +254,7 @@ class Vlm:
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)
-            notice(f"Warning: {message}")
+            warn(f"Warning: {message}")
 
     def describe(self) -> dict[str, Any]:
         """For a manifest: the model, and the exact words of each question asked so far."""

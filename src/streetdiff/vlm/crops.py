@@ -9,6 +9,7 @@ from typing import Annotated
 from pydantic import Field, TypeAdapter
 from scipy.special import expit
 
+from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.questions import Chat, Question, YesNo, object_schema, read_json, unusable
@@ -17,7 +18,11 @@ LONGEST_NAME = 6
 """In words. Anything longer is a description or an apology."""
 
 _LEAD_IN = re.compile(r"^(.*\b(is|are|shows) )?((an?|the) )?")
-_NO_NAMES = ("none", "nothing", "no", "unknown")
+_NO_NAME = re.compile(
+    r"^(no|not|i)( (?!.*\bsign$)|$)|^object$|[{}]"
+    r"|\b(none|null|nothing|unknown|unclear|unsure|unidentified|n/a|cannot|can.t|unable|sorry)\b"
+)
+"""A reply that declines. A "no entry sign" is a name."""
 _NAME_FORM = 'Reply with one JSON object: {"name": "<the name>"}.'
 _SHOWS_FORM = "Reply with one JSON object that gives each key a whole number from 0 to 100."
 _PERCENT = {"type": "integer", "minimum": 0, "maximum": 100}
@@ -26,8 +31,11 @@ _NAMED = TypeAdapter(dict[str, str])
 _PERCENTS = TypeAdapter(dict[str, Annotated[float, Field(ge=0, le=100, strict=True)]])
 
 
-def name_object(vlm: Vlm, crop: Picture) -> str:
-    """A short lower-case name for the main object, such as "bus shelter"."""
+def name_object(vlm: Vlm, crop: Picture) -> str | None:
+    """A short lower-case name for the main object, such as "bus shelter".
+
+    None if the reply is no usable name. It is stored all the same, and not bought again.
+    """
     prompt = vlm.instrument.prompts.crop_name
     if vlm.is_local:
         return vlm.ask_one(Question("name", Chat(prompt, None, usual_tokens=5), _tidy_name), crop)
@@ -57,15 +65,18 @@ def shows(vlm: Vlm, crop: Picture, phrases: Sequence[str]) -> list[float]:
     return vlm.ask_one(Question("shows", chat, partial(_read_percents, tuple(listed))), crop)
 
 
-def _read_name(text: str) -> str:
-    return _tidy_name(read_json(_NAMED, text).get("name", ""))
+def _read_name(text: str) -> str | None:
+    try:
+        return _tidy_name(read_json(_NAMED, text).get("name", ""))
+    except ItemError:
+        return None
 
 
-def _tidy_name(text: str) -> str:
-    name = _LEAD_IN.sub("", " ".join(text.lower().split())).strip(" .\"'")
-    if not 0 < len(name.split()) <= LONGEST_NAME:
-        raise unusable("it is not a short name", text)
-    return "object" if name in _NO_NAMES else name
+def _tidy_name(text: str) -> str | None:
+    reply = " ".join(text.lower().split()).strip(" .\"'")
+    name = _LEAD_IN.sub("", reply).strip("\"'")
+    usable = 0 < len(name.split()) <= LONGEST_NAME and not any(map(_NO_NAME.search, (reply, name)))
+    return name if usable else None
 
 
 def _read_log_odds(text: str) -> list[float]:

@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from streetdiff.detect.langscd.config import UNTRAINED
-from streetdiff.detect.settings import DetectorSettings
+from streetdiff.detect.settings import UNTRAINED, DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine.files import write_json
 from streetdiff.errors import InputError
 from streetdiff.learn.datasets import (
@@ -23,15 +22,14 @@ from streetdiff.learn.datasets import (
 from streetdiff.learn.matching import Matcher, Overlaps, Trial
 from streetdiff.learn.metrics import MEASURES, Scoreboard
 from streetdiff.learn.options import LabelSettings, TrainSettings
-from streetdiff.learn.predictions import Troubles, from_detector, score, vlm_if_needed
+from streetdiff.learn.predictions import from_detector, score, vlm_if_needed
 from streetdiff.learn.recipes import design_for
 from streetdiff.panel.tables import TableSource, write_csv
 from streetdiff.report import training as report
 from streetdiff.report.evaluation import printed
 from streetdiff.report.page import write_page
-from streetdiff.results import Result
+from streetdiff.results import Result, RunLog
 from streetdiff.runs.folder import STORE, output_folder
-from streetdiff.runs.runner import DetectorLike, detector_settings
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.workflows.train import Training, captioned, labelled, readable
@@ -77,7 +75,7 @@ def ablate(
     unseen, split = held_out(pairs)
     if not unseen:
         raise InputError("There are too few pairs to hold any out. Write test in `split` for some.")
-    unseen, troubles = spread(unseen, limit), Troubles()
+    unseen, log = spread(unseen, limit), RunLog()
     design = None if settings.backbone == UNTRAINED else design_for(settings, captions_at_hand=True)
     worded = as_settings(vlm).model != "none"
     detector = DetectorSettings(UNTRAINED, grounder=grounder, device=device)
@@ -86,21 +84,21 @@ def ablate(
         name, own = UNTRAINED, {}
         steps: dict[str, Scoreboard] = {}
         if design:
-            examples = captioned(readable(pairs, troubles), model, troubles)
-            troubles.require(examples)
+            examples = captioned(readable(pairs, log), model, log)
+            log.require(examples)
             plan = Training(examples, design, settings, labels, device)
-            own = _train_both(plan, folder.path, model, troubles)
+            own = _train_both(plan, folder.path, model, log)
             plain, detector = (replace(detector, model=str(folder.path / kind)) for kind in own)
             predictor = from_detector(plain, None, folder.results)
-            steps[design.backbone] = score(unseen, predictor, labels.change_classes, troubles)
+            steps[design.backbone] = score(unseen, predictor, labels.change_classes, log)
             name = f"{design.backbone} + language"
         grid = {added: at for added, at in MATCHINGS.items() if worded or at.semantic is None}
         matcher = Matcher(detector, model, folder.results, labels.change_classes)
-        trials = matcher.trials(unseen, list(grid.values()), troubles)
+        trials = matcher.trials(unseen, list(grid.values()), log)
         steps |= {name + added: trial.board for added, trial in zip(grid, trials, strict=True)}
 
         tables = {"steps": _table(steps), "language": _table(own)}
-        failures = tuple(dict.fromkeys(troubles.failures))
+        failures = log.failures
         causes = [(one.item, one.cause) for one in failures]
         page = report.ablation_page(tables["steps"], tables["language"], split, causes)
         summary = {key: table.to_dict("records") for key, table in tables.items()} | {
@@ -118,15 +116,13 @@ def ablate(
         headline=f"{page.finding}\n\n{printed(tables['steps'])}\n\nReport: {path}",
         summary=summary,
         failures=failures,
-        stopped=troubles.stopped,
+        stopped=log.stopped,
         report=path,
         **tables,
     )
 
 
-def _train_both(
-    plan: Training, root: Path, vlm: Vlm | None, troubles: Troubles
-) -> dict[str, Scoreboard]:
+def _train_both(plan: Training, root: Path, vlm: Vlm | None, log: RunLog) -> dict[str, Scoreboard]:
     """Two model folders in `root`, from the same features, and their scores by folder name."""
     shared = root / STORE / "features"
     plan = replace(plan, settings=replace(plan.settings, cache=plan.settings.cache or shared))
@@ -134,7 +130,7 @@ def _train_both(
     for kind, language in (("without_language", None), ("with_language", plan.design.language)):
         variant = replace(plan, design=replace(plan.design, language=language))
         with output_folder(root / kind, "train") as folder:
-            boards[kind] = variant.run(folder, vlm, troubles).board or Scoreboard([])
+            boards[kind] = variant.run(folder, vlm, log).board or Scoreboard([])
     shutil.rmtree(shared, ignore_errors=True)
     return boards
 
@@ -181,7 +177,7 @@ def sweep(
     if settings.phrases:
         raise InputError("A sweep scores every change, so leave out --look-for.")
     pairs, split = _chosen(read_datasets([dataset], labels), split, seed)
-    pairs, troubles = spread(pairs, limit), Troubles()
+    pairs, log = spread(pairs, limit), RunLog()
     settings = replace(settings, semantic=as_settings(vlm).model != "none")
     sweeps = {"semantic": SEMANTIC, "geometric": GEOMETRIC}
     if not settings.semantic:
@@ -190,10 +186,10 @@ def sweep(
     with output_folder(out, "sweep") as folder:
         model = vlm_if_needed(settings, vlm, pairs, folder.replies)
         matcher = Matcher(settings, model, folder.results, labels.change_classes)
-        trials = matcher.trials(pairs, [point for _, point in grid], troubles)
+        trials = matcher.trials(pairs, [point for _, point in grid], log)
         table = pd.DataFrame(map(_row, (kind for kind, _ in grid), trials))
         scored = len(trials[0].board.scored)
-        failures = [(one.item, one.cause) for one in troubles.failures]
+        failures = list(log.causes.items())
         page = report.sweep_page(table, scored, split, failures)
         summary = {
             "split": split,
@@ -206,12 +202,12 @@ def sweep(
         write_page(path := folder.path / "report.html", page)
         write_csv(folder.path / "tables" / "sweep.csv", table)
         write_json(folder.path / "summary.json", summary)
-        folder.describe(detector=settings, labels=labels, vlm=model and model.describe())
+        folder.describe(detector=settings.as_dict(), labels=labels, vlm=model and model.describe())
     return SweepResult(
         headline=f"{page.finding}\n\n{printed(table)}\n\nReport: {path}",
         summary=summary,
-        failures=tuple(troubles.failures),
-        stopped=troubles.stopped,
+        failures=log.failures,
+        stopped=log.stopped,
         table=table,
         report=path,
     )

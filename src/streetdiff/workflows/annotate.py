@@ -1,15 +1,18 @@
 """`annotate`: proposed masks for unlabelled pairs, for a person to review."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
 
 from streetdiff.detect.blanking import Blank
-from streetdiff.detect.comparison import DetectPairs, FramedPair
 from streetdiff.detect.detection import Detection
+from streetdiff.detect.explain import ExplainPairs
+from streetdiff.detect.rectify import FramedPair
+from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine import running
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.progress import notice
@@ -23,18 +26,18 @@ from streetdiff.panel.tables import TableSource
 from streetdiff.report import pairs as gallery
 from streetdiff.report import pairs as report
 from streetdiff.report.page import Note, Page, write_page
-from streetdiff.runs import index, runner
+from streetdiff.runs import index
 from streetdiff.runs.folder import REPORT, OutputFolder, output_folder
 from streetdiff.runs.index import places_in
 from streetdiff.runs.reviewed import MODEL_LABELLED, review_note
-from streetdiff.runs.runner import DetectorLike, ExplainPairs, PairRunner
+from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.vlm.client import Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.workflows.compare import RESERVED, CompareResult, dry_run, read_input
 
 BLANKED = "blanked"
 METHOD_VERSION = 1
-"""Raise this with any change to learn/annotation.py that alters masks."""
+"""Raise this with any change to detect/langscd/annotation.py that alters masks."""
 
 _UNCOUNTED = (
     "A pair's captions decide what is asked next, so until they are cached this leaves out up to "
@@ -56,6 +59,7 @@ def annotate(
     vlm: VlmLike = "local",
     device: str | None = None,
     engine: EngineName = "local",
+    redetect: bool | Collection[str] = False,
 ) -> CompareResult:
     """Propose masks by the pipeline that made NYC-CD, in the layout of `compare`.
 
@@ -65,7 +69,7 @@ def annotate(
         detector: As for `compare`. DetectorSettings also choose the grounder and the segmenter.
         vlm: The model that writes captions. One that cannot compare images names regions instead.
     """
-    settings = runner.detector_settings(detector, None, device)
+    settings = detector_settings(detector, None, device)
     if settings.geometric or settings.semantic or settings.phrases:
         raise InputError("annotate does its own matching: drop look_for, geometric and semantic.")
     if new is None:
@@ -76,43 +80,47 @@ def annotate(
         raise InputError("Give a table of pairs alone, or two folders.")
     with output_folder(out, "annotate", engine=engine) as folder:
         root, model = folder.path, open_vlm(vlm, folder.replies, device=settings.device)
-        comparer = PairRunner(settings, model, folder.results)
-        comparer.words = _AnnotatePairs(comparer.stage, model, blanked=blank)
+        runner = PairRunner(
+            settings, model, folder.results, words=partial(_AnnotatePairs, blanked=blank)
+        )
         chosen = _blanked(chosen, Blank(settings), folder) if blank else chosen
         if as_settings(vlm).dry_run:
             if model and model.compares_images and settings.grounder == "vlm":
                 notice(_UNCOUNTED)
-            return dry_run(comparer, chosen)
-        folders = runner.folders_for((pair.id for pair in chosen), root, RESERVED)
-        runner.clear_others(root, folders.values())
-        rows = index.tabulate(comparer.run(chosen, folders), folders, root)
+            return dry_run(runner, chosen, folder)
+        folders = folders_for((pair.id for pair in chosen), root, RESERVED)
+        rows = index.tabulate(runner.write(chosen, folders, folder, redetect), folders, root)
         rows = rows if places is None else index.with_places(rows, places)
         changes = index.write_changes(root, rows.assign(labels=MODEL_LABELLED))
         folder.describe(
             labels=MODEL_LABELLED,
             options={"blank": blank},
-            detector=comparer.describe(),
+            detector=runner.describe(),
             vlm=model and model.describe(),
         )
-        return _reported(comparer, changes, root)
+        return _reported(runner, changes, root)
 
 
 class _AnnotatePairs(ExplainPairs):
     title = "Annotating pairs"
 
-    def __init__(self, detect: DetectPairs, vlm: Vlm | None, *, blanked: bool) -> None:
-        super().__init__(detect, vlm)
+    def __init__(self, settings: DetectorSettings, vlm: Vlm | None, *, blanked: bool) -> None:
+        super().__init__(settings, vlm)
         self.needed, self.threads, self._blanked = True, 1, blanked
 
-    def pair_key(self, framed: FramedPair) -> str:
-        return content_key("annotate", METHOD_VERSION, self._blanked, super().pair_key(framed))
+    def pair_key(self, detect_key: str, framed: FramedPair) -> str:
+        return content_key(
+            "annotate", METHOD_VERSION, self._blanked, super().pair_key(detect_key, framed)
+        )
 
     def explained(
         self, detection: Detection, before: Picture, after: Picture, vlm: Vlm | None
-    ) -> Detection:
+    ) -> tuple[Detection, bool]:
         from streetdiff.detect.langscd.annotation import Annotator  # A rerun never loads torch.
 
-        return Annotator(self._settings, vlm, self._blanked).annotate(detection, before, after)
+        return Annotator(self._settings, vlm, self._blanked).annotate(
+            detection, before, after
+        ), True
 
 
 def _blanked(pairs: Sequence[Pair], stage: Blank, folder: OutputFolder) -> list[Pair]:
@@ -141,13 +149,13 @@ def _blanked(pairs: Sequence[Pair], stage: Blank, folder: OutputFolder) -> list[
     return [replace(one, before=blanked(one.before), after=blanked(one.after)) for one in pairs]
 
 
-def _reported(comparer: PairRunner, changes: pd.DataFrame, root: Path) -> CompareResult:
-    vlm, set_aside = comparer.vlm, review_note(root)
+def _reported(runner: PairRunner, changes: pd.DataFrame, root: Path) -> CompareResult:
+    vlm, set_aside = runner.vlm, review_note(root)
     sections = [
-        gallery.pictured_changes(root, changes, vlm, comparer.settings, "<id>/"),
-        *report.failures_section([(one.item, one.cause) for one in comparer.failures]),
+        gallery.pictured_changes(root, changes, vlm, runner.settings, "<id>/"),
+        *report.failures_section(list(runner.log.causes.items())),
     ]
-    cautions = [_UNREVIEWED, comparer.stopped, set_aside, *(vlm.warnings if vlm else ())]
+    cautions = [_UNREVIEWED, runner.log.stopped, set_aside, *(vlm.warnings if vlm else ())]
     finding = report.finding(changes)
     notes = [Note(text) for text in cautions if text]
     write_page(root / REPORT, Page("Proposed labels", finding, sections, notes))
@@ -157,11 +165,11 @@ def _reported(comparer: PairRunner, changes: pd.DataFrame, root: Path) -> Compar
         summary=report.tally(changes)
         | {
             "labels": MODEL_LABELLED,
-            "failed": len(comparer.failures),
+            "failed": len(runner.log.causes),
             "vlm_calls": vlm.calls if vlm else 0,
         },
-        failures=tuple(comparer.failures),
-        stopped=comparer.stopped,
+        failures=runner.log.failures,
+        stopped=runner.log.stopped,
         changes=changes,
         report=root / REPORT,
     )

@@ -24,8 +24,7 @@ from streetdiff.audits.sample import (
     perturbations,
     with_regions,
 )
-from streetdiff.audits.tally import Tally
-from streetdiff.detect.settings import DetectorSettings
+from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine import running
 from streetdiff.engine.files import write_json
 from streetdiff.engine.running import EngineName
@@ -40,7 +39,7 @@ from streetdiff.report.audits.photographs import conditions_page, optics_page, p
 from streetdiff.report.audits.vlm import noise_page, prompts_page
 from streetdiff.report.page import FIGURES, Figure, Note, Page, write_page
 from streetdiff.report.pairs import failures_section
-from streetdiff.results import Failure, Result
+from streetdiff.results import Failure, Result, RunLog
 from streetdiff.runs.folder import (
     REPORT,
     SUMMARY,
@@ -50,7 +49,6 @@ from streetdiff.runs.folder import (
     read_manifest,
 )
 from streetdiff.runs.readings import MeasureStatistics, ask_about
-from streetdiff.runs.runner import DetectorLike, detector_settings
 from streetdiff.stats.rates import alarm_rates, family_rates
 from streetdiff.vlm.change import CHANGE_PROMPTS, ChangePrompt, require_two_images
 from streetdiff.vlm.client import Vlm
@@ -80,7 +78,7 @@ class Audit:
     vlms: Sequence[Vlm]
     dry_run: bool
     sample: Sample | None
-    tally: Tally
+    log: RunLog
 
     def rehearsal(self, detector_pairs: int = 0) -> AuditResult:
         """The result of a dry run."""
@@ -115,7 +113,7 @@ class Audit:
         root, failures = self.folder.path, self._failures
         warnings = [warning for vlm in self.vlms for warning in vlm.warnings]
         known = [validity_of(vlm).measured for vlm in self.vlms]
-        cautions = [Note(text) for text in (self.tally.stopped, *warnings, *known) if text]
+        cautions = [Note(text) for text in (self.log.stopped, *warnings, *known) if text]
         sections = [*page.sections]
         summary: dict[str, Any] = {"finding": page.finding}
         if self.sample:
@@ -142,14 +140,14 @@ class Audit:
             headline=f"{page.finding}\nReport: {root / REPORT}",
             summary=summary,
             failures=failures,
-            stopped=self.tally.stopped,
+            stopped=self.log.stopped,
             tables=tables,
             report=root / REPORT,
         )
 
     @property
     def _failures(self) -> tuple[Failure, ...]:
-        return tuple(Failure(*one) for one in self.tally.causes.items())
+        return self.log.failures
 
 
 @contextmanager
@@ -173,7 +171,9 @@ def auditing(
         names = [vlm.name for vlm in vlms]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise InputError(f"--vlm names {repeated[0]} twice. Give each model once.")
-        yield Audit(folder, vlms, dry_run, sample, Tally(dict(sample.unreadable if sample else {})))
+        yield Audit(
+            folder, vlms, dry_run, sample, RunLog(dict(sample.unreadable if sample else {}))
+        )
 
 
 def all_settings(vlm: Vlms) -> list[VlmSettings]:
@@ -189,7 +189,7 @@ def one_model(vlm: VlmLike, audit: str) -> list[VlmSettings]:
 def statistics_of(pictures: Mapping[Any, Picture], audit: Audit) -> pd.DataFrame:
     """The six image statistics, with a row for each label whose picture can be read."""
     outcomes = running.run(MeasureStatistics(), list(pictures.values()), audit.folder.results)
-    measured = {done.item.name: astuple(done.value) for done in audit.tally.kept(outcomes)}
+    measured = {done.item.name: astuple(done.value) for done in audit.log.kept(outcomes)}
     rows = {label: measured[one.name] for label, one in pictures.items() if one.name in measured}
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows)), STATISTICS, dtype=float)
 
@@ -234,8 +234,8 @@ def audit_noise(
     pictures = {base.picture.name: base.picture for base in drawn.bases}
     with auditing(out, "noise", settings, drawn, device=device, engine=engine) as audit:
         (model,) = audit.vlms
-        noise = noise_floor(model, pictures, audit.tally)
-        block = block_effect(model, pictures, noise, audit.tally)
+        noise = noise_floor(model, pictures, audit.log)
+        block = block_effect(model, pictures, noise, audit.log)
         if audit.dry_run:
             return audit.rehearsal()
         tables = {
@@ -280,19 +280,19 @@ def audit_perturb(
     listed = list_photographs(photographs)
     drawn = draw(listed, sample, admit=flat, only_clean=only_clean, seed=seed)
     with auditing(out, "perturb", settings, drawn, device=device, engine=engine) as audit:
-        store, tally = audit.folder.results, audit.tally
+        store, log = audit.folder.results, audit.log
         masker = None
         if detector or not audit.vlms:
             masker = detector_settings(detector or "default", None, device)
             masker.fingerprint()  # A detector that is not there is refused before any paid call.
         bases = drawn.bases
         if need_regions(levels):
-            bases = with_regions(bases, device, store, tally)
+            bases = with_regions(bases, device, store, log)
         pictures, skipped = perturbations(bases, levels)
         if not pictures:
             raise InputError(f"No level applies to these photographs: {skipped['reason'][0]}.")
         responses = {
-            model.name: respond(model, pictures, tally, artefact_block=artefact_block)
+            model.name: respond(model, pictures, log, artefact_block=artefact_block)
             for model in audit.vlms
         }
         if audit.dry_run:
@@ -301,7 +301,7 @@ def audit_perturb(
         tables, alarms = response_tables(responses) | {"skipped": skipped}, None
         if masker:
             pairs = {case_of(one): (one.base.picture, one) for one in pictures}
-            alarms = false_alarms(pairs, CASE, masker, store, tally)
+            alarms = false_alarms(pairs, CASE, masker, store, log)
             if len(verdicts := alarms.verdicts):
                 tables["verdicts"], tables["false_alarms"] = verdicts, family_rates(verdicts)
                 tables["false_alarms_by_level"] = alarm_rates(verdicts, ["family", "level"])
@@ -342,21 +342,21 @@ def audit_optics(
     drawn = draw(list_photographs(panoramas), sample, admit=optics.as_panorama, seed=seed)
     pairs = optics.pairs_of(drawn.bases)
     with auditing(out, "optics", settings, drawn, device=device, engine=engine) as audit:
-        store, tally = audit.folder.results, audit.tally
+        store, log = audit.folder.results, audit.log
         judges, masker = [model for model in audit.vlms if model.compares_images], None
         if detector or not judges:
             masker = detector_settings(detector or "default", None, device)
             masker.fingerprint()  # A detector that is not there is refused before any paid call.
-        verdicts = {one.name: optics.vlm_verdicts(one, pairs, prompt, tally) for one in judges}
-        moves = {one.name: optics.perception_differences(one, pairs, tally) for one in audit.vlms}
+        verdicts = {one.name: optics.vlm_verdicts(one, pairs, prompt, log) for one in judges}
+        moves = {one.name: optics.perception_differences(one, pairs, log) for one in audit.vlms}
         if audit.dry_run:
             return audit.rehearsal(detector_pairs=len(pairs) if masker else 0)
         for model in audit.vlms:
             if not model.compares_images:
                 model.warn(f"{model.name} sees one image at a time, so it has no change rate.")
-        alarms = false_alarms(pairs, optics.CASE, masker, store, tally) if masker else None
+        alarms = false_alarms(pairs, optics.CASE, masker, store, log) if masker else None
         verdicts |= {DETECTOR: alarms.verdicts} if alarms else {}
-        tables = {"keypoints": optics.keypoint_inliers(pairs, store, tally)}
+        tables = {"keypoints": optics.keypoint_inliers(pairs, store, log)}
         if moves:
             tables["perception"] = by_model(moves, "instrument")
         if len(said := by_model(verdicts, "instrument")):
@@ -387,8 +387,8 @@ def audit_prompts(
     """
     settings = one_model(vlm, "prompts")
     with auditing(out, "prompts", settings, None, device="auto", engine=engine) as audit:
-        (model,), store, tally = audit.vlms, audit.folder.results, audit.tally
-        by_id, labels = known_pairs(pairs, store, tally, day_first=day_first)
+        (model,), store, log = audit.vlms, audit.folder.results, audit.log
+        by_id, labels = known_pairs(pairs, store, log, day_first=day_first)
         try:
             require_two_images(model)
         except RunStoppedError as error:
@@ -401,12 +401,8 @@ def audit_prompts(
         labels = labels.assign(acquisition_difference=prompts.acquisition_difference(before, after))
         answers = []
         for prompt in CHANGE_PROMPTS:
-            opinions = ask_about(
-                [by_id[name] for name in labels.index], model, store, prompt=prompt
-            )
-            tally.causes |= {failure.item: failure.cause for failure in opinions.failures}
-            tally.stopped = tally.stopped or opinions.stopped
-            answers.append(opinions.rows.assign(prompt=prompt))
+            known = [by_id[name] for name in labels.index]
+            answers.append(ask_about(known, model, store, log, prompt=prompt).assign(prompt=prompt))
         if audit.dry_run:
             return audit.rehearsal()
         verdicts = pd.concat(answers, ignore_index=True).join(labels, on="id")
@@ -476,7 +472,7 @@ def _fits(
     real = corpus.counterparts()
     levels, bases = conditions.levels_to_try(real), clean.bases
     if need_regions(levels):
-        bases = with_regions(bases, device, audit.folder.results, audit.tally)
+        bases = with_regions(bases, device, audit.folder.results, audit.log)
     measured = statistics_of({case_of(one): one for one in perturbations(bases, levels)[0]}, audit)
     measured.index = pd.MultiIndex.from_tuples(measured.index, names=CASE)
     fitted = {

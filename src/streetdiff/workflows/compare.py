@@ -1,7 +1,7 @@
 """`compare`: what changed between two photographs, for one pair or many."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,9 @@ import pandas as pd
 
 from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import ChangedObject, Labels, Side, Verdict
-from streetdiff.engine.progress import notice
+from streetdiff.detect.explain import require_language
+from streetdiff.detect.settings import DetectorLike, detector_settings
+from streetdiff.engine.progress import warn
 from streetdiff.engine.running import EngineName
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
@@ -21,11 +23,11 @@ from streetdiff.report import pairs as gallery
 from streetdiff.report import pairs as report
 from streetdiff.report.page import FIGURES, Note, Page, write_page
 from streetdiff.results import Result
-from streetdiff.runs import index, pair_files, runner
+from streetdiff.runs import index, pair_files
 from streetdiff.runs.folder import MANIFEST, REPORT, STORE, OutputFolder, output_folder
-from streetdiff.runs.index import places_in
+from streetdiff.runs.index import Outcome, places_in
 from streetdiff.runs.reviewed import review_note
-from streetdiff.runs.runner import DetectorLike, Outcome, PairRunner
+from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.sources.folders import namesakes
 from streetdiff.vlm.client import Estimate, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
@@ -83,6 +85,7 @@ def compare(
     vlm: VlmLike = "local",
     device: str | None = None,
     engine: EngineName = "local",
+    redetect: bool | Collection[str] = False,
 ) -> CompareResult:
     """Outline and name what changed, or say that the photographs cannot tell.
 
@@ -98,27 +101,28 @@ def compare(
         vlm: The model that names objects: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
         engine: `ray` spreads many pairs over this machine's cores, or over a Ray cluster.
     """
-    settings = runner.detector_settings(detector, look_for, device)
-    runner.require_language(settings, as_settings(vlm))
+    settings = detector_settings(detector, look_for, device)
+    require_language(settings, as_settings(vlm))
     chosen, alone = read_input(before, after, pairs)
     places = None if pairs is None else places_in(pairs)
     if out is None:
         if not alone:
             raise InputError("Many pairs need a folder for their masks: give out.")
         with Store() as store:
-            comparer = PairRunner(settings, open_vlm(vlm, store, device=settings.device), store)
-            return _unwritten(comparer, chosen[0])
+            runner = PairRunner(settings, open_vlm(vlm, store, device=settings.device), store)
+            return _unwritten(runner, chosen[0])
     with output_folder(out, "compare", engine=engine) as folder:
         model = open_vlm(vlm, folder.replies, device=settings.device)
-        comparer = PairRunner(settings, model, folder.results)
+        runner = PairRunner(settings, model, folder.results)
         if alone:
             folders = {chosen[0].id: folder.path}
         else:
-            folders = runner.folders_for((pair.id for pair in chosen), folder.path, RESERVED)
+            folders = folders_for((pair.id for pair in chosen), folder.path, RESERVED)
         if as_settings(vlm).dry_run:
-            return dry_run(comparer, chosen)
-        runner.clear_others(folder.path, folders.values())
-        return _written(comparer, chosen, folders, folder, places)
+            return dry_run(runner, chosen, folder)
+        return _written(
+            runner, runner.write(chosen, folders, folder, redetect), folders, folder, places
+        )
 
 
 def read_input(
@@ -148,69 +152,69 @@ def _namesakes(old: Path, new: Path) -> list[Pair]:
         )
     if left := matched.unmatched:
         names = listed((path.name for path in left), limit=6)
-        notice(f"Left out, having no namesake: {count(len(left), 'photograph')} ({names}).")
+        warn(f"Left out, having no namesake: {count(len(left), 'photograph')} ({names}).")
     return matched.pairs
 
 
-def dry_run(comparer: PairRunner, pairs: Sequence[Pair]) -> CompareResult:
-    comparer.rehearse(pairs)
-    estimate = comparer.vlm.estimate if comparer.vlm else Estimate(None, None)
+def dry_run(
+    runner: PairRunner, pairs: Sequence[Pair], folder: OutputFolder | None = None
+) -> CompareResult:
+    runner.rehearse(pairs, folder)
+    estimate = runner.vlm.estimate if runner.vlm else Estimate(None, None)
     return CompareResult(
         headline=estimate.headline,
         summary=estimate.summary,
-        failures=tuple(comparer.failures),
+        failures=runner.log.failures,
         changes=pd.DataFrame(),
         report=None,
     )
 
 
-def _unwritten(comparer: PairRunner, pair: Pair) -> CompareResult:
-    if comparer.vlm and comparer.vlm.settings.dry_run:
-        return dry_run(comparer, [pair])
-    (outcome,) = comparer.run([pair], {})
-    if outcome.comparison is None and outcome.problem:
-        raise ItemError(outcome.problem)
+def _unwritten(runner: PairRunner, pair: Pair) -> CompareResult:
+    if runner.vlm and runner.vlm.settings.dry_run:
+        return dry_run(runner, [pair])
+    outcome = runner.unwritten(pair)
     changes = index.tabulate([outcome], {pair.id: Path()}, Path()).drop(columns="folder")
-    return _result(comparer, changes, None, outcome)
+    return _result(runner, changes, None, outcome)
 
 
 def _written(
-    comparer: PairRunner,
-    pairs: Sequence[Pair],
+    runner: PairRunner,
+    written: Iterable[Outcome],
     folders: dict[str, Path],
     folder: OutputFolder,
     places: pd.DataFrame | None,
 ) -> CompareResult:
-    root, vlm = folder.path, comparer.vlm
+    root, vlm = folder.path, runner.vlm
     alone = root in folders.values()
-    outcomes = [*comparer.run(pairs, folders)] if alone else None
-    rows = index.tabulate(outcomes or comparer.run(pairs, folders), folders, root)
+    outcomes = [*written] if alone else None
+    rows = index.tabulate(outcomes or written, folders, root)
     changes = index.write_changes(root, rows if places is None else index.with_places(rows, places))
     sections = [
-        gallery.pictured_changes(root, changes, vlm, comparer.settings, "<id>/"),
-        *report.failures_section([(one.item, one.cause) for one in comparer.failures]),
+        gallery.pictured_changes(root, changes, vlm, runner.settings, "<id>/"),
+        *report.failures_section(list(runner.log.causes.items())),
     ]
     if set_aside := review_note(root):
-        notice(set_aside)
-    cautions = filter(None, [comparer.stopped, set_aside, *(vlm.warnings if vlm else ())])
+        warn(set_aside)
+    cautions = filter(None, [runner.log.stopped, set_aside, *(vlm.warnings if vlm else ())])
     page = Page("Comparison", report.finding(changes), sections, [*map(Note, cautions)])
     write_page(root / REPORT, page)
-    folder.describe(detector=comparer.describe(), vlm=vlm and vlm.describe())
-    return _result(comparer, changes, root / REPORT, outcomes[0] if outcomes else None)
+    folder.describe(detector=runner.describe(), vlm=vlm and vlm.describe())
+    return _result(runner, changes, root / REPORT, outcomes[0] if outcomes else None)
 
 
 def _result(
-    comparer: PairRunner, changes: pd.DataFrame, page: Path | None, only: Outcome | None
+    runner: PairRunner, changes: pd.DataFrame, page: Path | None, only: Outcome | None
 ) -> CompareResult:
     counts = {
-        "failed": len(comparer.failures),
-        "vlm_calls": comparer.vlm.calls if comparer.vlm else 0,
+        "failed": len(runner.log.causes),
+        "vlm_calls": runner.vlm.calls if runner.vlm else 0,
     }
     common: dict[str, Any] = {
         "headline": report.finding(changes) + (f"\nReport: {page}" if page else ""),
         "summary": (only.result if only else {}) | report.tally(changes) | counts,
-        "failures": tuple(comparer.failures),
-        "stopped": comparer.stopped,
+        "failures": runner.log.failures,
+        "stopped": runner.log.stopped,
         "changes": changes,
         "report": page,
     }

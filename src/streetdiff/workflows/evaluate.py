@@ -8,21 +8,21 @@ from pathlib import Path
 
 import pandas as pd
 
-from streetdiff.detect.settings import DetectorSettings
+from streetdiff.detect.explain import require_language
+from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine.files import write_json
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
-from streetdiff.learn import predictions as sources
 from streetdiff.learn.datasets import in_split, read_datasets, spread
 from streetdiff.learn.metrics import Predictor, Scoreboard
 from streetdiff.learn.options import LabelSettings
+from streetdiff.learn.predictions import from_detector, from_folder, score, vlm_if_needed
 from streetdiff.panel.tables import TableSource, write_csv
 from streetdiff.report import evaluation as report
 from streetdiff.report.page import Card, Note, Page, write_page
 from streetdiff.report.pairs import failures_section
-from streetdiff.results import Result
+from streetdiff.results import Result, RunLog
 from streetdiff.runs.folder import output_folder
-from streetdiff.runs.runner import DetectorLike, detector_settings, require_language
 from streetdiff.vlm.settings import VlmLike, as_settings
 
 WORST_SHOWN = 6
@@ -62,42 +62,48 @@ def evaluate(
         vlm: Used only if the detector needs words.
     """
     settings, labels = detector_settings(detector, None, device), labels or LabelSettings()
-    if predictions is not None and settings != DetectorSettings(device=settings.device):
+    if predictions is not None and settings != DetectorSettings(
+        device=settings.device, gate=settings.gate
+    ):
         raise InputError(
             "--predictions are scored as they are, so leave out the detector's options."
         )
     require_language(settings, as_settings(vlm))
     pairs, split = in_split(read_datasets([dataset], labels), split)
-    pairs, troubles, model = spread(pairs, limit), sources.Troubles(), None
-    saved = None if predictions is None else sources.from_folder(Path(predictions), pairs)
+    pairs, log, model = spread(pairs, limit), RunLog(), None
+    saved = None if predictions is None else from_folder(Path(predictions), pairs)
     with ExitStack() as stack:
         folder = None if out is None else stack.enter_context(output_folder(out, "evaluate"))
         store = folder.results if folder else stack.enter_context(Store())
         if saved is None:
-            model = sources.vlm_if_needed(settings, vlm, pairs, folder.replies if folder else store)
-        predictor = saved or sources.from_detector(settings, model, store)
-        board = sources.score(pairs, predictor, labels.change_classes, troubles)
-        troubles.require(board.scored)
+            model = vlm_if_needed(settings, vlm, pairs, folder.replies if folder else store)
+        predictor = saved or from_detector(settings, model, store)
+        board = score(pairs, predictor, labels.change_classes, log)
+        log.require(board.scored)
         summary = board.summary | {
             "split": split,
             "change_classes": labels.change_classes,
-            "failed": len(troubles.failures),
+            "failed": len(log.failures),
             "vlm_calls": model.calls if model else 0,
         }
         page = folder.path / "report.html" if folder else None
         if folder and page:
             cards = worst_cards(board, predictor, labels.change_classes)
-            write_page(page, _page(board, split, labels, cards, troubles))
+            write_page(page, _page(board, split, labels, cards, log))
             write_csv(folder.path / "tables" / "pairs.csv", board.by_pair)
             write_csv(folder.path / "tables" / "sets.csv", board.by_set)
             write_json(folder.path / "summary.json", summary)
-            source = {"predictions": Path(predictions)} if predictions else {"detector": settings}
+            source = (
+                {"predictions": Path(predictions)}
+                if predictions
+                else {"detector": settings.as_dict()}
+            )
             folder.describe(**source, labels=labels, vlm=model and model.describe())
     return EvaluateResult(
         headline=report.as_text(board, split) + (f"\nReport: {page}" if page else ""),
         summary=summary,
-        failures=tuple(troubles.failures),
-        stopped=troubles.stopped,
+        failures=log.failures,
+        stopped=log.stopped,
         f1=board.summary["f1"],
         f1_pooled=board.summary["f1_pooled"],
         pairs=board.by_pair,
@@ -120,11 +126,11 @@ def _page(
     split: str,
     labels: LabelSettings,
     cards: Sequence[Card],
-    troubles: sources.Troubles,
+    log: RunLog,
 ) -> Page:
     sections = [
         *report.sections(board, cards, labels.change_classes),
-        *failures_section([(one.item, one.cause) for one in troubles.failures]),
+        *failures_section(list(log.causes.items())),
     ]
-    cautions = [Note(troubles.stopped)] if troubles.stopped else []
+    cautions = [Note(log.stopped)] if log.stopped else []
     return Page("Evaluation", report.finding(board, split), sections, cautions)

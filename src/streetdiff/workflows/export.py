@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Literal, TypeAlias, get_args
 
-from streetdiff.engine.progress import notice
+from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.exports.changes import ExportResult, Selection, write_geojson
 from streetdiff.exports.labels import write_coco, write_dataset
@@ -48,7 +48,7 @@ def export(
     elif unreviewed is False:
         raise InputError("A release holds every pair, so leave out --reviewed-only.")
     if set_aside := review_note(root):
-        notice(set_aside)
+        warn(set_aside)
     target = root / "export" / format if out is None else Path(out)
     is_file = target.suffix.lower() in _FILE_SUFFIXES
     chosen = Selection(root, format != "dataset" if unreviewed is None else unreviewed)

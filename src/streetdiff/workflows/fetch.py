@@ -19,10 +19,10 @@ from streetdiff.panel import frames
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.pairs import write_with_paths
 from streetdiff.panel.tables import TableSource, write_csv
-from streetdiff.results import Failure, Result
+from streetdiff.results import Result, RunLog
 from streetdiff.runs.folder import OutputFolder, output_folder, read_manifest
 from streetdiff.sources import imports, streetview
-from streetdiff.sources.downloads import Download, Haul, Wanted, file_stem
+from streetdiff.sources.downloads import Download, Downloads, Wanted, file_stem
 from streetdiff.sources.imports import are_images, paths_by_id
 from streetdiff.sources.mapillary import Mapillary
 from streetdiff.sources.panoramax import Panoramax
@@ -70,8 +70,8 @@ def with_absolute_paths(table: pd.DataFrame, folder: Path) -> pd.DataFrame:
     return table.assign(path=table["path"].map(lambda path: str(root / path), na_action="ignore"))
 
 
-def failures_of(failed: Iterable[Failed[Any]]) -> tuple[Failure, ...]:
-    return tuple(Failure(str(outcome.item), outcome.cause) for outcome in failed)
+def _log_of(failed: Iterable[Failed[Any]]) -> RunLog:
+    return RunLog({str(outcome.item): outcome.cause for outcome in failed})
 
 
 def fetch_area(
@@ -106,31 +106,32 @@ def fetch_area(
             f"{survey.repeat_cells:,} cells of {CELL_M} m by {CELL_DEG}° seen in two or more "
             f"years. {len(rows):,} photographs pair, at {counts['standpoints']:,} standpoints."
         )
-        haul = download.run([] if dry_run else wanted, folder.results)
+        log = _log_of(survey.failed)
+        got = download.run([] if dry_run else wanted, folder.results, log)
         if not dry_run:
-            rows = survey.sieve.keep(rows, ~rows["path"].isin(haul.gone), "its photograph is gone")
-            rows = rows.assign(retrieved=rows["path"].map(haul.saved)).dropna(subset="retrieved")
+            rows = survey.sieve.keep(rows, ~rows["path"].isin(got.gone), "its photograph is gone")
+            rows = rows.assign(retrieved=rows["path"].map(got.saved)).dropna(subset="retrieved")
         frames = frames_of(rows.assign(source=service.name))
         frames = with_absolute_paths(frames, folder.path)
         table = None if dry_run else write_tables(folder.path, frames, survey.sieve)
     outcome = (
         f"{counts['to_download']:,} would be downloaded."
         if dry_run
-        else f"{haul.downloaded:,} were downloaded now, and {len(frames):,} are in {table}."
+        else f"{got.downloaded:,} were downloaded now, and {len(frames):,} are in {table}."
     )
-    failures = failures_of([*survey.failed, *haul.failed])
+    failures = log.failures
     return Acquired(
         headline="\n".join(filter(None, [finding, survey.sieve.sentence, outcome])),
         summary=counts
         | {
-            "downloaded": haul.downloaded,
+            "downloaded": got.downloaded,
             "frames": None if dry_run else len(frames),
             "failed": len(failures),
             "set_aside": survey.sieve.counts,
             "table": table,
         },
         failures=failures,
-        stopped=haul.stopped,
+        stopped=log.stopped,
         table=table,
         frames=frames,
         set_aside=survey.sieve.set_aside,
@@ -262,8 +263,9 @@ def fetch_streetview(
         wanted = list(dict.fromkeys(views["wanted"]))
         download = Download(service.photograph, folder.path)
         counts = _survival(visits) | {"to_download": len(download.missing(wanted))}
-        haul = download.run([] if dry_run else wanted, folder.results)
-        rows = views if dry_run else _with_lost_visits(visits, views, haul, sieve)
+        log = _log_of(failed)
+        got = download.run([] if dry_run else wanted, folder.results, log)
+        rows = views if dry_run else _with_lost_visits(visits, views, got, sieve)
         frames = frames_of(rows.assign(source="streetview"))
         frames = with_absolute_paths(frames, folder.path)
         table = None if dry_run else write_tables(folder.path, frames, sieve)
@@ -271,15 +273,15 @@ def fetch_streetview(
     outcome = (
         f"{counts['to_download']:,} photographs would be requested, and billed."
         if dry_run
-        else f"{haul.downloaded:,} photographs were downloaded now. {table} has {photographs:,}, "
+        else f"{got.downloaded:,} photographs were downloaded now. {table} has {photographs:,}, "
         f"and the labels of {lost:,} lost visits."
     )
-    failures = failures_of([*failed, *haul.failed])
+    failures = log.failures
     return Acquired(
         headline="\n".join(filter(None, [_in_words(counts), sieve.sentence, outcome])),
         summary=counts
         | {
-            "downloaded": haul.downloaded,
+            "downloaded": got.downloaded,
             "frames": None if dry_run else photographs,
             "lost_visits": None if dry_run else lost,
             "failed": len(failures),
@@ -287,7 +289,7 @@ def fetch_streetview(
             "table": table,
         },
         failures=failures,
-        stopped=haul.stopped,
+        stopped=log.stopped,
         table=table,
         frames=frames,
         set_aside=sieve.set_aside,
@@ -322,14 +324,14 @@ def _views(visits: pd.DataFrame, headings: Sequence[float], sieve: Sieve) -> pd.
 
 
 def _with_lost_visits(
-    visits: pd.DataFrame, views: pd.DataFrame, haul: Haul, sieve: Sieve
+    visits: pd.DataFrame, views: pd.DataFrame, got: Downloads, sieve: Sieve
 ) -> pd.DataFrame:
     """The views on disk and, in a labelled index, a row with no path for each visit without any.
 
     Otherwise a change at a lost visit would vanish, and its standpoint would pass for a control.
     """
-    views = sieve.keep(views, ~views["path"].isin(haul.gone), "its photograph is gone")
-    views = views.assign(retrieved=views["path"].map(haul.saved)).dropna(subset="retrieved")
+    views = sieve.keep(views, ~views["path"].isin(got.gone), "its photograph is gone")
+    views = views.assign(retrieved=views["path"].map(got.saved)).dropna(subset="retrieved")
     lost = visits[~visits.index.isin(views.index) & visits["change_point"].notna().any()]
     return pd.concat([views, lost.drop(columns="credit")]).sort_index(kind="stable")
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import pandas as pd
 
-from streetdiff.engine.progress import notice
+from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.panel.frames import COLUMNS
 from streetdiff.panel.gates import Gates
@@ -79,7 +79,7 @@ def _opens_files(panel: PanelInput, table_only: bool) -> bool:
     if table_only or needs_pixels:
         return needs_pixels
     if not (found := any(map(os.path.exists, panel.frames["path"].dropna()))):
-        notice(f"None of the photographs in {panel.name} is here, so the table alone is paired.")
+        warn(f"None of the photographs in {panel.name} is here, so the table alone is paired.")
     return found
 
 

@@ -2,34 +2,33 @@
 
 import math
 import os
-from collections.abc import Mapping
+from collections.abc import Collection, Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from streetdiff.detect.explain import require_language
+from streetdiff.detect.settings import DetectorLike, detector_settings
 from streetdiff.engine.running import EngineName
 from streetdiff.errors import InputError
 from streetdiff.panel.frames import COLUMNS
 from streetdiff.panel.pairs import write_with_paths
 from streetdiff.panel.tables import TableSource, write_csv
 from streetdiff.places.upkeep import Action
-from streetdiff.report import pairs
 from streetdiff.report import pairs as pair_report
 from streetdiff.report import upkeep as report
 from streetdiff.report.page import FIGURES, Note, Page, Paragraph, Part, write_page
 from streetdiff.results import Result
-from streetdiff.runs import index, runner
+from streetdiff.runs import index
 from streetdiff.runs.database import Surveys, read_surveys
-from streetdiff.runs.folder import REPORT, TABLES, output_folder
+from streetdiff.runs.folder import PAIRS, REPORT, TABLES, output_folder
 from streetdiff.runs.reviewed import review_note, reviewed_pairs
-from streetdiff.runs.runner import DetectorLike, PairRunner
+from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.vlm.client import open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.workflows.compare import dry_run
-
-PAIRS = "pairs"
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,6 +53,7 @@ def refresh(
     day_first: bool | None = None,
     device: str | None = None,
     engine: EngineName = "local",
+    redetect: bool | Collection[str] = False,
 ) -> RefreshResult:
     """Say which photographs to keep, replace or add, and what that does to size and recall.
 
@@ -65,32 +65,32 @@ def refresh(
     """
     if not 0 < radius_m < math.inf:
         raise InputError(f"--radius must be above 0 metres, not {radius_m:g}.")
-    settings = runner.detector_settings(detector, look_for, device)
-    runner.require_language(settings, as_settings(vlm))
+    settings = detector_settings(detector, look_for, device)
+    require_language(settings, as_settings(vlm))
     given = read_surveys(old, new, queries, day_first)
     with output_folder(out, "refresh", engine=engine) as folder:
         root, model = folder.path, open_vlm(vlm, folder.replies, device=settings.device)
         surveys = Surveys(given, radius_m, settings, folder.results)
-        comparer = PairRunner(settings, model, folder.results, failures=surveys.failures)
+        runner = PairRunner(settings, model, folder.results)
+        runner.log.extend(surveys.failures)
         if as_settings(vlm).dry_run:
-            estimate = dry_run(comparer, surveys.pairs)
+            estimate = dry_run(runner, surveys.pairs, folder)
             return RefreshResult(
                 headline=estimate.headline, summary=estimate.summary, plan=pd.DataFrame()
             )
-        folders = runner.folders_for(surveys.table["id"], root / PAIRS, ())
-        runner.clear_others(root / PAIRS, folders.values())
-        rows = index.tabulate(comparer.run(surveys.pairs, folders), folders, root)
+        folders = folders_for(surveys.table["id"], root / PAIRS, ())
+        rows = index.tabulate(runner.write(surveys.pairs, folders, folder, redetect), folders, root)
         changes = index.write_changes(root, index.with_places(rows, surveys.table))
         folder.describe(
             options={"radius_m": radius_m},
-            detector=comparer.describe(),
+            detector=runner.describe(),
             vlm=model and model.describe(),
         )
-        return _published(surveys, comparer, changes, root)
+        return _published(surveys, runner, changes, root)
 
 
 def _published(
-    surveys: Surveys, comparer: PairRunner, changes: pd.DataFrame, root: Path
+    surveys: Surveys, runner: PairRunner, changes: pd.DataFrame, root: Path
 ) -> RefreshResult:
     plan = surveys.plan(reviewed_pairs(root))
     databases = _databases(surveys.frames, plan)
@@ -107,13 +107,13 @@ def _published(
     else:
         write_csv(root / TABLES / "recall.csv", recall.assign(size=recall["policy"].map(sizes)))
         findings.append(report.recall_finding(recall))
-    vlm, set_aside = comparer.vlm, review_note(root)
+    vlm, set_aside = runner.vlm, review_note(root)
     sections = [report.plan_section(plan), report.recall_section(recall, sizes)]
     if len(changes):
         files = f"{PAIRS}/<id>/"
-        sections.append(pairs.pictured_changes(root, changes, vlm, comparer.settings, files))
-    sections += pair_report.failures_section([(f.item, f.cause) for f in comparer.failures])
-    cautions = [comparer.stopped, set_aside, *(vlm.warnings if vlm else ())]
+        sections.append(pair_report.pictured_changes(root, changes, vlm, runner.settings, files))
+    sections += pair_report.failures_section(list(runner.log.causes.items()))
+    cautions = [runner.log.stopped, set_aside, *(vlm.warnings if vlm else ())]
     lead: list[Part] = [*map(Paragraph, findings[1:]), *(Note(text) for text in cautions if text)]
     write_page(root / REPORT, Page("Database update", findings[0], sections, lead))
     return RefreshResult(
@@ -122,11 +122,11 @@ def _published(
             **{str(action): int((plan["action"] == action).sum()) for action in Action},
             "sizes": sizes,
             "recall": None if recall is None else recall.to_dict("records"),
-            "failed": len(comparer.failures),
+            "failed": len(runner.log.causes),
             "vlm_calls": vlm.calls if vlm else 0,
         },
-        failures=tuple(comparer.failures),
-        stopped=comparer.stopped,
+        failures=runner.log.failures,
+        stopped=runner.log.stopped,
         plan=plan,
         recall=recall,
         report=root / REPORT,

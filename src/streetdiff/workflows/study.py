@@ -1,24 +1,51 @@
 """`study`: masks and scores for a panel of repeat photographs, set against their noise."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
+from dataclasses import dataclass, field
 from datetime import date
 from pathlib import Path
 
+import pandas as pd
+
+from streetdiff.audits.noise import study_rungs
+from streetdiff.detect.settings import DetectorLike, detector_settings
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.running import EngineName
-from streetdiff.errors import InputError
+from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.layers import read_since
+from streetdiff.panel.scores import read_scores
 from streetdiff.panel.tables import TableSource
-from streetdiff.places.pairing import By, read_panel
+from streetdiff.panel.transitions import build_panel
+from streetdiff.places.pairing import By, PanelInput, pair_up, read_panel
 from streetdiff.report.page import Note
-from streetdiff.runs.folder import output_folder
-from streetdiff.runs.runner import DetectorLike, detector_settings
-from streetdiff.runs.visits import DEFAULT_HEADINGS_DEG, read_groups
+from streetdiff.report.study import write_study
+from streetdiff.results import Result, RunLog
+from streetdiff.runs import index, readings, timelines
+from streetdiff.runs.folder import PAIRS, REPORT, OutputFolder, output_folder
+from streetdiff.runs.runner import PairRunner, folders_for
+from streetdiff.runs.seen import keep_seen
+from streetdiff.runs.study import Analysed, Design, Study, verdict_rates
+from streetdiff.runs.visits import DEFAULT_HEADINGS_DEG, label, read_groups, visits_of, with_groups
+from streetdiff.stats.analysis import analyse
+from streetdiff.vlm.change import require_two_images
+from streetdiff.vlm.client import Estimate, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
-from streetdiff.workflows.study_files import StudyResult, publish
-from streetdiff.workflows.studying import Design, gather
+from streetdiff.vlm.validity import validity_of
+from streetdiff.workflows.analyze import reanalyse
+
+
+@dataclass(frozen=True, kw_only=True)
+class StudyResult(Result):
+    changes: pd.DataFrame | None = None
+    """The rows of changes.csv. None without masks."""
+    scores: pd.DataFrame | None = None
+    """The rows of tables/scores.parquet. None if nothing was scored."""
+    tables: Mapping[str, pd.DataFrame] = field(default_factory=dict)
+    """Each CSV file in tables/, by its name without the suffix."""
+    report: Path | None = None
+    """None after a dry run."""
 
 
 def study(
@@ -42,6 +69,7 @@ def study(
     day_first: bool | None = None,
     device: str | None = None,
     engine: EngineName = "local",
+    redetect: bool | Collection[str] = False,
 ) -> StudyResult:
     """Pair each standpoint's visits, mark what changed, score every visit, and report.
 
@@ -60,7 +88,7 @@ def study(
     """
     if (treated is None) != (since is None):
         raise InputError("--treated and --since go together: give the area and the date.")
-    given = read_panel(panel, new, by=pair_by, day_first=day_first)
+    given = read_panel(panel, new, by=pair_by, day_first=day_first, by_flag="--pair-by")
     design = Design(
         detector=detector_settings(detector, look_for, device),
         vlm=as_settings(vlm),
@@ -73,10 +101,11 @@ def study(
         groups=read_groups(panel, given, by) if by else None,
         treated=None if treated is None else Path(treated),
         since=None if since is None else read_since(since, day_first),
+        redetect=redetect,
     )
     with output_folder(out, "study", engine=engine) as folder:
         title = f"Study of {Path(given.name).name}" if new is None else "Study of two folders"
-        return publish(gather(given, design, folder), folder, title=title)
+        return _run(given, design, folder, title)
 
 
 _BUNDLED = Path(__file__).with_name("demo_panel")
@@ -96,5 +125,115 @@ def demo(
     with output_folder(out, "demo") as folder:
         for file in _BUNDLED.iterdir():
             write_bytes(folder.path / "panel" / file.name, file.read_bytes())
-        run = gather(read_panel(folder.path / "panel" / "frames.csv"), design, folder)
-        return publish(run, folder, title="Demo: a study of six staged pairs", notes=[_STAGED])
+        panel = read_panel(folder.path / "panel" / "frames.csv")
+        return _run(panel, design, folder, "Demo: a study of six staged pairs", [_STAGED])
+
+
+def _run(
+    panel: PanelInput, design: Design, folder: OutputFolder, title: str, notes: Sequence[Note] = ()
+) -> StudyResult:
+    run = _pair(panel, design, folder)
+    _score(run, folder)
+    _detect(run, folder)
+    if design.vlm.dry_run:
+        estimate = run.vlm.estimate if run.vlm else Estimate(None, None)
+        return StudyResult(
+            headline=estimate.headline, summary=estimate.summary, failures=run.log.failures
+        )
+    _follow(run, folder)
+    _analyse(run, folder)
+    written = write_study(run, folder, title=title, notes=notes)
+    reanalyse(folder.path)
+    return StudyResult(
+        headline=written.headline,
+        summary=written.summary,
+        failures=run.log.failures,
+        stopped=run.log.stopped,
+        changes=run.changes,
+        scores=run.analysed.table if run.analysed else None,
+        tables=written.tables,
+        report=folder.path / REPORT,
+    )
+
+
+def _pair(panel: PanelInput, design: Design, folder: OutputFolder) -> Study:
+    """All that can refuse the input comes here, before the first paid call."""
+    device = design.detector.device
+    vlm = open_vlm(design.vlm, folder.replies, device=device)
+    pairing = pair_up(panel, design.gates, folder.results, device=device)
+    keep_seen(folder, pairing.pairs)
+    if not design.vlm.dry_run:
+        pairing.write(folder.path)
+    if pairing.table.empty and not pairing.failures:
+        raise InputError(pairing.why_no_pair())
+    visits = visits_of(pairing, design.gates, folder, headings_deg=design.headings_deg)
+    if design.groups is not None:
+        visits = with_groups(visits, pairing.frames, design.groups)
+    labelled, log = label(visits, panel.name, design.treated, design.since), RunLog()
+    log.extend(pairing.failures)
+    return Study(panel, design, vlm, pairing, labelled, log)
+
+
+def _score(run: Study, folder: OutputFolder) -> None:
+    vlm, design, visits = run.vlm, run.design, run.labelled.visits
+    if vlm is None:
+        return
+    if design.ask_change or (design.masks and design.detector.semantic and vlm.compares_images):
+        try:
+            require_two_images(vlm)
+        except RunStoppedError as error:
+            run.log.stopped = str(error)
+            vlm.meter.stop(run.log.stopped)
+    if design.scored:
+        run.readings = readings.read_visits(visits, vlm, run.log)
+    if design.noise_floor:
+        run.rungs = study_rungs(visits, design.noise_floor, vlm, run.log)
+    if design.ask_change:
+        run.opinions = readings.ask_about(run.pairing.pairs, vlm, folder.results, run.log)
+
+
+def _detect(run: Study, folder: OutputFolder) -> None:
+    design, pairs, root = run.design, run.pairing.pairs, folder.path
+    if not design.masks:
+        return
+    runner = PairRunner(design.detector, run.vlm, folder.results, run.log)
+    if design.vlm.dry_run:
+        runner.rehearse(pairs, folder)
+        return
+    folders = folders_for((pair.id for pair in pairs), root / PAIRS, ())
+    outcomes = runner.write(pairs, folders, folder, design.redetect)
+    rows = run.with_places(index.tabulate(outcomes, folders, root))
+    if run.opinions is not None:
+        rows = rows.merge(run.opinions, on="id")
+    run.changes, run.detector = index.write_changes(root, rows), runner.describe()
+
+
+def _follow(run: Study, folder: OutputFolder) -> None:
+    if run.changes is None or run.changes.empty:
+        return
+    if run.log.stopped:
+        look = timelines.recalled(folder.results)
+    else:
+        look = timelines.second_looks(run.pairing.pairs, run.design.detector, folder)
+    run.followed = timelines.follow_study(folder.path, look)
+
+
+def _analyse(run: Study, folder: OutputFolder) -> None:
+    if run.changes is not None:
+        run.rates = verdict_rates(run.changes)
+    elif run.opinions is not None:
+        run.rates = verdict_rates(run.with_places(run.opinions))
+    if not (run.vlm and run.readings) or run.readings.scores.empty:
+        return
+    visits, design, known = run.labelled.visits, run.design, validity_of(run.vlm)
+    table = readings.scores_table(visits, run.readings, folder.results, folder.path)
+    scores = read_scores(table, dimensions=list(run.vlm.instrument.dimensions), by=design.by)
+    analysis = analyse(
+        build_panel(scores),
+        rungs=run.rungs,
+        failing=known.failing,
+        grouped=design.by is not None,
+        since=design.since,
+    )
+    evidence = readings.evidence_table(table, visits, run.readings)
+    run.analysed = Analysed(table, evidence, scores, analysis, known.note)

@@ -9,12 +9,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from streetdiff.detect.detection import UNSORTED, MaskClass
+from streetdiff.detect.detection import MaskClass
 from streetdiff.detect.langscd.captions import captions_of
 from streetdiff.detect.langscd.config import CARD, Design
 from streetdiff.detect.masks import enlarged
 from streetdiff.engine.files import write_json, write_text
-from streetdiff.engine.progress import notice
+from streetdiff.engine.progress import notice, stopwatch, timed
 from streetdiff.engine.stage import Failed
 from streetdiff.errors import InputError
 from streetdiff.learn.datasets import (
@@ -25,31 +25,31 @@ from streetdiff.learn.datasets import (
     with_validation,
 )
 from streetdiff.learn.examples import Example, planted
-from streetdiff.learn.metrics import Prediction, Predictor, Stopwatch
+from streetdiff.learn.metrics import Prediction, Predictor
 from streetdiff.learn.options import LabelSettings, TrainSettings
-from streetdiff.learn.predictions import Troubles, score
+from streetdiff.learn.predictions import score
 from streetdiff.learn.recipes import best_of, design_for, recipe_for
 from streetdiff.learn.trainer import Trainer
 from streetdiff.panel.tables import TableSource
 from streetdiff.report import training as report
 from streetdiff.report.page import write_page
-from streetdiff.results import Failure, Result
+from streetdiff.results import Result, RunLog
 from streetdiff.runs.folder import STORE, OutputFolder, output_folder
 from streetdiff.vlm.client import Estimate, Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.workflows.evaluate import worst_cards
 
 
-def readable(pairs: Sequence[LabelledPair], troubles: Troubles) -> list[Example]:
+def readable(pairs: Sequence[LabelledPair], log: RunLog) -> list[Example]:
     examples = []
-    for pair in troubles.each(pairs, "Reading pairs"):
-        with troubles.noting(pair):
+    for pair in log.each(pairs, "Reading pairs"):
+        with log.noting(pair.id):
             examples.append(Example.of(pair))
-    troubles.require(examples)
+    log.require(examples)
     return examples
 
 
-def captioned(examples: Sequence[Example], vlm: Vlm | None, troubles: Troubles) -> list[Example]:
+def captioned(examples: Sequence[Example], vlm: Vlm | None, log: RunLog) -> list[Example]:
     """Each with the table's caption or else the VLM's. One that gets neither is left out."""
     lacking = [(one.before, one.after) for one in examples if one.source.caption is None]
     outcomes = {outcome.item: outcome for outcome in captions_of(vlm, lacking)}
@@ -59,7 +59,7 @@ def captioned(examples: Sequence[Example], vlm: Vlm | None, troubles: Troubles) 
         if one.source.caption is not None:
             kept.append(replace(one, caption=one.source.caption))
         elif isinstance(outcome, Failed):
-            troubles.failures.append(Failure(one.source.id, outcome.cause))
+            log.fail(one.source.id, outcome.cause)
         elif outcome:
             kept.append(replace(one, caption=outcome.value))
     return kept
@@ -74,14 +74,14 @@ class Training:
     labels: LabelSettings
     device: str
 
-    def run(self, folder: OutputFolder, vlm: Vlm | None, troubles: Troubles) -> report.Trained:
+    def run(self, folder: OutputFolder, vlm: Vlm | None, log: RunLog) -> report.Trained:
         """Write the model, its card, and its scores on the pairs that it was not fitted to."""
         trainer, root = self._trainer(), folder.path
         cache = None if self.settings.cache is None else Path(self.settings.cache)
         checks = trainer.train(root, root / STORE / "scratch", cache, self.device)
         unseen, split = held_out([one.source for one in self.examples])
         predictor, classes = self._predictor(root), self.labels.change_classes
-        board = score(unseen, predictor, classes, troubles)
+        board = score(unseen, predictor, classes, log)
         trained = report.Trained(
             trainer,
             checks,
@@ -90,11 +90,11 @@ class Training:
             split=split,
             board=board if board.scored else None,
         )
-        failures = [(one.item, one.cause) for one in troubles.failures]
+        failures = list(log.causes.items())
         cards = worst_cards(board, predictor, classes)
         write_page(root / "report.html", report.page(trained, cards, failures))
         write_text(root / CARD, report.card(trained))
-        write_json(root / "summary.json", summary_of(trained, vlm, troubles))
+        write_json(root / "summary.json", summary_of(trained, vlm, log))
         folder.describe(training=self.settings, labels=self.labels, vlm=vlm and vlm.describe())
         return trained
 
@@ -141,17 +141,17 @@ class Training:
         def predict(pair: LabelledPair) -> Prediction:
             from streetdiff.detect.langscd.network import marker_for
 
-            one, watch = by_source[id(pair)], Stopwatch()
+            one = by_source[id(pair)]
             marker = marker_for(str(model.resolve()), self.device)
-            with watch.timing("marking"):
+            with stopwatch() as seconds, timed("marking"):
                 marked = marker.mark(one.before, one.after, one.caption)
-            mask = np.where(marked == UNSORTED, np.uint8(MaskClass.OBJECT), marked)
-            return Prediction(enlarged(mask, one.labelled_size), seconds=watch)
+            mask = marked.astype(np.uint8)
+            return Prediction(enlarged(mask, one.labelled_size), seconds=seconds)
 
         return predict
 
 
-def summary_of(trained: report.Trained, vlm: Vlm | None, troubles: Troubles) -> dict[str, Any]:
+def summary_of(trained: report.Trained, vlm: Vlm | None, log: RunLog) -> dict[str, Any]:
     best, board = best_of(trained.checks), trained.board
     return (board.summary if board else {}) | {
         "split": trained.split if board else None,
@@ -163,7 +163,7 @@ def summary_of(trained: report.Trained, vlm: Vlm | None, troubles: Troubles) -> 
         "best_step": best.step,
         "validation_merit": best.validation,
         "threshold": best.threshold,
-        "failed": len(troubles.failures),
+        "failed": len(log.failures),
         "vlm_calls": vlm.calls if vlm else 0,
     }
 
@@ -204,24 +204,24 @@ def train(
     pairs = labelled(datasets, unchanged, labels, settings.seed)
     served = as_settings(vlm).model.partition(":")[0] not in ("local", "none")
     design = design_for(settings, captions_at_hand=served or any(pair.caption for pair in pairs))
-    troubles = Troubles()
+    log = RunLog()
     with output_folder(out, "train") as folder:
-        examples, model = readable(pairs, troubles), None
+        examples, model = readable(pairs, log), None
         if design.language:
             if any(pair.caption is None for pair in pairs):
                 model = open_vlm(vlm, folder.replies, device=device)
-            examples = captioned(examples, model, troubles)
+            examples = captioned(examples, model, log)
         if as_settings(vlm).dry_run:
             cost = model.estimate if model else Estimate(None, None)
             return TrainResult(
                 headline=cost.headline, summary=cost.summary, model=None, sets=pd.DataFrame()
             )
-        troubles.require(examples)
-        trained = Training(examples, design, settings, labels, device).run(folder, model, troubles)
+        log.require(examples)
+        trained = Training(examples, design, settings, labels, device).run(folder, model, log)
     return TrainResult(
         headline=f"{report.as_text(trained)}\nUse it with: --detector {folder.path}",
-        summary=summary_of(trained, model, troubles),
-        failures=tuple(troubles.failures),
+        summary=summary_of(trained, model, log),
+        failures=log.failures,
         model=folder.path,
         sets=trained.board.by_set if trained.board else pd.DataFrame(),
     )

@@ -13,9 +13,8 @@ from streetdiff.detect.default.comparability import obstacle
 from streetdiff.detect.default.features import Look, affine_between, closer_window, gather
 from streetdiff.detect.default.head import Belief, Head, believe
 from streetdiff.detect.default.outlines import outlined
-from streetdiff.detect.default.regions import candidates, sorted_out
+from streetdiff.detect.default.regions import candidates, likeliest_classes
 from streetdiff.detect.detection import (
-    SIDES,
     Box,
     Detection,
     Labels,
@@ -24,25 +23,20 @@ from streetdiff.detect.detection import (
     Surface,
     encode_map,
 )
-from streetdiff.detect.langscd import matching
-from streetdiff.detect.langscd.matching import Proposal, marked, matched, redrawn
-from streetdiff.detect.masks import Region, enlarged, on_canvas, on_grid, rasterise, shrunk
+from streetdiff.detect.mask_models import PairContext
+from streetdiff.detect.masks import Region, enlarged, on_canvas, on_grid, rasterise
 from streetdiff.detect.settings import HEAD_WEIGHTS, DetectorSettings
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, Rgb, size_of
 from streetdiff.models.detr import Sighting
 from streetdiff.models.sam2 import Sam2
 
-TRACKED_PROMPTS = 8
-"""Per photograph, inside the initial mask. Tracking costs about a second a segment on a CPU."""
-SURVEY_PROMPTS = 16
-"""Per photograph, when there is no initial mask to say where to look."""
 REMEMBERED_LOOKS = 16
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
 
 
 @cache
-def detector_for(settings: DetectorSettings) -> "Detector":
+def default_detector(settings: DetectorSettings) -> "Detector":
     return Detector(settings)
 
 
@@ -56,35 +50,29 @@ class Detector:
     def sam(self) -> Sam2:
         return networks.segmenter(self.settings.segmenter, self.settings.device)
 
-    def detect(self, before: Picture, after: Picture, marked: Labels | None = None) -> Detection:
-        """What changed between two photographs.
-
-        `marked` is another model's answer on the after photograph: 0, a MaskClass or UNSORTED. It
-        then decides where the change is, and this detector only says what kind it is.
-        """
+    def detect(self, before: Picture, after: Picture, caption: str = "") -> Detection:
         if before.digest == after.digest:
             return _identical(after.load())
         beliefs = self.believe(before, after)
-        why_not = obstacle(beliefs)
-        sheets = {side: belief.sheet for side, belief in beliefs.items()}
-        if why_not:
-            regions = []
-        elif marked is None:
-            regions = self._refined(candidates(beliefs), beliefs)
-        else:
-            regions = sorted_out(shrunk(marked), beliefs)
-            sheets["after"] = sheets["after"].overruled_by(shrunk(marked))
-        old = beliefs["before"]
-        detection = replace(
-            rasterise(regions, sheets),
+        why_not = obstacle(beliefs) if self.settings.gate else None
+        regions = [] if why_not else self._refined(candidates(beliefs), beliefs)
+        return replace(
+            rasterise(regions, {side: belief.sheet for side, belief in beliefs.items()}),
             obstacle=why_not,
-            before_to_after=tuple(affine_between(old.look, old.other, old.flow).ravel().tolist()),
+            before_to_after=_affine(beliefs["before"]),
         )
-        if not (self.settings.geometric and regions):
-            return detection
-        proposals = self.lost_within(detection, before, after)
-        kept = redrawn(detection, matched(detection, proposals, self.settings.geometric_overlap))
-        return replace(kept, initial=detection)
+
+    def context(self, before: Picture, after: Picture) -> PairContext:
+        """What this detector can say about the pixels that another model marks."""
+        beliefs = self.believe(before, after)
+        new = beliefs["after"]
+        return PairContext(
+            obstacle(beliefs) if self.settings.gate else None,
+            {side: belief.sheet for side, belief in beliefs.items()},
+            _affine(beliefs["before"]),
+            likeliest_classes(new),
+            *map(new.look.on_canvas, (new.changed, new.holds, new.other_holds)),
+        )
 
     def believe(self, before: Picture, after: Picture) -> dict[Side, Belief]:
         old, new = self._look(before), self._look(after)
@@ -112,28 +100,6 @@ class Detector:
         for readings in self.sam.look_at(canvas).in_boxes(boxes):
             found |= max(readings, key=lambda segment: segment.quality).mask
         return enlarged(found, size_of(photograph)) > 0
-
-    def lost(self, before: Picture, after: Picture) -> tuple[list[Mask], list[Mask]]:
-        """Each photograph's segments, on its canvas, that cannot be tracked into the other."""
-        old, new = on_canvas(before.load()), on_canvas(after.load())
-        return (
-            self._lost(old, new, np.ones(old.shape[:2], bool), SURVEY_PROMPTS),
-            self._lost(new, old, np.ones(new.shape[:2], bool), SURVEY_PROMPTS),
-        )
-
-    def lost_within(self, initial: Detection, before: Picture, after: Picture) -> list[Proposal]:
-        """Geometric matching's proposals, which do not depend on its threshold."""
-        old, new = on_canvas(before.load()), on_canvas(after.load())
-        return [
-            Proposal(side, mask)
-            for side, source, target in zip(SIDES, (old, new), (new, old), strict=True)
-            for mask in self._lost(source, target, marked(initial, side), TRACKED_PROMPTS)
-        ]
-
-    def _lost(self, source: Rgb, target: Rgb, within: Mask, prompts: int) -> list[Mask]:
-        masks = matching.segments_within(within, self.sam.look_at(source), prompts)
-        tracker = networks.tracker(self.settings.segmenter, self.settings.device)
-        return matching.lost(masks, source, target, tracker)
 
     def _refined(self, regions: Sequence[Region], beliefs: Mapping[Side, Belief]) -> list[Region]:
         """The slower networks see only a photograph in which something lasting may have changed."""
@@ -173,3 +139,7 @@ class Detector:
 def _identical(photograph: Rgb) -> Detection:
     blank = encode_map(np.zeros(photograph.shape[:2], np.uint8))
     return Detection((), blank, blank, common_view=1.0, before_to_after=(1, 0, 0, 0, 1, 0))
+
+
+def _affine(before: Belief) -> tuple[float, ...]:
+    return tuple(affine_between(before.look, before.other, before.flow).ravel().tolist())

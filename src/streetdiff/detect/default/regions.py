@@ -16,7 +16,7 @@ from scipy.special import expit, logit
 from torch.nn.functional import avg_pool2d
 
 from streetdiff.detect.default.head import CLASSES, Belief
-from streetdiff.detect.detection import UNSORTED, Direction, Labels, MaskClass, Side, Surface
+from streetdiff.detect.detection import Direction, Labels, MaskClass, Side, Surface
 from streetdiff.detect.masks import Region
 from streetdiff.imagery.pixels import Mask, Rgb
 
@@ -118,22 +118,6 @@ def candidates(beliefs: Mapping[Side, Belief]) -> list[Region]:
     return [*found["after"], *gone, *_seasonal(beliefs["after"])]
 
 
-def sorted_out(marked: Labels, beliefs: Mapping[Side, Belief]) -> list[Region]:
-    """Another model's mask on the after canvas, split by class and into things."""
-    after = beliefs["after"]
-    classes = np.where(marked == UNSORTED, _classes(after), marked)
-    changed, holds, other_holds = map(
-        after.look.on_canvas, (after.changed, after.holds, after.other_holds)
-    )
-    regions = []
-    for mask_class in CLASSES[1:]:
-        for mask in _pieces(classes == mask_class, min_share=0):
-            direction = _direction(holds[mask].mean(), other_holds[mask].mean())
-            confidence = float(changed[mask].max())
-            regions.append(Region(mask, mask_class, direction, confidence, drawn_on="after"))
-    return regions
-
-
 def _believed(belief: Belief, degree: float) -> Iterator[Region]:
     """`degree` is that of the street's upheaval."""
     changed, extent, holds, other_holds = map(
@@ -143,7 +127,7 @@ def _believed(belief: Belief, degree: float) -> Iterator[Region]:
     own = (extent > EXTENT) & belief.sheet.in_view & ((holds > 0.5) | (holds >= other_holds))
     if not own.any():
         return
-    classes = _classes(belief, degree)
+    classes = likeliest_classes(belief, degree)
     for mask_class in CLASSES[1:]:
         for mask in _pieces(own & (classes == mask_class), MIN_SHARE):
             lasting = mask_class == MaskClass.OBJECT
@@ -165,18 +149,12 @@ def _seasonal(after: Belief) -> Iterator[Region]:
         yield Region(mask, MaskClass.VEGETATION, "altered", float(confidence), "after")
 
 
-def _classes(belief: Belief, degree: float = 0) -> Labels:
+def likeliest_classes(belief: Belief, degree: float = 0) -> Labels:
     """At each pixel, the class that a change there would have."""
     odds = belief.odds[1:] / belief.odds[1:].sum(dim=0)
     odds[0] *= 4**degree  # Weeds on a cleared lot are part of the demolition.
     likeliest = belief.look.on_canvas(odds.permute(1, 2, 0)).argmax(axis=2)
     return np.asarray(np.take(CLASSES[1:], likeliest), np.uint8)
-
-
-def _direction(after_holds: float, before_holds: float) -> Direction:
-    if min(after_holds, before_holds) > 0.5:
-        return "altered"
-    return "appeared" if after_holds >= before_holds else "removed"
 
 
 def _pieces(mask: Mask, min_share: float) -> Iterator[Mask]:

@@ -155,8 +155,8 @@ def _with_names(first: Detection, photographs: Mapping[Side, Picture], vlm: Vlm)
     """Captions from a VLM that cannot compare images: its names for the likeliest regions."""
     names = {}
     for found in first.lasting[:NAMED]:
-        with suppress(ItemError):  # An unusable name leaves the plain label.
-            names[found.id] = name_object(vlm, crop_of(found, photographs))
+        with suppress(ItemError):
+            names[found.id] = name_object(vlm, crop_of(found, photographs)) or found.label
     for found in [one for one in first.objects if one.mask_class == MaskClass.VEGETATION][:1]:
         names[found.id] = PLANTS[np.argmax(shows(vlm, crop_of(found, photographs), PLANTS))]
     objects = tuple(replace(one, label=names.get(one.id, one.label)) for one in first.objects)

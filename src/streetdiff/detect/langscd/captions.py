@@ -4,9 +4,7 @@ import re
 from collections.abc import Iterable, Iterator
 from dataclasses import astuple, replace
 
-from streetdiff.detect.detection import Detection, Labels
-from streetdiff.detect.langscd.config import reads_captions
-from streetdiff.detect.settings import DetectorSettings
+from streetdiff.detect.detection import Detection
 from streetdiff.engine.progress import track, without_bars
 from streetdiff.engine.stage import Done, Failed
 from streetdiff.errors import InputError, ItemError
@@ -63,39 +61,15 @@ def _as_text(outcome: Done[Pair, Captions] | Failed[Pair]) -> Done[Pair, str] | 
 
 def _by_checklist(vlm: Vlm, pair: Pair) -> Done[Pair, str] | Failed[Pair]:
     try:
-        odds = zip(STREET_THINGS, *(shows(vlm, one, STREET_THINGS) for one in pair), strict=True)
+        probs = zip(STREET_THINGS, *(shows(vlm, one, STREET_THINGS) for one in pair), strict=True)
     except ItemError as error:
         return Failed(pair, str(error))
-    differing = [thing for thing, before, after in odds if abs(after - before) > TELLING_GAP]
+    differing = [thing for thing, before, after in probs if abs(after - before) > TELLING_GAP]
     return Done(pair, _joined(differing), key="", fresh=True)
 
 
 def _joined(phrases: Iterable[str]) -> str:
     return ". ".join(dict.fromkeys(phrases))
-
-
-def captions_for(
-    settings: DetectorSettings,
-    vlm: Vlm | None,
-    stated: str | None,
-    views: Iterable[tuple[Picture, Picture]],
-) -> tuple[str, ...]:
-    """A caption for each view of a pair, if the detector reads them. A table's comes first."""
-    if not reads_captions(settings.model):
-        return ()
-    return tuple(caption_of(vlm, *view) if stated is None else stated for view in views)
-
-
-def marked_by(
-    settings: DetectorSettings, before: Picture, after: Picture, caption: str = ""
-) -> Labels | None:
-    """What `Detector.detect` takes as `marked`. The default detector marks for itself."""
-    if settings.model == "default":
-        return None
-    from streetdiff.detect.langscd.network import marker_for
-
-    marker = marker_for(settings.model, settings.device, settings.segmenter)
-    return marker.mark(before, after, caption)
 
 
 def with_stated_caption(detection: Detection, stated: str | None) -> Detection:

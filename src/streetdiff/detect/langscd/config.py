@@ -9,6 +9,7 @@ from typing import Annotated, Any, Literal, TypeAlias
 from annotated_types import Interval
 from pydantic import TypeAdapter, ValidationError
 
+from streetdiff.detect.settings import UNTRAINED, DetectorSettings
 from streetdiff.engine.stage import file_digest
 from streetdiff.errors import InputError
 from streetdiff.models.hub import checkpoint
@@ -16,8 +17,6 @@ from streetdiff.models.hub import checkpoint
 Backbone: TypeAlias = Literal["correlation", "rscd", "c3po"]
 Width: TypeAlias = Annotated[int, Interval(ge=8, le=2048)]
 
-UNTRAINED = "gescf"
-"""The backbone that needs no model folder."""
 SIDES_PX = (64, 2048)
 """The least and the most that `side_px` may be."""
 
@@ -79,7 +78,7 @@ def read_config(folder: Path) -> Config:
     if not (path.is_file() and (folder / WEIGHTS).is_file()):
         raise InputError(
             f"{folder} is not a trained model: it needs {CONFIG} and {WEIGHTS}. Give default, "
-            f"{UNTRAINED}, or the --out of a finished `streetdiff train`."
+            f"{UNTRAINED}, FILE.py:NAME, or the --out of a finished `streetdiff train`."
         )
     try:
         written = json.loads(path.read_bytes())
@@ -102,18 +101,14 @@ def read_config(folder: Path) -> Config:
     return config
 
 
-def reads_captions(model: str) -> bool:
-    """Whether the detector of that name has a language enhancer."""
-    if model in ("default", UNTRAINED):
-        return False
-    return read_config(Path(model)).design.language is not None
+def reads_captions(settings: DetectorSettings) -> bool:
+    """Whether that detector has a language enhancer."""
+    return settings.source == "folder" and bool(read_config(Path(settings.name)).design.language)
 
 
-def fingerprint(model: str) -> str | dict[str, Any]:
-    """All that the marks of `model` depend on, wherever its folder is. It may download models."""
-    if model in ("default", UNTRAINED):
-        return model
-    config = read_config(Path(model))
+def fingerprint(folder: Path) -> dict[str, Any]:
+    """All that a model's marks depend on, wherever its folder is. It may download models."""
+    config = read_config(folder)
     design = config.design
     frozen = [design.encoder, *([design.language.text_model] if design.language else [])]
     return asdict(config) | {"revisions": [checkpoint(name).revision for name in frozen]}

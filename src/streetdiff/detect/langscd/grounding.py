@@ -67,9 +67,9 @@ class VlmGrounder:
         scale = np.tile(np.divide(size_of(photograph), size_of(within)), 2)
         grounded = []
         for mask in segments_within(within, sam.look_at(on_canvas(photograph)), PROMPTS):
-            odds = shows(self.vlm, crop(photograph, [*box_of(mask) * scale]), phrases)
-            if max(odds) > SHOWN:
-                grounded.append(Grounded(phrases[odds.index(max(odds))], mask, max(odds)))
+            probs = shows(self.vlm, crop(photograph, [*box_of(mask) * scale]), phrases)
+            if max(probs) > SHOWN:
+                grounded.append(Grounded(phrases[probs.index(max(probs))], mask, max(probs)))
         return grounded
 
 
@@ -136,7 +136,8 @@ def sought(
         objects = _recognised(detection, photographs, vlm, settings.phrases)
     else:
         objects = _under_boxes(detection, photographs, settings)
-    return replace(detection, objects=tuple(sorted(objects, key=lambda found: found.id)))
+    kept = replace(detection, objects=tuple(sorted(objects, key=lambda found: found.id)))
+    return replace(kept, score=None, filtered_out=len(detection.lasting) - len(kept.lasting))
 
 
 def _phrases(
@@ -155,7 +156,8 @@ def _phrases(
     if vlm is None:
         raise InputError("--semantic needs a model to write captions, so --vlm cannot be none.")
     shown = [found for found in initial.objects if found.seen_in == side][:names]
-    return tuple(dict.fromkeys(name_object(vlm, crop_of(found, photographs)) for found in shown))
+    named = (name_object(vlm, crop_of(found, photographs)) or found.label for found in shown)
+    return tuple(dict.fromkeys(named))
 
 
 def _recognised(
@@ -167,9 +169,9 @@ def _recognised(
         if found.direction == "altered":
             versions.append(replace(found, direction="removed"))
         for version in versions:
-            odds = shows(vlm, crop_of(version, photographs), phrases)
-            if max(odds) > SHOWN:
-                yield replace(found, label=phrases[np.argmax(odds)])
+            probs = shows(vlm, crop_of(version, photographs), phrases)
+            if max(probs) > SHOWN:
+                yield replace(found, label=phrases[np.argmax(probs)])
                 break
 
 

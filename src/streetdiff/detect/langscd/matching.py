@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import cv2
 import numpy as np
 
+from streetdiff.detect import networks
 from streetdiff.detect.detection import SIDES, Detection, Direction, Side
 from streetdiff.detect.masks import (
     PLAIN_LABELS,
@@ -13,17 +14,24 @@ from streetdiff.detect.masks import (
     Region,
     area,
     iou,
+    on_canvas,
     rasterise,
     share_in,
     shrunk,
     spread_over,
 )
+from streetdiff.detect.settings import DetectorSettings
+from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, Rgb
-from streetdiff.models.sam2 import Sam2Tracker, Segment, Segmenter
+from streetdiff.models.sam2 import Segment, Segmenter
 
 MIN_QUALITY = 0.6
 LARGEST_SHARE = 0.5
 """Of the frame. A larger segment is the sky, the road or the whole scene."""
+TRACKED_PROMPTS = 8
+"""Per photograph, inside the initial mask. Tracking costs about a second a segment on a CPU."""
+SURVEY_PROMPTS = 16
+"""Per photograph, when there is no initial mask to say where to look."""
 SAME_IOU = 0.7
 SURVIVES = 0.05
 """A segment is lost if less of its area survives tracking: ZSSCD's rule, which LangSCD follows."""
@@ -49,10 +57,22 @@ def segments_within(within: Mask, segmenter: Segmenter, prompts: int) -> list[Ma
     return distinct
 
 
-def lost(masks: list[Mask], source: Rgb, target: Rgb, tracker: Sam2Tracker) -> list[Mask]:
-    """Those of `source`'s segments that cannot be followed into `target`."""
-    tracked = tracker.track(masks, source, target)
-    pairs = zip(masks, tracked, strict=True)
+def lost_anywhere(before: Picture, after: Picture, settings: DetectorSettings) -> list[list[Mask]]:
+    """Each photograph's segments, on its canvas, that cannot be tracked into the other."""
+    old, new = on_canvas(before.load()), on_canvas(after.load())
+    return [
+        _lost(source, target, np.ones(source.shape[:2], bool), SURVEY_PROMPTS, settings)
+        for source, target in ((old, new), (new, old))
+    ]
+
+
+def _lost(
+    source: Rgb, target: Rgb, within: Mask, prompts: int, settings: DetectorSettings
+) -> list[Mask]:
+    """The segments within that part of `source` that cannot be followed into `target`."""
+    model = settings.segmenter, settings.device
+    masks = segments_within(within, networks.segmenter(*model).look_at(source), prompts)
+    pairs = zip(masks, networks.tracker(*model).track(masks, source, target), strict=True)
     return [mask for mask, found in pairs if found.mean() < SURVIVES * mask.mean()]
 
 
@@ -93,14 +113,18 @@ def matched(
             direction: Direction = "altered" if found.direction == "altered" else "appeared"
             direction = "removed" if side == "before" else direction
             label = proposal.label or found.label
-            yield Region(mask, found.mask_class, direction, found.confidence, side, label)
+            yield Region(
+                mask, found.mask_class, direction, found.confidence, side, label, found.kind
+            )
 
 
 def regions_of(detection: Detection) -> Iterator[Region]:
     ids = {side: shrunk(detection.ids(side)) for side in SIDES}
     for found in detection.objects:
         mask, side = ids[found.seen_in] == found.id, found.seen_in
-        yield Region(mask, found.mask_class, found.direction, found.confidence, side, found.label)
+        yield Region(
+            mask, found.mask_class, found.direction, found.confidence, side, found.label, found.kind
+        )
 
 
 def redrawn(detection: Detection, regions: Iterable[Region]) -> Detection:
@@ -110,10 +134,32 @@ def redrawn(detection: Detection, regions: Iterable[Region]) -> Detection:
         others = (kept.mask for kept in distinct if kept.drawn_on == region.drawn_on)
         if all(iou(region.mask, other) < SAME_IOU for other in others):
             distinct.append(region)
-    painted = rasterise(distinct, {side: DenseWarp.of(detection, side) for side in SIDES})
+    drawn = rasterise(distinct, {side: DenseWarp.of(detection, side) for side in SIDES})
     return replace(
         detection,
-        objects=painted.objects,
-        object_map=painted.object_map,
-        object_map_before=painted.object_map_before,
+        objects=drawn.objects,
+        score=None,
+        object_map=drawn.object_map,
+        object_map_before=drawn.object_map_before,
     )
+
+
+def lost_within(
+    initial: Detection, before: Picture, after: Picture, settings: DetectorSettings
+) -> list[Proposal]:
+    """Geometric matching's proposals, which do not depend on its threshold."""
+    old, new = on_canvas(before.load()), on_canvas(after.load())
+    return [
+        Proposal(side, mask)
+        for side, source, target in zip(SIDES, (old, new), (new, old), strict=True)
+        for mask in _lost(source, target, marked(initial, side), TRACKED_PROMPTS, settings)
+    ]
+
+
+def matched_by_tracking(
+    initial: Detection, before: Picture, after: Picture, settings: DetectorSettings
+) -> Detection:
+    """LangSCD's geometric matching."""
+    proposals = lost_within(initial, before, after, settings)
+    kept = redrawn(initial, matched(initial, proposals, settings.geometric_overlap))
+    return replace(kept, initial=initial)

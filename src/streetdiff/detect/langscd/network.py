@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
-from typing import Protocol
 
 import numpy as np
 import torch
@@ -14,15 +13,16 @@ from torch.nn.functional import interpolate
 
 from streetdiff.detect.detection import UNSORTED, Labels
 from streetdiff.detect.langscd.backbones import C3po, Correlation, Rscd
-from streetdiff.detect.langscd.config import CONFIG, UNTRAINED, WEIGHTS, Config, Design, read_config
+from streetdiff.detect.langscd.config import CONFIG, WEIGHTS, Config, Design, read_config
 from streetdiff.detect.langscd.encoders import image_encoder, text_encoder
+from streetdiff.detect.mask_models import Marker
 from streetdiff.detect.masks import enlarged
-from streetdiff.detect.settings import DetectorSettings
+from streetdiff.detect.settings import UNTRAINED, DetectorSettings
 from streetdiff.engine.files import write_bytes, write_json
 from streetdiff.engine.stage import file_digest
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import resize, size_of
+from streetdiff.imagery.pixels import Mask, resize, size_of
 from streetdiff.models.runtime import Runtime
 
 BACKBONES = {"correlation": Correlation, "rscd": Rscd, "c3po": C3po}
@@ -82,11 +82,6 @@ class Network(nn.Module):
             ) from None
 
 
-class Marker(Protocol):
-    def mark(self, before: Picture, after: Picture, caption: str = "") -> Labels:
-        """For each pixel of `after`: 0, a MaskClass or, from a binary model, UNSORTED."""
-
-
 def marker_for(model: str, device: str, segmenter: str = DetectorSettings.segmenter) -> Marker:
     """The model in that folder, loaded once, or the untrained backbone on SAM2 `segmenter`."""
     if model == UNTRAINED:
@@ -110,7 +105,7 @@ class Trained:
         self._network, self._threshold, self._device = network, threshold, device
 
     @torch.no_grad()
-    def mark(self, before: Picture, after: Picture, caption: str = "") -> Labels:
+    def mark(self, before: Picture, after: Picture, caption: str = "") -> Mask | Labels:
         design = self._network.design
         encoder = image_encoder(design.backbone, design.encoder, self._device)
         photographs = before.load(), after.load()
@@ -120,7 +115,8 @@ class Trained:
         if design.language:
             captions = [text_encoder(design.language.text_model, self._device).tokens(caption)]
         labels = decided(self._network(old, new, captions, size[::-1])[0], self._threshold)
-        return enlarged(labels, size_of(photographs[1]))
+        labels = enlarged(labels, size_of(photographs[1]))
+        return labels > 0 if design.classes == 2 else labels
 
 
 def decided(logits: torch.Tensor, threshold: float) -> Labels:

@@ -1,0 +1,121 @@
+"""A user's own model: a function, named as FILE.py:NAME or MODULE:NAME, or given in Python."""
+
+import sys
+import uuid
+from dataclasses import dataclass
+from functools import cache
+from importlib.machinery import ModuleSpec
+from importlib.util import find_spec, module_from_spec, spec_from_file_location
+from pathlib import Path
+
+import cv2
+import numpy as np
+
+from streetdiff.detect.detection import Labels, MaskClass
+from streetdiff.detect.masks import enlarged
+from streetdiff.detect.settings import DetectorSettings, MaskFunction
+from streetdiff.engine.stage import content_key, file_digest
+from streetdiff.errors import InputError, ItemError
+from streetdiff.imagery.pictures import Picture
+from streetdiff.imagery.pixels import Mask, size_of
+
+CUT = 0.5
+"""Probabilities above this are change."""
+
+
+@dataclass(frozen=True)
+class FunctionMarker:
+    function: MaskFunction
+    name: str
+
+    @classmethod
+    def of(cls, settings: DetectorSettings) -> "FunctionMarker":
+        model = settings.model
+        function = _load(model, fingerprint(model)) if isinstance(model, str) else model
+        return cls(function, settings.name)
+
+    def mark(self, before: Picture, after: Picture, caption: str = "") -> Mask | Labels:
+        old, new = before.load().copy(), after.load().copy()
+        where = f"On {before.name} and {after.name}, the detector {self.name}"
+        try:
+            answer = self.function(old, new)
+            array = np.asarray(answer.detach().cpu() if hasattr(answer, "detach") else answer)
+        except Exception as error:  # It is the user's code, which may raise anything.
+            raise ItemError(f"{where} raised {type(error).__name__}: {error}") from error
+        if fault := _fault(array, answer):
+            raise ItemError(
+                f"{where} returned {fault}. It must return rows × columns of probabilities from 0 "
+                f"to 1, of booleans, or of classes from 0 to {max(MaskClass):d}."
+            )
+        plane = array if array.ndim == 2 else array.squeeze()
+        if plane.dtype.kind == "f":
+            return np.asarray(cv2.resize(plane.astype(np.float32), size_of(new)) > CUT)
+        labels = enlarged(plane.astype(np.uint8), size_of(new))
+        return labels > 0 if plane.dtype == bool or _black_and_white(plane) else labels
+
+
+def fingerprint(model: str | MaskFunction) -> str:
+    """Of the source that a name leads to. A function may hold any state, so each call differs."""
+    if not isinstance(model, str):
+        return uuid.uuid4().hex
+    spec = _find(model)
+    files = [Path(str(spec.origin))]
+    files += (
+        file for root in spec.submodule_search_locations or () for file in Path(root).rglob("*.py")
+    )
+    return content_key(model.rpartition(":")[2], sorted(map(file_digest, files)))
+
+
+def _find(name: str) -> ModuleSpec:
+    """As when Python runs a script or a module, its folder or the current one can be imported."""
+    where = name.rpartition(":")[0]
+    is_file = where.endswith(".py")
+    folder = str(Path(where).resolve().parent if is_file else Path.cwd())
+    if folder not in sys.path:
+        sys.path.append(folder)
+    try:
+        if is_file:
+            spec = spec_from_file_location(f"detector_{Path(where).stem}", where)
+        else:
+            spec = find_spec(where)
+    except Exception as error:  # Finding a module runs its parent packages.
+        raise InputError(f"--detector {name}: {type(error).__name__}: {error}") from error
+    if not (spec and spec.origin and Path(spec.origin).is_file()):
+        raise InputError(
+            f"--detector {name}: there is no {'file' if is_file else 'module'} {where}."
+        )
+    return spec
+
+
+@cache
+def _load(name: str, _version: str) -> MaskFunction:
+    """From the source itself: an import would serve an earlier version of an edited file."""
+    spec = _find(name)
+    module = sys.modules[spec.name] = module_from_spec(spec)
+    try:
+        origin = str(spec.origin)
+        exec(compile(Path(origin).read_bytes(), origin, "exec"), vars(module))
+    except Exception as error:
+        del sys.modules[spec.name]
+        raise InputError(f"--detector {name}: {type(error).__name__}: {error}") from error
+    where, _, attribute = name.rpartition(":")
+    function: MaskFunction | None = getattr(module, attribute, None)
+    if not callable(function):
+        raise InputError(f"--detector {name}: {where} has no function {attribute}.")
+    return function
+
+
+def _fault(array: np.ndarray, answer: object) -> str | None:
+    if array.dtype.kind not in "buif" or array.ndim == 0:
+        return "None" if answer is None else f"a value of type {type(answer).__name__}"
+    if array.size == 0 or 2 not in (array.ndim, array.squeeze().ndim):
+        return f"an array of shape {array.shape}"
+    highest = 1 if array.dtype.kind == "f" else max(MaskClass)
+    if not (0 <= array.min() <= array.max() <= highest or _black_and_white(array)):
+        return f"{array.dtype} values from {array.min():g} to {array.max():g}"
+    return None
+
+
+def _black_and_white(array: np.ndarray) -> bool:
+    """A mask as OpenCV and image files hold it."""
+    return bool(array.dtype.kind in "ui" and array.any() and np.isin(array, (0, 255)).all())

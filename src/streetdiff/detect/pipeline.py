@@ -1,0 +1,181 @@
+"""The one way from a pair to its comparison: rectify, detect, explain, reproject."""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from copy import copy
+from dataclasses import replace
+from functools import cached_property
+from itertools import repeat
+from typing import Any
+
+import numpy as np
+
+from streetdiff.detect.comparison import Draft
+from streetdiff.detect.detection import NOT_IN_VIEW_ID, ChangeDetector, Detection, encode_map
+from streetdiff.detect.explain import CaptionPairs, ExplainPairs
+from streetdiff.detect.functions import FunctionMarker
+from streetdiff.detect.langscd.config import reads_captions
+from streetdiff.detect.mask_models import MaskModel
+from streetdiff.detect.rectify import FramedPair, FramePairs, Framing
+from streetdiff.detect.settings import DetectorSettings
+from streetdiff.engine import running
+from streetdiff.engine.progress import timed
+from streetdiff.engine.stage import Stage, content_key
+from streetdiff.engine.store import Store
+from streetdiff.errors import ItemError, RunStoppedError
+from streetdiff.imagery.pictures import Picture
+from streetdiff.panel.pairs import Pair
+from streetdiff.results import RunLog
+from streetdiff.vlm.change import require_two_images
+from streetdiff.vlm.client import Vlm
+
+
+class Pipeline:
+    """Streams pairs through the steps, each of which skips what `store` already holds.
+
+    Args:
+        log: Where the pairs that fail are noted, by their ids.
+        vlm: It captions pairs for a detector that reads captions.
+        words: The explain step. Without it, objects keep their plain labels.
+        rectify: Whether to compare through the views that the two cameras share.
+    """
+
+    def __init__(
+        self,
+        settings: DetectorSettings,
+        store: Store,
+        log: RunLog | None = None,
+        *,
+        vlm: Vlm | None = None,
+        words: ExplainPairs | None = None,
+        rectify: bool = True,
+    ) -> None:
+        self.settings, self.store, self.log = settings, store, log or RunLog()
+        self.vlm, self.words, self._rectify = vlm, words, rectify
+        self.detect = DetectPairs(settings)
+
+    def run(self, pairs: Sequence[Pair]) -> Iterator[Draft]:
+        """The pairs that come through, in any order. `Draft.reprojected` is the last step."""
+        return self.finish(self.rectified(pairs))
+
+    def one(self, pair: Pair) -> Draft:
+        """One pair. A failure raises ItemError, and a stop RunStoppedError."""
+        alone = copy(self)
+        alone.log = log = RunLog()
+        drafts = list(alone.run([pair]))
+        if log.stopped:
+            raise RunStoppedError(log.stopped)
+        if log.causes:
+            raise ItemError(log.causes[pair.id])
+        return drafts[0]
+
+    def rectified(self, pairs: Sequence[Pair]) -> list[FramedPair]:
+        """Each pair with the views that it is compared through, and any captions of them."""
+        if self._rectify:
+            with timed("lining_up"):
+                outcomes = running.run(FramePairs(), pairs, self.store)
+                kept = self.log.kept(outcomes, lambda pair: pair.id)
+                framed = [FramedPair(done.item, done.value) for done in kept]
+        else:
+            framed = [FramedPair(pair, Framing(None, None)) for pair in pairs]
+        if not reads_captions(self.settings):
+            return framed
+        return list(self.log.until_stopped(self._captioned(framed)))
+
+    def finish(self, framed: Sequence[FramedPair]) -> Iterator[Draft]:
+        """Detect and explain."""
+        outcomes = self.log.kept(running.run(self.detect, framed, self.store), _pair_id)
+        drafts: Iterable[Draft] = (Draft(done.item, done.value, done.key) for done in outcomes)
+        if self.words and framed:
+            drafts = self.words.over(drafts, self.store, len(framed))
+        for draft in self.log.until_stopped(drafts):
+            if draft.problem:
+                self.log.fail(draft.pair.id, draft.problem)
+            yield draft
+
+    def key(self, framed: FramedPair) -> str:
+        """Of all that the pair's comparison depends on."""
+        visual = self.detect.key(framed)
+        return self.words.pair_key(visual, framed) if self.words else visual
+
+    def _captioned(self, framed: Sequence[FramedPair]) -> Iterator[FramedPair]:
+        vlm = self.vlm
+        if vlm and vlm.compares_images and any(one.pair.caption is None for one in framed):
+            require_two_images(vlm)
+        for done in self.log.kept(running.run(CaptionPairs(vlm), framed, self.store), _pair_id):
+            yield replace(done.item, captions=done.value)
+
+
+class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
+    """The visual step: a detection on each of the pictures that the pair's framing shows."""
+
+    title = "Comparing pairs"
+    value_type = tuple[Detection, ...]
+
+    def __init__(self, settings: DetectorSettings) -> None:
+        self.settings = settings
+        self.device = settings.device
+        self.stored = isinstance(settings.model, str)
+
+    @cached_property
+    def fingerprint(self) -> dict[str, Any]:
+        return self.settings.fingerprint()
+
+    @cached_property
+    def _detector(self) -> ChangeDetector:
+        return detector_for(self.settings)
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A worker loads a detector of its own."""
+        return {name: value for name, value in vars(self).items() if name != "_detector"}
+
+    def key(self, item: FramedPair) -> str:
+        return detect_key(self.fingerprint, item)
+
+    def __call__(self, item: FramedPair) -> tuple[Detection, ...]:
+        if obstacle := item.framing.obstacle:
+            return tuple(_nothing_in_common(*pictures, obstacle) for pictures in item.shown())
+        detector, captions = self._detector, item.captions or repeat("")
+        with timed("detecting"):
+            return tuple(
+                self._matched(detector.detect(before, after, caption), before, after)
+                for (before, after), caption in zip(item.shown(), captions, strict=False)
+            )
+
+    def _matched(self, detection: Detection, before: Picture, after: Picture) -> Detection:
+        if not (self.settings.geometric and detection.objects):
+            return detection
+        from streetdiff.detect.langscd.matching import matched_by_tracking
+
+        return matched_by_tracking(detection, before, after, self.settings)
+
+
+def detector_for(settings: DetectorSettings) -> ChangeDetector:
+    """The networks are imported here, so that a rerun with nothing to detect never loads torch."""
+    from streetdiff.detect.default.detector import default_detector
+
+    default = default_detector(replace(settings, model="default"))
+    if settings.source == "default":
+        return default
+    if settings.source == "function":
+        return MaskModel(FunctionMarker.of(settings), default.context)
+    from streetdiff.detect.langscd.network import marker_for
+
+    return MaskModel(
+        marker_for(settings.name, settings.device, settings.segmenter), default.context
+    )
+
+
+def detect_key(fingerprint: Mapping[str, Any], item: FramedPair) -> str:
+    digests = [(before.digest, after.digest) for before, after in item.shown()]
+    return content_key("detect", fingerprint, digests, item.framing.obstacle, *item.captions)
+
+
+def _pair_id(framed: FramedPair) -> str:
+    return framed.pair.id
+
+
+def _nothing_in_common(before: Picture, after: Picture, obstacle: str) -> Detection:
+    def unseen(picture: Picture) -> bytes:
+        return encode_map(np.full(picture.load().shape[:2], NOT_IN_VIEW_ID, np.uint8))
+
+    return Detection((), unseen(after), unseen(before), common_view=0.0, obstacle=obstacle)

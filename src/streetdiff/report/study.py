@@ -1,0 +1,215 @@
+"""Writing a study: its tables, summary, manifest and report. Nothing is computed here."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import pandas as pd
+
+from streetdiff.engine.files import write_json
+from streetdiff.panel.tables import write_csv, write_parquet
+from streetdiff.report import pairs as pair_report
+from streetdiff.report import timelines, verdicts
+from streetdiff.report.page import FIGURES, Bullets, Note, Page, Part, Section, Table, write_page
+from streetdiff.report.reliability.files import write_files
+from streetdiff.report.reliability.sections import FIGURE_NAMES
+from streetdiff.runs import index
+from streetdiff.runs.folder import (
+    PAIRS,
+    REPORT,
+    SCORES,
+    SUMMARY,
+    TABLES,
+    OutputFolder,
+    read_manifest,
+)
+from streetdiff.runs.reviewed import review_notes
+from streetdiff.runs.runner import clear_others
+from streetdiff.runs.study import Analysed, Study
+from streetdiff.wording import count
+
+_FROM_SCORES = ("same_place", "between_place", "same_place_share")
+_TRANSITIONS = ("control_transitions", "change_transitions")
+_PER_FRAME = (SCORES, "evidence.parquet", "frame_pairs.parquet", "transitions.parquet")
+
+
+@dataclass
+class Contents:
+    """What the parts of a study add to its report and its summary."""
+
+    summary: dict[str, Any]
+    notes: list[Note]
+    findings: list[str] = field(default_factory=list)
+    """The first opens the report."""
+    sections: list[Section] = field(default_factory=list)
+    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
+    headline: str = ""
+
+    def add_table(self, root: Path, name: str, table: pd.DataFrame) -> None:
+        write_csv(root / TABLES / f"{name}.csv", table)
+        self.tables[name] = table
+
+
+def write_study(
+    run: Study, folder: OutputFolder, *, title: str, notes: Sequence[Note] = ()
+) -> Contents:
+    root = folder.path
+    _remove_outdated(run, root)
+    contents = Contents(dict.fromkeys(_FROM_SCORES + _TRANSITIONS), [*notes, *_cautions(run)])
+    _add_verdicts(contents, run, root)
+    _add_timelines(contents, run, root)
+    if run.analysed:
+        _add_scores(contents, run.analysed, root)
+    elif run.readings:
+        contents.findings.append("No photograph was scored.")
+    reviewed = [Note(text) for text in review_notes(root)]
+    contents.notes += reviewed
+    if run.pairing.table.empty:
+        contents.findings.insert(0, run.pairing.why_no_pair())
+    failures = list(run.log.causes.items())
+    contents.sections += [_pairing_section(run), *pair_report.failures_section(failures)]
+
+    finding, *others = contents.findings
+    lead: list[Part] = [*([Bullets(others)] if others else []), *contents.notes]
+    write_page(root / REPORT, Page(title, finding, contents.sections, lead))
+    cautions = [*(note.text for note in contents.notes), *contents.summary.get("notes", ())]
+    contents.summary |= _counts(run) | {"finding": finding, "notes": list(dict.fromkeys(cautions))}
+    write_json(root / SUMMARY, contents.summary)
+    _describe(run, folder, list(contents.tables))
+    lines = [*contents.findings[:4], *(f"Note: {note.text}" for note in (*notes, *reviewed))]
+    contents.headline = "\n".join([*lines, f"Report: {root / REPORT}"])
+    return contents
+
+
+def _remove_outdated(run: Study, root: Path) -> None:
+    """A folder shows its latest run. What an earlier one computed stays in the store."""
+    earlier = (read_manifest(root) or {}).get("tables", ())
+    outdated = [file for file in (root / TABLES).glob("*.csv") if file.stem in earlier]
+    if run.changes is None:
+        clear_others(root / PAIRS, ())
+        outdated += [root / index.CHANGES, root / index.INDEX]
+    if run.analysed is None:
+        outdated += [root / "areas.geojson", *(root / TABLES / name for name in _PER_FRAME)]
+        outdated += [root / FIGURES / f"{name}.svg" for name in FIGURE_NAMES]
+    for file in outdated:
+        file.unlink(missing_ok=True)
+
+
+def _cautions(run: Study) -> list[Note]:
+    notes = [Note(f"This run is unfinished. {run.log.stopped}", "alert")] if run.log.stopped else []
+    if run.log.failures:
+        notes.append(Note(f"{count(len(run.log.failures), 'item')} failed: see the last section."))
+    if not run.pairing.dated and run.readings:
+        text = (
+            "The folders give an order but no usable dates. The years 2000 and 2001 stand in for "
+            "old and new, so figures about intervals and the calendar mean nothing."
+        )
+        notes.append(Note(text))
+    notes += map(Note, run.vlm.warnings if run.vlm else ())
+    return notes + [Note(text, "neutral") for text in run.labelled.notes]
+
+
+def _add_verdicts(contents: Contents, run: Study, root: Path) -> None:
+    if run.rates is None:
+        return
+    if run.changes is not None:
+        _add_changes(contents, run, run.changes, root)
+    elif run.opinions is not None:
+        rows = run.with_places(run.opinions)
+        contents.findings.append(verdicts.opinions_finding(rows))
+        contents.sections.append(verdicts.opinions_section(rows))
+    contents.add_table(root, "verdict_rates", run.rates)
+    if run.opinions is not None:
+        contents.add_table(root, "vlm_change", run.opinions)
+    contents.findings[1:1] = verdicts.rate_findings(run.rates)
+    contents.sections += verdicts.rates_section(run.rates)
+    contents.summary["verdict_rates"] = run.rates.to_dict("records")
+
+
+def _add_changes(contents: Contents, run: Study, changes: pd.DataFrame, root: Path) -> None:
+    contents.summary |= pair_report.tally(changes)
+    if changes.empty:
+        return
+    contents.findings.append(pair_report.finding(changes))
+    contents.sections.append(
+        pair_report.pictured_changes(root, changes, run.vlm, run.design.detector, f"{PAIRS}/<id>/")
+    )
+    if run.opinions is not None:
+        cards = pair_report.cards(root, verdicts.disagreements_to_show(changes))
+        contents.findings.append(verdicts.disagreement_finding(changes))
+        contents.sections.append(verdicts.disagreement_section(changes, cards))
+        contents.summary["disagreements"] = len(verdicts.disagreements(changes))
+
+
+def _add_timelines(contents: Contents, run: Study, root: Path) -> None:
+    if (followed := run.followed) is None:
+        (root / FIGURES / f"{timelines.FIGURE}.svg").unlink(missing_ok=True)
+        return
+    contents.add_table(root, "timelines", followed.table)
+    contents.findings.append(timelines.finding(followed.table))
+    contents.sections.insert(1, timelines.section(followed.lines, followed.table))
+    contents.summary |= followed.summary
+
+
+def _add_scores(contents: Contents, found: Analysed, root: Path) -> None:
+    written = write_files(found.analysis, found.scores, root, validity=found.validity)
+    write_parquet(root / TABLES / "evidence.parquet", found.evidence)
+    # With too few pairs for the scores to show anything, the masks have more to say.
+    if found.analysis.too_few and contents.findings:
+        contents.findings.append(" ".join([written.finding, *written.findings]))
+        contents.sections.append(Section("The scores", written.notes))
+    else:
+        contents.findings = [written.finding, *contents.findings, *written.findings]
+        contents.notes += written.notes
+    contents.sections += written.sections
+    contents.tables |= written.tables
+    contents.summary |= {**written.summary, "frames_scored": written.summary["frames"]}
+
+
+def _pairing_section(run: Study) -> Section:
+    caption = (
+        f"{count(len(run.pairing.frames), 'row')} gave {count(len(run.pairing.table), 'pair')}, "
+        "which are in pairs.csv. rejected.csv gives the reason for each row set aside."
+    )
+    return Section("From photographs to pairs", [Table(run.pairing.funnel, caption)])
+
+
+def _counts(run: Study) -> dict[str, Any]:
+    seen = run.labelled.visits.dropna(subset="picture")
+    counts = {
+        "frames": len(seen),
+        "standpoints": seen["standpoint"].nunique(),
+        "pairs": len(run.pairing.table),
+        "failed": len(run.log.failures),
+        "vlm_calls": run.vlm.calls if run.vlm else 0,
+        "stopped": run.log.stopped,
+    }
+    if run.analysed is None:
+        steps = run.labelled.steps
+        for name in _TRANSITIONS:
+            role = name.removesuffix("_transitions")
+            counts[name] = 0 if steps is None else int((steps["role"] == role).sum())
+    return counts
+
+
+def _describe(run: Study, folder: OutputFolder, tables: list[str]) -> None:
+    design = run.design
+    folder.describe(
+        detector=run.detector,
+        vlm=run.vlm and run.vlm.describe(),
+        instrument=run.readings and run.readings.instrument,
+        options={
+            "masks": design.masks,
+            "scores": design.scored,
+            "ask_change": design.ask_change,
+            "noise_floor": design.noise_floor,
+            "pair_by": run.panel.by,
+            "gates": design.gates,
+            "headings_deg": list(design.headings_deg),
+            "by": design.by,
+            "treated": design.treated and design.treated.name,
+            "since": design.since and design.since.isoformat(),
+        },
+        tables=tables,
+    )
