@@ -1,52 +1,170 @@
-"""With no network: the hub's address is a port on loopback that refuses connections."""
+"""Against a stand-in for the hub on loopback, which serves files by name and has no listing."""
 
+import hashlib
+import json
+import logging
 import os
-import socket
 import subprocess
 import sys
+import threading
+import time
+from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 import pytest
+from huggingface_hub import constants, hf_hub_download
 
-from streetdiff.models.hub import checkpoint
-
-MODEL = "facebook/dinov2-small"
-FIND = """
-import sys
 from streetdiff import InputError
+from streetdiff.engine.stage import content_key
 from streetdiff.models.hub import checkpoint
-try:
-    print(checkpoint(sys.argv[1]).revision)
-except InputError as error:
-    print(error)
-"""
+
+NAME = "someone/bert"
+FIRST, SECOND = "a" * 40, "b" * 40
+BERT = {
+    "config.json": b'{"vocab_size": 3}',
+    "model.safetensors": b"weights",
+    "tokenizer_config.json": b"{}",
+    "vocab.txt": b"a\nb\nc",
+}
+find = checkpoint.__wrapped__
+
+
+class Files(BaseHTTPRequestHandler):
+    def do_HEAD(self):
+        hub = self.server
+        hub.requests.append((self.command, self.path))
+        revision, _, file = self.path.removeprefix(f"/{NAME}/resolve/").partition("/")
+        commit = list(hub.commits)[-1] if revision == "main" else revision
+        content = hub.commits.get(commit, {}).get(file)
+        self.send_response(404 if content is None else 200)
+        if content is not None or not hub.is_mirror:
+            self.send_header("X-Repo-Commit", commit)
+            if content is None:
+                self.send_header("X-Error-Code", "EntryNotFound")
+        self.send_header("ETag", hashlib.sha256(content or b"").hexdigest())
+        self.send_header("Content-Length", str(len(content or b"")))
+        self.end_headers()
+        return content
+
+    def do_GET(self):
+        content = self.do_HEAD()
+        time.sleep(self.server.delay_s)
+        self.wfile.write(content or b"")
+
+    def log_message(self, *_):
+        pass
 
 
 @pytest.fixture
-def find_offline():
-    with socket.socket() as refusing:
-        refusing.bind(("127.0.0.1", 0))
-        hub = {"HF_ENDPOINT": f"http://127.0.0.1:{refusing.getsockname()[1]}", "NO_PROXY": "*"}
-
-        def find(name, **variables):
-            command, environment = [sys.executable, "-c", FIND, name], os.environ | hub | variables
-            return subprocess.check_output(command, env=environment, text=True, timeout=60).strip()
-
-        yield find
-
-
-def test_a_cached_model_needs_no_network(find_offline):
-    revision = checkpoint(MODEL).revision
-    assert find_offline(MODEL) == revision
-
-
-def test_a_missing_model_says_what_to_download(find_offline, tmp_path):
-    assert f"hf download {MODEL}" in find_offline(MODEL, HF_HUB_CACHE=str(tmp_path))
+def hub(tmp_path, monkeypatch):
+    with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
+        server.commits = {FIRST: BERT | {"pytorch_model.bin": b"pickle"}}
+        server.requests, server.delay_s, server.is_mirror = [], 0, True
+        address = f"http://127.0.0.1:{server.server_port}"
+        template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
+        monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
+        monkeypatch.setattr(constants, "ENDPOINT", address)
+        monkeypatch.setattr(constants, "HF_HUB_CACHE", str(tmp_path / "hub"))
+        monkeypatch.setattr(constants, "HF_HUB_OFFLINE", False)
+        monkeypatch.delenv("HF_HUB_CACHE", raising=False)
+        monkeypatch.delenv("HF_HUB_OFFLINE", raising=False)
+        monkeypatch.setenv("HF_ENDPOINT", address)
+        monkeypatch.setenv("HF_HOME", str(tmp_path))
+        threading.Thread(target=server.serve_forever, args=(0.01,), daemon=True).start()
+        yield server
+        server.shutdown()
 
 
-def test_a_folders_revision_follows_its_weights_and_not_its_name(tmp_path):
-    def revision(name, weights):
-        (tmp_path / name).mkdir()
-        (tmp_path / name / "model.safetensors").write_bytes(weights)
-        return checkpoint(str(tmp_path / name)).revision
+def contents(folder):
+    return {path.name: path.read_bytes() for path in folder.iterdir()}
 
-    assert revision("modèle a", b"1") == revision("b", b"1") != revision("c", b"2")
+
+def test_a_model_comes_by_name_without_its_pickle_and_its_revision_is_the_commit(hub):
+    model = find(NAME)
+    assert (contents(model.folder), model.revision) == (BERT, FIRST)
+
+
+def test_a_whole_copy_is_used_without_asking_the_hub_whoever_fetched_it(hub):
+    for file in BERT:
+        hf_hub_download(NAME, file)
+    hub.commits[SECOND] = BERT
+    hub.requests.clear()
+    assert (find(NAME).revision, hub.requests) == (FIRST, [])
+
+
+@pytest.mark.parametrize("lacking", [{"vocab.txt"}, {"tokenizer_config.json"}, {"config.json"}])
+def test_a_partial_copy_is_completed_at_its_own_commit(hub, lacking):
+    for file in BERT.keys() - lacking:
+        hf_hub_download(NAME, file)
+    hub.commits[SECOND] = dict.fromkeys(BERT, b"{}")
+    model = find(NAME)
+    assert (contents(model.folder), model.revision) == (BERT, FIRST)
+
+
+@pytest.mark.parametrize("is_mirror", [True, False])
+def test_a_file_that_the_hub_does_not_have_is_asked_for_once(hub, is_mirror):
+    hub.is_mirror = is_mirror
+    del hub.commits[FIRST]["tokenizer_config.json"]
+    find(NAME)
+    hub.requests.clear()
+    assert (find(NAME).revision, hub.requests) == (FIRST, [])
+
+
+def test_offline_the_error_names_what_is_missing(hub, monkeypatch):
+    for file in ("config.json", "model.safetensors", "tokenizer_config.json"):
+        hf_hub_download(NAME, file)
+    monkeypatch.setattr(constants, "HF_HUB_OFFLINE", True)
+    with pytest.raises(InputError, match=rf"without tokenizer\.json.*hf download {NAME}"):
+        find(NAME)
+    with pytest.raises(InputError, match=r"not in the local cache.*hf download someone/else"):
+        find("someone/else")
+
+
+def test_every_shard_is_fetched(hub):
+    shards = {"1.safetensors": b"one", "2.safetensors": b"two"}
+    index = json.dumps({"weight_map": {"a": "1.safetensors", "b": "2.safetensors"}}).encode()
+    hub.commits[FIRST] = {"config.json": b"{}", "model.safetensors.index.json": index} | shards
+    hf_hub_download(NAME, "1.safetensors")
+    assert contents(find(NAME).folder) == hub.commits[FIRST]
+
+
+def test_a_model_with_only_pickled_weights_is_refused(hub):
+    del hub.commits[FIRST]["model.safetensors"]
+    with pytest.raises(InputError, match=r"has no model\.safetensors"):
+        find(NAME)
+
+
+def test_two_processes_share_one_download_and_both_get_all_of_it(hub):
+    hub.delay_s = 0.2
+    script = (
+        "import os; from streetdiff.models.hub import checkpoint; print(flush=True); input();"
+        f"print(*sorted(os.listdir(checkpoint('{NAME}').folder)))"
+    )
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "env": os.environ}
+    both = [subprocess.Popen([sys.executable, "-c", script], **pipes) for _ in range(2)]
+    for process in both:
+        process.stdout.readline()
+    for process in both:
+        print(file=process.stdin, flush=True)
+    assert [process.communicate(timeout=120)[0].split() for process in both] == [sorted(BERT)] * 2
+    assert sum(method == "GET" and "/resolve/" in path for method, path in hub.requests) == 4
+
+
+@pytest.mark.parametrize(("level", "shown"), [(logging.INFO, True), (logging.WARNING, False)])
+def test_quiet_hides_the_progress_of_a_download(hub, caplog, capsys, monkeypatch, level, shown):
+    monkeypatch.setattr(sys.stderr, "isatty", lambda: True)
+    with caplog.at_level(level, "streetdiff"):
+        find(NAME)
+    assert ("model.safetensors" in capsys.readouterr().err) == shown
+
+
+def test_a_folder_without_a_vocabulary_is_refused(tmp_path):
+    for file in ("config.json", "model.safetensors"):
+        (tmp_path / file).write_bytes(BERT[file])
+    with pytest.raises(InputError, match=r"vocab\.txt"):
+        find(str(tmp_path))
+
+
+def test_a_folders_revision_is_a_digest_of_its_files_and_not_of_its_name(tmp_path):
+    (folder := tmp_path / "modèle a").mkdir()
+    (folder / "model.safetensors").write_bytes(b"1")
+    assert find(str(folder)).revision == content_key([hashlib.sha256(b"1").hexdigest()])
