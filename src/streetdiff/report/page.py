@@ -1,29 +1,39 @@
-"""The parts of a report, and the one self-contained HTML page that they make.
+"""The parts of a report, and the HTML page that they make.
 
-Every string is shown as text, so users' names and a model's replies need no escaping first.
+The page opens offline and by itself. Only its viewer, and a very long list or map, load files from
+beside it. Every string is shown as text, so users' names and a model's replies need no escaping.
 """
 
 import base64
+import hashlib
 import io
-from collections.abc import Sequence
-from dataclasses import dataclass
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import jinja2
 import matplotlib.figure
 import pandas as pd
 
 import streetdiff
-from streetdiff.engine.files import write_bytes, write_text
+from streetdiff.engine.files import as_json, write_bytes, write_text
 from streetdiff.imagery.pixels import Rgb, encode, shrink_to
 from streetdiff.report import style
+from streetdiff.report.maps import Map
+from streetdiff.report.viewer import CLASSES, SIDE_FILES, Change, write_script
 from streetdiff.wording import cell
 
 Tone: TypeAlias = Literal["neutral", "good", "warning", "alert"]
 
 FIGURES = "figures"
+TEMPLATES = Path(__file__).with_name("templates")
+
 _JPEG_QUALITY = 80
+_MOST_DATA_BYTES = 2_000_000
+"""A list or a map with more has its data in a file of its own, which keeps the page small."""
+_MODULES = ("dom.js", "viewer.js", "report.js", "list.js")
 
 
 @dataclass(frozen=True)
@@ -32,11 +42,18 @@ class Paragraph:
 
 
 @dataclass(frozen=True)
+class Link:
+    text: str
+    href: str
+
+
+@dataclass(frozen=True)
 class Note:
     """A caution or a limit, set apart from the text."""
 
     text: str
     tone: Tone = "warning"
+    link: Link | None = None
 
 
 @dataclass(frozen=True)
@@ -101,6 +118,8 @@ class Card:
     badge: str = ""
     tone: Tone = "neutral"
     caption: str = ""
+    change: str | None = None
+    """The id of a Change on the same page, which a click opens."""
 
 
 @dataclass(frozen=True)
@@ -110,7 +129,34 @@ class Gallery:
     cards: Sequence[Card]
 
 
-Part: TypeAlias = Paragraph | Note | Bullets | Figure | Table | Gallery
+@dataclass(frozen=True)
+class ChangeList:
+    """A table of any length, which the reader sorts, filters and searches."""
+
+    rows: pd.DataFrame
+    caption: str
+    changes: Sequence[Change] = ()
+    key: str = "id"
+    """A row opens the Change, of any list on the page, whose id is in this column."""
+    filters: Sequence[str] = ()
+    """The columns that get a menu of their values."""
+    chosen: Mapping[str, str] = field(default_factory=dict)
+    """What some of those menus are set to at first."""
+
+    @property
+    def data(self) -> dict[str, Any]:
+        table = Table(self.rows, limit=len(self.rows))
+        return {
+            "columns": list(zip(map(str, self.rows.columns), table.numeric, strict=True)),
+            "rows": table.cells,
+            "key": self.key,
+            "filters": list(self.filters),
+            "chosen": self.chosen,
+            "changes": [change.data for change in self.changes],
+        }
+
+
+Part: TypeAlias = Paragraph | Note | Bullets | Figure | Table | Gallery | ChangeList | Map
 
 
 @dataclass(frozen=True)
@@ -128,19 +174,40 @@ class Page:
     lead: Sequence[Part] = ()
     """What stands between the finding and the first section: further findings, and cautions."""
 
+    @property
+    def parts(self) -> Iterator[Part]:
+        yield from self.lead
+        for section in self.sections:
+            yield from section.parts
+
 
 def write_page(path: Path, page: Page) -> None:
     """Write the page to `path`, and its figures to the folder figures/ beside it."""
-    parts = [*page.lead, *(part for section in page.sections for part in section.parts)]
-    for part in parts:
+    root, used = path.parent, set()
+    for part in page.parts:
         if isinstance(part, Figure):
-            write_bytes(path.parent / FIGURES / f"{part.name}.svg", part.svg)
-    write_text(path, render(page))
+            write_bytes(root / FIGURES / f"{part.name}.svg", part.svg)
+        elif isinstance(part, ChangeList):
+            for pictures in filter(None, (change.pictures for change in part.changes)):
+                used |= {pictures.script, *pictures.photographs}
+    html = render(page, root)
+    write_text(path, html)
+    used |= set(re.findall(r'data-script="(.+?)"', html))
+    for unused in set((root / SIDE_FILES).glob("*")) - {root / name for name in used}:
+        unused.unlink()
 
 
-def render(page: Page) -> str:
+def render(page: Page, root: Path | None = None) -> str:
+    """With no `root` to write beside the page, all its data is in it."""
+
+    def stored(part: ChangeList | Map) -> dict[str, str]:
+        json = as_json(part.data)
+        if root and len(json.encode()) > _MOST_DATA_BYTES:
+            return {"script": write_script(root, json)}
+        return {"json": json.replace("<", r"\u003c")}
+
     templates = jinja2.Environment(
-        loader=jinja2.PackageLoader("streetdiff.report"),
+        loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
         trim_blocks=True,
@@ -148,4 +215,34 @@ def render(page: Page) -> str:
     )
     templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
     templates.filters["kind"] = lambda part: type(part).__name__
-    return templates.get_template("page.html").render(page=page, version=streetdiff.__version__)
+    templates.filters["stored"] = stored
+    body = templates.get_template("parts.html").render(page=page)
+    styles, scripts = _assets(body)
+    return templates.get_template("page.html").render(
+        title=page.title,
+        body=body,
+        styles=styles,
+        scripts=scripts,
+        hashes=[hashlib.sha256(script.encode()).digest() for script in scripts],
+        classes=CLASSES,
+        version=streetdiff.__version__,
+    )
+
+
+def _assets(body: str) -> tuple[str, list[str]]:
+    """The style sheet and the scripts that `body` needs. Most pages need no script."""
+
+    def read(*names: str) -> str:
+        return "\n".join((TEMPLATES / name).read_text(encoding="utf-8") for name in names)
+
+    def bundled(*modules: str) -> str:
+        """One module, since a page that is opened as a file cannot import any."""
+        return re.sub(r"^import .*\n", "", read(*modules), flags=re.MULTILINE)
+
+    if 'data-part="Map"' in body:
+        styles = read("leaflet/leaflet.css", "page.css", "viewer.css")
+        licence = f"/* {read('leaflet/LICENSE.txt')} */\n"
+        return styles, [licence + read("leaflet/leaflet.js"), bundled(*_MODULES, "map.js")]
+    if 'data-part="ChangeList"' in body:
+        return read("page.css", "viewer.css"), [bundled(*_MODULES)]
+    return read("page.css"), []

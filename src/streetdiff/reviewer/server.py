@@ -13,7 +13,7 @@ from pathlib import Path
 from typing import Annotated, Any, TypeVar
 
 import pandas as pd
-from flask import Blueprint, Flask, Response, abort, request
+from flask import Blueprint, Flask, Response, abort, request, send_from_directory
 from pydantic import Field, TypeAdapter, ValidationError
 from werkzeug.exceptions import HTTPException
 from werkzeug.serving import WSGIRequestHandler, make_server
@@ -23,6 +23,7 @@ from streetdiff.detect.detection import Side
 from streetdiff.engine.files import as_json
 from streetdiff.engine.progress import notice, warn
 from streetdiff.errors import InputError, StreetdiffError
+from streetdiff.report.page import TEMPLATES
 from streetdiff.results import Result
 from streetdiff.reviewer.session import Session
 from streetdiff.runs.folder import output_folder, read_manifest
@@ -103,6 +104,10 @@ def _routes(session: Session, app: Flask) -> Blueprint:
     @routes.get("")
     def page() -> Response:
         return app.send_static_file("index.html")
+
+    @routes.get("static/<any('dom.js', 'viewer.js', 'viewer.css'):name>")
+    def shared_with_reports(name: str) -> Response:
+        return send_from_directory(TEMPLATES, name)
 
     @routes.get("queue")
     def queue() -> Response:

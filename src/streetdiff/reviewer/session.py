@@ -15,12 +15,11 @@ from streetdiff.detect.masks import on_canvas
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import encode, shrink_to
+from streetdiff.report import viewer
 from streetdiff.reviewer import serialisers
 from streetdiff.runs.decisions import Decisions, basis_of
 from streetdiff.runs.folder import SCORES, TABLES
 from streetdiff.runs.index import ComparedPair, compared_pairs, likeliest_first
-from streetdiff.runs.overlays import COLOURS, LEGEND
 from streetdiff.runs.reviewed import set_aside_message, states
 from streetdiff.workflows.analyze import reanalyse
 
@@ -83,7 +82,7 @@ class Session:
             "study": self._is_study,
             "scored": (self._root / TABLES / SCORES).is_file(),
             "notice": self.set_aside,
-            "classes": {int(k): {"name": LEGEND[k], "colour": COLOURS[k]} for k in sorted(LEGEND)},
+            "classes": viewer.CLASSES,
             "pairs": self._rows,
         }
 
@@ -95,8 +94,7 @@ class Session:
         return {"number": number, **serialisers.sheet(pair, review)}
 
     def jpeg(self, number: int, view: int, side: Side) -> bytes:
-        pixels = shrink_to(self._picture(number, view, side).load(), serialisers.LONGEST_SIDE_PX)
-        return encode(pixels, "JPEG")
+        return viewer.jpeg(self._picture(number, view, side))
 
     def decide(self, number: int, decision: Decision) -> Sheet:
         with self._writing:

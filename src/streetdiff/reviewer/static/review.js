@@ -4,13 +4,15 @@
 import { $, make, sameKey } from "./dom.js";
 import * as panel from "./panel.js";
 import { Queue } from "./queue.js";
-import { Viewer, photographOf } from "./viewer.js";
+import { Viewer } from "./viewer.js";
 
 const MODES = ["slider", "blink", "beside"];
 const DIRECTIONS = ["appeared", "removed", "altered"];
 const MESSAGE_MS = 6000;
 
 const state = { sheet: null, view: 0, selected: null, problem: null };
+
+const photographOf = (number, view, side) => `pairs/${number}/${view}/${side}.jpg`;
 
 async function ask(path, body) {
   const sending = { method: "POST", headers: { "Content-Type": "application/json" } };
@@ -64,7 +66,10 @@ async function show(sheet, { selected = state.selected, view = selected?.[0] ?? 
   }
   Object.assign(state, { sheet, selected, view });
   Object.assign($("#empty"), { textContent: state.problem ?? "", hidden: !state.problem });
-  viewer.show(sheet, view, selected);
+  const bySide = (value) => ({ before: value("before"), after: value("after") });
+  const sources = bySide((side) => photographOf(sheet.number, view, side));
+  const labels = bySide((side) => sheet.dates[side] ?? sheet.files[side]);
+  viewer.show(sheet.views[view] && { ...sheet.views[view], sources, labels }, selected);
   panel.draw(sheet, view, selected);
   queue.update(sheet);
   history.replaceState(null, "", `#${encodeURIComponent(sheet.id)}`);
