@@ -60,6 +60,8 @@ def test_compare_with_the_model_scores_as_evaluate_does(trained, table, tmp_path
     )
     assert saved.f1 == direct.f1 == pytest.approx(trained.summary["f1"], abs=0.03)
     assert direct.summary["seconds"]["marking"] > 0
+    ungated = streetdiff.DetectorSettings(str(trained.model), gate=False)
+    assert streetdiff.evaluate(table, detector=ungated).f1 == trained.summary["f1"]
 
 
 def test_the_test_pairs_have_no_say_in_the_model(trained, table, small, tmp_path):

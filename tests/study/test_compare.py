@@ -184,3 +184,13 @@ def test_panoramas_are_compared_all_the_way_round(tmp_path, out):
     for view in result["views"]:
         assert (mask_in(out / "p" / view["folder"]) == 1).any() == (view in changed)
         assert (out / "p" / view["folder"] / "before.jpg").is_file()
+
+
+def test_quiet_silences_progress(cli, panel, out):
+    assert "Comparing pairs" in cli("study", panel, "--out", out / "a", "--vlm", "none").err
+    assert cli("study", panel, "--out", out / "b", "--vlm", "none", "--quiet").err == ""
+
+
+def test_study_names_its_own_flag_for_pairing(cli, tmp_path, out):
+    (table := tmp_path / "frames.csv").write_text("path,date,lat,lon\na.jpg,2020-01,1,1\n")
+    assert "--pair-by appearance" in cli("study", table, "--out", out, "--pair-by", "name").err

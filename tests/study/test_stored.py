@@ -5,6 +5,7 @@ Every later release must open it. Never write it again: a new format gets a fold
 
 import json
 import shutil
+from functools import partial
 from pathlib import Path
 
 import pandas as pd
@@ -43,3 +44,41 @@ def test_its_paid_replies_need_not_be_bought_again(stored, server):
     columns = ["standpoint", "instrument", "safe", "boring"]
     assert (now.complete, server.calls) == (True, [])
     assert now.scores[columns].to_dict("list") == then[columns].to_dict("list")
+
+
+def labels_in(folder):
+    pairs = (one.pair for one in reviewed_pairs(folder) if one.pair.comparison)
+    return {
+        pair.id: [found.label for found in pair.comparison.lasting]
+        for pair in pairs
+        if pair.verdict == "changed"
+    }
+
+
+@pytest.fixture
+def rerun(stored, server, detector):
+    """With a newer detector, which finds nothing where the stored one found the news stand."""
+    panel = stored.parent / "panel"
+    vlm = server.settings(instrument=panel / "instrument.toml")
+    newer = streetdiff.DetectorSettings(alarm_threshold=1)
+    return partial(streetdiff.study, panel / "frames.csv", out=stored, vlm=vlm, detector=newer)
+
+
+def test_its_review_outlasts_a_new_detector_until_that_is_asked_for(stored, rerun, server):
+    reviewed = {"s0_2020-06_2022-06": ["news stand"]}
+    assert rerun().complete
+    assert (labels_in(stored), server.calls) == (reviewed, [])
+    rerun(masks=False)
+    rerun()
+    assert labels_in(stored) == reviewed
+    assert "set aside" in rerun(redetect=list(reviewed)).headline
+    rerun()
+    assert labels_in(stored) == {}
+
+
+def test_its_review_does_not_outlast_an_exchanged_photograph(stored, rerun):
+    panel = stored.parent / "panel"
+    shutil.copy(panel / "s1_2022.png", panel / "s0_2022.png")
+    for _ in range(2):
+        assert "set aside" in rerun().headline
+        assert labels_in(stored) == {}

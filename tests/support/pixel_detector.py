@@ -29,10 +29,11 @@ class PixelDetector:
     def __init__(self):
         self.pairs = 0
 
-    def default_detector(self, _settings):
+    def default_detector(self, settings):
+        self.threshold = settings.alarm_threshold or 0
         return self
 
-    def detect(self, before, after, caption=""):
+    def detect(self, before, after, caption="", ignored=None):
         self.pairs += 1
         old, new = (_magenta(picture.load()) for picture in (before, after))
         if old.any() == new.any():
@@ -45,6 +46,8 @@ class PixelDetector:
         confidence = float(np.mean(old | new) ** 0.25)
         found = ChangedObject(1, MaskClass.OBJECT, direction, "object", box, box, confidence)
         ids = encode_map(np.uint8(old | new))
+        if confidence < self.threshold:
+            return Detection((), ids, ids, 1.0, score=confidence)
         return Detection((found,), ids, ids, 1.0)
 
 
@@ -52,12 +55,17 @@ def _magenta(pixels):
     return (np.abs(pixels.astype(np.int16) - MAGENTA) < 60).all(axis=2)
 
 
+def _fingerprint(settings):
+    threshold = settings.alarm_threshold
+    return {"model": "pixels"} | ({"alarm_threshold": threshold} if threshold else {})
+
+
 @contextmanager
 def installed():
     detector, real = PixelDetector(), sys.modules.get(MODULE)
     sys.modules[MODULE] = detector
     try:
-        with mock.patch.object(DetectorSettings, "fingerprint", return_value={"model": "pixels"}):
+        with mock.patch.object(DetectorSettings, "fingerprint", _fingerprint):
             yield detector
     finally:
         sys.modules.pop(MODULE, None)

@@ -1,5 +1,6 @@
 """The options of every command that runs the detector."""
 
+from pathlib import Path
 from typing import Annotated, Any
 
 import typer
@@ -58,6 +59,31 @@ def _settings(
         str, _option("--movers", "MODEL", "A DETR model, for people and vehicles.")
     ] = _DEFAULT.movers,
     no_gate: NoGate = False,
+    ignore: Annotated[
+        Path | None,
+        _option("--ignore", "MASK", "An image, white on what to leave out, such as a bonnet."),
+    ] = None,
+    trees: Annotated[
+        bool, _option("--trees", None, "Count felled and planted trees as changes.")
+    ] = False,
+    false_alarm_rate: Annotated[
+        float | None,
+        _option(
+            "--false-alarm-rate",
+            "R",
+            "Set the threshold so that this share of unchanged pairs alarms.",
+        ),
+    ] = None,
+    unchanged: Annotated[
+        Path | None,
+        _option(
+            "--unchanged", "TABLE", "Such pairs, as id,before,after. By default, the controls."
+        ),
+    ] = None,
+    alarm_threshold: Annotated[
+        float | None,
+        _option("--alarm-threshold", "P", "The confidence from which a pair is changed."),
+    ] = None,
     device: Device = _DEFAULT.device,
 ) -> DetectorSettings:
     return DetectorSettings(
@@ -74,6 +100,11 @@ def _settings(
         movers=movers,
         device=device,
         gate=not no_gate,
+        ignore=ignore,
+        trees=trees,
+        false_alarm_rate=false_alarm_rate,
+        unchanged=unchanged,
+        alarm_threshold=alarm_threshold,
     )
 
 

@@ -1,6 +1,7 @@
 """What a detector says about one pair of photographs."""
 
 import io
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal, Protocol, TypeAlias
@@ -134,10 +135,16 @@ class Detection:
         return replace(self, objects=(), obstacle=obstacle)
 
 
+Ignored: TypeAlias = Mapping[Side, NDArray[np.bool_]]
+"""The pixels to leave out of each picture, at its size."""
+
+
 class ChangeDetector(Protocol):
     """What the pipeline asks of any detector."""
 
-    def detect(self, before: Picture, after: Picture, caption: str = "") -> Detection:
+    def detect(
+        self, before: Picture, after: Picture, caption: str = "", ignored: Ignored | None = None
+    ) -> Detection:
         """What changed between two pictures of one scene. `caption` is for one that reads words."""
 
 

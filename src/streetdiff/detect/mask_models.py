@@ -16,6 +16,7 @@ from streetdiff.detect.detection import (
     Box,
     Detection,
     Direction,
+    Ignored,
     Labels,
     MaskClass,
     Side,
@@ -54,16 +55,30 @@ class PairContext:
 class MaskModel:
     marker: Marker
     context: Callable[[Picture, Picture], PairContext]
+    alarm_threshold: float | None = None
+    """If the user sets one, the lasting objects below it are dropped."""
 
-    def detect(self, before: Picture, after: Picture, caption: str = "") -> Detection:
+    def detect(
+        self, before: Picture, after: Picture, caption: str = "", ignored: Ignored | None = None
+    ) -> Detection:
         with timed("marking"):
             marks = self.marker.mark(before, after, caption)
         context = self.context(before, after)
         if context.obstacle:
             detection = rasterise([], context.warps).undecided(context.obstacle)
         else:
-            detection = _objects_in(_classes(marks, context), context)
+            classes = _classes(marks, context)
+            if ignored:
+                classes = np.where(ignored["after"], np.uint8(MaskClass.NOT_IN_VIEW), classes)
+            detection = self._above_threshold(_objects_in(classes, context))
         return replace(detection, before_to_after=context.before_to_after)
+
+    def _above_threshold(self, detection: Detection) -> Detection:
+        if self.alarm_threshold is None:
+            return detection
+        weak = [found for found in detection.lasting if found.confidence < self.alarm_threshold]
+        kept = tuple(found for found in detection.objects if found not in weak)
+        return replace(detection, objects=kept, score=detection.confidence)
 
 
 def _classes(marks: Mask | Labels, context: PairContext) -> Labels:

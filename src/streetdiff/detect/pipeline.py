@@ -5,23 +5,31 @@ from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from itertools import repeat
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from streetdiff.detect.comparison import Draft
-from streetdiff.detect.detection import NOT_IN_VIEW_ID, ChangeDetector, Detection, encode_map
+from streetdiff.detect.detection import (
+    NOT_IN_VIEW_ID,
+    ChangeDetector,
+    Detection,
+    Ignored,
+    encode_map,
+)
 from streetdiff.detect.explain import CaptionPairs, ExplainPairs
 from streetdiff.detect.functions import FunctionMarker
+from streetdiff.detect.ignoring import ignored_in, read_ignore_mask
 from streetdiff.detect.langscd.config import reads_captions
-from streetdiff.detect.mask_models import MaskModel
+from streetdiff.detect.mask_models import Marker, MaskModel
 from streetdiff.detect.rectify import FramedPair, FramePairs, Framing
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
 from streetdiff.engine.progress import timed
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.engine.store import Store
-from streetdiff.errors import ItemError, RunStoppedError
+from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.panel.pairs import Pair
 from streetdiff.results import RunLog
@@ -115,6 +123,9 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
         self.settings = settings
         self.device = settings.device
         self.stored = isinstance(settings.model, str)
+        self._ignore = read_ignore_mask(Path(settings.ignore)) if settings.ignore else None
+        if settings.false_alarm_rate is not None:
+            raise InputError("This command takes --alarm-threshold, but not --false-alarm-rate.")
 
     @cached_property
     def fingerprint(self) -> dict[str, Any]:
@@ -134,11 +145,17 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
     def __call__(self, item: FramedPair) -> tuple[Detection, ...]:
         if obstacle := item.framing.obstacle:
             return tuple(_nothing_in_common(*pictures, obstacle) for pictures in item.shown())
-        detector, captions = self._detector, item.captions or repeat("")
+        pair, detector = item.pair, self._detector
+        ignored: Iterable[Ignored | None] = repeat(None)
+        if self._ignore is not None:
+            ignored = ignored_in(
+                self._ignore, item.framing, pair.before.picture, pair.after.picture
+            )
+        views = zip(item.shown(), item.captions or repeat(""), ignored, strict=False)
         with timed("detecting"):
             return tuple(
-                self._matched(detector.detect(before, after, caption), before, after)
-                for (before, after), caption in zip(item.shown(), captions, strict=False)
+                self._matched(detector.detect(*pictures, caption, left_out), *pictures)
+                for pictures, caption, left_out in views
             )
 
     def _matched(self, detection: Detection, before: Picture, after: Picture) -> Detection:
@@ -156,13 +173,14 @@ def detector_for(settings: DetectorSettings) -> ChangeDetector:
     default = default_detector(replace(settings, model="default"))
     if settings.source == "default":
         return default
+    marker: Marker
     if settings.source == "function":
-        return MaskModel(FunctionMarker.of(settings), default.context)
-    from streetdiff.detect.langscd.network import marker_for
+        marker = FunctionMarker.of(settings)
+    else:
+        from streetdiff.detect.langscd.network import marker_for
 
-    return MaskModel(
-        marker_for(settings.name, settings.device, settings.segmenter), default.context
-    )
+        marker = marker_for(settings.name, settings.device, settings.segmenter)
+    return MaskModel(marker, default.context, settings.alarm_threshold)
 
 
 def detect_key(fingerprint: Mapping[str, Any], item: FramedPair) -> str:

@@ -60,12 +60,39 @@ class DetectorSettings:
     device: str = "auto"
     gate: bool = True
     """Whether to answer `cannot_tell` for too few matches or too little common view."""
+    ignore: str | os.PathLike[str] | None = None
+    """An image that is white on what to leave out of every photograph, such as a bonnet."""
+    trees: bool = False
+    """Whether a felled or planted tree makes a pair `changed`."""
+    alarm_threshold: float | None = None
+    """The confidence from which a pair is `changed`. None is the detector's own."""
+    false_alarm_rate: float | None = None
+    """Set that threshold so that this share of unchanged pairs is called `changed`."""
+    unchanged: str | os.PathLike[str] | None = None
+    """A table of `id,before,after` for that. By default, the input's own unchanged pairs."""
 
     def __post_init__(self) -> None:
         for name in ("geometric_overlap", "semantic_overlap"):
             if not 0 <= getattr(self, name) < 1:
                 flag = name.replace("_", "-")
                 raise InputError(f"--{flag} must be from 0 to below 1, not {getattr(self, name)}.")
+        if self.alarm_threshold is not None and not 0 < self.alarm_threshold <= 1:
+            raise InputError(
+                f"--alarm-threshold must be above 0 and at most 1, not {self.alarm_threshold}."
+            )
+        if self.false_alarm_rate is None:
+            if self.unchanged is not None:
+                raise InputError(
+                    "--unchanged serves --false-alarm-rate. Give that too, such as 0.05."
+                )
+        elif self.alarm_threshold is not None:
+            raise InputError("--false-alarm-rate sets --alarm-threshold, so give only one of them.")
+        elif not 0 < self.false_alarm_rate < 1:
+            raise InputError(
+                f"--false-alarm-rate is a share, as 0.05 for 5%, not {self.false_alarm_rate:g}."
+            )
+        if self.ignore is not None and not Path(self.ignore).is_file():
+            raise InputError(f"--ignore {self.ignore}: there is no such file.")
         if self.names < 0:
             raise InputError(f"--names must be 0 or more, not {self.names}.")
         if self.look_for is not None and not self.phrases:
@@ -121,6 +148,7 @@ class DetectorSettings:
             "method": METHOD_VERSION,
             "head": file_digest(HEAD_WEIGHTS),
             "revisions": [checkpoint(name).revision for name in networks],
+            **({"ignore": file_digest(Path(self.ignore))} if self.ignore else {}),
             **({} if self.source == "default" else {"sorting": SORTING_VERSION}),
         }
 

@@ -31,6 +31,10 @@ from streetdiff.wording import count
 
 _FROM_SCORES = ("same_place", "between_place", "same_place_share")
 _TRANSITIONS = ("control_transitions", "change_transitions")
+_SET_BY_CONTROLS = (
+    "Controls that set the threshold flatter the rate over all controls. Go by the rate on the "
+    "pairs that did not set it."
+)
 _PER_FRAME = (SCORES, "evidence.parquet", "frame_pairs.parquet", "transitions.parquet")
 
 
@@ -123,6 +127,10 @@ def _add_verdicts(contents: Contents, run: Study, root: Path) -> None:
     if run.opinions is not None:
         contents.add_table(root, "vlm_change", run.opinions)
     contents.findings[1:1] = verdicts.rate_findings(run.rates)
+    if run.calibration:
+        contents.findings.insert(1, run.calibration.finding)
+        contents.summary |= run.calibration.summary
+        contents.notes.append(Note(_SET_BY_CONTROLS, "neutral"))
     contents.sections += verdicts.rates_section(run.rates)
     contents.summary["verdict_rates"] = run.rates.to_dict("records")
 

@@ -105,6 +105,10 @@ class Decisions:
         with self._database() as database:
             database.execute("INSERT OR REPLACE INTO seen VALUES (?, ?)", (pair, record.as_json()))
 
+    def forget_seen(self, pair: str) -> None:
+        with self._database() as database:
+            database.execute("DELETE FROM seen WHERE pair = ?", (pair,))
+
     def _entries(self, condition: str, *values: str) -> Iterator[Entry]:
         if not self.path.exists():
             return

@@ -22,6 +22,7 @@ from streetdiff.runs.folder import PAIRS, OutputFolder
 from streetdiff.runs.index import NOT_REACHED, Outcome
 from streetdiff.runs.pair_files import Record
 from streetdiff.runs.seen import keep_seen, seen_records
+from streetdiff.runs.threshold import calibrated
 from streetdiff.vlm.client import Vlm
 from streetdiff.wording import count
 
@@ -37,9 +38,23 @@ class PairRunner:
         log: RunLog | None = None,
         *,
         words: Callable[[DetectorSettings, Vlm | None], ExplainPairs] = ExplainPairs,
+        controls: Sequence[Pair] = (),
     ) -> None:
-        self.settings, self.vlm, self.log = settings, vlm, log or RunLog()
+        """With a false-alarm rate in `settings`, the threshold is set here. See `calibrated`."""
+        self.vlm, self.log = vlm, log or RunLog()
+        settings, self.calibration = calibrated(settings, vlm, store, self.log, controls)
+        self.settings = settings
         self._pipeline = Pipeline(settings, store, self.log, vlm=vlm, words=words(settings, vlm))
+
+    @property
+    def findings(self) -> list[str]:
+        """What a report says of the run itself."""
+        return [self.calibration.finding] if self.calibration else []
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        counts = {"failed": len(self.log.causes), "vlm_calls": self.vlm.calls if self.vlm else 0}
+        return counts | (self.calibration.summary if self.calibration else {})
 
     def describe(self) -> dict[str, Any]:
         """For a manifest."""

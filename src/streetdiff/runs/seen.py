@@ -58,11 +58,16 @@ def keep_seen(folder: OutputFolder, pairs: Iterable[Pair] = ()) -> None:
 def seen_records(
     root: Path, pairs: Iterable[Pair], redetect: bool | Collection[str]
 ) -> dict[str, Record]:
-    """For each reviewed pair whose photographs are as they were, what its reviewer saw."""
+    """For each reviewed pair whose photographs are as they were, what its reviewer saw.
+
+    The copies of the pairs to `redetect` are dropped. Their decisions stay in the log.
+    """
     by_id, decisions, records = {pair.id: pair for pair in pairs}, Decisions(root), {}
     again = _chosen(redetect, by_id)
     for name, entries in decisions.by_pair().items():
-        record = decisions.seen(name) if name in by_id and name not in again else None
+        if name in again:
+            decisions.forget_seen(name)
+        record = decisions.seen(name) if name in by_id else None
         if record and basis_of(record.comparison) in {entry.basis for entry in entries}:
             with suppress(ItemError):
                 if record.photographs == digests_of(by_id[name]):

@@ -11,12 +11,14 @@ from streetdiff.detect.explain import require_language
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import InputError
 from streetdiff.panel.gates import Gates
+from streetdiff.panel.pairs import Pair
 from streetdiff.panel.scores import Scores
 from streetdiff.panel.transitions import Role
 from streetdiff.places.pairing import Pairing, PanelInput
 from streetdiff.results import RunLog
 from streetdiff.runs.index import with_places
 from streetdiff.runs.readings import Readings
+from streetdiff.runs.threshold import Calibration
 from streetdiff.runs.timelines import Followed
 from streetdiff.runs.visits import DEFAULT_HEADINGS_DEG, Labelled
 from streetdiff.stats.analysis import Analysis
@@ -90,6 +92,7 @@ class Study:
     pairing: Pairing
     labelled: Labelled
     log: RunLog
+    calibration: Calibration | None = None
     readings: Readings | None = None
     rungs: Sequence[Rung] = ()
     opinions: pd.DataFrame | None = None
@@ -101,6 +104,13 @@ class Study:
     followed: Followed | None = None
     rates: pd.DataFrame | None = None
     analysed: Analysed | None = None
+
+    @property
+    def controls(self) -> list[Pair]:
+        """The pairs across which the labels say that nothing changed."""
+        rows = self.labelled.with_roles(self.pairing.table)
+        ids = set(rows["id"][rows["role"] == Role.CONTROL]) if "role" in rows else set()
+        return [pair for pair in self.pairing.pairs if pair.id in ids]
 
     def with_places(self, rows: pd.DataFrame) -> pd.DataFrame:
         return with_places(rows, self.labelled.with_roles(self.pairing.table))

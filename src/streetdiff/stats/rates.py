@@ -159,3 +159,14 @@ def against_labels(verdicts: pd.DataFrame) -> dict[str, float | None]:
         low, high = wilson(hits, hits + misses) if hits + misses else (None, None)
         row |= {name: getattr(confusion, name), f"{name}_low": low, f"{name}_high": high}
     return row
+
+
+def fewest_pairs(rate: float) -> int:
+    """How many unchanged pairs it takes to set a threshold for that false-alarm rate."""
+    return math.ceil(round(1 / rate, 9)) - 1
+
+
+def conformal_threshold(scores: Sequence[float], rate: float) -> float:
+    """The score that a further pair like these exceeds with a probability of `rate` at most."""
+    rank = math.ceil(round((len(scores) + 1) * (1 - rate), 9))
+    return sorted(scores)[rank - 1]

@@ -161,13 +161,10 @@ def _reported(runner: PairRunner, changes: pd.DataFrame, root: Path) -> CompareR
     write_page(root / REPORT, Page("Proposed labels", finding, sections, notes))
     advice = f"The masks are {MODEL_LABELLED}. Next: streetdiff review {root}"
     return CompareResult(
-        headline="\n".join(filter(None, [finding, set_aside, f"Report: {root / REPORT}", advice])),
-        summary=report.tally(changes)
-        | {
-            "labels": MODEL_LABELLED,
-            "failed": len(runner.log.causes),
-            "vlm_calls": vlm.calls if vlm else 0,
-        },
+        headline="\n".join(
+            filter(None, [finding, *runner.findings, set_aside, f"Report: {root / REPORT}", advice])
+        ),
+        summary=report.tally(changes) | {"labels": MODEL_LABELLED} | runner.summary,
         failures=runner.log.failures,
         stopped=runner.log.stopped,
         changes=changes,

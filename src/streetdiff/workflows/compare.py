@@ -28,6 +28,7 @@ from streetdiff.runs.folder import MANIFEST, REPORT, STORE, OutputFolder, output
 from streetdiff.runs.index import Outcome, places_in
 from streetdiff.runs.reviewed import review_note
 from streetdiff.runs.runner import PairRunner, folders_for
+from streetdiff.runs.threshold import unchanged_among
 from streetdiff.sources.folders import namesakes
 from streetdiff.vlm.client import Estimate, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
@@ -113,7 +114,12 @@ def compare(
             return _unwritten(runner, chosen[0])
     with output_folder(out, "compare", engine=engine) as folder:
         model = open_vlm(vlm, folder.replies, device=settings.device)
-        runner = PairRunner(settings, model, folder.results)
+        controls = (
+            unchanged_among(chosen, pairs)
+            if settings.false_alarm_rate and pairs is not None
+            else ()
+        )
+        runner = PairRunner(settings, model, folder.results, controls=controls)
         if alone:
             folders = {chosen[0].id: folder.path}
         else:
@@ -196,7 +202,9 @@ def _written(
     ]
     if set_aside := review_note(root):
         warn(set_aside)
-    cautions = filter(None, [runner.log.stopped, set_aside, *(vlm.warnings if vlm else ())])
+    cautions = filter(
+        None, [runner.log.stopped, set_aside, *runner.findings, *(vlm.warnings if vlm else ())]
+    )
     page = Page("Comparison", report.finding(changes), sections, [*map(Note, cautions)])
     write_page(root / REPORT, page)
     folder.describe(detector=runner.describe(), vlm=vlm and vlm.describe())
@@ -206,13 +214,10 @@ def _written(
 def _result(
     runner: PairRunner, changes: pd.DataFrame, page: Path | None, only: Outcome | None
 ) -> CompareResult:
-    counts = {
-        "failed": len(runner.log.causes),
-        "vlm_calls": runner.vlm.calls if runner.vlm else 0,
-    }
     common: dict[str, Any] = {
-        "headline": report.finding(changes) + (f"\nReport: {page}" if page else ""),
-        "summary": (only.result if only else {}) | report.tally(changes) | counts,
+        "headline": "\n".join([report.finding(changes), *runner.findings])
+        + (f"\nReport: {page}" if page else ""),
+        "summary": (only.result if only else {}) | report.tally(changes) | runner.summary,
         "failures": runner.log.failures,
         "stopped": runner.log.stopped,
         "changes": changes,

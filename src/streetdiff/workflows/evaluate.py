@@ -13,16 +13,18 @@ from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_
 from streetdiff.engine.files import write_json
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
-from streetdiff.learn.datasets import in_split, read_datasets, spread
+from streetdiff.learn.datasets import LabelledPair, in_split, read_datasets, spread
 from streetdiff.learn.metrics import Predictor, Scoreboard
 from streetdiff.learn.options import LabelSettings
 from streetdiff.learn.predictions import from_detector, from_folder, score, vlm_if_needed
+from streetdiff.panel.pairs import Pair
 from streetdiff.panel.tables import TableSource, write_csv
 from streetdiff.report import evaluation as report
 from streetdiff.report.page import Card, Note, Page, write_page
 from streetdiff.report.pairs import failures_section
 from streetdiff.results import Result, RunLog
 from streetdiff.runs.folder import output_folder
+from streetdiff.runs.threshold import calibrated
 from streetdiff.vlm.settings import VlmLike, as_settings
 
 WORST_SHOWN = 6
@@ -69,7 +71,8 @@ def evaluate(
             "--predictions are scored as they are, so leave out the detector's options."
         )
     require_language(settings, as_settings(vlm))
-    pairs, split = in_split(read_datasets([dataset], labels), split)
+    every = read_datasets([dataset], labels)
+    pairs, split = in_split(every, split)
     pairs, log, model = spread(pairs, limit), RunLog(), None
     saved = None if predictions is None else from_folder(Path(predictions), pairs)
     with ExitStack() as stack:
@@ -77,19 +80,22 @@ def evaluate(
         store = folder.results if folder else stack.enter_context(Store())
         if saved is None:
             model = vlm_if_needed(settings, vlm, pairs, folder.replies if folder else store)
+        settings, calibration = calibrated(settings, model, store, log, _controls(every, pairs))
         predictor = saved or from_detector(settings, model, store)
         board = score(pairs, predictor, labels.change_classes, log)
         log.require(board.scored)
         summary = board.summary | {
+            **(calibration.summary if calibration else {}),
             "split": split,
             "change_classes": labels.change_classes,
             "failed": len(log.failures),
             "vlm_calls": model.calls if model else 0,
         }
+        findings = [calibration.finding] if calibration else []
         page = folder.path / "report.html" if folder else None
         if folder and page:
             cards = worst_cards(board, predictor, labels.change_classes)
-            write_page(page, _page(board, split, labels, cards, log))
+            write_page(page, _page(board, split, labels, cards, log, findings))
             write_csv(folder.path / "tables" / "pairs.csv", board.by_pair)
             write_csv(folder.path / "tables" / "sets.csv", board.by_set)
             write_json(folder.path / "summary.json", summary)
@@ -100,7 +106,8 @@ def evaluate(
             )
             folder.describe(**source, labels=labels, vlm=model and model.describe())
     return EvaluateResult(
-        headline=report.as_text(board, split) + (f"\nReport: {page}" if page else ""),
+        headline="\n".join([report.as_text(board, split), *findings])
+        + (f"\nReport: {page}" if page else ""),
         summary=summary,
         failures=log.failures,
         stopped=log.stopped,
@@ -127,10 +134,17 @@ def _page(
     labels: LabelSettings,
     cards: Sequence[Card],
     log: RunLog,
+    findings: Sequence[str],
 ) -> Page:
     sections = [
         *report.sections(board, cards, labels.change_classes),
         *failures_section(list(log.causes.items())),
     ]
-    cautions = [Note(log.stopped)] if log.stopped else []
+    cautions = [Note(text) for text in (log.stopped, *findings) if text]
     return Page("Evaluation", report.finding(board, split), sections, cautions)
+
+
+def _controls(every: Sequence[LabelledPair], scored: Sequence[LabelledPair]) -> list[Pair]:
+    """The unchanged pairs that may set a threshold: those of other splits, if there are any."""
+    unchanged, splits = [one for one in every if not one.masks], {one.split for one in scored}
+    return [one.pair for one in [one for one in unchanged if one.split not in splits] or unchanged]

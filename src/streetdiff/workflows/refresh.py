@@ -107,6 +107,7 @@ def _published(
     else:
         write_csv(root / TABLES / "recall.csv", recall.assign(size=recall["policy"].map(sizes)))
         findings.append(report.recall_finding(recall))
+    findings += runner.findings
     vlm, set_aside = runner.vlm, review_note(root)
     sections = [report.plan_section(plan), report.recall_section(recall, sizes)]
     if len(changes):
@@ -122,8 +123,7 @@ def _published(
             **{str(action): int((plan["action"] == action).sum()) for action in Action},
             "sizes": sizes,
             "recall": None if recall is None else recall.to_dict("records"),
-            "failed": len(runner.log.causes),
-            "vlm_calls": vlm.calls if vlm else 0,
+            **runner.summary,
         },
         failures=runner.log.failures,
         stopped=runner.log.stopped,

@@ -2,7 +2,7 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
 
@@ -27,6 +27,7 @@ from streetdiff.runs.folder import PAIRS, REPORT, OutputFolder, output_folder
 from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.runs.seen import keep_seen
 from streetdiff.runs.study import Analysed, Design, Study, verdict_rates
+from streetdiff.runs.threshold import calibrated
 from streetdiff.runs.visits import DEFAULT_HEADINGS_DEG, label, read_groups, visits_of, with_groups
 from streetdiff.stats.analysis import analyse
 from streetdiff.vlm.change import require_two_images
@@ -171,7 +172,13 @@ def _pair(panel: PanelInput, design: Design, folder: OutputFolder) -> Study:
         visits = with_groups(visits, pairing.frames, design.groups)
     labelled, log = label(visits, panel.name, design.treated, design.since), RunLog()
     log.extend(pairing.failures)
-    return Study(panel, design, vlm, pairing, labelled, log)
+    run = Study(panel, design, vlm, pairing, labelled, log)
+    if design.masks:
+        detector, run.calibration = calibrated(
+            design.detector, vlm, folder.results, log, run.controls
+        )
+        run.design = replace(design, detector=detector)
+    return run
 
 
 def _score(run: Study, folder: OutputFolder) -> None:

@@ -17,6 +17,7 @@ from streetdiff.detect.default.regions import candidates, likeliest_classes
 from streetdiff.detect.detection import (
     Box,
     Detection,
+    Ignored,
     Labels,
     MaskClass,
     Side,
@@ -50,7 +51,9 @@ class Detector:
     def sam(self) -> Sam2:
         return networks.segmenter(self.settings.segmenter, self.settings.device)
 
-    def detect(self, before: Picture, after: Picture, caption: str = "") -> Detection:
+    def detect(
+        self, before: Picture, after: Picture, caption: str = "", ignored: Ignored | None = None
+    ) -> Detection:
         if before.digest == after.digest:
             return _identical(after.load())
         beliefs = self.believe(before, after)
