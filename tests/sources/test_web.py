@@ -6,6 +6,7 @@ from support.imagery_service import AREA, Photo, Reply
 from support.panoramax_server import PanoramaxServer
 
 import streetdiff
+from streetdiff.engine import http
 from streetdiff.sources import web
 
 
@@ -15,20 +16,28 @@ def server():
         yield server
 
 
-def test_requests_beyond_the_limit_wait_for_the_minute_to_pass(server, monkeypatch):
-    waits = []
-    monkeypatch.setattr(web, "time", SimpleNamespace(monotonic=lambda: 0, sleep=waits.append))
-    for _ in range(5):
-        web.Service("Slow", 2, server.url).get("/", lambda reply: reply)
-    assert waits == [0, 0, 60, 60, 120]
+@pytest.fixture
+def clock(monkeypatch):
+    """Time passes only while the rate limiter sleeps."""
+    clock = SimpleNamespace(now=0.0, monotonic=lambda: clock.now)
+    clock.sleep = lambda seconds: setattr(clock, "now", clock.now + seconds)
+    monkeypatch.setattr(http, "time", clock)
+    return clock
 
 
-def test_retry_after_is_obeyed(server, out, monkeypatch):
-    waits = []
-    monkeypatch.setattr("tenacity.nap.time", SimpleNamespace(sleep=waits.append))
-    server.fail("/search", Reply(status=429, headers={"Retry-After": 26}), times=1)
-    streetdiff.fetch_panoramax(AREA, out=out, base_url=server.url, dry_run=True)
-    assert waits == [26]
+def test_requests_beyond_the_limit_wait_for_the_minute_to_pass(server, clock):
+    sent_at = [web.Service("Slow", 2, server.url).get("/", lambda _: clock.now) for _ in range(5)]
+    assert sent_at == pytest.approx([0, 0, 60, 60, 120])
+
+
+def test_retry_after_is_obeyed(server, clock):
+    def read(reply):
+        if reply.status_code == 429:
+            raise web.refusal(reply)
+        return clock.now
+
+    server.fail("/busy", Reply(status=429, headers={"Retry-After": 26}), times=1)
+    assert web.Service("Busy", 100, server.url).get("/busy", read) == pytest.approx(26)
 
 
 def test_downloads_overlap(server, out):

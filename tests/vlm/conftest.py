@@ -9,7 +9,7 @@ from streetdiff.vlm import hosted
 
 @pytest.fixture(autouse=True)
 def _brief_backoff_and_no_keys(monkeypatch):
-    monkeypatch.setattr(hosted, "BACKOFF_S", (0.01, 0.01, 0.01))
+    monkeypatch.setattr(hosted, "FIRST_WAIT_S", 0.001)
     for provider in ("OPENAI_API", "GEMINI_API", "OPENROUTER_API", "STREETDIFF_VLM"):
         monkeypatch.delenv(f"{provider}_KEY", raising=False)
 

@@ -1,9 +1,11 @@
 """Running a stage over many items: in this process, or on the cluster if one was chosen."""
 
-from collections.abc import Iterable, Iterator, Sized
-from concurrent.futures import FIRST_COMPLETED, Future, ThreadPoolExecutor, wait
+import threading
+from collections.abc import Callable, Iterable, Iterator, Sized
+from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
+from functools import partial
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Generic, Literal, TypeAlias, get_args
 
@@ -15,6 +17,18 @@ from streetdiff.errors import InputError, ItemError
 if TYPE_CHECKING:
     from streetdiff.engine.cluster import Cluster
 
+GRACE_S = 3
+"""After Ctrl-C, how long work in flight is waited for. A reply may already have been paid for."""
+
+_CANCELLED: ContextVar[tuple[threading.Event, ...]] = ContextVar("cancelled", default=())
+"""An event for each run that this thread works for, from the outermost in."""
+
+
+def raise_if_cancelled() -> None:
+    """For work on a thread, before each request: nothing is sent for a run that has ended."""
+    if any(event.is_set() for event in _CANCELLED.get()):
+        raise CancelledError
+
 
 def run_locally(
     stage: Stage[Item, Value], items: Iterable[Item], store: Store, *, total: int | None = None
@@ -23,6 +37,7 @@ def run_locally(
 
     Each value is stored the moment it exists. With several threads, outcomes arrive in the order
     in which they finish; if an error ends the run, the work in flight is finished and stored first.
+    Ctrl-C waits for it for `GRACE_S` only.
     """
     if total is None and isinstance(items, Sized):
         total = len(items)
@@ -62,7 +77,9 @@ class _Runner(Generic[Item, Value]):
             for key in [key for key, future in in_flight.items() if future.done()]:
                 yield in_flight.pop(key).result()
 
-        with ThreadPoolExecutor(self._stage.threads) as pool:
+        cancelled = threading.Event()
+        patience_s: float | None = None
+        try:
             for item in items:
                 found = self._ledger.look_up(item)
                 # An identical item is being computed: wait for it, so as not to pay twice.
@@ -74,9 +91,15 @@ class _Runner(Generic[Item, Value]):
                     continue
                 if len(in_flight) == self._stage.threads:
                     yield from collect()
-                in_flight[found] = pool.submit(copy_context().run, self._compute, item, found)
+                in_flight[found] = _in_background(partial(self._compute, item, found), cancelled)
             while in_flight:
                 yield from collect()
+        except (KeyboardInterrupt, GeneratorExit):  # The second, if it strikes the consumer.
+            patience_s = GRACE_S
+            raise
+        finally:
+            cancelled.set()
+            wait(in_flight.values(), patience_s)
 
     def _compute(self, item: Item, key: str) -> Done[Item, Value] | Failed[Item]:
         try:
@@ -84,6 +107,33 @@ class _Runner(Generic[Item, Value]):
                 return self._ledger.record(item, key, self._stage(item))
         except ItemError as error:
             return Failed(item, str(error))
+
+
+def _in_background(work: Callable[[], Value], cancelled: threading.Event) -> Future[Value]:
+    """On a daemon thread. Python would wait at exit for an executor's, even on a hung server."""
+    future: Future[Value] = Future()
+
+    def settle() -> None:
+        _CANCELLED.set((*_CANCELLED.get(), cancelled))
+        try:
+            future.set_result(work())
+        except BaseException as error:
+            future.set_exception(error)
+
+    threading.Thread(target=copy_context().run, args=(settle,), daemon=True).start()
+    return future
+
+
+@contextmanager
+def _cancelled_afterwards() -> Iterator[None]:
+    """A notebook keeps an interrupted run's traceback, and with it streams that never close."""
+    cancelled = threading.Event()
+    token = _CANCELLED.set((*_CANCELLED.get(), cancelled))
+    try:
+        yield
+    finally:
+        cancelled.set()
+        _CANCELLED.reset(token)
 
 
 EngineName: TypeAlias = Literal["local", "ray"]
@@ -97,13 +147,14 @@ def using(engine: EngineName) -> Iterator[None]:
     if engine not in get_args(EngineName):
         raise InputError(f"--engine {engine}: choose {' or '.join(get_args(EngineName))}.")
     if engine == "local":
-        yield
+        with _cancelled_afterwards():
+            yield
         return
     if find_spec("ray") is None:
         raise InputError('--engine ray needs Ray. Install it with: pip install "ray[data]"')
     from streetdiff.engine.cluster import Cluster
 
-    with Cluster() as cluster:
+    with Cluster() as cluster, _cancelled_afterwards():
         token = _CLUSTER.set(cluster)
         try:
             yield

@@ -3,9 +3,6 @@
 import logging
 import os
 import re
-import threading
-import time
-from collections import deque
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import cache
@@ -13,10 +10,11 @@ from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus
 
 import httpx
-import tenacity
 
 import streetdiff
-from streetdiff.engine.http import size_limit
+from streetdiff.engine.http import PassingError as PassingError
+from streetdiff.engine.http import RateLimiter, retry_after_s, size_limit, with_retries
+from streetdiff.engine.http import ThrottledError as ThrottledError
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 
 T = TypeVar("T")
@@ -24,27 +22,12 @@ T = TypeVar("T")
 THREADS = 8
 ATTEMPTS = 7
 FIRST_WAIT_S = 1.0
-"""Waits double from here, so the attempts outlast the minute over which quotas are counted."""
-LONGEST_WAIT_S = 120.0
-OUTAGE_AFTER = 8
-"""This many requests in a row that use up their attempts mean that the service is down."""
-RATE_WINDOW_S = 60.0
+"""Waits double from here, so the attempts outlast an outage of a minute."""
 TIMEOUT = httpx.Timeout(60, connect=10)
 MAX_REPLY_MB = 200
 """Room for a 16384×8192 panorama at the highest JPEG quality."""
 
-_RESUME = "Finished work is kept: run the same command again later."
 _SECRET_PARAMETER = re.compile(r"\b(access_token|key|signature)=[^&\s\"]+")
-
-
-class PassingError(ItemError):
-    """A fault that may be gone in a moment."""
-
-    retry_after_s = 0.0
-
-
-class ThrottledError(PassingError):
-    """The service asks for fewer requests. If that lasts, no other item would fare better."""
 
 
 class GoneError(ItemError):
@@ -71,30 +54,21 @@ class Service:
         headers: Mapping[str, str] | None = None,
     ) -> T:
         """What `read` makes of the reply. It raises PassingError to have the request repeated."""
-        traffic = _traffic(self)
-        retrying = tenacity.Retrying(
-            retry=tenacity.retry_if_exception_type(PassingError),
-            stop=tenacity.stop_after_attempt(ATTEMPTS),
-            wait=_wait_s,
-            reraise=True,
-        )
+        # Of threads that race here, setdefault hands all the same limiter. A cache would not.
+        limiter = _TRAFFIC.get(self) or _TRAFFIC.setdefault(self, RateLimiter(self.per_minute, 60))
         try:
-            value = retrying(lambda: read(self._send(self.url + path, params, headers)))
-        except ThrottledError as error:
-            raise RunStoppedError(self._tell(f"{error} {_RESUME}")) from None
-        except PassingError as error:
-            if traffic.gave_up() >= OUTAGE_AFTER:
-                raise RunStoppedError(self._tell(f"it keeps failing: {error} {_RESUME}")) from None
-            raise ItemError(self._tell(str(error))) from None
+            return with_retries(
+                lambda: read(self._send(self.url + path, params, headers)),
+                limiter,
+                attempts=ATTEMPTS,
+                first_wait_s=FIRST_WAIT_S,
+            )
         except (ItemError, RunStoppedError) as error:
             raise type(error)(self._tell(str(error))) from None
-        traffic.succeeded()
-        return value
 
     def _send(
         self, url: str, params: Mapping[str, str | int] | None, headers: Mapping[str, str] | None
     ) -> httpx.Response:
-        _traffic(self).wait_for_turn()
         try:
             return _client().get(
                 url, params=params, headers=headers, follow_redirects=self.follow_redirects
@@ -116,14 +90,10 @@ def refusal(reply: httpx.Response, detail: str = "") -> ItemError:
     """The error that an unwanted reply's status stands for, where its body says no better."""
     message = f"HTTP {reply.status_code}: {detail or reply.reason_phrase}".rstrip(". :") + "."
     if reply.status_code == httpx.codes.TOO_MANY_REQUESTS:
-        error: PassingError = ThrottledError(message)
-    elif reply.is_server_error or reply.status_code == httpx.codes.REQUEST_TIMEOUT:
-        error = PassingError(message)
-    else:
-        return ItemError(message)
-    if (seconds := reply.headers.get("Retry-After", "")).isdecimal():
-        error.retry_after_s = float(seconds)
-    return error
+        return ThrottledError(message, retry_after_s(reply.headers))
+    if reply.is_server_error or reply.status_code == httpx.codes.REQUEST_TIMEOUT:
+        return PassingError(message, retry_after_s(reply.headers))
+    return ItemError(message)
 
 
 def json_object(reply: httpx.Response) -> dict[str, Any]:
@@ -152,36 +122,7 @@ def secret_from(variable: str, *, needed: str | None = None) -> str:
     return secret
 
 
-class _Traffic:
-    def __init__(self, per_minute: int) -> None:
-        self._lock = threading.Lock()
-        self._turns: deque[float] = deque(maxlen=per_minute)
-        self._given_up_in_a_row = 0
-
-    def wait_for_turn(self) -> None:
-        with self._lock:
-            now = time.monotonic()
-            spent = len(self._turns) == self._turns.maxlen
-            turn = max(now, self._turns[0] + RATE_WINDOW_S) if spent else now
-            self._turns.append(turn)
-        time.sleep(turn - now)
-
-    def gave_up(self) -> int:
-        with self._lock:
-            self._given_up_in_a_row += 1
-            return self._given_up_in_a_row
-
-    def succeeded(self) -> None:
-        with self._lock:
-            self._given_up_in_a_row = 0
-
-
-_TRAFFIC: dict[Service, _Traffic] = {}
-
-
-def _traffic(service: Service) -> _Traffic:
-    # Of threads that race here, setdefault hands all the same object. functools.cache would not.
-    return _TRAFFIC.setdefault(service, _Traffic(service.per_minute))
+_TRAFFIC: dict[Service, RateLimiter] = {}
 
 
 @cache
@@ -200,10 +141,3 @@ def _redact(record: logging.LogRecord) -> bool:
 
 def _without_secrets(text: str) -> str:
     return _SECRET_PARAMETER.sub(r"\1=…", text)
-
-
-def _wait_s(state: tenacity.RetryCallState) -> float:
-    error = state.outcome.exception() if state.outcome else None
-    asked_s = error.retry_after_s if isinstance(error, PassingError) else 0.0
-    backoff_s = tenacity.wait_exponential(FIRST_WAIT_S) + tenacity.wait_random(0, FIRST_WAIT_S)
-    return min(max(asked_s, backoff_s(state)), LONGEST_WAIT_S)

@@ -57,7 +57,7 @@ def require_two_images(vlm: Vlm) -> None:
     for colours in _TRIALS:
         question = Question("probe", _CHAT, _Expecting(colours))
         for outcome in list(vlm.ask([question], [tuple(map(_card, colours))], title="Probing")):
-            if isinstance(outcome, Failed) and vlm.meter.unanswered:
+            if isinstance(outcome, Failed) and vlm.limiter.unanswered:
                 raise RunStoppedError(outcome.cause)
             if isinstance(outcome, Failed):
                 raise InputError(

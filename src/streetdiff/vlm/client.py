@@ -1,6 +1,7 @@
 """The client: a VLM opened over a cache of replies, and what a dry run of it would cost."""
 
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
@@ -9,6 +10,7 @@ from pydantic import TypeAdapter
 
 from streetdiff.engine import running
 from streetdiff.engine.files import as_json
+from streetdiff.engine.http import RateLimiter
 from streetdiff.engine.progress import warn
 from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import StageStore, Store
@@ -18,7 +20,6 @@ from streetdiff.imagery.pixels import size_of
 from streetdiff.models.hub import checkpoint
 from streetdiff.vlm.instrument import load_instrument
 from streetdiff.vlm.local import LocalBackend
-from streetdiff.vlm.meter import NOT_ASKED, RateLimiter
 from streetdiff.vlm.providers import Endpoint
 from streetdiff.vlm.questions import (
     LONGEST_SIDE,
@@ -31,6 +32,9 @@ from streetdiff.vlm.questions import (
     shown,
 )
 from streetdiff.vlm.settings import EMBEDDED_MODEL, VlmLike, VlmSettings, as_settings
+
+NOT_ASKED = "not asked"
+"""The cause of a failure that is no fault of its item: the run has stopped, or is a dry one."""
 
 CHARACTERS_PER_TOKEN = 4
 """The usual rule of thumb for English."""
@@ -119,21 +123,31 @@ class Request:
         return tuple(picture.digest for picture in self.pictures)
 
 
-class Asking(Stage[Request, Exchange]):
+@contextmanager
+def _unless_stopped() -> Iterator[None]:
+    """A stop fails each request that remains, so that the cached answers among them still come."""
+    try:
+        yield
+    except RunStoppedError:
+        raise ItemError(NOT_ASKED) from None
+
+
+class AskQuestions(Stage[Request, Exchange]):
     """Only a reply that reads as an answer is stored. The next run asks again for any other."""
 
     value_type = Exchange
 
-    def __init__(self, title: str, backend: Backend) -> None:
+    def __init__(self, title: str, backend: Backend, limiter: RateLimiter) -> None:
         self.title = title
         self.threads = backend.threads
         self._backend = backend
-        self.portable = isinstance(backend, LocalBackend) and not backend.meter.paced
+        self._limiter = limiter
+        self.portable = isinstance(backend, LocalBackend) and not limiter.paced
         self.device = backend.device if isinstance(backend, LocalBackend) else None
 
     def before_sending(self, item: Request) -> None:
-        assert isinstance(self._backend, LocalBackend)
-        self._backend.meter.admit()
+        with _unless_stopped():
+            self._limiter.admit()
 
     def key(self, item: Request) -> str:
         instrument = fingerprint(self._backend, item.question.wording)
@@ -141,7 +155,8 @@ class Asking(Stage[Request, Exchange]):
 
     def __call__(self, item: Request) -> Exchange:
         backend, question = self._backend, item.question
-        reply = backend.reply(question.wording, item.pictures, item.replicate)
+        with _unless_stopped():
+            reply = backend.reply(question.wording, item.pictures, item.replicate)
         question.read(reply.text)
         return Exchange(
             question.task, backend.name, question.wording, item.digests, item.replicate, reply
@@ -170,7 +185,8 @@ class Vlm:
     def __init__(self, settings: VlmSettings, store: Store, *, device: str = "auto") -> None:
         self.settings = settings
         self.instrument = load_instrument(settings.instrument)
-        self.meter = RateLimiter(settings.max_calls, settings.calls_per_minute)
+        spacing_s = 60 / settings.calls_per_minute if settings.calls_per_minute else 0
+        self.limiter = self.meter = RateLimiter(1, spacing_s, budget=settings.max_calls)
         self.estimate = Estimate(settings.price_in, settings.price_out)
         """Filled by a dry run."""
         self.warnings: list[str] = []
@@ -193,7 +209,7 @@ class Vlm:
     @property
     def calls(self) -> int:
         """Requests sent since it was opened, retries included."""
-        return self.meter.calls
+        return self.limiter.calls
 
     def fingerprint(self, *questions: Question[Any]) -> str:
         return fingerprint(self.backend, *(question.wording for question in questions))
@@ -226,7 +242,7 @@ class Vlm:
                     yield Request(question, pictures, replicate, (number, part))
 
         cut_short = False
-        stage = Asking(title, self.backend)
+        stage = AskQuestions(title, self.backend, self.limiter)
         for outcome in self._exchanges(stage, requests(), total and total * len(questions)):
             number, part = outcome.item.ticket
             subject, parts = waiting[number]
@@ -239,7 +255,7 @@ class Vlm:
                 else:
                     yield whole
         if cut_short and not self.settings.dry_run:
-            raise RunStoppedError(self.meter.stopped)
+            raise RunStoppedError(self.limiter.stopped)
 
     def ask_one(self, question: Question[Answer], subject: Subject) -> Answer:
         """One answer. A failure raises ItemError, as does an uncached question in a dry run."""
@@ -249,7 +265,7 @@ class Vlm:
         """Keep and count what a copy of this model was asked on another machine."""
         for key, reply in replies.items():
             self._store.put(key, reply)
-        self.meter.calls += calls
+        self.limiter.calls += calls
 
     def warn(self, message: str) -> None:
         if message not in self.warnings:
@@ -271,7 +287,7 @@ class Vlm:
         }
 
     def _exchanges(
-        self, stage: Asking, requests: Iterable[Request], total: int | None
+        self, stage: AskQuestions, requests: Iterable[Request], total: int | None
     ) -> Iterator[_Outcome]:
         if not (self.settings.dry_run or self.settings.offline):
             return running.run(stage, requests, self._store, total=total)
@@ -326,13 +342,13 @@ class Vlm:
                 raise InputError("--vlm-url needs the name of the served model: add --vlm NAME.")
             model = str(Path(model).expanduser()) if model.startswith("~") else model
             model = model or EMBEDDED_MODEL
-            return LocalBackend(model, self._revision(model), device, self.meter)
+            return LocalBackend(model, self._revision(model), device, self.limiter)
         from streetdiff.vlm.hosted import HostedBackend  # The openai package takes 1 s to import.
 
         endpoint = Endpoint.parse(settings.model, settings.url)
         generation = self.instrument.generation
         return HostedBackend(
-            endpoint, generation, self.meter, settings.concurrency, settings.timeout_s
+            endpoint, generation, self.limiter, settings.concurrency, settings.timeout_s
         )
 
     def _revision(self, model: str) -> str:

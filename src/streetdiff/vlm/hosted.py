@@ -1,24 +1,26 @@
 """The back end for any OpenAI-compatible server."""
 
 import json
-import random
 import re
-import time
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from email.utils import parsedate_to_datetime
-from enum import Enum, auto
 from functools import cache
 from typing import Any
 
 import openai
 from pydantic import BaseModel, ValidationError
 
-from streetdiff.engine.http import size_limit
-from streetdiff.errors import ItemError
+from streetdiff.engine.http import (
+    PassingError,
+    RateLimiter,
+    ThrottledError,
+    retry_after_s,
+    size_limit,
+    with_retries,
+)
+from streetdiff.errors import ItemError, RunStoppedError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.vlm.instrument import Generation
-from streetdiff.vlm.meter import NOT_ASKED, RateLimiter
 from streetdiff.vlm.providers import KEY_VARIABLE, Endpoint
 from streetdiff.vlm.questions import Chat, Reply, YesNo, data_url
 
@@ -27,22 +29,6 @@ _NO_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit|billing_not_acti
 _MODERATION = re.compile(r"moderation|flagged", re.IGNORECASE)
 _BAD_FIELD = re.compile(r"unsupported_(parameter|value)|Unknown name|Unexpected fields")
 _RETRY_DELAY = re.compile(r'"retryDelay": "([\d.]+)s"')
-
-
-class Remedy(Enum):
-    RETRY = auto()
-    SKIP = auto()
-    """This request cannot succeed now, but others may."""
-    STOP = auto()
-    """No request can succeed."""
-
-
-@dataclass(frozen=True)
-class Fault:
-    cause: str
-    remedy: Remedy
-    wait_s: float | None = None
-    """How long the server asked to be left alone."""
 
 
 class _Part(BaseModel):
@@ -72,7 +58,7 @@ class _Completion(BaseModel):
     usage: _Usage | None = None
 
 
-def read_response(status: int, headers: Mapping[str, str], text: str) -> Reply | Fault:
+def read_response(status: int, headers: Mapping[str, str], text: str) -> Reply:
     try:
         body = json.loads(text)
     except ValueError:
@@ -81,35 +67,34 @@ def read_response(status: int, headers: Mapping[str, str], text: str) -> Reply |
         body = body[0]
     error = body.get("error") if isinstance(body, dict) else None
     if status != 200 or error:
-        return _fault(status, headers, error or body)
+        raise _fault(status, headers, error or body)
     try:
         completion = _Completion.model_validate(body)
     except ValidationError:
-        return Fault(f"The response is not a chat completion: {text[:120]!r}", Remedy.RETRY)
+        raise PassingError(f"The response is not a chat completion: {text[:120]!r}") from None
     choice = completion.choices[0] if completion.choices else _Choice()
     if choice.error:
-        return _fault(status, headers, choice.error)
+        raise _fault(status, headers, choice.error)
     return _reply(completion, choice)
 
 
-def _reply(completion: _Completion, choice: _Choice) -> Reply | Fault:
+def _reply(completion: _Completion, choice: _Choice) -> Reply:
     message = choice.message or _Message()
     ending = (choice.finish_reason or "stop").lower()
     content = message.content or ""
     text = content if isinstance(content, str) else "".join(part.text for part in content)
     if message.refusal or ending.startswith("content_filter"):
-        return Fault(f"The model refused: {message.refusal or ending!r}", Remedy.SKIP)
+        raise ItemError(f"The model refused: {message.refusal or ending!r}")
     if ending == "length":
-        return Fault(
+        raise ItemError(
             "The reply was cut short at the token cap. If the model thinks before it answers, "
-            "raise max_tokens in an --instrument file.",
-            Remedy.SKIP,
+            "raise max_tokens in an --instrument file."
         )
     if ending not in {"stop", "eos"}:
-        remedy = Remedy.RETRY if ending in {"error", "abort"} else Remedy.SKIP
-        return Fault(f"The reply ended with {ending!r} before it was complete.", remedy)
+        kind = PassingError if ending in {"error", "abort"} else ItemError
+        raise kind(f"The reply ended with {ending!r} before it was complete.")
     if not text.strip():
-        return Fault("The reply is empty.", Remedy.SKIP)
+        raise ItemError("The reply is empty.")
     usage = completion.usage or _Usage()
     written = usage.completion_tokens
     if usage.total_tokens and usage.prompt_tokens:  # Gemini counts thinking in the total alone.
@@ -117,7 +102,7 @@ def _reply(completion: _Completion, choice: _Choice) -> Reply | Fault:
     return Reply(text, completion.model or "", usage.prompt_tokens, written)
 
 
-def _fault(status: int, headers: Mapping[str, str], error: Any) -> Fault:
+def _fault(status: int, headers: Mapping[str, str], error: Any) -> Exception:
     details = error if isinstance(error, dict) else {"message": error}
     if status == 200:  # OpenRouter has already sent its status when generation fails.
         code = str(details.get("code"))
@@ -126,45 +111,27 @@ def _fault(status: int, headers: Mapping[str, str], error: Any) -> Fault:
     heard = f"HTTP {status}: {said[:300]!r}"
     whole = json.dumps(error)
     if status == 403 and _MODERATION.search(whole):
-        return Fault(f"The provider refused this image ({heard}).", Remedy.SKIP)
+        return ItemError(f"The provider refused this image ({heard}).")
     if status in {401, 403} or _BAD_KEY.search(whole):
         # The server's words are left out: they often quote part of the key.
         advice = f"Check {KEY_VARIABLE}, or if that is not set, the provider's own variable."
-        return Fault(f"The server refused the key (HTTP {status}). {advice}", Remedy.STOP)
+        return RunStoppedError(f"The server refused the key (HTTP {status}). {advice}")
     if status == 402 or _NO_CREDIT.search(whole):
-        return Fault(f"The account is out of credit or daily quota ({heard}).", Remedy.STOP)
+        return RunStoppedError(f"The account is out of credit or daily quota ({heard}).")
     if status in {404, 405} or 300 <= status < 400:
         advice = "Check --vlm and --vlm-url."
-        return Fault(f"There is no such model or address ({heard}). {advice}", Remedy.STOP)
+        return RunStoppedError(f"There is no such model or address ({heard}). {advice}")
     if status in {408, 409, 429} or status >= 500:
-        return Fault(
-            f"The server is busy or failing ({heard}).", Remedy.RETRY, _wait_s(headers, whole)
-        )
-    remedy = Remedy.STOP if _BAD_FIELD.search(whole) else Remedy.SKIP
-    return Fault(f"The server rejected the request ({heard}).", remedy)
+        delay = _RETRY_DELAY.search(whole)
+        wait_s = retry_after_s(headers) or (float(delay[1]) if delay else 0)
+        busy = ThrottledError if status == 429 else PassingError
+        return busy(f"The server is busy or failing ({heard}).", wait_s)
+    kind = RunStoppedError if _BAD_FIELD.search(whole) else ItemError
+    return kind(f"The server rejected the request ({heard}).")
 
 
-def _wait_s(headers: Mapping[str, str], error: str) -> float | None:
-    try:
-        if milliseconds := headers.get("retry-after-ms"):
-            return float(milliseconds) / 1000
-        if after := headers.get("retry-after"):
-            is_date = ":" in after
-            return (
-                parsedate_to_datetime(after).timestamp() - time.time() if is_date else float(after)
-            )
-        delay = _RETRY_DELAY.search(error)
-        return float(delay[1]) if delay else None
-    except ValueError:
-        return None
-
-
-BACKOFF_S = (0.5, 2.0, 6.0)
-"""The wait before each retry, less up to a quarter so that threads do not retry in step."""
-LONGEST_WAIT_S = 120
-"""A server that asks for more has a quota to reset, and the run is better resumed later."""
-UNANSWERED_LIMIT = 8
-"""After giving up on this many requests in a row, take the server to be down."""
+ATTEMPTS = 4
+FIRST_WAIT_S = 1.0
 MAX_REPLY_MB = 4
 """About a million tokens, which is more than any model writes at once."""
 _SHORTEST_SECRET = 8
@@ -175,7 +142,7 @@ _SHORTEST_SECRET = 8
 class HostedBackend:
     endpoint: Endpoint
     generation: Generation
-    meter: RateLimiter
+    limiter: RateLimiter
     threads: int
     timeout_s: float
 
@@ -191,33 +158,19 @@ class HostedBackend:
         return self.endpoint.provider.image_tokens(*size)
 
     def reply(self, wording: Chat | YesNo, pictures: Sequence[Picture], replicate: int) -> Reply:
-        self.meter.refuse_if_stopped()
+        self.limiter.refuse_if_stopped()
         key = self.endpoint.key()
         request = self._request(wording, pictures, replicate)
-        for delay_s in (0, *BACKOFF_S):
-            self.meter.admit(delay_s * random.uniform(0.75, 1))
-            outcome = self._post(request, key)
-            if isinstance(outcome, Reply):
-                self.meter.note_answer(received=True)
-                return outcome
-            if outcome.remedy is Remedy.SKIP:
-                self.meter.note_answer(received=True)
-                raise ItemError(outcome.cause)
-            if outcome.remedy is Remedy.STOP:
-                raise self._stop(outcome.cause)
-            if outcome.wait_s and outcome.wait_s > LONGEST_WAIT_S:
-                minutes = outcome.wait_s / 60
-                raise self._stop(f"{outcome.cause} It asks for a wait of {minutes:.0f} minutes.")
-            self.meter.hold(outcome.wait_s or 0)
-        assert isinstance(outcome, Fault)
-        self.meter.note_answer(received=False)
-        if self.meter.unanswered >= UNANSWERED_LIMIT:
-            self._stop(f"{UNANSWERED_LIMIT} requests in a row went unanswered. {outcome.cause}")
-        raise ItemError(f"{outcome.cause} It was tried {1 + len(BACKOFF_S)} times.")
-
-    def _stop(self, reason: str) -> ItemError:
-        self.meter.stop(f"{self.name} at {self.endpoint.host}: {reason}")
-        return ItemError(NOT_ASKED)
+        try:
+            return with_retries(
+                lambda: self._post(request, key),
+                self.limiter,
+                attempts=ATTEMPTS,
+                first_wait_s=FIRST_WAIT_S,
+            )
+        except RunStoppedError as error:
+            self.limiter.stop(f"{self.name} at {self.endpoint.host}: {error}")
+            raise
 
     def _generation(self, wording: Chat | YesNo) -> dict[str, Any]:
         assert isinstance(wording, Chat), "only a local model is read by token probabilities"
@@ -244,7 +197,7 @@ class HostedBackend:
             fields["seed"] = replicate
         return request | fields
 
-    def _post(self, request: dict[str, Any], key: str | None) -> Reply | Fault:
+    def _post(self, request: dict[str, Any], key: str | None) -> Reply:
         client = _client(self.endpoint.url, key, self.timeout_s)
         status, headers = 200, {}
         try:
@@ -253,12 +206,14 @@ class HostedBackend:
             reply = error.response
             status, headers, text = reply.status_code, dict(reply.headers), reply.text
         except openai.APITimeoutError:
-            return Fault(f"No reply came within {self.timeout_s:g} s.", Remedy.RETRY)
+            raise PassingError(f"No reply came within {self.timeout_s:g} s.") from None
         except openai.APIConnectionError as error:
             if isinstance(error.__cause__, ItemError):  # From the hook that limits the size.
                 raise error.__cause__ from None
             cause = type(error.__cause__).__name__
-            return Fault(f"The connection to {self.endpoint.host} failed ({cause}).", Remedy.RETRY)
+            raise PassingError(
+                f"The connection to {self.endpoint.host} failed ({cause})."
+            ) from None
         if key and len(key) >= _SHORTEST_SECRET:
             text = text.replace(key, "[key]")
         return read_response(status, headers, text)

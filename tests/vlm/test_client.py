@@ -17,7 +17,7 @@ from streetdiff.engine.stage import Done, Failed
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.pictures import InMemory, PhotoFile
 from streetdiff.panel.scores import DIMENSIONS
-from streetdiff.vlm.client import Asking, Request, Vlm, open_vlm, stored_exchanges
+from streetdiff.vlm.client import AskQuestions, Request, Vlm, open_vlm, stored_exchanges
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.questions import AsJpeg, Chat, Question
 from streetdiff.vlm.settings import VlmSettings
@@ -115,7 +115,7 @@ def test_a_run_that_sends_nothing_needs_no_torch_model_or_key():
 import sys, numpy
 from streetdiff.engine.store import Store
 from streetdiff.imagery.pictures import InMemory
-from streetdiff.vlm.asking import Vlm
+from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.settings import VlmSettings
 for model in ("local:nobody/nothing", "openai:gpt-4o"):
@@ -205,7 +205,7 @@ def test_the_stage_can_be_sent_to_another_process(serve, store):
         [question := Question("echo", Chat("Say it.", None, 1), str.upper)], [grey(0)], title=""
     )
     stage, request = pickle.loads(
-        pickle.dumps((Asking("", vlm.backend), Request(question, (grey(0),))))
+        pickle.dumps((AskQuestions("", vlm.backend, vlm.limiter), Request(question, (grey(0),))))
     )
     assert stage.key(request) == done.key
     assert stage(request).reply.text == "said"
