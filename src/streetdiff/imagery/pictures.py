@@ -4,8 +4,9 @@ import hashlib
 import io
 import os
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
+from contextvars import ContextVar
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -126,6 +127,19 @@ class Picture(Protocol):
         """Raises ItemError if the source cannot be read."""
 
 
+_LOST: ContextVar[Mapping[Path, str]] = ContextVar("lost")
+
+
+@contextmanager
+def with_earlier_digests(lost: Mapping[Path, str]) -> Iterator[None]:
+    """Within the block these unreadable files keep their digests, and so their stored results."""
+    token = _LOST.set(lost)
+    try:
+        yield
+    finally:
+        _LOST.reset(token)
+
+
 @dataclass(frozen=True)
 class PhotoFile:
     path: Path
@@ -136,6 +150,8 @@ class PhotoFile:
 
     @cached_property
     def digest(self) -> str:
+        if (earlier := _LOST.get(None)) and self.path in earlier:
+            return earlier[self.path]
         with reading(self.path):
             return file_digest(self.path)
 
