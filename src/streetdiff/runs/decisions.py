@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -10,6 +10,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.corrections import Decision, Review
+from streetdiff.engine import salvage
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError
 from streetdiff.runs.folder import STORE
@@ -130,10 +131,38 @@ class Decisions:
             with closing(sqlite3.connect(self.path, isolation_level=None, timeout=60)) as database:
                 database.executescript(_SCHEMA)
                 yield database
-        except sqlite3.OperationalError:
-            raise
-        except sqlite3.DatabaseError:
-            raise InputError(f"{self.path} is damaged. Restore it, or move it away.") from None
+        except sqlite3.DatabaseError as error:
+            if not salvage.is_damage(error):
+                raise
+            raise InputError(self._rebuild()) from None
+
+    def _rebuild(self) -> str:
+        damaged, saved = salvage.set_aside(self.path), set()
+        with self._database() as database:
+            for row in salvage.readable_rows(damaged):
+                with suppress(ValueError):
+                    match row:
+                        case (
+                            number,
+                            None,
+                            bytes(pair),
+                            bytes(basis),
+                            bytes(said),
+                            undone,
+                            bytes(made),
+                        ):
+                            _JSON.validate_json(said)
+                            texts = pair.decode(), basis.decode(), said.decode()
+                            insert = "INSERT OR REPLACE INTO decisions VALUES (?, ?, ?, ?, ?, ?)"
+                            database.execute(insert, (number, *texts, undone, made.decode()))
+                            saved.add(number)
+                        case (_, bytes(pair), bytes(record)):
+                            self.keep_seen(pair.decode(), Record.from_json(record))
+        return (
+            f"{self.path} was damaged, and is kept as {damaged.name}. A new file has the "
+            f"{len(saved):,} decisions that could still be read. Restore a backup, or run the same "
+            "command again to go on with those."
+        )
 
 
 def applied(entries: Iterable[Entry], comparison: Comparison) -> Review:
