@@ -1,5 +1,6 @@
 """The `streetdiff` command: its subcommands, and errors turned into messages and exit statuses."""
 
+import io
 import sqlite3
 import sys
 from typing import Annotated, NoReturn
@@ -69,6 +70,9 @@ _add_commands()
 
 
 def main() -> None:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Redirected on Windows, it has a code page that lacks most characters.
+        sys.stdout.reconfigure(errors="backslashreplace")
     try:
         app(prog_name="streetdiff")
     except InputError as error:

@@ -1,6 +1,7 @@
 """What the commands share: common options, groups of options, and printing a result."""
 
 import inspect
+import json
 from collections.abc import Callable, Iterable
 from functools import wraps
 from pathlib import Path
@@ -84,6 +85,8 @@ def finish(result: "Result", as_json: bool) -> None:
         typer.echo(f"... and {len(result.failures) - FAILURES_SHOWN} more failures.", err=True)
     if result.stopped:
         typer.echo(f"Stopped: {result.stopped}", err=True)
-    typer.echo(files.as_json(result.summary) if as_json else result.headline)
+    typer.echo(
+        json.dumps(json.loads(files.as_json(result.summary))) if as_json else result.headline
+    )
     if not result.complete:
         raise typer.Exit(1)

@@ -1,68 +1,107 @@
 """A content-addressed store of stage values, in SQLite."""
 
+import json
 import sqlite3
 import threading
 from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from functools import partial
 from pathlib import Path
-from types import TracebackType
 from typing import Generic, Self
 
-from pydantic import ConfigDict, TypeAdapter
+from pydantic import ConfigDict, TypeAdapter, ValidationError
 
+from streetdiff.engine import salvage
 from streetdiff.engine.stage import Done, Failed, Item, Stage, Value
-from streetdiff.errors import ItemError
+from streetdiff.errors import InputError, ItemError
+
+_PUT = "INSERT OR REPLACE INTO results VALUES (?, ?)"
 
 
 class Store:
     """JSON by key. Each `put` is committed before it returns, so a killed run loses nothing.
 
     Threads may share a store. Without a path it lives in memory. One that `keeps` nothing is for
-    work whose result the caller stores in another form.
+    work whose result the caller stores in another form. A file that proves damaged is set aside and
+    replaced by what can be read of it, and InputError says so.
     """
 
     def __init__(self, path: Path | None = None, *, keeps: bool = True) -> None:
-        self._keeps = keeps
         if path is not None:
             path.parent.mkdir(parents=True, exist_ok=True)
-        self._lock = threading.Lock()
-        self._db = sqlite3.connect(
-            path or ":memory:", isolation_level=None, check_same_thread=False, timeout=60
-        )
-        self._db.execute("PRAGMA journal_mode = WAL")
-        self._db.execute("PRAGMA synchronous = NORMAL")
-        self._db.execute("CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value TEXT)")
+        self._path, self._keeps, self._lock = path, keeps, threading.Lock()
+        with self._guarded():
+            self._open()
 
     def get(self, key: str) -> str | None:
-        with self._lock:
+        with self._guarded():
             row = self._db.execute("SELECT value FROM results WHERE key = ?", (key,)).fetchone()
         return row[0] if row else None
 
     def put(self, key: str, value: str) -> None:
-        if not self._keeps:
-            return
-        with self._lock:
-            self._db.execute("INSERT OR REPLACE INTO results VALUES (?, ?)", (key, value))
+        if self._keeps:
+            with self._guarded():
+                self._db.execute(_PUT, (key, value))
 
     def values(self) -> Iterator[str]:
         """Streams them in the order in which they were stored."""
-        for (value,) in self._db.execute("SELECT value FROM results ORDER BY rowid"):
-            yield value
+        with self._guarded():
+            rows = self._db.execute("SELECT value FROM results ORDER BY rowid")
+        while True:
+            with self._guarded():
+                row = rows.fetchone()
+            if row is None:
+                return
+            yield row[0]
 
     def contents(self) -> dict[str, str]:
-        with self._lock:
+        with self._guarded():
             return dict(self._db.execute("SELECT key, value FROM results"))
 
     def __enter__(self) -> Self:
         return self
 
-    def __exit__(
-        self,
-        kind: type[BaseException] | None,
-        error: BaseException | None,
-        traceback: TracebackType | None,
-    ) -> None:
+    def __exit__(self, *_: object) -> None:
         with self._lock:
             self._db.close()
+
+    def _open(self) -> None:
+        self._db = sqlite3.connect(
+            self._path or ":memory:", isolation_level=None, check_same_thread=False, timeout=60
+        )
+        self._db.text_factory = partial(str, errors="replace")
+        self._db.execute("PRAGMA journal_mode = WAL")
+        self._db.execute("PRAGMA synchronous = NORMAL")
+        self._db.execute("CREATE TABLE IF NOT EXISTS results (key TEXT PRIMARY KEY, value TEXT)")
+
+    @contextmanager
+    def _guarded(self) -> Iterator[None]:
+        with self._lock:
+            try:
+                yield
+            except sqlite3.DatabaseError as error:
+                if not (self._path and salvage.is_damage(error)):
+                    raise
+                raise InputError(self._rebuild(self._path)) from None
+
+    def _rebuild(self, path: Path) -> str:
+        self._db.close()
+        damaged = salvage.set_aside(path)
+        self._open()
+        self._db.execute("BEGIN")
+        for row in salvage.readable_rows(damaged):
+            match row:
+                case (_, bytes(key), bytes(value)):
+                    with suppress(ValueError):
+                        json.loads(value)
+                        self._db.execute(_PUT, (key.decode(), value.decode()))
+        self._db.execute("COMMIT")
+        (saved,) = self._db.execute("SELECT count(*) FROM results").fetchone()
+        return (
+            f"{path} was damaged, and is kept as {damaged.name}. A new file has the {saved:,} "
+            "entries that could still be read. Restore a backup, or run the same command again to "
+            "redo the rest: --dry-run counts any calls that this takes."
+        )
 
 
 _JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
@@ -85,9 +124,10 @@ class StageStore(Generic[Item, Value]):
         except ItemError as error:
             return Failed(item, str(error))
         stored = self._store.get(key)
-        if stored is None:
-            return key
-        return Done(item, self._codec.validate_json(stored)[0], key, fresh=False)
+        with suppress(ValidationError):  # A garbled value is computed again.
+            if stored is not None:
+                return Done(item, self._codec.validate_json(stored)[0], key, fresh=False)
+        return key
 
     def record(self, item: Item, key: str, value: Value) -> Done[Item, Value]:
         if self._stage.stored:

@@ -25,6 +25,7 @@ FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
 STORE = "store"
 PAIRS = "pairs"
+BLANKED = "blanked"
 
 _LOCK = ".lock"
 _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -35,7 +36,9 @@ class OutputFolder:
         self.path = path
         self._kind = kind
         self._stack = stack
-        self.results_were_missing = not (path / STORE / "results.sqlite").exists()
+        kept = {file.name for file in (path / STORE).glob("results.*sqlite")}
+        self.has_all_results = kept == {"results.sqlite"}
+        """False if that store was deleted before this run, or has ever been damaged."""
 
     @cached_property
     def results(self) -> Store:
@@ -94,8 +97,15 @@ def read_manifest(path: Path) -> dict[str, Any] | None:
     """The manifest of a folder that streetdiff wrote, or None for any other folder."""
     try:
         manifest = json.loads((path / MANIFEST).read_bytes())
-    except (OSError, ValueError):
+    except OSError:
         return None
+    except ValueError:
+        if not _has_store(path):
+            return None
+        raise InputError(
+            f"{path / MANIFEST} is damaged. Restore it, or move it away and run the command that "
+            "made the folder again. Replies, results and decisions are kept."
+        ) from None
     if not isinstance(manifest, dict) or "streetdiff" not in manifest:
         return None
     if manifest["format_version"] > FORMAT_VERSION:
@@ -106,12 +116,19 @@ def read_manifest(path: Path) -> dict[str, Any] | None:
     return manifest
 
 
+def _has_store(path: Path) -> bool:
+    names = ("results", "replies", "decisions")
+    return any((path / STORE / f"{name}.sqlite").is_file() for name in names)
+
+
 def _refuse_if_foreign(path: Path, kind: str) -> None:
     if not path.exists():
         return
     if not path.is_dir():
         raise InputError(f"{path} is a file. Give --out a folder.")
     manifest = read_manifest(path)
+    if manifest is None and _has_store(path) and not (path / MANIFEST).exists():
+        return
     if manifest is None:
         names = {entry.name for entry in path.iterdir()} - {_LOCK} - _LEFT_BY_FILE_BROWSERS
         if others := sorted(name for name in names if not name.startswith(PARTIAL_PREFIX)):

@@ -1,5 +1,6 @@
 """Running the pipeline over a command's pairs, and keeping each pair's folder up to date."""
 
+import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
@@ -15,16 +16,21 @@ from streetdiff.engine.progress import notice
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import ItemError
-from streetdiff.panel.pairs import Pair
+from streetdiff.panel.pairs import SIDES, Pair
 from streetdiff.results import RunLog
 from streetdiff.runs import pair_files
-from streetdiff.runs.folder import PAIRS, OutputFolder
-from streetdiff.runs.index import NOT_REACHED, Outcome
+from streetdiff.runs.folder import BLANKED, PAIRS, OutputFolder
+from streetdiff.runs.index import INDEX, NOT_REACHED, Outcome, read_index, route
 from streetdiff.runs.pair_files import Record
 from streetdiff.runs.seen import keep_seen, seen_records
 from streetdiff.runs.threshold import calibrated
 from streetdiff.vlm.client import Vlm
 from streetdiff.wording import count
+
+_NOT_ON_WINDOWS = re.compile(
+    r'[<>:"|?*]|[. ]$|^(?=(con|prn|aux|nul|(com|lpt)[0-9¹²³]) *(\.|$))', re.IGNORECASE
+)
+"""A forbidden character, a last dot or space, or the start of a device's name."""
 
 
 class PairRunner:
@@ -111,8 +117,9 @@ class PairRunner:
                 pair = unfinished.pop(done.item.pair.id)
                 pair_files.write_files(folders[pair.id], done.value.files)
                 yield Outcome(pair, done.value.comparison, done.item.problem)
+        same = _at_the_same_paths(unfinished, out.path)
         for pair in unfinished.values():
-            yield self._failed(pair, folders[pair.id])
+            yield self._failed(pair, folders[pair.id], known=pair.id in same)
 
     def _seen(
         self, out: OutputFolder, pairs: Sequence[Pair], redetect: bool | Collection[str]
@@ -130,12 +137,27 @@ class PairRunner:
             pair_files.write_pair(folder, pair, record)
         return Outcome(pair, record.comparison)
 
-    def _failed(self, pair: Pair, folder: Path) -> Outcome:
+    def _failed(self, pair: Pair, folder: Path, *, known: bool) -> Outcome:
         cause, kept = self.log.causes.get(pair.id), pair_files.whole_record(folder)
-        if cause and kept and _unreadable(pair):
+        if cause and kept and known and _unreadable(pair):
             return Outcome(pair, kept.comparison, cause)
         pair_files.write_no_result(folder, cause or NOT_REACHED)
         return Outcome(pair, None, cause)
+
+
+def _at_the_same_paths(pairs: Mapping[str, Pair], root: Path) -> set[str]:
+    """The ids that the last run had for these very files, or for its own copies of them."""
+    if not (pairs and (root / INDEX).is_file()):
+        return set()
+    return {
+        name
+        for name, *paths in read_index(root)[["id", *SIDES]].itertuples(index=False)
+        if name in pairs
+        and all(
+            then.startswith(f"{BLANKED}/") or then == route(now, root)
+            for then, now in zip(paths, pair_files.photograph_paths(root, pairs[name]), strict=True)
+        )
+    }
 
 
 def _unreadable(pair: Pair) -> bool:
@@ -166,12 +188,15 @@ class DrawPairs(Stage[Draft, _Drawn]):
 
 
 def folders_for(ids: Iterable[str], parent: Path, reserved: Collection[str]) -> dict[str, Path]:
-    """A folder named by each id. A name that is taken, whatever its case, gets `_` added."""
-    ids = list(ids)
-    wanted, taken = {name.casefold() for name in ids}, set(reserved)
+    """A folder named by each id, in a way that Windows allows, unless it has one already.
+
+    A name that is taken, whatever its case, gets `_` added.
+    """
+    existing = {result.parent.name for result in parent.glob(f"*/{pair_files.RESULT}")}
+    names = {name: name if name in existing else _NOT_ON_WINDOWS.sub("_", name) for name in ids}
+    wanted, taken = {name.casefold() for name in names}, set(reserved)
     folders = {}
-    for name in ids:
-        free = name
+    for name, free in names.items():
         while free.casefold() in taken or (free != name and free.casefold() in wanted):
             free += "_"
         taken.add(free.casefold())

@@ -89,7 +89,7 @@ def _chosen(redetect: bool | Collection[str], pairs: Mapping[str, Pair]) -> Coll
 def _first_digests(record: Record, pair: Pair, folder: OutputFolder) -> tuple[str, str] | None:
     """The photographs of a record of release 0.1.0, whose store has a key made from them.
 
-    They are `pair`'s if that key is there, or if the store was deleted and cannot tell.
+    They are `pair`'s if that key is there, or if the store is not whole and cannot tell.
     """
     detector = (read_manifest(folder.path) or {}).get("detector") or {}
     fingerprint = {name: detector.get(name) for name in _FIRST_FINGERPRINT}
@@ -101,4 +101,4 @@ def _first_digests(record: Record, pair: Pair, folder: OutputFolder) -> tuple[st
         detect_key(fingerprint, FramedPair(pair, record.comparison.framing)),
         content_key("framing", *zip(digests, (pair.before.stated, pair.after.stated), strict=True)),
     )
-    return digests if any(map(store.get, keys)) or folder.results_were_missing else ("", "")
+    return digests if any(map(store.get, keys)) or not folder.has_all_results else ("", "")

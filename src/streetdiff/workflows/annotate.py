@@ -27,7 +27,7 @@ from streetdiff.report import pairs as gallery
 from streetdiff.report import pairs as report
 from streetdiff.report.page import Note, Page, write_page
 from streetdiff.runs import index
-from streetdiff.runs.folder import REPORT, OutputFolder, output_folder
+from streetdiff.runs.folder import BLANKED, REPORT, OutputFolder, output_folder
 from streetdiff.runs.index import places_in
 from streetdiff.runs.reviewed import MODEL_LABELLED, review_note
 from streetdiff.runs.runner import PairRunner, folders_for
@@ -35,7 +35,6 @@ from streetdiff.vlm.client import Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.workflows.compare import RESERVED, CompareResult, dry_run, read_input
 
-BLANKED = "blanked"
 METHOD_VERSION = 1
 """Raise this with any change to detect/langscd/annotation.py that alters masks."""
 
@@ -144,8 +143,9 @@ def _blanked(pairs: Sequence[Pair], stage: Blank, folder: OutputFolder) -> list[
     for outcome in running.run(stage, needed, folder.results):
         if isinstance(outcome, Done) and (copy := copy_of(outcome.item)):
             write_bytes(copy, outcome.value)
-    for outdated in set((folder.path / BLANKED).glob("*.jpg")) - copies.keys():
-        outdated.unlink()
+    if None not in copies:  # Otherwise some copy may be all that is left of a photograph.
+        for outdated in set((folder.path / BLANKED).glob("*.jpg")) - copies.keys():
+            outdated.unlink()
     return [replace(one, before=blanked(one.before), after=blanked(one.after)) for one in pairs]
 
 

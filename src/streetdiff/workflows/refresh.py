@@ -20,10 +20,11 @@ from streetdiff.places.upkeep import Action
 from streetdiff.report import pairs as pair_report
 from streetdiff.report import upkeep as report
 from streetdiff.report.page import FIGURES, Note, Page, Paragraph, Part, write_page
-from streetdiff.results import Result
+from streetdiff.results import Result, RunLog
 from streetdiff.runs import index
 from streetdiff.runs.database import Surveys, read_surveys
 from streetdiff.runs.folder import PAIRS, REPORT, TABLES, output_folder
+from streetdiff.runs.photographs import keeping_results
 from streetdiff.runs.reviewed import review_note, reviewed_pairs
 from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.vlm.client import open_vlm
@@ -68,11 +69,15 @@ def refresh(
     settings = detector_settings(detector, look_for, device)
     require_language(settings, as_settings(vlm))
     given = read_surveys(old, new, queries, day_first)
-    with output_folder(out, "refresh", engine=engine) as folder:
+    paths, log = (path for one in given.values() for path in one.frames["path"].dropna()), RunLog()
+    with (
+        output_folder(out, "refresh", engine=engine) as folder,
+        keeping_results(paths, folder, log),
+    ):
         root, model = folder.path, open_vlm(vlm, folder.replies, device=settings.device)
         surveys = Surveys(given, radius_m, settings, folder.results)
-        runner = PairRunner(settings, model, folder.results)
-        runner.log.extend(surveys.failures)
+        log.extend(surveys.failures)
+        runner = PairRunner(settings, model, folder.results, log)
         if as_settings(vlm).dry_run:
             estimate = dry_run(runner, surveys.pairs, folder)
             return RefreshResult(

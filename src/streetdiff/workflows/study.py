@@ -24,6 +24,7 @@ from streetdiff.report.study import write_study
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import index, readings, timelines
 from streetdiff.runs.folder import PAIRS, REPORT, OutputFolder, output_folder
+from streetdiff.runs.photographs import keeping_results
 from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.runs.seen import keep_seen
 from streetdiff.runs.study import Analysed, Design, Study, verdict_rates
@@ -133,16 +134,18 @@ def demo(
 def _run(
     panel: PanelInput, design: Design, folder: OutputFolder, title: str, notes: Sequence[Note] = ()
 ) -> StudyResult:
-    run = _pair(panel, design, folder)
-    _score(run, folder)
-    _detect(run, folder)
-    if design.vlm.dry_run:
-        estimate = run.vlm.estimate if run.vlm else Estimate(None, None)
-        return StudyResult(
-            headline=estimate.headline, summary=estimate.summary, failures=run.log.failures
-        )
-    _follow(run, folder)
-    _analyse(run, folder)
+    log = RunLog()
+    with keeping_results(panel.frames["path"].dropna(), folder, log):
+        run = _pair(panel, design, folder, log)
+        _score(run, folder)
+        _detect(run, folder)
+        if design.vlm.dry_run:
+            estimate = run.vlm.estimate if run.vlm else Estimate(None, None)
+            return StudyResult(
+                headline=estimate.headline, summary=estimate.summary, failures=log.failures
+            )
+        _follow(run, folder)
+        _analyse(run, folder)
     written = write_study(run, folder, title=title, notes=notes)
     reanalyse(folder.path)
     return StudyResult(
@@ -157,7 +160,7 @@ def _run(
     )
 
 
-def _pair(panel: PanelInput, design: Design, folder: OutputFolder) -> Study:
+def _pair(panel: PanelInput, design: Design, folder: OutputFolder, log: RunLog) -> Study:
     """All that can refuse the input comes here, before the first paid call."""
     device = design.detector.device
     vlm = open_vlm(design.vlm, folder.replies, device=device)
@@ -170,7 +173,7 @@ def _pair(panel: PanelInput, design: Design, folder: OutputFolder) -> Study:
     visits = visits_of(pairing, design.gates, folder, headings_deg=design.headings_deg)
     if design.groups is not None:
         visits = with_groups(visits, pairing.frames, design.groups)
-    labelled, log = label(visits, panel.name, design.treated, design.since), RunLog()
+    labelled = label(visits, panel.name, design.treated, design.since)
     log.extend(pairing.failures)
     run = Study(panel, design, vlm, pairing, labelled, log)
     if design.masks:
