@@ -10,6 +10,8 @@ from streetdiff.errors import InputError
 
 @dataclass(frozen=True, kw_only=True)
 class LabelSettings:
+    """How a data set's masks are read and scored."""
+
     mask_polarity: Literal["white", "black"] | None = None
     """The shade that marks change. By default the layout says, and in a table it is white."""
     mask_colours: bool = False

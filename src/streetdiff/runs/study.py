@@ -7,7 +7,6 @@ from typing import Any
 
 import pandas as pd
 
-from streetdiff.detect.explain import require_language
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import InputError
 from streetdiff.panel.gates import Gates
@@ -60,7 +59,6 @@ class Design:
             raise InputError("--noise-floor needs scores, so leave out --no-scores and --vlm none.")
         if self.detector.phrases and not self.masks:
             raise InputError("--look-for chooses among masks, so leave out --no-masks.")
-        require_language(self.detector, self.vlm)
 
     @property
     def scored(self) -> bool:

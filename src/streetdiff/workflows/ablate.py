@@ -65,8 +65,26 @@ def ablate(
 ) -> AblateResult:
     """Train a backbone with and without language, then add each matching, and score every step.
 
-    The arguments are those of `train`, and the backbone may also be `gescf`. `limit` bounds the
-    pairs of each set that go through the matching, which is slow.
+    Args:
+        datasets: Tables of `id,before,after,mask`, or folders in a benchmark's own layout.
+        out: The output folder. Running again resumes in it.
+        unchanged: Tables of `id,before,after` in which nothing changed, against false alarms.
+        limit: How many pairs of each set go through the matching, which is slow.
+        grounder: What turns words into masks: `vlm`, or a Grounding DINO model.
+        training: As for `train`. The backbone may also be `gescf`, which scores only the matchings.
+        labels: How the masks are to be read, and which pairs to leave out.
+        vlm: Writes captions. With `none`, semantic matching is left out.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+
+    Returns:
+        The scores of the `steps`, and each set with and without `language`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+        RunStoppedError: The run stopped before any pair was finished.
+
+    Example:
+        >>> streetdiff.ablate("pairs.csv", out="ablation", limit=50).steps
     """
     settings, labels = training or TrainSettings(), labels or LabelSettings()
     if settings.language is not None or settings.start_from is not None:
@@ -170,8 +188,27 @@ def sweep(
 ) -> SweepResult:
     """Score a detector at each threshold of geometric and semantic matching.
 
-    By default it uses the validation pairs, which are those that `train` holds out with the same
-    `seed`. With `vlm="none"`, only the geometric threshold is swept.
+    Args:
+        dataset: A table of `id,before,after,mask`, or a folder in a benchmark's own layout.
+        out: The output folder. Running again resumes in it.
+        detector: `default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, a
+            function of two RGB arrays, or DetectorSettings.
+        split: By default, the validation pairs.
+        limit: Score only this many pairs of each set, at even steps through it.
+        seed: That of `train`, so that the same pairs are held out.
+        labels: How the masks are to be read, and which pairs to leave out.
+        vlm: With `none`, only the geometric threshold is swept.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+
+    Returns:
+        A `table` with a row for each threshold.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+        RunStoppedError: The run stopped before any pair was finished.
+
+    Example:
+        >>> streetdiff.sweep("pairs.csv", detector="model", out="sweep", limit=50).table
     """
     settings, labels = detector_settings(detector, None, device), labels or LabelSettings()
     if settings.phrases:

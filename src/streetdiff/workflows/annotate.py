@@ -64,9 +64,24 @@ def annotate(
 
     Args:
         pairs: A table or data frame of `id,before,after`, or the old folder if `new` is given.
+        new: The new folder, with the same file names.
+        out: The output folder. Running again resumes in it.
         blank: Paint out people and vehicles first. No VLM, overlay or export then shows them.
         detector: As for `compare`. DetectorSettings also choose the grounder and the segmenter.
         vlm: The model that writes captions. One that cannot compare images names regions instead.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+        redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
+            keeps the detection that its reviewer saw.
+
+    Returns:
+        `changes`, with a row for each pair, and the `report`. The masks are model-labelled.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> streetdiff.annotate("pairs.csv", out="proposed", blank=True)
     """
     settings = detector_settings(detector, None, device)
     if settings.geometric or settings.semantic or settings.phrases:

@@ -226,8 +226,25 @@ def audit_noise(
 ) -> AuditResult:
     """Score photographs again, re-encoded, in another order and without the artefact block.
 
-    `photographs` is a folder, or a table with `path`, from which `sample` are drawn. Each takes
-    eight calls, or seven where the questions have no order.
+    Each takes eight calls, or seven where the questions have no order.
+
+    Args:
+        photographs: A folder, or a table with `path`.
+        out: The output folder. Running again resumes in it.
+        vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
+        sample: How many photographs to draw.
+        seed: For that draw.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+
+    Returns:
+        `tables` by name, and the `report`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> streetdiff.audit_noise("photos", out="noise", sample=20).tables["ladder"]
     """
     settings = one_model(vlm, "noise")
     drawn = draw(list_photographs(photographs), sample, admit=flat, seed=seed)
@@ -267,14 +284,30 @@ def audit_perturb(
 ) -> AuditResult:
     """Perturb a sample of photographs, and measure each instrument's response.
 
+    A photograph takes up to 61 calls.
+
     Args:
         photographs: A folder, or a table with `path`.
+        out: The output folder. Running again resumes in it.
         vlm: One model, a list of models to compare, or `none` to audit the detector alone.
-        detector: Also count this detector's false alarms: `default`, or a trained folder.
+        detector: Also count this detector's false alarms. It is given as for `compare`.
         families: Their names. By default, all sixteen.
         strongest: Use only the far ends of each family, which makes 20 levels of the 57.
+        sample: How many photographs to draw.
         only_clean: Leave out what the table's labels say is not clean daylight.
+        artefact_block: Whether the prompt says to judge the place, and not the photograph.
         seed: For the sample, and for the dirt, drops and glare.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+
+    Returns:
+        `tables` by name, and the `report`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> streetdiff.audit_perturb("photos", out="fog", vlm="none").tables["false_alarms"]
     """
     settings, levels = all_settings(vlm), levels_of(families, strongest=strongest)
     listed = list_photographs(photographs)
@@ -330,11 +363,27 @@ def audit_optics(
 ) -> AuditResult:
     """Render each panorama through a narrow and a wide camera, and ask what changed.
 
+    A panorama takes eight calls.
+
     Args:
         panoramas: A folder, or a table with `path`. Flat photographs are set aside.
+        out: The output folder. Running again resumes in it.
         vlm: One model, a list of models, or `none`. A local model gives scores, but no verdict.
-        detector: `default`, or a trained folder. If no model gives verdicts, the default runs.
+        detector: As for `compare`. If no model gives verdicts, the default runs.
         prompt: Which of the three change prompts a served model gets.
+        sample: How many photographs to draw.
+        seed: For that draw.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+
+    Returns:
+        `tables` by name, and the `report`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> streetdiff.audit_optics("panoramas", out="optics").tables["false_change"]
     """
     if prompt not in CHANGE_PROMPTS:
         raise InputError(f"--prompt {prompt}: choose one of {', '.join(CHANGE_PROMPTS)}.")
@@ -382,8 +431,24 @@ def audit_prompts(
 ) -> AuditResult:
     """Ask a served model whether each pair changed, under each of the three prompts.
 
-    `pairs` is a table of `id,before,after` with `changed` or `mask`, or a frames table with
-    `change_point`. Pairs are shown through the views that `study --ask-change` uses.
+    Pairs are shown through the views that `study --ask-change` uses.
+
+    Args:
+        pairs: A table of `id,before,after` with `changed` or `mask`, or a frames table with
+            `change_point`.
+        out: The output folder. Running again resumes in it.
+        vlm: `PROVIDER:MODEL`, or VlmSettings.
+        day_first: How to read a date such as 03/04/2019.
+        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+
+    Returns:
+        `tables` by name, and the `report`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> streetdiff.audit_prompts("pairs.csv", out="prompts", vlm="ollama:MODEL")
     """
     settings = one_model(vlm, "prompts")
     with auditing(out, "prompts", settings, None, device="auto", engine=engine) as audit:
@@ -392,7 +457,7 @@ def audit_prompts(
         try:
             require_two_images(model)
         except RunStoppedError as error:
-            model.meter.stop(str(error))
+            model.limiter.stop(str(error))
         before, after = (
             statistics_of({name: getattr(one, side).picture for name, one in by_id.items()}, audit)
             for side in SIDES
@@ -424,9 +489,24 @@ def audit_conditions(
 ) -> AuditResult:
     """Profile each labelled condition, and fit the perturbations that imitate one to it.
 
-    The table has `path` and any of `weather`, `lighting_condition`, `quality`, `glare` and
-    `reflection`. A folder with a subfolder for each kind of weather also serves. Every photograph
-    is profiled, and up to `sample` clean ones are perturbed. No VLM is asked.
+    Args:
+        photographs: A table of `path` and any of `weather`, `lighting_condition`, `quality`,
+            `glare` and `reflection`, or a folder with a subfolder for each kind of weather.
+        out: The output folder. Running again resumes in it.
+        sample: How many clean photographs are perturbed. All are profiled.
+        seed: For that draw.
+        dry_run: Only count the work. No VLM is asked in any case.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+
+    Returns:
+        `tables` by name, and the `report`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> streetdiff.audit_conditions("weather", out="conditions").tables["fits"]
     """
     table = _labelled(list_photographs(photographs))
     labels = table.rows.set_index("path")[conditions.label_columns(table.rows)]

@@ -48,9 +48,25 @@ def audit_validity(
 ) -> ValidityResult:
     """Score the photographs in a table, and compare the scores with its human ratings.
 
-    The table has `path` and columns of ratings, on any scale where higher means more. Rows for the
-    same photograph are averaged. `rated` maps a column to the dimension that it rates; by default
-    that is read from headers such as `safe` or `mean_safety`.
+    Args:
+        ratings: A table of `path` and columns of ratings, on any scale where higher means more.
+            Rows for one photograph are averaged.
+        out: The output folder. Running again resumes in it.
+        rated: The dimension that each column rates. By default it is read from headers such as
+            `safe` or `mean_safety`.
+        vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+
+    Returns:
+        The `agreement` of each rated column, as Spearman's correlation with its interval, and the
+        `scores`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> streetdiff.audit_validity("ratings.csv", out="validity").agreement
     """
     settings = as_settings(vlm)
     if settings.model == "none":

@@ -4,13 +4,12 @@ import os
 from collections.abc import Collection, Iterable, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, overload
 
 import pandas as pd
 
 from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import ChangedObject, Labels, Side, Verdict
-from streetdiff.detect.explain import require_language
 from streetdiff.detect.settings import DetectorLike, detector_settings
 from streetdiff.engine.progress import warn
 from streetdiff.engine.running import EngineName
@@ -75,6 +74,32 @@ class OnePairResult(CompareResult):
         return self.views[0].detection.mask(side)
 
 
+# Paths may name two folders, which a type cannot tell from two photographs.
+@overload
+def compare(
+    before: ImageLike,
+    after: ImageLike,
+    *,
+    out: str | os.PathLike[str] | None = ...,
+    look_for: str | None = ...,
+    detector: DetectorLike = ...,
+    vlm: VlmLike = ...,
+    device: str | None = ...,
+    engine: EngineName = ...,
+    redetect: bool | Collection[str] = ...,
+) -> OnePairResult: ...
+@overload
+def compare(
+    *,
+    pairs: TableSource,
+    out: str | os.PathLike[str],
+    look_for: str | None = ...,
+    detector: DetectorLike = ...,
+    vlm: VlmLike = ...,
+    device: str | None = ...,
+    engine: EngineName = ...,
+    redetect: bool | Collection[str] = ...,
+) -> CompareResult: ...
 def compare(
     before: ImageLike | None = None,
     after: ImageLike | None = None,
@@ -90,20 +115,34 @@ def compare(
 ) -> CompareResult:
     """Outline and name what changed, or say that the photographs cannot tell.
 
-    One pair gives a OnePairResult, with the verdict and masks. It needs no `out`, and without one
-    an unreadable photograph raises ItemError.
-
     Args:
-        before, after: Two photographs (paths, PIL images or uint8 RGB arrays), or two folders
-            whose files pair by name.
+        before: The earlier photograph (a path, a PIL image or a uint8 RGB array), or a folder of
+            them.
+        after: The later photograph, or a folder whose files pair with those by name.
         pairs: In their place, a table or data frame of `id,before,after`.
+        out: The output folder, in which a rerun resumes. One pair needs none.
         look_for: Phrases, separated by commas. Only the changes that they describe are kept.
-        detector: `default`, a folder written by `train`, or DetectorSettings.
+        detector: `default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, a
+            function of two RGB arrays, or DetectorSettings.
         vlm: The model that names objects: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
-        engine: `ray` spreads many pairs over this machine's cores, or over a Ray cluster.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+        redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
+            keeps the detection that its reviewer saw.
+
+    Returns:
+        For two photographs, a OnePairResult with `verdict`, `reason`, `objects` and `mask`.
+        Otherwise a CompareResult, whose `changes` has a row for each pair.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+        ItemError: Without `out`, a photograph cannot be read.
+
+    Example:
+        >>> result = streetdiff.compare("old.jpg", "new.jpg")
+        >>> result.verdict, result.objects, result.mask
     """
     settings = detector_settings(detector, look_for, device)
-    require_language(settings, as_settings(vlm))
     chosen, alone = read_input(before, after, pairs)
     places = None if pairs is None else places_in(pairs)
     if out is None:

@@ -8,7 +8,6 @@ from pathlib import Path
 
 import pandas as pd
 
-from streetdiff.detect.explain import require_language
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine.files import write_json
 from streetdiff.engine.store import Store
@@ -25,7 +24,7 @@ from streetdiff.report.pairs import failures_section
 from streetdiff.results import Result, RunLog
 from streetdiff.runs.folder import output_folder
 from streetdiff.runs.threshold import calibrated
-from streetdiff.vlm.settings import VlmLike, as_settings
+from streetdiff.vlm.settings import VlmLike
 
 WORST_SHOWN = 6
 
@@ -53,15 +52,34 @@ def evaluate(
     vlm: VlmLike = "local",
     device: str | None = None,
 ) -> EvaluateResult:
-    """Score a detector's masks against labelled ones. docs/evaluation.md defines each figure.
+    """Score a detector's masks against labelled ones, with its false alarms.
+
+    With `gate=False` in its settings, a trained model or a function is scored as `train` scores it:
+    on the whole photographs, by its own mask.
 
     Args:
         dataset: A table of `id,before,after,mask`, or a folder in a benchmark's own layout.
-        predictions: In place of running a detector, the folder that `compare --pairs` wrote.
+        detector: `default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, a
+            function of two RGB arrays, or DetectorSettings.
+        predictions: In place of running a detector, a folder of masks, as `compare --pairs` writes
+            it.
         out: Where to write a report with the worst cases, and to keep work for a rerun.
         split: `train`, `val`, `test` or `all`. By default, `test` if there is one.
         limit: Score only this many pairs of each set, at even steps through it.
+        labels: How the masks are to be read, and which pairs to leave out.
         vlm: Used only if the detector needs words.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+
+    Returns:
+        `f1`, `f1_pooled` and a row for each of the `pairs`. `summary` has every rule, with
+        intervals.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+        RunStoppedError: The run stopped before any pair was finished.
+
+    Example:
+        >>> streetdiff.evaluate("pairs.csv", detector=my_model).f1
     """
     settings, labels = detector_settings(detector, None, device), labels or LabelSettings()
     if predictions is not None and settings != DetectorSettings(
@@ -70,7 +88,6 @@ def evaluate(
         raise InputError(
             "--predictions are scored as they are, so leave out the detector's options."
         )
-    require_language(settings, as_settings(vlm))
     every = read_datasets([dataset], labels)
     pairs, split = in_split(every, split)
     pairs, log, model = spread(pairs, limit), RunLog(), None

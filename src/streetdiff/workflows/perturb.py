@@ -56,13 +56,26 @@ def perturb(
     seed: int = 0,
     device: str = "auto",
 ) -> PerturbResult:
-    """Degrade a photograph in sixteen ways, and write each level as `out/FAMILY/LEVEL.png`.
+    """Degrade a photograph in sixteen ways.
 
     Args:
-        families: Their names. By default, all.
+        image: A path, a PIL image or a uint8 RGB array.
+        out: A folder in which to write each level as `FAMILY/LEVEL.png`.
+        families: Their names. By default, all sixteen.
         source_fov_deg: How wide the photograph is, if its tags do not say. 360 is a panorama.
-        regions: Your own masks of sky, ground and plants. By default the detector finds them.
+        regions: Your own masks of sky, ground and plants, from `Regions.of`. By default the
+            detector finds them.
         seed: Places the dirt, drops, glare and reflection, and the patches of turning leaves.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+
+    Returns:
+        `pictures` by family and level, each drawn when it is loaded, and a table of the `levels`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> streetdiff.perturb("street.jpg").pictures["scattering", 1].load()
     """
     levels = levels_of(families)
     if source_fov_deg is not None and not 1 <= source_fov_deg <= 360:

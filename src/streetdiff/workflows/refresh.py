@@ -9,7 +9,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from streetdiff.detect.explain import require_language
 from streetdiff.detect.settings import DetectorLike, detector_settings
 from streetdiff.engine.running import EngineName
 from streetdiff.errors import InputError
@@ -58,16 +57,37 @@ def refresh(
 ) -> RefreshResult:
     """Say which photographs to keep, replace or add, and what that does to size and recall.
 
+    Nothing is deleted or moved. New photographs are not compared with each other, so thin out a
+    burst first.
+
     Args:
-        old, new: The database and the newer photographs, each a folder or a frames table.
+        old: The database, as a folder or a frames table.
+        new: The newer photographs, likewise.
+        out: The output folder. Running again resumes in it.
         queries: Other photographs, each with a standpoint or a position, for measuring recall.
         radius_m: Photographs further apart are different places. 25 m is the field's convention.
-        look_for, detector, vlm: As for `compare`.
+        look_for: Phrases, separated by commas. Only the changes that they describe are kept.
+        detector: `default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, a
+            function of two RGB arrays, or DetectorSettings.
+        vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
+        day_first: How to read a date such as 03/04/2019.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+        redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
+            keeps the detection that its reviewer saw.
+
+    Returns:
+        The `plan`, with an action and a reason in each row, and `recall` if there were queries.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> streetdiff.refresh("database", "new", out="update").plan
     """
     if not 0 < radius_m < math.inf:
         raise InputError(f"--radius must be above 0 metres, not {radius_m:g}.")
     settings = detector_settings(detector, look_for, device)
-    require_language(settings, as_settings(vlm))
     given = read_surveys(old, new, queries, day_first)
     paths, log = (path for one in given.values() for path in one.frames["path"].dropna()), RunLog()
     with (

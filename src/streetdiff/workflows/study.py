@@ -77,16 +77,37 @@ def study(
 
     Args:
         panel: A frames table or a folder of photographs, or the old folder if `new` is given.
+        new: The folder of newer photographs.
+        out: The output folder. Running again resumes in it.
+        masks: Whether to run the detector.
+        scores: Whether to score the visits. With `vlm="none"` there are no scores.
         ask_change: Also ask the VLM whether each pair changed. It must be a served model.
         noise_floor: Measure the rungs of `audit_noise` on this many frames, for the ladder.
-        look_for, detector: As for `compare`.
-        vlm: `local`, `none` (which gives no scores), `PROVIDER:MODEL`, or VlmSettings.
+        look_for: Phrases, separated by commas. Only the changes that they describe are kept.
+        detector: `default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, a
+            function of two RGB arrays, or DetectorSettings.
+        vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
         headings_deg: The compass headings at which panoramas are scored.
-        by, treated, since: As for `analyze`.
+        by: A column of groups, such as districts, to analyse too.
+        treated: The layer of an intervention, as for `analyze`.
+        since: When it began, as for `analyze`.
         pair_by: How photographs get a standpoint: auto, name, position or appearance.
         gates: The limits of distance, heading and time within which photographs pair.
         day_first: How to read a date such as 03/04/2019.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+        redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
+            keeps the detection that its reviewer saw.
+
+    Returns:
+        `changes` by pair, `scores` by visit and view, the analysis in `tables`, and the `report`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> result = streetdiff.study("frames.csv", out="run")
+        >>> result.summary["same_place"], result.changes, result.tables["drift"]
     """
     if (treated is None) != (since is None):
         raise InputError("--treated and --since go together: give the area and the date.")
@@ -122,7 +143,22 @@ _STAGED = Note(
 def demo(
     *, out: str | os.PathLike[str], vlm: VlmLike = "local", device: str | None = None
 ) -> StudyResult:
-    """Run `study` on six staged pairs. They are copied to `out`/panel, as an input to imitate."""
+    """Run `study` on six staged pairs. They are copied to `out`/panel, as an input to imitate.
+
+    Args:
+        out: The output folder. Running again resumes in it.
+        vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+
+    Returns:
+        As `study`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> streetdiff.demo(out="demo").changes
+    """
     design = Design(detector=detector_settings("default", None, device), vlm=as_settings(vlm))
     with output_folder(out, "demo") as folder:
         for file in _BUNDLED.iterdir():
@@ -193,7 +229,7 @@ def _score(run: Study, folder: OutputFolder) -> None:
             require_two_images(vlm)
         except RunStoppedError as error:
             run.log.stopped = str(error)
-            vlm.meter.stop(run.log.stopped)
+            vlm.limiter.stop(run.log.stopped)
     if design.scored:
         run.readings = readings.read_visits(visits, vlm, run.log)
     if design.noise_floor:

@@ -186,13 +186,28 @@ def train(
     vlm: VlmLike = "local",
     device: str = "auto",
 ) -> TrainResult:
-    """Train a detector into the folder `out`. Run again, it resumes. See docs/training.md.
+    """Train a detector into the folder `out`. Killed and run again, it ends with the same weights.
 
     Args:
         datasets: Tables of `id,before,after,mask`, or folders in a benchmark's own layout.
-        preset: `quick` (the default) or `paper`. `training` holds every other choice.
+        out: The output folder. Running again resumes in it.
+        preset: `quick` (the default) or `paper`.
         unchanged: Tables of `id,before,after` in which nothing changed, against false alarms.
+        training: The design and the recipe, where they depart from the preset.
+        labels: How the masks are to be read, and which pairs to leave out.
         vlm: Writes the captions that a model with language needs and the table lacks.
+        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+
+    Returns:
+        The `model` folder, and its scores on each of the `sets`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+        RunStoppedError: The run stopped before any pair was finished.
+
+    Example:
+        >>> model = streetdiff.train("pairs.csv", unchanged="still.csv", out="model").model
+        >>> streetdiff.compare("old.jpg", "new.jpg", detector=model)
     """
     settings, labels = training or TrainSettings(), labels or LabelSettings()
     settings = replace(settings, preset=preset or settings.preset)
