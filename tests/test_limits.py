@@ -89,9 +89,15 @@ def compressed_blanks(path):
     parquet.write_table(blanks, path)
 
 
+def one_long_text_in_every_row(path):
+    ids = pa.DictionaryArray.from_arrays(np.zeros(20_000, np.int32), ["x" * 100_000])
+    parquet.write_table(pa.table({"id": ids}), path, store_schema=False)
+
+
 @pytest.mark.parametrize(
     ("write", "unit"),
     [
+        (one_long_text_in_every_row, "MB"),
         (sparse_gigabytes, "MB"),
         (compressed_blanks, "cells"),
         (lambda path: path.write_text("id" + ",a" * 999 + "\n" * 200_000), "cells"),

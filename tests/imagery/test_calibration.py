@@ -2,7 +2,7 @@ from datetime import datetime
 
 import numpy as np
 import pytest
-from support.scenes import photograph, save, world
+from support.scenes import photograph, save, world, xmp
 
 from streetdiff.errors import ItemError
 from streetdiff.imagery.calibration import camera_of, columns_of
@@ -40,10 +40,10 @@ def test_unset_tags_are_absent(tmp_path, date):
     assert read_metadata(path).columns == {}
 
 
-@pytest.mark.parametrize("form", [' GPano:{0}="{1}"', "<GPano:{0}>{1}</GPano:{0}>"])
-def test_gpano_crop_survives_resizing(tmp_path, form):
-    xmp = "".join(form.format(*tag) for tag in GPANO.items()).encode()
-    camera = camera_of(PhotoFile(save(tmp_path / "a.jpg", photograph(0), xmp=xmp)))
+@pytest.mark.parametrize("elements", [False, True])
+def test_gpano_crop_survives_resizing(tmp_path, elements):
+    packet = xmp(elements=elements, **GPANO)
+    camera = camera_of(PhotoFile(save(tmp_path / "a.jpg", photograph(0), xmp=packet)))
     assert camera.crop == (0.125, 0, 0.5, 0.75)
     assert (camera.heading_deg, camera.pitch_deg) == (210.5, -2)
 

@@ -112,3 +112,14 @@ def test_one_photograph_has_no_candidate():
 def test_senseless_gate_is_refused():
     with pytest.raises(InputError, match="--max-distance -1"):
         Gates(max_distance_m=-1)
+
+
+def test_a_crowd_at_one_spot_gives_one_visit_a_month():
+    days = pd.date_range("2019-01-01", "2020-12-31", periods=3000)
+    crowd = [(number % 7 / 10, 90, day) for number, day in enumerate(days)]
+    frames = street(*crowd, (0, 270, days[0]), (30, 90, days[0]))
+    outcome = pair_by_position(frames, Gates(min_gap_days=31))
+    assert outcome["gate"].tolist()[-2:] == ["heading", "distance"]
+    months = frames["date"].dt.to_period("M")
+    assert months[outcome["gate"].isna()].nunique() == 24
+    assert not months.groupby(outcome["standpoint"]).apply(lambda m: m.duplicated().any()).any()

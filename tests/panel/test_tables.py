@@ -1,8 +1,12 @@
 import csv
+import io
+from datetime import datetime
 
+import openpyxl
 import pandas as pd
 import pytest
 
+import streetdiff
 from streetdiff import InputError
 from streetdiff.panel.tables import LAT, LON, Column, read_table, write_csv, write_parquet
 
@@ -98,6 +102,8 @@ def test_day_first_settles_an_ambiguous_date(read):
         ("name,score\na,3", "no column id. Its columns are: name, score"),
         ("id,Score,score\na,1,2", "two columns named score"),
         ("id,score\n", "no rows"),
+        ('id,note\na,x\nb,"Anna\nc,x\nd,"Bob"\n', 'row 3: the quote before "Anna" is never closed'),
+        ('id,note\na,"two\nlines"\nb,"Anna', "row 3: .* never closed"),
         ("", "is empty"),
         (b"PK\x03\x04", "Save the table as CSV"),
         (b"PAR1 cut short", "cannot be read"),
@@ -126,3 +132,39 @@ def test_written_text_is_no_formula_and_comes_back_whole(tmp_path):
 
 def test_an_accent_has_one_spelling(read):
     assert read("id\nCafé\nCafe\N{COMBINING ACUTE ACCENT}\n")["id"].nunique() == 1
+
+
+def test_a_cell_may_span_lines_but_one_that_looks_like_rows_gets_a_warning(read, caplog):
+    rows = read('id,score,note\na,1,"two\nlines, ""quoted"""\nb,2,5" tall\n')
+    assert (rows["note"].tolist(), caplog.text) == (['two\nlines, "quoted"', '5" tall'], "")
+    assert len(read('id,score,note\na,1,"\nb,2,x\nc,3,"\n')) == 1
+    assert "row 2" in caplog.text
+
+
+def test_a_workbook_reads_as_the_clean_table(read):
+    book = openpyxl.Workbook()
+    book.active.append(["Notes on the survey"])
+    sheet = book.create_sheet("Visits")
+    for row in (
+        ["Visits; by date"],
+        ["ID", "Date", "score", "changed", "lat", "note"],
+        ["007", datetime(2019, 6, 25), 7.5, True, 42.125, "Café"],
+        ["NA", "2021-03-04", 7.0, 0],
+    ):
+        sheet.append(row)
+    book.save(saved := io.BytesIO())
+    pd.testing.assert_frame_equal(read(saved.getvalue()), read(CLEAN).set_axis(pd.RangeIndex(3, 5)))
+
+
+@pytest.mark.parametrize(("name", "encoding"), [("南京路", "gbk"), ("Арбат", "cp1251")])
+def test_the_encoding_taken_is_named_and_can_be_overridden(tmp_path, caplog, name, encoding):
+    text = f"path,standpoint,date\na.jpg,{name},2015-06\nb.jpg,{name},2019-06\n"
+    (path := tmp_path / "t.csv").write_bytes(text.encode(encoding))
+    options = {"out": tmp_path / "out", "table_only": True}
+    pairs = streetdiff.pair(path, encoding=encoding, **options).pairs
+    assert (pairs["standpoint"].item(), caplog.text) == (name, "")
+    streetdiff.pair(path, **options)
+    assert "read as windows-1252" in caplog.text
+    assert "--encoding" in caplog.text
+    with pytest.raises(InputError, match="--encoding klingon"):
+        streetdiff.pair(path, encoding="klingon", **options)

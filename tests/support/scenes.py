@@ -43,6 +43,8 @@ def difference(first, second):
 def save(path, pixels, *, date=None, at=None, heading=None, focal_35mm=None, rotated=None, **more):
     exif = Image.Exif()
     tags, gps = exif.get_ifd(IFD.Exif), exif.get_ifd(IFD.GPSInfo)
+    tags.update({Base[name]: value for name, value in more.pop("tags", {}).items()})
+    gps.update({GPS[name]: value for name, value in more.pop("gps", {}).items()})
     if date:
         tags[Base.DateTimeOriginal] = date
     if focal_35mm:
@@ -63,3 +65,15 @@ def save(path, pixels, *, date=None, at=None, heading=None, focal_35mm=None, rot
 def _sexagesimal(degrees):
     minutes, seconds = divmod(abs(degrees) * 3600, 60)
     return (*divmod(minutes, 60), round(seconds, 4))
+
+
+def xmp(*, elements=False, **properties):
+    """A packet of these properties, as attributes or as elements."""
+    form = "<p:{0}>{1}</p:{0}>" if elements else ' p:{0}="{1}"'
+    body = "".join(form.format(*item) for item in properties.items())
+    return (
+        '<x:xmpmeta xmlns:x="adobe:ns:meta/">'
+        '<rdf:RDF xmlns:rdf="http://www.w3.org/1999/02/22-rdf-syntax-ns#">'
+        '<rdf:Description xmlns:p="http://ns.google.com/photos/1.0/panorama/"'
+        f"{'>' + body if elements else body + '>'}</rdf:Description></rdf:RDF></x:xmpmeta>"
+    ).encode()

@@ -202,3 +202,18 @@ def test_two_walks_pair_by_appearance_and_a_strange_street_does_not(data, tmp_pa
     result = streetdiff.pair(tmp_path / "old", tmp_path / "new", out=tmp_path / "out")
     expected = {(f"old{place}", f"new{place}") for place in (5, 25, 45)} | {("old5", "twin")}
     assert (set(named(result.pairs)), gates(result)) == (expected, {"strange": "appearance"})
+
+
+@pytest.mark.parametrize("place", [{"standpoint": "s"}, {"lat": 48, "lon": 7}])
+def test_visits_within_a_month_pair_when_asked(tmp_path, place):
+    dates = ["2019-06-01 09:00", "2019-06-01 17:00", "2019-06-03", "2019-06-15", "2019-08-01"]
+    frames = pd.DataFrame({"path": list("abcde"), "date": dates, **place})
+    options = {"out": tmp_path, "table_only": True}
+    assert named(streetdiff.pair(frames, **options).pairs) == [("a", "e")]
+    assert "--min-gap-days" in streetdiff.pair(frames[:4], **options).headline
+    asked = streetdiff.pair(frames, gates=Gates(min_gap_days=7), **options)
+    assert (named(asked.pairs), gates(asked)) == (
+        [("a", "d"), ("d", "e")],
+        dict.fromkeys("bc", "burst"),
+    )
+    assert asked.pairs["id"][0].endswith("_2019-06-01_2019-06-15")

@@ -30,7 +30,7 @@ MaxHeading = Annotated[
 MinGapDays = Annotated[
     float | None,
     typer.Option(
-        help="Days between two visits.",
+        help="Days between two visits. Give it to pair visits within one month.",
         show_default="28; at a named standpoint, any other month",
         rich_help_panel=_PANEL,
     ),

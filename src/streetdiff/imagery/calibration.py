@@ -3,13 +3,18 @@
 from collections.abc import Mapping
 from typing import Any
 
-import numpy as np
-
 from streetdiff.errors import ItemError
+from streetdiff.imagery import panoramas
 from streetdiff.imagery.cameras import Camera, Crop, Projection, focal_for
-from streetdiff.imagery.metadata import Metadata, read_metadata
-from streetdiff.imagery.pictures import PhotoFile, Picture
-from streetdiff.imagery.pixels import Rgb, resize, size_of
+from streetdiff.imagery.metadata import (
+    WIDEST_FRAME,
+    Metadata,
+    is_two_to_one,
+    read_metadata,
+    same_aspect,
+)
+from streetdiff.imagery.pictures import PhotoFile, Picture, preview
+from streetdiff.imagery.pixels import Rgb, size_of
 
 PROJECTIONS: Mapping[str, Projection] = {
     "perspective": "perspective",
@@ -23,34 +28,142 @@ PROJECTIONS: Mapping[str, Projection] = {
     "panorama": "equirectangular",
 }
 
-MAX_SEAM = 0.22
-"""The step across a 2:1 image's seam, as a share of the step between unrelated columns. It was
-at most 0.18 in 33 panoramas, and above this in 126 of 127 flat photographs cropped to 2:1."""
+MOST_PADDING = 2
+"""Tiles pad a sphere to the next power of two at most."""
 
+_LEAST_PADDING = 1.01  # A thinner border moves nothing by 2°.
 _CROP_COLUMNS = ("crop_left", "crop_top", "crop_width", "crop_height")
 
 
 def camera_of(picture: Picture, stated: Mapping[str, Any] | None = None) -> Camera | None:
-    """The camera that took `picture`, or None if its lens is unknown. May raise ItemError.
+    """The camera that took `picture`, or None if its lens is unknown.
 
     `stated` holds any of the frames table's camera columns and `heading`; blanks are ignored.
+    Raises ItemError if the file is unreadable, or is a wide image that no Camera describes.
     """
-    if isinstance(picture, PhotoFile):
-        metadata = read_metadata(picture.path)
-    else:
-        metadata = Metadata(size_of(picture.load()), {})
-    stated = {name: v for name, v in (stated or {}).items() if v is not None and v == v}
-    columns = {**metadata.columns, **stated}
+    metadata, stated = _metadata(picture), _filled(stated)
+    # An unknown heading is drawn as 0 too, and paid replies are stored under the 0.
+    columns = ({"heading": 0} if metadata.zero_pose else {}) | metadata.columns | stated
     if "hfov" in stated and "focal" not in stated:
         columns.pop("focal", None)
-    width, height = metadata.size
-    undeclared = not ({"projection", "hfov"} & columns.keys() or "focal" in stated)
-    if undeclared and abs(width - 2 * height) <= 2 and edges_meet(picture.load()):
-        columns["projection"] = "equirectangular"
     try:
-        return camera_from_columns(columns, metadata.size)
+        return camera_from_columns(columns | _shape(picture, metadata, stated), metadata.size)
     except ValueError as error:
         raise ItemError(f"{picture.name}: {error}") from None
+
+
+def is_overruled(picture: Picture, stated: Mapping[str, Any]) -> bool:
+    """Whether the camera differs from what `stated`, the standard tags and the seam alone give.
+
+    Keys made without the camera stay valid for every other photograph, and for one that is gone.
+    """
+    stated = _filled(stated)
+    try:
+        metadata = _metadata(picture)
+        shape = _shape(picture, metadata, stated)
+        guessed = _is_undeclared(metadata, stated) and is_two_to_one(metadata.size)
+        if guessed and panoramas.edges_meet(preview(picture)) != bool(shape):
+            return True
+    except ItemError:
+        return False
+    except ValueError:
+        return True
+    settled = stated.keys() | ({"focal"} if "hfov" in stated else set())
+    return bool(metadata.overruled - settled) or "crop_width" in shape
+
+
+def why_no_camera(metadata: Metadata, stated: Mapping[str, Any]) -> str | None:
+    """What to tell the user if `camera_of` gives None. Nothing, for a plain photograph."""
+    width, height = metadata.size
+    wide = width > WIDEST_FRAME * height or is_two_to_one(metadata.size)
+    if wide and _is_undeclared(metadata, stated) and "focal" not in metadata.columns:
+        return (
+            "it may be a whole, cropped or cylindrical panorama, but no tag says which, so it is "
+            "used as a flat photograph. If it is equirectangular, give its projection in a table."
+        )
+    return metadata.doubts.get("focal")
+
+
+def _metadata(picture: Picture) -> Metadata:
+    if isinstance(picture, PhotoFile):
+        return read_metadata(picture.path)
+    return Metadata(size_of(picture.load()))
+
+
+def _filled(stated: Mapping[str, Any] | None) -> dict[str, Any]:
+    return {name: v for name, v in (stated or {}).items() if v is not None and v == v}
+
+
+def _is_declared_sphere(columns: Mapping[str, Any]) -> bool:
+    unnamed = "panorama" if columns.get("hfov") == 360 else ""
+    return PROJECTIONS.get(columns.get("projection", unnamed)) == "equirectangular"
+
+
+def _is_undeclared(metadata: Metadata, stated: Mapping[str, Any]) -> bool:
+    return not ({"projection", "hfov", "focal"} & stated.keys() or "projection" in metadata.columns)
+
+
+def _shape(picture: Picture, metadata: Metadata, stated: Mapping[str, Any]) -> dict[str, Any]:
+    """The columns that a wide image's pixels add. Raises ValueError if it cannot be used."""
+    columns = {**metadata.columns, **stated}
+    if columns.get("projection") == "cylindrical":
+        raise ValueError(
+            "it is a cylindrical panorama. Export it as equirectangular, or set its projection "
+            "to perspective in a table to compare it as it is."
+        )
+    declared, two_to_one = _is_declared_sphere(columns), is_two_to_one(metadata.size)
+    unknown = _is_undeclared(metadata, stated)
+    if "crop_width" in stated or not (declared or (unknown and two_to_one)):
+        return {}
+    small = preview(picture)
+    if two_to_one and panoramas.is_dual_fisheye(small):
+        raise ValueError(
+            "it is an unstitched dual fisheye frame. Stitch it into a panorama with the camera's "
+            "own software."
+        )
+    all_round = columns.get("crop_width", columns.get("hfov", 360) / 360) > 0.999
+    if all_round and (padded := _padded_sphere(picture, small, columns)):
+        return padded
+    if not declared:
+        left, _, right, _ = panoramas.within_black(small)
+        sphere = metadata.sphere_camera or panoramas.edges_meet(small[:, left:right])
+        return {"projection": "equirectangular"} if sphere else {}
+    if not {"projection", "hfov"} & stated.keys():
+        _check_gpano(metadata, small, all_round=all_round)
+    return {}
+
+
+def _padded_sphere(picture: Picture, small: Rgb, columns: Mapping[str, Any]) -> dict[str, Any]:
+    """A sphere that was put together from tiles has black to its right and below it."""
+    if panoramas.within_black(small) == (0, 0, *size_of(small)):
+        return {}
+    pixels = picture.load()
+    (width, height), (left, top, right, bottom) = size_of(pixels), panoramas.within_black(pixels)
+    sphere = same_aspect((right - left) / (bottom - top), 2)
+    upper_part = columns.get("crop_top") == 0 and bottom == height and (left, top) == (0, 0)
+    padding = max(width / (right - left), height / (bottom - top) if sphere else 1)
+    if not (sphere or upper_part) or not _LEAST_PADDING < padding <= MOST_PADDING:
+        return {}
+    if left or top:
+        if panoramas.edges_meet(pixels[top:bottom, left:right]):
+            raise ValueError("it is a panorama inside a black border. Crop the border off.")
+        return {}  # A part of a sphere, in its place on the whole.
+    crop = (0.0, 0.0, width / right, height / bottom if sphere else 2 * height / right)
+    return {"projection": "equirectangular", **dict(zip(_CROP_COLUMNS, crop, strict=True))}
+
+
+def _check_gpano(metadata: Metadata, small: Rgb, *, all_round: bool) -> None:
+    """An editor that crops a panorama leaves its tags as they were."""
+    aspect, written_for = metadata.size[0] / metadata.size[1], metadata.pano_aspect
+    if same_aspect(aspect, written_for or 2):
+        return
+    # A whole sphere may be stretched to the shape of a video, and a strip may have no crop tags.
+    explained = all_round and (written_for is None or aspect < written_for)
+    if not (explained and panoramas.edges_meet(small, panoramas.MAX_ROUGH_SEAM)):
+        raise ValueError(
+            "it is a cropped panorama, and its GPano tags do not say which part it shows. Give "
+            "its projection and hfov in a table."
+        )
 
 
 def camera_from_columns(columns: Mapping[str, Any], size: tuple[int, int]) -> Camera | None:
@@ -88,17 +201,9 @@ def columns_of(camera: Camera) -> dict[str, Any]:
     return {"projection": camera.projection, **lens, **pose}
 
 
-def edges_meet(pixels: Rgb) -> bool:
-    """Whether the left edge continues the right, as in a panorama and not in a 2:1 crop."""
-    columns = resize(pixels, (512, 64)).astype(np.float32)
-    seam = np.abs(columns[:, 0] - columns[:, -1]).mean()
-    unrelated = np.abs(columns - np.roll(columns, 128, axis=1)).mean()
-    return bool(seam < MAX_SEAM * unrelated)
-
-
 def _crop(columns: Mapping[str, Any], size: tuple[int, int]) -> Crop:
     """What is not stated follows from square pixels and a centred crop."""
-    width = min(1.0, float(columns.get("crop_width") or (columns.get("hfov") or 360) / 360))
-    height = min(1.0, float(columns.get("crop_height") or 2 * width * size[1] / size[0]))
+    width = float(columns.get("crop_width") or (columns.get("hfov") or 360) / 360)
+    height = float(columns.get("crop_height") or min(1.0, 2 * width * size[1] / size[0]))
     left = float(columns.get("crop_left", (1 - width) / 2))
     return left, float(columns.get("crop_top", (1 - height) / 2)), width, height

@@ -35,7 +35,8 @@ class Camera:
     k1: float = 0.0
     k2: float = 0.0
     crop: Crop = WHOLE_SPHERE
-    """A panorama's left, top, width and height, as shares of the whole sphere's image."""
+    """A panorama's left, top, width and height, as shares of the whole sphere's image. A
+    width or height above 1 means that padding follows the sphere."""
     heading_deg: float | None = None
     """Clockwise from north, at the centre of the uncropped image. Unknown is drawn as 0."""
     pitch_deg: float = 0.0
@@ -59,6 +60,12 @@ class Camera:
         return self.is_panorama and self.crop[2] > 0.999
 
     @property
+    def unpadded_size(self) -> tuple[int, int]:
+        """The width and height of the part that shows anything."""
+        (width, height), (_, _, across, down) = self.size, self.crop
+        return round(width / max(across, 1)), round(height / max(down, 1))
+
+    @property
     def pixels_per_radian(self) -> float:
         """The resolution at the centre."""
         if self.is_panorama:
@@ -69,7 +76,7 @@ class Camera:
     def hfov_deg(self) -> float:
         """The angle across the middle row, distortion included."""
         if self.is_panorama:
-            return 360 * self.crop[2]
+            return 360 * min(self.crop[2], 1)
         radius = float(self._undistorted(np.array(self.size[0] / 2 / self.pixels_per_radian)))
         return 2 * math.degrees(radius if self.projection == "fisheye" else math.atan(radius))
 

@@ -79,6 +79,15 @@ def verify(path: Path) -> None:
         image.load()
 
 
+def preview(picture: "Picture") -> Rgb:
+    """The picture or, for a large JPEG, a small copy that is quicker to decode."""
+    if not isinstance(picture, PhotoFile):
+        return picture.load()
+    with reading(picture.path), open_image(picture.path) as image:
+        image.draft(None, (256, 256))
+        return as_rgb(image)
+
+
 def as_rgb(image: Image.Image) -> Rgb:
     return _pixels(ImageOps.exif_transpose(image))
 

@@ -80,6 +80,8 @@ def mask_on_source(
             scaled = (positions + 0.5) * scale - 0.5
             at = cv2.remap(labels, scaled, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REPLICATE)
             carried[band][seen] = at[seen]
+    width, height = camera.unpadded_size
+    carried[height:] = carried[:, width:] = fill
     return carried
 
 
@@ -94,7 +96,7 @@ def box_on_source(
     across, down = np.linspace(left, right, 33) - 0.5, np.linspace(top, bottom, 33) - 0.5
     column, row, _ = camera.project(view.rays(across, down[:, None]))
     column, row = column + 0.5, (row + 0.5).clip(0, camera.size[1])
-    width = camera.size[0]
+    width = camera.unpadded_size[0]
     if not camera.wraps:
         column = column.clip(0, width)
     elif np.ptp(column) > width / 2:
@@ -136,7 +138,7 @@ def _plan(camera: Camera, view: Camera) -> _Plan:
         positions[band], seen[band] = found
     step_px = camera.pixels_per_radian / view.pixels_per_radian
     shrink = max(1, int(step_px / MIN_STEP_PX))
-    width, height = camera.size
+    width, height = camera.unpadded_size
     column, row = positions[..., 0], positions[..., 1]
     if camera.wraps:
         opposite = column[view.size[1] // 2, view.size[0] // 2] + width / 2
@@ -144,7 +146,7 @@ def _plan(camera: Camera, view: Camera) -> _Plan:
     left, right = _span(column, shrink, None if camera.wraps else width)
     top, bottom = _span(row, shrink, height)
     laps = range(left // width * width, right, width)
-    columns = tuple(slice(max(left - lap, 0), right - lap) for lap in laps)
+    columns = tuple(slice(max(left - lap, 0), min(right - lap, width)) for lap in laps)
     shrunk_size = math.ceil((right - left) / shrink), math.ceil((bottom - top) / shrink)
     column[:] = (column - left + 0.5) * (shrunk_size[0] / (right - left)) - 0.5
     row[:] = (row - top + 0.5) * (shrunk_size[1] / (bottom - top)) - 0.5

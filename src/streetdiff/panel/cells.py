@@ -3,13 +3,15 @@
 import calendar
 import os
 import re
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterator
 from datetime import datetime, timedelta
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 from dateutil import parser
+
+from streetdiff.imagery.metadata import CLOCK_SLACK, CLOCK_STARTS
 
 MISSING = ("na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "-", "--", "–", "—", ".", "?")
 
@@ -145,6 +147,7 @@ def _parse_all(spellings: pd.Series, day_first: bool | None) -> pd.Series:
     iso = spellings.where(spellings.str.fullmatch(_ISO)).str.replace(_ZONE, r"\1", regex=True)
     dates = pd.to_datetime(iso, format="ISO8601", errors="coerce").astype(_DTYPE)
     others = spellings[dates.isna()]
+    _refuse_lost_zero(others)
     if day_first is None:
         day_first = _day_comes_first(others)
     parsed = {}
@@ -175,10 +178,11 @@ def _day_comes_first(spellings: pd.Series) -> bool:
         first, second = int(match[1]), int(match[3])
         # No convention writes the month first with full stops.
         if match[2] != "." and first != second and first and second:
+            also = f", or in {_full_year(match[1])}" if len(match[1]) == len(match[4]) else ""
             raise CellError(
                 row,
                 f'the date "{match[0]}" could be {calendar.month_name[first]} or '
-                f"{calendar.month_name[second]}. Write it year first, as 2019-03-04, "
+                f"{calendar.month_name[second]}{also}. Write it year first, as 2019-03-04, "
                 "or pass --day-first or --month-first.",
             )
     return True
@@ -207,13 +211,72 @@ def _parse(text: str, day_first: bool) -> datetime:
     second = parser.parse(text, default=datetime(2004, 3, 1), ignoretz=True)
     if first != second or not re.search("[A-Za-z]{3}", text):
         raise ValueError(text)
-    return first
+    return first if str(first.year) in text else first.replace(year=_full_year(f"{first:%y}"))
 
 
 def _at(year: str, month: str, day: str | None, clock: str | None) -> datetime:
-    full_year = datetime.strptime(year, "%y").year if len(year) == 2 else int(year)
-    date = datetime(full_year, int(month), int(day or 1))
+    date = datetime(_full_year(year), int(month), int(day or 1))
     if not clock:
         return date
     moment: datetime = parser.parse(f"{date:%Y-%m-%d}T{clock.lstrip('T ')}", ignoretz=True)
     return moment
+
+
+def _full_year(year: str) -> int:
+    """Two digits are the latest such year that is not in the future."""
+    now = datetime.now().year
+    return now - (now - int(year)) % 100 if len(year) == 2 else int(year)
+
+
+def _refuse_lost_zero(others: pd.Series) -> None:
+    """A spreadsheet saves 2019.10 as 2019.1, and leaves 2019.03 alone."""
+    if others.str.fullmatch(r"\d{4}\.0\d").any() and not others.str.endswith(".10").any():
+        problem = "could be January, or October with its last 0 lost. Write it as 2019-10."
+        refuse(others, others.str.fullmatch(r"\d{4}\.1"), problem)
+
+
+def doubts_about_dates(
+    cells: pd.Series, dates: pd.Series, day_first: bool | None
+) -> Iterator[tuple[Hashable, str]]:
+    """The first row of each kind that `as_dates` read but that may mean something else, and why."""
+    if (future := dates > datetime.now() + CLOCK_SLACK).any():
+        row = future.idxmax()
+        read = f"is read as {dates[row]:%Y-%m-%d}, which is in the future"
+        yield row, f'"{cells[row]}" {read}, so it counts as the latest visit. Correct it.'
+    firsts = cells[dates.notna()].drop_duplicates()
+    text, dates = as_values(firsts).str.normalize("NFKC"), dates[firsts.index]
+    starts = dates.dt.normalize().isin(pd.to_datetime(list(CLOCK_STARTS)))
+    if (unset := starts & ~text.str.fullmatch(r"\d{4}-\d\d")).any():
+        row = unset.idxmax()
+        read = (
+            f"is read as {dates[row]:%Y-%m-%d}, but that is where a clock starts before it is set"
+        )
+        yield row, f'"{text[row]}" {read}. Leave it blank if the date is unknown.'
+    for row, other in _other_readings(text[~text.str.fullmatch(_ISO)], dates, day_first):
+        read = f"is read as {dates[row]:%Y-%m-%d}, but could be {other}"
+        yield row, f'"{text[row]}" {read}. Write dates as 2019-03-04.'
+
+
+def _other_readings(
+    text: pd.Series, dates: pd.Series, day_first: bool | None
+) -> Iterator[tuple[Hashable, str]]:
+    numeric = text.str.extract(r"^(\d\d)[-/.]?(\d\d)[-/.]?(\d\d)(?:[T, ]|$)").dropna()
+    year_first = pd.to_datetime(numeric.sum(axis=1).astype("str"), format="%y%m%d", errors="coerce")
+    could_be = (year_first <= datetime.now()).all() and day_first is None
+    differs = year_first != dates[year_first.index].dt.normalize()
+    short = text[~text.str.contains(r"\d{4}")]
+    if could_be and differs.any():
+        yield differs.idxmax(), f"{year_first[differs].iloc[0]:%Y-%m-%d}, with the year first"
+    elif len(short):
+        row = dates[short.index].idxmin()
+        year = dates[row].year
+        yield row, f"in {year + 100 if year < 2000 else year - 100}, as its year has two digits"
+    if not text.str.fullmatch(r"\d{4}\.10").any():
+        for row, cell in (
+            text[text.str.fullmatch(r"\d{4}\.\d")].sort_values(key=_tenths)[:1].items()
+        ):
+            yield row, "October with its last 0 lost" if cell[-1] == "1" else "a decimal year"
+
+
+def _tenths(text: pd.Series) -> pd.Series:
+    return text.str[-1]

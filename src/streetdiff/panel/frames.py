@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
-from datetime import datetime
+from datetime import datetime, timedelta
 from pathlib import Path
 from typing import Any
 
@@ -12,12 +12,18 @@ from streetdiff.engine import running
 from streetdiff.engine.stage import Failed, Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
-from streetdiff.imagery.calibration import PROJECTIONS, camera_of, columns_of
+from streetdiff.imagery.calibration import (
+    MOST_PADDING,
+    PROJECTIONS,
+    camera_of,
+    columns_of,
+    why_no_camera,
+)
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile, verify
 from streetdiff.panel.gates import Gate
-from streetdiff.panel.tables import LAT, LON, Column, Table, TableSource, read_table
+from streetdiff.panel.tables import LAT, LON, Column, Table, TableSource, read_table, warn_of
 
 PLACE_COLUMNS = ("path", "date", "standpoint", "lat", "lon", "heading", "city", "change_point")
 
@@ -31,13 +37,15 @@ CAMERA_COLUMNS = (
     "roll",  # Degrees clockwise, seen from behind the camera.
     "crop_left",  # The part of the sphere that a panorama holds, as shares of the whole.
     "crop_top",
-    "crop_width",
+    "crop_width",  # Above 1 where black padding follows the sphere.
     "crop_height",
 )
 
+ATTRIBUTION_COLUMNS = ("credit", "licence")
+"""What must go with every copy of a photograph."""
+
 CREDIT_COLUMNS = (
-    "credit",
-    "licence",
+    *ATTRIBUTION_COLUMNS,
     "source",
     "source_id",
     "panorama_id",
@@ -56,7 +64,8 @@ _CAMERA = (
     Column("k2", "number"),
     Column("pitch", "number", bounds=(-90, 90)),
     Column("roll", "number", bounds=(-360, 360)),
-    *(Column(name, "number", bounds=(0, 1)) for name in CAMERA_COLUMNS if name.startswith("crop")),
+    *(Column(name, "number", bounds=(0, 1)) for name in ("crop_left", "crop_top")),
+    *(Column(name, "number", bounds=(0, MOST_PADDING)) for name in ("crop_width", "crop_height")),
 )
 _FRAMES = (
     Column("path", "path", ("file", "filename", "image"), required=True),
@@ -81,6 +90,10 @@ def read_frames(source: TableSource, *, day_first: bool | None = None) -> Table:
     rows = table.rows
     if ("lat" in rows) != ("lon" in rows):
         raise InputError(f"{table.name} has only one of the columns lat and lon. Add the other.")
+    if "lat" in rows and (no_fix := (rows["lat"] == 0) & (rows["lon"] == 0)).any():
+        problem = "0, 0 is what a GPS with no fix writes, so such positions are read as blank."
+        table.warn(no_fix.idxmax(), "lat", problem)
+        rows = rows.assign(**rows[["lat", "lon"]].mask(no_fix, axis=0))
     if not is_labelled(table.name, rows):
         rows = rows.drop(columns="change_point", errors="ignore")
     return replace(table, rows=rows[[column.name for column in _FRAMES if column.name in rows]])
@@ -127,6 +140,12 @@ def is_panorama(frames: pd.DataFrame) -> pd.Series:
     return stated["projection"].isin(["equirectangular", "spherical"]) | stated["hfov"].isin([360])
 
 
+_READING = 2
+"""Raise it when tags are read in another way. No paid reply depends on it."""
+_NAME_SLACK = timedelta(days=200)
+"""A name that gives only a year stands for its middle."""
+
+
 @dataclass(frozen=True)
 class _File:
     row: int
@@ -141,6 +160,7 @@ class _Findings:
     lat: float | None
     lon: float | None
     heading: float | None
+    doubts: dict[str, str]
 
 
 class _Inspect(Stage[_File, _Findings]):
@@ -148,19 +168,23 @@ class _Inspect(Stage[_File, _Findings]):
     value_type = _Findings
 
     def key(self, item: _File) -> str:
-        return content_key("inspect", item.picture.digest, item.stated)
+        return content_key("inspect", _READING, item.picture.digest, item.stated)
 
     def __call__(self, item: _File) -> _Findings:
         verify(item.picture.path)
-        tags = read_metadata(item.picture.path).columns
-        camera = camera_of(item.picture, item.stated)
-        return _Findings(camera, *map(tags.get, ("date", "lat", "lon", "heading")))
+        tags, camera = read_metadata(item.picture.path), camera_of(item.picture, item.stated)
+        doubts = {name: text for name, text in tags.doubts.items() if name != "focal"}
+        if camera is None and (cause := why_no_camera(tags, item.stated)):
+            doubts["focal"] = cause
+        date, lat, lon, heading = map(tags.columns.get, ("date", "lat", "lon", "heading"))
+        return _Findings(camera, date, lat, lon, heading, doubts)
 
 
 def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataFrame:
     """`frames` with each `camera`, and with a `gate` and `reason` where the file is unusable.
 
-    With `use_tags`, a file's own date and position replace those in `frames`.
+    With `use_tags`, a file's own date and position replace those in `frames`. Doubtful tags
+    get a warning if they are used. Each readable file also gets its `digest`.
     """
     present = frames.loc[frames["path"].notna(), ["path", *POSED_CAMERA_COLUMNS]]
 
@@ -169,17 +193,28 @@ def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataF
         return _File(row, PhotoFile(Path(path)), {name: v for name, v in stated if pd.notna(v)})
 
     learnt: dict[int, dict[str, Any]] = {}
+    doubts: list[str] = []
     files = (file(*row) for row in present.itertuples())
     for outcome in running.run(_Inspect(), files, store, total=len(present)):
         if isinstance(outcome, Failed):
             learnt[outcome.item.row] = {"gate": str(Gate.FILE), "reason": outcome.cause}
             continue
-        found = outcome.value
-        columns: dict[str, Any] = {"camera": found.camera, "heading": found.heading}
-        columns |= columns_of(found.camera) if found.camera else outcome.item.stated
+        found, item = outcome.value, outcome.item
+        columns: dict[str, Any] = {"camera": found.camera, "digest": item.picture.digest}
+        columns |= columns_of(found.camera) if found.camera else item.stated
+        if found.heading is None or not found.camera:
+            columns["heading"] = item.stated.get("heading", found.heading)
+        about = {name: text for name, text in found.doubts.items() if use_tags or name == "focal"}
         if use_tags:
             columns |= {"date": found.date, "lat": found.lat, "lon": found.lon}
-        learnt[outcome.item.row] = columns
+            named = frames.at[item.row, "date"]
+            if found.date and pd.notna(named) and abs(named - found.date) > _NAME_SLACK:
+                both = f"its name says {named:%Y-%m} and its tags say {found.date:%Y-%m}."
+                about.setdefault("date", f"{both} The tags are used.")
+        doubts += (f"{item.picture.name}: {text}" for text in about.values())
+        learnt[item.row] = columns
+    warn_of(sorted(doubts))
     new = pd.DataFrame.from_dict(learnt, orient="index").dropna(axis=1, how="all")
     new = new.reindex(frames.index)
+    frames = frames.assign(digest=None)
     return frames.assign(**{name: new[name].where(new[name].notna(), frames[name]) for name in new})

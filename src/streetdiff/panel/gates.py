@@ -14,6 +14,8 @@ DEFAULT_GAP_DAYS = 28
 SEASON_MONTHS = 1
 """A season is a calendar month and its two neighbours, which holds in either hemisphere."""
 
+_LONGEST_GAP_IN_MONTH_DAYS = 30
+
 
 class Gate(StrEnum):
     """Why a photograph is in no pair, in the order in which the gates apply."""
@@ -32,12 +34,26 @@ class Gate(StrEnum):
 
 @dataclass(frozen=True, kw_only=True)
 class Gates:
-    """The limits of distance, heading and time within which two photographs pair."""
+    """The limits of distance, heading and time within which two photographs pair.
+
+    Args:
+        max_distance_m: Metres between two visits of a standpoint that is found by position.
+        max_heading_deg: Degrees between the headings of a pair.
+        min_gap_days: Days between two visits. Given, it also lets two days of one month pair,
+            though their scores are still averaged. None asks for another month and, unless the
+            standpoint is named, 28 days.
+        same_season: Pair only within a calendar month either way.
+
+    Raises:
+        InputError: A limit is out of range.
+
+    Example:
+        >>> streetdiff.pair("frames.csv", out="pairs", gates=streetdiff.Gates(min_gap_days=7))
+    """
 
     max_distance_m: float = 10.0
     max_heading_deg: float = 20.0
     min_gap_days: float | None = None
-    """None asks 28 days of pairs that are found, and only another month at a named standpoint."""
     same_season: bool = False
 
     def __post_init__(self) -> None:
@@ -54,6 +70,16 @@ class Gates:
     def gap_days(self) -> float:
         return DEFAULT_GAP_DAYS if self.min_gap_days is None else self.min_gap_days
 
+    @property
+    def within_month(self) -> bool:
+        """Whether two days of one month can be two visits."""
+        return self.min_gap_days is not None and self.min_gap_days <= _LONGEST_GAP_IN_MONTH_DAYS
+
+    @property
+    def visit_dtype(self) -> str:
+        """Dates that are equal as this NumPy type belong to one visit."""
+        return "datetime64[D]" if self.within_month else "datetime64[M]"
+
     # These three take numbers or arrays alike. Months are counted from any January.
 
     def turned_away(self, first_deg: Any, second_deg: Any) -> Any:
@@ -61,21 +87,21 @@ class Gates:
         return heading_gap_deg(first_deg, second_deg) > self.max_heading_deg
 
     def too_soon(self, days_apart: Any, months_apart: Any) -> Any:
-        return (abs(days_apart) < self.gap_days) | (months_apart == 0)
+        one_visit = (days_apart if self.within_month else months_apart) == 0
+        return (abs(days_apart) < self.gap_days) | one_visit
 
     def out_of_season(self, months_apart: Any) -> Any:
         return self.same_season & (abs((months_apart + 6) % 12 - 6) > SEASON_MONTHS)
 
     def reason(self, gate: Gate) -> str:
+        period = "on the same day" if self.within_month else "in the same month"
         return {
             Gate.FILE: "it has no photograph",
             Gate.DATE: "it has no date, or its clock was never set",
             Gate.POSITION: "it has neither a standpoint nor a position",
             Gate.DISTANCE: f"no other photograph is within {self.max_distance_m:g} m",
             Gate.HEADING: f"no photograph there faces within {self.max_heading_deg:g}° of it",
-            Gate.TIME_GAP: (
-                f"another visit there is in the same month or within {self.gap_days:g} days"
-            ),
+            Gate.TIME_GAP: f"another visit there is {period} or within {self.gap_days:g} days",
             Gate.SEASON: "the other visits there are in another season",
             Gate.APPEARANCE: "no photograph from another time shows the same place",
             Gate.BURST: "another photograph stands for the same visit",

@@ -4,17 +4,17 @@ import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass, field
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from streetdiff.imagery.calibration import camera_of
+from streetdiff.imagery.calibration import camera_of, is_overruled
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.panel.frames import POSED_CAMERA_COLUMNS, camera_columns, settle_cameras
-from streetdiff.panel.tables import Column, TableSource, read_table, write_csv
+from streetdiff.panel.tables import Column, TableSource, read_table, warn_of, write_csv
 
 SIDES = ("before", "after")
 
@@ -37,6 +37,12 @@ class Photograph:
     def camera(self) -> Camera | None:
         """Opens the file, so it may raise ItemError."""
         return camera_of(self.picture, self.stated)
+
+    @cached_property
+    def key(self) -> tuple[Any, ...]:
+        """What the picture and its camera follow from, for a `content_key`. May raise ItemError."""
+        given = self.picture.digest, self.stated
+        return (*given, self.camera()) if is_overruled(self.picture, self.stated) else given
 
 
 @dataclass(frozen=True)
@@ -61,6 +67,11 @@ def read_pairs(source: TableSource) -> list[Pair]:
         raise table.error(row, "id", problem)
     for side in SIDES:
         settle_cameras(table, f"{side}_")
+    twice = table.rows["after"][table.rows["before"] == table.rows["after"]]
+    warn_of(
+        f"{table.where(row, 'after')}: {path} is paired with itself, so it can show no change."
+        for row, path in twice.items()
+    )
     return list(pairs_in(table.rows))
 
 

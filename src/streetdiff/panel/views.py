@@ -17,7 +17,7 @@ from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.rendering import VirtualView, share_outside
 from streetdiff.imagery.shared_views import Keypoints, as_stated, common_view, keypoints, oriented
-from streetdiff.panel.standpoints import PANORAMA
+from streetdiff.panel.epochs import PANORAMA
 
 SIDE_PX = 640
 PANORAMA_HFOV_DEG = 90

@@ -14,10 +14,12 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES, PhotoFile
 from streetdiff.imagery.pixels import Mask
+from streetdiff.panel import doubts
+from streetdiff.panel.epochs import pair_epochs
 from streetdiff.panel.frames import COLUMNS, inspected, read_frames
 from streetdiff.panel.gates import Gate, Gates, funnel, heading_gap_deg
 from streetdiff.panel.pairs import Pair, pairs_in, unique_ids, write_with_paths
-from streetdiff.panel.standpoints import earth_centred_m, pair_by_position, pair_epochs
+from streetdiff.panel.standpoints import earth_centred_m, pair_by_position
 from streetdiff.panel.tables import TableSource, write_csv
 from streetdiff.results import Failure
 from streetdiff.sources.folders import frames_in, namesakes
@@ -29,27 +31,28 @@ if TYPE_CHECKING:
 def standpoints(frames: pd.DataFrame, gates: Gates, store: Store, device: str) -> pd.DataFrame:
     """`standpoint`, `gate` and `candidate`, as `pair_by_position` gives them.
 
-    Month by month, each photograph joins the standpoint of its best earlier match. A standpoint
-    takes one photograph a month, the best, so a walk along a street cannot chain.
+    Visit by visit, each photograph joins the standpoint of its best earlier match. A standpoint
+    takes one photograph a visit, the best, so a walk along a street cannot chain.
     """
     day = frames["date"].to_numpy("datetime64[D]").astype(float)
     month = frames["date"].to_numpy("datetime64[M]").astype(int)
+    period = frames["date"].to_numpy(gates.visit_dtype).astype(int)
 
     def earlier(query: int) -> Mask:
         months_apart = month[query] - month
         barred = gates.too_soon(day[query] - day, months_apart) | gates.out_of_season(months_apart)
-        return np.asarray((months_apart > 0) & ~barred)
+        return np.asarray((period[query] > period) & ~barred)
 
-    matches = _matches(frames, earlier, store, device) if len(set(month)) > 1 else {}
+    matches = _matches(frames, earlier, store, device) if len(set(period)) > 1 else {}
     gate: list[str | None] = [str(Gate.APPEARANCE)] * len(frames)
     candidate = {query: match.index for query, match in matches.items()}
     founder: dict[int, int] = {}
     visits: dict[tuple[int, int], int] = {}
-    for query in sorted(matches, key=lambda query: (month[query], -matches[query].agreement)):
+    for query in sorted(matches, key=lambda query: (period[query], -matches[query].agreement)):
         if not (match := matches[query]).verified:
             continue
         first = founder[query] = founder.setdefault(match.index, match.index)
-        visit = visits.setdefault((first, month[query]), query)
+        visit = visits.setdefault((first, period[query]), query)
         gate[first], gate[query] = None, None if visit == query else str(Gate.BURST)
         candidate[query] = match.index if visit == query else visit
     firsts = sorted(set(founder.values()), key=lambda first: (day[first], first))
@@ -119,6 +122,12 @@ class PanelInput:
     by: By
     labelled: bool
 
+    def require_one_city_each(self) -> None:
+        """Raise InputError if a named standpoint is in two cities, which an analysis refuses."""
+        if self.by in ("auto", "name"):
+            for problem in doubts.two_cities(self.name, self.frames):
+                raise InputError(problem)
+
 
 @dataclass(frozen=True)
 class Pairing:
@@ -171,7 +180,9 @@ class Pairing:
         counts = self.funnel.query("removed > 0")[::-1]
         reasons = self.frames.groupby("gate")["reason"].first()
         causes = (f"{n} at {gate} ({reasons[gate].rstrip('.')})" for gate, n, _ in counts.values)
-        return f"No two photographs make a pair. Set aside: {'; '.join(causes)}."
+        finding = f"No two photographs make a pair. Set aside: {'; '.join(causes)}."
+        soon = self.frames["gate"].isin([Gate.TIME_GAP, Gate.BURST]).any()
+        return finding + " A smaller --min-gap-days pairs visits within one month." * int(soon)
 
 
 def read_panel(
@@ -206,6 +217,9 @@ def read_panel(
         raise InputError(
             f"{table.name} has no column {wanted}. Add it, or pass {by_flag} appearance."
         )
+    doubts.check_paths(table)
+    if by in ("auto", "name"):
+        doubts.check_standpoints(table)
     return PanelInput(table.name, _complete(table.rows), "table", by, "change_point" in table.rows)
 
 
@@ -219,7 +233,7 @@ def pair_up(
     frames = _set_aside(frames, frames["path"].isna(), Gate.FILE)
     dated = True
     if panel.kind == "two folders" and panel.by != "position":
-        frames, dated = _old_against_new(frames, panel.by, store, device)
+        frames, dated = _old_against_new(frames, panel.by, gates, store, device)
     else:
         frames = _set_aside(frames, frames["date"].isna(), Gate.DATE)
         frames = _with_standpoints(frames, panel, gates, store, device)
@@ -230,8 +244,11 @@ def pair_up(
     frames["reason"] = frames["reason"].fillna(frames["gate"].map(reasons))
     if panel.kind == "two folders" and panel.by != "position":
         table["id"] = table["standpoint"]
+    doubts.check_copies(table, frames)
+    if panel.kind != "table" and panel.by in ("auto", "name"):
+        doubts.check_distances(table[table["standpoint"].isin(panel.frames["standpoint"])])
     if not dated:
-        warn("Not every pair has dates with the old month first, so dates are not used.")
+        warn("Not every pair has dates with the old visit first, so dates are not used.")
         table[["before_date", "after_date"]] = pd.NaT
     return Pairing(frames, table, panel.labelled, dated)
 
@@ -282,7 +299,7 @@ def _two_folders(old: Path, new: Path, by: By, day_first: bool | None) -> PanelI
 
 
 def _old_against_new(
-    frames: pd.DataFrame, by: By, store: Store, device: str
+    frames: pd.DataFrame, by: By, gates: Gates, store: Store, device: str
 ) -> tuple[pd.DataFrame, bool]:
     """One standpoint for each pair, and whether the photographs' own dates can be used."""
     if by == "appearance":
@@ -292,9 +309,9 @@ def _old_against_new(
         frames = _set_aside(frames, alone, Gate.PARTNER)
         frames.loc[alone, "reason"] = "the other folder has no photograph of this name"
     usable = frames[frames["gate"].isna()]
-    month = (usable["date"].dt.year * 12 + usable["date"].dt.month).set_axis(usable["standpoint"])
+    visit = pd.Series(usable["date"].to_numpy(gates.visit_dtype), usable["standpoint"])
     is_new = usable["new"].to_numpy()
-    months_apart = month[is_new] - month[~is_new]
-    dated = bool(month.notna().all() and not (months_apart <= 0).any())
+    out_of_order = visit[is_new] - visit[~is_new] <= pd.Timedelta(0)
+    dated = bool(visit.notna().all() and not out_of_order.any())
     dates = frames["date"] if dated else frames["new"].map(STAND_IN_DATES)
     return frames.assign(date=dates, view="flat"), dated

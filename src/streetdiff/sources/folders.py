@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import PhotoFile, image_files
 from streetdiff.panel.cells import CellError, as_dates
@@ -56,6 +57,8 @@ def frames_in(folder: Path, *, day_first: bool | None = None) -> pd.DataFrame:
 def namesakes(old: Path, new: Path) -> Namesakes:
     """Files pair by their path inside the folder, and failing that by the path without suffix."""
     left = {folder: photographs_in(folder) for folder in (old, new)}
+    if old.samefile(new):
+        warn(f"{old} is both the old and the new folder, so each photograph pairs with itself.")
     matched: list[tuple[Path, Path]] = []
     for exact in (True, False):
         before, after = (_by_name(folder, left[folder], exact) for folder in (old, new))

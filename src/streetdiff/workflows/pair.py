@@ -8,6 +8,7 @@ import pandas as pd
 
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.frames import COLUMNS
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.pairs import write_with_paths
@@ -25,6 +26,7 @@ class PairResult(Result):
     out: Path
 
 
+@reads_tables
 def pair(
     panel: TableSource,
     new: str | os.PathLike[str] | None = None,
@@ -35,11 +37,31 @@ def pair(
     table_only: bool = False,
     day_first: bool | None = None,
     device: str = "auto",
+    encoding: str | None = None,
 ) -> PairResult:
     """Pair the consecutive visits of each standpoint, and say why other photographs are left.
 
-    `panel` is a frames table or a folder of photographs, or the old folder if `new` is given.
-    With `table_only`, a table is taken at its word and no photograph is opened.
+    Args:
+        panel: A frames table (CSV, Excel, Parquet or a data frame) or a folder of photographs, or
+            the old folder if `new` is given.
+        new: The new folder.
+        out: The folder for `pairs.csv`, `rejected.csv`, `funnel.csv` and `frames.csv`.
+        by: How photographs get a standpoint: `auto`, `name`, `position` or `appearance`.
+        gates: The limits of distance, heading and time within which photographs pair.
+        table_only: Take a table at its word, and open no photograph.
+        day_first: How to read a date such as 03/04/2019.
+        device: Where pairing by appearance runs: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
+
+    Returns:
+        `pairs`; the `rejected` photographs, each with its reason and nearest miss; and the
+        `funnel` of how many each gate removed. Unreadable photographs are in `failures`.
+
+    Raises:
+        InputError: The table, a folder or an option is unusable.
+
+    Example:
+        >>> streetdiff.pair("photos", out="pairs").pairs[["before", "after", "distance_m"]]
     """
     gates = gates or Gates()
     given = read_panel(panel, new, by=by, day_first=day_first)

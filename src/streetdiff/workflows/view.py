@@ -11,6 +11,7 @@ from streetdiff.engine.files import whole_file
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.calibration import PROJECTIONS, camera_of
 from streetdiff.imagery.cameras import Camera
+from streetdiff.imagery.metadata import is_two_to_one
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES, ImageLike, PhotoFile, Picture, as_picture
 from streetdiff.imagery.pixels import Rgb, size_of
 from streetdiff.imagery.rendering import render, share_outside
@@ -38,10 +39,27 @@ def view(
     source_fov_deg: float | None = None,
     source_heading_deg: float | None = None,
 ) -> ViewResult:
-    """Render a level view of `size` (width, height) that spans `fov_deg` from side to side.
+    """Render what a virtual pinhole camera sees of a panorama or a photograph with a known lens.
 
-    `heading_deg` is a compass heading, and by default the photograph's own. A photograph with no
-    heading faces 0° at its centre. The `source_` options override what its tags say.
+    Args:
+        image: A path, a PIL image or a uint8 RGB array.
+        out: An image file to write.
+        heading_deg: From north, and by default the photograph's own. A photograph with no heading
+            faces 0° at its centre.
+        pitch_deg: Above the horizon.
+        fov_deg: From side to side.
+        size: Width and height in pixels.
+        source_projection, source_fov_deg, source_heading_deg: The photograph's own, in place of
+            what its tags say. The projection is `perspective`, `fisheye` or `equirectangular`.
+
+    Returns:
+        The view's `pixels`, and the share of them that is `outside` the photograph, and black.
+
+    Raises:
+        InputError: The image is unreadable, its lens is unknown, or it shows none of the view.
+
+    Example:
+        >>> streetdiff.view("panorama.jpg", heading_deg=90, out="east.jpg")
     """
     _check_view(heading_deg, pitch_deg, fov_deg, size)
     picture = as_picture(image)
@@ -108,11 +126,11 @@ def _source_camera(
         raise InputError(f"--source-fov {hfov_deg:g}: give 1 to 360 degrees.")
     stated = {"projection": projection, "hfov": hfov_deg, "heading": heading_deg}
     camera = camera_of(picture, stated)
-    if camera is None and projection is None and abs(size[0] - 2 * size[1]) <= 2:
+    if camera is None and projection is None and is_two_to_one(size):
         camera = camera_of(picture, stated | {"projection": "equirectangular"})
     if camera is None:
         raise InputError(
-            f"{picture.name} is not a 2:1 panorama, and its tags give no focal length. "
+            f"{picture.name} is not a 2:1 panorama, and its tags give no focal length to trust. "
             "Say how wide it is with --source-fov DEGREES."
         )
     return camera

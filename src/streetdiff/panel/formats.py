@@ -1,0 +1,272 @@
+"""A CSV, Excel or Parquet file as rows of cells, refused before it is parsed if it is too large."""
+
+import csv
+import io
+import math
+import re
+import warnings
+import zipfile
+import zlib
+from collections.abc import Iterable, Iterator, Set
+from datetime import datetime
+from itertools import islice, product
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import pandas as pd
+import pyarrow as pa
+import pyarrow.compute as pc
+from pyarrow import parquet
+
+from streetdiff.errors import InputError
+from streetdiff.panel import cells
+from streetdiff.panel.encodings import decoded, warn_once
+
+MAX_TABLE_MB = 1_000
+"""On disk, and again when it is decompressed and decoded."""
+MAX_CELLS = 100_000_000
+"""Five million rows of scores. A million, with their image statistics, have 26 million cells."""
+MAX_COLUMNS = 2_000
+
+_DELIMITERS = ",;\t|"
+_ROWS_SEARCHED_FOR_HEADER = 50
+_ROWS_PER_CHUNK = 100_000  # Bounds the Python strings that are alive at once.
+_BYTES_PER_BATCH = 50_000_000
+
+
+def load(path: Path, known: Set[str]) -> pd.DataFrame:
+    """Rows under their header and row numbers. The header is found by the `known` header keys."""
+    try:
+        _refuse_if_large(path, size=path.stat().st_size)
+        content = path.read_bytes()
+    except OSError as error:
+        raise InputError(f"{path} cannot be read: {error.strerror}.") from None
+    if content.startswith(b"\xd0\xcf\x11\xe0"):
+        raise InputError(f"{path} is an old or a locked workbook. Save the table as CSV or .xlsx.")
+    if not content.strip():
+        raise InputError(f"{path} is empty.")
+    try:
+        if content.startswith(b"PAR1"):
+            return _parse_parquet(path, content)
+        if content.startswith(b"PK\x03\x04"):
+            return _parse_workbook(path, content, known)
+        return _parse_csv(path, decoded(path, content), known)
+    except (pa.ArrowException, OSError, ValueError, csv.Error) as error:
+        cause = str(error).split("C error: ")[-1].strip()
+        raise InputError(f"{path} cannot be read as a CSV or Parquet table: {cause}") from None
+
+
+def header_key(header: object) -> str:
+    """What is left of a header when case, spaces and punctuation are ignored."""
+    return re.sub(r"[\W_]+", "", str(header).casefold())
+
+
+def numbered(rows: pd.DataFrame) -> pd.DataFrame:
+    """A data frame with its rows counted from 1, and without those that are blank."""
+    named_levels = [name for name in rows.index.names if name is not None and name not in rows]
+    rows = rows.reset_index(named_levels) if named_levels else rows
+    return rows.set_axis(pd.RangeIndex(1, len(rows) + 1)).rename(columns=str).dropna(how="all")
+
+
+def _refuse_if_large(path: Path, *, size: int = 0, rows: int = 0, columns: int = 0) -> None:
+    for found, limit, unit in (
+        (math.ceil(size / 1e6), MAX_TABLE_MB, "MB"),
+        (columns, MAX_COLUMNS, "columns"),
+        (rows * columns, MAX_CELLS, "cells"),
+    ):
+        if found > limit:
+            raise InputError(
+                f"{path} holds {found:,} {unit}, over the limit of {limit:,}. "
+                "Remove the columns that are not needed, or split it by city."
+            )
+
+
+def _parse_parquet(path: Path, content: bytes) -> pd.DataFrame:
+    about = parquet.read_metadata(io.BytesIO(content))
+    size = sum(about.row_group(group).total_byte_size for group in range(about.num_row_groups))
+    _refuse_if_large(path, size=size, rows=about.num_rows, columns=about.num_columns)
+    size = 0
+    for part in _decoded_sizes(content, about):
+        _refuse_if_large(path, size=(size := size + part))
+    return numbered(pd.read_parquet(io.BytesIO(content)))
+
+
+def _decoded_sizes(content: bytes, about: Any) -> Iterator[int]:
+    """The bytes that each part would take in memory. A file stores a repeated value only once."""
+    leaves = [about.schema.column(number) for number in range(about.num_columns)]
+    texts = [leaf.path for leaf in leaves if leaf.physical_type == "BYTE_ARRAY"]
+    plain = parquet.ParquetFile(io.BytesIO(content))
+    indexed = parquet.ParquetFile(io.BytesIO(content), read_dictionary=texts)
+    for group, (number, leaf) in product(range(about.num_row_groups), enumerate(leaves)):
+        chunk = about.row_group(group).column(number)
+        yield chunk.num_values * (leaf.length if leaf.length > 0 else 8)
+        if leaf.path not in texts:
+            continue
+        file, rows = indexed, _ROWS_PER_CHUNK
+        # Arrow cannot index this encoding. No value is longer than the chunk that holds it.
+        if any(encoding.startswith("DELTA") for encoding in chunk.encodings):
+            file, rows = plain, _BYTES_PER_BATCH // (chunk.total_uncompressed_size + 1) + 1
+        for batch in file.iter_batches(rows, [group], [leaf.path], use_threads=False):
+            yield sum(map(_text_bytes, batch.columns))
+
+
+def _text_bytes(array: Any) -> int:
+    if isinstance(array, pa.DictionaryArray):
+        return pc.sum(pc.binary_length(array.dictionary).take(array.indices)).as_py() or 0
+    if isinstance(array, pa.StructArray):
+        return sum(map(_text_bytes, array.flatten()))
+    return _text_bytes(array.values) if pa.types.is_nested(array.type) else int(array.nbytes)
+
+
+def _parse_workbook(path: Path, content: bytes, known: Set[str]) -> pd.DataFrame:
+    """The first of the visible sheets whose header names the most known columns."""
+    import openpyxl
+
+    def likeness(sheet: Any) -> int:
+        sheet.reset_dimensions()  # Some programs write a wrong size, which would cut it short.
+        opening = islice(sheet.values, _ROWS_SEARCHED_FOR_HEADER)
+        return max((len(known & set(map(header_key, row))) for row in opening), default=-1)
+
+    try:
+        with zipfile.ZipFile(io.BytesIO(content)) as archive, warnings.catch_warnings():
+            warnings.simplefilter("ignore")  # They are about styles, which are not read.
+            _refuse_if_large(path, size=sum(part.file_size for part in archive.infolist()))
+            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
+            found = {s: likeness(s) for s in book.worksheets if s.sheet_state == "visible"}
+            best, *others = (sheet for sheet in found if found[sheet] == max(found.values()))
+            text = _as_csv(path, best.values)
+    except (
+        zipfile.BadZipFile,
+        zlib.error,
+        LookupError,
+        OSError,
+        SyntaxError,
+        TypeError,
+        ValueError,
+    ):
+        raise InputError(
+            f"{path} is an archive, or a workbook that cannot be read. "
+            "Save the table as CSV or .xlsx."
+        ) from None
+    if not text.strip(',"\r\n'):
+        raise InputError(f"{path} is empty.")
+    if others:
+        warn_once(
+            f'{path}: only the sheet "{best.title}" is read, though "{others[0].title}" has such '
+            "columns too. Put all the rows on one sheet."
+        )
+    return _rows_of(path, text, _find_header(text, known, ","))
+
+
+def _as_csv(path: Path, rows: Iterable[tuple[Any, ...]]) -> str:
+    """A sheet can hold one long text in every cell, so it is measured as it grows."""
+    text = io.StringIO()
+    writer = csv.writer(text)
+    for number, row in enumerate(rows, start=1):
+        values = list(map(_cell_text, row))
+        while values and not values[-1]:
+            values.pop()
+        size = text.tell() + sum(map(len, values))
+        _refuse_if_large(path, size=size, rows=number, columns=len(values) or 1)
+        writer.writerow(values)
+    return text.getvalue()
+
+
+def _cell_text(value: Any) -> str:
+    if isinstance(value, datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    if isinstance(value, float) and value.is_integer():
+        return f"{value:.0f}"
+    return "" if value is None else str(value)
+
+
+class _Header(NamedTuple):
+    delimiter: str
+    row: int
+    cells: list[str]
+
+
+def _parse_csv(path: Path, text: str, known: Set[str]) -> pd.DataFrame:
+    header = _find_header(text, known, _DELIMITERS)
+    _check_quotes(path, text, header)
+    return _rows_of(path, text, header)
+
+
+def _check_quotes(path: Path, text: str, header: _Header) -> None:
+    """A quote that is never closed swallows the rows after it, up to the next quote."""
+    if '"' not in text:
+        return
+    edge = re.escape(header.delimiter) + r"\r\n"
+    one_line = r'(?:[^"\r\n]++|"")*+'
+    # The pattern steps over everything else, and stops only at a quoted cell with a line break.
+    cell = rf' *+(?:"{one_line}"[^{edge}]*+|(?!")[^{edge}]*+)'
+    broken = re.compile(rf'(?:{cell}[{edge}])*+ *"({one_line}(?![^\r\n])(?:[^"]++|"")*+)("?)')
+    row, position = 1, 0
+    while found := broken.match(text, position):
+        row += len(text[position : found.start(1)].splitlines()) - 1
+        position, inner = found.end(), found[1]
+        closed = found[2] and re.compile(rf" *(?:[{edge}]|\Z)").match(text, position)
+        swallows = inner.count(header.delimiter) >= max(len(header.cells) - 1, 1)
+        opening = (
+            f'{path}, row {row}: the quote before "{inner.partition(chr(10))[0].strip()[:40]}"'
+        )
+        if not closed and (swallows or not found[2]):
+            raise InputError(f"{opening} is never closed. Close it, or remove it.")
+        if swallows:
+            warn_once(
+                f"{opening} closes only on a later line, so {len(inner.splitlines())} lines are "
+                "read as one row. If they are rows of their own, close it."
+            )
+            return
+
+
+def _rows_of(path: Path, text: str, found: _Header) -> pd.DataFrame:
+    delimiter, header_row, header = found
+    _refuse_if_large(path, rows=max(map(text.count, "\n\r")), columns=len(header))
+    chunks = pd.read_csv(
+        io.BytesIO(text.encode()),
+        sep=delimiter,
+        skiprows=header_row - 1,
+        names=range(len(header) + 1),  # The spare column takes a trailing delimiter.
+        dtype="str",
+        na_filter=False,
+        skip_blank_lines=False,
+        skipinitialspace=True,
+        chunksize=_ROWS_PER_CHUNK,
+    )
+    rows = pd.concat(chunks, ignore_index=True)
+    rows = rows.set_axis(rows.index + header_row).apply(cells.as_text).apply(cells.unguarded)
+    names = rows.iloc[0].dropna()
+    body = rows.iloc[1:].dropna(how="all")
+    # Joining files end to end repeats their header.
+    body = body[~(body[names.index] == names).all(axis=1)]
+    if (overflowing := body.loc[:, names.index.max() + 1 :].notna().any(axis=1)).any():
+        raise InputError(
+            f"{path}, row {overflowing.idxmax()}: it has more cells than the header. "
+            f'Put quotes around any value that holds "{delimiter}".'
+        )
+    return body[names.index].set_axis(list(names), axis=1)
+
+
+def _find_header(text: str, known: Set[str], delimiters: str) -> _Header:
+    """The early row that names the most known columns."""
+    opening = text[: csv.field_size_limit()]
+    candidates = [
+        _Header(delimiter, number, row)
+        for delimiter in delimiters
+        for number, row in enumerate(
+            islice(
+                csv.reader(
+                    io.StringIO(opening, newline=""), delimiter=delimiter, skipinitialspace=True
+                ),
+                _ROWS_SEARCHED_FOR_HEADER,
+            ),
+            start=1,
+        )
+    ]
+
+    def likeness(candidate: _Header) -> tuple[int, int]:
+        keys = [key for cell in candidate.cells if (key := header_key(cell))]
+        return len(known & set(keys)), len(keys)
+
+    return max(candidates, key=likeness)
