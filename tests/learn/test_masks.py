@@ -61,3 +61,12 @@ def test_classes_mixed_with_255_are_not_guessed_at(tmp_path):
     Image.fromarray(np.uint8([[0, 1, 255]])).save(tmp_path / "mask.png")
     with pytest.raises(ItemError, match="mixes the value 255"):
         read_mask(tmp_path / "mask.png")
+
+
+@pytest.mark.parametrize("quality", [50, 75, 95])
+@pytest.mark.parametrize("marked", [np.s_[20:29, 11:18], np.s_[:, :2], np.s_[:0]])
+def test_a_mask_saved_as_jpeg_is_the_same_mask(tmp_path, marked, quality):
+    truth = np.zeros((64, 64), np.uint8)
+    truth[marked] = 1
+    Image.fromarray(truth * 255).save(tmp_path / "mask.jpg", quality=quality)
+    assert (read_mask(tmp_path / "mask.jpg") == truth).all()

@@ -11,7 +11,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from bs4.dammit import UnicodeDammit
 
 from streetdiff.detect.detection import Labels, Side
 from streetdiff.engine.progress import warn
@@ -22,6 +21,7 @@ from streetdiff.imagery.pixels import size_of
 from streetdiff.learn import layouts
 from streetdiff.learn.layouts import Encoding, read_mask
 from streetdiff.learn.options import LabelSettings
+from streetdiff.panel.encodings import decoded
 from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
 from streetdiff.panel.tables import Column, Table, TableSource, read_table
 
@@ -71,7 +71,9 @@ class LabelledPair:
     def digest(self) -> str:
         """Of the photographs and their labels. May raise ItemError."""
         files = [self.pair.before.picture, self.pair.after.picture, *map(PhotoFile, self.masks)]
-        return content_key([file.digest for file in files], self.mask_side, self.encoding)
+        # Only the labels of JPEG masks depend on how compression noise is removed.
+        lossy = ["denoised" for path in self.masks if path.suffix.lower() in (".jpg", ".jpeg")]
+        return content_key([file.digest for file in files], self.mask_side, self.encoding, *lossy)
 
     def truth(self, size: tuple[int, int]) -> Labels:
         """The labels, which must have this width and height. May raise ItemError."""
@@ -255,7 +257,7 @@ def _with_polarity(pairs: list[LabelledPair], settings: LabelSettings) -> list[L
 
 def _without(pairs: list[LabelledPair], path: Path) -> list[LabelledPair]:
     try:
-        text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8"]).unicode_markup or ""
+        text = decoded(path, path.read_bytes())
     except OSError as error:
         raise InputError(f"--exclude {path} cannot be read: {error.strerror}.") from None
     ids = {pair.id for pair in pairs}

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal, TypeAlias
 
+import cv2
 import numpy as np
 from numpy.typing import NDArray
 from PIL import Image, ImageOps
@@ -23,21 +24,39 @@ red, green and blue for the classes 1 to 3. `greys`: as anything between black a
 
 _MOST_FLAT_SHADES = 16
 """A mask with more shades has soft edges or JPEG noise, and is cut at half its brightest."""
+_JPEG_NOISE = 48
+"""How far ringing beside an edge strays from black or white, down to a quality of 30."""
 
 
 def read_mask(path: Path, encoding: Encoding = "white") -> Labels:
     """A MaskClass for each pixel. Change of no stated class is 1. May raise ItemError."""
     with reading(path), open_image(path) as opened:
-        image = ImageOps.exif_transpose(opened)
+        image, lossy = ImageOps.exif_transpose(opened), opened.format in ("JPEG", "MPO")
         if encoding == "white":
-            return _classes(_brightness(image), path)
+            return _from_jpeg(_brightness(image)) if lossy else _classes(_brightness(image), path)
         if encoding == "colours":
             colours = np.array(image.convert("RGB"))
             return np.where(colours.max(axis=2) > 127, colours.argmax(axis=2) + 1, 0).astype("u1")
         grey = np.array(image.convert("L"))
+    if encoding == "greys" and lossy:
+        return _solid((grey > _JPEG_NOISE) & (grey < 255 - _JPEG_NOISE))
     if encoding == "greys":
         return ((grey > 0) & (grey < 255)).astype(np.uint8)
     return np.asarray(grey <= grey.max() // 2, np.uint8)
+
+
+def _from_jpeg(values: NDArray[np.number]) -> Labels:
+    """JPEG keeps no exact value, so it holds no classes, and faint specks are its own noise."""
+    if values.max() > _JPEG_NOISE:
+        return (values > values.max() / 2).astype(np.uint8)
+    saved_as_ones = _solid(values > 0).any()
+    return np.asarray((values > 0) & saved_as_ones, np.uint8)
+
+
+def _solid(marked: NDArray[np.bool_]) -> Labels:
+    """Without what is thinner than a ripple."""
+    opened = cv2.morphologyEx(marked.astype(np.uint8), cv2.MORPH_OPEN, np.ones((5, 5), np.uint8))
+    return np.asarray(opened, np.uint8)
 
 
 def _brightness(image: Image.Image) -> NDArray[np.number]:
@@ -70,7 +89,9 @@ def _classes(values: NDArray[np.number], path: Path) -> Labels:
         raise ItemError(
             f"{path}: the mask mixes the value 255 with classes. Use 0 and 255, or 0 to 4."
         )
-    cut = shades[-1] / 2 if len(shades) > _MOST_FLAT_SHADES else 0
+    # A JPEG that was saved again as PNG has shades crowded near black and near white.
+    once_jpeg = shades[-1] == 255 and ((shades > 255 - _JPEG_NOISE).sum() > 1) and 0 < shades[1] < 8
+    cut = shades[-1] / 2 if len(shades) > _MOST_FLAT_SHADES or once_jpeg else 0
     return (values > cut).astype(np.uint8)
 
 
