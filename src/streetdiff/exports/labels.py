@@ -3,7 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator
 from contextlib import suppress
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import asdict, astuple, dataclass, field, replace
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -16,9 +16,10 @@ from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import NOT_IN_VIEW_ID, SIDES, Side, encode_map
 from streetdiff.detect.rectify import size_on
 from streetdiff.engine.files import as_json, write_bytes, write_json, write_text
-from streetdiff.engine.progress import track
+from streetdiff.engine.progress import track, warn
 from streetdiff.errors import InputError, ItemError
 from streetdiff.exports.changes import ExportResult, Selection, export_folder, remove_others
+from streetdiff.exports.credits import CHANGES_MADE, Attribution, Credits
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import encode
 from streetdiff.imagery.rendering import mask_on_source
@@ -31,7 +32,7 @@ from streetdiff.runs.overlays import LEGEND, described, palette_png, polygons
 from streetdiff.runs.reviewed import MODEL_LABELLED, reviewed_pairs
 from streetdiff.wording import count, listed
 
-IMAGES, MASKS = "images", "masks"
+IMAGES, MASKS, CREDITS = "images", "masks", "credits.csv"
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,7 @@ class _Example:
     sight: Sight
     images: dict[Side, str]
     """From the export's folder."""
+    credits: dict[Side, Attribution]
     about: dict[str, str]
     """Its split, place and labels."""
 
@@ -57,6 +59,7 @@ class _Examples:
 
     def __iter__(self) -> Iterator[_Example]:
         root, copied, ids = self.chosen.root, set(), set()
+        known, attributions = Credits(root), dict[str, Attribution]()
         # Splits come from all the folder's pairs, so that they hold still as the review goes on.
         place_of = curation.places(pd.DataFrame(map(_whereabouts, compared_pairs(root))))
         split_of = curation.splits(place_of)
@@ -80,11 +83,14 @@ class _Examples:
                 ids.add(name.casefold())
                 copied |= {self.out / image for image in images.values()}
                 self.exported.append({"split": split, "place": place, "labels": reviewed.labels})
-                yield _Example(name, sight, images, self.exported[-1])
+                credits = {side: known.of(pair, side) for side in SIDES}
+                attributions |= {images[side]: credits[side] for side in SIDES}
+                yield _Example(name, sight, images, credits, self.exported[-1])
         if not self.exported:
             causes = [failure.cause for failure in self.failures] or ["None could be compared."]
             raise InputError(f"No pair of {root} can be exported. {causes[0]}")
         remove_others((self.out / IMAGES).glob("*.jpg"), copied)
+        _write_credits(self.out / CREDITS, attributions)
 
     def result(self, path: Path) -> ExportResult:
         sizes = Counter(about["split"] for about in self.exported)
@@ -124,6 +130,17 @@ class _Examples:
         return name
 
 
+def _write_credits(path: Path, by_image: dict[str, Attribution]) -> None:
+    rows = [(name, *astuple(one), one.licence_url, CHANGES_MADE) for name, one in by_image.items()]
+    columns = ["image", "credit", "licence", "licence_url", "changes"]
+    write_csv(path, pd.DataFrame(rows, columns=columns))
+    if unknown := sum(not (one.credit and one.licence) for one in by_image.values()):
+        warn(
+            f"{path} lacks the credit or the licence of {count(unknown, 'photograph')}. If they "
+            "are not your own, give both in the frames table and run the study again."
+        )
+
+
 def write_dataset(chosen: Selection, out: Path) -> ExportResult:
     """A caption is the VLM's own, uncorrected, since a trained model will get no better one.
 
@@ -140,6 +157,8 @@ def write_dataset(chosen: Selection, out: Path) -> ExportResult:
             write_bytes(out / mask, palette_png(detection.mask()))
             row = {"id": example.id, **example.images, "mask": mask, **example.about}
             row["objects"] = "; ".join(map(described, detection.lasting))
+            for side, attribution in example.credits.items():
+                row |= {f"{side}_{name}": text for name, text in asdict(attribution).items()}
             if captioned:
                 phrases = chain(*astuple(detection.captions)) if detection.captions else ()
                 row["caption"] = ". ".join(dict.fromkeys(phrases))
@@ -155,15 +174,22 @@ def write_coco(chosen: Selection, out: Path) -> ExportResult:
         examples = _Examples(chosen, out)
         images: list[dict[str, Any]] = []
         annotations: list[dict[str, Any]] = []
+        licences: dict[str, dict[str, Any]] = {}
         for example in examples:
-            for side in SIDES:
+            for side, credit in example.credits.items():
                 images.append({"id": len(images) + 1, **_image(example, side)})
+                if name := credit.licence:
+                    licence = {"id": len(licences) + 1, "name": name, "url": credit.licence_url}
+                    images[-1]["license"] = licences.setdefault(name, licence)["id"]
                 for annotation in _annotations(example.sight, side):
                     numbers = {"id": len(annotations) + 1, "image_id": len(images)}
                     annotations.append(numbers | annotation)
         document = {
-            "info": {"description": "Changes between photographs, exported by streetdiff"},
-            "licenses": [],
+            "info": {
+                "description": "Changes between photographs, exported by streetdiff",
+                "changes": CHANGES_MADE,
+            },
+            "licenses": list(licences.values()),
             "categories": [{"id": kind, "name": name} for kind, name in sorted(LEGEND.items())],
             "images": images,
             "annotations": annotations,
@@ -175,7 +201,8 @@ def write_coco(chosen: Selection, out: Path) -> ExportResult:
 def _image(example: _Example, side: Side) -> dict[str, Any]:
     width, height = size_on(example.sight.detection, side)
     file = {"file_name": example.images[side], "width": width, "height": height}
-    return {**file, "pair": example.id, "side": side, **example.about}
+    credit = {"credit": example.credits[side].credit} if example.credits[side].credit else {}
+    return {**file, **credit, "pair": example.id, "side": side, **example.about}
 
 
 def _annotations(sight: Sight, side: Side) -> Iterator[dict[str, Any]]:
