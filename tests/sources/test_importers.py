@@ -121,3 +121,29 @@ def test_real_streetscapes_sample(data, out):
         [52.102410681533, 186.53866704577, 0.77183327437733]
     )
     assert row[["weather", "licence"]].tolist() == ["clear", "CC-BY-SA-4.0"]
+
+
+def test_zensvi_details_halves_and_kartaview(tmp_path, out):
+    lens = 'perspective,"[0.8, -0.1, 0.01]",4000,3000'
+    refined = "77,\"{'type': 'Point', 'coordinates': [103.8, 1.4]}\""
+    files = {
+        "mly_pids.csv": "id,captured_at,compass_angle,is_pano,lon,lat\n"
+        + "".join(f"{id_},1537759996000,10,{id_ == 3},103.7,1.3\n" for id_ in (1, 2, 3)),
+        "pids_urls.csv": "id,camera_type,camera_parameters,width,height,computed_compass_angle,"
+        f"computed_geometry\n1,{lens},{refined}\n2,{lens},,\n",
+        "mly_svi/batch_1/1.png": jpeg(size=(64, 48)),
+        "mly_svi/batch_1/2.png": jpeg(size=(64, 24)),
+        "mly_svi/batch_1/3.png": jpeg(size=(64, 16)),
+        "kv_pids.csv": "id,lat,lon,shotDate,heading,sequenceId,userId,is_pano\n"
+        "4,1.3,103.7,2023-03-06 02:29:12.000,178.5,8,44,True\n",
+        "kv_svi/batch_1/4.png": jpeg(size=(64, 16)),
+    }
+    frames = streetdiff.import_zensvi(save(tmp_path / "zen", files), out=out).frames
+    assert frames[["lon", "heading", "focal", "crop_height"]].fillna(0).to_numpy().tolist() == [
+        [103.8, 77, 0.8, 0],
+        [103.7, 10, 0, 0],
+        [103.7, 10, 0, 0.5],
+        [103.7, 178.5, 0, 0.5],
+    ]
+    kartaview = frames.iloc[-1][["credit", "licence", "date"]].astype(str).tolist()
+    assert kartaview == ["user 44, KartaView", "CC-BY-SA-4.0", "2023-03-06 02:29:12"]

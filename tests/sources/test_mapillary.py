@@ -257,3 +257,10 @@ def test_roads_run_on_across_the_edge_of_two_recorded_tiles(data, server, out):
     # The recording keeps the positions and blanks every number, ids included.
     with pytest.raises(streetdiff.InputError, match="no id"):
         streetdiff.fetch_mapillary(south.quarters()[0].box, out=out, base_url=server.url)
+
+
+@pytest.mark.parametrize("rotation", [[3.04, 0, 0], [0, 2.22, 2.22]], ids=["pitch 84", "roll 180"])
+def test_an_impossible_tilt_takes_its_heading_with_it(rotation):
+    fields = ImageFields(computed_rotation=rotation, computed_compass_angle=200, compass_angle=15)
+    record = fields.record()
+    assert (record.pitch, record.roll, record.heading) == (None, None, 15)

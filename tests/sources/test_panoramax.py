@@ -195,3 +195,20 @@ def test_recorded_item(data, fetch, server):
     ]
     assert row["credit"] == "Eurométropole de Strasbourg, Panoramax"
     assert row["date"] == pd.Timestamp("2022-05-30 17:23:19.423")
+
+
+def test_a_portraits_field_of_view_is_across_its_width(fetch, server):
+    server.photos = [
+        Photo("portrait", "2019-06-01", hfov=69, content=jpeg(size=(48, 64))),
+        Photo("landscape", "2023-06-01", hfov=69, content=jpeg(size=(64, 48))),
+    ]
+    assert fetch().frames["hfov"].tolist() == pytest.approx([54.5, 69], abs=0.1)
+
+
+def test_a_yaw_leaves_the_heading_unknown_unless_it_repeats_the_azimuth(fetch, server):
+    def photo(year, yaw):
+        about = {"datetime": f"{year}-06-01T09:00:00Z", "view:azimuth": 40, "pers:yaw": yaw}
+        return Photo(str(year), f"{year}-06-01", fields={"properties": about})
+
+    server.photos = [photo(2019, 0), photo(2020, 40.2), photo(2021, 90)]
+    assert fetch().frames["heading"].fillna(-1).tolist() == [40, 40, -1]

@@ -223,3 +223,9 @@ def test_requests_are_signed_as_sent(fetch, server, monkeypatch):
         f"/maps/api/streetview/metadata?pano=a+b%2F%C3%BC&key={KEY}"
         "&signature=FjccHYW_rU9lCkykwR0d6OdCBJk="  # From googlemaps.client.sign_hmac.
     )
+
+
+def test_an_indexs_own_headings_are_requested_only_when_named(fetch, index):
+    index.write_text("site,panoid,heading\nlot,old,90\nlot,old,270\nlot,-new,\n")
+    assert fetch(dry_run=True).frames["heading"].tolist() == [0, 180, 0, 180]
+    assert fetch(columns={"heading": "heading"}).frames["heading"].tolist() == [90, 270, 0, 180]

@@ -1,4 +1,4 @@
-"""Other tools' downloads: ZenSVI's folders, and Global Streetscapes' tables."""
+"""Other tools' downloads: what their readers share, and Global Streetscapes' tables."""
 
 import ast
 from collections.abc import Collection, Mapping
@@ -13,11 +13,16 @@ from streetdiff.engine.progress import track
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import image_files, reading
 from streetdiff.panel.tables import LAT, LON, Column, read_table
-from streetdiff.sources import mapillary, streetview
 from streetdiff.sources.mapillary import LICENCE, ImageFields
-from streetdiff.sources.records import Record, as_rows, believable, from_epoch_ms
+from streetdiff.sources.records import Record, as_rows, believable
 
-PLACE = (replace(LAT, required=True), replace(LON, required=True))
+
+def literal(cell: str | None) -> Any:
+    """Lists and mappings are written as Python prints them."""
+    try:
+        return ast.literal_eval(cell or "None")
+    except (SyntaxError, TypeError, ValueError):
+        return None
 
 
 def paths_by_id(folder: Path) -> dict[str, str]:
@@ -36,87 +41,6 @@ def are_images(paths: pd.Series) -> pd.Series:
 
     opened = [opens(path) for path in track(paths, "Checking photographs", len(paths))]
     return pd.Series(opened, paths.index, dtype=bool)
-
-
-STREET_VIEW_INDEX = "gsv_pids.csv"
-MAPILLARY_INDEX = "mly_pids.csv"
-
-_STREET_VIEW_COLUMNS = (
-    Column("panoid", required=True),
-    Column("year", "number", required=True),
-    Column("month", "number", required=True, bounds=(1, 12)),
-    *PLACE,
-)
-_MAPILLARY_COLUMNS = (
-    Column("id", required=True),
-    Column("captured_at", "number", required=True),
-    Column("compass_angle", "number"),
-    Column("is_pano", "flag"),
-    Column("creator_id"),
-    Column("sequence_id"),
-    *PLACE,
-)
-
-
-def read_download(folder: Path) -> pd.DataFrame:
-    """A row for each id in either index. `path` is blank where there is no image."""
-    readers = {STREET_VIEW_INDEX: _street_view_rows, MAPILLARY_INDEX: _mapillary_rows}
-    found = [read(folder / name) for name, read in readers.items() if (folder / name).exists()]
-    if not found:
-        raise InputError(
-            f"{folder} has neither {STREET_VIEW_INDEX} nor {MAPILLARY_INDEX}. "
-            "Give the folder that ZenSVI downloaded into."
-        )
-    return pd.concat(found, ignore_index=True)
-
-
-def _street_view_rows(index: Path) -> pd.DataFrame:
-    listed = read_table(index, _STREET_VIEW_COLUMNS).rows
-    path = listed["panoid"].map(paths_by_id(index.parent / "gsv_panorama"))
-    top_half = path.map(_is_top_half, na_action="ignore").isin([True])
-    return listed[["lat", "lon"]].assign(
-        path=path,
-        date=pd.to_datetime(listed[["year", "month"]].assign(day=1), errors="coerce"),
-        projection="equirectangular",
-        crop_top=top_half.map({True: 0.0}),
-        crop_height=top_half.map({True: 0.5}),
-        credit="Google",
-        licence=streetview.LICENCE,
-        source="streetview",
-        source_id=listed["panoid"],
-        panorama_id=listed["panoid"],
-    )
-
-
-def _mapillary_rows(index: Path) -> pd.DataFrame:
-    listed = read_table(index, _MAPILLARY_COLUMNS).rows
-    listed = listed.reindex(columns=[column.name for column in _MAPILLARY_COLUMNS])
-    ids, creators = _as_id(listed["id"]), _as_id(listed["creator_id"]).fillna("")
-    return listed[["lat", "lon"]].assign(
-        path=ids.map(paths_by_id(index.parent / "mly_svi")),
-        date=pd.to_datetime(listed["captured_at"].map(from_epoch_ms)),
-        heading=listed["compass_angle"].map(mapillary.heading_deg).astype(float),
-        projection=listed["is_pano"].map({True: "equirectangular"}),
-        credit=[mapillary.credit(None, creator) for creator in creators],
-        licence=mapillary.LICENCE,
-        source="mapillary",
-        source_id=ids,
-        sequence=listed["sequence_id"],
-    )
-
-
-def _as_id(cells: pd.Series) -> pd.Series:
-    """pandas writes a column of integers with a blank in it as floats."""
-    return cells.astype("str").str.removesuffix(".0").mask(cells.isna())
-
-
-def _is_top_half(path: str) -> bool:
-    """ZenSVI's `cropped=True` leaves a panorama four times as wide as it is high."""
-    try:
-        with reading(Path(path)), Image.open(path) as image:
-            return image.width > 3 * image.height
-    except ItemError:
-        return False
 
 
 CONDITIONS = ("weather", "glare", "reflection", "quality", "lighting_condition", "view_direction")
@@ -202,7 +126,7 @@ def _tables_in(folder: Path) -> list[Path]:
 
 
 def _record(row: Mapping[str, Any]) -> Record:
-    refined = _literal(row["mly_computed_geometry"])
+    refined = literal(row["mly_computed_geometry"])
     flat_or_round = "spherical" if row["mly_is_pano"] else "perspective"
     record = ImageFields.model_validate(
         {
@@ -211,10 +135,10 @@ def _record(row: Mapping[str, Any]) -> Record:
             "computed_geometry": refined if isinstance(refined, dict) else {"coordinates": refined},
             "compass_angle": row["heading"],
             "computed_compass_angle": row["mly_computed_compass_angle"],
-            "computed_rotation": _literal(row["mly_computed_rotation"]),
+            "computed_rotation": literal(row["mly_computed_rotation"]),
             "camera_type": row["projection_type"]
             or (None if row["mly_is_pano"] is None else flat_or_round),
-            "camera_parameters": _literal(row["mly_camera_parameters"]),
+            "camera_parameters": literal(row["mly_camera_parameters"]),
             "exif_orientation": row["mly_exif_orientation"],
             "sequence": row["sequence_id"],
         }
@@ -229,11 +153,3 @@ def _record(row: Mapping[str, Any]) -> Record:
         credit=", ".join(filter(None, credits)),
         licence=LICENCE,
     )
-
-
-def _literal(cell: str | None) -> Any:
-    """Lists and mappings are written as Python prints them."""
-    try:
-        return ast.literal_eval(cell or "None")
-    except (SyntaxError, TypeError, ValueError):
-        return None

@@ -30,6 +30,7 @@ _PROJECTIONS = {
 }
 _NO_COMPASS = -1
 _LONGEST_FOCAL = 10  # Under 6° across, which only a failed reconstruction gives.
+_STEEPEST_DEG = 40  # Twice the largest pitch or roll in a sample of Mapillary's records.
 
 
 class Creator(Reply):
@@ -56,10 +57,14 @@ class ImageFields(Reply):
 
     def record(self) -> Record:
         """Refined position and heading where the image was reconstructed, and otherwise its own."""
+        pitch, roll = self._tilt_deg()
+        if max(abs(pitch or 0), abs(roll or 0)) > _STEEPEST_DEG:
+            # The reconstruction failed, and the heading is a part of the same rotation.
+            unturned = {"computed_rotation": None, "computed_compass_angle": None}
+            return self.model_copy(update=unturned).record()
         lon, lat = lon_lat(self.computed_geometry, self.geometry)
         projection = _PROJECTIONS.get(self.camera_type or "")
         focal, k1, k2 = self._lens(projection)
-        pitch, roll = self._tilt_deg()
         creator = self.creator or Creator()
         return Record(
             source_id=self.id or "",

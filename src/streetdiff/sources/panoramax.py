@@ -10,6 +10,7 @@ from pydantic import Field
 
 from streetdiff.engine.stage import Failed, Stage, content_key
 from streetdiff.errors import RunStoppedError
+from streetdiff.panel.gates import heading_gap_deg
 from streetdiff.sources import web
 from streetdiff.sources.downloads import Wanted, read_photograph
 from streetdiff.sources.records import Point, Record, Reply, as_rows, believable, lon_lat
@@ -22,6 +23,8 @@ SEARCH_LIMIT = 2_000
 SMALLEST_BOX_DEG = 1e-6
 PER_MINUTE = 600
 """Panoramax publishes no limit, and volunteers run its servers."""
+NEGLIGIBLE_YAW_DEG = 5
+"""Less than a compass errs by."""
 
 
 @dataclass(frozen=True)
@@ -114,10 +117,23 @@ class _Lens(Reply):
 class _Properties(Reply):
     taken: datetime | None = Field(None, alias="datetime")
     azimuth: float | None = Field(None, alias="view:azimuth")
+    yaw: float | None = Field(None, alias="pers:yaw")
     pitch: float | None = Field(None, alias="pers:pitch", ge=-90, le=90)
     roll: float | None = Field(None, alias="pers:roll", ge=-180, le=180)
     lens: _Lens | None = Field(None, alias="pers:interior_orientation")
     license: str | None = None
+
+    @property
+    def heading_deg(self) -> float | None:
+        """The azimuth, unless a yaw leaves it in doubt.
+
+        A yaw is either an offset from the azimuth, of no documented sign, or a copy of the file's
+        own bearing. The azimuth holds under both only if the yaw is 0 or repeats it.
+        """
+        if self.azimuth is None:
+            return None
+        gaps_deg = (heading_gap_deg(self.yaw or 0, other) for other in (0, self.azimuth))
+        return self.azimuth % 360 if min(gaps_deg) <= NEGLIGIBLE_YAW_DEG else None
 
 
 class _Asset(Reply):
@@ -155,7 +171,7 @@ class _Item(Reply):
             date=believable(about.taken),
             lat=lat,
             lon=lon,
-            heading=None if about.azimuth is None else about.azimuth % 360,
+            heading=about.heading_deg,
             projection="equirectangular" if panorama else "perspective" if flat else None,
             hfov=lens.field_of_view if flat else None,
             pitch=about.pitch,

@@ -1,12 +1,18 @@
 """What a source says about its photographs, and which of them are set aside and why."""
 
+import math
 from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import dataclass, fields
 from datetime import UTC, datetime
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
 import pydantic
+
+from streetdiff.errors import ItemError
+from streetdiff.imagery.metadata import read_metadata
 
 EARLIEST_YEAR = 1990
 """A digital photograph dated before this had a clock that was never set."""
@@ -48,6 +54,7 @@ class Record:
     heading: float | None = None
     projection: str | None = None
     hfov: float | None = None
+    """Across the longer side, until `with_upright_hfov` has seen which side that is."""
     focal: float | None = None
     k1: float | None = None
     k2: float | None = None
@@ -70,6 +77,23 @@ def as_rows(records: Iterable[Record]) -> pd.DataFrame:
     rows = pd.DataFrame(map(vars, records), columns=list(columns))
     numbers = [name for name, kind in columns.items() if kind == float | None]
     return rows.astype(dict.fromkeys(numbers, float) | {"date": "datetime64[us]"})
+
+
+def with_upright_hfov(rows: pd.DataFrame) -> pd.DataFrame:
+    """Downloaded records, with `hfov` across the width of each upright photograph."""
+
+    def across_deg(path: str, long_side_deg: float) -> float:
+        with suppress(ItemError):
+            width, height = read_metadata(Path(path)).size
+            if width < height:
+                half = math.atan(math.tan(math.radians(long_side_deg / 2)) * width / height)
+                return max(1, round(2 * math.degrees(half), 2))
+        return long_side_deg
+
+    if "hfov" not in rows:
+        return rows
+    known = rows.dropna(subset="hfov")
+    return rows.assign(hfov=pd.Series(map(across_deg, known["path"], known["hfov"]), known.index))
 
 
 def believable(moment: datetime | None) -> datetime | None:

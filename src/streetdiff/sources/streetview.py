@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from streetdiff.engine.progress import notice
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.panel.tables import LAT, LON, Column, Table, TableSource, header_key, read_table
@@ -198,6 +199,7 @@ COLUMNS = {
         LON,
         Column("city"),
         Column("change_point", "flag"),
+        Column("heading", "number", bounds=(-360, 720)),
     )
 }
 
@@ -210,9 +212,10 @@ def read_index(
     day_first: bool | None,
     change_labels: Collection[str],
 ) -> pd.DataFrame:
-    """A row per visit, with every one of COLUMNS but the year and month.
+    """A row per visit, with the COLUMNS other than the year and month.
 
-    `headers` says what the index calls a column, where that is none of its usual names.
+    `headers` says what the index calls a column, where that is none of its usual names. Headings
+    are read only if it names their column, since each other view is billed anew.
     """
     columns = dict(COLUMNS)
     if date_format:
@@ -220,7 +223,12 @@ def read_index(
     if change_labels:
         columns["change_point"] = replace(columns["change_point"], kind="text", required=True)
     columns = _under_headers(columns, headers)
+    unasked = None if "heading" in headers else columns.pop("heading", None)
     table = read_table(source, list(columns.values()), day_first=day_first)
+    if unasked and (found := [name for name in table.rows if header_key(name) == "heading"]):
+        notice(
+            f"The index's own headings are not used. For them, pass --column heading={found[0]}."
+        )
     rows = table.rows.reindex(columns=[column.name for column in columns.values()])
     rows = rows.set_axis(list(columns), axis=1).reindex(columns=list(COLUMNS))
     if date_format:
@@ -238,7 +246,9 @@ def read_index(
             "position. Name the column that has one, as in --column standpoint=HEADER."
         )
     rows["change_point"] = rows["change_point"].astype("boolean").astype("Int64")
-    return _without_repeats(rows.drop(columns=["year", "month"]))
+    rows["heading"] = rows["heading"].round(2) % 360
+    unused = ["year", "month", *([] if "heading" in headers else ["heading"])]
+    return _without_repeats(rows.drop(columns=unused))
 
 
 def as_checked(index: pd.DataFrame, panoramas: Mapping[str, Panorama]) -> pd.DataFrame:
@@ -315,7 +325,7 @@ def _unplaced(rows: pd.DataFrame) -> pd.Series:
 
 
 def _without_repeats(rows: pd.DataFrame) -> pd.DataFrame:
-    """A panorama counts once at a standpoint, as a change point if any of its rows says so."""
+    """A view counts once at a standpoint, as a change point if any of its rows says so."""
     labels_first = rows.sort_values("change_point", ascending=False, kind="stable")
-    repeated = labels_first.duplicated(["standpoint", "panorama_id"])
+    repeated = labels_first.filter(["standpoint", "panorama_id", "heading"]).duplicated()
     return labels_first[~repeated | labels_first["panorama_id"].isna()].sort_index()
