@@ -13,7 +13,7 @@ from streetdiff.imagery.metadata import (
     read_metadata,
     same_aspect,
 )
-from streetdiff.imagery.pictures import PhotoFile, Picture, preview
+from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture, preview
 from streetdiff.imagery.pixels import Rgb, size_of
 
 PROJECTIONS: Mapping[str, Projection] = {
@@ -57,6 +57,8 @@ def is_overruled(picture: Picture, stated: Mapping[str, Any]) -> bool:
 
     Keys made without the camera stay valid for every other photograph, and for one that is gone.
     """
+    if not isinstance(picture, PhotoFile | InMemory):
+        return False
     stated = _filled(stated)
     try:
         metadata = _metadata(picture)
