@@ -9,7 +9,7 @@ import typer
 
 import streetdiff
 from streetdiff.cli import analysis, audits, changes, fetch, learning, photographs
-from streetdiff.cli.options import Command, with_quiet
+from streetdiff.cli.options import Command, with_encoding, with_quiet
 from streetdiff.errors import InputError, StreetdiffError
 
 _FIND, _WEIGH = "Find change", "Weigh it against the noise"
@@ -36,6 +36,9 @@ GROUPS = {
 }
 """The module, panel and help of each group. `audit noise` is that module's `audit_noise`."""
 
+WITHOUT_TABLES = {"demo", "review", "export", "simulate", "instrument", "view"}
+WITHOUT_TABLES |= {"fetch_mapillary", "fetch_panoramax"}
+
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
@@ -54,15 +57,19 @@ def _root(
     """Tell real street change from the noise of photographing a street twice."""
 
 
+def _with_options(name: str, command: Command) -> Command:
+    return with_quiet(command if name in WITHOUT_TABLES else with_encoding(command))
+
+
 def _add_commands() -> None:
     for panel, commands in PANELS.items():
         for command in commands:
-            app.command(rich_help_panel=panel)(with_quiet(command))
+            app.command(rich_help_panel=panel)(_with_options(command.__name__, command))
     for group, (module, panel, text) in GROUPS.items():
         members = typer.Typer(help=text, no_args_is_help=True)
         for name, command in vars(module).items():
             if name.startswith(f"{group}_"):
-                members.command(name.removeprefix(f"{group}_"))(with_quiet(command))
+                members.command(name.removeprefix(f"{group}_"))(_with_options(name, command))
         app.add_typer(members, name=group, rich_help_panel=panel)
 
 

@@ -24,6 +24,7 @@ from streetdiff.learn.metrics import MEASURES, Scoreboard
 from streetdiff.learn.options import LabelSettings, TrainSettings
 from streetdiff.learn.predictions import from_detector, score, vlm_if_needed
 from streetdiff.learn.recipes import design_for
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.tables import TableSource, write_csv
 from streetdiff.report import training as report
 from streetdiff.report.evaluation import printed
@@ -52,6 +53,7 @@ class AblateResult(Result):
     report: Path
 
 
+@reads_tables
 def ablate(
     *datasets: TableSource,
     out: str | os.PathLike[str],
@@ -62,6 +64,7 @@ def ablate(
     labels: LabelSettings | None = None,
     vlm: VlmLike = "local",
     device: str = "auto",
+    encoding: str | None = None,
 ) -> AblateResult:
     """Train a backbone with and without language, then add each matching, and score every step.
 
@@ -75,6 +78,7 @@ def ablate(
         labels: How the masks are to be read, and which pairs to leave out.
         vlm: Writes captions. With `none`, semantic matching is left out.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         The scores of the `steps`, and each set with and without `language`.
@@ -174,6 +178,7 @@ class SweepResult(Result):
     report: Path
 
 
+@reads_tables
 def sweep(
     dataset: TableSource,
     *,
@@ -185,6 +190,7 @@ def sweep(
     labels: LabelSettings | None = None,
     vlm: VlmLike = "local",
     device: str | None = None,
+    encoding: str | None = None,
 ) -> SweepResult:
     """Score a detector at each threshold of geometric and semantic matching.
 
@@ -199,6 +205,7 @@ def sweep(
         labels: How the masks are to be read, and which pairs to leave out.
         vlm: With `none`, only the geometric threshold is swept.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         A `table` with a row for each threshold.

@@ -21,6 +21,7 @@ from streetdiff.engine.stage import Done, content_key
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.calibration import columns_of
 from streetdiff.imagery.pictures import PhotoFile, Picture
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.pairs import Pair, Photograph
 from streetdiff.panel.tables import TableSource
 from streetdiff.report import pairs as gallery
@@ -48,6 +49,7 @@ _UNREVIEWED = (
 )
 
 
+@reads_tables
 def annotate(
     pairs: TableSource,
     new: str | os.PathLike[str] | None = None,
@@ -59,6 +61,7 @@ def annotate(
     device: str | None = None,
     engine: EngineName = "local",
     redetect: bool | Collection[str] = False,
+    encoding: str | None = None,
 ) -> CompareResult:
     """Propose masks by the pipeline that made NYC-CD, in the layout of `compare`.
 
@@ -73,6 +76,7 @@ def annotate(
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
             keeps the detection that its reviewer saw.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         `changes`, with a row for each pair, and the `report`. The masks are model-labelled.

@@ -32,6 +32,7 @@ from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.perturbations.families import levels_of, need_lens, need_regions
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.pairs import SIDES
 from streetdiff.panel.tables import Table, TableSource, write_csv, write_parquet
 from streetdiff.report.audits.parts import assumed_lens, sample_section
@@ -214,6 +215,7 @@ def _records(rows: pd.DataFrame) -> list[dict[str, Any]]:
     return list(rows.astype(object).where(rows.notna(), None).to_dict("records"))
 
 
+@reads_tables
 def audit_noise(
     photographs: TableSource,
     *,
@@ -223,6 +225,7 @@ def audit_noise(
     seed: int = 0,
     device: str = "auto",
     engine: EngineName = "local",
+    encoding: str | None = None,
 ) -> AuditResult:
     """Score photographs again, re-encoded, in another order and without the artefact block.
 
@@ -236,6 +239,7 @@ def audit_noise(
         seed: For that draw.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         `tables` by name, and the `report`.
@@ -267,6 +271,7 @@ def audit_noise(
 _PERTURB_SUMMARY = ("response", "direction", "agreement", "correlations", "false_alarms")
 
 
+@reads_tables
 def audit_perturb(
     photographs: TableSource,
     *,
@@ -281,6 +286,7 @@ def audit_perturb(
     seed: int = 0,
     device: str = "auto",
     engine: EngineName = "local",
+    encoding: str | None = None,
 ) -> AuditResult:
     """Perturb a sample of photographs, and measure each instrument's response.
 
@@ -299,6 +305,7 @@ def audit_perturb(
         seed: For the sample, and for the dirt, drops and glare.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         `tables` by name, and the `report`.
@@ -349,6 +356,7 @@ def audit_perturb(
 _OPTICS_SUMMARY = ("false_change", "tests", "kinds", "perception", "keypoints")
 
 
+@reads_tables
 def audit_optics(
     panoramas: TableSource,
     *,
@@ -360,6 +368,7 @@ def audit_optics(
     seed: int = 0,
     device: str = "auto",
     engine: EngineName = "local",
+    encoding: str | None = None,
 ) -> AuditResult:
     """Render each panorama through a narrow and a wide camera, and ask what changed.
 
@@ -375,6 +384,7 @@ def audit_optics(
         seed: For that draw.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         `tables` by name, and the `report`.
@@ -421,6 +431,7 @@ def audit_optics(
         )
 
 
+@reads_tables
 def audit_prompts(
     pairs: TableSource,
     *,
@@ -428,6 +439,7 @@ def audit_prompts(
     vlm: VlmLike,
     day_first: bool | None = None,
     engine: EngineName = "local",
+    encoding: str | None = None,
 ) -> AuditResult:
     """Ask a served model whether each pair changed, under each of the three prompts.
 
@@ -440,6 +452,7 @@ def audit_prompts(
         vlm: `PROVIDER:MODEL`, or VlmSettings.
         day_first: How to read a date such as 03/04/2019.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         `tables` by name, and the `report`.
@@ -477,6 +490,7 @@ def audit_prompts(
         return audit.publish(prompts_page(model.name, scores, doubtful, by_id), tables, ["prompts"])
 
 
+@reads_tables
 def audit_conditions(
     photographs: TableSource,
     *,
@@ -486,6 +500,7 @@ def audit_conditions(
     dry_run: bool = False,
     device: str = "auto",
     engine: EngineName = "local",
+    encoding: str | None = None,
 ) -> AuditResult:
     """Profile each labelled condition, and fit the perturbations that imitate one to it.
 
@@ -498,6 +513,7 @@ def audit_conditions(
         dry_run: Only count the work. No VLM is asked in any case.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         `tables` by name, and the `report`.

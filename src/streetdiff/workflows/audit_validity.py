@@ -13,6 +13,7 @@ from streetdiff.engine.running import EngineName
 from streetdiff.engine.stage import Failed
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.pictures import PhotoFile
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.tables import Column, TableSource, read_table, write_csv, write_parquet
 from streetdiff.report.audits.vlm import validity_page
 from streetdiff.report.page import write_page
@@ -37,6 +38,7 @@ class ValidityResult(Result):
     """None after a dry run, whose tables are empty."""
 
 
+@reads_tables
 def audit_validity(
     ratings: TableSource,
     *,
@@ -45,6 +47,7 @@ def audit_validity(
     vlm: VlmLike = "local",
     device: str = "auto",
     engine: EngineName = "local",
+    encoding: str | None = None,
 ) -> ValidityResult:
     """Score the photographs in a table, and compare the scores with its human ratings.
 
@@ -57,6 +60,7 @@ def audit_validity(
         vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         The `agreement` of each rated column, as Spearman's correlation with its interval, and the

@@ -16,6 +16,8 @@ from streetdiff.engine.running import EngineName
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import ImageLike, PhotoFile, as_picture
+from streetdiff.panel.doubts import check_tags
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
 from streetdiff.panel.tables import TableSource
 from streetdiff.report import pairs as gallery
@@ -87,6 +89,7 @@ def compare(
     device: str | None = ...,
     engine: EngineName = ...,
     redetect: bool | Collection[str] = ...,
+    encoding: str | None = ...,
 ) -> OnePairResult: ...
 @overload
 def compare(
@@ -99,7 +102,9 @@ def compare(
     device: str | None = ...,
     engine: EngineName = ...,
     redetect: bool | Collection[str] = ...,
+    encoding: str | None = ...,
 ) -> CompareResult: ...
+@reads_tables
 def compare(
     before: ImageLike | None = None,
     after: ImageLike | None = None,
@@ -112,6 +117,7 @@ def compare(
     device: str | None = None,
     engine: EngineName = "local",
     redetect: bool | Collection[str] = False,
+    encoding: str | None = None,
 ) -> CompareResult:
     """Outline and name what changed, or say that the photographs cannot tell.
 
@@ -129,6 +135,7 @@ def compare(
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
             keeps the detection that its reviewer saw.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         For two photographs, a OnePairResult with `verdict`, `reason`, `objects` and `mask`.
@@ -185,7 +192,8 @@ def read_input(
     if folders:
         return _namesakes(*folders), False
     (name,) = unique_ids([second.path.stem if isinstance(second, PhotoFile) else "pair"])
-    return [Pair(name, Photograph(first), Photograph(second))], True
+    check_tags(pairs := [Pair(name, Photograph(first), Photograph(second))])
+    return pairs, True
 
 
 def _namesakes(old: Path, new: Path) -> list[Pair]:
@@ -198,6 +206,7 @@ def _namesakes(old: Path, new: Path) -> list[Pair]:
     if left := matched.unmatched:
         names = listed((path.name for path in left), limit=6)
         warn(f"Left out, having no namesake: {count(len(left), 'photograph')} ({names}).")
+    check_tags(matched.pairs)
     return matched.pairs
 
 

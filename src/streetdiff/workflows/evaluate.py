@@ -16,6 +16,7 @@ from streetdiff.learn.datasets import LabelledPair, in_split, read_datasets, spr
 from streetdiff.learn.metrics import Predictor, Scoreboard
 from streetdiff.learn.options import LabelSettings
 from streetdiff.learn.predictions import from_detector, from_folder, score, vlm_if_needed
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.pairs import Pair
 from streetdiff.panel.tables import TableSource, write_csv
 from streetdiff.report import evaluation as report
@@ -40,6 +41,7 @@ class EvaluateResult(Result):
     """None without `out`."""
 
 
+@reads_tables
 def evaluate(
     dataset: TableSource,
     *,
@@ -51,6 +53,7 @@ def evaluate(
     labels: LabelSettings | None = None,
     vlm: VlmLike = "local",
     device: str | None = None,
+    encoding: str | None = None,
 ) -> EvaluateResult:
     """Score a detector's masks against labelled ones, with its false alarms.
 
@@ -69,6 +72,7 @@ def evaluate(
         labels: How the masks are to be read, and which pairs to leave out.
         vlm: Used only if the detector needs words.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         `f1`, `f1_pooled` and a row for each of the `pairs`. `summary` has every rule, with

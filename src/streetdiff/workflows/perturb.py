@@ -27,6 +27,7 @@ from streetdiff.imagery.perturbations.families import (
 )
 from streetdiff.imagery.perturbations.scene import Regions
 from streetdiff.imagery.pictures import ImageLike, as_picture
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.tables import write_csv
 from streetdiff.report.audits.parts import assumed_lens
 from streetdiff.report.page import Card, Gallery, Note, Page, Photo, Section, write_page
@@ -46,6 +47,7 @@ class PerturbResult(Result):
     """A row per level, with its `path` in the output folder or the `reason` that it was skipped."""
 
 
+@reads_tables
 def perturb(
     image: ImageLike,
     *,
@@ -55,6 +57,7 @@ def perturb(
     regions: Regions | None = None,
     seed: int = 0,
     device: str = "auto",
+    encoding: str | None = None,
 ) -> PerturbResult:
     """Degrade a photograph in sixteen ways.
 
@@ -67,6 +70,7 @@ def perturb(
             detector finds them.
         seed: Places the dirt, drops, glare and reflection, and the patches of turning leaves.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         `pictures` by family and level, each drawn when it is loaded, and a table of the `levels`.

@@ -12,6 +12,7 @@ import pandas as pd
 from streetdiff.detect.settings import DetectorLike, detector_settings
 from streetdiff.engine.running import EngineName
 from streetdiff.errors import InputError
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.frames import COLUMNS
 from streetdiff.panel.pairs import write_with_paths
 from streetdiff.panel.tables import TableSource, write_csv
@@ -40,6 +41,7 @@ class RefreshResult(Result):
     report: Path | None = None
 
 
+@reads_tables
 def refresh(
     old: TableSource,
     new: TableSource,
@@ -54,6 +56,7 @@ def refresh(
     device: str | None = None,
     engine: EngineName = "local",
     redetect: bool | Collection[str] = False,
+    encoding: str | None = None,
 ) -> RefreshResult:
     """Say which photographs to keep, replace or add, and what that does to size and recall.
 
@@ -75,6 +78,7 @@ def refresh(
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
             keeps the detection that its reviewer saw.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         The `plan`, with an action and a reason in each row, and `recall` if there were queries.

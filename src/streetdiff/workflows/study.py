@@ -13,6 +13,7 @@ from streetdiff.detect.settings import DetectorLike, detector_settings
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.running import EngineName
 from streetdiff.errors import InputError, RunStoppedError
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.layers import read_since
 from streetdiff.panel.scores import read_scores
@@ -50,6 +51,7 @@ class StudyResult(Result):
     """None after a dry run."""
 
 
+@reads_tables
 def study(
     panel: TableSource,
     new: str | os.PathLike[str] | None = None,
@@ -72,6 +74,7 @@ def study(
     device: str | None = None,
     engine: EngineName = "local",
     redetect: bool | Collection[str] = False,
+    encoding: str | None = None,
 ) -> StudyResult:
     """Pair each standpoint's visits, mark what changed, score every visit, and report.
 
@@ -98,6 +101,7 @@ def study(
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
             keeps the detection that its reviewer saw.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         `changes` by pair, `scores` by visit and view, the analysis in `tables`, and the `report`.
@@ -112,6 +116,7 @@ def study(
     if (treated is None) != (since is None):
         raise InputError("--treated and --since go together: give the area and the date.")
     given = read_panel(panel, new, by=pair_by, day_first=day_first, by_flag="--pair-by")
+    given.require_one_city_each()
     design = Design(
         detector=detector_settings(detector, look_for, device),
         vlm=as_settings(vlm),

@@ -30,6 +30,7 @@ from streetdiff.learn.options import LabelSettings, TrainSettings
 from streetdiff.learn.predictions import score
 from streetdiff.learn.recipes import best_of, design_for, recipe_for
 from streetdiff.learn.trainer import Trainer
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.tables import TableSource
 from streetdiff.report import training as report
 from streetdiff.report.page import write_page
@@ -176,6 +177,7 @@ class TrainResult(Result):
     """A row per data set: the scores on its test pairs or, without any, its validation pairs."""
 
 
+@reads_tables
 def train(
     *datasets: TableSource,
     out: str | os.PathLike[str],
@@ -185,6 +187,7 @@ def train(
     labels: LabelSettings | None = None,
     vlm: VlmLike = "local",
     device: str = "auto",
+    encoding: str | None = None,
 ) -> TrainResult:
     """Train a detector into the folder `out`. Killed and run again, it ends with the same weights.
 
@@ -197,6 +200,7 @@ def train(
         labels: How the masks are to be read, and which pairs to leave out.
         vlm: Writes the captions that a model with language needs and the table lacks.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         The `model` folder, and its scores on each of the `sets`.
