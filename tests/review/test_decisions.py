@@ -54,7 +54,17 @@ def test_object_added_on_the_before_photograph_is_marked_where_it_stood():
     assert (detection.mask() == block(6, 12, 1) + block(24, 34, 1)).all()
 
 
-def test_addition_swallows_a_partial_outline_and_gives_it_back_when_removed():
+def test_addition_leaves_a_smaller_object_whole_and_replaces_one_with_its_own_outline():
+    def ids(left, right):
+        outline = encode_map(block(left, right, 255))
+        addition = Add((0, 2), "after", outline, (0.2, 0.5), 0, behind_smaller=True)
+        return Review.of(proposed(), [addition]).corrected.detections[0].ids()
+
+    assert (ids(4, 16) == block(4, 16, 2) - block(6, 12, 1)).all()
+    assert (ids(7, 12) == block(7, 12, 2)).all()
+
+
+def test_addition_of_the_first_release_still_covers_what_it_did():
     whole = Add((0, 2), "after", encode_map(block(4, 16, 255)), (0.2, 0.5), 0)
     assert [found.id for found in Review.of(proposed(), [whole]).corrected.lasting] == [2]
     removed = Review.of(proposed(), [whole, Classify((0, 2), MaskClass.UNCHANGED)])

@@ -13,14 +13,13 @@ from support.review_page import press, settle, visit
 
 import streetdiff
 from streetdiff.detect.comparison import Comparison
-from streetdiff.detect.corrections import Review
 from streetdiff.detect.detection import Detection, encode_map
 from streetdiff.detect.rectify import Framing
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.reviewer.serialisers import sheet
 from streetdiff.reviewer.server import serving
 from streetdiff.runs.index import ComparedPair
-from streetdiff.runs.reviewed import reviewed_pairs, states
+from streetdiff.runs.reviewed import ReviewedPair, reviewed_pairs, states
 
 FIRST, SECOND = "s0_2020-06_2022-06", "s4_2020-06_2022-06"
 
@@ -75,7 +74,7 @@ def test_large_photographs_are_lined_up_at_the_size_that_the_page_gets():
     detection = Detection((), after, before, 1, before_to_after=(0.25, 0, 30, 0, 0.25, 5))
     comparison = Comparison(Framing(None, None), (detection,))
     pair = ComparedPair("a", Path(), *[PhotoFile(Path("a.jpg"))] * 2, "unchanged", "", comparison)
-    (view,) = sheet(pair, Review(comparison))["views"]
+    (view,) = sheet(ReviewedPair.of(pair, []))["views"]
     assert (view["sizes"]["before"], view["alignment"]) == ((2048, 4), [0.5, 0, 0, 0.5, 30, 5])
 
 

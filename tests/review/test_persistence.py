@@ -85,7 +85,7 @@ def test_one_poor_second_look_does_not_drop_a_lasting_change():
 
 
 def test_accepted_change_stands_where_the_detector_cannot_see_it():
-    assert told("..AAA", [2], missed={(1, 3), (1, 4)}) == ["appeared lasting ·○●●●"]
+    assert told("..AAA", [(2, (0, 1))], missed={(1, 3), (1, 4)}) == ["appeared lasting ·○●●●"]
 
 
 def test_planted_kiosk_is_kept_and_a_one_visit_placard_dropped_in_michigan(data, tmp_path):

@@ -6,7 +6,7 @@ import pytest
 from PIL import Image
 from support import scenes
 from support.pixel_detector import with_object
-from support.review_page import decide
+from support.review_page import decide, finish
 from support.scenes import save
 
 import streetdiff
@@ -116,6 +116,16 @@ def test_plan_gives_reasons_measures_recall_and_touches_no_photograph(surveys, t
     assert table["recall"].tolist() == [0.5, 1, 1]
 
     decide(out, "new2", Classify((0, 1), MaskClass.UNCHANGED))
+    finish(out)
+    assert "Replace 0 of 3" in (out / "report.html").read_text()
+    assert "Replace 1 of 3" not in (out / "report.html").read_text()
+    assert list(pd.read_csv(out / "database.csv")["path"])[:2] == [
+        "../old/old1.png",
+        "../old/old2.png",
+    ]
+    assert pd.read_csv(out / "tables" / "recall.csv").query("gap == 'all' and k == 20")[
+        "recall"
+    ].tolist() == [0.5, 1, 1]
     assert streetdiff.refresh(old, new, out=out, vlm="none").summary["replace"] == 0
 
     later = streetdiff.refresh(out / "database.csv", queries, out=tmp_path / "later", vlm="none")

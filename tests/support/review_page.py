@@ -1,5 +1,10 @@
 """Working the review page as a person does."""
 
+from unittest import mock
+
+import httpx
+
+import streetdiff
 from streetdiff.runs.decisions import Decisions
 from streetdiff.runs.index import compared_pairs
 
@@ -33,3 +38,13 @@ def decide(root, pair, *decisions):
     (found,) = compared_pairs(root, [pair])
     for decision in decisions:
         Decisions(root).record(pair, found.comparison, decision)
+
+
+def finish(root):
+    """Run `review`, and press Finish at once."""
+
+    def press_finish(url):
+        httpx.post(f"{url}finish", json={})
+
+    with mock.patch("webbrowser.open", press_finish):
+        return streetdiff.review(root)

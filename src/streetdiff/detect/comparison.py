@@ -1,5 +1,6 @@
 """A whole pair's result: one detection, or one for each view of two panoramas."""
 
+import math
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
@@ -72,6 +73,20 @@ class Comparison:
     @property
     def common_view(self) -> float:
         return float(np.mean([detection.common_view for detection in self.detections]))
+
+    def bearing_deg(self, view: int, found: ChangedObject) -> float | None:
+        """Clockwise from north, from the after camera to the middle of an object or its site."""
+        framing = self.framing
+        camera = framing.views[view] if framing.all_round else framing.after
+        # Cameras that share views were turned to each other, so both must have had a compass.
+        oriented = (framing.before, framing.after) if framing.views else (framing.after,)
+        left, top, right, bottom = found.bbox
+        if camera is None or right <= left or any(not c or c.heading_deg is None for c in oriented):
+            return None
+        east, _, north = camera.rays(
+            np.array([(left + right - 1) / 2]), np.array([(top + bottom - 1) / 2])
+        )
+        return round(math.degrees(math.atan2(east[0], north[0])), 1) % 360
 
     def undecided(self, obstacle: str) -> "Comparison":
         return replace(self, detections=tuple(d.undecided(obstacle) for d in self.detections))

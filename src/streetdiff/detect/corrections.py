@@ -25,12 +25,15 @@ from streetdiff.detect.detection import (
     encode_map,
 )
 from streetdiff.detect.masks import PLAIN_LABELS
-from streetdiff.detect.rectify import Framing, other, size_on, warp_mask
+from streetdiff.detect.rectify import Framing, Size, other, size_on, warp_mask
 from streetdiff.imagery.pixels import Mask
 
 Status: TypeAlias = Literal["unreviewed", "accepted", "discarded"]
 ObjectKey: TypeAlias = tuple[int, int]
 """The index of a detection in its comparison, and an object's id in that detection."""
+
+SAME_THING_IOU = 0.8
+"""Two outlines that overlap this much are of one thing. Keeping both would leave one a rim."""
 
 # Users' folders keep the next six as JSON. Add kinds, and fields with defaults, but rename none.
 
@@ -63,6 +66,7 @@ class Describe:
     label: Annotated[str, Field(min_length=1, max_length=80)] | None = None
     direction: Direction | None = None
     kind: Literal["describe"] = "describe"
+    object_kind: Annotated[str, Field(min_length=1, max_length=80)] | None = None
 
 
 @dataclass(frozen=True)
@@ -77,6 +81,11 @@ class Add:
     reading: int
     """Which of SAM2's outlines for `point` it is, from the surest."""
     kind: Literal["add"] = "add"
+    behind_smaller: bool = False
+    """It leaves smaller objects whole. Those of release 0.1.0 did not, and were accepted so."""
+
+    def mask(self, size: Size) -> Mask:
+        return np.asarray(cv2.resize(np.array(Image.open(io.BytesIO(self.outline))), size) > 127)
 
 
 @dataclass(frozen=True)
@@ -100,6 +109,7 @@ class Review:
     classes: dict[ObjectKey, MaskClass] = field(default_factory=dict)
     labels: dict[ObjectKey, str] = field(default_factory=dict)
     directions: dict[ObjectKey, Direction] = field(default_factory=dict)
+    kinds: dict[ObjectKey, str] = field(default_factory=dict)
 
     @classmethod
     def of(cls, proposed: Comparison, decisions: Iterable[Decision] = ()) -> "Review":
@@ -112,9 +122,10 @@ class Review:
                     review = replace(review, substantial=substantial)
                 case Classify(key, mask_class):
                     review.classes[key] = mask_class
-                case Describe(key, label, direction):
+                case Describe(key, label, direction, object_kind=kind):
                     review.labels.update({key: label} if label else {})
                     review.directions.update({key: direction} if direction else {})
+                    review.kinds.update({key: kind} if kind else {})
                 case Add(key):
                     review.added[key] = decision
                 case Reset():
@@ -123,14 +134,27 @@ class Review:
 
     @property
     def edited(self) -> bool:
-        return bool(self.added or self.classes or self.labels or self.directions)
+        return bool(self.added or self.classes or self.labels or self.directions or self.kinds)
 
     @property
     def change_point(self) -> bool | None:
         """What was said about substance. To accept that nothing changed says it too."""
+        if self.status == "discarded":
+            return None
         if self.substantial is None and self.status == "accepted":
             return False if self.corrected.verdict == "unchanged" else None
         return self.substantial
+
+    @property
+    def vouched_for(self) -> set[ObjectKey]:
+        """The changes that a person has accepted, outlined, reclassed or described."""
+        lasting = {
+            (view, found.id)
+            for view, detection in enumerate(self.corrected.detections)
+            for found in detection.lasting
+        }
+        touched = {*self.added, *self.classes, *self.labels, *self.directions, *self.kinds}
+        return lasting if self.status == "accepted" else lasting & touched
 
     @cached_property
     def drawn(self) -> tuple[Detection, ...]:
@@ -156,6 +180,16 @@ class Review:
         for side in SIDES:
             taken |= set(np.flatnonzero(np.bincount(proposed.ids(side).ravel())).tolist())
         return min(set(range(1, NOT_IN_VIEW_ID)) - taken, default=None)
+
+    def twin_of(self, addition: Add) -> ObjectKey | None:
+        """Another added object that has all but the same outline."""
+        size = size_on(self.proposed.detections[addition.key[0]], addition.side)
+        for key, earlier in self.added.items():
+            standing = key != addition.key and self.classes.get(key) != MaskClass.UNCHANGED
+            beside = (key[0], earlier.side) == (addition.key[0], addition.side)
+            if standing and beside and _same_thing(earlier.mask(size), addition.mask(size)):
+                return key
+        return None
 
     def _drawn(self, view: int) -> Detection:
         detection = self.proposed.detections[view]
@@ -190,6 +224,7 @@ class Review:
             mask_class=mask_class,
             label=self.labels.get(key, label),
             direction=self.directions.get(key, found.direction),
+            kind=self.kinds.get(key, found.kind),
         )
 
 
@@ -200,14 +235,21 @@ def _paint(
     detection: Detection,
     framing: Framing,
 ) -> ChangedObject:
-    """Draw it over all else on its own side. On the other, what that side shows stays on top."""
+    """Draw it over all that is larger. On the other side, what that side shows stays on top."""
     side, far, number = addition.side, other(addition.side), addition.key[1]
-    outline = np.array(Image.open(io.BytesIO(addition.outline)))
-    masks = {side: cv2.resize(outline, size_on(detection, side)) > 127}
+    masks = {side: addition.mask(size_on(detection, side))}
     masks[far] = warp_mask(masks[side], side, size_on(detection, far), detection, framing)
+    smaller = []
+    for found in standing if addition.behind_smaller else ():
+        region = ids[side] == found.id
+        if found.seen_in == side and _same_thing(region, masks[side]):
+            for labels in ids.values():
+                labels[labels == found.id] = 0
+        elif region.sum() < masks[side].sum() and not _same_thing(region, masks[side]):
+            smaller.append(found.id)
     in_front = [found.id for found in standing if found.seen_in == far]
-    ids[side][masks[side]] = number
-    ids[far][masks[far] & ~np.isin(ids[far], in_front)] = number
+    ids[side][masks[side] & ~np.isin(ids[side], smaller)] = number
+    ids[far][masks[far] & ~np.isin(ids[far], smaller + in_front)] = number
     return ChangedObject(
         number,
         MaskClass.OBJECT,
@@ -217,6 +259,10 @@ def _paint(
         bbox_before=_box(masks["before"]),
         confidence=1.0,
     )
+
+
+def _same_thing(first: Mask, second: Mask) -> bool:
+    return bool((first & second).sum() >= SAME_THING_IOU * (first | second).sum())
 
 
 def _box(mask: Mask) -> Box:

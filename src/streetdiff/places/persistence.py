@@ -72,14 +72,17 @@ class Track:
         return {self.first - 1: False, **self.holds}
 
 
-def follow(visits: int, look: Look, vouched_for: Collection[int] = ()) -> list[Track]:
+def follow(
+    visits: int, look: Look, vouched_for: Collection[tuple[int, ObjectKey]] = ()
+) -> list[Track]:
     """A track for each change, in order of time. One that only undoes another gets none.
 
-    `vouched_for` are the visits whose changes a person has accepted. They need no second look.
+    `vouched_for` are the changes that a person stands behind, each by the visit at which it was
+    found. They get no second look, since a detector that missed one would only miss it again.
     """
     series = _Series(visits, look)
     return [
-        track if visit in vouched_for else series.checked(track)
+        track if (visit, track.key) in vouched_for else series.checked(track)
         for visit in range(1, visits)
         for track in series.starting_at(visit)
     ]

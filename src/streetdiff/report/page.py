@@ -156,7 +156,14 @@ class ChangeList:
         }
 
 
-Part: TypeAlias = Paragraph | Note | Bullets | Figure | Table | Gallery | ChangeList | Map
+@dataclass(frozen=True)
+class Written:
+    """Parts as an earlier report of the same folder holds them."""
+
+    html: str
+
+
+Part: TypeAlias = Paragraph | Note | Bullets | Figure | Table | Gallery | ChangeList | Map | Written
 
 
 @dataclass(frozen=True)

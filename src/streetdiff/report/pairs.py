@@ -1,45 +1,103 @@
-"""What a report says about compared pairs. Its tables have the columns of changes.csv."""
+"""What a report says about compared pairs. Its tables have the columns of changes.csv.
 
-from collections.abc import Mapping, Sequence
+Where there is a review, the person's account leads and the detector's stands beside it.
+"""
+
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.patches import Patch
 
 from streetdiff.detect.comparison import Sight
-from streetdiff.detect.detection import Side, Verdict
+from streetdiff.detect.detection import SIDES, Side
 from streetdiff.detect.rectify import Decoded
 from streetdiff.detect.settings import DetectorSettings
+from streetdiff.engine.progress import track
 from streetdiff.errors import ItemError
 from streetdiff.report import style
-from streetdiff.report.page import Card, Figure, Gallery, Note, Part, Photo, Section, Table, Tone
-from streetdiff.runs.index import compared_pairs
+from streetdiff.report.maps import BY_DIRECTION, Feature, Look, Map, Position
+from streetdiff.report.page import (
+    Card,
+    ChangeList,
+    Figure,
+    Gallery,
+    Link,
+    Note,
+    Part,
+    Photo,
+    Section,
+    Table,
+    Tone,
+)
+from streetdiff.report.viewer import Change, Pictures, View, write_views
+from streetdiff.runs.folder import REPORT
+from streetdiff.runs.index import ComparedPair, compared_pairs, with_tags
 from streetdiff.runs.overlays import COLOURS, LEGEND, described, marked
+from streetdiff.runs.pair_files import RESULT, VIEWS
+from streetdiff.runs.reviewed import (
+    MODEL_LABELLED,
+    REVIEWED,
+    as_reviewed,
+    review_note,
+    reviewed_pairs,
+    reviewed_scores,
+)
 from streetdiff.vlm.client import Vlm
 from streetdiff.wording import count, listed, spaced
 
+TITLE = "What changed"
+
 _SHOWN = {"changed": 12, "unchanged": 4, "cannot_tell": 3}
-"""At about 200 kB a pair, the page stays under 5 MB."""
-_UNFOLDED = 12
-_SIDE_PX = 720
+"""Pairs whose pictures are in the page itself. At about 300 kB each, it stays near 6 MB."""
+_SIDE_PX = 900
 _TONES: dict[str, Tone] = {"changed": "alert", "unchanged": "good", "cannot_tell": "warning"}
-_LISTED = ["id", "verdict", "confidence", "changes", "reason"]
+_LISTED = ["id", "verdict", "confidence", "changes", "review", "detector", "role", "reason"]
+_FILTERS = ("verdict", "review", "role")
+_LINKED = ("overlay.png", "mask.png", "mask_before.png", RESULT, VIEWS)
+_QUIET_LOOKS = {
+    "unchanged": Look("unchanged", style.GREY, "circle", "none"),
+    "cannot_tell": Look("cannot tell", style.INK, "square", "none"),
+}
 
 
 def tally(changes: pd.DataFrame) -> dict[str, int]:
-    verdicts = changes["verdict"]
-    return {"pairs": len(changes)} | {name: int((verdicts == name).sum()) for name in _TONES}
+    """The detector's verdicts and, after a review, those that it leaves."""
+    counts = {"pairs": len(changes)}
+    counts |= {name: int((changes["verdict"] == name).sum()) for name in _TONES}
+    if "review" in changes:
+        verdicts = changes["reviewed_verdict"]
+        counts |= {f"reviewed_{n}": int((verdicts == n).sum()) for n in (*_TONES, "discarded")}
+    return counts
 
 
 def finding(changes: pd.DataFrame) -> str:
+    if "review" not in changes:
+        return detectors_finding(changes)
+    if len(changes) == 1:
+        only = as_reviewed(changes).iloc[0]
+        return f"After review, {_verdict(only)}. The detector said {spaced(only['detector'])}."
+    counts = tally(changes)
+    rest = {
+        "discarded": counts["reviewed_discarded"],
+        "could not be compared": counts["reviewed_cannot_tell"],
+        "not yet reviewed": int((changes["review"] == "unreviewed").sum()),
+    }
+    others = ", ".join(f"{number:,} {words}" for words, number in rest.items() if number)
+    return (
+        f"After review, {counts['reviewed_changed']:,} of {count(len(changes), 'pair')} changed"
+        f"{f' ({others})' if others else ''}. The detector found change in {counts['changed']:,}."
+    )
+
+
+def detectors_finding(changes: pd.DataFrame) -> str:
     counts = tally(changes)
     if len(changes) == 1:
         only = changes.iloc[0]
-        opening = spaced(only["verdict"]).capitalize()
-        if only["verdict"] == "changed":
-            return f"{opening}: {listed(only['changes'].split('; '), limit=6)}."
-        return f"{opening}. {only['reason']}"
+        verdict, reason = _verdict(only), f" {only['reason']}" * (only["verdict"] != "changed")
+        return f"{verdict[0].upper()}{verdict[1:]}.{reason}"
     pairs = count(len(changes), "pair")
     if counts["cannot_tell"] == len(changes):
         return f"None of the {pairs} could be compared."
@@ -49,63 +107,206 @@ def finding(changes: pd.DataFrame) -> str:
     return sentence + "."
 
 
-def worth_showing(changes: pd.DataFrame) -> list[str]:
-    """The ids for the gallery: the likeliest changes, and an even spread of each other verdict."""
-    shown: list[str] = []
-    for verdict, most in _SHOWN.items():
-        ids = changes["id"][changes["verdict"] == verdict]
-        step = 1 if verdict == "changed" else max(1, len(ids) // most)
-        shown += list(ids.iloc[::step][:most])
-    return shown
+def _verdict(row: pd.Series) -> str:
+    if row["verdict"] == "changed":
+        return f"changed: {listed(row['changes'].split('; '), limit=6)}"
+    return spaced(row["verdict"])
 
 
-def card(
-    title: str,
-    verdict: Verdict,
-    sights: Sequence[Sight],
-    *,
-    dates: Sequence[pd.Timestamp | None] = (None, None),
-    remark: str = "",
-) -> Card:
-    """Of two panoramas it shows the view that decides the verdict. May raise ItemError."""
-    sight = max(sights, key=lambda s: (s.detection.verdict == verdict, s.detection.confidence))
-    detection = sight.detection
-
-    def photo(side: Side, date: pd.Timestamp | None) -> Photo:
-        label = side.capitalize() + (f", {date:%B %Y}" if date else "")
-        return Photo.of(marked(sight, side, _SIDE_PX), label, longest_side=_SIDE_PX)
-
-    objects = listed(f"{described(found)} ({found.confidence:.2f})" for found in detection.lasting)
-    caption = [
-        f"The view at {sight.heading}°, of {len(sights)}." if sight.heading else "",
-        f"{objects[0].upper()}{objects[1:]}." if objects else detection.reason,
-        remark,
-    ]
-    photos = [photo("before", dates[0]), photo("after", dates[1])]
-    return Card(title, photos, spaced(verdict), _TONES[verdict], " ".join(filter(None, caption)))
-
-
-def changes_section(
-    changes: pd.DataFrame, cards: Sequence[Card], files_at: str, note: str
-) -> Section:
-    parts: list[Part] = [Gallery(cards[:1]), _legend(), Gallery(cards[1:])] if cards else []
-    if note:
-        parts.append(Note(note, "neutral"))
-    if len(changes) > 1:
-        rows = changes[_LISTED].fillna({"changes": ""})
-        caption = (
-            f"{count(len(changes), 'pair')}, the likeliest change first. "
-            f"All are in changes.csv, and their masks in {files_at}."
+def review_notes(root: Path, changes: pd.DataFrame | None) -> list[Note]:
+    """What a reader must know of the folder's review, or of the want of one."""
+    if changes is None:
+        return []
+    notes = [Note(text) for text in filter(None, [review_note(root)])]
+    if "labels" in changes and (changes["labels"] == MODEL_LABELLED).any():
+        exception = ", but for those that the review accepted" if "review" in changes else ""
+        text = (
+            f"These masks are {MODEL_LABELLED}{exception}. Some objects are false and others are "
+            "missed, so correct them with `streetdiff review` before training on them."
         )
-        rows = rows.assign(verdict=rows["verdict"].map(spaced))
-        parts.append(Table(rows, caption, folded=len(rows) > _UNFOLDED, limit=100))
-    return Section("What changed", parts)
+        notes.append(Note(text))
+    if reviewed_scores(root) is not None:
+        text = (
+            "The analysis of the noise here keeps the study's own labels. The one under the "
+            f"review's change points is in {REVIEWED}/{REPORT}."
+        )
+        notes.append(Note(text, "neutral", Link("Open it.", f"{REVIEWED}/{REPORT}")))
+    return notes
 
 
 def failures_section(failures: Sequence[tuple[str, str]]) -> list[Section]:
     rows = pd.DataFrame(failures, columns=["item", "cause"])
     caption = "Running the same command again tries these again."
     return [Section(f"{count(len(rows), 'failure')}", [Table(rows, caption)])] if failures else []
+
+
+def pictured_changes(
+    root: Path, changes: pd.DataFrame, vlm: Vlm | None, detector: DetectorSettings
+) -> Section:
+    notes = []
+    if vlm and detector.names and changes["objects"].any():
+        notes.append(f"Objects are named by {vlm.name}.")
+        if vlm.is_local:
+            notes.append("It sees one crop at a time, and a small model often names one wrongly.")
+    if detector.phrases:
+        notes.append(f"Only the changes that match “{', '.join(detector.phrases)}” are kept.")
+    return changes_section(root, changes, " ".join(notes))
+
+
+def changes_section(root: Path, changes: pd.DataFrame, note: str) -> Section:
+    """The likeliest change, the map, the list of every pair, and further pictures.
+
+    It writes the viewer's pictures beside the report.
+    """
+    rows = as_reviewed(changes)
+    first = _worth_showing(rows)
+    pictured = [*dict.fromkeys([*first, *rows["id"][rows["verdict"] == "changed"]])]
+    own = {change.id: change for change in _unpictured(root, rows)}
+    shown: list[Card] = []
+    spots: list[Feature] = []
+    for reviewed in track(reviewed_pairs(root, pictured), "Writing the report", len(pictured)):
+        pair = with_tags(reviewed.pair)
+        sights, pictures = _sights(pair), None
+        with suppress(ItemError):
+            pictures = _pictures(root, pair, sights)
+            shown += [_card(pair, sights)] if sights and pair.id in first else []
+        caption = _caption(sights) if sights else pair.reason
+        own[pair.id] = replace(
+            own[pair.id], caption=caption, pictures=pictures, position=_camera(pair)
+        )
+        spots += _spots(pair)
+    parts: list[Part] = [Gallery(shown[:1]), _legend()] if shown else []
+    parts += [Note(note, "neutral")] if note else []
+    parts += [_map(rows, own, spots)] if spots else []
+    parts.append(_list(rows, list(own.values())))
+    return Section(TITLE, parts + ([Gallery(shown[1:])] if shown[1:] else []))
+
+
+def cards(root: Path, remarks: Mapping[str, str]) -> list[Card]:
+    """The detector's own result for each id in `remarks` that can be drawn, with that remark."""
+    drawn = []
+    for pair in compared_pairs(root, remarks):
+        with suppress(ItemError):
+            drawn += [_card(pair, sights, remarks[pair.id])] if (sights := _sights(pair)) else []
+    return drawn
+
+
+def _worth_showing(rows: pd.DataFrame) -> list[str]:
+    """The ids for the gallery: the likeliest changes, and an even spread of each other verdict."""
+    shown: list[str] = []
+    for verdict, most in _SHOWN.items():
+        ids = rows["id"][rows["verdict"] == verdict]
+        step = 1 if verdict == "changed" else max(1, len(ids) // most)
+        shown += list(ids.iloc[::step][:most])
+    return shown
+
+
+def _sights(pair: ComparedPair) -> list[Sight]:
+    """Of two panoramas, the view that decides the verdict comes first."""
+    if pair.comparison is None:
+        return []
+    sights = pair.comparison.sights(Decoded(pair.before), Decoded(pair.after))
+    return sorted(
+        sights, key=lambda s: (s.detection.verdict != pair.verdict, -s.detection.confidence)
+    )
+
+
+def _card(pair: ComparedPair, sights: Sequence[Sight], remark: str = "") -> Card:
+    """May raise ItemError."""
+
+    def photo(side: Side, date: str) -> Photo:
+        label = ", ".join(filter(None, [side.capitalize(), date]))
+        return Photo.of(marked(sights[0], side, _SIDE_PX), label, longest_side=_SIDE_PX)
+
+    photos = list(map(photo, SIDES, _dates(pair)))
+    caption = f"{_caption(sights)} {remark}".strip()
+    title, verdict = pair.standpoint or pair.id, pair.verdict
+    return Card(title, photos, spaced(verdict), _TONES[verdict], caption, change=pair.id)
+
+
+def _caption(sights: Sequence[Sight]) -> str:
+    sight = sights[0]
+    found = listed(f"{described(one)} ({one.confidence:.2f})" for one in sight.detection.lasting)
+    view = f"The view at {sight.heading}°, of {len(sights)}. " if sight.heading else ""
+    return view + (f"{found[0].upper()}{found[1:]}." if found else sight.detection.reason)
+
+
+def _dates(pair: ComparedPair) -> tuple[str, str]:
+    before, after = (
+        f"{date:%B %Y}" if date else "" for date in (pair.before_date, pair.after_date)
+    )
+    return before, after
+
+
+def _pictures(root: Path, pair: ComparedPair, sights: Sequence[Sight]) -> Pictures | None:
+    views = [
+        View(one.before, one.after, one.detection, title=f"{one.heading}°", labels=_dates(pair))
+        for one in sights
+        if one.detection.verdict == pair.verdict
+    ]
+    return write_views(root, views) if views else None
+
+
+def _unpictured(root: Path, rows: pd.DataFrame) -> Iterator[Change]:
+    """Each pair from its row alone. The viewer shows the user's own files, which costs no copy."""
+    for row in rows.to_dict("records"):
+        files = (Path(row["folder"], name) for name in _LINKED)
+        links: dict[str, str] = {side: row[side] for side in SIDES}
+        links |= {file.name: file.as_posix() for file in files if (root / file).exists()}
+        placed = pd.notna(row.get("lat")) and pd.notna(row.get("lon"))
+        position = Position(row["lat"], row["lon"], at_camera=True) if placed else None
+        originals = row["before"], row["after"]
+        yield Change(row["id"], row["reason"], None, links, position, originals)
+
+
+def _camera(pair: ComparedPair, bearing_deg: float | None = None) -> Position | None:
+    if pair.lat is None or pair.lon is None:
+        return None
+    return Position(pair.lat, pair.lon, bearing_deg=bearing_deg, at_camera=True)
+
+
+def _spots(pair: ComparedPair) -> Iterator[Feature]:
+    """A point for each changed object of a pair that has a position."""
+    if pair.comparison is None or pair.verdict != "changed":
+        return
+    facts = {"pair": pair.id, "between": " and ".join(filter(None, _dates(pair)))}
+    for view, detection in enumerate(pair.comparison.detections):
+        for found in detection.lasting:
+            if position := _camera(pair, pair.comparison.bearing_deg(view, found)):
+                told = {name: text for name, text in facts.items() if text}
+                told["confidence"] = f"{found.confidence:.2f}"
+                yield Feature(
+                    position, BY_DIRECTION[found.direction], described(found), told, pair.id
+                )
+
+
+def _map(rows: pd.DataFrame, changes: Mapping[str, Change], spots: Iterable[Feature]) -> Map:
+    quiet = [
+        Feature(position, _QUIET_LOOKS[verdict], spaced(verdict), {"pair": name}, name)
+        for name, verdict in zip(rows["id"], rows["verdict"], strict=True)
+        if verdict in _QUIET_LOOKS and (position := changes[name].position)
+    ]
+    caption = (
+        "Each point is only where the camera stood. Where its heading and lens are known, a line "
+        "points towards the change."
+    )
+    changed = rows["id"][rows["verdict"] == "changed"]
+    if unplaced := sum(changes[name].position is None for name in changed):
+        caption += f" Not shown: {count(unplaced, 'changed pair')} with no position."
+    return Map([*quiet, *spots], caption)
+
+
+def _list(rows: pd.DataFrame, changes: Sequence[Change]) -> ChangeList:
+    shown = rows.filter(_LISTED).fillna({"changes": ""})
+    shown["reason"] = shown["reason"].mask(shown["verdict"] == "changed", "")
+    for name in shown.columns.intersection(["verdict", "detector"]):
+        shown[name] = shown[name].map(spaced)
+    caption = (
+        f"{count(len(rows), 'pair')}, the likeliest change first, as in changes.csv. "
+        "A row opens its photographs and files."
+    )
+    filters = [name for name in _FILTERS if name in shown and shown[name].nunique() > 1]
+    return ChangeList(shown, caption, changes, filters=filters)
 
 
 def _legend() -> Figure:
@@ -117,31 +318,3 @@ def _legend() -> Figure:
         "that lacks it. Confidence ranks objects, and is not a probability."
     )
     return Figure.of("legend", figure, caption)
-
-
-def cards(root: Path, remarks: Mapping[str, str]) -> list[Card]:
-    """A card for each id in `remarks` whose photographs can be read, with that remark."""
-    drawn = []
-    for pair in compared_pairs(root, remarks):
-        if pair.comparison is None:
-            continue
-        sights = list(pair.comparison.sights(Decoded(pair.before), Decoded(pair.after)))
-        dates = pair.before_date, pair.after_date
-        title = pair.standpoint or pair.id
-        with suppress(ItemError):
-            drawn.append(card(title, pair.verdict, sights, dates=dates, remark=remarks[pair.id]))
-    return drawn
-
-
-def pictured_changes(
-    root: Path, changes: pd.DataFrame, vlm: Vlm | None, detector: DetectorSettings, files_at: str
-) -> Section:
-    shown = cards(root, dict.fromkeys(worth_showing(changes), ""))
-    notes = []
-    if vlm and detector.names and changes["objects"].any():
-        notes.append(f"Objects are named by {vlm.name}.")
-        if vlm.is_local:
-            notes.append("It sees one crop at a time, and a small model often names one wrongly.")
-    if detector.phrases:
-        notes.append(f"Only the changes that match “{', '.join(detector.phrases)}” are kept.")
-    return changes_section(changes, shown, files_at, " ".join(notes))

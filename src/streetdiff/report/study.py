@@ -24,7 +24,6 @@ from streetdiff.runs.folder import (
     OutputFolder,
     read_manifest,
 )
-from streetdiff.runs.reviewed import review_notes
 from streetdiff.runs.runner import clear_others
 from streetdiff.runs.study import Analysed, Study
 from streetdiff.wording import count
@@ -67,8 +66,11 @@ def write_study(
         _add_scores(contents, run.analysed, root)
     elif run.readings:
         contents.findings.append("No photograph was scored.")
-    reviewed = [Note(text) for text in review_notes(root)]
+    reviewed = pair_report.review_notes(root, run.changes)
     contents.notes += reviewed
+    if run.changes is not None and "review" in run.changes:
+        account = pair_report.finding(run.changes)
+        contents.findings.sort(key=lambda finding: finding != account)
     if run.pairing.table.empty:
         contents.findings.insert(0, run.pairing.why_no_pair())
     failures = list(run.log.causes.items())
@@ -141,7 +143,7 @@ def _add_changes(contents: Contents, run: Study, changes: pd.DataFrame, root: Pa
         return
     contents.findings.append(pair_report.finding(changes))
     contents.sections.append(
-        pair_report.pictured_changes(root, changes, run.vlm, run.design.detector, f"{PAIRS}/<id>/")
+        pair_report.pictured_changes(root, changes, run.vlm, run.design.detector)
     )
     if run.opinions is not None:
         cards = pair_report.cards(root, verdicts.disagreements_to_show(changes))

@@ -9,7 +9,7 @@ from matplotlib.lines import Line2D
 
 from streetdiff.places.persistence import Status, Track
 from streetdiff.report import style
-from streetdiff.report.page import Figure, Paragraph, Part, Section, Table
+from streetdiff.report.page import ChangeList, Figure, Paragraph, Part, Section
 from streetdiff.runs.timelines import RANK, Line
 from streetdiff.wording import count
 
@@ -45,16 +45,13 @@ def section(lines: Sequence[Line], table: pd.DataFrame) -> Section:
         "as none undoes it. What was seen only once was there briefly, or was a false alarm."
     )
     parts: list[Part] = [Paragraph(text), _figure(lines)]
-    shown = table.drop(columns=["view", "last_seen", "gone_by", "confidence", "pair"])
-    matters = table["status"].isin([Status.LASTING, Status.UNCONFIRMED])
-    if matters.any():
+    if len(table):
+        shown = table.drop(columns=["view", "last_seen", "gone_by", "confidence"])
         caption = (
-            "Changes that still stand. For a removal, the dates are those of the gap that it left. "
-            "All are in tables/timelines.csv."
+            "Those that still stand come first, as in tables/timelines.csv. For a removal, the "
+            "dates are those of the gap that it left."
         )
-        parts.append(Table(shown[matters], caption))
-    if not matters.all():
-        parts.append(Table(shown[~matters], "Changes that did not last", folded=True))
+        parts.append(ChangeList(shown, caption, key="pair", filters=["status", "direction"]))
     return Section("What lasted", parts)
 
 

@@ -8,7 +8,7 @@ import pandas as pd
 
 from streetdiff.places.upkeep import ALL, DEPTHS, Action
 from streetdiff.report import style
-from streetdiff.report.page import Figure, Note, Part, Section, Table
+from streetdiff.report.page import ChangeList, Figure, Note, Part, Section, Table
 from streetdiff.wording import count
 
 NEVER, PLANNED, EVERYTHING = "never update", "this plan", "keep everything"
@@ -40,9 +40,9 @@ def plan_section(plan: pd.DataFrame) -> Section:
         return "/".join(Path(path).parts[-2:])
 
     names = {side: plan[side].map(short, na_action="ignore") for side in ("old", "new")}
-    rows = plan[["action", "old", "new", "reason"]].assign(**names)
+    rows = plan[["action", "old", "new", "reason", "pair"]].assign(**names)
     caption = "No file was touched. The plan is in plan.csv, and what it leaves in database.csv."
-    return Section("The plan", [Table(rows, caption, limit=100)])
+    return Section("The plan", [ChangeList(rows, caption, key="pair", filters=["action"])])
 
 
 def recall_section(recall: pd.DataFrame | None, sizes: Mapping[str, int]) -> Section:

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import pandas as pd
 
 from streetdiff.panel.transitions import Role
-from streetdiff.report.page import Card, Gallery, Paragraph, Part, Section, Table
+from streetdiff.report.page import Card, ChangeList, Gallery, Paragraph, Part, Section, Table
 from streetdiff.runs.study import GROUPS, JUDGES
 from streetdiff.stats.rates import ChangedRate
 from streetdiff.wording import count, spaced
@@ -88,7 +88,7 @@ def disagreement_section(pairs: pd.DataFrame, cards: Sequence[Card]) -> Section:
     parts.append(Table(crossed.reset_index(names="detector"), "Pairs, by both verdicts."))
     if len(rows := disagreements(pairs)):
         columns = ["id", "verdict", "changes", "vlm_verdict", "vlm_kinds", "vlm_evidence"]
-        parts.append(Table(rows[columns], "Every disagreement", folded=True))
+        parts.append(ChangeList(rows[columns], "Every disagreement.", filters=["verdict"]))
     return Section("Where the detector and the VLM disagree", parts)
 
 
@@ -100,5 +100,6 @@ def opinions_finding(pairs: pd.DataFrame) -> str:
 
 def opinions_section(pairs: pd.DataFrame) -> Section:
     rows = pairs.sort_values("vlm_verdict", key=lambda verdict: verdict != "changed", kind="stable")
-    table = Table(rows[["id", "vlm_verdict", "vlm_kinds", "vlm_evidence"]], limit=100)
-    return Section("The VLM's verdicts", [table])
+    shown = rows[["id", "vlm_verdict", "vlm_kinds", "vlm_evidence"]]
+    caption = "As in tables/vlm_change.csv."
+    return Section("The VLM's verdicts", [ChangeList(shown, caption, filters=["vlm_verdict"])])

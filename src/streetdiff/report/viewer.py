@@ -113,7 +113,8 @@ def write_views(root: Path, views: Iterable[View]) -> Pictures:
 
     May raise ItemError.
     """
-    data, photographs = [], []
+    data = []
+    photographs: list[str] = []
     for number, view in enumerate(views):
         view = replace(view, before=Decoded(view.before), after=Decoded(view.after))
         sources = {side: _copy(root, view.picture(side)) for side in SIDES}

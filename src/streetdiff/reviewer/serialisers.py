@@ -5,26 +5,31 @@ from typing import Any
 from streetdiff.detect.corrections import Review
 from streetdiff.detect.detection import SIDES
 from streetdiff.report.viewer import outlined
-from streetdiff.runs.index import ComparedPair
+from streetdiff.runs.reviewed import ReviewedPair
 
 
-def sheet(pair: ComparedPair, review: Review | None) -> dict[str, Any]:
+def row(reviewed: ReviewedPair) -> dict[str, Any]:
+    """What the list of pairs says of it."""
+    found = reviewed.found
+    return {
+        "id": reviewed.pair.id,
+        "verdict": found["verdict"],
+        "confidence": found["confidence"] or 0,
+        "changes": found["changes"] or "",
+        "status": reviewed.status,
+        "edited": reviewed.edited,
+    }
+
+
+def sheet(reviewed: ReviewedPair) -> dict[str, Any]:
+    pair, review = reviewed.pair, reviewed.review
     dates = zip(SIDES, (pair.before_date, pair.after_date), strict=True)
-    about = {
-        "id": pair.id,
+    return row(reviewed) | {
         "dates": {side: date and f"{date:%B %Y}" for side, date in dates},
         "files": {side: getattr(pair, side).path.name for side in SIDES},
-    }
-    if review is None:
-        unseen = {"status": "unreviewed", "edited": False, "views": []}
-        return about | {"verdict": pair.verdict, "reason": pair.reason, **unseen}
-    return about | {
-        "verdict": review.corrected.verdict,
-        "reason": review.corrected.reason,
-        "status": review.status,
-        "edited": review.edited,
-        "substantial": review.change_point,
-        "views": [_view(review, view) for view in range(len(review.drawn))],
+        "reason": pair.reason,
+        "substantial": review and review.change_point,
+        "views": [_view(review, view) for view in range(len(review.drawn))] if review else [],
     }
 
 

@@ -26,11 +26,13 @@ from streetdiff.errors import InputError, StreetdiffError
 from streetdiff.report.page import TEMPLATES
 from streetdiff.results import Result
 from streetdiff.reviewer.session import Session
-from streetdiff.runs.folder import output_folder, read_manifest
+from streetdiff.runs.decisions import Decisions
+from streetdiff.runs.folder import REPORT, output_folder, read_manifest
 from streetdiff.runs.index import read_index
 from streetdiff.runs.reviewed import REVIEW_TABLE, states, write_states
 from streetdiff.wording import count
 from streetdiff.workflows.analyze import reanalyse
+from streetdiff.workflows.republish import republish
 
 LOOPBACK = "127.0.0.1"
 
@@ -197,11 +199,11 @@ def review(
             # A text browser would hold this thread, and the terminal.
             threading.Thread(target=webbrowser.open, args=(url,), daemon=True).start()
         with suppress(KeyboardInterrupt):
-            while not session.finished.wait(
-                0.2
-            ):  # On Windows, Ctrl-C cannot break an endless wait.
+            # On Windows, Ctrl-C cannot break an endless wait.
+            while not session.finished.wait(0.2):
                 pass
-    return _concluded(root)
+    with output_folder(root, (read_manifest(root) or {})["kind"]):
+        return _concluded(root)
 
 
 @contextmanager
@@ -248,9 +250,13 @@ def _concluded(root: Path) -> ReviewResult:
         + ", ".join(f"{number:,} {name}" for name, number in counts.items())
         + f". See {root / REVIEW_TABLE}."
     ]
+    found: dict[str, Any] = {}
+    if Decisions(root).path.exists():
+        finding, found = republish(root)
+        lines += [finding, f"Report: {root / REPORT}"]
     if analysis := reanalyse(root):
         lines.append(f"With the review's change points: {analysis.headline}")
-    summary = {"pairs": len(rows), **counts, "set_aside": int(rows["set_aside"].sum())}
+    summary = {**found, "pairs": len(rows), **counts, "set_aside": int(rows["set_aside"].sum())}
     return ReviewResult(
         headline="\n".join(lines),
         summary=summary | {"analysis": analysis and analysis.summary},

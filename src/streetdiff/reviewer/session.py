@@ -9,7 +9,16 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from streetdiff.detect.corrections import Add, Classify, Decision, Describe, ObjectKey, Review
+from streetdiff.detect.corrections import (
+    Add,
+    Classify,
+    Decision,
+    Describe,
+    Judge,
+    ObjectKey,
+    Reset,
+    Review,
+)
 from streetdiff.detect.detection import Side, encode_map
 from streetdiff.detect.masks import on_canvas
 from streetdiff.detect.settings import DetectorSettings
@@ -17,10 +26,11 @@ from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.report import viewer
 from streetdiff.reviewer import serialisers
-from streetdiff.runs.decisions import Decisions, basis_of
+from streetdiff.runs.decisions import Decisions, basis_or_none
 from streetdiff.runs.folder import SCORES, TABLES
-from streetdiff.runs.index import ComparedPair, compared_pairs, likeliest_first
-from streetdiff.runs.reviewed import set_aside_message, states
+from streetdiff.runs.index import ComparedPair, compared_pairs, likeliest_first, read_index
+from streetdiff.runs.reviewed import ReviewedPair, decided_pairs, set_aside_message
+from streetdiff.wording import listed
 from streetdiff.workflows.analyze import reanalyse
 
 if TYPE_CHECKING:
@@ -56,7 +66,9 @@ class Outliner:
 
 Sheet = dict[str, Any]
 
-_LISTED = ["id", "verdict", "confidence", "changes", "status", "edited"]
+_LISTED = ["id", "verdict", "confidence", "changes"]
+_WITHOUT_LOOKING = (Judge("discarded"), Judge("unreviewed"), Reset())
+"""What can be decided of a pair that was never compared."""
 
 
 class Session:
@@ -68,10 +80,14 @@ class Session:
         self._outliner = Outliner((manifest.get("detector") or {}).get("segmenter"), device)
         self._pair = lru_cache(maxsize=64)(self._read)
         self._writing = threading.RLock()
-        rows = likeliest_first(states(root))
-        self._rows = rows[_LISTED].fillna({"changes": "", "confidence": 0}).to_dict("records")
+        rows = likeliest_first(read_index(root))[_LISTED].fillna({"changes": "", "confidence": 0})
+        self._rows = rows.assign(status="unreviewed", edited=False).to_dict("records")
         self._numbers = {row["id"]: number for number, row in enumerate(self._rows)}
-        self.set_aside = set_aside_message(rows["id"][rows["set_aside"]])
+        set_aside = []
+        for reviewed in decided_pairs(root):
+            self._rows[self._numbers[reviewed.pair.id]] = serialisers.row(reviewed)
+            set_aside += [reviewed.pair.id] if reviewed.set_aside else []
+        self.set_aside = set_aside_message(set_aside)
         self.analysis: bytes | None = None
         """The page of the latest analysis."""
         self.finished = threading.Event()
@@ -88,46 +104,65 @@ class Session:
 
     def sheet(self, number: int) -> Sheet:
         pair = self._pair(number)
-        review = self._decisions.review(pair.id, pair.comparison) if pair.comparison else None
-        if review:
-            self._rows[number].update(status=review.status, edited=review.edited)
-        return {"number": number, **serialisers.sheet(pair, review)}
+        reviewed = ReviewedPair.of(pair, self._decisions.about(pair.id))
+        self._rows[number] = serialisers.row(reviewed)
+        return {"number": number, **serialisers.sheet(reviewed)}
 
     def jpeg(self, number: int, view: int, side: Side) -> bytes:
         return viewer.jpeg(self._picture(number, view, side))
 
     def decide(self, number: int, decision: Decision) -> Sheet:
+        pair = self._pair(number)
         with self._writing:
-            review = self._review(number)
-            if isinstance(decision, Classify | Describe) and decision.key not in _keys(review):
-                raise InputError("This pair has no such object.")
-            self._decisions.record(self._pair(number).id, review.proposed, decision)
+            if decision not in _WITHOUT_LOOKING:
+                review = self._review(number)
+                if isinstance(decision, Classify | Describe) and decision.key not in _keys(review):
+                    raise InputError("This pair has no such object.")
+            self._decisions.record(pair.id, pair.comparison, decision)
             return self.sheet(number)
 
     def outline(self, number: int, view: int, side: Side, point: tuple[float, float]) -> Sheet:
         """Add the object at `point`, which is in shares of the picture's width and height."""
         outlines = self._outliner.at(self._picture(number, view, side), point)
         with self._writing:
-            if (free := self._review(number).free_id(view)) is None:
+            review = self._review(number)
+            if (free := review.free_id(view)) is None:
                 raise InputError("This pair cannot hold more objects. Start it again.")
-            addition = Add((view, free), side, outlines[0], point, reading=0)
-            return self.decide(number, addition) | {"selected": addition.key}
+            addition = Add((view, free), side, outlines[0], point, reading=0, behind_smaller=True)
+            if twin := review.twin_of(addition):
+                return self.sheet(number) | {"selected": twin, "remark": "It is outlined already."}
+            return self._added(number, review, addition)
 
     def outline_again(self, number: int, key: ObjectKey) -> Sheet:
         """Give an added object the next of SAM2's outlines: a part of it, or a larger whole."""
-        if (added := self._review(number).added.get(key)) is None:
+        review = self._review(number)
+        if (added := review.added.get(key)) is None:
             raise InputError("Only an object that was added by a click has other outlines.")
         outlines = self._outliner.at(self._picture(number, key[0], added.side), added.point)
-        reading = (added.reading + 1) % len(outlines)
-        return self.decide(number, replace(added, outline=outlines[reading], reading=reading))
+        for step in range(1, len(outlines) + 1):
+            reading = (added.reading + step) % len(outlines)
+            again = replace(added, outline=outlines[reading], reading=reading, behind_smaller=True)
+            if not review.twin_of(again):
+                return self._added(number, review, again)
+        raise InputError("It has no other outline.")
+
+    def _added(self, number: int, earlier: Review, addition: Add) -> Sheet:
+        sheet: Sheet = self.decide(number, addition) | {"selected": addition.key}
+        view = addition.key[0]
+        listed_now = {found["key"][1] for found in sheet["views"][view]["objects"]}
+        objects = earlier.corrected.detections[view].objects
+        if gone := listed(f"“{found.label}”" for found in objects if found.id not in listed_now):
+            sheet["remark"] = f"This outline is the same as that of {gone}, and takes its place."
+        return sheet
 
     def retrace(self, *, undoing: bool) -> Sheet:
         """Undo or redo one decision, on whichever pair it was. Those set aside are passed over."""
         with self._writing:
             for entry in self._decisions.undoable() if undoing else self._decisions.redoable():
                 number = self._numbers.get(entry.pair)
-                found = None if number is None else self._pair(number).comparison
-                if number is not None and found and basis_of(found) == entry.basis:
+                if number is None:
+                    continue
+                if basis_or_none(self._pair(number).comparison) == entry.basis:
                     self._decisions.set_undone(entry, undoing)
                     return self.sheet(number) | {"selected": getattr(entry.decision, "key", None)}
         raise InputError(f"There is nothing to {'undo' if undoing else 'redo'}.")
@@ -148,7 +183,9 @@ class Session:
     def _review(self, number: int) -> Review:
         pair = self._pair(number)
         if pair.comparison is None:
-            raise InputError(f"This pair was not compared, so it cannot be reviewed. {pair.reason}")
+            raise InputError(
+                f"This pair was not compared, so it can only be discarded. {pair.reason}"
+            )
         return self._decisions.review(pair.id, pair.comparison)
 
     def _picture(self, number: int, view: int, side: Side) -> Picture:

@@ -1,6 +1,7 @@
 """An old and a new survey of the same streets: their matches, the plan, and its recall."""
 
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
 
@@ -12,16 +13,20 @@ from streetdiff.engine.progress import notice
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import PhotoFile
-from streetdiff.imagery.pixels import Mask
-from streetdiff.panel.frames import POSED_CAMERA_COLUMNS, inspected
+from streetdiff.imagery.pixels import Floats, Mask
+from streetdiff.panel.frames import COLUMNS, POSED_CAMERA_COLUMNS, inspected
 from streetdiff.panel.pairs import SIDES, Pair, pairs_in, unique_ids
-from streetdiff.panel.tables import TableSource
+from streetdiff.panel.tables import TableSource, write_parquet
 from streetdiff.places import upkeep
 from streetdiff.places.pairing import PanelInput, read_panel
 from streetdiff.places.upkeep import Action, Advice, advise
 from streetdiff.results import Failure
+from streetdiff.runs.folder import STORE, read_manifest
+from streetdiff.runs.index import route
 from streetdiff.runs.reviewed import ReviewedPair
 from streetdiff.wording import count
+
+_FRAMES, _TABLE = Path(STORE, "frames.parquet"), Path(STORE, "matches.parquet")
 
 _UNSEEN = Advice(Action.KEEP, "No new photograph shows this place.")
 _UNKNOWN = Advice(Action.ADD, "No old photograph shows this place.")
@@ -99,50 +104,19 @@ class Surveys:
     def pairs(self) -> list[Pair]:
         return list(pairs_in(self.table))
 
-    def plan(self, compared: Iterable[ReviewedPair]) -> pd.DataFrame:
-        """A row for each new photograph, and for each old one that no new one matches."""
-        advice = {one.pair.id: _advice(one) for one in compared}
-        rows: list[tuple[Advice, str | None, str | None, str | None]] = []
-        settled: dict[str, Action] = {}
-        for pair in self.table.itertuples():
-            given = advice[pair.id]
-            if pair.after_date < pair.before_date:
-                given = _NOT_NEWER
-            elif pair.before in settled and Action.REPLACE in (given.action, settled[pair.before]):
-                given = given if given.action == Action.ADD else _OVERRULED
-            elif given.action != Action.ADD:
-                settled[pair.before] = given.action
-            # No row may seem to keep a photograph that another row replaces.
-            gone = given.action != Action.REPLACE and settled.get(pair.before) == Action.REPLACE
-            rows.append((given, None if gone else pair.before, pair.after, pair.id))
-        paired = self.frames["path"].isin([*self.table["before"], *self.table["after"]])
-        for frame in self.frames[~paired].itertuples():
-            if frame.survey == "old":
-                rows.append((_UNSEEN if pd.isna(frame.gate) else _UNREAD, frame.path, None, None))
-            elif frame.survey == "new" and pd.isna(frame.gate):
-                rows.append((_UNKNOWN, None, frame.path, None))
-        rows.sort(key=lambda row: list(Action).index(row[0].action))
-        cells = [(str(given.action), old, new, given.reason, id_) for given, old, new, id_ in rows]
-        return pd.DataFrame(cells, columns=["action", "old", "new", "reason", "pair"], dtype="str")
-
-    def recall(self, databases: Mapping[str, Mask]) -> pd.DataFrame | None:
+    @property
+    def matched(self) -> "Matched":
         from streetdiff.places.retrieval import summaries
 
-        if not (queries := self._in("queries")).any():
-            return None
-        settings, readable = self._settings, self.frames["gate"].isna().to_numpy()
+        if not self._in("queries").any():
+            return Matched(self.frames, self.table, self._radius_m, None)
+        settings = self._settings
         found = summaries(
             self._pictures, self._store, model=settings.features, device=settings.device
         )
         vectors = np.zeros((len(self.frames), len(next(iter(found.values())))), np.float32)
         vectors[list(found)] = list(found.values())
-        held = {policy: stored & readable for policy, stored in databases.items()}
-        ranked = upkeep.ranks(self.frames, vectors, self._places, queries, held)
-        if left := int(queries.sum()) - len(ranked) // len(held):
-            notice(
-                f"Left out of recall, being of no known place: {count(left, 'query', 'queries')}."
-            )
-        return upkeep.recall(ranked)
+        return Matched(self.frames, self.table, self._radius_m, vectors)
 
     def _in(self, survey: str) -> Mask:
         return np.asarray((self.frames["survey"] == survey) & self.frames["gate"].isna())
@@ -175,6 +149,82 @@ class Surveys:
             or standpoints[row] == standpoints[match.index]
             or names[row] == names[match.index]
         ]
+
+
+@dataclass(frozen=True)
+class Matched:
+    """What a plan needs besides the compared pairs. It is stored, so a review can plan again."""
+
+    frames: pd.DataFrame
+    table: pd.DataFrame
+    radius_m: float
+    vectors: Floats | None
+    """A summary of each frame, if there are queries."""
+
+    def write(self, root: Path) -> None:
+        frames = self.frames.filter([*COLUMNS, "survey", "gate"])
+        if self.vectors is not None:
+            frames = frames.assign(vector=list(self.vectors))
+        write_parquet(root / _FRAMES, _with_paths(frames, lambda path: route(path, root)))
+        write_parquet(root / _TABLE, _with_paths(self.table, lambda path: route(path, root)))
+
+    @classmethod
+    def read(cls, root: Path) -> "Matched | None":
+        """None for a folder of release 0.1.0, or one whose store was deleted."""
+        if not ((root / _FRAMES).is_file() and (root / _TABLE).is_file()):
+            return None
+        frames, table = (
+            _with_paths(pd.read_parquet(root / name), lambda path: str(root / path))
+            for name in (_FRAMES, _TABLE)
+        )
+        vectors = np.stack(list(frames.pop("vector"))) if "vector" in frames else None
+        return cls(frames, table, (read_manifest(root) or {})["options"]["radius_m"], vectors)
+
+    def plan(self, compared: Iterable[ReviewedPair]) -> pd.DataFrame:
+        """A row for each new photograph, and for each old one that no new one matches."""
+        advice = {one.pair.id: _advice(one) for one in compared}
+        rows: list[tuple[Advice, str | None, str | None, str | None]] = []
+        settled: dict[str, Action] = {}
+        for pair in self.table.itertuples():
+            given = advice[pair.id]
+            if pair.after_date < pair.before_date:
+                given = _NOT_NEWER
+            elif pair.before in settled and Action.REPLACE in (given.action, settled[pair.before]):
+                given = given if given.action == Action.ADD else _OVERRULED
+            elif given.action != Action.ADD:
+                settled[pair.before] = given.action
+            # No row may seem to keep a photograph that another row replaces.
+            gone = given.action != Action.REPLACE and settled.get(pair.before) == Action.REPLACE
+            rows.append((given, None if gone else pair.before, pair.after, pair.id))
+        paired = self.frames["path"].isin([*self.table["before"], *self.table["after"]])
+        for frame in self.frames[~paired].itertuples():
+            if frame.survey == "old":
+                rows.append((_UNSEEN if pd.isna(frame.gate) else _UNREAD, frame.path, None, None))
+            elif frame.survey == "new" and pd.isna(frame.gate):
+                rows.append((_UNKNOWN, None, frame.path, None))
+        rows.sort(key=lambda row: list(Action).index(row[0].action))
+        cells = [(str(given.action), old, new, given.reason, id_) for given, old, new, id_ in rows]
+        return pd.DataFrame(cells, columns=["action", "old", "new", "reason", "pair"], dtype="str")
+
+    def recall(self, databases: Mapping[str, Mask]) -> pd.DataFrame | None:
+        if self.vectors is None:
+            return None
+        readable = self.frames["gate"].isna().to_numpy()
+        queries = (self.frames["survey"] == "queries").to_numpy() & readable
+        held = {policy: stored & readable for policy, stored in databases.items()}
+        places = upkeep.Places.of(self.frames, self.radius_m)
+        ranked = upkeep.ranks(self.frames, self.vectors, places, queries, held)
+        if left := int(queries.sum()) - len(ranked) // len(held):
+            notice(
+                f"Left out of recall, being of no known place: {count(left, 'query', 'queries')}."
+            )
+        return upkeep.recall(ranked)
+
+
+def _with_paths(rows: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
+    return rows.assign(
+        **{name: rows[name].map(change) for name in ("path", *SIDES) if name in rows}
+    )
 
 
 def _advice(reviewed: ReviewedPair) -> Advice:

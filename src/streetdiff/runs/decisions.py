@@ -49,6 +49,11 @@ def basis_of(comparison: Comparison) -> str:
     return content_key(shown)[:16]
 
 
+def basis_or_none(comparison: Comparison | None) -> str:
+    """A pair that could not be compared has the basis "none", and can still be discarded."""
+    return basis_of(comparison) if comparison else "none"
+
+
 @dataclass(frozen=True)
 class Entry:
     number: int
@@ -63,18 +68,21 @@ class Decisions:
     def __init__(self, root: Path) -> None:
         self.path = root / DECISIONS
 
-    def record(self, pair: str, comparison: Comparison, decision: Decision) -> None:
+    def record(self, pair: str, comparison: Comparison | None, decision: Decision) -> None:
         self.path.parent.mkdir(exist_ok=True)
         with self._database() as database:
             # A new decision ends the chance to redo, as in any editor.
             database.execute("UPDATE decisions SET undone = 2 WHERE undone = 1")
             database.execute(
                 "INSERT INTO decisions (pair, basis, decision) VALUES (?, ?, ?)",
-                (pair, basis_of(comparison), _JSON.dump_json(decision).decode()),
+                (pair, basis_or_none(comparison), _JSON.dump_json(decision).decode()),
             )
 
     def review(self, pair: str, comparison: Comparison) -> Review:
-        return applied(self._entries("NOT undone AND pair = ? ORDER BY number", pair), comparison)
+        return applied(self.about(pair), comparison)
+
+    def about(self, pair: str) -> list[Entry]:
+        return list(self._entries("NOT undone AND pair = ? ORDER BY number", pair))
 
     def by_pair(self) -> dict[str, list[Entry]]:
         entries: dict[str, list[Entry]] = {}

@@ -1,16 +1,19 @@
 """A folder's pairs as their review leaves them."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from streetdiff.detect.corrections import Review, Status
+from streetdiff.detect.corrections import Judge, Review, Status
 from streetdiff.panel.tables import write_csv
-from streetdiff.runs.decisions import Decisions, applied, basis_of
-from streetdiff.runs.folder import REPORT, SCORES, TABLES
+from streetdiff.runs import index
+from streetdiff.runs.decisions import Decisions, Entry, basis_or_none
+from streetdiff.runs.folder import SCORES, TABLES
 from streetdiff.runs.index import INDEX, ComparedPair, compared_pairs, read_index
+from streetdiff.runs.overlays import described
 from streetdiff.wording import count, listed
 
 REVIEW_TABLE = "review.csv"
@@ -20,6 +23,9 @@ REVIEWED_SCORES = "scores_reviewed.parquet"
 
 _LAST = -1
 """In place of a month. Two folders without dates make one step, which ends at the last visit."""
+_TO_DO = "unreviewed"
+_DISCARDED = "The review discarded this pair."
+_FOUND = ["verdict", "confidence", "objects", "changes", "reason"]
 _STATES = {"status": "str", "edited": bool, "change_point": "boolean", "set_aside": bool}
 
 
@@ -31,45 +37,106 @@ class ReviewedPair:
     """None if the pair was never compared."""
     set_aside: bool
     """It has decisions, but all were made on another detection."""
+    status: Status = "unreviewed"
+
+    @classmethod
+    def of(cls, pair: ComparedPair, entries: Sequence[Entry]) -> "ReviewedPair":
+        basis = entries and basis_or_none(pair.comparison)
+        valid = [entry.decision for entry in entries if entry.basis == basis]
+        set_aside = bool(entries) and not valid
+        if pair.comparison is None:
+            status = valid[-1].status if valid and isinstance(valid[-1], Judge) else "unreviewed"
+            return cls(pair, None, set_aside, status)
+        review = Review.of(pair.comparison, valid)
+        found = review.corrected
+        corrected = replace(pair, comparison=found, verdict=found.verdict, reason=found.reason)
+        return cls(corrected, review, set_aside, review.status)
 
     @property
-    def status(self) -> Status:
-        return self.review.status if self.review else "unreviewed"
+    def edited(self) -> bool:
+        return bool(self.review and self.review.edited)
 
     @property
     def labels(self) -> str:
         return "reviewed" if self.status == "accepted" else MODEL_LABELLED
+
+    @property
+    def found(self) -> dict[str, Any]:
+        """The columns of changes.csv that a correction can alter."""
+        comparison = self.pair.comparison
+        lasting = comparison.lasting if comparison else []
+        return {
+            "verdict": self.pair.verdict,
+            "confidence": round(comparison.confidence, 3) if comparison else None,
+            "objects": len(lasting),
+            "changes": "; ".join(map(described, lasting)) or None,
+            "reason": self.pair.reason,
+        }
 
 
 def reviewed_pairs(root: Path, ids: Iterable[str] | None = None) -> Iterator[ReviewedPair]:
     """As `compared_pairs`, with every decision applied."""
     decided = Decisions(root).by_pair()
     for pair in compared_pairs(root, ids):
-        entries = decided.get(pair.id, [])
-        if pair.comparison is None:
-            yield ReviewedPair(pair, None, bool(entries))
-            continue
-        set_aside = bool(entries) and basis_of(pair.comparison) not in {e.basis for e in entries}
-        review = applied(entries, pair.comparison)
-        found = review.corrected
-        corrected = replace(pair, comparison=found, verdict=found.verdict, reason=found.reason)
-        yield ReviewedPair(corrected, review, set_aside)
+        yield ReviewedPair.of(pair, decided.get(pair.id, []))
+
+
+def decided_pairs(root: Path) -> Iterator[ReviewedPair]:
+    """Only the pairs that have decisions."""
+    ids = read_index(root)["id"]
+    return reviewed_pairs(root, ids[ids.isin(Decisions(root).by_pair())])
 
 
 def states(root: Path) -> pd.DataFrame:
     """The folder's index, with each pair's `status`, `edited`, `change_point` and `set_aside`."""
-    index, decided = read_index(root), Decisions(root).by_pair()
-    rows = {}
-    for pair in compared_pairs(root, index["id"][index["id"].isin(decided)]):
-        entries, found = decided[pair.id], pair.comparison
-        if found and basis_of(found) in {entry.basis for entry in entries}:
-            review = applied(entries, found)
-            rows[pair.id] = review.status, review.edited, review.change_point, False
-        else:
-            rows[pair.id] = "unreviewed", False, None, True
+    pairs = read_index(root)
+    rows = {
+        one.pair.id: (one.status, one.edited, one.review and one.review.change_point, one.set_aside)
+        for one in decided_pairs(root)
+    }
     untouched = "unreviewed", False, None, False
-    known = [rows.get(name, untouched) for name in index["id"]]
-    return index.join(pd.DataFrame(known, columns=list(_STATES)).astype(_STATES))
+    known = [rows.get(name, untouched) for name in pairs["id"]]
+    return pairs.join(pd.DataFrame(known, columns=list(_STATES)).astype(_STATES))
+
+
+def write_changes(root: Path, rows: pd.DataFrame) -> pd.DataFrame:
+    """As `index.write_changes`. Once there is a review, changes.csv has its account too.
+
+    `review` says what became of each pair. The `reviewed_` columns are the detector's own until a
+    person corrects or discards the pair.
+    """
+    changes = index.write_changes(root, rows)
+    said = {
+        one.pair.id: _account(one)
+        for one in decided_pairs(root)
+        if one.edited or one.status != _TO_DO
+    }
+    if not said:
+        return changes
+    own = changes[_FOUND].assign(review=_TO_DO).to_dict("records")
+    account = pd.DataFrame(
+        [said.get(name, row) for name, row in zip(changes["id"], own, strict=True)]
+    )
+    changes["review"] = account["review"]
+    changes = changes.join(account[_FOUND].astype(changes.dtypes[_FOUND]).add_prefix("reviewed_"))
+    if "labels" in changes:
+        changes["labels"] = changes["labels"].mask(changes["review"] == "accepted", REVIEWED)
+    write_csv(root / index.CHANGES, changes)
+    return changes
+
+
+def as_reviewed(changes: pd.DataFrame) -> pd.DataFrame:
+    """The rows of changes.csv with any review's account first, and the `detector`'s beside it."""
+    if "review" not in changes:
+        return changes
+    account = {name: changes[f"reviewed_{name}"] for name in _FOUND}
+    return index.likeliest_first(changes.assign(detector=changes["verdict"], **account))
+
+
+def _account(one: ReviewedPair) -> dict[str, Any]:
+    if one.status == "discarded":
+        return {"review": one.status, "verdict": one.status, "objects": 0, "reason": _DISCARDED}
+    return {"review": "corrected" if one.status == _TO_DO else one.status, **one.found}
 
 
 def set_aside_message(ids: Iterable[str]) -> str | None:
@@ -85,10 +152,9 @@ def set_aside_message(ids: Iterable[str]) -> str | None:
 
 def review_note(root: Path) -> str | None:
     """For a command that has just rewritten `root`: what became of its review, if anything did."""
-    if not Decisions(root).path.exists():
+    if not (Decisions(root).path.exists() and (root / INDEX).is_file()):
         return None
-    rows = states(root)
-    return set_aside_message(rows["id"][rows["set_aside"]])
+    return set_aside_message(one.pair.id for one in decided_pairs(root) if one.set_aside)
 
 
 def write_states(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
@@ -97,16 +163,6 @@ def write_states(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
     shown = shown.astype({"change_point": "Int64"})
     write_csv(path, shown)
     return shown
-
-
-def review_notes(root: Path) -> list[str]:
-    """For a study that has just been run again: what became of its review."""
-    if not (root / INDEX).is_file():
-        return []
-    notes = list(filter(None, [review_note(root)]))
-    if reviewed_scores(root) is not None:
-        notes.append(f"The analysis under the review's change points is in {REVIEWED}/{REPORT}.")
-    return notes
 
 
 def reviewed_scores(root: Path) -> pd.DataFrame | None:

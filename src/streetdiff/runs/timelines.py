@@ -86,8 +86,13 @@ def timelines(pairs: Iterable[ReviewedPair], second_look: SecondLook) -> Iterato
                 return second_look((first, last))
             return None if first.status == "discarded" else first.pair.comparison
 
-        accepted = [visit for visit, step in enumerate(steps, 1) if step.status == "accepted"]
-        yield Timeline(steps, follow(len(steps) + 1, look, accepted))
+        vouched_for = {
+            (visit, key)
+            for visit, step in enumerate(steps, 1)
+            if step.review
+            for key in step.review.vouched_for
+        }
+        yield Timeline(steps, follow(len(steps) + 1, look, vouched_for))
 
 
 def recalled(store: Store) -> SecondLook:

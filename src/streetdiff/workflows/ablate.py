@@ -276,4 +276,5 @@ def _row(kind: str, trial: Trial) -> dict[str, object]:
         "segments_kept": trial.kept.get(kind),
         **{measure: summary[measure] for measure in MEASURES},
         "false_alarm_pixels": (summary["false_alarms"] or {}).get("pixel_share", float("nan")),
+        "cannot_tell_share": (summary["false_alarms"] or {}).get("cannot_tell_share", float("nan")),
     }

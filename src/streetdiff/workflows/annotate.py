@@ -24,13 +24,12 @@ from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.pairs import Pair, Photograph
 from streetdiff.panel.tables import TableSource
-from streetdiff.report import pairs as gallery
 from streetdiff.report import pairs as report
 from streetdiff.report.page import Note, Page, write_page
 from streetdiff.runs import index
 from streetdiff.runs.folder import BLANKED, REPORT, OutputFolder, output_folder
 from streetdiff.runs.index import places_in
-from streetdiff.runs.reviewed import MODEL_LABELLED, review_note
+from streetdiff.runs.reviewed import MODEL_LABELLED, review_note, write_changes
 from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.vlm.client import Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
@@ -42,10 +41,6 @@ METHOD_VERSION = 1
 _UNCOUNTED = (
     "A pair's captions decide what is asked next, so until they are cached this leaves out up to "
     "24 calls a pair, each with one small crop. --grounder spares those."
-)
-_UNREVIEWED = (
-    "These masks are model-labelled. Some objects are false and others are missed, so correct "
-    "them with `streetdiff review` before training on them."
 )
 
 
@@ -109,7 +104,7 @@ def annotate(
         folders = folders_for((pair.id for pair in chosen), root, RESERVED)
         rows = index.tabulate(runner.write(chosen, folders, folder, redetect), folders, root)
         rows = rows if places is None else index.with_places(rows, places)
-        changes = index.write_changes(root, rows.assign(labels=MODEL_LABELLED))
+        changes = write_changes(root, rows.assign(labels=MODEL_LABELLED))
         folder.describe(
             labels=MODEL_LABELLED,
             options={"blank": blank},
@@ -171,12 +166,12 @@ def _blanked(pairs: Sequence[Pair], stage: Blank, folder: OutputFolder) -> list[
 def _reported(runner: PairRunner, changes: pd.DataFrame, root: Path) -> CompareResult:
     vlm, set_aside = runner.vlm, review_note(root)
     sections = [
-        gallery.pictured_changes(root, changes, vlm, runner.settings, "<id>/"),
+        report.pictured_changes(root, changes, vlm, runner.settings),
         *report.failures_section(list(runner.log.causes.items())),
     ]
-    cautions = [_UNREVIEWED, runner.log.stopped, set_aside, *(vlm.warnings if vlm else ())]
+    cautions = [runner.log.stopped, *(vlm.warnings if vlm else ())]
     finding = report.finding(changes)
-    notes = [Note(text) for text in cautions if text]
+    notes = [*report.review_notes(root, changes), *(Note(text) for text in cautions if text)]
     write_page(root / REPORT, Page("Proposed labels", finding, sections, notes))
     advice = f"The masks are {MODEL_LABELLED}. Next: streetdiff review {root}"
     return CompareResult(

@@ -1,7 +1,9 @@
 """`compare`: what changed between two photographs, for one pair or many."""
 
+import base64
 import os
 from collections.abc import Collection, Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, overload
@@ -16,18 +18,19 @@ from streetdiff.engine.running import EngineName
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import ImageLike, PhotoFile, as_picture
+from streetdiff.imagery.pixels import encode
 from streetdiff.panel.doubts import check_tags
 from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
 from streetdiff.panel.tables import TableSource
-from streetdiff.report import pairs as gallery
 from streetdiff.report import pairs as report
 from streetdiff.report.page import FIGURES, Note, Page, write_page
 from streetdiff.results import Result
 from streetdiff.runs import index, pair_files
 from streetdiff.runs.folder import MANIFEST, REPORT, STORE, OutputFolder, output_folder
 from streetdiff.runs.index import Outcome, places_in
-from streetdiff.runs.reviewed import review_note
+from streetdiff.runs.overlays import overlay
+from streetdiff.runs.reviewed import review_note, write_changes
 from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.runs.threshold import unchanged_among
 from streetdiff.sources.folders import namesakes
@@ -67,6 +70,15 @@ class OnePairResult(CompareResult):
     @property
     def mask_before(self) -> Labels:
         return self._mask("before")
+
+    def _repr_html_(self) -> str:
+        """For a notebook: also the photographs, with what changed outlined."""
+        pictures = ""
+        with suppress(ItemError):
+            for view in [view for view in self.views if view.detection.verdict == self.verdict]:
+                jpeg = base64.b64encode(encode(overlay(view), "JPEG")).decode()
+                pictures += f'<img src="data:image/jpeg;base64,{jpeg}" alt="Before and after">'
+        return super()._repr_html_() + pictures
 
     def _mask(self, side: Side) -> Labels:
         if not self.views:
@@ -243,9 +255,9 @@ def _written(
     alone = root in folders.values()
     outcomes = [*written] if alone else None
     rows = index.tabulate(outcomes or written, folders, root)
-    changes = index.write_changes(root, rows if places is None else index.with_places(rows, places))
+    changes = write_changes(root, rows if places is None else index.with_places(rows, places))
     sections = [
-        gallery.pictured_changes(root, changes, vlm, runner.settings, "<id>/"),
+        report.pictured_changes(root, changes, vlm, runner.settings),
         *report.failures_section(list(runner.log.causes.items())),
     ]
     if set_aside := review_note(root):

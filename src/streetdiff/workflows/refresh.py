@@ -19,13 +19,13 @@ from streetdiff.panel.tables import TableSource, write_csv
 from streetdiff.places.upkeep import Action
 from streetdiff.report import pairs as pair_report
 from streetdiff.report import upkeep as report
-from streetdiff.report.page import FIGURES, Note, Page, Paragraph, Part, write_page
+from streetdiff.report.page import FIGURES, Bullets, Note, Page, Part, Section, write_page
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import index
-from streetdiff.runs.database import Surveys, read_surveys
+from streetdiff.runs.database import Matched, Surveys, read_surveys
 from streetdiff.runs.folder import PAIRS, REPORT, TABLES, output_folder
 from streetdiff.runs.photographs import keeping_results
-from streetdiff.runs.reviewed import review_note, reviewed_pairs
+from streetdiff.runs.reviewed import review_note, reviewed_pairs, write_changes
 from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.vlm.client import open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
@@ -109,18 +109,28 @@ def refresh(
             )
         folders = folders_for(surveys.table["id"], root / PAIRS, ())
         rows = index.tabulate(runner.write(surveys.pairs, folders, folder, redetect), folders, root)
-        changes = index.write_changes(root, index.with_places(rows, surveys.table))
+        changes = write_changes(root, index.with_places(rows, surveys.table))
         folder.describe(
             options={"radius_m": radius_m},
             detector=runner.describe(),
             vlm=model and model.describe(),
         )
-        return _published(surveys, runner, changes, root)
+        matched = surveys.matched
+        matched.write(root)
+        return _published(write_plan(matched, root), runner, changes, root)
 
 
-def _published(
-    surveys: Surveys, runner: PairRunner, changes: pd.DataFrame, root: Path
-) -> RefreshResult:
+@dataclass(frozen=True)
+class Planned:
+    plan: pd.DataFrame
+    sizes: Mapping[str, int]
+    recall: pd.DataFrame | None
+    findings: list[str]
+    sections: list[Section]
+
+
+def write_plan(surveys: Matched, root: Path) -> Planned:
+    """Write plan.csv, database.csv and the recall, as any review leaves them."""
     plan = surveys.plan(reviewed_pairs(root))
     databases = _databases(surveys.frames, plan)
     sizes = {policy: int(held.sum()) for policy, held in databases.items()}
@@ -136,15 +146,23 @@ def _published(
     else:
         write_csv(root / TABLES / "recall.csv", recall.assign(size=recall["policy"].map(sizes)))
         findings.append(report.recall_finding(recall))
-    findings += runner.findings
-    vlm, set_aside = runner.vlm, review_note(root)
     sections = [report.plan_section(plan), report.recall_section(recall, sizes)]
+    return Planned(plan, sizes, recall, findings, sections)
+
+
+def _published(
+    planned: Planned, runner: PairRunner, changes: pd.DataFrame, root: Path
+) -> RefreshResult:
+    plan, sizes, recall = planned.plan, planned.sizes, planned.recall
+    account = [pair_report.finding(changes)] if "review" in changes else []
+    findings, sections = [*account, *planned.findings, *runner.findings], [*planned.sections]
+    vlm, set_aside = runner.vlm, review_note(root)
     if len(changes):
-        files = f"{PAIRS}/<id>/"
-        sections.append(pair_report.pictured_changes(root, changes, vlm, runner.settings, files))
+        sections.append(pair_report.pictured_changes(root, changes, vlm, runner.settings))
     sections += pair_report.failures_section(list(runner.log.causes.items()))
     cautions = [runner.log.stopped, set_aside, *(vlm.warnings if vlm else ())]
-    lead: list[Part] = [*map(Paragraph, findings[1:]), *(Note(text) for text in cautions if text)]
+    lead: list[Part] = [Bullets(findings[1:])] if findings[1:] else []
+    lead += [Note(text) for text in cautions if text]
     write_page(root / REPORT, Page("Database update", findings[0], sections, lead))
     return RefreshResult(
         headline="\n".join(filter(None, [*findings, set_aside, f"Report: {root / REPORT}"])),

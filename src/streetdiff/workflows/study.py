@@ -26,6 +26,7 @@ from streetdiff.results import Result, RunLog
 from streetdiff.runs import index, readings, timelines
 from streetdiff.runs.folder import PAIRS, REPORT, OutputFolder, output_folder
 from streetdiff.runs.photographs import keeping_results
+from streetdiff.runs.reviewed import write_changes
 from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.runs.seen import keep_seen
 from streetdiff.runs.study import Analysed, Design, Study, verdict_rates
@@ -256,7 +257,7 @@ def _detect(run: Study, folder: OutputFolder) -> None:
     rows = run.with_places(index.tabulate(outcomes, folders, root))
     if run.opinions is not None:
         rows = rows.merge(run.opinions, on="id")
-    run.changes, run.detector = index.write_changes(root, rows), runner.describe()
+    run.changes, run.detector = write_changes(root, rows), runner.describe()
 
 
 def _follow(run: Study, folder: OutputFolder) -> None:

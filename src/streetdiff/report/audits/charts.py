@@ -154,6 +154,8 @@ def intervals(axes: Axes, table: pd.DataFrame) -> None:
         marker = _MARKERS[number % len(_MARKERS)]
         axes.hlines(rows, low, high, colour, lw=1.2)
         axes.plot(values, rows, marker, color=colour, ms=4.5, label=series)
+        if "cannot_tell_share" in own:
+            axes.plot(own["cannot_tell_share"], rows, "x", color=colour, ms=7, mew=0.8)
         if "hollow" in own:
             hollow = own["hollow"]
             axes.plot(values[hollow], rows[hollow], marker, color=colour, mfc="white", ms=4.5)

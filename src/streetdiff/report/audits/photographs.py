@@ -29,6 +29,8 @@ from streetdiff.wording import count, listed, signed, spaced
 
 Tables = Mapping[str, pd.DataFrame]
 
+_CROSS = "A cross marks the share of pairs for which the answer is cannot tell."
+
 
 def perturb_page(responses: Mapping[str, Response], alarms: Alarms | None, tables: Tables) -> Page:
     findings = [_response_finding(model, one.peaks) for model, one in responses.items()]
@@ -143,7 +145,7 @@ def _alarm_finding(rates: pd.DataFrame) -> str:
     worst = listed(f"{spaced(one.family)} ({one.false_alarms})" for one in raised.itertuples())
     return (
         f"The detector reports change in {alarms:,} of {count(pairs, 'perturbed pair')}"
-        f"{f': {worst}' * bool(alarms)}.{f' It cannot tell in {undecided:,}.' * bool(undecided)}"
+        f"{f': {worst}' * bool(alarms)}. It cannot tell in {undecided:,} ({undecided / pairs:.0%})."
     )
 
 
@@ -158,7 +160,7 @@ def _alarm_section(alarms: Alarms, tables: Tables) -> Section:
                 figure.subplots(), shares, "Photographs with a false alarm"
             ),
             "The share of photographs for which any level of the family is called changed, with "
-            "Wilson's 95% interval. Each is compared with its own perturbation.",
+            f"Wilson's 95% interval. Each is compared with its own perturbation. {_CROSS}",
         ),
         table(rates),
         table(tables["false_alarms_by_level"], "Every level", folded=True),
@@ -200,17 +202,15 @@ def _change_finding(instrument: str, rates: pd.DataFrame) -> str:
         "identical": "through one camera twice",
     }
     first, *others = rates.itertuples()
-    interval = f"95% interval {first.ci_low:.0%} to {first.ci_high:.0%}"
+    interval = f"95% interval {first.ci_low:.0%} to {first.ci_high:.0%}; "
     clauses = [
-        f"{first.rate:.0%} {said[first.condition]} ({interval})",
-        *(f"{one.rate:.0%} {said[one.condition]}" for one in others),
+        f"{one.rate:.0%} {said[one.condition]} ({interval * (one is first)}"
+        f"{one.cannot_tell_share:.0%} cannot tell)"
+        for one in (first, *others)
     ]
     subject = "the detector" if instrument == DETECTOR else instrument
     scenes = count(rates["pairs"].max(), "unchanged scene")
-    finding = f"Of {scenes}, {subject} reports change in {listed(clauses)}."
-    if undecided := rates["cannot_tell"].sum():
-        finding += f" It cannot tell in {count(undecided, 'pair')}."
-    return finding
+    return f"Of {scenes}, {subject} reports change in {listed(clauses)}."
 
 
 def _perception_finding(model: str, moves: pd.DataFrame) -> str:
@@ -247,7 +247,7 @@ def _change_section(alarms: Alarms | None, tables: Tables) -> Section:
             "false_change",
             2.8,
             lambda figure: charts.rates(figure.subplots(), shares, "Pairs called changed"),
-            "With Wilson's 95% intervals.",
+            f"With Wilson's 95% intervals. {_CROSS}",
         ),
         table(rates),
         table(

@@ -130,7 +130,12 @@ def prompts_page(
     scores = scores.assign(prompt=scores["prompt"].map(_PROMPTS))
     fullest = scores.loc[scores["pairs"].idxmax()]
     labelled = (fullest["true_positives"] + fullest["false_negatives"]) / fullest["pairs"]
-    rates = listed(f"{one.report_rate:.0%} ({one.prompt})" for one in scores.itertuples())
+    undecided = scores["cannot_tell"] / (scores["pairs"] + scores["cannot_tell"])
+    scores.insert(list(scores).index("cannot_tell") + 1, "cannot_tell_share", undecided)
+    rates = listed(
+        f"{one.report_rate:.0%} ({one.prompt}; {one.cannot_tell_share:.0%} cannot tell)"
+        for one in scores.itertuples()
+    )
     finding = (
         f"Of {count(fullest['pairs'], 'pair')}, {labelled:.0%} are labelled as changed, and "
         f"{model} reports change in {rates}."

@@ -138,7 +138,7 @@ function setUpMap(box, { looks, features }) {
       // The changes that one camera saw share a point.
       const here = one.form === "point" ? drawn.filter(({ form, middle, layer }) => form === "point" && middle.equals(one.middle) && map.hasLayer(layer)) : [one];
       const at = one.form === "point" ? one.middle : latlng;
-      const boxes = here.map(({ feature, form, middle }) => popup(feature, form === "line" ? at : middle, siblings));
+      const boxes = here.toReversed().map(({ feature, form, middle }) => popup(feature, form === "line" ? at : middle, siblings));
       map.openPopup(make("div", { class: "popup" }, ...boxes), at, { maxHeight: 260, maxWidth: Math.min(320, canvas.clientWidth - 80) });
     });
   }

@@ -22,7 +22,7 @@ export class Viewer {
   // A view is as report/viewer.py gives it, with the `sources` of its photographs.
   show(view, selected) {
     const fresh = String(Object.values(view?.sources ?? {})) !== this.showing;
-    const moved = !fresh && this.zoomed && !sameKey(selected, this.selected);
+    const moved = !fresh && this.zoomed && selected && !sameKey(selected, this.selected);
     Object.assign(this, { view, selected, showing: String(Object.values(view?.sources ?? {})) });
     this.stage.classList.toggle("blank", !view);
     if (!view) return;
@@ -206,9 +206,9 @@ export class Viewer {
 }
 
 function outlines(view, side, selected) {
-  const drawn = view.objects.map(({ key, class: kind, direction, paths }) => {
+  const drawn = view.objects.map(({ key, class: maskClass, direction, paths }) => {
     const shown = direction === "altered" || (direction === "removed") === (side === "before");
-    const names = [`class-${kind}`, shown ? "shown" : "site", sameKey(key, selected) && "selected"];
+    const names = [`class-${maskClass}`, shown ? "shown" : "site", sameKey(key, selected) && "selected"];
     const name = names.filter(Boolean).join(" ");
     return make("path", { d: paths[side], class: name, "data-key": JSON.stringify(key) });
   });

@@ -4,10 +4,12 @@ import { $, $$, make, sameKey, spaced } from "./dom.js";
 
 const STATUSES = { unreviewed: "Model-labelled", accepted: "Accepted", discarded: "Discarded" };
 
-export function setUp({ name, study, scored, notice, classes }) {
+export function setUp({ name, study, survey, scored, notice, classes, kinds = [] }) {
   document.title = `${name} · streetdiff review`;
   $("#name").textContent = name;
+  document.body.classList.toggle("survey", Boolean(survey));
   $("#weigh").hidden = !study;
+  $("#naming select").append(...kinds.map((value) => make("option", { value }, value)));
   $("#analyse").hidden = !scored;
   Object.assign($("#notice"), { textContent: notice ?? "", hidden: !notice });
   for (const [value, { name, colour }] of Object.entries(classes)) {
@@ -46,6 +48,16 @@ export function draw(sheet, index, selected) {
   }
 }
 
+export function drawNearest({ nearest }, photographOf) {
+  const candidate = ({ number, id, changes, away, side }) => {
+    const image = make("img", { src: photographOf(number, 0, side), alt: "" });
+    const button = make("button", { "data-do": "merge", "data-value": number }, image, make("b", {}, changes));
+    button.append(make("small", {}, [id, away].filter(Boolean).join(", ")));
+    return make("li", {}, button);
+  };
+  $("#merging ul").replaceChildren(...nearest.map(candidate));
+}
+
 function drawTools(object) {
   $("#tools").hidden = !object;
   if (!object) return;
@@ -64,18 +76,18 @@ function viewButtons(sheet, index) {
   return sheet.views.map(({ heading, objects }, value) => {
     const attributes = { "data-do": "view", "data-value": value, "aria-pressed": value === index };
     const dot = objects.some((object) => object.class === 1) ? [make("i")] : [];
-    return make("button", { class: "class-1", ...attributes }, ...dot, `${heading}°`);
+    return make("button", { class: "class-1", ...attributes }, ...dot, heading ? `${heading}°` : value + 1);
   });
 }
 
-function row({ key, class: kind, proposed, label, direction, confidence }, heading, selected) {
+function row({ key, class: maskClass, kind, proposed, label, direction, confidence }, heading, selected) {
   const data = { "data-do": "select", "data-value": JSON.stringify(key) };
   return make(
     "li",
-    { class: `class-${kind}`, "aria-current": sameKey(key, selected), ...data },
+    { class: `class-${maskClass}`, title: label, "aria-current": sameKey(key, selected), ...data },
     make("i"),
     make("b", {}, label),
-    make("small", {}, direction + (heading ? `, ${heading}°` : "")),
+    make("small", {}, [kind !== label && kind, direction, heading && `${heading}°`].filter(Boolean).join(", ")),
     make("data", {}, proposed === null ? "added" : confidence.toFixed(2)),
   );
 }

@@ -5,6 +5,8 @@ import { $, make, spaced } from "./dom.js";
 const ROW_PX = 52;
 const MARKS = { accepted: "✓", discarded: "✕", unreviewed: "" };
 
+const sought = () => $("#search").value.trim().toLowerCase();
+
 export class Queue {
   constructor(pairs, onChoose) {
     this.pairs = pairs;
@@ -18,21 +20,38 @@ export class Queue {
       if (row) onChoose(Number(row.dataset.number));
     });
     $("#search").addEventListener("input", () => this.filter());
-    $("#filter").addEventListener("change", ({ target }) => (target.blur(), this.filter()));
+    // A click hands the keys back to the page. Typed letters stay in the menu, or they would run.
+    let clicked = false;
+    $("#filter").addEventListener("pointerdown", () => (clicked = true));
+    $("#filter").addEventListener("keydown", () => (clicked = false));
+    $("#filter").addEventListener("change", ({ target }) => (clicked && target.blur(), this.filter()));
+    this.filter();
+  }
+
+  replace(pairs) {
+    this.pairs = pairs;
     this.filter();
   }
 
   // A pair stays listed after its status changes, so that the list never shifts under the hand.
   filter() {
-    const words = $("#search").value.trim().toLowerCase();
+    const words = sought();
     const wanted = $("#filter").value;
     const passes = (pair) =>
+      !pair.gone &&
       (!wanted || pair.status === wanted || pair.verdict === wanted) &&
       `${pair.id} ${pair.changes}`.toLowerCase().includes(words);
     this.shown = [...this.pairs.keys()].filter((number) => passes(this.pairs[number]));
     this.list.style.height = `${this.shown.length * ROW_PX}px`;
     this.box.scrollTop = 0;
     this.draw();
+  }
+
+  // The pair of that very id, or else the first whose id starts so, or else the first listed.
+  bestMatch() {
+    const idOf = (number) => this.pairs[number].id.toLowerCase();
+    const exact = this.pairs.findIndex(({ gone }, number) => !gone && idOf(number) === sought());
+    return exact >= 0 ? exact : (this.shown.find((number) => idOf(number).startsWith(sought())) ?? this.shown[0]);
   }
 
   neighbour(step) {
@@ -47,8 +66,8 @@ export class Queue {
     return this.shown.find(later) ?? this.shown.find(waiting);
   }
 
-  update({ number, status, edited }) {
-    Object.assign(this.pairs[number], { status, edited });
+  update({ number, verdict, confidence, changes, status, edited }) {
+    Object.assign(this.pairs[number], { verdict, confidence, changes, status, edited });
     if (number !== this.current && this.shown.includes(number)) {
       const top = this.shown.indexOf(number) * ROW_PX;
       const lowest = top + 3 * ROW_PX - this.box.clientHeight;
@@ -60,13 +79,14 @@ export class Queue {
   }
 
   count() {
+    const pairs = this.pairs.filter(({ gone }) => !gone);
     let done = 0;
     for (const status of ["accepted", "discarded"]) {
-      const number = this.pairs.filter((pair) => pair.status === status).length;
-      $(`#progress .${status}`).style.width = `${(100 * number) / this.pairs.length}%`;
+      const number = pairs.filter((pair) => pair.status === status).length;
+      $(`#progress .${status}`).style.width = `${(100 * number) / pairs.length}%`;
       done += number;
     }
-    const [part, whole] = [done, this.pairs.length].map((number) => number.toLocaleString("en"));
+    const [part, whole] = [done, pairs.length].map((number) => number.toLocaleString("en"));
     $("#tally").textContent = `${part} of ${whole} reviewed`;
   }
 
@@ -86,7 +106,7 @@ export class Queue {
       make("i", { "aria-label": status }, MARKS[status]),
       make("b", {}, id),
       make("data", {}, verdict === "changed" ? confidence.toFixed(2) : ""),
-      make("small", {}, edited ? "corrected" : changes || spaced(verdict)),
+      make("small", {}, (edited ? "✎ " : "") + (changes || spaced(verdict))),
     );
   }
 }

@@ -9,6 +9,7 @@ import { Viewer } from "./viewer.js";
 const MODES = ["slider", "blink", "beside"];
 const DIRECTIONS = ["appeared", "removed", "altered"];
 const MESSAGE_MS = 6000;
+const CHOOSE_FIRST = "Choose an object first, with ↑ and ↓ or a click.";
 
 const state = { sheet: null, view: 0, selected: null, problem: null };
 
@@ -56,7 +57,7 @@ async function load({ number, views }, view) {
     const image = Object.assign(new Image(), { src: photographOf(number, view, side) });
     await image.decode().catch(() => ask(image.src));
   };
-  if (!views.length) return "This pair was not compared.";
+  if (!views.length) return "This pair was not compared. It can be discarded.";
   return Promise.all(["before", "after"].map(one)).then(() => null, (error) => error.message);
 }
 
@@ -93,7 +94,9 @@ async function save(path, body, then = show) {
     const sheet = await ask(path, body);
     $("#saved").textContent = "Saved";
     say("");
+    if (sheet.pairs) queue.replace(sheet.pairs);
     await then(sheet);
+    if (sheet.remark) say(sheet.remark);
   } catch (error) {
     $("#saved").textContent = "";
     throw error;
@@ -106,27 +109,57 @@ async function judge(status) {
   if (status === "accepted" && state.problem) throw new Error(state.problem);
   await decide({ kind: "judge", status });
   const next = queue.nextToDo();
-  if (next === undefined) say("Every pair in this list is reviewed.", "good");
+  if (next === undefined) say("Everything in this list is reviewed.", "good");
   await open(next);
 }
 
 function edit(change) {
   const object = chosen();
-  if (!object) return say("Choose an object first, with ↑ and ↓ or a click.");
+  if (!object) return say(CHOOSE_FIRST);
   return decide({ key: object.key, ...change(object) });
 }
 
-function add(side, point) {
+async function add(side, point) {
   say("Outlining… The first click loads the model.", "working");
+  // If it fails, keys that were meant for the new object must not land on an older one.
+  await show(state.sheet, { selected: null });
   return save(`pairs/${state.sheet.number}/outline`, { view: state.view, side, point }, arrive);
 }
 
-function rename() {
-  if (!chosen()) return edit();
-  const [dialog, input] = [$("#naming"), $("#naming input")];
-  input.value = chosen().label;
-  dialog.showModal();
-  input.select();
+// The dialog opens at once, object or none, so that whatever is typed next is never a shortcut.
+function askName(field) {
+  const [name, kind] = [$("#naming input"), $("#naming select")];
+  $("#naming form").reset();
+  $("#naming .hint").textContent = "";
+  $("#naming").showModal();
+  (field === "kind" ? kind : name).focus();
+  const fill = () => {
+    if (!chosen()) return ($("#naming .hint").textContent = CHOOSE_FIRST);
+    kind.value ||= chosen().kind ?? "";
+    if (name.value) return;
+    name.value = chosen().label;
+    if (field !== "kind") name.select();
+  };
+  if (waiting) run(fill);
+  else fill();
+}
+
+function saveName() {
+  const [label, kind] = [$("#naming input").value.trim(), $("#naming select").value];
+  document.activeElement.blur(); // Or it would swallow the next key.
+  run(() => {
+    const altered = (value, field) => (value && value !== chosen()?.[field] ? value : null);
+    const said = { label: altered(label, "label"), object_kind: altered(kind, "kind") };
+    if (said.label || said.object_kind) return edit(() => ({ kind: "describe", ...said }));
+  });
+}
+
+// As with naming, keys wait in the dialog while the nearest changes are looked up.
+function askMerge() {
+  if (!folder.survey) return;
+  $("#merging ul").replaceChildren();
+  $("#merging").showModal();
+  run(async () => panel.drawNearest(await ask(`pairs/${state.sheet.number}/nearest`), photographOf));
 }
 
 function stepObject(step) {
@@ -163,10 +196,15 @@ const actions = {
   remove: () => edit((object) => ({ kind: "classify", mask_class: object.class ? 0 : object.proposed })),
   classify: (value) => edit(() => ({ kind: "classify", mask_class: Number(value) })),
   turn: () => edit(({ direction }) => ({ kind: "describe", direction: following(DIRECTIONS, direction) })),
-  rename,
+  merge: (other) => {
+    $("#merging").close();
+    return save(`pairs/${state.sheet.number}/merge`, { other: Number(other) }, arrive);
+  },
   again: () => (chosen() ? save(`pairs/${state.sheet.number}/outline-again`, chosen().key) : edit()),
-  weigh: (answer) => {
-    if (!$("#weigh").hidden) return decide({ kind: "weigh", substantial: answer === "yes" });
+  weigh: async (answer) => {
+    if ($("#weigh").hidden) return;
+    await decide({ kind: "weigh", substantial: answer === "yes" });
+    if (state.sheet.status === "discarded") say("The answer counts only if the pair is accepted after all.");
   },
   analyse: async () => {
     say("Analysing the stored scores…", "working");
@@ -180,13 +218,19 @@ const actions = {
   },
 };
 
-// These change only what is seen, so they need not wait their turn.
+// These save nothing, so they need not wait their turn.
 const looks = {
   mode: (mode) => setMode(mode ?? following(MODES, viewer.mode)),
   blink: () => setMode(viewer.mode === "blink" ? "slider" : "blink"),
   flip: () => viewer.step(),
   slide: (step) => (setMode("slider"), viewer.slideTo(viewer.split + step)),
-  masks: () => $("#stage").classList.toggle("bare"),
+  masks: () => {
+    const bare = $("#stage").classList.toggle("bare");
+    $("#masks").ariaPressed = !bare;
+    $("#bare").hidden = !bare;
+  },
+  rename: askName,
+  nearest: askMerge,
   hide: toggleClass,
   focus: () => viewer.focus(),
   align: () => viewer.align(!viewer.aligned),
@@ -196,15 +240,17 @@ const looks = {
 
 const KEYS = [
   ["A", "Accept the pair, and go to the next", { a: ["accept"] }],
-  ["D", "Discard it as incomplete", { d: ["discard"] }],
+  ["D", "Discard it as incomplete or, in a survey, as false", { d: ["discard"] }],
   ["← →", "Previous or next pair", { ArrowLeft: ["pair", -1], ArrowRight: ["pair", 1] }],
   ["↑ ↓", "Previous or next object", { ArrowUp: ["object", -1], ArrowDown: ["object", 1] }],
   ["X", "Remove a false object, or restore it", { x: ["remove"], Delete: ["remove"] }],
   ["1 2 3 4", "Change its class", Object.fromEntries([1, 2, 3, 4].map((n) => [n, ["classify", n]]))],
   ["R", "Name it", { r: ["rename"] }],
+  ["K", "Set its kind", { k: ["rename", "kind"] }],
   ["T", "Appeared, removed or altered", { t: ["turn"] }],
   ["G", "Another outline for an added object", { g: ["again"] }],
   ["Y N", "In a study: substantial, or not", { y: ["weigh", "yes"], n: ["weigh", "no"] }],
+  ["J", "In a survey: merge another change into it", { j: ["nearest"] }],
   ["Z", "Undo. With Shift, redo", { z: ["undo"], Z: ["redo"] }],
   ["C", "Clear this pair's decisions", { c: ["reset"] }],
   ["V", "Slider, blink or side by side", { v: ["mode"] }],
@@ -220,16 +266,24 @@ const KEYS = [
 ];
 const BINDINGS = Object.assign({}, ...KEYS.map(([, , bindings]) => bindings));
 const REPEATING = new Set(["pair", "object", "slide"]);
+const MOVING_ON = new Set(["accept", "discard", "merge"]);
+let movingOn = 0;
 
 function perform(name, value) {
-  if (name in looks) looks[name](value);
-  else run(() => actions[name](value));
+  if (name in looks) return looks[name](value);
+  run(() => actions[name](value));
+  if (!MOVING_ON.has(name)) return;
+  movingOn++;
+  last.then(() => movingOn--);
 }
 
 function onKey(event) {
+  // Held on a button, Enter would press it again and again.
+  if (event.key === "Enter" && event.repeat) return event.preventDefault();
   if ($("dialog[open]")) return;
   if (event.target.matches("input, select")) {
-    if (event.key === "Enter") run(() => open(queue.shown[0]));
+    const found = event.key === "Enter" && event.target.matches("#search") ? queue.bestMatch() : undefined;
+    if (found !== undefined) run(() => open(found));
     if (["Enter", "Escape"].includes(event.key)) event.target.blur();
     return;
   }
@@ -249,7 +303,7 @@ const viewer = new Viewer({
   onSelect: (key) => perform("select", JSON.stringify(key)),
   onAdd: (side, point) => {
     const { number } = state.sheet;
-    run(() => number === state.sheet.number && add(side, point));
+    if (!folder.survey) run(() => number === state.sheet.number && add(side, point));
   },
 });
 panel.setUp(folder);
@@ -263,12 +317,15 @@ document.addEventListener("click", ({ target, detail }) => {
   const control = target.closest("[data-do]");
   if (!control) return;
   if (detail) control.blur(); // After a click, Space goes back to flipping.
+  // The second click of two would fall on a pair that nobody has seen.
+  if (MOVING_ON.has(control.dataset.do) && (detail > 1 || movingOn)) return;
   perform(control.dataset.do, control.dataset.value);
 });
-$("#naming form").addEventListener("submit", () => {
-  const label = $("#naming input").value.trim();
-  $("#naming input").blur(); // Or it would swallow the next key.
-  if (label) run(() => edit(() => ({ kind: "describe", label })));
+$("#naming form").addEventListener("submit", saveName);
+$("#naming select").addEventListener("keydown", (event) => {
+  if (event.key !== "Enter") return;
+  event.preventDefault();
+  $("#naming form").requestSubmit();
 });
 const bookmarked = folder.pairs.findIndex(({ id }) => `#${encodeURIComponent(id)}` === location.hash);
 run(() => open(bookmarked >= 0 ? bookmarked : (queue.nextToDo() ?? 0)));

@@ -1,0 +1,60 @@
+"""Bringing a folder of pairs up to date with its review. It runs no model."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from streetdiff.engine.files import write_json
+from streetdiff.engine.store import Store
+from streetdiff.panel.tables import write_csv
+from streetdiff.report import pairs, timelines
+from streetdiff.report.page import Note, write_page
+from streetdiff.report.revision import Earlier, stands
+from streetdiff.runs.database import Matched
+from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, read_manifest
+from streetdiff.runs.index import read_index
+from streetdiff.runs.reviewed import write_changes
+from streetdiff.runs.timelines import Followed, follow_study, recalled
+from streetdiff.workflows.refresh import write_plan
+
+_OLD_PLAN = Note("The plan predates this review. Run `streetdiff refresh` again to follow it.")
+
+
+def republish(root: Path) -> tuple[str, dict[str, Any]]:
+    """Rewrite changes.csv and the report, with a study's timelines or a database's plan.
+
+    Returns the report's finding, and the counts behind it.
+    """
+    kind = (read_manifest(root) or {})["kind"]
+    changes = write_changes(root, read_index(root))
+    earlier = Earlier.read(root / REPORT, [pairs.detectors_finding(changes)])
+    findings, counts = [pairs.finding(changes)], pairs.tally(changes)
+    sections = [pairs.changes_section(root, changes, earlier.naming)]
+    notes = pairs.review_notes(root, changes)
+    if kind in ("study", "demo") and (followed := _followed(root)):
+        write_csv(root / TABLES / "timelines.csv", followed.table)
+        findings.append(timelines.finding(followed.table))
+        sections.append(timelines.section(followed.lines, followed.table))
+        counts |= followed.summary
+    elif kind == "refresh" and (matched := Matched.read(root)):
+        planned = write_plan(matched, root)
+        findings += planned.findings
+        sections += planned.sections
+    elif kind == "refresh":
+        notes.append(_OLD_PLAN)
+    write_page(root / REPORT, earlier.revised(findings, notes, sections))
+    if (root / SUMMARY).is_file():
+        _update_summary(root / SUMMARY, findings[0], notes, counts)
+    return findings[0], counts
+
+
+def _followed(root: Path) -> Followed | None:
+    with Store(root / STORE / "results.sqlite") as store:
+        return follow_study(root, recalled(store))
+
+
+def _update_summary(path: Path, finding: str, notes: list[Note], counts: dict[str, int]) -> None:
+    written = json.loads(path.read_bytes())
+    summary = {name: value for name, value in written.items() if not name.startswith("reviewed_")}
+    cautions = [*filter(stands, summary.get("notes", ())), *(note.text for note in notes)]
+    write_json(path, summary | counts | {"finding": finding, "notes": cautions})
