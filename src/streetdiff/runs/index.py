@@ -14,6 +14,7 @@ from streetdiff.detect.detection import Verdict
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile
+from streetdiff.panel.frames import ATTRIBUTION_COLUMNS
 from streetdiff.panel.pairs import SIDES, Pair
 from streetdiff.panel.tables import (
     LAT,
@@ -88,6 +89,7 @@ class ComparedPair:
 
 
 _ABOUT = ["standpoint", "view", "before_date", "after_date", "lat", "lon", "role"]
+_CREDITS = [f"{side}_{name}" for side in SIDES for name in ATTRIBUTION_COLUMNS]
 
 
 def compared_pairs(
@@ -135,7 +137,7 @@ def tabulate(outcomes: Iterable[Outcome], folders: Mapping[str, Path], root: Pat
 
 def with_places(found: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
     """With what a study's table of pairs knows of each."""
-    return found.join(pairs.set_index("id").filter(_ABOUT), on="id")
+    return found.join(pairs.set_index("id").filter([*_ABOUT, *_CREDITS]), on="id")
 
 
 def write_changes(root: Path, rows: pd.DataFrame) -> pd.DataFrame:
@@ -179,6 +181,7 @@ _COLUMNS = (
     Column("after_date", "date", advice=_ADVICE),
     LAT,
     LON,
+    *map(Column, _CREDITS),
 )
 
 
