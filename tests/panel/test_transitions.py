@@ -1,3 +1,5 @@
+import numpy as np
+import pandas as pd
 import pytest
 from support.scores import panel_of, table
 
@@ -82,3 +84,44 @@ def test_one_instrument_is_analysed_alone():
 def test_an_unusable_table_names_the_cause(rows, message):
     with pytest.raises(InputError, match=message):
         panel_of(f"standpoint,date,{rows}")
+
+
+def test_long_form_gives_the_panel_of_wide_form():
+    wide = table("""standpoint,date,heading,change_point,safe,boring
+        a,2010-01,0,0,4,3 a,2010-01,0,0,6, a,2010-01,180,0,1,2
+        a,2011-01,0,1,7,9 a,2011-01,180,1,,5""")
+    long = wide.melt(list(wide)[:4], var_name="Question", value_name="Rating").sample(frac=1)
+    expected, found = panel_of(wide), panel_of(long.assign(remark=long.index.astype(str) + "x"))
+    assert found.frames.scores.equals(expected.frames.scores)
+    assert found.pairs.about.equals(expected.pairs.about)
+    with pytest.raises(InputError, match=r'row 2, column boring: "11" is outside'):
+        panel_of("standpoint,date,dimension,score a,2010-01,safe,1 a,2010-01,boring,11")
+
+
+@pytest.mark.parametrize(
+    ("columns", "scales", "note"),
+    [
+        ({"safe": (0.1, 0.9)}, [(0, 1)], "not 0 to 10. If that is wrong, pass --scale"),
+        ({"safe": (1, 5)}, [(0, 10)], "pass --scale 1 5"),
+        ({"safe": (2, 8), "greenery": (0, 0.9)}, [(0, 10), (0, 10)], "pass --scale 0 1"),
+        (
+            {"safe": (2, 8), "GVI": (3, 40)},
+            [(0, 10), (0, 100)],
+            "GVI are read on a scale of 0 to 100",
+        ),
+    ],
+)
+def test_scores_on_another_scale_are_never_read_in_silence(columns, scales, note):
+    rows = pd.DataFrame({name: np.linspace(*ends, 40) for name, ends in columns.items()})
+    rows = rows.assign(standpoint=rows.index // 2, date=["2010-01", "2012-01"] * 20)
+    scores = read_scores(rows)
+    assert list(scores.scales.values()) == scales
+    assert note in scores.notes[-1]
+    assert "--scale" not in " ".join(read_scores(rows, scale=(0, 100)).notes)
+
+
+def test_a_covariate_is_never_a_dimension():
+    rows = table("standpoint,date,safe,greenery,cloud a,2010-01,4,1,2 a,2011-01,5,2,8")
+    assert read_scores(rows, covariates=["Cloud", "greenery"]).dimensions == ("safe",)
+    with pytest.raises(InputError, match="both a --dimension and a --covariate"):
+        read_scores(rows, dimensions=["cloud"], covariates=["cloud"])

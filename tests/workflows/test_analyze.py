@@ -14,6 +14,7 @@ from streetdiff import InputError
 from streetdiff.engine.files import write_json
 from streetdiff.panel.scores import read_scores
 from streetdiff.panel.transitions import build_panel
+from streetdiff.report.reliability import findings
 from streetdiff.report.reliability.files import write_files
 from streetdiff.report.reliability.sections import FIGURE_NAMES
 from streetdiff.runs.folder import output_folder
@@ -53,7 +54,7 @@ def test_the_report_opens_with_the_finding_and_says_that_it_is_synthetic(analyse
     assert "greenery" in finding
     assert "628 standpoints in 5 cities" in html.text
     figures = {path.stem for path in (analysed.report.parent / "figures").glob("*.svg")}
-    assert figures == set(FIGURE_NAMES) - {"acquisition"}
+    assert figures == set(FIGURE_NAMES) - {"acquisition", "event_study"}
 
 
 def test_the_files_hold_the_results(analysed):
@@ -101,7 +102,8 @@ def test_a_browser_shows_every_figure_with_no_sideways_scrolling(analysed, brows
     with browser.browser.new_page(offline=True) as page:
         page.goto(analysed.report.as_uri())
         page.evaluate("document.querySelectorAll('details').forEach(d => d.open = true)")
-        assert page.evaluate("[...document.images].map(i => i.naturalWidth > 0)") == [True] * 8
+        charts = "[...document.querySelectorAll('.chart img')]"
+        assert page.evaluate(f"{charts}.map(i => i.naturalWidth > 0)") == [True] * 7
         for width in (1280, 360):
             page.set_viewport_size({"width": width, "height": 800})
             assert page.evaluate("document.documentElement.scrollWidth") <= width
@@ -154,7 +156,7 @@ def test_an_intervention_labels_the_panel(small, tmp_path, cli):
     )
     safe = pd.read_csv(tmp_path / "out/tables/contrast.csv").iloc[0]
     assert 1 < safe["ci_low"] < 2 < safe["ci_high"]
-    assert "safe" in ran.json["finding"]
+    assert "No comparable controls lie in the same city" in ran.json["finding"]
 
     assert "both before and after" in cli(*arguments, "--since", "2030-01").err
     assert cli(*arguments).status == 2
@@ -207,3 +209,15 @@ def test_its_own_scores_give_the_same_result_without_torch(analysed, tmp_path):
     assert json.loads((tmp_path / "summary.json").read_text()) == analysed.summary
     for file in (analysed.report.parent / "tables").glob("[ag]*.csv"):  # The map's and the groups'.
         assert (tmp_path / "tables" / file.name).read_bytes() == file.read_bytes()
+
+
+@pytest.mark.parametrize("kind", ["fixed at each place", "constant but for one row"])
+def test_a_dimension_that_hardly_changes_is_not_trusted(small, kind):
+    scores = small[["standpoint", "date", "heading", "safe"]]
+    fixed = scores.groupby("standpoint").ngroup() % 10
+    lively = fixed if kind == "fixed at each place" else 5 + (scores.index == 3)
+    alone, both = (
+        analyse(build_panel(read_scores(s))) for s in (scores, scores.assign(lively=lively))
+    )
+    assert findings.headline(both) == findings.headline(alone)
+    assert "lively never, or almost never" in " ".join(findings.cautions(both))

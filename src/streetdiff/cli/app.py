@@ -30,11 +30,15 @@ PANELS: dict[str, tuple[Command, ...]] = {
 }
 
 GROUPS = {
-    "audit": (audits, _WEIGH, "Measure how far an instrument moves when the street does not."),
-    "fetch": (fetch, _PREPARE, "Download repeat photographs of an area, with their frames table."),
-    "import": (fetch, _PREPARE, "Turn another tool's downloads into a frames table."),
+    "audit": ([audits], _WEIGH, "Measure how far an instrument moves when the street does not."),
+    "fetch": (
+        [fetch, analysis],
+        _PREPARE,
+        "Download an area's repeat photographs, or map features.",
+    ),
+    "import": ([fetch], _PREPARE, "Turn another tool's downloads into a frames table."),
 }
-"""The module, panel and help of each group. `audit noise` is that module's `audit_noise`."""
+"""The modules, panel and help of each group. `audit noise` is their `audit_noise`."""
 
 WITHOUT_TABLES = {"demo", "review", "export", "simulate", "instrument", "view"}
 WITHOUT_TABLES |= {"fetch_mapillary", "fetch_panoramax"}
@@ -65,9 +69,9 @@ def _add_commands() -> None:
     for panel, commands in PANELS.items():
         for command in commands:
             app.command(rich_help_panel=panel)(_with_options(command.__name__, command))
-    for group, (module, panel, text) in GROUPS.items():
+    for group, (modules, panel, text) in GROUPS.items():
         members = typer.Typer(help=text, no_args_is_help=True)
-        for name, command in vars(module).items():
+        for name, command in (item for module in modules for item in vars(module).items()):
             if name.startswith(f"{group}_"):
                 members.command(name.removeprefix(f"{group}_"))(_with_options(name, command))
         app.add_typer(members, name=group, rich_help_panel=panel)

@@ -1,12 +1,12 @@
 """The commands that find change, and those that act on it."""
 
 from pathlib import Path
-from typing import Annotated, Literal
+from typing import Annotated, Any, Literal
 
 import typer
 
 import streetdiff
-from streetdiff.cli import options, photographs
+from streetdiff.cli import analysis, options, photographs
 from streetdiff.cli.detector_options import MODELS, NoGate, with_detector_options
 from streetdiff.cli.options import DayFirst, Device, Engine, Json, Out, finish
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
@@ -37,6 +37,7 @@ _ANALYSIS = "Analysis"
 @with_vlm_options
 @with_detector_options
 @photographs.with_gates
+@analysis.with_effect_options
 def study(
     *,
     panel: photographs.Panel,
@@ -44,6 +45,9 @@ def study(
     out: options.Out,
     no_masks: Annotated[bool, typer.Option("--no-masks", help="Skip the detector.")] = False,
     no_scores: Annotated[bool, typer.Option("--no-scores", help="Skip the scores.")] = False,
+    shares: Annotated[
+        bool, typer.Option("--shares", help="Also measure each view's green, sky and buildings.")
+    ] = False,
     ask_change: Annotated[
         bool, typer.Option("--ask-change", help="Also ask a served VLM whether each pair changed.")
     ] = False,
@@ -63,20 +67,8 @@ def study(
             rich_help_panel=_ANALYSIS,
         ),
     ] = None,
-    treated: Annotated[
-        Path | None,
-        typer.Option(
-            metavar="AREA.geojson",
-            help="Inside is change, outside is control.",
-            rich_help_panel=_ANALYSIS,
-        ),
-    ] = None,
-    since: Annotated[
-        str | None,
-        typer.Option(
-            metavar="DATE", help="When the treated area changed.", rich_help_panel=_ANALYSIS
-        ),
-    ] = None,
+    effect: dict[str, Any],
+    areas: analysis.Areas = None,
     pair_by: photographs.By = "auto",
     gates: Gates,
     headings: photographs.Headings = None,
@@ -96,14 +88,15 @@ def study(
         out=out,
         masks=not no_masks,
         scores=not no_scores,
+        shares=shares,
         ask_change=ask_change,
         noise_floor=noise_floor,
         detector=detector,
         vlm=vlm,
         headings_deg=headings or DEFAULT_HEADINGS_DEG,
         by=by,
-        treated=treated,
-        since=since,
+        **effect,
+        areas=areas,
         pair_by=pair_by,
         gates=gates,
         day_first=day_first,

@@ -1,19 +1,155 @@
-"""GIS layers: areas of the map, and the change labels that a known intervention gives."""
+"""GIS layers in any format and CRS, and which standpoints their features reach."""
 
+import io
 import json
+import os
+import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import replace
-from datetime import date
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 import shapely
 
 from streetdiff.errors import InputError
-from streetdiff.panel.cells import CellError, as_dates
-from streetdiff.panel.scores import Scores
+from streetdiff.panel.cells import as_text
+from streetdiff.panel.tables import Table, header_key
+
+LayerSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
+"""A file, FILE.gpkg:LAYER for one layer of several, or a GeoDataFrame."""
+
+_WGS84 = 4326
+_WORLD = shapely.box(-180, -90, 180, 90)
+_METRES_PER_DEGREE = 110_000  # Rounded down, so that a margin in degrees is never too narrow.
+_SEGMENT_DEG = 0.01  # Over a kilometre, a line that is straight in degrees is straight in UTM.
+_FORMATS = "GeoJSON, GeoPackage, Shapefile or GeoParquet"
+
+
+@dataclass(frozen=True)
+class Layer:
+    table: Table
+    """The features' attributes, numbered from 1."""
+    shapes: pd.Series
+    """Shapely geometries in longitude and latitude, on the same index."""
+
+    @property
+    def name(self) -> str:
+        return Path(self.table.name).name
+
+    @property
+    def is_polygon(self) -> pd.Series:
+        return pd.Series(shapely.area(self.shapes.to_numpy()) > 0, self.shapes.index)
+
+    def column(self, name: str) -> str | None:
+        """The attribute that `name` means, whatever its case and punctuation."""
+        return next((c for c in self.table.rows if header_key(c) == header_key(name)), None)
+
+    def feature_names(self) -> pd.Series:
+        """From the first attribute that tells all features apart, a name for preference."""
+        rows = self.table.rows
+        texts = [c for c in rows if pd.api.types.is_string_dtype(rows[c])]
+        for column in sorted(texts, key=lambda c: "name" not in c.casefold()):
+            if (names := as_text(rows[column])).nunique() == len(rows):
+                return names
+        return "Feature " + rows.index.to_series().astype("str")
+
+
+def reached(shapes: pd.Series, positions: pd.DataFrame, buffer_m: float = 0) -> pd.DataFrame:
+    """A row for each `point` (a label of `positions`) and `feature` within `buffer_m` of it."""
+    import geopandas
+
+    placed = positions.dropna(subset=["lat", "lon"])
+    lon = (placed["lon"] + 180) % 360 - 180
+    points = geopandas.GeoSeries.from_xy(lon, placed["lat"], crs=_WGS84)
+    shapes = geopandas.GeoSeries(shapes, crs=_WGS84)
+    if not buffer_m or points.empty:
+        return _within(points, shapes, 0)
+    # A panel may span continents, so each UTM zone is measured in its own projection.
+    found = []
+    for zone, near in points.groupby(((lon + 180) // 6).astype(int)):
+        stretch = np.cos(np.radians(min(near.y.abs().max() + 1, 89)))
+        margin = 2 * buffer_m / _METRES_PER_DEGREE / stretch
+        box = shapely.box(*near.total_bounds + margin * np.array([-1, -1, 1, 1]))
+        local = shapes[shapes.intersects(box)].intersection(box).segmentize(_SEGMENT_DEG)
+        found.append(_within(near.to_crs(32601 + zone), local.to_crs(32601 + zone), buffer_m))
+    return pd.concat(found, ignore_index=True)
+
+
+def _within(points: Any, shapes: Any, distance: float) -> pd.DataFrame:
+    query = {"predicate": "dwithin", "distance": distance} if distance else {}
+    shape, point = points.sindex.query(shapes.array, **{"predicate": "intersects"} | query)
+    apart = shapely.distance(points.to_numpy()[point], shapes.to_numpy()[shape]) if distance else 0
+    return pd.DataFrame(
+        {"point": points.index[point], "feature": shapes.index[shape], "distance_m": apart}
+    )
+
+
+def read_layer(source: LayerSource) -> Layer:
+    """Read points, lines or polygons. Features with no geometry are dropped."""
+    import geopandas
+
+    name = "the layer" if isinstance(source, pd.DataFrame) else os.fspath(source)
+    features = source if isinstance(source, pd.DataFrame) else _read_file(name)
+    if not isinstance(features, geopandas.GeoDataFrame) or not features.active_geometry_name:
+        raise InputError(f"{name} has no geometry. Give a layer as {_FORMATS}.")
+    features = features.set_axis(pd.RangeIndex(1, len(features) + 1))
+    features = features[~(shapely.is_missing(features.geometry) | features.is_empty)]
+    if features.empty:
+        raise InputError(f"{name} holds no feature.")
+    shapes = (features.geometry.to_crs(_WGS84) if features.crs else features.geometry).force_2d()
+    if not _WORLD.covers(shapely.box(*shapes.total_bounds).envelope):
+        raise InputError(
+            f"{name} has coordinates that are not longitude and latitude, in that order, and does "
+            "not say what they are. Keep a Shapefile's .prj beside it, or export it in WGS 84."
+        )
+    rows = pd.DataFrame(features.drop(columns=features.active_geometry_name)).rename(columns=str)
+    valid = pd.Series(shapes.make_valid().to_numpy(), rows.index)
+    return Layer(Table(name, rows, Path.cwd()), valid)
+
+
+def _read_file(name: str) -> pd.DataFrame:
+    import geopandas
+
+    file, _, layer = (name, "", "") if Path(name).exists() else name.rpartition(":")
+    path = Path(file)
+    if not file or not path.exists():
+        raise InputError(f"{name} cannot be read: there is no such file.")
+    try:
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+            if path.suffix.lower() in (".parquet", ".geoparquet"):
+                return geopandas.read_parquet(path)
+            if path.suffix.lower() in (".json", ".geojson"):
+                utf8 = json.dumps(json.loads(path.read_bytes())).encode()
+                return geopandas.read_file(io.BytesIO(utf8), on_invalid="fix")
+            layers = geopandas.list_layers(path).dropna(subset="geometry_type")["name"].tolist()
+            if layer not in layers and (layer or len(layers) > 1):
+                raise InputError(
+                    f"{path} holds the layers {', '.join(layers)}. Choose one as {path}:LAYER."
+                )
+            return geopandas.read_file(path, layer=layer or next(iter(layers), None))
+    except InputError:
+        raise
+    except (OSError, RuntimeError, ValueError, shapely.errors.ShapelyError) as error:
+        cause = str(error).split(";")[0].splitlines()[0].rstrip(".")
+        raise InputError(f"{name} cannot be read as {_FORMATS}: {cause}.") from None
+
+
+def read_areas(source: LayerSource) -> pd.Series:
+    """The polygons of the user's own neighbourhoods, by name."""
+    layer = read_layer(source)
+    if not layer.is_polygon.any():
+        raise InputError(f"--areas: {layer.table.name} holds no polygon.")
+    return layer.shapes.set_axis(layer.feature_names())[layer.is_polygon.to_numpy()]
+
+
+def area_of(positions: pd.DataFrame, areas: pd.Series) -> pd.Series:
+    """The name of the smallest of `areas` that holds each position, for those that one does."""
+    found = reached(areas, positions)
+    found["size"] = shapely.area(areas[found["feature"]].to_numpy())
+    smallest = found.sort_values("size", kind="stable").drop_duplicates("point")
+    return smallest.set_index("point")["feature"].sort_index().rename_axis(None)
 
 
 def read_polygons(source: Path | Mapping[str, Any]) -> Any:
@@ -28,7 +164,7 @@ def read_polygons(source: Path | Mapping[str, Any]) -> Any:
         raise InputError(f"{name} is not GeoJSON: {error}.") from None
     if not shape.area:
         raise InputError(f"{name} holds no polygon. Draw one round the streets that you mean.")
-    if not shapely.box(-180, -90, 180, 90).covers(shape):
+    if not _WORLD.covers(shape):
         raise InputError(
             f"{name} has coordinates that are not longitude and latitude, in that order. "
             "Export it in WGS 84 (EPSG:4326)."
@@ -46,43 +182,3 @@ def _polygons(geojson: Mapping[str, Any]) -> Iterator[Any]:
     )
     for member in filter(None, members):
         yield from _polygons(member)
-
-
-def read_since(since: str | date, day_first: bool | None) -> pd.Timestamp:
-    try:
-        moment = as_dates(pd.Series([str(since)]), day_first)[0]
-    except CellError as error:
-        raise InputError(f"--since: {error}") from None
-    if pd.isna(moment):
-        raise InputError(f'--since: "{since}" is not a usable date. Write it as 2019-03-04.')
-    return moment
-
-
-def label_intervention(scores: Scores, area_path: Path, since: pd.Timestamp) -> Scores:
-    """Replace the labels, marking the first visit from `since` on at each standpoint inside."""
-    table, rows = scores.table, scores.table.rows
-    if not {"lat", "lon"} <= set(rows):
-        raise InputError(f"{table.name} needs the columns lat and lon for --treated.")
-    standpoint = rows["standpoint"]
-    position = rows[["lon", "lat"]].groupby(standpoint).transform("first")
-    lon = (position["lon"] + 180) % 360 - 180
-    inside = shapely.intersects_xy(read_polygons(area_path), lon, position["lat"])
-    if not np.any(inside):
-        raise InputError(
-            f"No standpoint of {table.name} lies inside {area_path}. "
-            "GeoJSON gives longitude first, then latitude."
-        )
-    first_visit = rows["date"].groupby(standpoint).transform("min")
-    first_after = rows["date"].where(rows["date"] >= since).groupby(standpoint).transform("min")
-    if not (inside & (first_after > first_visit)).any():
-        raise InputError(
-            f"No standpoint inside {area_path} was visited both before and after {since:%Y-%m-%d}."
-        )
-    # A label on the first visit spans no transition, but keeps a standpoint that is inside and
-    # has no later visit out of the controls.
-    labels = inside & (rows["date"] == first_after.fillna(first_visit))
-    labels = labels.astype("boolean").mask(position.isna().any(axis=1))
-    note = f"Labels come from {area_path.name} and the date {since:%Y-%m-%d}"
-    note += ", in place of the table's own." if "change_point" in rows else "."
-    relabelled = replace(table, rows=rows.assign(change_point=labels))
-    return replace(scores, table=relabelled, notes=(*scores.notes, note))

@@ -1,16 +1,21 @@
-"""The scores table: which columns are dimensions, and which rows can be used."""
+"""The scores table: which columns are dimensions, on what scale, and which rows can be used."""
 
+import math
 import re
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import TypeAlias
 
 import pandas as pd
 
 from streetdiff.errors import InputError
 from streetdiff.imagery.statistics import STATISTICS
 from streetdiff.panel.cells import as_values
-from streetdiff.panel.tables import LAT, LON, Column, Table, TableSource, header_key, read_table
-from streetdiff.wording import spaced
+from streetdiff.panel.score_layouts import LongForm, read_placed_table
+from streetdiff.panel.tables import LAT, LON, Column, Table, TableSource, header_key
+from streetdiff.wording import listed, spaced
+
+Scale: TypeAlias = tuple[float, float]
 
 DIMENSIONS = (
     "safe",
@@ -29,7 +34,9 @@ DIMENSIONS = (
 FLIPPED = ("boring", "depressing")
 """Stored as given, and reported as 10 minus the score, so that positive means better."""
 SCALE = (0.0, 10.0)
-
+PERCENT = (0.0, 100.0)
+_FRACTION = (0.0, 1.0)
+_LIKERT = (1.0, 5.0)
 
 _COLUMNS = (
     Column("standpoint", aliases=("standpoint_id", "place", "place_id", "point_id"), required=True),
@@ -42,6 +49,9 @@ _COLUMNS = (
     LON,
     Column("instrument"),
     Column("panorama_id", aliases=("pano_id",)),
+    Column("treated_since", "date"),
+    Column("treated_by", "date"),
+    Column("treated_feature"),
     *(Column(name, "number") for name in STATISTICS),
 )
 # Headers of columns that often hold small numbers and are never scores.
@@ -51,74 +61,120 @@ _BOOKKEEPING = re.compile(
     r"(.*[_ ])?(id|deg|m|px|year|month|version)",
     re.IGNORECASE,
 )
+# The field's usual indices of a view, which come as fractions or percentages.
+_VIEW_INDEX = re.compile(r"gvi|svi|svf|bvi|.*view(index|factor)|(green|sky|building)share")
 _CELLS_SAMPLED = 1000
-_SCORE_ADVICE = "Correct it or leave it blank. For another range of scores, pass --scale LOW HIGH."
+_SCORES_TO_JUDGE_SCALE = 30
+"""Fewer than this may keep to a corner of their scale by chance."""
+MAX_CATEGORIES = 20
+_SCORE_ADVICE = (
+    "Correct it or leave it blank. For another range of scores, pass --scale LOW HIGH, or "
+    "--dimension NAME=LOW:HIGH for this column alone."
+)
 
 
 @dataclass(frozen=True)
 class Scores:
     table: Table
     """Every row, with scores as given."""
-    dimensions: tuple[str, ...]
-    scale: tuple[float, float]
+    scales: Mapping[str, Scale]
+    """Each dimension's lowest and highest possible score."""
     excluded: pd.Series
     """Why each row that adds no score was set aside, by row number."""
     instrument: str | None
     by: str | None
     """The column of the user's own groups."""
+    covariates: tuple[str, ...]
     notes: tuple[str, ...]
     """What was decided in reading the table, for the user to check."""
+
+    @property
+    def dimensions(self) -> tuple[str, ...]:
+        return tuple(self.scales)
 
 
 def read_scores(
     source: TableSource,
     *,
     dimensions: Sequence[str] = (),
-    scale: tuple[float, float] = SCALE,
+    scale: Scale | None = None,
+    scales: Mapping[str, Scale] | None = None,
     instrument: str | None = None,
     by: str | None = None,
+    covariates: Sequence[str] = (),
+    cluster: str | None = None,
     day_first: bool | None = None,
 ) -> Scores:
-    """Read one instrument's scores.
+    """Read one instrument's scores, from a column for each dimension or from long form.
 
     Unless `dimensions` names them, they are those of the twelve that the table has, and any other
-    column of numbers on `scale` that changes between visits.
+    column of numbers on its scale that changes between visits. A dimension's scale is its entry
+    in `scales`, or `scale`, or else what its values suggest. No column that is named by `by`,
+    `covariates` or `cluster` is a dimension.
     """
-    if not scale[0] < scale[1]:
-        raise InputError(f"--scale {scale[0]:g} {scale[1]:g} must give the lowest score first.")
-    known = {header_key(name): name for name in DIMENSIONS}
-    named = list(dict.fromkeys(known.get(header_key(name), name) for name in dimensions))
+    stated = {header_key(name): bounds for name, bounds in (scales or {}).items()}
+    for low, high in (*stated.values(), scale or SCALE):
+        if not -math.inf < low < high < math.inf:
+            raise InputError(f"--scale {low:g} {high:g} must give the lowest score first.")
+    named = list(dict.fromkeys(map(_usual_name, dimensions)))
     if taken := [name for name in named if _declared(name)]:
         raise InputError(f"{taken[0]} describes a photograph, so it cannot be a dimension.")
-    columns = [*_COLUMNS]
-    score = Column("", "number", required=bool(named), bounds=scale, advice=_SCORE_ADVICE)
-    columns += [replace(score, name=name) for name in named or DIMENSIONS]
-    if by:
-        if header_key(by) in map(header_key, named or DIMENSIONS):
-            raise InputError(f"--by {by} is a score. Name a column of groups, such as a district.")
-        by = _declared(by) or by
-        columns = [replace(c, required=True) if c.name == by else c for c in columns]
-        columns += [] if _declared(by) else [Column(by, required=True)]
-    table = read_table(source, columns, day_first=day_first)
+    if by and header_key(by) in map(header_key, named or DIMENSIONS):
+        raise InputError(f"--by {by} is a score. Name a column of groups, such as a district.")
+    if both := [name for name in covariates if header_key(name) in map(header_key, named)]:
+        raise InputError(f"{both[0]} cannot be both a --dimension and a --covariate.")
+    by = by and (_declared(by) or by)
+    columns = [replace(c, required=True) if c.name == by else c for c in _COLUMNS]
+    columns += [Column(by, required=True)] if by and not _declared(by) else []
+    table = read_placed_table(source, columns, day_first)
+    described = [column.name for column in columns]
+    if long := LongForm.of(table, described, DIMENSIONS):
+        table = long.spread(table)
 
-    notes: list[str] = []
-    if not named:
-        own, notes = _own_dimensions(table, {column.name for column in columns}, scale)
-        for name in own:
-            table.rows[name] = table.read(replace(score, name=name))
-        named = [name for name in DIMENSIONS if name in table.rows] + own
-    scored = tuple(name for name in named if table.rows[name].notna().any())
+    adjusting = tuple(dict.fromkeys(_read_covariate(table, name) for name in covariates))
+    described += [*adjusting, *filter(None, [cluster and column_named(table, cluster)])]
+    table, names, notes = _find_dimensions(table, named, described, scale, stated)
+    if unknown := [name for name in scales or () if header_key(name) not in map(header_key, names)]:
+        raise InputError(f"A scale is given for {unknown[0]}, which is not among the dimensions.")
+    found, doubts = _scales(table, names, scale, stated)
+    for name, bounds in found.items():
+        table.rows[name] = table.read(Column(name, "number", bounds=bounds, advice=_SCORE_ADVICE))
+    if long:
+        notes.append(f"Read in long form: {long.names} names the dimension of each {long.values}.")
+        table = long.fold(table, described)
+
+    scored = {name: bounds for name, bounds in found.items() if table.rows[name].notna().any()}
     if not scored:
+        low, high = scale or SCALE
         raise InputError(
-            f"{table.name} has no column of scores from {scale[0]:g} to {scale[1]:g}. "
+            f"{table.name} has no column of scores from {low:g} to {high:g}. "
             "Name each with --dimension, and give another range with --scale LOW HIGH."
         )
-    if empty := [name for name in named if name not in scored]:
+    if empty := [name for name in names if name not in scored]:
         notes.append(f"These dimensions have no scores and are left out: {', '.join(empty)}.")
     has_scores = table.rows[list(scored)].notna().any(axis=1)
     instrument, foreign = _one_instrument(table, has_scores, instrument)
     excluded = _exclusions(table, has_scores, foreign)
-    return Scores(table, scored, scale, excluded, instrument, by, tuple(notes))
+    return Scores(table, scored, excluded, instrument, by, adjusting, (*notes, *doubts))
+
+
+def column_named(table: Table, name: str) -> str | None:
+    """The column that a user means by `name`."""
+    keys = header_key(name), header_key(_declared(name) or name)
+    return next((column for column in table.rows if header_key(column) in keys), None)
+
+
+def _required(table: Table, name: str) -> str:
+    if (column := column_named(table, name)) is None:
+        raise InputError(
+            f"{table.name} has no column {name}. "
+            f"Its columns are: {', '.join(table.rows)[:300]}. Rename one, or add it."
+        )
+    return column
+
+
+def _usual_name(header: str) -> str:
+    return next((name for name in DIMENSIONS if header_key(name) == header_key(header)), header)
 
 
 def _declared(header: str) -> str | None:
@@ -128,25 +184,71 @@ def _declared(header: str) -> str | None:
     return None
 
 
+def _sampled_numbers(cells: pd.Series) -> pd.Series:
+    """Some of the filled cells as numbers, missing where they are not."""
+    present = cells.dropna()
+    sample = as_values(present.iloc[:: len(present) // _CELLS_SAMPLED + 1]).dropna()
+    plain = sample.str.replace(r"\s*/\s*\d+$", "", regex=True).str.replace(",", ".")
+    return pd.to_numeric(plain, errors="coerce")
+
+
+def _read_covariate(table: Table, name: str) -> str:
+    """Convert a covariate's column, in place, to numbers or to the names of categories."""
+    column = _required(table, name)
+    if column in ("standpoint", "date", "change_point"):
+        raise InputError(f"--covariate {name}: the analysis already allows for it. Leave it out.")
+    if _sampled_numbers(table.rows[column]).notna().mean() > 0.5:
+        table.rows[column] = table.read(Column(column, "number"))
+        return column
+    table.rows[column] = as_values(table.read(Column(column)))
+    if not 0 < (kinds := table.rows[column].nunique()) <= MAX_CATEGORIES:
+        raise InputError(
+            f"--covariate {name} has {kinds:,} different values that are not numbers. "
+            f"Give numbers, or from 1 to {MAX_CATEGORIES} categories."
+        )
+    return column
+
+
+def _find_dimensions(
+    table: Table,
+    named: Sequence[str],
+    described: Sequence[str],
+    scale: Scale | None,
+    stated: Mapping[str, Scale],
+) -> tuple[Table, list[str], list[str]]:
+    """The table with its dimensions under their usual names, those names, and notes."""
+    for name in named:
+        _required(table, name)
+    usual = {header_key(name): name for name in named or DIMENSIONS}
+    headers = [c if c in described else usual.get(header_key(c), c) for c in table.rows]
+    if repeated := [name for name in headers if headers.count(name) > 1]:
+        raise InputError(f"{table.name} has two columns named {repeated[0]}. Remove or rename one.")
+    table = replace(table, rows=table.rows.set_axis(headers, axis=1))
+    if named:
+        return table, list(named), []
+    known = [name for name in DIMENSIONS if name in headers and name not in described]
+    own, notes = _own_dimensions(table, [*described, *known], scale or SCALE, stated)
+    return table, known + own, notes
+
+
 def _own_dimensions(
-    table: Table, declared: set[str], scale: tuple[float, float]
+    table: Table, taken: Sequence[str], scale: Scale, stated: Mapping[str, Scale]
 ) -> tuple[list[str], list[str]]:
-    """The undeclared columns that look like scores, and notes on what was taken and left."""
+    """The other columns that look like scores, and notes on what was taken and left."""
     rows = table.rows
     has_revisits = rows["standpoint"].duplicated().any()
     own, left = [], []
-    for name in rows.columns.difference(list(declared), sort=False):
-        present = rows[name].dropna()
-        sample = as_values(present.iloc[:: len(present) // _CELLS_SAMPLED + 1]).dropna()
-        numbers = pd.to_numeric(
-            sample.str.replace(r"\s*/\s*\d+$", "", regex=True).str.replace(",", "."),
-            errors="coerce",
-        )
+    for name in rows.columns.difference(list(taken), sort=False):
+        if header_key(name) in stated:
+            own.append(name)
+            continue
+        numbers = _sampled_numbers(rows[name])
         if _BOOKKEEPING.fullmatch(name) or not numbers.notna().mean() > 0.5:
             continue
         describes_place = has_revisits and rows.groupby("standpoint")[name].nunique().max() <= 1
         is_flag = numbers.isin((0, 1)).all()
-        if numbers.between(*scale).mean() > 0.5 and not (describes_place or is_flag):
+        bounds = PERCENT if _VIEW_INDEX.fullmatch(header_key(name)) else scale
+        if numbers.between(*bounds).mean() > 0.5 and not (describes_place or is_flag):
             own.append(name)
         else:
             left.append(name)
@@ -159,9 +261,54 @@ def _own_dimensions(
     if left:
         notes.append(
             "Not read as dimensions, being off the scale, only 0 and 1, or the same at every "
-            f"visit: {', '.join(left)}. To analyse one, name it with --dimension."
+            f"visit: {', '.join(left)}. To analyse one, name it with --dimension, or as "
+            "--dimension NAME=LOW:HIGH if it has a scale of its own."
         )
     return own, notes
+
+
+def _scales(
+    table: Table, names: Sequence[str], scale: Scale | None, stated: Mapping[str, Scale]
+) -> tuple[dict[str, Scale], list[str]]:
+    """Each dimension's scale, and notes on those that the user did not state and may not expect."""
+    found = {name: stated.get(header_key(name), scale or SCALE) for name in names}
+    unstated = [] if scale else [name for name in names if header_key(name) not in stated]
+    numbers = {name: _sampled_numbers(table.rows[name]).dropna() for name in unstated}
+    suggested = {name: _suggested_scale(name, numbers[name]) for name in unstated}
+    # One instrument gives the twelve on one scale, so one that keeps low among them may be low.
+    mixed = len({suggested[n] for n in unstated if n in DIMENSIONS and len(numbers[n])}) > 1
+    taken: dict[Scale, list[str]] = {}
+    doubted: dict[Scale, list[str]] = {}
+    for name, bounds in suggested.items():
+        among_others = mixed and name in DIMENSIONS
+        if bounds == SCALE or (bounds == _LIKERT and among_others):
+            continue
+        if bounds == _LIKERT or among_others:
+            doubted.setdefault(bounds, []).append(name)
+        else:
+            taken.setdefault(bounds, []).append(name)
+            found[name] = bounds
+    notes = [
+        f"From their values, the scores for {listed(which)} are read on a scale of 0 to {high:g}, "
+        "not 0 to 10. If that is wrong, pass --scale LOW HIGH, or --dimension NAME=LOW:HIGH."
+        for (_, high), which in taken.items()
+    ] + [
+        f"The scores for {listed(which)} keep from {low:g} to {high:g}, and are read on a scale of "
+        f"0 to 10. If that is wrong, pass --scale {low:g} {high:g}, or --dimension NAME=LOW:HIGH."
+        for (low, high), which in doubted.items()
+    ]
+    return found, notes
+
+
+def _suggested_scale(name: str, numbers: pd.Series) -> Scale:
+    is_index = bool(_VIEW_INDEX.fullmatch(header_key(name)))
+    enough = len(numbers) >= _SCORES_TO_JUDGE_SCALE
+    # A few cells off the scale are typing errors, to be reported by their row.
+    if (enough or is_index) and numbers.between(*_FRACTION).mean() > 0.99 and (numbers % 1).any():
+        return _FRACTION
+    if is_index or (name not in DIMENSIONS and (numbers > SCALE[1]).mean() > 0.5):
+        return PERCENT
+    return _LIKERT if enough and (numbers.min(), numbers.max()) == _LIKERT else SCALE
 
 
 def _one_instrument(

@@ -6,6 +6,8 @@ mean of a step's frame pairs. Standpoints are numbered in the order of their nam
 from January of the year 0.
 """
 
+from collections import Counter
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 from enum import StrEnum
 
@@ -16,7 +18,7 @@ from scipy.sparse.csgraph import connected_components
 
 from streetdiff.imagery.statistics import STATISTICS
 from streetdiff.panel.frames import is_labelled
-from streetdiff.panel.scores import FLIPPED, SCALE, Scores
+from streetdiff.panel.scores import FLIPPED, SCALE, Scale, Scores
 from streetdiff.panel.tables import Table
 
 NO_CITY = "(no city)"
@@ -50,6 +52,9 @@ class Scored:
     def having(self, *roles: Role) -> "Scored":
         return self.where(self.about["role"].isin(roles))
 
+    def on(self, dimensions: Iterable[str]) -> "Scored":
+        return Scored(self.about, self.scores[list(dimensions)])
+
     def averaged(self) -> "Scored":
         """With one column, "overall", that is the mean of the dimensions."""
         return Scored(self.about, self.scores.mean(axis=1).to_frame("overall"))
@@ -69,7 +74,9 @@ class Panel:
     transitions: Scored
     """About: standpoint, earlier, later, interval_years, city, cluster and role."""
     labelled: bool
-    scale: tuple[float, float]
+    scales: Mapping[str, Scale]
+    covariates: pd.DataFrame
+    """Numbers on the index of `frames`, with a column of 0 and 1 for each category but one."""
 
     @property
     def dimensions(self) -> list[str]:
@@ -81,18 +88,39 @@ class Panel:
         return Role.CONTROL if self.labelled else Role.UNLABELLED
 
     @property
+    def points(self) -> pd.Series:
+        """One point of the ten-point scale, in each dimension's units."""
+        widths = {name: high - low for name, (low, high) in self.scales.items()}
+        return pd.Series(widths, dtype=float) / (SCALE[1] - SCALE[0])
+
+    def on_one_scale(self, dimensions: Iterable[str]) -> list[str]:
+        """Those that can be averaged: the ones from 0 to 10, or else on the commonest scale."""
+        scales = {name: self.scales[name] for name in dimensions}
+        counts = Counter(scales.values())
+        chosen = SCALE if SCALE in counts else max(counts, key=counts.__getitem__, default=None)
+        return [name for name, scale in scales.items() if scale == chosen]
+
+    @property
+    def averaged(self) -> list[str]:
+        """The dimensions that overall figures average."""
+        return self.on_one_scale(self.dimensions)
+
+    @property
+    def scale(self) -> Scale:
+        """That of the overall figures."""
+        return self.scales[self.averaged[0]]
+
+    @property
     def point(self) -> float:
-        """One point of the ten-point scale, in this panel's units."""
-        return (self.scale[1] - self.scale[0]) / (SCALE[1] - SCALE[0])
+        """One point of the ten-point scale, in the units of the overall figures."""
+        return float(self.points[self.averaged[0]])
 
 
 def build_panel(scores: Scores) -> Panel:
     table = scores.table
     rows = table.rows[table.rows["standpoint"].notna()]
     numbers, names = pd.factorize(rows["standpoint"], sort=True)
-    keys = pd.DataFrame(
-        {"standpoint": numbers, "month": rows["date"].dt.year * 12 + rows["date"].dt.month - 1}
-    )
+    keys = pd.DataFrame({"standpoint": numbers, "month": month_number(rows["date"])})
     labels = rows["change_point"].astype(float) if is_labelled(table.name, rows) else None
     standpoints = pd.DataFrame(
         {
@@ -107,7 +135,7 @@ def build_panel(scores: Scores) -> Panel:
     standpoints = standpoints.join(positions)
 
     used = ~rows.index.isin(scores.excluded.index)
-    frames = _frames(scores, rows[used], keys[used].astype(int), standpoints)
+    frames, covariates = _frames(scores, rows[used], keys[used].astype(int), standpoints)
     seen = frames.about.groupby("standpoint").agg(
         epochs=("month", "nunique"), views=("view", "nunique")
     )
@@ -118,8 +146,13 @@ def build_panel(scores: Scores) -> Panel:
         pairs,
         _transitions(pairs),
         labels is not None,
-        scores.scale,
+        scores.scales,
+        covariates,
     )
+
+
+def month_number(dates: pd.Series) -> pd.Series:
+    return dates.dt.year * 12 + dates.dt.month - 1
 
 
 def month_start(months: pd.Series) -> pd.Series:
@@ -197,7 +230,7 @@ def _anchor_headings(standpoint: pd.Series, heading: pd.Series) -> pd.Series:
 
 def _frames(
     scores: Scores, rows: pd.DataFrame, keys: pd.DataFrame, standpoints: pd.DataFrame
-) -> Scored:
+) -> tuple[Scored, pd.DataFrame]:
     statistics = [name for name in STATISTICS if name in rows and rows[name].notna().any()]
     frame = [keys["standpoint"], keys["month"], _views(rows, keys["standpoint"]).rename("view")]
     means = rows[[*scores.dimensions, *statistics]].groupby(frame, observed=True).mean()
@@ -205,8 +238,20 @@ def _frames(
     about["epoch"] = about.groupby("standpoint")["month"].rank(method="dense").astype(int)
     values = means[list(scores.dimensions)].reset_index(drop=True)
     for name in values.columns.intersection(FLIPPED):
-        values[name] = sum(scores.scale) - values[name]
-    return Scored(about.join(standpoints[["city", "cluster", "role"]], on="standpoint"), values)
+        values[name] = sum(scores.scales[name]) - values[name]
+    about = about.join(standpoints[["city", "cluster", "role"]], on="standpoint")
+    if not scores.covariates:
+        return Scored(about, values), pd.DataFrame(index=about.index)
+    columns = [_as_numbers(rows[name]) for name in scores.covariates]
+    covariates = pd.concat(columns, axis=1, ignore_index=True).groupby(frame, observed=True).mean()
+    return Scored(about, values), covariates.reset_index(drop=True)
+
+
+def _as_numbers(covariate: pd.Series) -> pd.DataFrame:
+    if pd.api.types.is_numeric_dtype(covariate):
+        return covariate.to_frame()
+    indicators = pd.get_dummies(covariate, dtype=float, drop_first=covariate.nunique() > 1)
+    return indicators.mask(covariate.isna(), axis=0)
 
 
 def _pairs(frames: Scored, labels: pd.Series | None, keys: pd.DataFrame) -> Scored:

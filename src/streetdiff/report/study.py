@@ -12,8 +12,7 @@ from streetdiff.panel.tables import write_csv, write_parquet
 from streetdiff.report import pairs as pair_report
 from streetdiff.report import timelines, verdicts
 from streetdiff.report.page import FIGURES, Bullets, Note, Page, Part, Section, Table, write_page
-from streetdiff.report.reliability.files import write_files
-from streetdiff.report.reliability.sections import FIGURE_NAMES
+from streetdiff.report.reliability.files import remove_drawn_files, write_files
 from streetdiff.runs import index
 from streetdiff.runs.folder import (
     PAIRS,
@@ -96,8 +95,8 @@ def _remove_outdated(run: Study, root: Path) -> None:
         clear_others(root / PAIRS, ())
         outdated += [root / index.CHANGES, root / index.INDEX]
     if run.analysed is None:
-        outdated += [root / "areas.geojson", *(root / TABLES / name for name in _PER_FRAME)]
-        outdated += [root / FIGURES / f"{name}.svg" for name in FIGURE_NAMES]
+        outdated += [root / TABLES / name for name in _PER_FRAME]
+        remove_drawn_files(root)
     for file in outdated:
         file.unlink(missing_ok=True)
 
@@ -166,7 +165,7 @@ def _add_scores(contents: Contents, found: Analysed, root: Path) -> None:
     written = write_files(found.analysis, found.scores, root, validity=found.validity)
     write_parquet(root / TABLES / "evidence.parquet", found.evidence)
     # With too few pairs for the scores to show anything, the masks have more to say.
-    if found.analysis.too_few and contents.findings:
+    if not found.analysis.has_findings and contents.findings:
         contents.findings.append(" ".join([written.finding, *written.findings]))
         contents.sections.append(Section("The scores", written.notes))
     else:
@@ -217,9 +216,8 @@ def _describe(run: Study, folder: OutputFolder, tables: list[str]) -> None:
             "pair_by": run.panel.by,
             "gates": design.gates,
             "headings_deg": list(design.headings_deg),
-            "by": design.by,
-            "treated": design.treated and design.treated.name,
-            "since": design.since and design.since.isoformat(),
+            "shares": design.shares,
+            **design.analysis.described,
         },
         tables=tables,
     )

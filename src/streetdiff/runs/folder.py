@@ -187,7 +187,7 @@ def provenance(scores: TableSource) -> Provenance:
         tuple(summary.get("failing_dimensions", ())),
         summary.get("instrument_validity"),
         _instrument_rungs(folder / TABLES / "ladder.csv"),
-        options | {name: summary.get(name) for name in ("dimensions", "instrument")},
+        options | {name: summary.get(name) for name in ("dimensions", "scales", "instrument")},
     )
 
 

@@ -1,26 +1,32 @@
-"""What a VLM reads in a study: each visit's scores, and its own verdict on each pair."""
+"""What is read from a study's views: a VLM's scores and verdicts, and the shares of surfaces."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import chain
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from streetdiff.detect.detection import Verdict
+from streetdiff.detect.detection import Surface, Verdict
 from streetdiff.detect.rectify import FramePairs
+from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
 from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.statistics import ImageStatistics, image_statistics
 from streetdiff.panel.pairs import Pair
+from streetdiff.panel.scores import PERCENT, SCALE, Scale
 from streetdiff.results import RunLog
 from streetdiff.runs.index import route
 from streetdiff.vlm.change import KINDS, ChangePrompt, ChangeVerdict, ask_change
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score, score_fingerprint
+
+SHARES = {"green_share": Surface.PLANT, "sky_share": Surface.SKY, "building_share": Surface.BUILT}
+"""Dimensions that give the percentage of a view that is each of these."""
 
 _PACKED_AT = 500
 
@@ -34,6 +40,28 @@ class MeasureStatistics(Stage[Picture, ImageStatistics]):
 
     def __call__(self, item: Picture) -> ImageStatistics:
         return image_statistics(item.load())
+
+
+class MeasureShares(Stage[Picture, dict[str, float]]):
+    title = "Measuring green, sky and buildings"
+    value_type = dict[str, float]
+
+    def __init__(self, device: str) -> None:
+        self.settings = DetectorSettings(device=device)
+        self.device = device
+
+    @cached_property
+    def _fingerprint(self) -> dict[str, Any]:
+        return self.settings.fingerprint()
+
+    def key(self, item: Picture) -> str:
+        return content_key("shares", self._fingerprint, item.digest)
+
+    def __call__(self, item: Picture) -> dict[str, float]:
+        from streetdiff.detect.default.detector import default_detector  # A rerun loads no torch.
+
+        surfaces = default_detector(self.settings).surfaces(item)
+        return {name: 100 * float((surfaces == kind).mean()) for name, kind in SHARES.items()}
 
 
 class _Rows:
@@ -66,6 +94,10 @@ class Readings:
     """Both have a row for each picture that was scored, and a column for each dimension."""
     instrument: str
 
+    @property
+    def scales(self) -> dict[str, Scale]:
+        return {name: PERCENT if name in SHARES else SCALE for name in self.scores}
+
 
 def read_visits(visits: pd.DataFrame, vlm: Vlm, log: RunLog) -> Readings:
     scores, evidence = _Rows("float"), _Rows("str")
@@ -73,6 +105,19 @@ def read_visits(visits: pd.DataFrame, vlm: Vlm, log: RunLog) -> Readings:
         scores.add(done.item, done.value.scores)
         evidence.add(done.item, done.value.evidence)
     return Readings(scores.table(), evidence.table(), score_fingerprint(vlm))
+
+
+def with_shares(
+    readings: Readings | None, visits: pd.DataFrame, device: str, store: Store, log: RunLog
+) -> Readings:
+    """Add the SHARES of each view to what a VLM read, if one did."""
+    shares = _Rows("float")
+    pictures = list(dict.fromkeys(visits["picture"].dropna()))
+    for done in log.kept(running.run(MeasureShares(device), pictures, store)):
+        shares.add(done.item, done.value)
+    if readings is None:
+        return Readings(shares.table(), pd.DataFrame(), "surface shares")
+    return replace(readings, scores=pd.concat([readings.scores, shares.table()], axis=1))
 
 
 def scores_table(

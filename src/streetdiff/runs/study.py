@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -15,6 +14,7 @@ from streetdiff.panel.scores import Scores
 from streetdiff.panel.transitions import Role
 from streetdiff.places.pairing import Pairing, PanelInput
 from streetdiff.results import RunLog
+from streetdiff.runs.analysis import AnalysisSettings
 from streetdiff.runs.index import with_places
 from streetdiff.runs.readings import Readings
 from streetdiff.runs.threshold import Calibration
@@ -42,16 +42,16 @@ class Design:
     noise_floor: int = 0
     gates: Gates = field(default_factory=Gates)
     headings_deg: Sequence[float] = DEFAULT_HEADINGS_DEG
-    groups: pd.Series | None = None
-    """The frames table's column of the user's own groups."""
-    treated: Path | None = None
-    since: pd.Timestamp | None = None
+    shares: bool = False
+    analysis: AnalysisSettings = field(default_factory=AnalysisSettings)
+    columns: pd.DataFrame | None = None
+    """The frames table's columns that the analysis names."""
     redetect: bool | Collection[str] = False
 
     def __post_init__(self) -> None:
         if self.ask_change and self.vlm.model == "none":
             raise InputError("--ask-change needs a model to ask, so --vlm cannot be none.")
-        if not (self.masks or self.scored or self.ask_change):
+        if not (self.masks or self.scored or self.shares or self.ask_change):
             raise InputError("With no masks and no scores there is nothing to do. Allow one.")
         if self.noise_floor < 0:
             raise InputError(f"--noise-floor must be 0 or more, not {self.noise_floor}.")
@@ -63,10 +63,6 @@ class Design:
     @property
     def scored(self) -> bool:
         return self.scores and self.vlm.model != "none"
-
-    @property
-    def by(self) -> str | None:
-        return None if self.groups is None else str(self.groups.name)
 
 
 @dataclass(frozen=True)

@@ -13,20 +13,23 @@ from scipy.spatial import KDTree
 from streetdiff.engine.files import write_json
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
+from streetdiff.imagery.statistics import STATISTICS
 from streetdiff.panel.gates import Gates
-from streetdiff.panel.layers import label_intervention
-from streetdiff.panel.scores import read_scores
+from streetdiff.panel.intervention import treatment_of
+from streetdiff.panel.scores import column_named
 from streetdiff.panel.standpoints import earth_centred_m
 from streetdiff.panel.tables import Column, TableSource, header_key, read_table
 from streetdiff.panel.transitions import Role, build_panel, month_start
 from streetdiff.panel.views import View, fix_views
 from streetdiff.places.pairing import By, Pairing, PanelInput
+from streetdiff.runs.analysis import AnalysisSettings
 from streetdiff.runs.folder import OutputFolder
 
 DEFAULT_HEADINGS_DEG = (0.0, 180.0)
 VIEWS_FILE = "views.json"
 
 _KEPT = ["standpoint", "date", "path", "city", "change_point", "lat", "lon", "panorama_id"]
+_KEPT_KEYS = {header_key(name) for name in (*_KEPT, "view", "picture")}
 
 
 def visits_of(
@@ -35,11 +38,13 @@ def visits_of(
     folder: OutputFolder,
     *,
     headings_deg: Sequence[float] = DEFAULT_HEADINGS_DEG,
+    columns: pd.DataFrame | None = None,
 ) -> pd.DataFrame:
     """The rows of a scores table, with a `picture` to score in place of the scores.
 
     A row whose `picture` and `view` are blank is a lost visit, or a labelled photograph that was
-    set aside. The views are kept in the folder, and a later run uses them again.
+    set aside. The views are kept in the folder, and a later run uses them again. `columns` is
+    from `read_columns`.
     """
     if not headings_deg or not all(map(math.isfinite, headings_deg)):
         raise InputError("--heading: give at least one compass heading, in degrees.")
@@ -58,6 +63,8 @@ def visits_of(
     lost = unseen.loc[unseen["path"].isna() | pairing.labelled, _KEPT]
     lost["standpoint"] = lost["standpoint"].fillna(_nearest_standpoint(lost, scored, gates))
     visits = pd.concat([scored, lost.dropna(subset="standpoint").assign(picture=None)])
+    if columns is not None:
+        visits = visits.join(columns[[c for c in columns if header_key(c) not in _KEPT_KEYS]])
     visits = visits.sort_values(["standpoint", "date", "view"], ignore_index=True)
     return visits if pairing.labelled else visits.drop(columns="change_point")
 
@@ -96,41 +103,54 @@ class Labelled:
         return pairs.assign(role=roles.fillna(str(Role.NEITHER)).to_numpy())
 
 
-def read_groups(source: TableSource, panel: PanelInput, by: str) -> pd.Series:
-    """The frames table's column `by`, on the index of its frames."""
+def read_columns(
+    source: TableSource, panel: PanelInput, settings: AnalysisSettings
+) -> pd.DataFrame | None:
+    """The frames table's columns that the analysis names, on the index of its frames."""
+    by, covariates = settings.by, _given(settings.covariates)
+    flag, first = ("--by", by) if by else ("--covariate", next(iter(covariates), None))
     hint = f" To choose how photographs are paired, use --pair-by {by}." * (by in get_args(By))
-    if panel.kind != "table":
-        raise InputError(f"--by {by} names a column, so it needs a frames table.{hint}")
-    columns = [Column("path"), Column("date"), Column(by, required=True)]
+    if panel.kind != "table" and first:
+        raise InputError(f"{flag} {first} names a column, so it needs a frames table.{hint}")
+    if panel.kind != "table" or not (first or settings.cluster):
+        return None
+    required = [Column(name, required=True) for name in filter(None, [by, *covariates])]
     try:
-        table = read_table(source if isinstance(source, pd.DataFrame) else panel.name, columns)
+        table = read_table(
+            source if isinstance(source, pd.DataFrame) else panel.name,
+            [Column("path"), Column("date"), *required],
+        )
     except InputError as error:
-        raise InputError(f"--by: {error}{hint}") from None
-    return table.rows[by]
+        raise InputError(f"{error}{hint}") from None
+    cluster = settings.cluster and column_named(table, settings.cluster)
+    return table.rows[list(dict.fromkeys(filter(None, [by, *covariates, cluster])))]
 
 
-def with_groups(visits: pd.DataFrame, frames: pd.DataFrame, groups: pd.Series) -> pd.DataFrame:
-    """A standpoint belongs to the group of its first row."""
-    if header_key(groups.name) in map(header_key, visits):
-        return visits
-    of_standpoint = groups.groupby(frames["standpoint"]).first()
-    return visits.assign(**{str(groups.name): visits["standpoint"].map(of_standpoint)})
+def _given(covariates: Sequence[str]) -> list[str]:
+    """Those that are not image statistics, which the study will measure."""
+    return [name for name in covariates if header_key(name) not in map(header_key, STATISTICS)]
 
 
-def label(
-    visits: pd.DataFrame, name: str, treated: Path | None, since: pd.Timestamp | None
-) -> Labelled:
-    """Apply an intervention if there is one, and find each step's role as the analysis will."""
+def label(visits: pd.DataFrame, name: str, settings: AnalysisSettings) -> Labelled:
+    """Apply an intervention if there is one, and find each step's role as the analysis will.
+
+    Whatever the analysis would refuse in `settings` is refused here, before any paid call.
+    """
+    if settings.by in visits and header_key(settings.by) not in _KEPT_KEYS:
+        groups = visits[settings.by].groupby(visits["standpoint"]).transform("first")
+        visits = visits.assign(**{str(settings.by): groups})
     seen = visits["picture"].notna()
     if not seen.any():
         return Labelled(visits, None)
     rows = visits.drop(columns="picture").dropna(axis=1, how="all")
-    scores = read_scores(rows.assign(**{_SEEN: seen.map({True: 0.0})}), dimensions=[_SEEN])
-    scores = replace(scores, table=replace(scores.table, name=f"the visits in {name}"))
-    if treated is not None:
-        scores = label_intervention(scores, treated, since)
-        visits = visits.assign(change_point=scores.table.rows["change_point"].array)
+    early = replace(settings, by=None, covariates=_given(settings.covariates))
+    scores = early.read(rows.assign(**{_SEEN: seen.map({True: 0.0})}), dimensions=[_SEEN])
+    scores = early.label(replace(scores, table=replace(scores.table, name=f"the visits in {name}")))
+    if settings.treated is not None:
+        added = [c for c in scores.table.rows if c == "change_point" or c not in (*rows, _SEEN)]
+        visits = visits.assign(**scores.table.rows[added].set_axis(visits.index))
     panel = build_panel(scores)
+    treatment_of(scores, panel.standpoints["name"], settings.cluster)
     if not panel.labelled:
         return Labelled(visits, None)
     about = panel.transitions.about

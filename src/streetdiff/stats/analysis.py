@@ -7,15 +7,19 @@ import numpy as np
 import pandas as pd
 
 from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.panel.intervention import Treatment
 from streetdiff.panel.transitions import Panel, Role, Scored
 from streetdiff.stats import areas, contrast, drift, noise
 from streetdiff.stats import noise as acquisition
 from streetdiff.stats.contrast import DRIFT_FLOOR, drift_floor
+from streetdiff.stats.effects import Effects, effects
 from streetdiff.stats.regression import ALPHA, estimates, estimates_by
 
 # Below either count, the noise is shown as a description of these photographs and no more.
 MIN_FRAME_PAIRS = 30
 MIN_STANDPOINTS = 10
+_MIN_MOVING_SHARE = 0.02
+"""Of frame pairs. Whole-number scores of real photographs differ in about half of them."""
 
 
 @dataclass(frozen=True)
@@ -24,7 +28,7 @@ class Analysis:
 
     panel: Panel
     constant: tuple[str, ...]
-    """Dimensions with one score throughout."""
+    """Dimensions that never, or almost never, change between visits."""
     failing: tuple[str, ...]
     """Dimensions that the instrument is known not to measure."""
     cities: pd.DataFrame
@@ -45,11 +49,27 @@ class Analysis:
     groups: pd.DataFrame | None
     group_estimates: pd.DataFrame | None
     map: areas.AreaMap | None
+    effects: Effects | None
 
     @property
     def trusted(self) -> list[str]:
         """The dimensions that a finding may rest on."""
         return [name for name in self.panel.dimensions if name not in self.constant + self.failing]
+
+    @property
+    def overall_dimensions(self) -> list[str]:
+        """The trusted dimensions that `trusted_overall` averages."""
+        return self.panel.on_one_scale(self.trusted)
+
+    @property
+    def typical_power(self) -> pd.DataFrame:
+        """The rows of `power` for the dimensions that stand for the panel."""
+        typical = self.overall_dimensions or self.panel.averaged
+        return self.power[self.power["dimension"].isin(typical)]
+
+    @property
+    def has_findings(self) -> bool:
+        return self.effects is not None or not self.too_few
 
     def total(self, column: str) -> int:
         """A column of `cities`, summed."""
@@ -66,6 +86,11 @@ class Analysis:
         resolved = self.panel.labelled and self.overall_drift["p"] < ALPHA
         own = abs(self.overall_drift["estimate"]) if resolved else 0
         return float(max(DRIFT_FLOOR * self.panel.point, own))
+
+    @property
+    def drift_floors(self) -> pd.Series:
+        """`drift_floor` in each dimension's units."""
+        return self.drift_floor * self.panel.points / self.panel.point
 
     @property
     def best_contrast(self) -> pd.DataFrame | None:
@@ -91,6 +116,7 @@ class Analysis:
             group = self.panel.standpoints["group"][steps["standpoint"]].to_numpy()
             floors = steps["interval_years"].groupby(group).mean().map(drift_floor)
             floor = rows["group"].map(floors * self.panel.point).clip(lower=self.drift_floor)
+            floor *= rows["dimension"].map(self.panel.points / self.panel.point)
         beyond = (rows["ci_low"] > floor) | (rows["ci_high"] < -floor)
         resolved = beyond & (rows["p_holm"] < ALPHA) & rows["dimension"].isin(self.trusted)
         return rows.assign(resolved=resolved) if rows["p"].notna().any() else None
@@ -102,19 +128,21 @@ def analyse(
     rungs: Sequence[noise.Rung] = (),
     failing: Collection[str] = (),
     grouped: bool = False,
-    since: pd.Timestamp | None = None,
+    treatment: Treatment | None = None,
+    neighbourhoods: pd.Series | None = None,
     map_margin: float | None = None,
 ) -> Analysis:
     pairs, steps = panel.pairs.having(panel.baseline), panel.transitions.having(panel.baseline)
-    scores = panel.frames.scores
-    constant = tuple(scores.columns[(scores.min() == scores.max()) & (scores.count() > 1)])
+    constant = _constant(panel)
     failing = tuple(name for name in panel.dimensions if name in failing)
     noise_table, drift_table = noise.by_dimension(panel), estimates(steps)
-    compared = panel.transitions.having(Role.CHANGE, Role.CONTROL)
-    spans = areas.before_and_after(panel, since)
+    compared = contrast.contrasted(panel, same_dates=treatment is not None)
+    spans = areas.before_and_after(panel, treatment and treatment.standpoints["start"].median())
     doubtful = [*constant, *failing]
     spans = Scored(spans.about, spans.scores.drop(columns=doubtful))
-    overall = noise.overall(panel, noise_table)
+    averaged = panel.averaged
+    trusted = panel.on_one_scale(spans.scores.columns)
+    overall = noise.overall(panel, noise_table.loc[averaged])
     return Analysis(
         panel=panel,
         constant=constant,
@@ -122,13 +150,13 @@ def analyse(
         cities=_composition(panel, "city"),
         noise=noise_table,
         overall=overall,
-        trusted_overall=noise.overall(panel, noise_table.drop(doubtful)) if doubtful else overall,
-        ladder=noise.ladder(noise_table, rungs),
+        trusted_overall=noise.overall(panel, noise_table.loc[trusted]) if doubtful else overall,
+        ladder=noise.ladder(noise_table, rungs, averaged),
         drift=drift_table,
-        overall_drift=estimates(steps.averaged()).iloc[0],
-        drift_by_era=drift.by_era(steps),
-        timing=drift.timing(steps),
-        by_interval=drift.by_interval(pairs),
+        overall_drift=estimates(steps.on(averaged).averaged()).iloc[0],
+        drift_by_era=drift.by_era(steps, averaged),
+        timing=drift.timing(steps.on(averaged)),
+        by_interval=drift.by_interval(pairs.on(averaged)),
         acquisition=_acquisition(panel, pairs),
         contrast=contrast.contrast(compared) if panel.labelled else None,
         contrast_by_city=(
@@ -138,9 +166,21 @@ def analyse(
         ),
         power=_power(panel, steps, drift_table),
         groups=_composition(panel, "group") if grouped else None,
-        group_estimates=_group_estimates(panel) if grouped else None,
-        map=areas.area_map(panel, spans, map_margin),
+        group_estimates=_group_estimates(panel, compared) if grouped else None,
+        map=areas.area_map(panel, spans, map_margin, neighbourhoods),
+        effects=treatment and effects(panel, treatment),
     )
+
+
+def _constant(panel: Panel) -> tuple[str, ...]:
+    """Dimensions with one score throughout, or that move at one standpoint or hardly ever."""
+    scores, pairs = panel.frames.scores, panel.pairs
+    moved = pairs.scores.abs() > 1e-9
+    moving_places = moved.groupby(pairs.about["standpoint"]).any().sum()
+    places = pairs.scores.notna().groupby(pairs.about["standpoint"]).any().sum()
+    rarely = (moved.sum() < _MIN_MOVING_SHARE * pairs.scores.count()) | (moving_places <= 1)
+    never = (scores.min() == scores.max()) & (scores.count() > 1)
+    return tuple(scores.columns[never | rarely & (places >= MIN_STANDPOINTS)])
 
 
 def _composition(panel: Panel, column: str) -> pd.DataFrame:
@@ -153,7 +193,7 @@ def _composition(panel: Panel, column: str) -> pd.DataFrame:
     def tally(rows: Scored) -> pd.Series:
         return group_of(rows).value_counts()
 
-    pairs = panel.pairs.having(panel.baseline)
+    pairs = panel.pairs.having(panel.baseline).on(panel.averaged)
     by_group = places.groupby(column, observed=True)
     table = pd.DataFrame({"standpoints": by_group.size()})
     for role, name in ((Role.CONTROL, "control"), (Role.CHANGE, "changed")):
@@ -192,12 +232,11 @@ def _power(panel: Panel, controls: Scored, drift_table: pd.DataFrame) -> pd.Data
     ).reset_index(names="dimension")
 
 
-def _group_estimates(panel: Panel) -> pd.DataFrame:
+def _group_estimates(panel: Panel, compared: Scored) -> pd.DataFrame:
     steps = panel.transitions
     groups = panel.standpoints["group"][steps.about["standpoint"]].set_axis(steps.about.index)
     tables = {"mean_change": estimates_by(steps, groups, "group")}
     if panel.labelled:
-        compared = steps.having(Role.CHANGE, Role.CONTROL)
         tables["drift"] = estimates_by(steps.having(Role.CONTROL), groups, "group")
         tables["contrast"] = estimates_by(compared, groups, "group", contrast.pooled)
     return pd.concat(tables, names=["quantity"]).reset_index("quantity").reset_index(drop=True)

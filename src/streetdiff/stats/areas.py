@@ -6,9 +6,12 @@ from enum import StrEnum
 import h3
 import numpy as np
 import pandas as pd
+import shapely
 from scipy import special
 
-from streetdiff.panel.transitions import Panel, Role, Scored, month_start
+from streetdiff.errors import InputError
+from streetdiff.panel.layers import area_of
+from streetdiff.panel.transitions import Panel, Role, Scored
 from streetdiff.stats.contrast import drift_floor, standpoints_needed
 from streetdiff.stats.regression import ALPHA, one_way
 
@@ -17,7 +20,7 @@ FINEST, COARSEST = 9, 6
 MARGIN = 0.2
 """Points above the floor that an area is sized to resolve: the paper's 0.3 less its drift."""
 CAPTURE_DAY_SD = 0.1
-"""Points of noise shared by a day's photographs, assumed where one pair of dates hides it."""
+"""Points of noise shared by a day's photographs, assumed as far as one pair of dates hides it."""
 MIN_STANDPOINTS = 10
 
 
@@ -33,20 +36,29 @@ class AreaMap:
     """Standpoints that an area must hold to be tested."""
     margin: float
     points: pd.DataFrame
-    """Each mapped standpoint's city, cell, area and whether that was `tested`."""
+    """Each mapped standpoint's city, position, area and whether that was `tested`."""
     tests: pd.DataFrame
     """A row for each tested area and dimension."""
     areas: pd.DataFrame
-    """A row for each area: its status, and its clearest dimension's test."""
+    """A row for each area: its status, its clearest dimension's test, the dimensions that `rose`
+    and `fell`, the `direction` that they make (rose, fell or mixed), and its middle."""
+    shapes: pd.Series
+    """Each area's outline. That of hexagons covers only the cells that hold a standpoint."""
+    hexagons: bool
 
 
-def before_and_after(panel: Panel, since: pd.Timestamp | None = None) -> Scored:
-    """One difference per standpoint: last visit minus first, or the step across `since`."""
-    if since is not None:
+def before_and_after(panel: Panel, month: float | None = None) -> Scored:
+    """One difference per standpoint: last visit minus first.
+
+    Given an intervention's `month`, it is the step across a standpoint's own change or, for a
+    control, across that month.
+    """
+    if month is not None:
         about = panel.transitions.about
-        spans = (month_start(about["earlier"]) < since) & (since <= month_start(about["later"]))
-        role = about["role"]
-        steps = panel.transitions.where((role == Role.CHANGE) | (role == Role.CONTROL) & spans)
+        spans = (about["earlier"] < month) & (month <= about["later"])
+        chosen = (about["role"] == Role.CHANGE) | (about["role"] == Role.CONTROL) & spans
+        steps = panel.transitions.where(chosen)
+        steps = steps.where(~steps.about["standpoint"].duplicated())
         index = pd.Index(steps.about["standpoint"])
         return Scored(steps.about.set_axis(index), steps.scores.set_axis(index))
     about = panel.frames.about
@@ -76,22 +88,38 @@ def merge_cells(cells: pd.Series, required: int) -> pd.DataFrame:
     return pd.DataFrame({"cell": cells, "area": area, "tested": tested})
 
 
-def area_map(panel: Panel, steps: Scored, margin: float | None = None) -> AreaMap | None:
-    """Test `before_and_after` differences by area. None if no standpoint can be placed."""
+def area_map(
+    panel: Panel,
+    steps: Scored,
+    margin: float | None = None,
+    neighbourhoods: pd.Series | None = None,
+) -> AreaMap | None:
+    """Test `before_and_after` differences by area. None if no standpoint can be placed.
+
+    The areas are the named polygons of `neighbourhoods`, or else hexagons.
+    """
     position = panel.standpoints.loc[steps.about.index, ["lat", "lon"]].dropna()
     if position.empty or steps.scores.columns.empty:
         return None
-    drift_rate = _drift_rate(steps)
-    steps = Scored(steps.about.loc[position.index], steps.scores.loc[position.index])
+    drift_rate, point = _drift_rate(steps), panel.points[steps.scores.columns]
     margin = margin or MARGIN * panel.point
-    sd = np.sqrt(steps.scores.var().mean())
-    required = max(MIN_STANDPOINTS, standpoints_needed(np.nan_to_num(sd), margin))
-    cells = [h3.latlng_to_cell(lat, lon, FINEST) for lat, lon in position.to_numpy().tolist()]
-    points = merge_cells(pd.Series(cells, position.index), required).join(steps.about["city"])
+    if neighbourhoods is None:
+        sd = np.sqrt((steps.scores.loc[position.index] / point).var().mean()) * panel.point
+        required = max(MIN_STANDPOINTS, standpoints_needed(np.nan_to_num(sd), margin))
+        points, shapes = _hexagons(position, required)
+    else:
+        required, names = MIN_STANDPOINTS, area_of(position, neighbourhoods)
+        if names.empty:
+            raise InputError("--areas: no standpoint that was seen twice lies inside any of them.")
+        points = pd.DataFrame(
+            {"area": names, "tested": names.map(names.value_counts()) >= required}
+        )
+        shapes = neighbourhoods[names.unique()]
+    points = points.join(position).join(steps.about["city"])
 
     tables = [
         _test(
-            steps.about.loc[inside.index], steps.scores.loc[inside.index], drift_rate, panel.point
+            steps.about.loc[inside.index], steps.scores.loc[inside.index], drift_rate, point
         ).assign(area=area)
         for area, inside in points[points["tested"]].groupby("area")
     ]
@@ -100,11 +128,24 @@ def area_map(panel: Panel, steps: Scored, margin: float | None = None) -> AreaMa
     tests = tests.reindex(columns=columns).astype({"area": "str", "dimension": "str"})
     tests["p_adjusted"] = _benjamini_hochberg(tests["p"])
     tests["resolved"] = tests["p_adjusted"] <= ALPHA
+    areas = _statuses(points, tests)
+    middle = shapely.point_on_surface(shapes[areas["area"]].to_numpy())
+    areas = areas.assign(lat=shapely.get_y(middle).round(5), lon=shapely.get_x(middle).round(5))
+    return AreaMap(required, margin, points, tests, areas, shapes, neighbourhoods is None)
 
+
+def _hexagons(position: pd.DataFrame, required: int) -> tuple[pd.DataFrame, pd.Series]:
+    cells = [h3.latlng_to_cell(lat, lon, FINEST) for lat, lon in position.to_numpy().tolist()]
+    points = merge_cells(pd.Series(cells, position.index), required)
+    members = points.groupby("area")["cell"].unique()
+    return points, members.map(lambda cells: shapely.geometry.shape(h3.cells_to_geo(list(cells))))
+
+
+def _statuses(points: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
     clearest = tests.sort_values("p", kind="stable").drop_duplicates("area").set_index("area")
     areas = (
         points.groupby("area")
-        .agg(city=("city", "first"), standpoints=("cell", "size"), tested=("tested", "first"))
+        .agg(city=("city", "first"), standpoints=("lat", "size"), tested=("tested", "first"))
         .join(clearest)
     )
     status = np.select(
@@ -113,7 +154,13 @@ def area_map(panel: Panel, steps: Scored, margin: float | None = None) -> AreaMa
         Status.TOO_FEW.value,
     )
     areas.insert(0, "status", status)
-    return AreaMap(required, margin, points, tests, areas.sort_values("p").reset_index())
+    resolved = tests[tests["resolved"]].sort_values("p", kind="stable")
+    for name, moved in (("rose", resolved["estimate"] > 0), ("fell", resolved["estimate"] < 0)):
+        areas[name] = resolved[moved].groupby("area")["dimension"].agg("; ".join).astype("str")
+    rose, fell = areas["rose"].notna(), areas["fell"].notna()
+    direction = np.select([rose & fell, rose], ["mixed", "rose"], "fell")
+    areas["direction"] = pd.Series(direction, areas.index).where(rose | fell)
+    return areas.sort_values("p").reset_index()
 
 
 def _drift_rate(steps: Scored) -> pd.Series:
@@ -124,21 +171,25 @@ def _drift_rate(steps: Scored) -> pd.Series:
 
 
 def _test(
-    about: pd.DataFrame, scores: pd.DataFrame, drift_rate: pd.Series, point: float
+    about: pd.DataFrame, scores: pd.DataFrame, drift_rate: pd.Series, point: pd.Series
 ) -> pd.DataFrame:
     """Test |mean| ≤ floor, allowing for the noise that photographs from the same dates share."""
     years = about["interval_years"].mean()
     floor = np.maximum(drift_floor(years) * point, drift_rate * years)
     dates = about.groupby(["earlier", "later"]).ngroup()
     spread, n = one_way(scores, dates), scores.count()
-    several = spread["groups"] > 1
-    shared = spread["between"].fillna(0).clip(lower=0).where(several, (CAPTURE_DAY_SD * point) ** 2)
     concentration = ((scores.groupby(dates).count() / n) ** 2).sum()
+    # The noise of a day shows only as far as the photographs are spread over days. For the rest
+    # it is assumed, so a few stray dates change the test by no more than their share.
+    measured = (1 - concentration).where(spread["between"].notna(), 0)
+    shared = measured * spread["between"].fillna(0).clip(lower=0)
+    shared += (1 - measured) * (CAPTURE_DAY_SD * point) ** 2
     # Standpoints that share a panorama are not independent, so each cluster counts once.
     independent = (scores.groupby(about["cluster"]).count() > 0).sum()
     se = np.sqrt(scores.var() / independent + shared * concentration)
     se = se.where((se > 0) & (independent >= MIN_STANDPOINTS))
-    df = (spread["groups"].where(several, independent) - 1).astype(float)
+    days = (spread["groups"] - 1).clip(lower=1)
+    df = 1 / (measured**2 / days + (1 - measured) ** 2 / (independent - 1))  # Satterthwaite's.
     mean = scores.mean()
     p = sum(special.stdtr(df, -(mean.abs() + edge) / se) for edge in (-floor, floor))
     reach = special.stdtrit(df, 1 - ALPHA / 2) * se

@@ -7,33 +7,78 @@ from statistics import NormalDist
 import numpy as np
 import pandas as pd
 
-from streetdiff.panel.transitions import Role, Scored
+from streetdiff.panel.transitions import Panel, Role, Scored
 from streetdiff.stats.regression import MIN_CLUSTERS, Array, Design, UndefinedError, estimates
+
+_COVARIATE = "covariate "
+
+
+def contrasted(panel: Panel, *, same_dates: bool = False) -> Scored:
+    """The changes and controls, with what the designs below match and adjust them on.
+
+    An intervention has a date, so a citywide shift can coincide with it. With `same_dates`, a
+    control counts only for the changes whose `span` of calendar time it shares.
+    """
+    steps = panel.transitions.having(Role.CHANGE, Role.CONTROL)
+    about = steps.about.assign(span=_spans(steps.about) if same_dates else 0)
+    visits = panel.covariates.groupby([panel.frames.about[k] for k in ("standpoint", "month")])
+    for number, values in visits.mean().items():
+        earlier, later = (
+            values.reindex(pd.MultiIndex.from_frame(about[["standpoint", end]])).to_numpy()
+            for end in ("earlier", "later")
+        )
+        # What is fixed at a standpoint has no difference, but its level may set a trend.
+        is_fixed = not (np.abs(later - earlier) > 1e-9).any()
+        about[f"{_COVARIATE}{number}"] = earlier if is_fixed else later - earlier
+    return Scored(about, steps.scores)
+
+
+def _spans(about: pd.DataFrame) -> pd.Series:
+    """The pair of months, quarters or years: the finest that gives half the changes a control."""
+    changed = about["role"] == Role.CHANGE
+    for months in (1, 3, 12):
+        spans = about.groupby([about["earlier"] // months, about["later"] // months]).ngroup()
+        if spans[changed].isin(spans[~changed]).mean() >= 0.5:
+            break
+    return spans
 
 
 def pooled(about: pd.DataFrame) -> Design:
+    if "span" in about and about["span"].nunique() > 1:
+        return _matched(about, ["span"], "no control spans the same dates as a change")
     return _design(about, np.ones(len(about)))
 
 
 def city_weighted(about: pd.DataFrame) -> Design:
     """Controls weighted to the cities of the changes. A city that lacks either is dropped."""
+    dates = " over the same dates" * ("span" in about and about["span"].nunique() > 1)
+    strata = list(about.columns.intersection(["city", "span"]))
+    return _matched(about, strata, f"no city has both changes and controls{dates}")
+
+
+def _matched(about: pd.DataFrame, strata: list[str], unmatched: str) -> Design:
     changed = about["role"] == Role.CHANGE
-    in_city = changed.groupby(about["city"], observed=True)
-    changes = in_city.transform("sum")
-    controls = in_city.transform("size") - changes
+    in_stratum = changed.groupby([about[name] for name in strata], observed=True)
+    changes = in_stratum.transform("sum")
+    controls = in_stratum.transform("size") - changes
     weights = (changes / controls).mask(changed, 1.0).where(controls > 0, 0.0).to_numpy()
     if changed.any() and not changed.all() and not weights.any():
-        raise UndefinedError("no city has both changes and controls")
+        raise UndefinedError(unmatched)
     return _design(about, weights)
 
 
 def adjusted(about: pd.DataFrame) -> Design:
-    """City-weighted, at equal intervals: changes fall in long gaps, which also drift further."""
-    design = city_weighted(about)
-    interval = about["interval_years"]
-    if interval[np.asarray(design.weights) > 0].nunique() == 1:
-        return design
-    return Design(np.column_stack([design.x, interval]), design.weights)
+    """City-weighted, at equal covariates and intervals: changes fall in long gaps, which drift."""
+    held = about.filter(regex=f"^(interval_years$|{_COVARIATE})")
+    complete = held.notna().all(axis=1).to_numpy()
+    weights = np.zeros(len(about))
+    weights[complete] = city_weighted(about[complete]).weights
+    x = _design(about, weights).x
+    for _, column in held.fillna(0).items():
+        wider = np.column_stack([x, column])
+        if np.linalg.matrix_rank(wider[weights > 0, 1:]) == wider.shape[1] - 1:
+            x = wider
+    return Design(x, weights)
 
 
 METHODS = {"pooled": pooled, "city_weighted": city_weighted, "adjusted": adjusted}

@@ -1,5 +1,6 @@
 """Whether the signed movement of unchanged places follows the interval or the calendar."""
 
+from collections.abc import Sequence
 from functools import partial
 
 import numpy as np
@@ -18,11 +19,12 @@ def midpoint_year(about: pd.DataFrame) -> pd.Series:
     return (about["earlier"] + about["later"] + 1) / 24
 
 
-def by_era(transitions: Scored) -> pd.DataFrame:
-    """Drift in each era of midpoint dates: "overall", then each dimension."""
+def by_era(transitions: Scored, averaged: Sequence[str]) -> pd.DataFrame:
+    """Drift in each era of midpoint dates: "overall" for the `averaged`, then each dimension."""
     first = (midpoint_year(transitions.about) // ERA_YEARS * ERA_YEARS).astype(int)
     eras = first.map({year: f"{year}–{year + ERA_YEARS - 1}" for year in first.unique()})
-    tables = [estimates_by(steps, eras, "era") for steps in (transitions.averaged(), transitions)]
+    overall = transitions.on(averaged).averaged()
+    tables = [estimates_by(steps, eras, "era") for steps in (overall, transitions)]
     return pd.concat(tables, ignore_index=True)
 
 

@@ -165,8 +165,8 @@ def overall(panel: Panel, noise: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def ladder(noise: pd.DataFrame, rungs: Sequence[Rung]) -> pd.DataFrame:
-    """Every rung, overall and by dimension, with its share of the between-place yardstick."""
+def ladder(noise: pd.DataFrame, rungs: Sequence[Rung], averaged: list[str]) -> pd.DataFrame:
+    """Every rung, over the `averaged` and by dimension, with its share of the yardstick."""
     between = noise["between_place"]
     own = [
         Rung(name, noise[column].dropna().to_dict(), reason=reason)
@@ -179,7 +179,7 @@ def ladder(noise: pd.DataFrame, rungs: Sequence[Rung]) -> pd.DataFrame:
     rows = []
     for rung in (*rungs, *own):
         differences = pd.Series(dict(rung.differences), dtype=float).reindex(noise.index)
-        mean, _, share = _overall(differences, between)
+        mean, _, share = _overall(differences[averaged], between[averaged])
         reason = (rung.reason or "not measured") if differences.isna().all() else None
         rows.append((rung.name, "overall", mean, share, rung.images or None, reason))
         shares = differences / between.where(between > 0)

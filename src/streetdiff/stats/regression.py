@@ -1,8 +1,8 @@
 """Least squares with errors clustered by standpoint, one coefficient at a time."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -18,7 +18,8 @@ MIN_CLUSTERS = 3
 ALPHA = 0.05
 
 _TOLERANCE = 1e-10
-_FIGURES = ("estimate", "se", "ci_low", "ci_high", "p", "p_holm", "df", "se_cr1")
+_FITTED = ("estimate", "se", "se_cr1", "df")
+_COUNTS = ("transitions", "clusters")
 
 
 class UndefinedError(Exception):
@@ -113,43 +114,54 @@ def mean_only(about: pd.DataFrame) -> Design:
 def estimates(steps: Scored, design: Callable[[pd.DataFrame], Design] = mean_only) -> pd.DataFrame:
     """A row per dimension, fitted on the steps that have it. Undefined rows give a `reason`."""
     values = steps.scores.to_numpy()
-    present = ~np.isnan(values)
-    alike: dict[bytes, list[int]] = {}
-    for column in range(values.shape[1]):
-        alike.setdefault(present[:, column].tobytes(), []).append(column)
-
-    figures = {name: np.full(values.shape[1], np.nan) for name in _FIGURES}
-    counts = {name: np.zeros(values.shape[1], int) for name in ("transitions", "clusters")}
+    figures = {name: np.full(values.shape[1], np.nan) for name in (*_FITTED, *_COUNTS)}
     reasons = np.full(values.shape[1], None)
-    for columns in alike.values():
-        rows = present[:, columns[0]]
+    for rows, columns in alike_columns(values):
         about = steps.about[rows]
         try:
             fitted = fit(values[:, columns][rows], design(about), about["cluster"].to_numpy())
         except UndefinedError as reason:
             reasons[columns] = str(reason)
-            counts["transitions"][columns] = len(about)
-            counts["clusters"][columns] = about["cluster"].nunique()
+            figures["transitions"][columns] = len(about)
+            figures["clusters"][columns] = about["cluster"].nunique()
             continue
-        for name in ("estimate", "se", "se_cr1", "df"):
+        for name in _FITTED:
             figures[name][columns] = getattr(fitted, name)
-        counts["transitions"][columns], counts["clusters"][columns] = fitted.rows, fitted.clusters
+        figures["transitions"][columns], figures["clusters"][columns] = fitted.rows, fitted.clusters
+    return with_intervals({"dimension": steps.scores.columns, **figures, "reason": reasons})
 
-    flat = figures["se"] < _TOLERANCE
-    reasons[flat] = "no variation from which to judge the error"
-    figures["se"][flat] = figures["se_cr1"][flat] = np.nan
-    estimate, se, df = figures["estimate"], figures["se"], figures["df"]
+
+def alike_columns(values: Array) -> list[tuple[NDArray[np.bool_], list[int]]]:
+    """The columns that are filled in the same rows, and those rows. One fit serves them all."""
+    present = ~np.isnan(values)
+    alike: dict[bytes, list[int]] = {}
+    for column in range(values.shape[1]):
+        alike.setdefault(present[:, column].tobytes(), []).append(column)
+    return [(present[:, columns[0]], columns) for columns in alike.values()]
+
+
+def with_intervals(fitted: Mapping[str, Any] | pd.DataFrame) -> pd.DataFrame:
+    """The columns of every table of estimates, from those of a fit."""
+    estimate, se, se_cr1, df = (np.array(fitted[name], float) for name in _FITTED)
+    flat = se < _TOLERANCE
+    se[flat] = se_cr1[flat] = np.nan
+    reasons = np.where(flat, "no variation from which to judge the error", fitted["reason"])
     margin = special.stdtrit(df, 1 - ALPHA / 2) * se
     p = 2 * special.stdtr(df, -np.abs(estimate / se))
-    figures |= {
-        "ci_low": estimate - margin,
-        "ci_high": estimate + margin,
-        "p": p,
-        "p_holm": holm(p),
-    }
-    reason_column = pd.array(reasons, dtype="str")
     return pd.DataFrame(
-        {"dimension": steps.scores.columns, **figures, **counts, "reason": reason_column}
+        {
+            "dimension": fitted["dimension"],
+            "estimate": estimate,
+            "se": se,
+            "ci_low": estimate - margin,
+            "ci_high": estimate + margin,
+            "p": p,
+            "p_holm": holm(p),
+            "df": df,
+            "se_cr1": se_cr1,
+            **{name: np.nan_to_num(fitted[name]).astype(int) for name in _COUNTS},
+            "reason": pd.array(reasons, dtype="str"),
+        }
     )
 
 

@@ -11,14 +11,13 @@ import pandas as pd
 
 from streetdiff.engine.files import write_json
 from streetdiff.engine.progress import notice
-from streetdiff.errors import InputError
-from streetdiff.panel.layers import label_intervention, read_since
-from streetdiff.panel.scores import SCALE, read_scores
+from streetdiff.panel.intervention import with_one_date
+from streetdiff.panel.layers import LayerSource
 from streetdiff.panel.tables import TableSource, write_parquet
-from streetdiff.panel.transitions import build_panel
 from streetdiff.report.page import Page, write_page
 from streetdiff.report.reliability.files import write_files
 from streetdiff.results import Result
+from streetdiff.runs.analysis import AnalysisSettings
 from streetdiff.runs.folder import (
     REPORT,
     SUMMARY,
@@ -28,7 +27,6 @@ from streetdiff.runs.folder import (
     read_manifest,
 )
 from streetdiff.runs.reviewed import REVIEWED, REVIEWED_SCORES, reviewed_scores
-from streetdiff.stats.analysis import analyse
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -43,75 +41,103 @@ def analyze(
     *,
     out: str | os.PathLike[str],
     by: str | None = None,
-    treated: str | os.PathLike[str] | None = None,
+    treated: LayerSource | None = None,
     since: str | date | None = None,
+    buffer_m: float = 0,
+    cluster: str | None = None,
+    covariates: Sequence[str] = (),
+    areas: LayerSource | None = None,
     dimensions: Sequence[str] = (),
     scale: tuple[float, float] | None = None,
+    scales: Mapping[str, tuple[float, float]] | None = None,
     instrument: str | None = None,
     map_margin: float | None = None,
     day_first: bool | None = None,
 ) -> AnalyzeResult:
     """Measure the noise in a panel of scores, and the change that stands out from it.
 
+    With `treated`, the finding is the intervention's effect: a difference in differences against
+    standpoints not yet treated, with an event study and a test of pre-trends.
+
     Args:
-        scores: A CSV or Parquet file, a data frame, or the folder of a study. A study's own
-            options apply where none is given here.
+        scores: A table, a layer of points, a data frame, or the folder of a study or analysis,
+            whose options and treatment dates apply where none is given here. It has a column for
+            each dimension, or the two columns `dimension` and `score`.
+        out: The folder to write.
         by: A column of groups of standpoints, such as districts, to analyse one by one.
-        treated: A GeoJSON area that changed at the date `since`. Outside it is control.
+        treated: Where an intervention took place: points, lines or polygons in any CRS, as
+            GeoJSON, GeoPackage (FILE.gpkg:LAYER picks a layer), Shapefile, GeoParquet or a
+            GeoDataFrame. It replaces the table's `change_point` labels.
+        since: When it took place: one date, or the layer's column that dates each feature.
+        buffer_m: How far each feature reaches, in metres. Points and lines need it.
+        cluster: The level at which the effect's errors are clustered: `feature`, `standpoint`,
+            or a column of the table or the layer. By default it is the feature where there are
+            20 or more, and otherwise the standpoint.
+        covariates: Columns of numbers or categories to adjust the effect and the adjusted
+            contrast for. None is taken as a dimension.
+        areas: A layer of polygons, such as neighbourhoods, to map in place of hexagons.
         dimensions: The score columns. By default they are found.
-        scale: The lowest and highest possible score, by default 0 and 10.
+        scale: The lowest and highest possible score. By default 0 and 10, unless the values are
+            plainly fractions or an index from 0 to 100.
+        scales: The same for single dimensions, such as `{"gvi": (0, 100)}`. Results stay in each
+            dimension's own units, and overall figures average only those that share a scale.
         instrument: Whose scores to analyse, if the table has several instruments.
-        map_margin: The change beyond drift, in points, that map areas are sized to resolve.
+        map_margin: The change beyond drift, in points, that hexagons are sized to resolve.
         day_first: How to read a date such as 03/04/2019.
+
+    Returns:
+        The finding, the summary, each table (`tables["effect"]`, `tables["drift"]` and so on),
+        and the path of the report.
+
+    Raises:
+        InputError: The table, a layer or an option cannot be used.
+
+    Example:
+        >>> result = streetdiff.analyze(
+        ...     "scores.csv", out="lanes", treated="lanes.gpkg", since="opened", buffer_m=50
+        ... )
+        >>> result.tables["effect"]
     """
-    if (treated is None) != (since is None):
-        raise InputError("--treated and --since go together: give the area and the date.")
-    if map_margin is not None and not map_margin >= 1e-6:
-        raise InputError(f"--map-margin must be above zero, not {map_margin:g}.")
     source = provenance(scores)
-    dimensions = [dimensions] if isinstance(dimensions, str) else dimensions
     earlier = source.options
-    low, high = scale or earlier.get("scale") or SCALE
-    since, map_margin = since or earlier.get("since"), map_margin or earlier.get("map_margin")
-    read = read_scores(
-        source.scores,
-        dimensions=dimensions or earlier.get("dimensions") or (),
-        scale=(low, high),
-        instrument=instrument or earlier.get("instrument"),
+    settings = AnalysisSettings(
         by=by or earlier.get("by"),
+        treated=treated,
+        since=since,
+        buffer_m=buffer_m,
+        cluster=cluster or (earlier.get("cluster") if treated is None else None),
+        covariates=covariates or earlier.get("covariates") or (),
+        areas=areas,
+        map_margin=earlier.get("map_margin") if map_margin is None else map_margin,
         day_first=day_first,
     )
-    start = None if since is None else read_since(since, day_first)
-    if treated is not None:
-        read = label_intervention(read, Path(treated), start)
-    panel = build_panel(read)
+    named = [dimensions] if isinstance(dimensions, str) else list(dimensions)
+    named = named or [n for n in earlier.get("dimensions") or () if n not in settings.covariates]
+    kept = {} if scale else earlier.get("scales") or {}
+    read = settings.read(
+        source.scores,
+        dimensions=named,
+        scale=scale or (None if kept else earlier.get("scale") and tuple(earlier["scale"])),
+        scales={name: tuple(kept[name]) for name in named if name in kept} | dict(scales or {}),
+        instrument=instrument or earlier.get("instrument"),
+    )
+    read = settings.label(read)
+    if earlier.get("since"):
+        read = with_one_date(read, earlier["since"])
+    notice(f"Analysing {len(read.table.rows):,} rows.")
+    analysis = settings.analyse(read, rungs=source.rungs, failing=source.failing)
 
     with output_folder(out, "analyze") as folder:
-        notice(f"Analysing {len(read.table.rows):,} rows.")
-        analysis = analyse(
-            panel,
-            rungs=source.rungs,
-            failing=source.failing,
-            grouped=read.by is not None,
-            since=start,
-            map_margin=map_margin,
-        )
         written = write_files(analysis, read, folder.path, validity=source.validity)
-        title = f"Reliability of the scores in {Path(read.table.name).name}"
+        subject = "Effects on" if analysis.effects else "Reliability of"
+        title = f"{subject} the scores in {Path(read.table.name).name}"
         report = folder.path / REPORT
         write_page(report, Page(title, written.finding, written.sections, written.lead))
         write_json(folder.path / SUMMARY, written.summary)
+        options = {"dimensions": read.dimensions, "scale": analysis.panel.scale}
         folder.describe(
             instrument=read.instrument,
-            options={
-                "by": read.by,
-                "treated": treated and Path(treated).name,
-                "since": start and start.isoformat(),
-                "dimensions": read.dimensions,
-                "scale": read.scale,
-                "map_margin": map_margin,
-                "day_first": day_first,
-            },
+            options=settings.described | options | {"by": read.by},
         )
     lines = [
         written.finding,

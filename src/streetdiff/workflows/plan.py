@@ -63,6 +63,16 @@ def plan(
         sd_control: That of control transitions.
         controls: How many control transitions there are.
         dimension: Which of the pilot's dimensions to plan for. By default, a typical one.
+
+    Returns:
+        The transitions needed or given, the smallest effect that they resolve, and warnings.
+
+    Raises:
+        InputError: A figure is missing or not above zero, or the pilot cannot show the noise.
+
+    Example:
+        >>> streetdiff.plan(effect=0.3, sd_change=0.99, sd_control=0.84, controls=2367).transitions
+        88
     """
     effect = effect and abs(effect)
     given = {"sd_change": sd_change, "sd_control": sd_control, "controls": controls}
@@ -146,7 +156,8 @@ def _read_pilot(folder: Path, dimension: str | None) -> _Pilot:
         summary["constant_dimensions"] + summary["failing_dimensions"]
     )
     if dimension is None:
-        chosen = ~doubtful | doubtful.all()
+        typical = power["dimension"].isin(summary.get("averaged_dimensions", power["dimension"]))
+        chosen = typical & (~doubtful | doubtful[typical].all())
     elif not (chosen := power["dimension"].map(header_key) == header_key(dimension)).any():
         raise InputError(
             f'{folder} has no dimension "{dimension}", only: {", ".join(power["dimension"])}.'
@@ -168,7 +179,7 @@ def _read_pilot(folder: Path, dimension: str | None) -> _Pilot:
         spread,
         variability(power, "sd_control_clustered"),
         round(power["changes"].mean()),
-        summary["drift_floor"],
+        summary.get("drift_floors", {}).get(power["dimension"].iloc[0], summary["drift_floor"]),
         tuple(text for text, applies in cautions.items() if applies),
     )
 
@@ -192,11 +203,21 @@ def simulate(
 
     Args:
         out: A .csv or .parquet file to write.
+        seed: The same seed gives the same table.
         controls: Standpoints that never change.
         changed: Standpoints that do.
         visits: Mean visits to a standpoint.
         headings: Views at each visit.
         effect: Mean step of every dimension at a change. By default, the paper's four steps.
+
+    Returns:
+        The table, as `scores`.
+
+    Raises:
+        InputError: A count is out of range, or `out` holds something else.
+
+    Example:
+        >>> streetdiff.analyze(streetdiff.simulate(effect=0.3).scores, out="trial")
     """
     for flag, value, low, high in (
         ("--seed", seed, 0, math.inf),

@@ -15,15 +15,14 @@ from streetdiff.engine.running import EngineName
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.gates import Gates
-from streetdiff.panel.layers import read_since
-from streetdiff.panel.scores import read_scores
+from streetdiff.panel.layers import LayerSource
 from streetdiff.panel.tables import TableSource
-from streetdiff.panel.transitions import build_panel
 from streetdiff.places.pairing import By, PanelInput, pair_up, read_panel
 from streetdiff.report.page import Note
 from streetdiff.report.study import write_study
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import index, readings, timelines
+from streetdiff.runs.analysis import AnalysisSettings
 from streetdiff.runs.folder import PAIRS, REPORT, OutputFolder, output_folder
 from streetdiff.runs.photographs import keeping_results
 from streetdiff.runs.reviewed import write_changes
@@ -31,8 +30,7 @@ from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.runs.seen import keep_seen
 from streetdiff.runs.study import Analysed, Design, Study, verdict_rates
 from streetdiff.runs.threshold import calibrated
-from streetdiff.runs.visits import DEFAULT_HEADINGS_DEG, label, read_groups, visits_of, with_groups
-from streetdiff.stats.analysis import analyse
+from streetdiff.runs.visits import DEFAULT_HEADINGS_DEG, label, read_columns, visits_of
 from streetdiff.vlm.change import require_two_images
 from streetdiff.vlm.client import Estimate, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
@@ -60,6 +58,7 @@ def study(
     out: str | os.PathLike[str],
     masks: bool = True,
     scores: bool = True,
+    shares: bool = False,
     ask_change: bool = False,
     noise_floor: int = 0,
     look_for: str | None = None,
@@ -67,8 +66,12 @@ def study(
     vlm: VlmLike = "local",
     headings_deg: Sequence[float] = DEFAULT_HEADINGS_DEG,
     by: str | None = None,
-    treated: str | os.PathLike[str] | None = None,
+    treated: LayerSource | None = None,
     since: str | date | None = None,
+    buffer_m: float = 0,
+    cluster: str | None = None,
+    covariates: Sequence[str] = (),
+    areas: LayerSource | None = None,
     pair_by: By = "auto",
     gates: Gates | None = None,
     day_first: bool | None = None,
@@ -85,6 +88,8 @@ def study(
         out: The output folder. Running again resumes in it.
         masks: Whether to run the detector.
         scores: Whether to score the visits. With `vlm="none"` there are no scores.
+        shares: Also measure the percentage of each view that is green, sky and built, as the
+            dimensions `green_share`, `sky_share` and `building_share`. They need no VLM.
         ask_change: Also ask the VLM whether each pair changed. It must be a served model.
         noise_floor: Measure the rungs of `audit_noise` on this many frames, for the ladder.
         look_for: Phrases, separated by commas. Only the changes that they describe are kept.
@@ -94,7 +99,12 @@ def study(
         headings_deg: The compass headings at which panoramas are scored.
         by: A column of groups, such as districts, to analyse too.
         treated: The layer of an intervention, as for `analyze`.
-        since: When it began, as for `analyze`.
+        since: When it began: a date, or the layer's column of dates.
+        buffer_m: How far each feature of `treated` reaches, in metres.
+        cluster: `feature`, `standpoint`, or a column of the frames table or the layer.
+        covariates: Columns of the frames table to adjust for, or image statistics such as
+            `luminance`.
+        areas: A layer of neighbourhoods to map in place of hexagons.
         pair_by: How photographs get a standpoint: auto, name, position or appearance.
         gates: The limits of distance, heading and time within which photographs pair.
         day_first: How to read a date such as 03/04/2019.
@@ -114,8 +124,16 @@ def study(
         >>> result = streetdiff.study("frames.csv", out="run")
         >>> result.summary["same_place"], result.changes, result.tables["drift"]
     """
-    if (treated is None) != (since is None):
-        raise InputError("--treated and --since go together: give the area and the date.")
+    analysis = AnalysisSettings(
+        by=by,
+        treated=treated,
+        since=since,
+        buffer_m=buffer_m,
+        cluster=cluster,
+        covariates=covariates,
+        areas=areas,
+        day_first=day_first,
+    )
     given = read_panel(panel, new, by=pair_by, day_first=day_first, by_flag="--pair-by")
     given.require_one_city_each()
     design = Design(
@@ -127,9 +145,9 @@ def study(
         noise_floor=noise_floor,
         gates=gates or Gates(),
         headings_deg=headings_deg,
-        groups=read_groups(panel, given, by) if by else None,
-        treated=None if treated is None else Path(treated),
-        since=None if since is None else read_since(since, day_first),
+        shares=shares,
+        analysis=analysis,
+        columns=read_columns(panel, given, analysis),
         redetect=redetect,
     )
     with output_folder(out, "study", engine=engine) as folder:
@@ -212,10 +230,10 @@ def _pair(panel: PanelInput, design: Design, folder: OutputFolder, log: RunLog) 
         pairing.write(folder.path)
     if pairing.table.empty and not pairing.failures:
         raise InputError(pairing.why_no_pair())
-    visits = visits_of(pairing, design.gates, folder, headings_deg=design.headings_deg)
-    if design.groups is not None:
-        visits = with_groups(visits, pairing.frames, design.groups)
-    labelled = label(visits, panel.name, design.treated, design.since)
+    visits = visits_of(
+        pairing, design.gates, folder, headings_deg=design.headings_deg, columns=design.columns
+    )
+    labelled = label(visits, panel.name, design.analysis)
     log.extend(pairing.failures)
     run = Study(panel, design, vlm, pairing, labelled, log)
     if design.masks:
@@ -275,17 +293,17 @@ def _analyse(run: Study, folder: OutputFolder) -> None:
         run.rates = verdict_rates(run.changes)
     elif run.opinions is not None:
         run.rates = verdict_rates(run.with_places(run.opinions))
-    if not (run.vlm and run.readings) or run.readings.scores.empty:
+    visits, design = run.labelled.visits, run.design
+    known = validity_of(run.vlm) if run.vlm and run.readings else None
+    if design.shares:
+        device = design.detector.device
+        run.readings = readings.with_shares(run.readings, visits, device, folder.results, run.log)
+    if run.readings is None or run.readings.scores.empty:
         return
-    visits, design, known = run.labelled.visits, run.design, validity_of(run.vlm)
     table = readings.scores_table(visits, run.readings, folder.results, folder.path)
-    scores = read_scores(table, dimensions=list(run.vlm.instrument.dimensions), by=design.by)
-    analysis = analyse(
-        build_panel(scores),
-        rungs=run.rungs,
-        failing=known.failing,
-        grouped=design.by is not None,
-        since=design.since,
-    )
+    scales = run.readings.scales
+    scores = design.analysis.read(table, dimensions=list(scales), scales=scales)
+    failing = known.failing if known else ()
+    analysis = design.analysis.analyse(scores, rungs=run.rungs, failing=failing)
     evidence = readings.evidence_table(table, visits, run.readings)
-    run.analysed = Analysed(table, evidence, scores, analysis, known.note)
+    run.analysed = Analysed(table, evidence, scores, analysis, known.note if known else None)

@@ -1,106 +1,175 @@
-"""The area map, as a figure and as GeoJSON."""
+"""The area map: in the report, as a figure for print, and as GeoJSON."""
 
 import math
-from collections.abc import Sequence
+from dataclasses import replace
 from typing import Any
 
-import h3
 import numpy as np
 import pandas as pd
+import shapely
 from matplotlib.axes import Axes
-from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.collections import PathCollection
 from matplotlib.figure import Figure
 from matplotlib.patches import Patch
+from matplotlib.path import Path
 
 from streetdiff.panel.scores import as_reported
+from streetdiff.report.maps import FELL, ROSE, Feature, Look, Map, Position
+from streetdiff.report.page import Paragraph
 from streetdiff.report.reliability.charts import short
-from streetdiff.report.style import BLUE, INK, RED
-from streetdiff.stats.areas import AreaMap, Status
-from streetdiff.wording import signed
+from streetdiff.report.reliability.parts import Piece, chart, table
+from streetdiff.report.style import GREY, INK, PURPLE
+from streetdiff.stats.analysis import Analysis
+from streetdiff.stats.areas import CAPTURE_DAY_SD, AreaMap, Status
+from streetdiff.wording import count, signed
 
 CITIES_SHOWN = 6
 _PER_ROW = 3
-_VECTOR_CELLS = 2000  # Above this a city is drawn as an image, which keeps the page small.
 _KM_PER_DEGREE = 111.2
 
-_ROSE, _FELL = "changed: rose", "changed: fell"
-_LOOKS: dict[str, dict[str, Any]] = {
-    _ROSE: {"facecolor": BLUE, "edgecolor": BLUE},
-    _FELL: {"facecolor": RED, "edgecolor": RED},
-    Status.UNRESOLVED: {"facecolor": "#b8c1cb", "edgecolor": "#b8c1cb"},
-    Status.TOO_FEW: {"facecolor": "white", "edgecolor": "#b8c1cb"},
+_LOOKS = {
+    "rose": ROSE,
+    "fell": FELL,
+    "mixed": Look("changed: both ways", PURPLE, "diamond"),
+    Status.UNRESOLVED.value: Look(Status.UNRESOLVED.value, GREY),
+    Status.TOO_FEW.value: Look(Status.TOO_FEW.value, GREY, fill="none", dashed=True),
 }
+_HATCHES = {"rose": "////", "fell": "\\\\\\\\", "mixed": "xxxx"}
 
 
-def height_in(area_map: AreaMap) -> float:
+def section(analysis: Analysis) -> list[Piece]:
+    if (area_map := analysis.map) is None:
+        return []
+    sizing = (
+        f"Hexagons are merged until they hold {area_map.required:,} standpoints, enough to resolve "
+        f"{area_map.margin:.2f} points beyond the drift floor; --map-margin trades that for "
+        "smaller areas, and --areas maps your own neighbourhoods."
+        if area_map.hexagons
+        else f"Each of your areas with {area_map.required} standpoints or more is tested."
+    )
+    text = (
+        f"Each standpoint gives one difference, from before to after. {sizing} An area is "
+        "coloured only if some dimension moved by more than drift could over its interval, with "
+        "false discoveries held to 5%. As far as its photographs share two dates, the noise of "
+        "those days cannot be measured, and is taken as "
+        f"{CAPTURE_DAY_SD * analysis.panel.point:.2f}."
+    )
+    if analysis.effects:
+        text += " The map shows change, whatever its cause, and is no estimate of the effect."
+    caption = (
+        "Only cells that hold a standpoint are drawn. " * area_map.hexagons
+        + "Grey does not mean unchanged. areas.geojson has every area."
+    )
     cities = min(area_map.points["city"].nunique(), CITIES_SHOWN)
-    return 4.2 if cities == 1 else 0.5 + 2.5 * math.ceil(cities / _PER_ROW)
+    height_in = 4.2 if cities == 1 else 0.5 + 2.5 * math.ceil(cities / _PER_ROW)
+    parts: list[Piece] = [
+        Paragraph(text),
+        Map(_features(area_map), caption),
+        replace(chart("map", height_in, caption, _draw, area_map), on_page=False),
+    ]
+    if unmapped := len(analysis.panel.standpoints) - len(area_map.points):
+        lacking = "a position" if area_map.hexagons else "a position in an area,"
+        parts.append(
+            Paragraph(
+                f"Not mapped, lacking {lacking} or a view seen both before and "
+                f"after: {count(unmapped, 'standpoint')}."
+            )
+        )
+    tested = area_map.areas[area_map.areas["status"] != Status.TOO_FEW]
+    if len(tested):
+        shown = tested.drop(columns=["se", "df", "p", "direction"])
+        shown = shown.astype({"lat": "str", "lon": "str"})
+        parts.append(table(analysis, shown, "Table: tested areas"))
+    return parts
 
 
-def draw(figure: Figure, area_map: AreaMap) -> None:
-    """A panel for each of the largest cities, showing only cells that hold a standpoint."""
-    points = area_map.points
-    cities = points["city"].astype("str").value_counts().index[:CITIES_SHOWN]
-    areas = area_map.areas.set_index("area")
-    direction = pd.Series(np.where(areas["estimate"] > 0, _ROSE, _FELL), areas.index)
-    areas["look"] = areas["status"].mask(areas["status"] == Status.CHANGED, direction)
+def _kinds(area_map: AreaMap) -> pd.Series:
+    """Each area's key in _LOOKS."""
+    return area_map.areas["direction"].fillna(area_map.areas["status"])
+
+
+def _features(area_map: AreaMap) -> list[Feature]:
+    resolved = dict(list(area_map.tests[area_map.tests["resolved"]].groupby("area")))
+    features = []
+    for area in area_map.areas.assign(kind=_kinds(area_map))[::-1].itertuples():
+        moves = resolved[area.area].itertuples() if area.area in resolved else ()
+        facts = {"standpoints": f"{area.standpoints:,}"} | {
+            as_reported(move.dimension): (
+                f"{signed(move.estimate)} ({signed(move.ci_low)} to {signed(move.ci_high)})"
+            )
+            for move in moves
+        }
+        rounded = shapely.transform(area_map.shapes[area.area], lambda xy: xy.round(6))
+        look, outline = _LOOKS[area.kind], _geometry(rounded)
+        title = look.name.capitalize() if area_map.hexagons else f"{area.area} ({look.name})"
+        features.append(Feature(outline, look, title, facts, group=area.city))
+    return features
+
+
+def _geometry(shape: Any) -> dict[str, Any]:
+    """As GeoJSON, without any stray lines of a repaired polygon."""
+    polygons = [part for part in shapely.get_parts(shapely.get_parts(shape)) if part.area]
+    whole = polygons[0] if len(polygons) == 1 else shapely.MultiPolygon(polygons)
+    return dict(shapely.geometry.mapping(whole))
+
+
+def _style(kind: str) -> dict[str, Any]:
+    if kind in _HATCHES:
+        colour = _LOOKS[kind].colour
+        return {"facecolor": f"{colour}55", "edgecolor": colour, "hatch": _HATCHES[kind]}
+    tested = kind == Status.UNRESOLVED
+    return {"facecolor": "#c9d0d8" if tested else "white", "edgecolor": INK if tested else GREY}
+
+
+def _draw(figure: Figure, area_map: AreaMap) -> None:
+    """A panel for each of the largest cities."""
+    areas = area_map.areas.assign(kind=_kinds(area_map))
+    sizes = areas.groupby("city", observed=True)["standpoints"].sum()
+    cities = sizes.nlargest(CITIES_SHOWN).index
     shape = math.ceil(len(cities) / _PER_ROW), min(len(cities), _PER_ROW)
     for number, city in enumerate(cities, start=1):
         axes = figure.add_subplot(*shape, number)
-        _draw_city(axes, points[points["city"] == city].drop_duplicates("cell"), areas)
+        _draw_city(axes, areas[areas["city"] == city], area_map.shapes)
         axes.set_title(short(city))
-    legend = [Patch(label=name, **look) for name, look in _LOOKS.items()]
-    figure.legend(handles=legend, loc="outside lower center", ncols=len(legend))
+    legend = [Patch(label=look.name, lw=0.6, **_style(kind)) for kind, look in _LOOKS.items()]
+    figure.legend(handles=legend, loc="outside lower center", ncols=len(legend), columnspacing=1)
 
 
-def _draw_city(axes: Axes, cells: pd.DataFrame, areas: pd.DataFrame) -> None:
-    lat, lon = h3.cell_to_latlng(cells["cell"].iloc[0])
+def _draw_city(axes: Axes, areas: pd.DataFrame, shapes: pd.Series) -> None:
+    lat, lon = areas["lat"].iloc[0], areas["lon"].iloc[0]
 
-    def kilometres(ring: Sequence[tuple[float, float]]) -> np.ndarray:
-        north, east = (np.array([*ring, ring[0]]) - (lat, lon)).T
-        east = ((east + 180) % 360 - 180) * math.cos(math.radians(lat))
-        return np.column_stack([east * _KM_PER_DEGREE, north * _KM_PER_DEGREE])
+    def outline(shape: Any) -> Path:
+        rings = []
+        for ring in shapely.get_rings(shapely.get_parts(shapely.get_parts(shape))):
+            east, north = (shapely.get_coordinates(ring) - (lon, lat)).T
+            east = ((east + 180) % 360 - 180) * math.cos(math.radians(lat))
+            rings.append(Path(np.column_stack([east, north]) * _KM_PER_DEGREE, closed=True))
+        return Path.make_compound_path(*rings)
 
-    rasterized = len(cells) > _VECTOR_CELLS
-    outlines = cells["cell"].map(h3.cell_to_boundary).map(kilometres)
-    for look, group in outlines.groupby(cells["area"].map(areas["look"])):
-        axes.add_collection(
-            PolyCollection(list(group), lw=0.6, rasterized=rasterized, **_LOOKS[look])
-        )
-    borders = [
-        kilometres(ring)
-        for _, members in cells[cells["tested"]].groupby("area")["cell"]
-        for polygon in h3.cells_to_h3shape(list(members), tight=False)
-        for ring in (polygon.outer, *polygon.holes)
-    ]
-    axes.add_collection(LineCollection(borders, color=INK, lw=0.5, rasterized=rasterized))
-    changed = areas[(areas["status"] == Status.CHANGED) & areas.index.isin(cells["area"])]
-    for area in changed.head(1).itertuples():
-        axes.annotate(
-            f"{short(as_reported(area.dimension))} {signed(area.estimate, 1)}",
-            outlines[cells["area"] == area.Index].iloc[0].mean(axis=0),
-            xytext=(0.03, 0.95),
-            textcoords="axes fraction",
-            fontsize=7,
-            bbox={"facecolor": "white", "edgecolor": "none", "alpha": 0.85, "pad": 1.5},
-            arrowprops={"arrowstyle": "-", "color": INK, "lw": 0.6},
-        )
+    for kind, group in areas.groupby("kind"):
+        # Normalising turns holes against their shells, which is how a path leaves them empty.
+        paths = [outline(shape) for shape in shapely.normalize(shapes[group["area"]].to_numpy())]
+        axes.add_collection(PathCollection(paths, lw=0.5, **_style(kind)))
     axes.autoscale()
     axes.set_aspect("equal", adjustable="datalim")
     axes.tick_params(labelsize=7)
     axes.set_xlabel(f"km east and north of {lat:z.2f}°, {lon:z.2f}°", fontsize=7)
 
 
+def linked(area_map: AreaMap) -> pd.DataFrame:
+    """The table of areas, each with a link to its middle on openstreetmap.org."""
+    areas = area_map.areas
+    return areas.assign(url=[Position(*middle).url for middle in areas[["lat", "lon"]].to_numpy()])
+
+
 def geojson(area_map: AreaMap) -> dict[str, Any]:
-    """A feature for each area, covering only the cells that hold its standpoints."""
-    cells = area_map.points.groupby("area")["cell"].unique()
-    areas = area_map.areas.astype(object).where(area_map.areas.notna(), None)
+    areas = linked(area_map)
     features = [
         {
             "type": "Feature",
-            "geometry": h3.cells_to_geo(list(cells[area["area"]])),
+            "geometry": _geometry(area_map.shapes[area["area"]]),
             "properties": area,
         }
-        for area in areas.to_dict("records")
+        for area in areas.astype(object).where(areas.notna(), None).to_dict("records")
     ]
     return {"type": "FeatureCollection", "features": features}

@@ -1,6 +1,7 @@
 """The figures of the reliability analysis. Each function draws on an empty figure."""
 
 import textwrap
+from collections.abc import Sequence
 
 import numpy as np
 import pandas as pd
@@ -38,8 +39,9 @@ def example(figure: Figure, analysis: Analysis, standpoint: int, dimensions: lis
     frames = panel.frames.where(panel.frames.about["standpoint"] == standpoint)
     visits = frames.scores[dimensions].groupby(frames.about["month"] / 12).mean()
     for name, colour in zip(dimensions, (BLUE, GREEN, PURPLE), strict=False):
-        timeline.plot(visits[name], "o-", color=colour, ms=3, lw=1.2, label=_label(analysis, name))
-    own = panel.pairs.where(panel.pairs.about["standpoint"] == standpoint)
+        timeline.plot(visits[name], "o-", color=colour, ms=3, lw=1.2, label=_name(analysis, name))
+    pairs = panel.pairs.on(panel.averaged)
+    own = pairs.where(pairs.about["standpoint"] == standpoint)
     changes = own.having(Role.CHANGE).about.drop_duplicates("later")
     for earlier, later in zip(changes["earlier"], changes["later"], strict=True):
         timeline.axvspan(earlier / 12, later / 12, color=RED, alpha=0.12, lw=0)
@@ -53,18 +55,19 @@ def example(figure: Figure, analysis: Analysis, standpoint: int, dimensions: lis
     labels = [f"{m // 12}" if step >= 12 else f"{m // 12}-{m % 12 + 1:02d}" for m in ticks]
     timeline.set_xticks(np.array(ticks) / 12, labels)
     name = short(panel.standpoints["name"][standpoint])
-    timeline.set(title=f"Standpoint {name}", ylabel="Score (higher is better)", ylim=panel.scale)
+    timeline.set(title=f"Standpoint {name}", ylabel="Score (higher is better)")
+    timeline.set_ylim(panel.scales[dimensions[0]])
     timeline.legend()
 
-    same = noise.movement(panel.pairs.having(panel.baseline)).dropna()
-    apart = noise.stranger_movement(panel.frames.having(panel.baseline))
+    same = noise.movement(pairs.having(panel.baseline)).dropna()
+    apart = noise.stranger_movement(panel.frames.having(panel.baseline).on(panel.averaged))
     moves = noise.movement(own)
     # Scores are often whole numbers, which would comb a histogram, so the curves are cumulative.
     levels = np.linspace(0, 100, 201)
     for values, label, colour in ((same, "Same place", AMBER), (apart, "Different places", GREY)):
         if len(values):
             spread.plot(np.percentile(values, levels), levels, color=colour, lw=2, label=label)
-    heights = noise.percentiles(own, panel.pairs.having(panel.baseline))
+    heights = noise.percentiles(own, pairs.having(panel.baseline))
     changed = own.about["role"] == Role.CHANGE
     for chosen, label, colour in ((~changed, "This standpoint", INK), (changed, "Its change", RED)):
         if chosen.any():
@@ -131,7 +134,8 @@ def ladder(figure: Figure, analysis: Analysis) -> None:
     _rows(overall, [textwrap.fill(name, 17) for name in rungs["rung"]])
     overall.set(title="All dimensions", xlabel="Mean absolute difference")
 
-    table = analysis.noise.sort_values("share", ascending=False)
+    table = analysis.noise.sort_values("share", ascending=False).reset_index()
+    table = _on_one_axis(analysis, table, ["same_place", "between_place"]).set_index("dimension")
     for row, dimension in enumerate(table.itertuples()):
         _bar(each, row, dimension.same_place, dimension.between_place, AMBER)
         _margin_text(each, row, "–" if pd.isna(dimension.share) else f"{dimension.share:.0%}")
@@ -144,7 +148,7 @@ def drift(figure: Figure, analysis: Analysis) -> None:
     axes = figure.subplot_mosaic([["each", "era"], ["each", "interval"]])
     floor = analysis.drift_floor
     axes["each"].axvspan(-floor, floor, color=PALE, alpha=0.6, lw=0)
-    _forest(axes["each"], analysis.drift, 0, color=BLUE, marker="o")
+    _forest(axes["each"], _on_one_axis(analysis, analysis.drift), 0, color=BLUE, marker="o")
     _rows(axes["each"], [_label(analysis, name) for name in analysis.drift["dimension"]])
     axes["each"].set(title="By dimension", xlabel="Later minus earlier (points)")
 
@@ -178,11 +182,11 @@ def acquisition(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None
         grid.text(column, row, text, ha="center", va="center", fontsize=7.5)
     grid.set_xticks(range(r.shape[1]), [spaced(name[2:]) for name in r], rotation=30, ha="right")
     grid.set(title="Correlation of differences")
-    _rows(bars, [_label(analysis, name) for name in table["dimension"]])
+    _rows(bars, [_name(analysis, name) for name in table["dimension"]])
 
 
 def contrast(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
-    axes = figure.subplots()
+    axes, table = figure.subplots(), _on_one_axis(analysis, table)
     for offset, method, label, look in (
         (-0.24, "pooled", "Pooled", {"color": GREY, "marker": "o"}),
         (0, "city_weighted", "City-weighted", {"color": BLUE, "marker": "D", "mfc": "white"}),
@@ -211,7 +215,7 @@ def groups(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
         text = "–" if np.isnan(value) else signed(value)
         ink = "white" if direction.iloc[row, column] else INK
         axes.text(column, row, text, color=ink, ha="center", va="center", fontsize=7)
-    labels = [_label(analysis, name) for name in dimensions]
+    labels = [_name(analysis, name) for name in dimensions]
     axes.set_xticks(range(len(labels)), labels, rotation=30, ha="right")
     _rows(axes, [short(str(name)) for name in names])
     axes.spines[:].set_visible(False)
@@ -226,7 +230,7 @@ def power(figure: Figure, analysis: Analysis) -> None:
         ("sd_control", "Controls taken as independent", "-"),
         ("sd_control_clustered", "Allowing for their shared photographs", "--"),
     ):
-        if spread := variability(analysis.power, column):
+        if spread := variability(analysis.typical_power, column):
             axes.plot(
                 [spread.smallest_effect(n) for n in sizes], sizes, dashes, color=BLUE, label=label
             )
@@ -239,8 +243,24 @@ def power(figure: Figure, analysis: Analysis) -> None:
     axes.legend()
 
 
-def _label(analysis: Analysis, dimension: str) -> str:
+def _name(analysis: Analysis, dimension: str) -> str:
     return short(as_reported(dimension)) + " †" * (dimension in analysis.failing)
+
+
+def _label(analysis: Analysis, dimension: str) -> str:
+    """For an axis that dimensions share, on which one with a scale of its own is drawn to fit."""
+    ratio = analysis.panel.points[dimension] / analysis.panel.point
+    resized = f" ÷ {ratio:.3g}" if ratio > 1 else f" × {1 / ratio:.3g}" * bool(ratio < 1)
+    return _name(analysis, dimension) + resized
+
+
+def _on_one_axis(
+    analysis: Analysis,
+    table: pd.DataFrame,
+    columns: Sequence[str] = ("estimate", "ci_low", "ci_high"),
+) -> pd.DataFrame:
+    ratio = table["dimension"].map(analysis.panel.points / analysis.panel.point)
+    return table.assign(**{name: table[name] / ratio for name in columns})
 
 
 def _rows(axes: Axes, labels: list[str]) -> None:

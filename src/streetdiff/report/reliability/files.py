@@ -1,7 +1,7 @@
 """The tables, map and report sections of an analysis, which `analyze` and `study` both keep."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +11,18 @@ from streetdiff.engine.files import as_json, write_bytes, write_text
 from streetdiff.panel.scores import Scores
 from streetdiff.panel.tables import write_csv, write_parquet
 from streetdiff.panel.transitions import Panel, Scored, month_start
-from streetdiff.report.page import FIGURES, Bullets, Figure, Note, Part, Section
-from streetdiff.report.reliability import findings, sections
-from streetdiff.report.reliability.areas import geojson
+from streetdiff.report.page import FIGURES, Bullets, Note, Part, Section
+from streetdiff.report.reliability import areas, findings, sections, typeset
 from streetdiff.report.reliability.findings import accounting
+from streetdiff.report.reliability.parts import Chart
 from streetdiff.runs.folder import SCORES, TABLES
 from streetdiff.stats import synthetic
 from streetdiff.stats.analysis import Analysis
+from streetdiff.stats.effects import Effects
 from streetdiff.stats.noise import percentiles
+
+AREAS = "areas.geojson"
+METHODS = "methods.md"
 
 
 @dataclass(frozen=True)
@@ -61,18 +65,14 @@ def write_files(
     write_parquet(folder / TABLES / SCORES, given.astype(mixed))
     write_parquet(folder / TABLES / "frame_pairs.parquet", _steps(panel, panel.pairs))
     write_parquet(folder / TABLES / "transitions.parquet", _steps(panel, panel.transitions))
-    if analysis.map is None:
-        (folder / "areas.geojson").unlink(missing_ok=True)
-    else:
-        write_text(folder / "areas.geojson", as_json(geojson(analysis.map)))
-
-    built = sections.sections(analysis, scores)
-    drawn = {part.name: part.svg for s in built for part in s.parts if isinstance(part, Figure)}
-    for name in sections.FIGURE_NAMES:
-        if name in drawn:
-            write_bytes(folder / FIGURES / f"{name}.svg", drawn[name])
-        else:
-            (folder / FIGURES / f"{name}.svg").unlink(missing_ok=True)
+    remove_drawn_files(folder)
+    if analysis.map is not None:
+        write_text(folder / AREAS, as_json(areas.geojson(analysis.map)))
+    built, charts = sections.sections(analysis, scores)
+    for chart in charts:
+        write_bytes(folder / FIGURES / f"{chart.figure.name}.svg", chart.figure.svg)
+    if analysis.has_findings:
+        _write_for_print(analysis, scores, charts, folder)
 
     notes = [Note(text) for text in (validity, *findings.cautions(analysis)) if text]
     notes += [Note(text, "neutral") for text in scores.notes]
@@ -91,9 +91,34 @@ def write_files(
     )
 
 
+def remove_drawn_files(folder: Path) -> None:
+    """The map, the figures and the files for print that an earlier analysis left."""
+    figures = [
+        f"{FIGURES}/{name}.{end}" for name in sections.FIGURE_NAMES for end in ("svg", "pdf")
+    ]
+    tables = [f"{TABLES}/{name}.{end}" for name in typeset.NAMES for end in ("tex", "md")]
+    for name in (AREAS, METHODS, *figures, *tables):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _write_for_print(
+    analysis: Analysis, scores: Scores, charts: Sequence[Chart], folder: Path
+) -> None:
+    for chart in charts:
+        write_bytes(folder / FIGURES / f"{chart.figure.name}.pdf", chart.pdf())
+    for name, table in typeset.main_tables(analysis).items():
+        write_text(folder / TABLES / f"{name}.tex", typeset.latex(table))
+        write_text(folder / TABLES / f"{name}.md", typeset.markdown(table))
+    write_text(folder / METHODS, typeset.as_markdown(findings.methods(analysis, scores)) + "\n")
+
+
 def _tables(analysis: Analysis, scores: Scores) -> dict[str, pd.DataFrame | None]:
     excluded = scores.table.rows.loc[scores.excluded.index, ["standpoint", "date"]]
+    effects = analysis.effects
     return {
+        "effect": effects and effects.table,
+        "event_study": effects and effects.event_study,
+        "pre_trends": effects and effects.pre_trends,
         "overall": analysis.overall.reset_index(),
         "noise": analysis.noise.reset_index(),
         "ladder": analysis.ladder,
@@ -108,7 +133,7 @@ def _tables(analysis: Analysis, scores: Scores) -> dict[str, pd.DataFrame | None
         "cities": analysis.cities,
         "groups": analysis.groups,
         "group_estimates": analysis.group_estimates,
-        "areas": analysis.map.areas if analysis.map else None,
+        "areas": areas.linked(analysis.map) if analysis.map else None,
         "area_tests": analysis.map.tests if analysis.map else None,
         "accounting": accounting(analysis, scores),
         "excluded": excluded.assign(reason=scores.excluded).reset_index(names="row"),
@@ -117,11 +142,12 @@ def _tables(analysis: Analysis, scores: Scores) -> dict[str, pd.DataFrame | None
 
 def _steps(panel: Panel, steps: Scored) -> pd.DataFrame:
     about = steps.about.drop(columns=["before", "after"], errors="ignore")
+    averaged = steps.on(panel.averaged)
     about = about.assign(
         standpoint=panel.standpoints["name"][about["standpoint"]].array,
         earlier=month_start(about["earlier"]),
         later=month_start(about["later"]),
-        percentile=percentiles(steps, steps.having(panel.baseline)),
+        percentile=percentiles(averaged, averaged.having(panel.baseline)),
     )
     return about.join(steps.scores.rename(columns={name: f"{name}_score" for name in about}))
 
@@ -129,7 +155,7 @@ def _steps(panel: Panel, steps: Scored) -> pd.DataFrame:
 def _summary(analysis: Analysis, scores: Scores) -> dict[str, Any]:
     panel = analysis.panel
     figures = analysis.overall["estimate"].to_dict() | {
-        "between_frames": analysis.noise["between_frames"].mean(),
+        "between_frames": analysis.noise["between_frames"][panel.averaged].mean(),
         "drift" if panel.labelled else "mean_change": analysis.overall_drift["estimate"],
     }
     return {
@@ -150,4 +176,20 @@ def _summary(analysis: Analysis, scores: Scores) -> dict[str, Any]:
         "dimensions": panel.dimensions,
         "constant_dimensions": list(analysis.constant),
         "failing_dimensions": list(analysis.failing),
+        "averaged_dimensions": panel.averaged,
+        "scales": {name: list(scale) for name, scale in panel.scales.items()},
+        "drift_floors": analysis.drift_floors.to_dict(),
+        "effect": analysis.effects and _effect_summary(analysis.effects),
+    }
+
+
+def _effect_summary(effects: Effects) -> dict[str, Any]:
+    estimates = effects.table.set_index("dimension")[["estimate", "ci_low", "ci_high", "p_holm"]]
+    return {
+        "estimates": estimates.astype(object).where(estimates.notna(), None).to_dict("index"),
+        "failed_pre_trends": effects.failed_pre_trends["dimension"].tolist(),
+        "few_clusters": effects.few_clusters,
+        "cluster": effects.cluster,
+        **asdict(effects.comparison),
+        **effects.counts,
     }

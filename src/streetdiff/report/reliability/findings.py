@@ -5,9 +5,10 @@ import pandas as pd
 import streetdiff
 from streetdiff.panel.scores import FLIPPED, Scores, as_reported
 from streetdiff.panel.transitions import Role, month_start
+from streetdiff.report.reliability import effects
 from streetdiff.stats.analysis import MIN_FRAME_PAIRS, MIN_STANDPOINTS, Analysis
 from streetdiff.stats.areas import Status
-from streetdiff.stats.contrast import Variability, Z, variability
+from streetdiff.stats.contrast import Z, variability
 from streetdiff.stats.noise import FOLDS
 from streetdiff.stats.regression import ALPHA, MIN_CLUSTERS
 from streetdiff.wording import count, listed, signed, spaced
@@ -20,6 +21,12 @@ METHOD_NAMES = {
 
 
 def headline(analysis: Analysis) -> str:
+    if analysis.effects and analysis.trusted:
+        return effects.headline(analysis, analysis.effects)
+    return _noise_headline(analysis)
+
+
+def _noise_headline(analysis: Analysis) -> str:
     panel = analysis.panel
     pairs = panel.pairs.having(panel.baseline)
     if not len(panel.pairs):
@@ -54,18 +61,22 @@ def headline(analysis: Analysis) -> str:
 
 
 def findings(analysis: Analysis) -> list[str]:
+    opening = effects.findings(analysis, analysis.effects) if analysis.effects else []
     if analysis.too_few or not analysis.trusted:
-        return _description(analysis)
-    found = (_noise, _one_standpoint, _contrast, _drift, _groups, _acquisition, _power, _map)
-    return [sentence for find in found if (sentence := find(analysis))]
+        return opening + _description(analysis)
+    found = [_noise, _one_standpoint, _contrast, _drift, _groups, _acquisition, _power, _map]
+    if analysis.effects:  # The contrast would be a second, weaker answer to the same question.
+        found = [find for find in found if find not in (_contrast, _power)]
+    return opening + [sentence for find in found if (sentence := find(analysis))]
 
 
 def cautions(analysis: Analysis) -> list[str]:
     panel = analysis.panel
-    notes = []
+    notes = effects.cautions(analysis.effects) if analysis.effects else []
     if analysis.too_few and len(panel.pairs):
         notes.append(
-            "The figures below describe these photographs and no others. A finding needs at least "
+            f"The figures {'of noise and drift' if analysis.effects else 'below'} describe these "
+            "photographs and no others. A finding needs at least "
             f"{MIN_FRAME_PAIRS} {'control ' * panel.labelled}frame pairs at {MIN_STANDPOINTS} "
             "standpoints, and a small effect needs hundreds: streetdiff plan says how many."
         )
@@ -76,8 +87,14 @@ def cautions(analysis: Analysis) -> list[str]:
         )
     if analysis.constant:
         notes.append(
-            f"Every frame has the same score for {listed(map(spaced, analysis.constant))}. "
-            "A constant looks perfectly reliable and measures nothing, so no finding rests on it."
+            f"The score for {listed(map(spaced, analysis.constant))} never, or almost never, "
+            "changes between visits. A constant looks perfectly reliable and measures no change, "
+            "so no finding rests on it."
+        )
+    if apart := [name for name in panel.dimensions if name not in panel.averaged]:
+        notes.append(
+            f"Results for {listed(map(spaced, apart))} are in the units of another scale, so "
+            "overall figures leave them out."
         )
     if analysis.failing:
         notes.append(
@@ -90,7 +107,8 @@ def cautions(analysis: Analysis) -> list[str]:
 def resolved(analysis: Analysis, estimates: pd.DataFrame) -> pd.DataFrame:
     """The trusted dimensions that pass Holm's correction, largest first."""
     clear = estimates[(estimates["p_holm"] < ALPHA) & estimates["dimension"].isin(analysis.trusted)]
-    return clear.sort_values("estimate", key=abs, ascending=False)
+    size = clear["estimate"].abs() / clear["dimension"].map(analysis.panel.points)
+    return clear.loc[size.sort_values(ascending=False).index]
 
 
 def _interval(row: pd.Series, form: str) -> str:
@@ -125,7 +143,7 @@ def _noise(analysis: Analysis) -> str:
         return (
             sentence + ". No city has two such standpoints that differ, so there is no yardstick."
         )
-    table = analysis.noise.loc[analysis.trusted]
+    table = analysis.noise.loc[analysis.overall_dimensions]
     return (
         f"{sentence} and two places in a city by {between['estimate']:.2f}, a share of "
         f"{share['estimate']:.0%}{_interval(share, '.0%')}. Against single frames of two places, "
@@ -134,7 +152,7 @@ def _noise(analysis: Analysis) -> str:
 
 
 def _one_standpoint(analysis: Analysis) -> str | None:
-    if (spread := _variability(analysis)) is None:
+    if (spread := variability(analysis.typical_power)) is None:
         return None
     return (
         f"At a single standpoint, a change of under about {Z * spread.sd_control:.1f} points "
@@ -160,7 +178,9 @@ def _contrast(analysis: Analysis) -> str | None:
     if clear.empty:
         return opening + "no dimension is resolved. That does not show that none changed."
     sentence = f"{opening}these pass Holm's correction: {_effects(clear, 6)}."
-    small = clear["dimension"][clear["estimate"].abs() <= analysis.drift_floor]
+    small = clear["dimension"][
+        clear["estimate"].abs() <= clear["dimension"].map(analysis.drift_floors)
+    ]
     return sentence + (
         f" No larger than drift: {listed(map(spaced, small))}." if len(small) else ""
     )
@@ -212,12 +232,8 @@ def _acquisition(analysis: Analysis) -> str | None:
     )
 
 
-def _variability(analysis: Analysis) -> Variability | None:
-    return variability(analysis.power[analysis.power["dimension"].isin(analysis.trusted)])
-
-
 def _power(analysis: Analysis) -> str | None:
-    spread = _variability(analysis)
+    spread = variability(analysis.typical_power)
     changes = analysis.total("change_transitions")
     if spread is None or analysis.best_contrast is None:
         return None
@@ -237,21 +253,28 @@ def _map(analysis: Analysis) -> str | None:
             f"No area holds the {analysis.map.required:,} standpoints that a map of change needs."
         )
     changed = int((statuses == Status.CHANGED).sum())
-    return f"Of {count(tested, 'area')} large enough to test, {changed:,} changed beyond drift."
+    mixed = int((analysis.map.areas["direction"] == "mixed").sum())
+    both = f", {mixed:,} of them up on one dimension and down on another" * bool(mixed)
+    return (
+        f"Of {count(tested, 'area')} large enough to test, {changed:,} changed beyond drift{both}."
+    )
 
 
-def methods(analysis: Analysis, instrument: str | None) -> str:
-    panel = analysis.panel
+def methods(analysis: Analysis, scores: Scores) -> str:
+    panel, instrument = analysis.panel, scores.instrument
     dates = month_start(panel.frames.about["month"].agg(["min", "max"]))
     flipped = [name for name in panel.dimensions if name in FLIPPED]
     source = f"by the instrument “{instrument}” " if instrument else ""
+    scales = "; and ".join(
+        f"from {scale[0]:g} to {scale[1]:g} on "
+        + listed((spaced(name) for name, own in panel.scales.items() if own == scale), 50)
+        for scale in dict.fromkeys(panel.scales.values())
+    )
     sentences = [
         f"We analysed {count(len(panel.frames), 'frame')} at "
         f"{count(len(panel.standpoints), 'standpoint')} in "
         f"{count(len(analysis.cities), 'city', 'cities')}, captured from {dates['min']:%B %Y} to "
-        f"{dates['max']:%B %Y} and scored {source}"
-        f"from {panel.scale[0]:g} to {panel.scale[1]:g} on "
-        f"{listed(map(spaced, panel.dimensions), 50)}.",
+        f"{dates['max']:%B %Y} and scored {source}{scales}.",
         f"We reversed {listed(flipped)}, so that positive means better." if flipped else "",
         "Scores of one view in one month were averaged, and none was imputed. Subtracting each "
         f"view's scores from those of the next visit gave {count(len(panel.pairs), 'frame pair')}, "
@@ -263,16 +286,21 @@ def methods(analysis: Analysis, instrument: str | None) -> str:
             if panel.labelled
             else "With no labels, noise was measured on all of them and is an upper bound."
         ),
+        effects.methods(analysis.effects, scores.covariates) if analysis.effects else "",
         "The between-place yardstick is the mean absolute difference between the means of two "
         "such standpoints in a city, with cities weighted by their standpoints. Intervals for it, "
         "the noise and their ratio come from a grouped jackknife over standpoints.",
         (
             "Contrasts regress transitions on a change indicator: pooled, with controls weighted "
-            "to the cities of the changes, and so weighted with the interval as a covariate."
+            "to the cities of the changes, and so weighted while adjusting for "
+            f"{listed(['the interval', *scores.covariates], 50)}."
+            + " Controls were matched to the dates of the changes."
+            * bool(analysis.effects)
             if analysis.best_contrast is not None
             else ""
         ),
-        f"Standard errors are CR2, in {count(panel.standpoints['cluster'].nunique(), 'cluster')} "
+        f"{'Other standard' if analysis.effects else 'Standard'} errors are CR2, in "
+        f"{count(panel.standpoints['cluster'].nunique(), 'cluster')} "
         "of standpoints (joined where they share a panorama), with Satterthwaite's degrees of "
         "freedom, and p-values carry Holm's correction over dimensions.",
         (
@@ -282,8 +310,10 @@ def methods(analysis: Analysis, instrument: str | None) -> str:
             else ""
         ),
         (
-            f"For the map, H3 cells were merged until they held {analysis.map.required:,} "
-            "standpoints, and each area's mean difference was tested against the drift expected "
+            "For the map, "
+            + ("H3 cells were merged until" if analysis.map.hexagons else "areas were kept if")
+            + f" they held {analysis.map.required:,} standpoints, and each area's mean difference "
+            "was tested against the drift expected "
             "over its interval, with Benjamini and Hochberg's correction at 5%."
             if analysis.map is not None and len(analysis.map.tests)
             else ""

@@ -1,26 +1,22 @@
 """The sections of the report: each a few sentences, then the picture, then the table."""
 
 from collections.abc import Callable
-from typing import Concatenate, ParamSpec
 
-import matplotlib.figure
 import pandas as pd
 
-from streetdiff.panel.scores import Scores, as_reported
+from streetdiff.panel.scores import Scores
 from streetdiff.panel.transitions import Role
-from streetdiff.report import style
-from streetdiff.report.page import Figure, Note, Paragraph, Part, Section, Table
-from streetdiff.report.reliability import areas, charts
+from streetdiff.report.page import Note, Paragraph, Part, Section, Table
+from streetdiff.report.reliability import areas, charts, effects
 from streetdiff.report.reliability.findings import METHOD_NAMES, accounting, methods
+from streetdiff.report.reliability.parts import ESTIMATE, Chart, Piece, chart, table
 from streetdiff.stats.analysis import Analysis
-from streetdiff.stats.areas import CAPTURE_DAY_SD, Status
 from streetdiff.stats.contrast import variability
 from streetdiff.stats.regression import ALPHA
 from streetdiff.wording import count, listed, p_value, signed, spaced
 
-P = ParamSpec("P")
-
 FIGURE_NAMES = (
+    "event_study",
     "ladder",
     "standpoint",
     "contrast",
@@ -32,21 +28,11 @@ FIGURE_NAMES = (
     "panel",
 )
 
-_ESTIMATE = ["estimate", "ci_low", "ci_high", "p_holm", "transitions", "reason"]
-_HEADINGS = {
-    "ci_low": "95% from",
-    "ci_high": "to",
-    "p_holm": "p (Holm)",
-    "p_adjusted": "p (adjusted)",
-    "icc": "ICC",
-    "r2": "R²",
-    "reason": "why undefined",
-}
 
-
-def sections(analysis: Analysis, scores: Scores) -> list[Section]:
-    """The sections that this panel can fill. The last two are the panel and the methods."""
-    builders: dict[str, Callable[[Analysis], list[Part]]] = {
+def sections(analysis: Analysis, scores: Scores) -> tuple[list[Section], list[Chart]]:
+    """The sections that this panel can fill, ending with the methods, and their charts."""
+    builders: dict[str, Callable[[Analysis], list[Piece]]] = {
+        "The effect": effects.section,
         "The noise": _noise,
         "One standpoint": _standpoint,
         "Change against control": _contrast,
@@ -54,14 +40,12 @@ def sections(analysis: Analysis, scores: Scores) -> list[Section]:
         f"By {scores.by}": _groups,
         "Image statistics": _acquisition,
         "Sample size": _power,
-        "Map": _map,
+        "Map": areas.section,
         "The panel": _panel,
     }
-    built = [
-        Section(title, parts) for title, build in builders.items() if (parts := build(analysis))
-    ]
-    closing: list[Part] = [
-        Paragraph(methods(analysis, scores.instrument)),
+    built = {title: pieces for title, build in builders.items() if (pieces := build(analysis))}
+    built["Methods"] = [
+        Paragraph(methods(analysis, scores)),
         Table(
             accounting(analysis, scores),
             f"All {count(len(scores.table.rows), 'row')} accounted for. "
@@ -69,43 +53,26 @@ def sections(analysis: Analysis, scores: Scores) -> list[Section]:
         ),
         Paragraph(
             "Every table is also a CSV file in tables/, and every figure an SVG in figures/."
+            + " For a paper, the main tables are there as LaTeX and Markdown, the figures as PDF, "
+            "and the paragraph above as methods.md." * analysis.has_findings
         ),
     ]
-    return [*built, Section("Methods", closing)]
 
+    def on_page(pieces: list[Piece]) -> list[Part]:
+        shown = (piece for piece in pieces if not isinstance(piece, Chart) or piece.on_page)
+        return [piece.figure if isinstance(piece, Chart) else piece for piece in shown]
 
-def _figure(
-    name: str,
-    height_in: float,
-    caption: str,
-    draw: Callable[Concatenate[matplotlib.figure.Figure, P], None],
-    *args: P.args,
-    **kwargs: P.kwargs,
-) -> Figure:
-    with style.drawing(height_in) as figure:
-        draw(figure, *args, **kwargs)
-    return Figure.of(name, figure, caption)
-
-
-def _table(
-    analysis: Analysis, rows: pd.DataFrame, caption: str, *, folded: bool = True, decimals: int = 2
-) -> Table:
-    rows = rows.dropna(axis=1, how="all")
-    if "dimension" in rows:
-        marks = rows["dimension"].isin(analysis.failing).map({True: " †", False: ""})
-        rows = rows.assign(dimension=rows["dimension"].map(as_reported).astype("str") + marks)
-    if "reason" in rows:
-        rows = rows.fillna({"reason": ""})
-    return Table(rows.rename(columns=_HEADINGS), caption, decimals, folded)
+    drawn = [piece for pieces in built.values() for piece in pieces if isinstance(piece, Chart)]
+    return [Section(title, on_page(pieces)) for title, pieces in built.items()], drawn
 
 
 def _height(analysis: Analysis) -> float:
     return charts.height_for(len(analysis.panel.dimensions))
 
 
-def _noise(analysis: Analysis) -> list[Part]:
-    table = analysis.noise
-    if table["same_place"].isna().all():
+def _noise(analysis: Analysis) -> list[Piece]:
+    rows = analysis.noise
+    if rows["same_place"].isna().all():
         return []
     street = "an unchanged street" if analysis.panel.labelled else "a street"
     text = (
@@ -114,9 +81,9 @@ def _noise(analysis: Analysis) -> list[Part]:
         "what a map of that city exists to show. Those means are steadier than any one photograph, "
         "so the difference between single frames is given too."
     )
-    parts: list[Part] = [
+    parts: list[Piece] = [
         Paragraph(text),
-        _figure(
+        chart(
             "ladder",
             _height(analysis),
             "Mean absolute difference in points. Each pale track is as long as the difference "
@@ -130,7 +97,7 @@ def _noise(analysis: Analysis) -> list[Part]:
         Paragraph(f"{rung.rung} cannot apply: {rung.reason.rstrip('.')}.")
         for rung in rungs.itertuples()
     ]
-    means = table.mean()
+    means = rows.loc[analysis.panel.averaged].mean()
     if not analysis.too_few and pd.notna(means["icc"]):
         parts.append(
             Paragraph(
@@ -149,19 +116,19 @@ def _noise(analysis: Analysis) -> list[Part]:
         )
     return [
         *parts,
-        _table(analysis, table.reset_index(), "Table: noise by dimension"),
-        _table(analysis, analysis.ladder, "Table: every rung by dimension"),
+        table(analysis, rows.reset_index(), "Table: noise by dimension"),
+        table(analysis, analysis.ladder, "Table: every rung by dimension"),
     ]
 
 
-def _standpoint(analysis: Analysis) -> list[Part]:
+def _standpoint(analysis: Analysis) -> list[Piece]:
     panel = analysis.panel
     if not len(panel.pairs.having(panel.baseline)):
         return []
     changes = panel.pairs.having(Role.CHANGE)
     candidates = (changes if len(changes) else panel.pairs).about["standpoint"].unique()
     standpoint = panel.standpoints["epochs"][candidates].idxmax()
-    names = analysis.trusted or panel.dimensions
+    names = analysis.overall_dimensions or panel.averaged
     if (contrast := analysis.best_contrast) is not None:
         names = list(contrast.set_index("dimension")["p"][names].sort_values().index)
     caption = (
@@ -171,15 +138,15 @@ def _standpoint(analysis: Analysis) -> list[Part]:
         f"{'control ' * panel.labelled}frame pairs. A percentile describes a pair and tests "
         "nothing."
     )
-    return [_figure("standpoint", 3, caption, charts.example, analysis, standpoint, names[:3])]
+    return [chart("standpoint", 3, caption, charts.example, analysis, standpoint, names[:3])]
 
 
-def _contrast(analysis: Analysis) -> list[Part]:
-    table, best = analysis.contrast, analysis.best_contrast
-    if table is None or analysis.contrast_by_city is None:
+def _contrast(analysis: Analysis) -> list[Piece]:
+    rows, best = analysis.contrast, analysis.best_contrast
+    if rows is None or analysis.contrast_by_city is None:
         return []
     if best is None:
-        return [Note(f"No contrast can be estimated: {table['reason'].iloc[0]}.", "neutral")]
+        return [Note(f"No contrast can be estimated: {rows['reason'].iloc[0]}.", "neutral")]
     cities = analysis.cities
     weighting = (
         "Pooling partly compares cities, so controls are also weighted to the changes' cities."
@@ -191,7 +158,12 @@ def _contrast(analysis: Analysis) -> list[Part]:
         f"control transition. {weighting} Changes tend to fall in long gaps, which drift further, "
         "so the adjusted contrast also holds the interval equal."
     )
-    parts: list[Part] = [Paragraph(text)]
+    if analysis.effects:
+        text += (
+            " Only controls that span the same dates are used. Unlike the effect, this takes just "
+            "the one step across each change."
+        )
+    parts: list[Piece] = [Paragraph(text)]
     one_sided = (cities[["control_transitions", "change_transitions"]] == 0).any(axis=1)
     if one_sided.any():
         names = listed(cities["city"][one_sided])
@@ -200,18 +172,18 @@ def _contrast(analysis: Analysis) -> list[Part]:
     method = METHOD_NAMES[best["method"].iloc[0]]
     return [
         *parts,
-        _figure("contrast", 1.2 * _height(analysis), caption, charts.contrast, analysis, table),
-        _table(analysis, best[["dimension", *_ESTIMATE]], f"The contrast {method}.", folded=False),
-        _table(analysis, table[["dimension", "method", *_ESTIMATE]], "Table: all three methods"),
-        _table(
+        chart("contrast", 1.2 * _height(analysis), caption, charts.contrast, analysis, rows),
+        table(analysis, best[["dimension", *ESTIMATE]], f"The contrast {method}.", folded=False),
+        table(analysis, rows[["dimension", "method", *ESTIMATE]], "Table: all three methods"),
+        table(
             analysis,
-            analysis.contrast_by_city[["city", "dimension", *_ESTIMATE]],
+            analysis.contrast_by_city[["city", "dimension", *ESTIMATE]],
             "Table: city by city",
         ),
     ]
 
 
-def _drift(analysis: Analysis) -> list[Part]:
+def _drift(analysis: Analysis) -> list[Piece]:
     if not len(analysis.panel.pairs.having(analysis.panel.baseline)):
         return []
     noun = "drift" if analysis.panel.labelled else "mean change"
@@ -236,25 +208,25 @@ def _drift(analysis: Analysis) -> list[Part]:
     )
     return [
         Paragraph(" ".join(sentences)),
-        _figure("drift", max(3.6, _height(analysis)), caption, charts.drift, analysis),
-        _table(
-            analysis, analysis.drift[["dimension", *_ESTIMATE]], "Table: by dimension", decimals=3
+        chart("drift", max(3.6, _height(analysis)), caption, charts.drift, analysis),
+        table(
+            analysis, analysis.drift[["dimension", *ESTIMATE]], "Table: by dimension", decimals=3
         ),
-        _table(
+        table(
             analysis,
-            analysis.drift_by_era[["era", "dimension", *_ESTIMATE]],
+            analysis.drift_by_era[["era", "dimension", *ESTIMATE]],
             "Table: by era",
             decimals=3,
         ),
-        _table(analysis, analysis.by_interval, "Table: absolute difference by interval"),
+        table(analysis, analysis.by_interval, "Table: absolute difference by interval"),
     ]
 
 
-def _groups(analysis: Analysis) -> list[Part]:
+def _groups(analysis: Analysis) -> list[Piece]:
     if analysis.groups is None or analysis.group_estimates is None:
         return []
     shown = ["group", "standpoints", "control_transitions", "change_transitions", "same_place"]
-    parts: list[Part] = [
+    parts: list[Piece] = [
         Paragraph(
             "Each group is analysed on its own, with Holm's correction over all groups and "
             "dimensions. A mean change includes drift, so it counts only if its whole interval is "
@@ -268,23 +240,23 @@ def _groups(analysis: Analysis) -> list[Part]:
             "rose and orange fell. Grey is unresolved, which does not mean unchanged."
         )
         height_in = 1 + 0.25 * drawn
-        parts.append(_figure("groups", height_in, caption, charts.groups, analysis, best))
-    parts.append(_table(analysis, analysis.groups[shown], "Table: the groups"))
+        parts.append(chart("groups", height_in, caption, charts.groups, analysis, best))
+    parts.append(table(analysis, analysis.groups[shown], "Table: the groups"))
     for quantity, rows in analysis.group_estimates.groupby("quantity", sort=False):
-        ordered = rows.sort_values("p")[["group", "dimension", *_ESTIMATE]]
-        parts.append(_table(analysis, ordered, f"Table: {spaced(quantity)}, clearest first"))
+        ordered = rows.sort_values("p")[["group", "dimension", *ESTIMATE]]
+        parts.append(table(analysis, ordered, f"Table: {spaced(quantity)}, clearest first"))
     return parts
 
 
-def _acquisition(analysis: Analysis) -> list[Part]:
-    table = analysis.acquisition
-    if table is None or table["r2"].isna().all():
+def _acquisition(analysis: Analysis) -> list[Piece]:
+    rows = analysis.acquisition
+    if rows is None or rows["r2"].isna().all():
         return []
     text = (
         "If haze, contrast, colour, exposure, sharpness or glare explained the same-place "
         "difference, it could be subtracted. A boosted model tries, from their levels and "
         "differences, the interval and the season, and is scored on standpoints that it did not "
-        f"see ({count(table['frame_pairs'].max(), 'frame pair')})."
+        f"see ({count(rows['frame_pairs'].max(), 'frame pair')})."
     )
     caption = (
         "Left: an R² below zero is worse than guessing the mean. Right: Pearson's r between the "
@@ -292,15 +264,13 @@ def _acquisition(analysis: Analysis) -> list[Part]:
     )
     return [
         Paragraph(text),
-        _figure(
-            "acquisition", _height(analysis) + 0.4, caption, charts.acquisition, analysis, table
-        ),
-        _table(analysis, table, "Table: image statistics", decimals=3),
+        chart("acquisition", _height(analysis) + 0.4, caption, charts.acquisition, analysis, table),
+        table(analysis, rows, "Table: image statistics", decimals=3),
     ]
 
 
-def _power(analysis: Analysis) -> list[Part]:
-    if analysis.too_few or (spread := variability(analysis.power)) is None:
+def _power(analysis: Analysis) -> list[Piece]:
+    if analysis.too_few or (spread := variability(analysis.typical_power)) is None:
         return []
     caption = (
         "Change transitions needed for 80% power at the 5% level on one typical dimension, "
@@ -310,50 +280,12 @@ def _power(analysis: Analysis) -> list[Part]:
         "streetdiff plan --from DIR gives the figure for any effect or dimension."
     )
     return [
-        _figure("power", 2.8, caption, charts.power, analysis),
-        _table(analysis, analysis.power, "Table: variability by dimension"),
+        chart("power", 2.8, caption, charts.power, analysis),
+        table(analysis, analysis.power, "Table: variability by dimension"),
     ]
 
 
-def _map(analysis: Analysis) -> list[Part]:
-    if (area_map := analysis.map) is None:
-        return []
-    text = (
-        "Each standpoint gives one difference, from before to after. Hexagons are merged until "
-        f"they hold {area_map.required:,} standpoints, enough to resolve {area_map.margin:.2f} "
-        "points beyond the drift floor; --map-margin trades that for smaller areas. An area is "
-        "coloured only if some dimension moved by more than drift could over its interval, with "
-        "false discoveries held to 5%. Where all its photographs share two dates, the noise of "
-        "those days cannot be measured, and is taken as "
-        f"{CAPTURE_DAY_SD * analysis.panel.point:.2f}."
-    )
-    caption = (
-        "Only cells that hold a standpoint are drawn. Colour follows an area's clearest "
-        "dimension, which is named for one area in each city. Grey does not mean "
-        "unchanged. areas.geojson has every area"
-    )
-    hidden = area_map.points["city"].nunique() > areas.CITIES_SHOWN
-    caption += ", in these cities and the smaller ones." if hidden else "."
-    parts: list[Part] = [
-        Paragraph(text),
-        _figure("map", areas.height_in(area_map), caption, areas.draw, area_map),
-    ]
-    if unmapped := len(analysis.panel.standpoints) - len(area_map.points):
-        parts.append(
-            Paragraph(
-                "Not mapped, lacking a position or a view seen both before and "
-                f"after: {count(unmapped, 'standpoint')}."
-            )
-        )
-    tested = area_map.areas[area_map.areas["status"] != Status.TOO_FEW]
-    if len(tested):
-        parts.append(
-            _table(analysis, tested.drop(columns=["se", "df", "p"]), "Table: tested areas")
-        )
-    return parts
-
-
-def _panel(analysis: Analysis) -> list[Part]:
+def _panel(analysis: Analysis) -> list[Piece]:
     shown = min(len(analysis.cities), charts.CITIES_SHOWN)
     caption = (
         "Standpoints by city, and when they were photographed. A marker's area counts frames, and "
@@ -362,6 +294,6 @@ def _panel(analysis: Analysis) -> list[Part]:
     if shown < len(analysis.cities):
         caption += f" These are the {shown} largest cities."
     return [
-        _figure("panel", 1.3 + 0.3 * shown, caption, charts.composition, analysis),
-        _table(analysis, analysis.cities, "Table: cities"),
+        chart("panel", 1.3 + 0.3 * shown, caption, charts.composition, analysis),
+        table(analysis, analysis.cities, "Table: cities"),
     ]

@@ -1,0 +1,177 @@
+"""A known intervention: which standpoints it reached and when, from a layer and its dates."""
+
+from dataclasses import dataclass, replace
+from datetime import date
+
+import numpy as np
+import pandas as pd
+
+from streetdiff.errors import InputError
+from streetdiff.panel.cells import CellError, as_dates, as_text, as_values
+from streetdiff.panel.layers import Layer, reached
+from streetdiff.panel.scores import Scores, column_named
+from streetdiff.panel.transitions import month_number
+from streetdiff.wording import count
+
+FEATURE, STANDPOINT = "feature", "standpoint"
+"""The levels of clustering that name no column."""
+MAPPED = "first_mapped"
+"""The column in which `fetch osm` dates each feature."""
+
+_YEAR = r"\d{4}(?:\.0)?"
+
+
+def label_intervention(
+    scores: Scores,
+    layer: Layer,
+    since: str | date,
+    *,
+    buffer_m: float = 0,
+    cluster: str | None = None,
+    day_first: bool | None = None,
+) -> Scores:
+    """Date each standpoint's treatment by the first feature to reach it, and replace the labels.
+
+    The table gains `treated_since` and `treated_by`, between which the change came, and
+    `treated_feature`. It also gains the layer's column `cluster`, unless it has its own.
+    """
+    table, rows = scores.table, scores.table.rows
+    if not {"lat", "lon"} <= set(rows):
+        raise InputError(f"{table.name} needs the columns lat and lon for --treated.")
+    if not buffer_m and not layer.is_polygon.any():
+        raise InputError(
+            f"{layer.table.name} holds points or lines, and no polygon. "
+            "Say how many metres they reach with --buffer, such as --buffer 50."
+        )
+    features, dated_by = _dates(layer, since, day_first)
+    features["treated_feature"] = layer.feature_names()
+    is_column = cluster and cluster not in (FEATURE, STANDPOINT)
+    if cluster and is_column and not column_named(table, cluster) and layer.column(cluster):
+        features[cluster] = as_text(layer.table.rows[layer.column(cluster)])
+
+    standpoint = rows["standpoint"]
+    positions = rows[["lon", "lat"]].groupby(standpoint).first()
+    near = reached(layer.shapes, positions, buffer_m).join(features, on="feature")
+    if near.empty:
+        where = f"within {buffer_m:g} m of" if buffer_m else "inside"
+        raise InputError(
+            f"No standpoint of {table.name} lies {where} {layer.table.name}. "
+            "GeoJSON gives longitude first, then latitude."
+        )
+    # A feature with no date may have come first, so it leaves the standpoint's date unknown.
+    near = near.sort_values(["treated_since", "distance_m", "feature"], na_position="first")
+    first = near.drop_duplicates("point").set_index("point")[features.columns]
+    added = first.reindex(standpoint).set_axis(rows.index)
+
+    undated = first.index[first["treated_since"].isna()]
+    unplaced = positions.index[positions.isna().any(axis=1)]
+    wanted = f"{layer.table.name} was visited both before and after {dated_by}"
+    labels = _labels(rows, added["treated_since"], wanted)
+    added["change_point"] = labels.mask(standpoint.isin(undated.union(unplaced)))
+    rows = pd.concat([rows.drop(columns=added.columns, errors="ignore"), added], axis=1)
+
+    reach = f", widened by {buffer_m:g} m," if buffer_m else ""
+    replaced = ", in place of the table's own" * ("change_point" in table.rows)
+    notes = {
+        f"Labels come from {layer.name}{reach} and {dated_by}{replaced}.": True,
+        "The layer's points and lines reach no standpoint without --buffer.": (
+            not buffer_m and not layer.is_polygon.all()
+        ),
+        f"Neither treated nor control: {count(len(undated), 'standpoint')} at a feature with no "
+        f"date, and {len(unplaced):,} with no position.": len(undated) + len(unplaced),
+        "Where a date is only a year, visits in that year are left out of the effect.": (
+            rows["treated_by"] > rows["treated_since"]
+        ).any(),
+        "These dates say when a feature was mapped in OpenStreetMap, which is not when it was "
+        "built. Late mapping shrinks the effect and can look like a pre-trend.": MAPPED in dated_by,
+    }
+    said = (*scores.notes, *(text for text, applies in notes.items() if applies))
+    return replace(scores, table=replace(table, rows=rows), notes=said)
+
+
+def _dates(layer: Layer, since: str | date, day_first: bool | None) -> tuple[pd.DataFrame, str]:
+    """Each feature's `treated_since` and `treated_by`, and where they came from, in words."""
+    attributes = layer.table.rows
+    column = layer.column(since) if isinstance(since, str) else None
+    text = as_values(attributes[column] if column else pd.Series(str(since), attributes.index))
+    only_year = text.str.fullmatch(_YEAR, na=False)
+    try:
+        start = as_dates(text.mask(only_year, text.str[:4] + "-01"), day_first)
+    except CellError as error:
+        if column:
+            raise layer.table.error(error.row, column, str(error)) from None
+        raise InputError(
+            f"--since: {error} Or name a column of {layer.name}, "
+            f"which has: {', '.join(attributes)[:300] or 'none'}."
+        ) from None
+    if start.isna().all():
+        what = f"the column {column} holds no date" if column else f'"{since}" is not a usable date'
+        raise InputError(f"--since: {what}. Write it as 2019-03-04.")
+    end = start.mask(only_year, start + pd.DateOffset(years=1))
+    dated_by = f"the dates in its column {column}" if column else f"the date {start.min():%Y-%m-%d}"
+    return pd.DataFrame({"treated_since": start, "treated_by": end}), dated_by
+
+
+def _labels(rows: pd.DataFrame, since: pd.Series, wanted: str) -> pd.Series:
+    """True on a treated standpoint's first visit from its date on."""
+    dates, standpoint = rows["date"], rows["standpoint"]
+    first_visit = dates.groupby(standpoint).transform("min")
+    first_after = dates.where(dates >= since).groupby(standpoint).transform("min")
+    if not (first_after > first_visit).any():
+        raise InputError(f"No standpoint inside {wanted}.")
+    # A label on the first visit spans no transition, but keeps a treated standpoint that has no
+    # later visit out of the controls.
+    labels = since.notna() & (dates == first_after.fillna(first_visit))
+    return labels.astype("boolean")
+
+
+def with_one_date(scores: Scores, since: str) -> Scores:
+    """For a folder that kept only its labels and one date: date every labelled standpoint."""
+    rows = scores.table.rows
+    if "treated_since" in rows or "change_point" not in rows:
+        return scores
+    inside = rows["change_point"].groupby(rows["standpoint"]).transform("any").fillna(False)
+    dated = rows.assign(treated_since=pd.Series(pd.Timestamp(since), rows.index).where(inside))
+    return replace(scores, table=replace(scores.table, rows=dated))
+
+
+@dataclass(frozen=True)
+class Treatment:
+    standpoints: pd.DataFrame
+    """By standpoint number: the first month that may be treated (`start`), the first that surely
+    is (`settled`), both blank where never, and the `feature` and `group` that it may cluster by."""
+    cluster: str | None
+    """FEATURE, STANDPOINT or the name of the column behind `group`. None leaves the choice open."""
+
+
+def treatment_of(scores: Scores, names: pd.Series, cluster: str | None = None) -> Treatment | None:
+    """The treatment of the standpoints `names`, if the table dates one."""
+    rows = scores.table.rows
+    if "treated_since" not in rows or rows["treated_since"].isna().all():
+        if cluster:
+            raise InputError("--cluster applies to an effect, so it needs --treated.")
+        return None
+    group = column_named(scores.table, cluster) if cluster else None
+    if cluster and cluster not in (FEATURE, STANDPOINT) and group is None:
+        raise InputError(
+            f"--cluster {cluster}: give {FEATURE}, {STANDPOINT}, or a column of the table or layer."
+        )
+    since = rows["treated_since"]
+    by = rows["treated_by"].fillna(since) if "treated_by" in rows else since
+
+    def first_month_from(moment: pd.Series) -> pd.Series:
+        """A month that was visited before `moment`, and not after it, is still a month before."""
+        month = month_number(moment)
+        then = rows["date"].where(month_number(rows["date"]) == month)
+        return month + (then.groupby(rows["standpoint"]).transform("max") < moment)
+
+    about = pd.DataFrame(
+        {
+            "start": first_month_from(since),
+            "settled": first_month_from(by),
+            "feature": rows.get("treated_feature", np.nan),
+            "group": rows[group] if group else np.nan,
+        }
+    )
+    per_standpoint = about.groupby(rows["standpoint"]).first()
+    return Treatment(per_standpoint.reindex(names).set_axis(names.index), cluster)

@@ -1,0 +1,79 @@
+"""How the sections of an analysis make their figures and tables."""
+
+import io
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Concatenate, ParamSpec, TypeAlias
+
+import matplotlib.figure
+import pandas as pd
+
+from streetdiff.panel.scores import as_reported
+from streetdiff.report import style
+from streetdiff.report.page import Figure, Part, Table
+from streetdiff.stats.analysis import Analysis
+
+P = ParamSpec("P")
+
+ESTIMATE = ["estimate", "ci_low", "ci_high", "p_holm", "transitions", "reason"]
+_HEADINGS = {
+    "ci_low": "95% from",
+    "ci_high": "to",
+    "p_holm": "p (Holm)",
+    "p_adjusted": "p (adjusted)",
+    "icc": "ICC",
+    "r2": "R²",
+    "f": "F",
+    "se": "SE",
+    "reason": "why undefined",
+}
+
+
+@dataclass(frozen=True)
+class Chart:
+    """A figure for the page, which can also be saved for print."""
+
+    figure: Figure
+    drawing: matplotlib.figure.Figure
+    on_page: bool = True
+
+    def pdf(self) -> bytes:
+        buffer = io.BytesIO()
+        self.drawing.set_layout_engine("none")  # It was laid out for the page.
+        with style.applied():
+            self.drawing.savefig(buffer, format="pdf", metadata={"CreationDate": None})
+        return buffer.getvalue()
+
+
+Piece: TypeAlias = Part | Chart
+
+
+def chart(
+    name: str,
+    height_in: float,
+    caption: str,
+    draw: Callable[Concatenate[matplotlib.figure.Figure, P], None],
+    *args: P.args,
+    **kwargs: P.kwargs,
+) -> Chart:
+    with style.drawing(height_in) as figure:
+        draw(figure, *args, **kwargs)
+    return Chart(Figure.of(name, figure, caption), figure)
+
+
+def table(
+    analysis: Analysis, rows: pd.DataFrame, caption: str, *, folded: bool = True, decimals: int = 2
+) -> Table:
+    rows = rows.dropna(axis=1, how="all")
+    if "dimension" in rows:
+        labels = {name: label(analysis, name) for name in analysis.panel.dimensions}
+        rows = rows.assign(dimension=rows["dimension"].map(lambda name: labels.get(name, name)))
+    rows = rows.fillna({name: "" for name in ("reason", "rose", "fell") if name in rows})
+    return Table(rows.rename(columns=_HEADINGS), caption, decimals, folded)
+
+
+def label(analysis: Analysis, dimension: str) -> str:
+    """A dimension's name in a table, with any scale of its own."""
+    low, high = scale = analysis.panel.scales[dimension]
+    own = f" ({low:g} to {high:g})" * (scale != analysis.panel.scale)
+    return as_reported(dimension) + own + " †" * (dimension in analysis.failing)

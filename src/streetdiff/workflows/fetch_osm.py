@@ -1,0 +1,77 @@
+"""`fetch osm`: a dated layer of OpenStreetMap's features, for `analyze --treated`."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+
+import geopandas
+
+from streetdiff.engine.files import write_text
+from streetdiff.errors import InputError
+from streetdiff.panel.intervention import MAPPED
+from streetdiff.results import Result
+from streetdiff.runs.folder import output_folder
+from streetdiff.sources.osm import CREDIT, Ohsome
+from streetdiff.sources.search import Area, AreaLike
+from streetdiff.wording import count
+
+LAYER = "features.geojson"
+_CAUTION = (
+    "The date of mapping is not the date of building: a feature may be mapped years late, or "
+    "while it is still planned. Check the dates against local records."
+)
+
+
+@dataclass(frozen=True, kw_only=True)
+class OsmResult(Result):
+    features: geopandas.GeoDataFrame
+    layer: Path
+
+
+def fetch_osm(
+    area: AreaLike, *, osm_filter: str, out: str | os.PathLike[str], base_url: str | None = None
+) -> OsmResult:
+    """Build a layer of today's OpenStreetMap features, with the date when each was first mapped.
+
+    It asks version 2 of the ohsome API, and needs a free key in OHSOME_API_KEY. The date of
+    mapping is not the date of building.
+
+    Args:
+        area: West, south, east and north in degrees, or GeoJSON polygons as a file or mapping.
+        osm_filter: In ohsome's filter language, such as `highway=cycleway and geometry:line`.
+        out: The folder in which to write features.geojson.
+        base_url: Ask this server in place of the public one.
+
+    Returns:
+        The path of the `layer`, and its `features`: `osm` (type and id), the tags `name` and
+        `start_date`, `first_mapped` and `credit`.
+
+    Raises:
+        InputError: The key is not set, the filter or area is refused, or nothing matches.
+        RunStoppedError: The key is refused, or its quota is spent.
+        ItemError: The service keeps failing.
+
+    Example:
+        >>> lanes = streetdiff.fetch_osm(
+        ...     "13.37,52.50,13.42,52.53", osm_filter="highway=cycleway", out="lanes"
+        ... )
+        >>> streetdiff.analyze(
+        ...     "scores.csv", out="effect", treated=lanes.layer, since="first_mapped", buffer_m=30
+        ... )
+    """
+    if not osm_filter.strip():
+        raise InputError('--filter is empty. Give one such as "highway=cycleway".')
+    where, ohsome = Area.of(area), Ohsome.at(base_url)
+    with output_folder(out, "fetch osm") as folder:
+        features = geopandas.GeoDataFrame(ohsome.features(where, osm_filter), crs=4326)
+        layer = folder.path / LAYER
+        write_text(layer, features.to_json(drop_id=True))
+        folder.describe(options={"filter": osm_filter, "boxes": where.boxes()}, credit=CREDIT)
+    first, last = features[MAPPED].agg(["min", "max"])
+    lines = [
+        f"Wrote {count(len(features), 'feature')} to {layer}, first mapped from {first} to {last}.",
+        f"Note: {_CAUTION}",
+        f"Use it as: --treated {layer} --since {MAPPED} --buffer METRES. {CREDIT}.",
+    ]
+    summary = {"features": len(features), "first": first, "last": last, "notes": [_CAUTION]}
+    return OsmResult(headline="\n".join(lines), summary=summary, features=features, layer=layer)
