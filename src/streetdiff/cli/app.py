@@ -41,7 +41,7 @@ GROUPS = {
 """The modules, panel and help of each group. `audit noise` is their `audit_noise`."""
 
 WITHOUT_TABLES = {"demo", "review", "export", "simulate", "instrument", "view"}
-WITHOUT_TABLES |= {"fetch_mapillary", "fetch_panoramax"}
+WITHOUT_TABLES |= {"fetch_mapillary", "fetch_osm", "fetch_panoramax"}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

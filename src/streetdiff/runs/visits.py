@@ -100,6 +100,10 @@ class Labelled:
             return pairs
         later = pairs["after_date"].to_numpy("datetime64[M]").astype("datetime64[s]")
         roles = pairs[["standpoint"]].assign(later=later).merge(self.steps, how="left")["role"]
+        # Labels are by month, so they cannot say which of a month's pairs holds its change.
+        inside_month = pd.Series(pairs["before_date"].to_numpy("datetime64[M]") == later)
+        split = inside_month.groupby([pairs["standpoint"].to_numpy(), later]).transform("any")
+        roles = roles.mask(split & (roles == Role.CHANGE))
         return pairs.assign(role=roles.fillna(str(Role.NEITHER)).to_numpy())
 
 

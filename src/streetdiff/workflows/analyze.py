@@ -11,6 +11,8 @@ import pandas as pd
 
 from streetdiff.engine.files import write_json
 from streetdiff.engine.progress import notice
+from streetdiff.panel.doubts import check_standpoints
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.intervention import with_one_date
 from streetdiff.panel.layers import LayerSource
 from streetdiff.panel.tables import TableSource, write_parquet
@@ -36,6 +38,7 @@ class AnalyzeResult(Result):
     report: Path
 
 
+@reads_tables
 def analyze(
     scores: TableSource,
     *,
@@ -53,6 +56,7 @@ def analyze(
     instrument: str | None = None,
     map_margin: float | None = None,
     day_first: bool | None = None,
+    encoding: str | None = None,
 ) -> AnalyzeResult:
     """Measure the noise in a panel of scores, and the change that stands out from it.
 
@@ -84,6 +88,7 @@ def analyze(
         instrument: Whose scores to analyse, if the table has several instruments.
         map_margin: The change beyond drift, in points, that hexagons are sized to resolve.
         day_first: How to read a date such as 03/04/2019.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         The finding, the summary, each table (`tables["effect"]`, `tables["drift"]` and so on),
@@ -121,6 +126,7 @@ def analyze(
         scales={name: tuple(kept[name]) for name in named if name in kept} | dict(scales or {}),
         instrument=instrument or earlier.get("instrument"),
     )
+    check_standpoints(read.table)
     read = settings.label(read)
     if earlier.get("since"):
         read = with_one_date(read, earlier["since"])

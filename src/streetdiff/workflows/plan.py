@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from streetdiff.errors import InputError
+from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.scores import DIMENSIONS
 from streetdiff.panel.tables import Column, header_key, read_table, write_csv, write_parquet
 from streetdiff.results import Result
@@ -43,6 +44,7 @@ class _Pilot:
     warnings: tuple[str, ...]
 
 
+@reads_tables
 def plan(
     pilot: str | os.PathLike[str] | None = None,
     *,
@@ -52,6 +54,7 @@ def plan(
     sd_control: float | None = None,
     controls: int | None = None,
     dimension: str | None = None,
+    encoding: str | None = None,
 ) -> PlanResult:
     """Size the contrast of change against control, for 80% power at the 5% level.
 
@@ -63,6 +66,7 @@ def plan(
         sd_control: That of control transitions.
         controls: How many control transitions there are.
         dimension: Which of the pilot's dimensions to plan for. By default, a typical one.
+        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         The transitions needed or given, the smallest effect that they resolve, and warnings.

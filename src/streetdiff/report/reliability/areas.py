@@ -115,8 +115,7 @@ def _geometry(shape: Any) -> dict[str, Any]:
 
 def _style(kind: str) -> dict[str, Any]:
     if kind in _HATCHES:
-        colour = _LOOKS[kind].colour
-        return {"facecolor": f"{colour}55", "edgecolor": colour, "hatch": _HATCHES[kind]}
+        return {"facecolor": "white", "edgecolor": _LOOKS[kind].colour, "hatch": _HATCHES[kind]}
     tested = kind == Status.UNRESOLVED
     return {"facecolor": "#c9d0d8" if tested else "white", "edgecolor": INK if tested else GREY}
 

@@ -171,8 +171,8 @@ def section(analysis: Analysis) -> list[Piece]:
     if effects.table["estimate"].isna().all():
         return [Note(f"No effect can be estimated: {effects.table['reason'].iloc[0]}.", "neutral")]
     text = (
-        "Each treated view is set against its own scores before treatment, moved as untreated "
-        f"streets moved up to {_compared_with(effects)}. A shift that they all share is therefore "
+        "Each treated view is set against its own scores before treatment, and against untreated "
+        f"streets in {_compared_with(effects)}. A shift that they all share is therefore "
         "no effect. This holds only if the two would have moved alike, which the years before "
         "treatment put to the test: their estimates should lie about zero."
     )

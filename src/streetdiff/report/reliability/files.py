@@ -40,8 +40,11 @@ class Written:
 
     @property
     def lead(self) -> list[Part]:
-        """The notes and findings, for the top of the page."""
-        return [*self.notes, *([Bullets(self.findings)] if self.findings else [])]
+        """The cautions, the findings, and then how the table was read, for the top of the page."""
+        cautions = [note for note in self.notes if note.tone != "neutral"]
+        reading = " ".join(note.text for note in self.notes if note.tone == "neutral")
+        rest: list[Part] = [Bullets(self.findings)] if self.findings else []
+        return [*cautions, *rest, *([Note(reading, "neutral")] if reading else [])]
 
 
 def write_files(
