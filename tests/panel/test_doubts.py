@@ -84,6 +84,12 @@ def test_a_pair_of_one_file_gets_a_warning(tmp_path, caplog):
     assert "copies of one file" in caplog.text
 
 
+def test_a_pair_dated_backwards_gets_a_warning(caplog):
+    dates = {"before_date": "2021-06", "after_date": "2019-06"}
+    read_pairs(pd.DataFrame({"id": ["p"], "before": "a.jpg", "after": "b.jpg", **dates}))
+    assert "2021-06-01 is later than the after_date of 2019-06-01" in caplog.text
+
+
 def test_namesakes_from_far_apart_get_a_warning(tmp_path, caplog):
     for name, lat in {"old/a": 48, "new/a": 48.01, "old/b": 48, "new/b": 48.0001}.items():
         save(tmp_path / f"{name}.jpg", photograph(lat, size=(64, 48)), at=(lat, 7))

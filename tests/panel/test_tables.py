@@ -48,6 +48,8 @@ def test_declared_columns_get_their_kinds_and_ids_stay_text(read):
         CLEAN.replace("\n", "\r\n"),
         CLEAN.replace("2019-06-25,7.5,1", "２０１９-０６-２５,７.５,１"),
         CLEAN.replace("\n", "\r"),
+        f"```csv\n{CLEAN}```\n",
+        CLEAN.replace("note\n", "note\n,,-,-,-,\n"),
         CLEAN.replace("\n", ",\n"),
         CLEAN.replace(",", "\t"),
         CLEAN.replace(",", " , "),

@@ -29,6 +29,7 @@ MAX_CELLS = 100_000_000
 MAX_COLUMNS = 2_000
 
 _DELIMITERS = ",;\t|"
+_RULE = re.compile("[-–—=:`]{3,}")
 _ROWS_SEARCHED_FOR_HEADER = 50
 _ROWS_PER_CHUNK = 100_000  # Bounds the Python strings that are alive at once.
 _BYTES_PER_BATCH = 50_000_000
@@ -240,6 +241,11 @@ def _rows_of(path: Path, text: str, found: _Header) -> pd.DataFrame:
     body = rows.iloc[1:].dropna(how="all")
     # Joining files end to end repeats their header.
     body = body[~(body[names.index] == names).all(axis=1)]
+    # A rule below the header, or the fence of a table that was pasted from a page, is no row.
+    ends = body.iloc[[0, -1]] if len(body) else body
+    body = body.drop(
+        ends.index[[bool(_RULE.fullmatch(row.str.cat())) for _, row in ends.iterrows()]]
+    )
     if (overflowing := body.loc[:, names.index.max() + 1 :].notna().any(axis=1)).any():
         raise InputError(
             f"{path}, row {overflowing.idxmax()}: it has more cells than the header. "

@@ -3,6 +3,7 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
+from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -10,11 +11,12 @@ from typing import Any
 
 import pandas as pd
 
+from streetdiff.errors import InputError
 from streetdiff.imagery.calibration import camera_of, is_overruled
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.panel.frames import POSED_CAMERA_COLUMNS, camera_columns, settle_cameras
-from streetdiff.panel.tables import Column, TableSource, read_table, warn_of, write_csv
+from streetdiff.panel.tables import Column, Table, TableSource, read_table, warn_of, write_csv
 
 SIDES = ("before", "after")
 
@@ -67,12 +69,24 @@ def read_pairs(source: TableSource) -> list[Pair]:
         raise table.error(row, "id", problem)
     for side in SIDES:
         settle_cameras(table, f"{side}_")
+    _check_order(table)
+    return list(pairs_in(table.rows))
+
+
+def _check_order(table: Table) -> None:
+    """Warn of a file that is paired with itself, and of a before that is dated after its after."""
     twice = table.rows["after"][table.rows["before"] == table.rows["after"]]
     warn_of(
         f"{table.where(row, 'after')}: {path} is paired with itself, so it can show no change."
         for row, path in twice.items()
     )
-    return list(pairs_in(table.rows))
+    with suppress(KeyError, InputError):  # Dates are optional, and not every command uses them.
+        before, after = (table.read(Column(f"{side}_date", "date")) for side in SIDES)
+        warn_of(
+            f"{table.where(row, 'before_date')}: {date:%Y-%m-%d} is later than the after_date of "
+            f"{after[row]:%Y-%m-%d}, so what appeared would be reported as removed."
+            for row, date in before[before > after].items()
+        )
 
 
 def pairs_in(rows: pd.DataFrame) -> Iterator[Pair]:
