@@ -2,7 +2,7 @@ from collections import Counter
 
 import pandas as pd
 import pytest
-from support.chat_server import Raw, by_brightness, ratings
+from support.chat_server import SIGHT_PROBES, Raw, by_brightness, ratings
 
 import streetdiff
 
@@ -38,7 +38,7 @@ def test_each_rung_recovers_the_noise_planted_in_it(serve, cli, audit):
     assert rungs[:3] == pytest.approx([0.25, 0.5, 1])
     block = {row["dimension"]: row["shift"] for row in result["artefact_block"]}
     assert (block["safe"], block["boring"]) == (-2, 2)
-    assert result["vlm_calls"] == len(server.calls) == 6 * 8
+    assert result["vlm_calls"] - SIGHT_PROBES == len(server.calls) == 6 * 8
 
 
 def test_a_server_that_sorts_its_keys_voids_the_order_rung(serve, cli, audit, tmp_path):
@@ -55,7 +55,7 @@ def test_a_dry_run_counts_the_calls_and_a_stopped_run_resumes_without_repeating_
     serve, cli, audit
 ):
     server = serve()
-    assert cli(*audit, *server.options, "--dry-run").json["calls"] == 48
+    assert cli(*audit, *server.options, "--dry-run").json["calls"] == SIGHT_PROBES + 48
     assert not server.calls
     assert cli(*audit, *server.options, "--max-calls", 9).status == 1
     assert cli(*audit, *server.options).status == 0

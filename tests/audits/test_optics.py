@@ -1,7 +1,7 @@
 import math
 
 import pytest
-from support.chat_server import by_brightness
+from support.chat_server import SIGHT_PROBES, by_brightness
 from support.scenes import SPHERE, difference, photograph, save, world
 
 import streetdiff
@@ -49,7 +49,7 @@ def test_a_model_fooled_by_framing_is_cured_by_normalising(serve, cli, panoramas
         ("raw", "facade"),
         ("raw", "boundary"),
     }
-    assert planned == len(server.calls) == 2 + 3 + 5  # The probe, the pairs, and the frames.
+    assert planned - SIGHT_PROBES == len(server.calls) == 2 + 3 + 5  # Probe, pairs and frames.
     (inliers,) = result["keypoints"]
     assert min(inliers["raw"], inliers["normalised"]) > 30
 

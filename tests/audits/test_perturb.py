@@ -2,7 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support.chat_server import ratings
+from support.chat_server import SIGHT_PROBES, ratings
 from support.scenes import photograph, save
 
 import streetdiff
@@ -49,7 +49,7 @@ def test_a_planted_sign_reversal_between_two_models_is_found(serve, cli, audit, 
     planned = cli(*options, *models, "--dry-run").json["calls"]
     assert not server.calls
     result = cli(*options, *models).json
-    assert planned == result["vlm_calls"] == 2 * 6 * (4 + 2)
+    assert planned == result["vlm_calls"] == 2 * (SIGHT_PROBES + 6 * (4 + 2))
     agreement = {row.pop("dimension"): row for row in result["agreement"]}
     assert agreement["safe"] == {"same_sign": True, "reversal": False}
     assert agreement["boring"] == {"same_sign": False, "reversal": True}
@@ -61,7 +61,9 @@ def test_a_planted_sign_reversal_between_two_models_is_found(serve, cli, audit, 
 
 
 def test_a_budget_spent_part_way_still_reports_what_was_scored(serve, cli, audit):
-    ran = cli(*audit, *serve().options, "--families", "contrast", "--max-calls", 6 * 4 + 5)
+    ran = cli(
+        *audit, *serve().options, "--families", "contrast", "--max-calls", SIGHT_PROBES + 6 * 4 + 5
+    )
     assert ran.status == 1
     assert {row["counts"] for row in ran.json["response"]} == {None}
 

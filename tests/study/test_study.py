@@ -4,7 +4,7 @@ import shutil
 import pandas as pd
 import pytest
 from support import mapillary_server
-from support.chat_server import ChatServer, Raw
+from support.chat_server import SIGHT_PROBES, ChatServer, Raw
 from support.imagery_service import AREA, Photo
 from support.mapillary_server import MapillaryServer
 from support.panels import observer, results_in, street, write_panel
@@ -18,7 +18,7 @@ from streetdiff.sources import mapillary
 
 pytestmark = pytest.mark.usefixtures("detector")
 FRAMES, PAIRS, PROBE, PER_CHANGE = 12, 8, 2, 3
-CALLS = FRAMES + PROBE + PER_CHANGE
+CALLS = SIGHT_PROBES + FRAMES + PROBE + PER_CHANGE
 
 
 def test_a_study_sets_masks_and_scores_against_the_controls(cli, panel, out, server):
@@ -56,9 +56,9 @@ def test_a_dry_run_counts_a_budget_stops_and_the_cache_alone_gives_the_rest(pane
     def run(**limits):
         return streetdiff.study(panel, out=out, masks=False, vlm=server.settings(**limits))
 
-    assert run(dry_run=True).summary["calls"] == FRAMES
+    assert run(dry_run=True).summary["calls"] == SIGHT_PROBES + FRAMES
     assert server.calls == []
-    stopped = run(max_calls=5)
+    stopped = run(max_calls=SIGHT_PROBES + 5)
     assert "--max-calls" in stopped.stopped
     assert "unfinished" in stopped.report.read_text()
     assert run().summary["vlm_calls"] == FRAMES - 5

@@ -5,6 +5,9 @@
 
 The script takes a `Call`. It returns the model's words (a string, or a dict to send as JSON), or
 a `Raw` for a fault. The two-image probe is answered correctly unless `probe=False`.
+
+Before its first score is bought a model is shown `SIGHT_PROBES` single cards. Unless `sees=False`
+these are answered correctly, and kept in `server.probes` and not in `server.calls`.
 """
 
 import base64
@@ -23,6 +26,7 @@ from PIL import Image
 from streetdiff.vlm.settings import VlmSettings
 
 MODEL = "scripted"
+SIGHT_PROBES = 2
 
 
 @dataclass
@@ -32,6 +36,7 @@ class Call:
     """By lower-case name."""
     number: int
     """Counted from 0, in order of arrival."""
+    path: str = ""
     at: float = field(default_factory=time.monotonic)
 
     def _parts(self, kind):
@@ -40,6 +45,10 @@ class Call:
     @property
     def prompt(self):
         return self._parts("text")[-1]
+
+    @property
+    def is_sight_probe(self):
+        return self.prompt.startswith("This image is one plain colour")
 
     @cached_property
     def files(self):
@@ -96,16 +105,22 @@ def colour_name(image):
     return "yellow" if red and green else "red" if red else "blue" if blue else "green"
 
 
+def seen_colour(call):
+    name = colour_name(call.images[0])
+    return {"colour": name} if call.keys else name
+
+
 class ChatServer(ThreadingHTTPServer):
     request_queue_size = 128
 
-    def __init__(self, script=by_brightness, *, probe=True):
+    def __init__(self, script=by_brightness, *, probe=True, sees=True):
         super().__init__(("127.0.0.1", 0), _Handler)
         self.script = script
         self.calls = []
+        self.probes = []
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.options = ("--vlm", MODEL, "--vlm-url", self.url)
-        self._probe = probe
+        self._probe, self._sees = probe, sees
         self._lock = threading.Lock()
 
     def settings(self, model=MODEL, **options):
@@ -119,9 +134,16 @@ class ChatServer(ThreadingHTTPServer):
         self.shutdown()
         self.server_close()
 
-    def respond(self, body, headers):
+    def handle_post(self, path, content, headers):
+        return self.respond(json.loads(content), headers, path)
+
+    def respond(self, body, headers, path=""):
+        call = Call(body, headers, 0, path)
+        if self._sees and call.is_sight_probe:
+            self.probes.append(call)
+            return completion(seen_colour(call))
         with self._lock:
-            call = Call(body, headers, len(self.calls))
+            call.number = len(self.calls)
             self.calls.append(call)
         if self._probe and call.keys == ["first", "second"]:
             return completion(dict(zip(call.keys, map(colour_name, call.images), strict=True)))
@@ -134,8 +156,16 @@ class _Handler(BaseHTTPRequestHandler):
     disable_nagle_algorithm = True
 
     def do_POST(self):
-        body = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
-        raw = self.server.respond(body, {k.lower(): v for k, v in self.headers.items()})
+        content = self.rfile.read(int(self.headers["Content-Length"]))
+        self._send(self.server.handle_post(self.path, content, self._headers()))
+
+    def do_GET(self):
+        self._send(self.server.handle_get(self.path, self._headers()))
+
+    def _headers(self):
+        return {name.lower(): value for name, value in self.headers.items()}
+
+    def _send(self, raw):
         if raw.body is None:
             self.close_connection = True
             return

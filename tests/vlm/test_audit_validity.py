@@ -1,4 +1,5 @@
 import json
+import signal
 import threading
 import time
 
@@ -7,8 +8,9 @@ import pandas as pd
 import pytest
 from PIL import Image
 from scipy import stats
+from support.batch_server import BatchServer
 from support.cards import greys
-from support.chat_server import Raw, by_brightness
+from support.chat_server import SIGHT_PROBES, Raw, by_brightness
 
 import streetdiff
 from streetdiff.audits.validity import match_columns, rho_interval
@@ -62,10 +64,10 @@ def test_dry_run_then_budget_then_the_rest_then_offline(cli, serve, audit, tmp_p
     server = serve()
     command = [*audit, *server.options, "--rated", "q7=greenery"]
     dry = cli(*command, "--dry-run", "--price-in", 1, "--price-out", 4)
-    assert (dry.status, dry.json["calls"], len(server.calls)) == (0, PHOTOGRAPHS, 0)
+    assert (dry.status, dry.json["calls"], len(server.calls)) == (0, SIGHT_PROBES + PHOTOGRAPHS, 0)
     assert dry.json["cost"] > 0
 
-    short = cli(*command, "--max-calls", 5)
+    short = cli(*command, "--max-calls", SIGHT_PROBES + 5)
     assert (short.status, short.json["photographs"]) == (1, 5)
     assert "Too few" in (tmp_path / "out" / "report.html").read_text()
 
@@ -124,6 +126,38 @@ def test_after_a_kill_only_the_calls_in_flight_are_repeated(cli, spawn, serve, a
     ran = cli(*command)
     assert (ran.status, ran.json["vlm_calls"]) == (0, PHOTOGRAPHS - answered)
     assert len(server.calls) == PHOTOGRAPHS + slots
+
+
+def test_ctrl_c_leaves_a_hung_server_and_sends_nothing_more(spawn, serve, audit):
+    released = threading.Event()
+    server = serve(lambda call: released.wait(600) and Raw(None))
+    command = [*audit, *server.options, "--concurrency", 4]
+    with spawn(
+        *command, preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL)
+    ) as process:
+        try:
+            while len(server.calls) < 4 and process.poll() is None:
+                time.sleep(0.02)
+            process.send_signal(signal.SIGINT)
+            message = process.communicate(timeout=120)[1]
+        finally:
+            released.set()
+            process.kill()
+    assert (process.returncode, "Traceback" in message, len(server.calls)) == (130, False, 4)
+
+
+def test_a_batch_outlives_the_process_that_sent_it(cli, spawn, audit):
+    with BatchServer() as server:
+        server.running.clear()
+        command = [*audit, *server.options, "--batch"]
+        with spawn(*command) as process:
+            while not server.batches and process.poll() is None:
+                time.sleep(0.02)
+            process.kill()
+        server.running.set()
+        ran = cli(*command)
+    assert (ran.status, ran.json["photographs"], ran.json["vlm_calls"]) == (0, PHOTOGRAPHS, 0)
+    assert (len(server.batches), len(server.calls)) == (1, PHOTOGRAPHS)
 
 
 def test_the_copied_instrument_can_be_edited_and_is_never_overwritten(cli, serve, audit, tmp_path):

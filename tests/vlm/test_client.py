@@ -1,7 +1,6 @@
 """The cache, the limits and the warnings."""
 
 import io
-import pickle
 import subprocess
 import sys
 import threading
@@ -11,15 +10,16 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.cards import grey, greys
-from support.chat_server import by_brightness, completion, ratings
+from support.chat_server import SIGHT_PROBES, by_brightness, completion, ratings
 
 from streetdiff.engine.stage import Done, Failed
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.pictures import InMemory, PhotoFile
 from streetdiff.panel.scores import DIMENSIONS
-from streetdiff.vlm.client import AskQuestions, Request, Vlm, open_vlm, stored_exchanges
+from streetdiff.vlm.cache import stored_exchanges
+from streetdiff.vlm.client import Vlm, open_vlm
 from streetdiff.vlm.perception import score
-from streetdiff.vlm.questions import AsJpeg, Chat, Question
+from streetdiff.vlm.questions import AsJpeg
 from streetdiff.vlm.settings import VlmSettings
 
 NOISE = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
@@ -38,7 +38,7 @@ def test_a_second_run_and_a_repeated_picture_make_no_call(serve, store):
     before = {o.item.name: o.value for o in score(first, greys(3) + greys(3))}
     moved = Vlm(serve().settings(), store)
     assert {o.item.name: o.value for o in score(moved, greys(3))} == before
-    assert (first.calls, moved.calls) == (3, 0)
+    assert (first.calls, moved.calls) == (SIGHT_PROBES + 3, 0)
 
 
 def test_any_change_to_the_instrument_is_asked_afresh_under_a_new_fingerprint(
@@ -67,7 +67,7 @@ def test_a_replicate_or_new_bytes_are_asked_afresh_of_the_same_instrument(serve,
         readings.append(next(score(vlm, [PhotoFile(path)], replicate=replicate)).value)
     assert [reading.scores["safe"] for reading in readings] == [0, 0, 10]
     assert len({reading.instrument for reading in readings}) == 1
-    assert vlm.calls == 3
+    assert vlm.calls == SIGHT_PROBES + 3
 
 
 def test_prompt_and_raw_reply_read_back(serve, store):
@@ -89,6 +89,14 @@ def test_a_budget_stops_after_giving_all_it_has_and_a_rerun_goes_on(serve, store
     assert [type(outcome) for outcome in got] == [Done] * 7
     assert len(list(score(Vlm(server.settings(max_calls=5), store), pictures))) == 12
     assert len(server.calls) == 12
+
+
+def test_a_garbled_reply_is_asked_for_again(serve, store):
+    settings = serve().settings()
+    (first,) = score(Vlm(settings, store), [grey(0)])
+    store.put(first.key, '[{"task": "perc')
+    (again,) = score(Vlm(settings, store), [grey(0)])
+    assert (again.fresh, again.value) == (True, first.value)
 
 
 def test_offline_answers_from_the_cache_alone(serve, store):
@@ -125,7 +133,7 @@ for model in ("local:nobody/nothing", "openai:gpt-4o"):
         print(len(outcomes), vlm.estimate.calls, "torch" in sys.modules)
 """
     ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True, check=True)
-    assert ran.stdout.splitlines() == ["0 1 False", "1 0 False"] * 2
+    assert ran.stdout.splitlines() == ["0 1 False", "1 0 False", "0 3 False", "1 0 False"]
 
 
 def test_calls_run_side_by_side(serve, store):
@@ -196,19 +204,7 @@ def test_half_a_jpeg_fails_by_name_and_costs_nothing(serve, store, tmp_path):
     server = serve()
     (outcome,) = score(Vlm(server.settings(), store), [PhotoFile(path)])
     assert "half.jpg" in outcome.cause
-    assert not server.calls
-
-
-def test_the_stage_can_be_sent_to_another_process(serve, store):
-    vlm = Vlm(serve(lambda call: "said").settings(), store)
-    (done,) = vlm.ask(
-        [question := Question("echo", Chat("Say it.", None, 1), str.upper)], [grey(0)], title=""
-    )
-    stage, request = pickle.loads(
-        pickle.dumps((AskQuestions("", vlm.backend, vlm.limiter), Request(question, (grey(0),))))
-    )
-    assert stage.key(request) == done.key
-    assert stage(request).reply.text == "said"
+    assert not server.calls + server.probes
 
 
 def test_none_opens_nothing(store):

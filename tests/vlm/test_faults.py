@@ -1,15 +1,18 @@
 """Each way in which a chat server is known to fail."""
 
 import json
+import threading
 import time
 from email.utils import formatdate
 
 import pytest
 from support.cards import grey, greys
-from support.chat_server import ChatServer, Raw, by_brightness, completion, ratings
+from support.chat_server import SIGHT_PROBES, ChatServer, Raw, by_brightness, completion, ratings
 
+from streetdiff.engine import running
 from streetdiff.engine.stage import Done, Failed
-from streetdiff.errors import RunStoppedError
+from streetdiff.errors import InputError, RunStoppedError
+from streetdiff.vlm import hosted
 from streetdiff.vlm.change import ask_change
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
@@ -27,6 +30,12 @@ FAULTS = {
     "cut": (completion('{"safe": {"evid', finish_reason="length"), "cut short"),
     "spent on thinking": (completion(None, finish_reason="length"), "cut short"),
     "cut unannounced": (completion('{"safe": {"evid'), "not the JSON"),
+    "cut, in Claude's words": (completion("{}", finish_reason="max_tokens"), "cut short"),
+    "cut while thinking": (
+        completion(None, finish_reason="length", reasoning_content='{"a": 1}'),
+        "cut short",
+    ),
+    "endless thinking": (completion('<think>Perhaps {"a": 1}'), "never ends"),
     "empty": (completion(" "), "empty"),
     "null": (completion(None), "empty"),
     "no choices": (Raw({"choices": []}), "empty"),
@@ -102,7 +111,7 @@ STOPS = {
         "daily quota",
     ),
     "unknown model": (error(404, "model not found"), "no such model"),
-    "unknown field": (gemini_error(400, 'Unknown name "seed"'), "Unknown name"),
+    "unknown field": (gemini_error(400, 'Unknown name "stop"'), "Unknown name"),
     "long wait": (Raw({}, 429, {"Retry-After": 3600}), "60 minutes"),
 }
 
@@ -130,7 +139,7 @@ def test_a_retry_waits_as_long_as_the_server_asks(serve, store, busy, least_s):
     vlm = Vlm(server.settings(), store)
     assert isinstance(next(score(vlm, [grey(0)])), Done)
     assert server.calls[1].at - server.calls[0].at >= least_s
-    assert vlm.calls == 2
+    assert vlm.calls == SIGHT_PROBES + 2
 
 
 def test_retries_are_bounded_and_other_pictures_finish(serve, store):
@@ -143,7 +152,7 @@ def test_retries_are_bounded_and_other_pictures_finish(serve, store):
 def test_a_server_that_is_down_stops_the_run(store):
     with ChatServer() as server:
         vlm = Vlm(server.settings(concurrency=2), store)
-    with pytest.raises(RunStoppedError, match="in a row went unanswered"):
+    with pytest.raises(RunStoppedError, match=r"connection to .* failed"):
         list(score(vlm, greys(200)))
     assert vlm.calls < 50
 
@@ -152,3 +161,129 @@ def test_a_silent_server_times_out(serve, store):
     server = serve(lambda call: time.sleep(0.5) or by_brightness(call))
     (outcome,) = score(Vlm(server.settings(timeout_s=0.05), store), [grey(0)])
     assert "No reply came within 0.05 s" in outcome.cause
+
+
+DRESSED = {
+    "no opening tag": lambda said, draft: f"Perhaps {draft}. No.\n</think>\n\n{said}",
+    "fenced draft": lambda said, draft: f"<think>```json\n{draft}\n```</think>{said}",
+    "no tags": lambda said, draft: f"Perhaps {draft}. On reflection:\n{said}",
+    "prose after": lambda said, draft: f"{said}\nI hope that helps.",
+    "reasoning_content": lambda said, draft: completion(None, reasoning_content=said),
+    "reasoning": lambda said, draft: completion("", reasoning=f"{draft}</think>{said}"),
+    "both": lambda said, draft: completion(said, reasoning_content=draft),
+    "end_turn": lambda said, draft: completion(said, finish_reason="end_turn"),
+    "STOP": lambda said, draft: completion(said, finish_reason="STOP"),
+    "a tag as evidence": lambda said, draft: said.replace("signs", "</think>"),
+}
+
+
+@pytest.mark.parametrize("dress", DRESSED)
+def test_a_right_answer_however_it_is_dressed(serve, store, dress):
+    server = serve(lambda call: DRESSED[dress](*(json.dumps(ratings(call, n)) for n in (7, 2))))
+    (outcome,) = score(Vlm(server.settings(), store), [grey(0)])
+    assert set(outcome.value.scores.values()) == {7}
+
+
+def test_a_draft_is_not_taken_for_an_answer_that_was_cut(serve, store):
+    server = serve(
+        lambda call: f"{json.dumps(ratings(call, 2))} No: {json.dumps(ratings(call, 7))[:90]}"
+    )
+    assert isinstance(next(score(Vlm(server.settings(), store), [grey(0)])), Failed)
+
+
+@pytest.mark.parametrize(
+    ("said", "read"),
+    [
+        ("<think>3 trees, so 5?</think>\n7", 7),
+        ("I count 3 trees.</think>7/10", 7),
+        ("I count 3 trees.\n\n**7**", 7),
+        ("With 3 trees, my answer is 7.", 7),
+        ("I count 3", None),
+        ("<think>I would say\n7", None),
+        ("3\n7", None),
+        ("7</think>", None),
+    ],
+)
+def test_a_bare_number_after_thinking(serve, store, tmp_path, said, read):
+    (path := tmp_path / "bare.toml").write_text("generation.json_scores = false\n[dimensions.safe]")
+    server = serve(lambda call: said)
+    (outcome,) = score(Vlm(server.settings(instrument=path), store), [grey(0)])
+    assert (outcome.value.scores["safe"] if isinstance(outcome, Done) else None) == read
+    assert [call.keys for call in server.probes] == [[], []]
+
+
+@pytest.mark.parametrize("said", [{"colour": "blue"}, {"colour": "green"}, "I see no image."])
+def test_a_model_that_ignores_images_is_caught_before_a_score_is_bought(serve, store, said):
+    server = serve(lambda call: said if call.is_sight_probe else ratings(call, 5), sees=False)
+    for _ in range(2):
+        with pytest.raises(InputError, match="does not see the images"):
+            list(score(Vlm(server.settings(), store), greys(9)))
+    assert all(call.is_sight_probe and len(call.images) == 1 for call in server.calls)
+
+
+def test_being_throttled_costs_no_frame_its_attempts(serve, store):
+    server = serve(lambda call: by_brightness(call) if call.number % 7 == 6 else error(429))
+    outcomes = score(Vlm(server.settings(concurrency=1), store), greys(2))
+    assert [type(outcome) for outcome in outcomes] == [Done] * 2
+
+
+def test_a_server_that_only_throttles_stops_the_run(serve, store):
+    server = serve(lambda call: error(429))
+    with pytest.raises(RunStoppedError, match="Slowing down did not help"):
+        list(score(Vlm(server.settings(concurrency=1), store), greys(9)))
+
+
+def test_an_outage_after_the_probe_stops_the_run(serve, store):
+    server = serve(lambda call: error(500))
+    with pytest.raises(RunStoppedError, match="in a row went unanswered"):
+        list(score(Vlm(server.settings(concurrency=1), store), greys(30)))
+    assert len(server.calls) == 8 * hosted.ATTEMPTS
+
+
+@pytest.mark.parametrize("status", [400, 413, 422])
+def test_a_server_that_rejects_everything_stops_every_run_after_a_few(serve, store, status):
+    server = serve(lambda call: error(status, "not today"))
+    for _ in range(2):
+        server.calls.clear()
+        with pytest.raises(RunStoppedError, match="not today"):
+            list(score(Vlm(server.settings(concurrency=2), store), greys(60)))
+        assert len(server.calls) <= hosted.REJECTIONS + 1
+
+
+def test_images_that_are_rejected_one_by_one_never_block_a_resume(serve, store):
+    def run():
+        outcomes = score(Vlm(server.settings(concurrency=1), store), map(grey, range(20)))
+        return sum(isinstance(outcome, Done) for outcome in outcomes)
+
+    server = serve(lambda call: by_brightness(call) if call.images[0].max() >= 10 else error(400))
+    with pytest.raises(RunStoppedError):
+        run()
+    assert run() == run() == 10
+
+
+def test_after_ctrl_c_nothing_is_retried_and_a_reply_that_comes_in_time_is_kept(
+    serve, store, monkeypatch
+):
+    def pictures():
+        yield from (grey(0), grey(255))
+        both_sent.wait()
+        raise KeyboardInterrupt
+
+    def script(call):
+        both_sent.wait()
+        interrupted.wait(60)
+        return by_brightness(call) if call.images[0].any() else error(500)
+
+    def wait(futures, timeout):
+        interrupted.set()
+        real_wait(futures, 60)
+
+    both_sent, interrupted = threading.Barrier(3, timeout=60), threading.Event()
+    server, real_wait = serve(script), running.wait
+    list(score(Vlm(serve().settings(), store), [grey(9)]))
+    with monkeypatch.context() as patch:
+        patch.setattr(running, "wait", wait)
+        with pytest.raises(KeyboardInterrupt):
+            list(score(Vlm(server.settings(), store), pictures()))
+    assert len(server.calls) == 2
+    assert isinstance(next(score(Vlm(server.settings(offline=True), store), [grey(255)])), Done)

@@ -1,11 +1,13 @@
 """The options of every command that asks a VLM."""
 
+import json
 from pathlib import Path
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 import typer
 
 from streetdiff.cli.options import option_group
+from streetdiff.errors import InputError
 from streetdiff.vlm.settings import VlmSettings
 
 __all__ = ["VlmSettings", "vlm_settings", "with_vlm_options"]
@@ -24,16 +26,33 @@ def vlm_settings(
             "--vlm",
             "MODEL",
             "local, local:HUB_NAME_OR_FOLDER, none, a name that --vlm-url serves, or "
-            "PROVIDER:MODEL with openai, gemini, openrouter, vllm, ollama or llamacpp.",
+            "PROVIDER:MODEL with openai, azure, anthropic, gemini, openrouter, vllm, ollama or "
+            "llamacpp.",
         ),
     ] = _DEFAULT.model,
     vlm_url: Annotated[
-        str | None, _option("--vlm-url", "URL", "An OpenAI-compatible server, ending in /v1.")
+        str | None,
+        _option(
+            "--vlm-url", "URL", "An OpenAI-compatible server, ending in /v1, or Azure's address."
+        ),
     ] = None,
     instrument: Annotated[
         Path | None,
         _option("--instrument", "FILE", "Your own prompts. `streetdiff instrument` writes a copy."),
     ] = None,
+    temperature: Annotated[
+        str | None, _option("--temperature", "T", "From 0 to 2, or none. 0 if the model takes it.")
+    ] = None,
+    reasoning_effort: Annotated[
+        str | None, _option("--reasoning-effort", "LEVEL", "Such as none, low, medium or high.")
+    ] = None,
+    vlm_field: Annotated[
+        list[str] | None,
+        _option("--vlm-field", "NAME=VALUE", "Add a field, in JSON, to each request. Repeatable."),
+    ] = None,
+    batch: Annotated[
+        bool, _option("--batch", None, "Use the Batch API: half the price, within a day.")
+    ] = False,
     dry_run: Annotated[
         bool, _option("--dry-run", None, "Count calls, tokens and cost, and send nothing.")
     ] = False,
@@ -69,7 +88,31 @@ def vlm_settings(
         timeout_s=timeout_s,
         price_in=price_in,
         price_out=price_out,
+        temperature=None if temperature is None else _temperature(temperature),
+        reasoning_effort=reasoning_effort,
+        extra=dict(map(_request_field, vlm_field or ())),
+        batch=batch,
     )
+
+
+def _temperature(text: str) -> float | Literal["none"]:
+    try:
+        return "none" if text.lower() == "none" else float(text)
+    except ValueError:
+        raise InputError(f"--temperature {text}: write a number such as 0.7, or none.") from None
+
+
+def _request_field(text: str) -> tuple[str, Any]:
+    """A bare word is taken as a string, since shells strip quotes."""
+    name, equals, value = (part.strip() for part in text.partition("="))
+    if not (name and equals):
+        raise InputError("--vlm-field takes NAME=VALUE, such as top_k=1.")
+    try:
+        return name, json.loads(value.lower() if value in {"True", "False"} else value)
+    except ValueError:
+        if value.startswith(("{", "[", '"')):
+            raise InputError(f"--vlm-field {name}: the value is not valid JSON.") from None
+        return name, value
 
 
 with_vlm_options = option_group("vlm", vlm_settings)

@@ -1,45 +1,19 @@
-"""Questions about a pair: whether the street changed, LangSCD's captions, and a model's fitness."""
+"""Questions about a pair: whether the street changed, and LangSCD's captions."""
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
-from functools import partial
+from functools import cache
 from typing import Literal, TypeAlias, TypeVar, get_args
 
-import numpy as np
 from pydantic import BaseModel, TypeAdapter
 
 from streetdiff.engine.stage import Done, Failed
-from streetdiff.errors import InputError, ItemError, RunStoppedError
-from streetdiff.imagery.pictures import InMemory, Picture
+from streetdiff.errors import InputError, RunStoppedError
+from streetdiff.imagery.pictures import Picture
 from streetdiff.vlm.client import Vlm, combined, only_value
+from streetdiff.vlm.probes import two_image_probes
+from streetdiff.vlm.providers import EXAMPLE
 from streetdiff.vlm.questions import Chat, Question, object_schema, read_json
-
-_COLOURS = {
-    "red": (220, 20, 20),
-    "green": (20, 170, 20),
-    "blue": (20, 20, 220),
-    "yellow": (250, 230, 20),
-}
-_TRIALS = (("blue", "yellow"), ("green", "red"))
-"""Neither follows the order of the list in the prompt, which is what a blind model would guess."""
-_SIDE = 256
-"""The same for both, because it is images of equal size that some servers merge."""
-
-_COLOUR = {"type": "string", "enum": list(_COLOURS)}
-_CHAT = Chat(
-    f"Each of the two images is one plain colour: {', '.join(_COLOURS)}. Name them. Reply with "
-    'one JSON object: {"first": "<colour of image 1>", "second": "<colour of image 2>"}.',
-    object_schema({"first": _COLOUR, "second": _COLOUR}),
-    usual_tokens=15,
-)
-
-
-class _Seen(BaseModel):
-    first: str
-    second: str
-
-
-_SEEN = TypeAdapter(_Seen)
 
 
 def require_two_images(vlm: Vlm) -> None:
@@ -50,13 +24,13 @@ def require_two_images(vlm: Vlm) -> None:
     if not vlm.compares_images:
         raise InputError(
             f"{vlm.name} cannot compare two photographs: a local model is shown one image at a "
-            "time. Name a served model with --vlm, such as openai:gpt-4o."
+            f"time. Name a served model with --vlm, such as {EXAMPLE}."
         )
     if vlm.settings.offline:
         return
-    for colours in _TRIALS:
-        question = Question("probe", _CHAT, _Expecting(colours))
-        for outcome in list(vlm.ask([question], [tuple(map(_card, colours))], title="Probing")):
+    for probe in two_image_probes():
+        asked = vlm.ask([probe.question], [probe.pictures], title="Probing", batch=vlm.only_batches)
+        for outcome in list(asked):
             if isinstance(outcome, Failed) and vlm.limiter.unanswered:
                 raise RunStoppedError(outcome.cause)
             if isinstance(outcome, Failed):
@@ -64,23 +38,6 @@ def require_two_images(vlm: Vlm) -> None:
                     f"{vlm.name} cannot be asked about pairs, because it failed to tell two "
                     f"images apart. {outcome.cause} Try another model or server."
                 )
-
-
-class _Expecting:
-    def __init__(self, colours: tuple[str, str]) -> None:
-        self._colours = colours
-
-    def __call__(self, text: str) -> None:
-        seen = read_json(_SEEN, text)
-        if (seen.first.strip().lower(), seen.second.strip().lower()) != self._colours:
-            raise ItemError(
-                f"Shown {' then '.join(self._colours)}, it saw {seen.first!r} then "
-                f"{seen.second!r}. Some servers merge two images of equal size, or drop one."
-            )
-
-
-def _card(colour: str) -> InMemory:
-    return InMemory(np.full((_SIDE, _SIDE, 3), _COLOURS[colour], np.uint8), f"{colour} card")
 
 
 ChangePrompt: TypeAlias = Literal["task", "artefacts", "threshold"]
@@ -146,9 +103,10 @@ def ask_change(
     words = "\n\n".join([*blocks[: CHANGE_PROMPTS.index(prompt) + 1], _FORM])
     question = Question("change", Chat(words, _SCHEMA, usual_tokens=60), _read)
     outcomes = vlm.ask(
-        [question], pairs, title="Asking about change", replicate=replicate, total=total
+        [question], pairs, title="Asking about change", replicate=replicate, total=total, batch=True
     )
-    return combined(outcomes, partial(_verdict, vlm.fingerprint(question)))
+    fingerprint = cache(lambda: vlm.fingerprint(question))
+    return combined(outcomes, lambda written: _verdict(fingerprint(), written))
 
 
 def _verdict(instrument: str, written: _Written) -> ChangeVerdict:

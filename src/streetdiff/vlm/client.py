@@ -1,126 +1,31 @@
-"""The client: a VLM opened over a cache of replies, and what a dry run of it would cost."""
+"""The client: a VLM, local or served, opened over a cache of replies."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence, Sized
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
-from dataclasses import dataclass, field
+from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
-from pydantic import TypeAdapter
-
 from streetdiff.engine import running
-from streetdiff.engine.files import as_json
 from streetdiff.engine.http import RateLimiter
-from streetdiff.engine.progress import warn
+from streetdiff.engine.progress import warn, without_bars
 from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import StageStore, Store
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import size_of
 from streetdiff.models.hub import checkpoint
+from streetdiff.vlm.batch_apis import batch_api
+from streetdiff.vlm.batches import in_batches, pending_keys
+from streetdiff.vlm.cache import NOT_ASKED, Request, fingerprint, reply_key
+from streetdiff.vlm.estimate import Estimate as Estimate
+from streetdiff.vlm.fields import SHAPE_THE_REPLY
+from streetdiff.vlm.hosted import AskServer, HostedBackend
 from streetdiff.vlm.instrument import load_instrument
 from streetdiff.vlm.local import LocalBackend
-from streetdiff.vlm.providers import Endpoint
-from streetdiff.vlm.questions import (
-    LONGEST_SIDE,
-    Answer,
-    Backend,
-    Chat,
-    Exchange,
-    Question,
-    YesNo,
-    shown,
-)
+from streetdiff.vlm.probes import BLIND, one_image_probes
+from streetdiff.vlm.questions import Answer, Chat, Exchange, Question, shown
 from streetdiff.vlm.settings import EMBEDDED_MODEL, VlmLike, VlmSettings, as_settings
-
-NOT_ASKED = "not asked"
-"""The cause of a failure that is no fault of its item: the run has stopped, or is a dry one."""
-
-CHARACTERS_PER_TOKEN = 4
-"""The usual rule of thumb for English."""
-
-
-@dataclass
-class Estimate:
-    """The calls that a real run would send, if none had to be retried."""
-
-    price_in: float | None
-    price_out: float | None
-    input_tokens: int = 0
-    output_tokens: int = 0
-    cached: int = 0
-    _keys: set[str] = field(default_factory=set)
-
-    def add(self, key: str, wording: Chat | YesNo, image_tokens: int) -> None:
-        if key in self._keys:
-            return
-        self._keys.add(key)
-        if isinstance(wording, Chat):
-            text, written = wording.prompt + as_json(wording.schema), wording.usual_tokens
-        else:
-            text, written = "".join(wording.questions), 0
-        self.input_tokens += image_tokens + len(text) // CHARACTERS_PER_TOKEN
-        self.output_tokens += written
-
-    @property
-    def calls(self) -> int:
-        return len(self._keys)
-
-    @property
-    def cost(self) -> float | None:
-        if self.price_in is None or self.price_out is None:
-            return None
-        return (self.input_tokens * self.price_in + self.output_tokens * self.price_out) / 1e6
-
-    @property
-    def headline(self) -> str:
-        cost = (
-            "Add --price-in and --price-out for the cost."
-            if self.cost is None
-            else f"They would cost about {self.cost:,.{2 if self.cost >= 1 else 4}f}."
-        )
-        return (
-            f"Dry run: nothing was sent. A real run would make {self.calls:,} calls "
-            f"({self.cached:,} more are cached), with about {self.input_tokens:,} input and "
-            f"{self.output_tokens:,} output tokens. {cost}"
-        )
-
-    @property
-    def summary(self) -> dict[str, Any]:
-        return {
-            "dry_run": True,
-            "vlm_calls": 0,
-            "calls": self.calls,
-            "cached": self.cached,
-            "input_tokens": self.input_tokens,
-            "output_tokens": self.output_tokens,
-            "cost": self.cost,
-        }
-
-
-_STORED = TypeAdapter(tuple[Exchange])
-
-
-def fingerprint(backend: Backend, *wordings: Chat | YesNo) -> str:
-    """Names an instrument: a model, its settings and the exact words put to it."""
-    asked = [
-        (backend.identity(one), (one.prompt, one.schema) if isinstance(one, Chat) else one)
-        for one in wordings
-    ]
-    return content_key(asked, LONGEST_SIDE)[:16]
-
-
-@dataclass(frozen=True)
-class Request:
-    question: Question[Any]
-    pictures: tuple[Picture, ...]
-    replicate: int = 0
-    ticket: tuple[int, int] = (0, 0)
-    """Which subject and which of its questions, since replies arrive in any order."""
-
-    @property
-    def digests(self) -> tuple[str, ...]:
-        return tuple(picture.digest for picture in self.pictures)
 
 
 @contextmanager
@@ -132,18 +37,16 @@ def _unless_stopped() -> Iterator[None]:
         raise ItemError(NOT_ASKED) from None
 
 
-class AskQuestions(Stage[Request, Exchange]):
-    """Only a reply that reads as an answer is stored. The next run asks again for any other."""
-
+class AskLocally(Stage[Request, Exchange]):
     value_type = Exchange
 
-    def __init__(self, title: str, backend: Backend, limiter: RateLimiter) -> None:
+    def __init__(self, title: str, backend: LocalBackend, limiter: RateLimiter) -> None:
         self.title = title
         self.threads = backend.threads
+        self.portable = not limiter.paced
+        self.device = backend.device
         self._backend = backend
         self._limiter = limiter
-        self.portable = isinstance(backend, LocalBackend) and not limiter.paced
-        self.device = backend.device if isinstance(backend, LocalBackend) else None
 
     def before_sending(self, item: Request) -> None:
         with _unless_stopped():
@@ -151,27 +54,12 @@ class AskQuestions(Stage[Request, Exchange]):
 
     def key(self, item: Request) -> str:
         instrument = fingerprint(self._backend, item.question.wording)
-        return content_key(instrument, item.digests, item.replicate)
+        return reply_key(instrument, item.digests, item.replicate)
 
     def __call__(self, item: Request) -> Exchange:
-        backend, question = self._backend, item.question
         with _unless_stopped():
-            reply = backend.reply(question.wording, item.pictures, item.replicate)
-        question.read(reply.text)
-        return Exchange(
-            question.task, backend.name, question.wording, item.digests, item.replicate, reply
-        )
-
-
-def stored_exchanges(store: Store, key: str) -> list[Exchange]:
-    """The prompts and raw replies behind an answer, by the `key` of its outcome.
-
-    An answer that took several calls has their keys, with spaces between.
-    """
-    stored = [store.get(part) for part in key.split()]
-    if None in stored:
-        raise ItemError(f"The reply cache has nothing under {key}.")
-    return [_STORED.validate_json(text)[0] for text in stored if text]
+            reply = self._backend.reply(item.question.wording, item.pictures, item.replicate)
+        return item.answered(self._backend.name, reply)
 
 
 Subject = TypeVar("Subject", bound=Picture | tuple[Picture, ...])
@@ -186,7 +74,7 @@ class Vlm:
         self.settings = settings
         self.instrument = load_instrument(settings.instrument)
         spacing_s = 60 / settings.calls_per_minute if settings.calls_per_minute else 0
-        self.limiter = self.meter = RateLimiter(1, spacing_s, budget=settings.max_calls)
+        self.limiter = RateLimiter(1, spacing_s, budget=settings.max_calls)
         self.estimate = Estimate(settings.price_in, settings.price_out)
         """Filled by a dry run."""
         self.warnings: list[str] = []
@@ -194,6 +82,7 @@ class Vlm:
         self._store = store
         self._served_models: list[str] = []
         self._asked: dict[str, Sequence[Question[Any]]] = {}
+        self._probed = False
         self.backend = self._choose_backend(device)
         self.compares_images = not self.is_local
         """Whether two images may be sent at once. A failed probe can switch it off."""
@@ -207,11 +96,18 @@ class Vlm:
         return isinstance(self.backend, LocalBackend)
 
     @property
+    def only_batches(self) -> bool:
+        """Azure's batch deployments take no other request, so even probes go in a batch."""
+        hosted = self.backend if isinstance(self.backend, HostedBackend) else None
+        return bool(hosted and self.settings.batch and hosted.endpoint.provider.name == "azure")
+
+    @property
     def calls(self) -> int:
         """Requests sent since it was opened, retries included."""
         return self.limiter.calls
 
     def fingerprint(self, *questions: Question[Any]) -> str:
+        """A field that the server refuses can change it, but only until the first answer."""
         return fingerprint(self.backend, *(question.wording for question in questions))
 
     def ask(
@@ -222,14 +118,19 @@ class Vlm:
         title: str,
         replicate: int = 0,
         total: int | None = None,
+        batch: bool = False,
+        probe: bool = False,
     ) -> Iterator[Done[Subject, list[Answer]] | Failed[Subject]]:
         """Stream each subject's answers to all the questions, or a failure, as they arrive.
 
         If the budget runs out or the server refuses the key, the stream still gives every answer
         that is cached or in flight, and then raises RunStoppedError. A dry run gives the cached
         answers, and adds the others to `estimate`.
+
+        With `batch`, the stream can wait for a batch, if the settings ask for one. With `probe`,
+        a served model must show that it sees images before the first reply is bought.
         """
-        self._asked[self.fingerprint(*questions)] = questions
+        self._asked[content_key([question.wording for question in questions])] = questions
         if total is None and isinstance(subjects, Sized):
             total = len(subjects)
         waiting: dict[int, tuple[Subject, dict[int, _Outcome]]] = {}
@@ -242,8 +143,8 @@ class Vlm:
                     yield Request(question, pictures, replicate, (number, part))
 
         cut_short = False
-        stage = AskQuestions(title, self.backend, self.limiter)
-        for outcome in self._exchanges(stage, requests(), total and total * len(questions)):
+        count = total and total * len(questions)
+        for outcome in self._exchanges(title, requests(), count, batch=batch, probe=probe):
             number, part = outcome.item.ticket
             subject, parts = waiting[number]
             parts[part] = outcome
@@ -273,41 +174,152 @@ class Vlm:
             warn(f"Warning: {message}")
 
     def describe(self) -> dict[str, Any]:
-        """For a manifest: the model, and the exact words of each question asked so far."""
+        """For a manifest: the model, and the words and fields sent for each question so far."""
+        backend = self.backend
+        fields = backend.fields if isinstance(backend, HostedBackend) else None
+        generation = fields.generation if fields else self.instrument.generation
+
+        def asked(question: Question[Any]) -> dict[str, Any]:
+            words = {"task": question.task} | vars(question.wording)
+            if fields and isinstance(question.wording, Chat):
+                words["request_fields"] = fields.sent(question.wording)
+            return words
+
         return {
             "model": self.name,
-            "revision": self.backend.revision if isinstance(self.backend, LocalBackend) else None,
+            "revision": backend.revision if isinstance(backend, LocalBackend) else None,
             "served_models": sorted(self._served_models),
             "instrument": {"name": self.instrument.name, "version": self.instrument.version},
-            "generation": self.instrument.generation.model_dump(),
+            "generation": {
+                "temperature": fields.temperature if fields else None,
+                "json_scores": generation.json_scores,
+                "max_tokens": generation.max_tokens,
+                "reasoning_effort": fields.reasoning_effort if fields else None,
+                "extra": generation.extra if fields else {},
+            },
+            "refused": list(fields.refused) if fields else [],
             "prompts": {
-                instrument: [{"task": one.task} | vars(one.wording) for one in questions]
-                for instrument, questions in self._asked.items()
+                self.fingerprint(*questions): list(map(asked, questions))
+                for questions in self._asked.values()
             },
         }
 
     def _exchanges(
-        self, stage: AskQuestions, requests: Iterable[Request], total: int | None
+        self,
+        title: str,
+        requests: Iterable[Request],
+        total: int | None,
+        *,
+        batch: bool,
+        probe: bool = False,
     ) -> Iterator[_Outcome]:
-        if not (self.settings.dry_run or self.settings.offline):
-            return running.run(stage, requests, self._store, total=total)
-        ledger = StageStore(stage, self._store)
-        return (self._without_asking(request, ledger) for request in requests)
+        backend, settings = self.backend, self.settings
+        if isinstance(backend, LocalBackend):
+            local = AskLocally(title, backend, self.limiter)
+            if settings.dry_run or settings.offline:
+                return self._without_asking(local, requests)
+            return running.run(local, requests, self._store, total=total)
+        stage = AskServer(title, backend)
+        if settings.offline:
+            return self._without_asking(stage, requests)
+        requests = self._screened(stage, requests, probe=probe)
+        pending = pending_keys(backend) if batch else set()
+        if settings.dry_run:
+            return self._without_asking(stage, requests, pending, batched=batch and settings.batch)
+        if batch and settings.batch:
+            return in_batches(stage, requests)
+        return self._one_by_one(stage, requests, pending, total)
 
-    def _without_asking(self, request: Request, ledger: StageStore[Request, Exchange]) -> _Outcome:
-        found = ledger.look_up(request)
-        if not isinstance(found, str):
-            self.estimate.cached += isinstance(found, Done)
-            return found
-        if self.settings.offline:
-            return Failed(request, "Its reply is not in the cache, and --offline asks nothing.")
+    def _one_by_one(
+        self,
+        stage: AskServer,
+        requests: Iterable[Request],
+        pending: Collection[str],
+        total: int | None,
+    ) -> Iterator[_Outcome]:
+        """What an earlier run left in a batch is paid for, and so is collected from there."""
+        batched: list[Request] = []
+
+        def others() -> Iterator[Request]:
+            for request in requests:
+                if pending and self._uncached_key(stage, request) in pending:
+                    batched.append(request)
+                else:
+                    yield request
+
+        for outcome in running.run(stage, others(), self._store, total=total):
+            if isinstance(outcome, Done) and outcome.fresh:  # A refusal may have changed its key.
+                outcome = replace(outcome, key=stage.key(outcome.item))
+            yield outcome
+        if batched:
+            yield from in_batches(stage, batched)
+
+    def _screened(
+        self, stage: AskServer, requests: Iterable[Request], *, probe: bool
+    ) -> Iterator[Request]:
+        """Probes before the first purchase, and puts last what the server once rejected."""
+        rejected = []
+        for request in requests:
+            key = self._uncached_key(stage, request)
+            if key and probe and not self._probed and _readable(request):
+                self._require_sight(stage, request.chat)
+            if key and stage.backend.was_rejected(key):
+                rejected.append(request)
+            else:
+                yield request
+        yield from rejected
+
+    def _uncached_key(self, stage: AskServer, request: Request) -> str | None:
         try:
-            sizes = [size_of(shown(picture)) for picture in request.pictures]
-        except ItemError as error:
-            return Failed(request, str(error))
-        tokens = sum(map(self.backend.image_tokens, sizes))
-        self.estimate.add(found, request.question.wording, tokens)
-        return Failed(request, NOT_ASKED)
+            key = stage.key(request)
+        except ItemError:
+            return None
+        return None if self._store.get(key) else key
+
+    def _require_sight(self, stage: AskServer, like: Chat) -> None:
+        """A pass is cached, and a failure is not."""
+        probes = [one for one in one_image_probes(like) if self._uncached_key(stage, one)]
+        with without_bars():
+            outcomes = list(self._exchanges("Probing", probes, None, batch=self.only_batches))
+        for cause in [one.cause for one in outcomes if isinstance(one, Failed)]:
+            if cause.startswith(BLIND):
+                raise InputError(
+                    f"{self.name} does not see the images that it is sent, so no score was bought. "
+                    f"{cause} Choose a model with vision, or check that its server passes them on."
+                )
+            if cause != NOT_ASKED:
+                stage.backend.stop(f"It failed on a plain test image. {cause}")
+        self._probed = True
+
+    def _without_asking(
+        self,
+        stage: Stage[Request, Exchange],
+        requests: Iterable[Request],
+        pending: Collection[str] = (),
+        *,
+        batched: bool = False,
+    ) -> Iterator[_Outcome]:
+        backend, cache = self.backend, StageStore(stage, self._store)
+        thinking = backend.fields.thinking_tokens if isinstance(backend, HostedBackend) else 0
+        for request in requests:
+            found = cache.look_up(request)
+            if not isinstance(found, str):
+                self.estimate.cached += isinstance(found, Done)
+                yield found
+            elif self.settings.offline:
+                yield Failed(request, "Its reply is not in the cache, and --offline asks nothing.")
+            elif found in pending:
+                self.estimate.cached += 1
+                yield Failed(request, NOT_ASKED)
+            else:
+                try:
+                    sizes = [size_of(shown(picture)) for picture in request.pictures]
+                except ItemError as error:
+                    yield Failed(request, str(error))
+                    continue
+                wording, tokens = request.question.wording, sum(map(backend.image_tokens, sizes))
+                self.estimate.add(found, wording, tokens, thinking_tokens=thinking, batched=batched)
+                yield Failed(request, NOT_ASKED)
 
     def _joined(
         self, subject: Subject, parts: Sequence[_Outcome]
@@ -319,9 +331,19 @@ class Vlm:
         done = [part for part in parts if isinstance(part, Done)]
         for part in done:
             self._note_served_model(part.value.reply.served_model)
+        self._note_refusals()
         answers = [part.item.question.read(part.value.reply.text) for part in done]
         keys = " ".join(part.key for part in done)
         return Done(subject, answers, keys, fresh=any(part.fresh for part in done))
+
+    def _note_refusals(self) -> None:
+        for name in self.backend.fields.refused if isinstance(self.backend, HostedBackend) else ():
+            effect = (
+                "Its replies may vary more, and their fingerprint keeps them apart from any others."
+                if name in SHAPE_THE_REPLY
+                else "The instrument is the same."
+            )
+            self.warn(f"{self.name} does not take {name}, and is asked without. {effect}")
 
     def _note_served_model(self, model: str) -> None:
         if not model or model in self._served_models:
@@ -334,7 +356,7 @@ class Vlm:
                 "Name one exact version, and run again."
             )
 
-    def _choose_backend(self, device: str) -> Backend:
+    def _choose_backend(self, device: str) -> LocalBackend | HostedBackend:
         settings = self.settings
         prefix, _, model = settings.model.partition(":")
         if prefix == "local":
@@ -343,13 +365,13 @@ class Vlm:
             model = str(Path(model).expanduser()) if model.startswith("~") else model
             model = model or EMBEDDED_MODEL
             return LocalBackend(model, self._revision(model), device, self.limiter)
-        from streetdiff.vlm.hosted import HostedBackend  # The openai package takes 1 s to import.
-
-        endpoint = Endpoint.parse(settings.model, settings.url)
-        generation = self.instrument.generation
-        return HostedBackend(
-            endpoint, generation, self.limiter, settings.concurrency, settings.timeout_s
-        )
+        generation = self.instrument.generation.with_options(settings)
+        backend = HostedBackend(settings, generation, self._store, self.limiter)
+        if settings.batch:
+            batch_api(backend)  # Refuses a provider that has none, before anything is bought.
+        if backend.endpoint.provider.name == "anthropic" and generation.reasoning_effort:
+            self.warn("Anthropic's OpenAI-compatible API ignores a reasoning effort.")
+        return backend
 
     def _revision(self, model: str) -> str:
         """The store remembers it, so that a run which sends nothing needs no model files."""
@@ -359,6 +381,15 @@ class Vlm:
         revision = checkpoint(model).revision
         self._store.put(key, f'"{revision}"')
         return revision
+
+
+def _readable(request: Request) -> bool:
+    try:
+        for picture in request.pictures:
+            picture.load()
+    except ItemError:
+        return False
+    return True
 
 
 def open_vlm(vlm: VlmLike, store: Store, *, device: str = "auto") -> Vlm | None:

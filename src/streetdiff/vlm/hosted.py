@@ -1,238 +1,246 @@
 """The back end for any OpenAI-compatible server."""
 
 import json
-import re
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from functools import cache
+import threading
+from collections import defaultdict
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
+from dataclasses import replace
+from functools import cache, partial
 from typing import Any
 
-import openai
-from pydantic import BaseModel, ValidationError
+import httpx
 
-from streetdiff.engine.http import (
-    PassingError,
-    RateLimiter,
-    ThrottledError,
-    retry_after_s,
-    size_limit,
-    with_retries,
+import streetdiff
+from streetdiff.engine.http import PassingError, RateLimiter, size_limit, with_retries
+from streetdiff.engine.stage import Stage, content_key
+from streetdiff.engine.store import Store
+from streetdiff.errors import InputError, ItemError, RunStoppedError
+from streetdiff.vlm.cache import (
+    NOT_ASKED,
+    Request,
+    bought_from,
+    fingerprint,
+    reply_key,
+    store_exchange,
+    stored_exchange,
 )
-from streetdiff.errors import ItemError, RunStoppedError
-from streetdiff.imagery.pictures import Picture
+from streetdiff.vlm.fields import SHAPE_THE_REPLY, RequestFields
 from streetdiff.vlm.instrument import Generation
-from streetdiff.vlm.providers import KEY_VARIABLE, Endpoint
-from streetdiff.vlm.questions import Chat, Reply, YesNo, data_url
-
-_BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key|API key (not valid|expired)", re.IGNORECASE)
-_NO_CREDIT = re.compile(r"insufficient_quota|billing_hard_limit|billing_not_active|PerDay")
-_MODERATION = re.compile(r"moderation|flagged", re.IGNORECASE)
-_BAD_FIELD = re.compile(r"unsupported_(parameter|value)|Unknown name|Unexpected fields")
-_RETRY_DELAY = re.compile(r'"retryDelay": "([\d.]+)s"')
-
-
-class _Part(BaseModel):
-    text: str = ""
-
-
-class _Message(BaseModel):
-    content: str | list[_Part] | None = None
-    refusal: str | None = None
-
-
-class _Choice(BaseModel):
-    message: _Message | None = None
-    finish_reason: str | None = None
-    error: Any = None
-
-
-class _Usage(BaseModel):
-    prompt_tokens: int | None = None
-    completion_tokens: int | None = None
-    total_tokens: int | None = None
-
-
-class _Completion(BaseModel):
-    choices: list[_Choice] | None
-    model: str | None = None
-    usage: _Usage | None = None
-
-
-def read_response(status: int, headers: Mapping[str, str], text: str) -> Reply:
-    try:
-        body = json.loads(text)
-    except ValueError:
-        body = text
-    if isinstance(body, list) and body:  # Gemini wraps its errors in an array.
-        body = body[0]
-    error = body.get("error") if isinstance(body, dict) else None
-    if status != 200 or error:
-        raise _fault(status, headers, error or body)
-    try:
-        completion = _Completion.model_validate(body)
-    except ValidationError:
-        raise PassingError(f"The response is not a chat completion: {text[:120]!r}") from None
-    choice = completion.choices[0] if completion.choices else _Choice()
-    if choice.error:
-        raise _fault(status, headers, choice.error)
-    return _reply(completion, choice)
-
-
-def _reply(completion: _Completion, choice: _Choice) -> Reply:
-    message = choice.message or _Message()
-    ending = (choice.finish_reason or "stop").lower()
-    content = message.content or ""
-    text = content if isinstance(content, str) else "".join(part.text for part in content)
-    if message.refusal or ending.startswith("content_filter"):
-        raise ItemError(f"The model refused: {message.refusal or ending!r}")
-    if ending == "length":
-        raise ItemError(
-            "The reply was cut short at the token cap. If the model thinks before it answers, "
-            "raise max_tokens in an --instrument file."
-        )
-    if ending not in {"stop", "eos"}:
-        kind = PassingError if ending in {"error", "abort"} else ItemError
-        raise kind(f"The reply ended with {ending!r} before it was complete.")
-    if not text.strip():
-        raise ItemError("The reply is empty.")
-    usage = completion.usage or _Usage()
-    written = usage.completion_tokens
-    if usage.total_tokens and usage.prompt_tokens:  # Gemini counts thinking in the total alone.
-        written = usage.total_tokens - usage.prompt_tokens
-    return Reply(text, completion.model or "", usage.prompt_tokens, written)
-
-
-def _fault(status: int, headers: Mapping[str, str], error: Any) -> Exception:
-    details = error if isinstance(error, dict) else {"message": error}
-    if status == 200:  # OpenRouter has already sent its status when generation fails.
-        code = str(details.get("code"))
-        status = int(code) if code.isdecimal() else 502
-    said = str(details.get("message") or details.get("detail") or error)
-    heard = f"HTTP {status}: {said[:300]!r}"
-    whole = json.dumps(error)
-    if status == 403 and _MODERATION.search(whole):
-        return ItemError(f"The provider refused this image ({heard}).")
-    if status in {401, 403} or _BAD_KEY.search(whole):
-        # The server's words are left out: they often quote part of the key.
-        advice = f"Check {KEY_VARIABLE}, or if that is not set, the provider's own variable."
-        return RunStoppedError(f"The server refused the key (HTTP {status}). {advice}")
-    if status == 402 or _NO_CREDIT.search(whole):
-        return RunStoppedError(f"The account is out of credit or daily quota ({heard}).")
-    if status in {404, 405} or 300 <= status < 400:
-        advice = "Check --vlm and --vlm-url."
-        return RunStoppedError(f"There is no such model or address ({heard}). {advice}")
-    if status in {408, 409, 429} or status >= 500:
-        delay = _RETRY_DELAY.search(whole)
-        wait_s = retry_after_s(headers) or (float(delay[1]) if delay else 0)
-        busy = ThrottledError if status == 429 else PassingError
-        return busy(f"The server is busy or failing ({heard}).", wait_s)
-    kind = RunStoppedError if _BAD_FIELD.search(whole) else ItemError
-    return kind(f"The server rejected the request ({heard}).")
-
+from streetdiff.vlm.providers import Endpoint, image_tokens
+from streetdiff.vlm.questions import Chat, Exchange, Reply, YesNo
+from streetdiff.vlm.responses import RefusedFieldError, RejectedError, parsed, read_reply
+from streetdiff.vlm.settings import VlmSettings
 
 ATTEMPTS = 4
 FIRST_WAIT_S = 1.0
+REJECTIONS = 6
+"""A server that rejects this many requests of a kind, and answers none, would reject the rest."""
 MAX_REPLY_MB = 4
 """About a million tokens, which is more than any model writes at once."""
 _SHORTEST_SECRET = 8
 """Shorter keys are placeholders such as "EMPTY", and blanking them would damage replies."""
 
 
-@dataclass(frozen=True)
 class HostedBackend:
-    endpoint: Endpoint
-    generation: Generation
-    limiter: RateLimiter
-    threads: int
-    timeout_s: float
+    """It learns which fields its server refuses, and keeps that in the store with the replies."""
+
+    def __init__(
+        self, settings: VlmSettings, generation: Generation, store: Store, limiter: RateLimiter
+    ) -> None:
+        self.endpoint = Endpoint.parse(settings.model, settings.url)
+        self.threads = settings.concurrency
+        self.store = store
+        self.limiter = limiter
+        self._timeout_s = settings.timeout_s
+        self._lock = threading.Lock()
+        self._rejections: dict[str, _Rejections] = defaultdict(_Rejections)
+        chosen = settings.temperature is not None
+        self._notes_key = content_key("request fields", self.name, generation.model_dump(), chosen)
+        self._notes = store.get(self._notes_key)
+        self.fields = self._as_stored(RequestFields(self.endpoint, generation, chosen))
 
     @property
     def name(self) -> str:
         return self.endpoint.name
 
     def identity(self, wording: Chat | YesNo) -> object:
-        """The address is left out, so that paid replies survive a server's move."""
-        return self.endpoint.model, self._generation(wording)
+        return self.fields.identity(wording)
 
     def image_tokens(self, size: tuple[int, int]) -> int:
-        return self.endpoint.provider.image_tokens(*size)
+        return image_tokens(self.endpoint, *size)
 
-    def reply(self, wording: Chat | YesNo, pictures: Sequence[Picture], replicate: int) -> Reply:
+    def buy(self, request: Request, fields: RequestFields, key: str) -> Exchange | None:
+        """Ask, and store the reply. None if it must be asked for again with other fields."""
         self.limiter.refuse_if_stopped()
-        key = self.endpoint.key()
-        request = self._request(wording, pictures, replicate)
+        post = partial(self._post, fields.body(request.chat, request.pictures, request.replicate))
+        with self._watching_rejections(request.question.task, key):
+            try:
+                reply = with_retries(
+                    post, self.limiter, attempts=ATTEMPTS, first_wait_s=FIRST_WAIT_S
+                )
+            except RefusedFieldError as refusal:
+                self.leave_out(refusal, fields)
+                return None
+            self._rejections[request.question.task].answered = True
+        return self.keep(request, fields, key, reply)
+
+    def keep(
+        self, request: Request, fields: RequestFields, key: str, reply: Reply
+    ) -> Exchange | None:
+        """Store a reply. None if it is from an instrument that was since given up."""
+        exchange = request.answered(self.name, reply)
+        with self._lock:
+            if fields.identity(exchange.wording) != self.identity(exchange.wording):
+                return None
+            # Only an answer shows that what was left out was the cause of a refusal.
+            notes = json.dumps({"as_released": fields.as_released, "refused": fields.refused})
+            if fields == self.fields and notes != self._notes:
+                self.store.put(self._notes_key, notes)
+                self._notes = notes
+            store_exchange(self.store, key, exchange)
+        return exchange
+
+    def leave_out(self, refusal: RefusedFieldError, sent: RequestFields) -> None:
+        """Go on without the field, or raise RunStoppedError if that would be unsound."""
+        with self._lock:
+            if sent != self.fields:  # Another thread was refused first.
+                return
+            if (fewer := sent.without(refusal.field)) is None:
+                raise RunStoppedError(f"{refusal} Change the option that sets it, or the model.")
+            earlier = (one for one in bought_from(sent, self.store) if one.task != "probe")
+            if refusal.field in SHAPE_THE_REPLY and any(earlier):
+                how = "--temperature none" if refusal.field == "temperature" else "a new --out"
+                raise RunStoppedError(
+                    f"{refusal} The stored replies were made with it, and cannot be pooled with "
+                    f"replies made without. To ask for all of them again, pass {how}."
+                )
+            self.fields = fewer
+
+    def was_rejected(self, key: str) -> bool:
+        return self.store.get(content_key("rejected", key)) is not None
+
+    def stop(self, reason: object) -> None:
+        self.limiter.stop(f"{self.name} at {self.endpoint.host}: {reason}")
+
+    def send(
+        self, method: str, url: str, headers: Mapping[str, str], max_mb: int, **content: Any
+    ) -> tuple[httpx.Response, str]:
+        """The response, and its text with the key blanked out. No redirect is followed."""
         try:
-            return with_retries(
-                lambda: self._post(request, key),
-                self.limiter,
-                attempts=ATTEMPTS,
-                first_wait_s=FIRST_WAIT_S,
+            response = _client(max_mb).request(
+                method, url, headers=headers, timeout=self._timeout_s, **content
             )
-        except RunStoppedError as error:
-            self.limiter.stop(f"{self.name} at {self.endpoint.host}: {error}")
-            raise
+        except httpx.InvalidURL:
+            raise InputError("--vlm-url holds a character that no address has.") from None
+        except httpx.TimeoutException:
+            raise PassingError(f"No reply came within {self._timeout_s:g} s.") from None
+        except httpx.RequestError as error:
+            failed = f"The connection to {self.endpoint.host} failed ({type(error).__name__})."
+            raise PassingError(failed) from None
+        key, text = self.endpoint.key() or "", response.text
+        return response, text.replace(key, "[key]") if len(key) >= _SHORTEST_SECRET else text
 
-    def _generation(self, wording: Chat | YesNo) -> dict[str, Any]:
-        assert isinstance(wording, Chat), "only a local model is read by token probabilities"
-        return self.endpoint.provider.generation(
-            self.endpoint.model, self.generation.temperature, self.generation.cap(wording)
-        )
+    def _post(self, body: Mapping[str, Any]) -> Reply:
+        url = self.endpoint.address("/chat/completions")
+        response, text = self.send("POST", url, self.endpoint.headers(), MAX_REPLY_MB, json=body)
+        return read_reply(response.status_code, response.headers, parsed(text), body.keys())
 
-    def _request(
-        self, wording: Chat | YesNo, pictures: Sequence[Picture], replicate: int
-    ) -> dict[str, Any]:
-        assert isinstance(wording, Chat)
-        content: list[dict[str, Any]] = []
-        for number, picture in enumerate(pictures, start=1):
-            if len(pictures) > 1:
-                content.append({"type": "text", "text": f"Image {number}:"})
-            content.append({"type": "image_url", "image_url": {"url": data_url(picture)}})
-        content.append({"type": "text", "text": wording.prompt})
-        request = {"model": self.endpoint.model, "messages": [{"role": "user", "content": content}]}
-        fields = self._generation(wording)
-        if wording.schema:
-            schema = {"name": "answer", "strict": True, "schema": wording.schema}
-            fields["response_format"] = {"type": "json_schema", "json_schema": schema}
-        if self.endpoint.provider.takes_seed:
-            fields["seed"] = replicate
-        return request | fields
+    def _as_stored(self, fields: RequestFields) -> RequestFields:
+        if self._notes:
+            notes = json.loads(self._notes)
+            return replace(fields, as_released=notes["as_released"], refused=(*notes["refused"],))
+        released = replace(fields, as_released=True)
+        if fields.chosen_temperature and released.preset.temperature == "never":
+            return fields
+        any_chat = Chat("", None, 1)
+        differs = released.identity(any_chat) != fields.identity(any_chat)
+        return released if differs and any(bought_from(released, self.store)) else fields
 
-    def _post(self, request: dict[str, Any], key: str | None) -> Reply:
-        client = _client(self.endpoint.url, key, self.timeout_s)
-        status, headers = 200, {}
+    @contextmanager
+    def _watching_rejections(self, task: str, key: str) -> Iterator[None]:
+        """Stop the run if the server takes no request for this task.
+
+        One that it rejected in an earlier run does not count, or the few images that it will never
+        take would stop every resume.
+        """
+        seen = self._rejections[task]
+        with seen.changed:
+            seen.changed.wait_for(lambda: not (seen.hopeless and seen.in_flight))
+            if seen.hopeless:
+                raise RunStoppedError(
+                    f"All of {len(seen.causes)} requests failed alike. {seen.causes[0]} If only "
+                    "those images are at fault, run the command again: it asks for the rest first."
+                )
+            seen.in_flight += 1
         try:
-            text = client.post("/chat/completions", body=request, cast_to=str)
-        except openai.APIStatusError as error:
-            reply = error.response
-            status, headers, text = reply.status_code, dict(reply.headers), reply.text
-        except openai.APITimeoutError:
-            raise PassingError(f"No reply came within {self.timeout_s:g} s.") from None
-        except openai.APIConnectionError as error:
-            if isinstance(error.__cause__, ItemError):  # From the hook that limits the size.
-                raise error.__cause__ from None
-            cause = type(error.__cause__).__name__
-            raise PassingError(
-                f"The connection to {self.endpoint.host} failed ({cause})."
-            ) from None
-        if key and len(key) >= _SHORTEST_SECRET:
-            text = text.replace(key, "[key]")
-        return read_response(status, headers, text)
+            yield
+        except RejectedError as error:
+            if not self.was_rejected(key):
+                seen.causes.append(str(error))
+                self.store.put(content_key("rejected", key), "true")
+            raise
+        finally:
+            with seen.changed:
+                seen.in_flight -= 1
+                seen.changed.notify_all()
+
+
+class _Rejections:
+    def __init__(self) -> None:
+        self.causes: list[str] = []
+        self.answered = False
+        self.in_flight = 0
+        """Rejections come back sooner than answers, so these are waited for before a stop."""
+        self.changed = threading.Condition()
+
+    @property
+    def hopeless(self) -> bool:
+        return len(self.causes) >= REJECTIONS and not self.answered
+
+
+class AskServer(Stage[Request, Exchange]):
+    """The back end stores each reply itself, since a refused field can change its key."""
+
+    value_type = Exchange
+    portable = stored = False
+
+    def __init__(self, title: str, backend: HostedBackend) -> None:
+        self.title = title
+        self.threads = backend.threads
+        self.backend = backend
+        self._latest: tuple[RequestFields, Chat | YesNo, str] | None = None
+
+    def key(self, item: Request) -> str:
+        return self.key_with(self.backend.fields, item)
+
+    def key_with(self, fields: RequestFields, item: Request) -> str:
+        """A stream mostly repeats one question, whose fingerprint is slow to compute."""
+        wording, latest = item.question.wording, self._latest
+        if latest is None or latest[:2] != (fields, wording):
+            latest = self._latest = fields, wording, fingerprint(fields, wording)
+        return reply_key(latest[2], item.digests, item.replicate)
+
+    def __call__(self, item: Request) -> Exchange:
+        backend = self.backend
+        try:
+            while True:
+                fields = backend.fields
+                key = self.key_with(fields, item)
+                if exchange := stored_exchange(backend.store, key) or backend.buy(
+                    item, fields, key
+                ):
+                    return exchange
+        except RunStoppedError as error:
+            # Only this request fails, so that the cached answers after it still come.
+            backend.stop(error)
+            raise ItemError(NOT_ASKED) from None
 
 
 @cache
-def _client(url: str, key: str | None, timeout_s: float) -> openai.OpenAI:
-    """Left to itself, the library would send the OPENAI_* credentials to whatever host it has."""
-    key = key or "none"
-    headers: dict[str, Any] = {"Authorization": f"Bearer {key}"}
-    if not url.startswith("https://api.openai.com/"):
-        headers |= {"OpenAI-Organization": openai.Omit(), "OpenAI-Project": openai.Omit()}
-    return openai.OpenAI(
-        base_url=url,
-        api_key=key,
-        default_headers=headers,
-        timeout=timeout_s,
-        max_retries=0,
-        http_client=openai.DefaultHttpxClient(
-            follow_redirects=False, event_hooks={"response": [size_limit(MAX_REPLY_MB)]}
-        ),
+def _client(max_mb: int) -> httpx.Client:
+    return httpx.Client(
+        headers={"User-Agent": f"streetdiff/{streetdiff.__version__}"},
+        limits=httpx.Limits(max_connections=None, max_keepalive_connections=None),
+        event_hooks={"response": [size_limit(max_mb)]},
     )

@@ -1,5 +1,6 @@
 """An instrument file: the prompts, the dimensions and the generation settings."""
 
+import json
 import os
 import re
 import tomllib
@@ -8,10 +9,20 @@ from importlib.resources import files
 from pathlib import Path
 from typing import Annotated, Any
 
-from pydantic import BaseModel, ConfigDict, Field, StringConstraints, ValidationError
+from pydantic import (
+    BaseModel,
+    BeforeValidator,
+    ConfigDict,
+    Field,
+    JsonValue,
+    StringConstraints,
+    ValidationError,
+    field_validator,
+)
 
 from streetdiff.errors import InputError
 from streetdiff.vlm.questions import Chat
+from streetdiff.vlm.settings import VlmSettings
 
 FORMAT = 1
 BUILT_IN = files("streetdiff.vlm") / "prompts" / "street.toml"
@@ -29,10 +40,48 @@ class _Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True)
 
 
+_Temperature = Annotated[float, Field(ge=0, le=2)]
+_OWN_FIELDS = {
+    **dict.fromkeys(("model", "messages", "stream"), "cannot be set"),
+    **dict.fromkeys(("temperature", "reasoning_effort"), "has a setting of its own"),
+}
+
+
+def _unless_none(value: Any) -> Any:
+    """TOML has no null."""
+    return None if str(value).lower() == "none" else value
+
+
+def _fault(message: str) -> str:
+    return message.lower().removeprefix("value error, ")
+
+
 class Generation(_Section):
-    temperature: float = Field(ge=0, le=2)
+    temperature: Annotated[_Temperature | None, BeforeValidator(_unless_none)]
     json_scores: bool
     max_tokens: int | None = Field(default=None, gt=0)
+    reasoning_effort: Text | None = None
+    extra: dict[str, JsonValue] = {}
+    """Further fields of the request. None takes away one that would be sent."""
+
+    @field_validator("extra")
+    @classmethod
+    def _can_be_sent(cls, extra: dict[str, JsonValue]) -> dict[str, JsonValue]:
+        json.dumps(extra, allow_nan=False)
+        if own := [name for name in extra if name in _OWN_FIELDS]:
+            raise ValueError(f"{own[0]} {_OWN_FIELDS[own[0]]}")
+        return extra
+
+    def with_options(self, settings: VlmSettings) -> "Generation":
+        """Options win over the instrument file."""
+        given = {"temperature": settings.temperature, "reasoning_effort": settings.reasoning_effort}
+        table = self.model_dump() | {k: v for k, v in given.items() if v is not None}
+        try:
+            return Generation.model_validate(table | {"extra": self.extra | dict(settings.extra)})
+        except ValidationError as error:
+            first = error.errors()[0]
+            flag = str(first["loc"][0]).replace("_", "-").replace("extra", "vlm-field")
+            raise InputError(f"--{flag} is unusable ({_fault(first['msg'])}).") from None
 
     def cap(self, chat: Chat) -> int:
         """Room for a wordy answer, yet within the 4,096-token context of a small server."""
@@ -109,7 +158,7 @@ def load_instrument(path: str | os.PathLike[str] | None) -> Instrument:
     except ValidationError as error:
         first = error.errors()[0]
         faults = {"missing": "is missing", "extra_forbidden": "is not a known setting"}
-        fault = faults.get(first["type"], f"is unusable ({first['msg'].lower()})")
+        fault = faults.get(first["type"], f"is unusable ({_fault(first['msg'])})")
         raise InputError(f"{path}: {'.'.join(map(str, first['loc']))} {fault}.") from None
     for name in instrument.dimensions:
         if name in _TAKEN_NAMES or not _NAME.fullmatch(name):

@@ -4,7 +4,7 @@ import json
 import re
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
+from functools import cache, partial
 from itertools import starmap
 from statistics import fmean
 from typing import Annotated, Any, TypeAlias, TypeVar
@@ -17,7 +17,15 @@ from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.vlm.client import Vlm, combined
 from streetdiff.vlm.instrument import Dimension
-from streetdiff.vlm.questions import Chat, Question, YesNo, object_schema, read_json, unusable
+from streetdiff.vlm.questions import (
+    Chat,
+    Question,
+    YesNo,
+    after_thinking,
+    object_schema,
+    read_json,
+    unusable,
+)
 
 Shown = TypeVar("Shown", bound=Picture)
 
@@ -27,6 +35,8 @@ CONSTANT_AFTER = 8
 _TOKENS_PER_DIMENSION = 35
 """A name, a twelve-word clause, a score and their punctuation."""
 _WRITTEN_SCORE = re.compile(r"\s*(\d+(?:\.\d+)?)\s*(?:(?:/|out of)\s*10)?\.?\s*")
+_LAST_WORD = re.compile(r"(.*\b(answer|score|rating)( is:?|:))?(?P<score>.*)", re.IGNORECASE)
+"""The last line of a reply that thinks aloud first. A number within prose is no answer."""
 _RATING_SCHEMA = object_schema(
     {"evidence": {"type": "string"}, "score": {"type": "integer", "minimum": 0, "maximum": 10}}
 )
@@ -59,10 +69,13 @@ def score(
     while `replicate` asks the same instrument afresh.
     """
     questions = _questions(vlm, artefact_block, order)
-    outcomes = vlm.ask(questions, pictures, title=title, replicate=replicate, total=total)
+    outcomes = vlm.ask(
+        questions, pictures, title=title, replicate=replicate, total=total, batch=True, probe=True
+    )
+    fingerprint = cache(lambda: vlm.fingerprint(*questions))
     names = list(order or vlm.instrument.dimensions)
     seen = _ScoresSeen()
-    for outcome in combined(outcomes, partial(_reading, vlm.fingerprint(*questions), names)):
+    for outcome in combined(outcomes, lambda *parts: _reading(fingerprint(), names, *parts)):
         if isinstance(outcome, Done):
             seen.add(outcome.key, outcome.value.scores)
             if order is not None and not outcome.value.in_order:
@@ -165,8 +178,12 @@ def _one_scale(opening: Sequence[str], name: str, scale: Dimension) -> Chat:
 
 
 def _read_number(name: str, text: str) -> _Ratings:
+    *earlier, last = re.sub(r"[*`]", "", after_thinking(text)).strip().split("\n")
+    said = _LAST_WORD.fullmatch(last)
+    one_of_a_list = earlier and _WRITTEN_SCORE.fullmatch(earlier[-1])
     try:
-        return {name: _Rating(evidence="", score=_as_score(text))}
+        score = _as_score(said["score"] if said and not one_of_a_list else text)
+        return {name: _Rating(evidence="", score=score)}
     except ValueError:
         raise unusable(f"{name} is not a score from 0 to 10", text) from None
 

@@ -1,37 +1,17 @@
-"""OpenAI-compatible servers, and how they differ."""
+"""OpenAI-compatible servers: their addresses and keys, and how their models differ."""
 
 import math
 import os
 import re
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass, field
-from typing import Any
-from urllib.parse import urlsplit
+from typing import Any, Literal
+from urllib.parse import parse_qsl, quote, urlsplit
 
 from streetdiff.errors import InputError
 
 KEY_VARIABLE = "STREETDIFF_VLM_KEY"
-
-THINKING_TOKENS = 8192
-"""Added to the cap of a model that may think first, since its thinking is charged to the cap."""
-
-_OPENAI_REASONING = re.compile(r"(ft:)?(o\d|gpt-([5-9]|\d\d))")
-_GEMINI_OPTIONAL_THINKING = re.compile(r"(models/)?gemini-2\.5-flash")
-
-
-def _patch_tokens(width: int, height: int) -> int:
-    """Qwen-VL's rule, which stands in for any model whose rule is not known."""
-    return math.ceil(width / 28) * math.ceil(height / 28)
-
-
-def _openai_tokens(width: int, height: int) -> int:
-    """GPT-4o's rule, in high detail."""
-    scale = min(1, 768 / min(width, height))
-    return 85 + 170 * math.ceil(width * scale / 512) * math.ceil(height * scale / 512)
-
-
-def _gemini_tokens(width: int, height: int) -> int:
-    return 258 * math.ceil(width / 768) * math.ceil(height / 768)
+EXAMPLE = "openai:gpt-6-luna"
 
 
 @dataclass(frozen=True)
@@ -40,36 +20,28 @@ class Provider:
     url: str
     key_variable: str | None = None
     """Its usual variable, if it needs a key."""
-    takes_seed: bool = True
+    takes_seed: bool = False
     extra: Mapping[str, Any] = field(default_factory=dict)
-    image_tokens: Callable[[int, int], int] = _patch_tokens
-
-    def generation(self, model: str, temperature: float, max_tokens: int) -> dict[str, Any]:
-        """The fields of a request that steer generation, as this server spells them."""
-        fields: dict[str, Any] = {"temperature": temperature, "max_tokens": max_tokens}
-        if self.name == "openai" and _OPENAI_REASONING.match(model):
-            fields = {"max_completion_tokens": max_tokens + THINKING_TOKENS}
-        elif self.name == "openai":
-            fields["max_completion_tokens"] = fields.pop("max_tokens")
-        elif self.name == "gemini" and _GEMINI_OPTIONAL_THINKING.match(model):
-            fields["reasoning_effort"] = "none"
-        elif self.name == "gemini":
-            fields["max_tokens"] += THINKING_TOKENS
-        return fields | dict(self.extra)
+    batches: Literal["openai", "anthropic"] | None = None
+    """Whose Batch API it has."""
 
 
 PROVIDERS = {
     provider.name: provider
     for provider in (
         Provider(
-            "openai", "https://api.openai.com/v1", "OPENAI_API_KEY", image_tokens=_openai_tokens
+            "openai",
+            "https://api.openai.com/v1",
+            "OPENAI_API_KEY",
+            takes_seed=True,
+            batches="openai",
+        ),
+        Provider("azure", "", "AZURE_OPENAI_API_KEY", takes_seed=True, batches="openai"),
+        Provider(
+            "anthropic", "https://api.anthropic.com/v1", "ANTHROPIC_API_KEY", batches="anthropic"
         ),
         Provider(
-            "gemini",
-            "https://generativelanguage.googleapis.com/v1beta/openai",
-            "GEMINI_API_KEY",
-            takes_seed=False,
-            image_tokens=_gemini_tokens,
+            "gemini", "https://generativelanguage.googleapis.com/v1beta/openai", "GEMINI_API_KEY"
         ),
         # Without require_parameters OpenRouter may drop the schema. With it, a seed would rule
         # out every route that takes none.
@@ -77,15 +49,18 @@ PROVIDERS = {
             "openrouter",
             "https://openrouter.ai/api/v1",
             "OPENROUTER_API_KEY",
-            takes_seed=False,
             extra={"provider": {"require_parameters": True}},
         ),
-        Provider("vllm", "http://localhost:8000/v1"),
-        Provider("ollama", "http://localhost:11434/v1"),
-        Provider("llamacpp", "http://localhost:8080/v1"),
+        Provider("vllm", "http://localhost:8000/v1", takes_seed=True),
+        Provider("ollama", "http://localhost:11434/v1", takes_seed=True),
+        Provider("llamacpp", "http://localhost:8080/v1", takes_seed=True),
     )
 }
-_ANY_SERVER = Provider("", "", takes_seed=False)
+_ANY_SERVER = Provider("", "", batches="openai")
+
+_AZURE_ENDPOINT = "AZURE_OPENAI_ENDPOINT"
+_AZURE_HOSTS = (".openai.azure.com", ".cognitiveservices.azure.com", ".services.ai.azure.com")
+_SECRET_NAME = re.compile(r"key|token|secret|sig|code|pass|auth", re.IGNORECASE)
 
 
 @dataclass(frozen=True)
@@ -93,24 +68,32 @@ class Endpoint:
     provider: Provider
     model: str
     url: str
+    query: str = ""
 
     @classmethod
     def parse(cls, spec: str, url: str | None) -> "Endpoint":
         """From `--vlm` and `--vlm-url`."""
         prefix, _, model = spec.partition(":")
         provider = PROVIDERS.get(prefix.lower().replace("llama.cpp", "llamacpp"))
-        base = None if url is None else _base_url(url)
         if provider is None:
-            if base is None:
+            if url is None:
                 raise InputError(
                     f"--vlm {spec}: write local, local:HUB_NAME_OR_FOLDER, none or PROVIDER:MODEL "
                     f"(the providers are {', '.join(PROVIDERS)}), or add --vlm-url."
                 )
-            hosted = (known for known in PROVIDERS.values() if _is_home(known, base))
-            provider, model = next(hosted, _ANY_SERVER), spec
-        if not model.strip():
-            raise InputError(f"--vlm {spec}: name the model too, as in openai:gpt-4o.")
-        return cls(provider, model.strip(), base or provider.url)
+            provider, model = _provider_at(url), spec
+        if not (model := model.strip()):
+            raise InputError(f"--vlm {spec}: name the model too, as in {EXAMPLE}.")
+        if url is None and not (url := provider.url or os.environ.get(_AZURE_ENDPOINT)):
+            raise InputError(
+                f"--vlm {spec} needs its address, such as https://NAME.openai.azure.com: "
+                f"add --vlm-url, or set {_AZURE_ENDPOINT}."
+            )
+        origin, path, query = _split(url)
+        if provider.name == "azure" and path in {"", "/openai"}:
+            dated = re.search(r"api-version=\d", query)
+            path = f"/openai/deployments/{quote(model, safe='')}" if dated else "/openai/v1"
+        return cls(provider, model, origin + (path or "/v1"), query)
 
     @property
     def name(self) -> str:
@@ -119,6 +102,13 @@ class Endpoint:
     @property
     def host(self) -> str:
         return urlsplit(self.url).netloc
+
+    def address(self, path: str, query: str = "") -> str:
+        """Azure's dated API has only chat under a deployment, and files and batches beside it."""
+        chat = path == "/chat/completions"
+        base = self.url if chat else re.sub(r"(?<=/openai)/deployments/[^/]+$", "", self.url)
+        query = "&".join(filter(None, [self.query, query]))
+        return f"{base}{path}?{query}" if query else base + path
 
     def key(self) -> str | None:
         """From the environment. A provider's own variable is read for its own host alone."""
@@ -132,24 +122,133 @@ class Endpoint:
             raise InputError(f"{self.name} needs a key: set {own}. A --dry-run needs none.")
         return None
 
+    def headers(self) -> dict[str, str]:
+        """For chat completions. Azure takes only an Entra ID token, which is a JWT, as a bearer."""
+        if not (key := self.key()):
+            return {}
+        as_api_key = self.provider.name == "azure" and not key.startswith("eyJ")
+        return {"api-key": key} if as_api_key else {"Authorization": f"Bearer {key}"}
+
+
+def _provider_at(url: str) -> Provider:
+    origin, _, query = _split(url)
+    unknown = PROVIDERS["azure"] if "api-version=" in query else _ANY_SERVER
+    return next((known for known in PROVIDERS.values() if _is_home(known, origin)), unknown)
+
 
 def _is_home(provider: Provider, url: str) -> bool:
     """Whether `url` has the scheme, host and port of a provider that issues keys."""
-    return provider.key_variable is not None and urlsplit(url)[:2] == urlsplit(provider.url)[:2]
+    scheme, host = urlsplit(url)[:2]
+    if provider.name == "azure":
+        return scheme == "https" and host.endswith(_AZURE_HOSTS)
+    return provider.key_variable is not None and (scheme, host) == urlsplit(provider.url)[:2]
 
 
-def _base_url(url: str) -> str:
-    """The message never repeats the address, since a malformed one may hold a key."""
+def _split(url: str) -> tuple[str, str, str]:
+    """Origin, path and query. No message repeats the address, which may hold a key."""
     try:
         parts = urlsplit(url.strip())
         usable = parts.scheme in {"http", "https"} and parts.hostname and parts.port != 0
     except ValueError:
         usable = False
-    if not usable:
+    if not usable or parts.fragment:
         raise InputError("--vlm-url must be an address such as http://localhost:8000/v1.")
-    if "@" in parts.netloc or parts.query or parts.fragment:
+    if "@" in parts.netloc or any(_SECRET_NAME.search(name) for name, _ in parse_qsl(parts.query)):
         raise InputError(
-            f"--vlm-url cannot hold a user name, password or query. Put a key in {KEY_VARIABLE}."
+            f"--vlm-url cannot hold a user name, password or key. Put a key in {KEY_VARIABLE}."
         )
-    path = parts.path.rstrip("/").removesuffix("/chat/completions") or "/v1"
-    return f"{parts.scheme}://{parts.netloc.lower()}{path}"
+    path = parts.path.rstrip("/").removesuffix("/chat/completions")
+    return f"{parts.scheme}://{parts.netloc.lower()}", path, parts.query
+
+
+@dataclass(frozen=True)
+class Preset:
+    """What a model is sent unless the user says otherwise. A change here changes fingerprints."""
+
+    cap_field: str = "max_tokens"
+    temperature: Literal["always", "unless thinking", "never"] = "always"
+    reasoning_effort: str | None = None
+    thinks: Literal["never", "by default", "always"] = "never"
+    """Whether its token cap must have room for thinking."""
+    takes_bounds: bool = True
+    """Whether a schema may give an integer a minimum and a maximum."""
+
+
+_OPENAI_REASONING = re.compile(r"(ft:)?(o\d|gpt-([5-9]|\d\d))")
+_OPENAI_OPTIONAL_THINKING = re.compile(r"(ft:)?gpt-(5\.\d|[6-9]|\d\d)(?!.*(astra|pro|chat|codex))")
+_GEMINI_OPTIONAL_THINKING = re.compile(r"(models/)?gemini-2\.5-flash")
+_GEMINI_BEFORE_3 = re.compile(r"gemini-[12]\.")
+_CLAUDE_BEFORE_4_7 = re.compile(r"claude-(3|[a-z]+-4([-.][0-6]\b|-\d{8}|$))")
+
+
+def preset_for(endpoint: Endpoint) -> Preset:
+    """Thinking is off where a model allows that: it then takes a temperature, and costs less."""
+    provider, model = endpoint.provider.name, _family(endpoint.model)
+    cap_field = "max_completion_tokens" if provider in {"openai", "azure"} else "max_tokens"
+    if provider == "ollama":  # Some of its models think even when told not to.
+        return Preset(reasoning_effort="none", thinks="always")
+    if endpoint.provider.key_variable is None:  # The user named the model, so that says nothing.
+        return Preset()
+    if provider in {"openai", "azure"} and _OPENAI_OPTIONAL_THINKING.match(model):
+        return Preset(cap_field, "unless thinking", "none", "by default")
+    if _OPENAI_REASONING.match(model):
+        return Preset(cap_field, "unless thinking", thinks="by default")
+    if _CLAUDE_BEFORE_4_7.match(model):
+        return Preset(cap_field, takes_bounds=False)
+    if provider == "anthropic" or model.startswith("claude"):
+        return Preset(cap_field, "never", thinks="by default", takes_bounds=False)
+    if provider == "gemini" and _GEMINI_OPTIONAL_THINKING.match(model):
+        return Preset(reasoning_effort="none", thinks="by default")
+    if model.startswith("gemini") and not _GEMINI_BEFORE_3.match(model):
+        return Preset(temperature="never", thinks="by default")  # Google advises its default.
+    unknown_deployment = provider == "azure" and not model.startswith("gpt-4")
+    thinks = provider == "gemini" or unknown_deployment or re.search("gemini|thinking", model)
+    return Preset(cap_field, thinks="by default" if thinks else "never")
+
+
+def released_preset_for(endpoint: Endpoint) -> Preset:
+    """That of release 0.1.0, whose replies are stored under it. It must never change."""
+    provider, model = endpoint.provider.name, endpoint.model
+    if provider == "openai" and _OPENAI_REASONING.match(model):
+        return Preset("max_completion_tokens", "never", thinks="by default")
+    if provider == "gemini":
+        effort = "none" if _GEMINI_OPTIONAL_THINKING.match(model) else None
+        return Preset(reasoning_effort=effort, thinks="by default")
+    return Preset("max_completion_tokens" if provider == "openai" else "max_tokens")
+
+
+_OPENAI_TILES = {
+    r"gpt-4o-mini": (2833, 5667),
+    r"gpt-4(?!\.1-(mini|nano))": (85, 170),
+    r"gpt-5(\.1)?(-chat|-\d|$)": (70, 140),
+    r"o[13]": (75, 150),
+}
+"""Tokens for an image, and for each of its 512-pixel tiles."""
+_OPENAI_PATCHES = {r"gpt-4\.1-mini": 1.62, r"gpt-4\.1-nano": 2.46, r"o4-mini": 1.72, r"gpt-": 1.2}
+"""Tokens for each 32-pixel patch. No image that is sent is large enough to be scaled down."""
+
+
+def image_tokens(endpoint: Endpoint, width: int, height: int) -> int:
+    """By the rule of the model's maker, whoever serves it."""
+    provider, model = endpoint.provider.name, _family(endpoint.model).removeprefix("ft:")
+
+    def squares(side: float) -> int:
+        return math.ceil(width / side) * math.ceil(height / side)
+
+    for pattern, (base, per_tile) in _OPENAI_TILES.items():
+        if re.match(pattern, model):
+            return base + per_tile * squares(512 * max(1, min(width, height) / 768))
+    per_patch = next((n for pattern, n in _OPENAI_PATCHES.items() if re.match(pattern, model)), 0)
+    if per_patch or provider in {"openai", "azure"}:
+        return math.ceil(squares(32) * (per_patch or _OPENAI_PATCHES["gpt-"]))
+    if _GEMINI_BEFORE_3.match(model):
+        return 258 * squares(768)
+    if provider == "gemini" or model.startswith("gemini"):
+        return 1120
+    # Claude's and Qwen2-VL's rule, which stands in for any that is not known.
+    return squares(28)
+
+
+def _family(model: str) -> str:
+    """The name without its maker, as in anthropic/claude-sonnet-5-5."""
+    return model.rpartition("/")[2].lower()

@@ -1,11 +1,12 @@
-"""What is put to a model, what comes back, and what a back end must do in between."""
+"""What is put to a model, pictures included, and how its answer is found in what comes back."""
 
 import base64
 import io
+import json
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import dataclass
-from typing import Any, Generic, Protocol, TypeVar
+from typing import Any, Generic, TypeVar
 
 import cv2
 from PIL import Image
@@ -19,7 +20,10 @@ from streetdiff.imagery.pixels import Rgb, encode, shrink_to
 Answer = TypeVar("Answer")
 
 _FENCED = re.compile(r"```(?:json)?\s*(.*?)\s*```", re.DOTALL | re.IGNORECASE)
-_THINKING = re.compile(r"\A\s*<think>.*?</think>", re.DOTALL)
+_END_OF_THINKING = re.compile(r"(</|\[/|◁/)(think|thinking|thought|reasoning)[>\]▷]", re.IGNORECASE)
+_OBJECT_START = re.compile(r'\{\s*"')
+_MOST_OBJECTS = 1000
+"""That are tried in one reply. A model that writes more has lost its way."""
 
 
 @dataclass(frozen=True)
@@ -70,24 +74,6 @@ class Exchange:
     reply: Reply
 
 
-class Backend(Protocol):
-    @property
-    def name(self) -> str:
-        """The model as `--vlm` would name it."""
-
-    @property
-    def threads(self) -> int: ...
-
-    def identity(self, wording: Chat | YesNo) -> object:
-        """The model, its revision and the generation settings: all else that shapes a reply."""
-
-    def reply(self, wording: Chat | YesNo, pictures: Sequence[Picture], replicate: int) -> Reply:
-        """A whole reply. Anything less raises ItemError."""
-
-    def image_tokens(self, size: tuple[int, int]) -> int:
-        """About how many tokens an image of this width and height costs."""
-
-
 def object_schema(properties: Mapping[str, Any]) -> dict[str, Any]:
     """An object with exactly these keys, in the strict form that every provider accepts."""
     return {
@@ -98,17 +84,53 @@ def object_schema(properties: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def after_thinking(text: str) -> str:
+    """Some chat templates open the thinking themselves, so only its end is looked for."""
+    ends = [tag.end() for tag in _END_OF_THINKING.finditer(text)]
+    answer = text[ends[-1] :] if ends else text
+    if answer.lstrip().startswith(("<think>", "<thinking>")):
+        raise unusable("its thinking never ends", text)
+    return answer
+
+
 def read_json(shape: TypeAdapter[Answer], text: str) -> Answer:
-    """Validate a reply. Servers that cannot enforce a schema often wrap it in a code fence."""
-    text = _THINKING.sub("", text)
-    blocks = _FENCED.findall(text)
+    """Validate a reply. Where no schema is enforced it may have thinking, prose or a code fence."""
+    spans = list(_json_objects(text))
+    if not (spans and text[slice(*spans[0])] == text.strip()):
+        text = _final_json(after_thinking(text))
     try:
-        return shape.validate_json(blocks[0] if len(blocks) == 1 else text)
+        return shape.validate_json(text)
     except ValidationError as error:
         first = error.errors()[0]
         where = ".".join(map(str, first["loc"]))
         fault = f"{where}: {first['msg']}" if where else "it is not the JSON that was asked for"
         raise unusable(fault.replace("Value error, ", ""), text) from None
+
+
+def _final_json(text: str) -> str:
+    """Of several objects, the others are drafts if the last one ends the reply."""
+    if spans := list(_json_objects(text)):
+        start, end = spans[-1]
+        rest = text[end:].strip("` \r\n")
+        if not rest or (len(spans) == 1 and not _OBJECT_START.search(rest)):
+            return text[start:end]
+    blocks = _FENCED.findall(text)
+    return blocks[0] if len(blocks) == 1 else text
+
+
+def _json_objects(text: str) -> Iterator[tuple[int, int]]:
+    """Where each outermost object starts and ends."""
+    decoder, position = json.JSONDecoder(), 0
+    for _ in range(_MOST_OBJECTS):
+        if not (opening := _OBJECT_START.search(text, position)):
+            return
+        try:
+            _, position = decoder.raw_decode(text, opening.start())
+            yield opening.start(), position
+        except json.JSONDecodeError as error:  # What lies within a broken object is no answer.
+            position = max(error.pos, opening.end())
+        except RecursionError:
+            return
 
 
 def unusable(fault: str, text: str) -> ItemError:

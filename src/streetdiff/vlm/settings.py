@@ -2,8 +2,9 @@
 
 import math
 import os
+from collections.abc import Mapping
 from dataclasses import KW_ONLY, dataclass, field
-from typing import TypeAlias
+from typing import Any, Literal, TypeAlias
 
 from streetdiff.errors import InputError
 
@@ -13,7 +14,14 @@ EMBEDDED_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 
 @dataclass(frozen=True)
 class VlmSettings:
-    """The VLM options of a command. A plain string stands for `VlmSettings(string)`."""
+    """The VLM options of a command. A plain string stands for `VlmSettings(string)`.
+
+    Raises:
+        InputError: If a limit or price is out of range, or two options exclude each other.
+
+    Example:
+        >>> vlm = VlmSettings("openai:gpt-6-luna", batch=True, max_calls=5000)
+    """
 
     model: str = "local"
     """`local`, `local:HUB_NAME_OR_FOLDER`, `PROVIDER:MODEL`, `none`, or a name served at `url`."""
@@ -29,12 +37,23 @@ class VlmSettings:
     max_calls: int | None = None
     """Stop after sending this many requests, retries included."""
     concurrency: int = 16
+    """Requests in flight at once."""
     calls_per_minute: float | None = None
+    """Send no faster than this. A server's own limit is found without it."""
     timeout_s: float = 300
+    """How long to wait for one reply, in seconds."""
     price_in: float | None = None
     """The price of a million input tokens, in any currency."""
     price_out: float | None = None
     """The price of a million output tokens."""
+    temperature: float | Literal["none"] | None = None
+    """From 0 to 2, or "none" to send none. By default the instrument's, if the model takes one."""
+    reasoning_effort: str | None = None
+    """How much a served model may think, in its own words, such as "none" or "low"."""
+    extra: Mapping[str, Any] = field(default_factory=dict, hash=False)
+    """Further fields for each request to a served model. The manifest records them."""
+    batch: bool = False
+    """Ask for scores and change through the provider's Batch API: half the price, within a day."""
 
     def __post_init__(self) -> None:
         for name in ("concurrency", "calls_per_minute", "timeout_s"):
