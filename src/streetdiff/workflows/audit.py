@@ -89,13 +89,13 @@ class Audit:
         if detector_pairs:
             lines.append(f"The detector would compare {count(detector_pairs, 'pair')}.")
         models = {name: estimate.summary for name, estimate in estimates.items()}
-        counted = ("calls", "cached", "input_tokens", "output_tokens")
-        costs = [estimate.cost for estimate in estimates.values()]
+        counted = ("calls", "cached", "input_tokens", "output_tokens", "output_tokens_max")
+        costs = {name: [model[name] for model in models.values()] for name in ("cost", "cost_max")}
         summary = {
             "dry_run": True,
             "vlm_calls": 0,
             **{name: sum(model[name] for model in models.values()) for name in counted},
-            "cost": None if None in costs else sum(filter(None, costs)),
+            **{name: None if None in each else sum(each) for name, each in costs.items()},
             "models": models,
             "detector_pairs": detector_pairs,
         }
