@@ -57,6 +57,8 @@ from .workflows.refresh import refresh as refresh
 from .workflows.study import StudyResult as StudyResult
 from .workflows.study import demo as demo
 from .workflows.study import study as study
+from .workflows.survey import demo_drives as demo_drives
+from .workflows.survey import survey as survey
 from .workflows.train import TrainResult as TrainResult
 from .workflows.train import train as train
 from .workflows.view import ViewResult as ViewResult

@@ -8,7 +8,7 @@ from typing import Annotated, NoReturn
 import typer
 
 import streetdiff
-from streetdiff.cli import analysis, audits, changes, fetch, learning, photographs
+from streetdiff.cli import analysis, audits, changes, fetch, learning, photographs, survey
 from streetdiff.cli.options import Command, with_encoding, with_quiet
 from streetdiff.errors import InputError, StreetdiffError
 
@@ -20,13 +20,14 @@ PANELS: dict[str, tuple[Command, ...]] = {
         changes.demo,
         changes.study,
         changes.compare,
+        survey.survey,
         changes.review,
-        changes.export,
+        survey.export,
         changes.refresh,
     ),
     _WEIGH: (analysis.analyze, analysis.plan, analysis.simulate, audits.perturb, audits.instrument),
     _TRAIN: (changes.annotate, learning.train, learning.evaluate, learning.ablate, learning.sweep),
-    _PREPARE: (photographs.pair, photographs.view),
+    _PREPARE: (photographs.pair, photographs.view, survey.demo_drives),
 }
 
 GROUPS = {
@@ -41,7 +42,7 @@ GROUPS = {
 """The modules, panel and help of each group. `audit noise` is their `audit_noise`."""
 
 WITHOUT_TABLES = {"demo", "review", "export", "simulate", "instrument", "view"}
-WITHOUT_TABLES |= {"fetch_mapillary", "fetch_osm", "fetch_panoramax"}
+WITHOUT_TABLES |= {"demo_drives", "fetch_mapillary", "fetch_osm", "fetch_panoramax"}
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 

@@ -1,7 +1,7 @@
 """The commands that find change, and those that act on it."""
 
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any
 
 import typer
 
@@ -187,7 +187,8 @@ def annotate(
 
 def review(
     folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="The output of annotate, compare or study.")
+        Path,
+        typer.Argument(metavar="DIR", help="The output of annotate, compare, study or survey."),
     ],
     port: Annotated[
         int, typer.Option(min=0, max=65535, help="On 127.0.0.1. With 0, any that is free.")
@@ -198,42 +199,6 @@ def review(
 ) -> None:
     """Accept or correct the masks in a local page. Each decision is saved at once."""
     finish(streetdiff.review(folder, port=port, browser=browser, device=device), as_json)
-
-
-def export(
-    folder: Annotated[
-        Path, typer.Argument(metavar="DIR", help="The output of annotate, compare or study.")
-    ],
-    kind: Annotated[
-        Literal["geojson", "coco", "dataset", "release"],
-        typer.Option(
-            "--format",
-            case_sensitive=False,
-            help="Changes for a map, COCO outlines, a data set for `train`, or a release without "
-            "images.",
-        ),
-    ],
-    out: Annotated[
-        Path | None,
-        typer.Option(metavar="PATH", help="A folder, or a .geojson file. By default, DIR/export."),
-    ] = None,
-    unreviewed: Annotated[
-        bool | None,
-        typer.Option(
-            "--unreviewed/--reviewed-only",
-            help="Whether to include model-labelled pairs. By default, all but dataset do.",
-        ),
-    ] = None,
-    temporary: Annotated[
-        bool, typer.Option("--temporary", help="In GeoJSON, also the changes that did not last.")
-    ] = False,
-    as_json: Json = False,
-) -> None:
-    """Write a folder's changes, with the corrections of its review, for other tools."""
-    result = streetdiff.export(
-        folder, format=kind, out=out, unreviewed=unreviewed, temporary=temporary
-    )
-    finish(result, as_json)
 
 
 @with_vlm_options

@@ -1,24 +1,29 @@
-"""Changes as GeoJSON, and what the formats of `export` share."""
+"""A folder's changes as features, and what the formats of `export` share."""
 
-import math
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
 
-from streetdiff.detect.comparison import Comparison
-from streetdiff.engine.files import write_json
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
+from streetdiff.exports.layers import Layer, write_layer
 from streetdiff.places.persistence import Status, Track
 from streetdiff.results import Result
 from streetdiff.runs.folder import STORE, OutputFolder, output_folder
-from streetdiff.runs.index import route, with_tags
-from streetdiff.runs.reviewed import ReviewedPair, reviewed_pairs, states
+from streetdiff.runs.index import CHANGES, route, with_tags
+from streetdiff.runs.reviewed import REVIEWED, ReviewedPair, reviewed_pairs, states
+from streetdiff.runs.survey import SurveyReview, is_survey, standing
+from streetdiff.runs.survey_files import (
+    CHANGE_COLUMNS,
+    CHANGES_LAYER,
+    COVERAGE_LAYER,
+    change_feature,
+    coverage_feature,
+)
 from streetdiff.runs.timelines import Timeline, recalled, timelines
 from streetdiff.wording import count
 
@@ -26,7 +31,7 @@ from streetdiff.wording import count
 @dataclass(frozen=True, kw_only=True)
 class ExportResult(Result):
     path: Path
-    """The main file: changes.geojson, annotations.json, pairs.csv or a release's README.md."""
+    """The main file: the layer of changes, annotations.json, pairs.csv or a release's README.md."""
 
 
 @dataclass(frozen=True)
@@ -61,44 +66,74 @@ def remove_others(files: Iterable[Path], written: Iterable[Path]) -> None:
 
 
 _STANDING = (Status.LASTING, Status.UNCONFIRMED)
+_OWN_FILES = (CHANGES, CHANGES_LAYER, COVERAGE_LAYER)
+_PAIR_COLUMNS = dict.fromkeys(("id", "name", "direction"), "str") | {"confidence": float}
+"""The first columns of a table of pairs' changes, which it has even with no rows."""
 
 
-def write_geojson(chosen: Selection, path: Path, *, temporary: bool) -> ExportResult:
-    chosen.require_some()
-    if path.is_file() and b'"FeatureCollection"' not in path.read_bytes():
-        raise InputError(f"{path} exists and is not GeoJSON. Choose another --out.")
-    every = sorted(_features(chosen, path.parent), key=lambda f: -f["properties"]["confidence"])
-    features = [f for f in every if temporary or f["properties"]["status"] in _STANDING]
-    write_json(path, {"type": "FeatureCollection", "features": features})
+def write_changes(
+    chosen: Selection, format: str, path: Path, *, temporary: bool, min_confidence: float
+) -> ExportResult:
+    """The changes of a survey, or of a folder of pairs, as a map layer."""
+    if path.resolve() in {(chosen.root / name).resolve() for name in _OWN_FILES}:
+        raise InputError(f"{path} belongs to the folder being exported. Choose another --out.")
+    surveyed = is_survey(chosen.root)
+    layer = _survey_layer(chosen, path.parent) if surveyed else _pairs_layer(chosen, path.parent)
+    every = layer.changes
+    fleeting = [not surveyed and one["properties"]["status"] not in _STANDING for one in every]
+    lasting = [one for one, gone in zip(every, fleeting, strict=True) if temporary or not gone]
+    # What a person has accepted needs no confidence.
+    features = [
+        one
+        for one in lasting
+        if one["properties"]["confidence"] >= min_confidence
+        or one["properties"]["labels"] == REVIEWED
+    ]
+    unplaced = sum(one["geometry"] is None for one in features)
+    if format == "maproulette" and features and unplaced == len(features):
+        raise InputError(f"No change of {chosen.root} has a position, so none can be a task.")
+    write_layer(path, format, replace(layer, changes=features))
     summary = {
-        "changes": len(features),
-        "did_not_last": sum(one["properties"]["status"] not in _STANDING for one in every),
-        "without_position": sum(one["geometry"] is None for one in features),
+        "changes": len(features) - (unplaced if format == "maproulette" else 0),
+        "did_not_last": sum(fleeting),
+        "below_min_confidence": len(lasting) - len(features),
+        "without_position": unplaced,
         "without_bearing": sum(one["properties"]["bearing_deg"] is None for one in features),
     }
-    lines = [f"Wrote {count(len(features), 'change')} to {path}."]
-    if left := len(every) - len(features):
+    lines = [f"Wrote {count(summary['changes'], 'change')} to {path}."]
+    if left := len(every) - len(lasting):
         lines.append(f"Left out: {left:,} that did not last. --temporary includes them.")
-    if missing := summary["without_position"]:
-        lines.append(f"Not on the map: {missing:,} with no lat and lon in a table or in EXIF.")
-    if missing := summary["without_bearing"]:
+    if left := summary["below_min_confidence"]:
+        lines.append(f"Left out: {left:,} with a confidence below {min_confidence:g}.")
+    if unplaced:
+        lines.append(f"Not on the map: {unplaced:,} with no lat and lon in a table or in EXIF.")
+    if (missing := summary["without_bearing"]) and not surveyed:
         lines.append(f"No bearing: {missing:,} whose camera has no known heading and lens.")
+    if format == "maproulette":
+        lines.append("As the challenge's instruction, write: {{name}}: {{instruction}}")
     return ExportResult(headline="\n".join(lines), summary=summary | {"path": path}, path=path)
 
 
-def bearing_deg(comparison: Comparison, track: Track) -> float | None:
-    """Clockwise from north, from the after camera to the middle of the object or its site."""
-    framing = comparison.framing
-    camera = framing.views[track.key[0]] if framing.all_round else framing.after
-    # Cameras that share views were turned to each other, so both must have had a compass.
-    oriented = (framing.before, framing.after) if framing.views else (framing.after,)
-    left, top, right, bottom = track.found.bbox
-    if camera is None or right <= left or any(c is None or c.heading_deg is None for c in oriented):
-        return None
-    east, _, north = camera.rays(
-        np.array([(left + right - 1) / 2]), np.array([(top + bottom - 1) / 2])
-    )
-    return round(math.degrees(math.atan2(east[0], north[0])), 1) % 360
+def _survey_layer(chosen: Selection, folder: Path) -> Layer:
+    review = SurveyReview(chosen.root)
+    changes = [
+        change_feature(change, chosen.root, folder)
+        for change in standing(review.changes())
+        if chosen.unreviewed or change.status == "accepted"
+    ]
+    if not (changes or chosen.unreviewed):
+        raise InputError(
+            f"No change of {chosen.root} has been accepted. Run `streetdiff review {chosen.root}`, "
+            "or leave out --reviewed-only."
+        )
+    return Layer(changes, CHANGE_COLUMNS, list(map(coverage_feature, review.survey.spans)))
+
+
+def _pairs_layer(chosen: Selection, folder: Path) -> Layer:
+    chosen.require_some()
+    changes = sorted(_features(chosen, folder), key=lambda one: -one["properties"]["confidence"])
+    others = dict.fromkeys(changes[0]["properties"] if changes else ())
+    return Layer(changes, others | _PAIR_COLUMNS)
 
 
 def _features(chosen: Selection, folder: Path) -> Iterator[dict[str, Any]]:
@@ -119,13 +154,16 @@ def _feature(timeline: Timeline, track: Track, folder: Path) -> dict[str, Any]:
     if pair.lat is not None and pair.lon is not None:
         lon = pair.lon - 360 if pair.lon > 180 else pair.lon
         point = {"type": "Point", "coordinates": [round(lon, 7), round(pair.lat, 7)]}
+    name = "/".join(map(str, (pair.id, *track.key)))
     properties = {
+        "id": name,
         "name": about.pop("label"),
-        "bearing_deg": pair.comparison and bearing_deg(pair.comparison, track),
+        "kind": track.found.kind,
+        "bearing_deg": pair.comparison and pair.comparison.bearing_deg(track.key[0], track.found),
         **about,
         "substantial": step.review and step.review.substantial,
         "labels": step.labels,
         "before": route(pair.before.path, folder),
         "after": route(pair.after.path, folder),
     }
-    return {"type": "Feature", "geometry": point, "properties": properties}
+    return {"type": "Feature", "id": name, "geometry": point, "properties": properties}

@@ -6,16 +6,20 @@ from typing import Literal, TypeAlias, get_args
 
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
-from streetdiff.exports.changes import ExportResult, Selection, write_geojson
+from streetdiff.exports.changes import ExportResult, Selection, write_changes
 from streetdiff.exports.labels import write_coco, write_dataset
+from streetdiff.exports.layers import KINDS
 from streetdiff.exports.release import write_release
 from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.index import read_index
 from streetdiff.runs.reviewed import review_note
+from streetdiff.runs.survey import is_survey
+from streetdiff.wording import listed
 
-Format: TypeAlias = Literal["geojson", "coco", "dataset", "release"]
+Format: TypeAlias = Literal["geojson", "gpkg", "csv", "maproulette", "coco", "dataset", "release"]
 
-_FILE_SUFFIXES = (".geojson", ".json")
+_FILE_SUFFIXES = {suffix for kind in KINDS.values() for suffix in kind.suffixes}
+_LAYERS = listed(KINDS)
 
 
 def export(
@@ -25,38 +29,68 @@ def export(
     out: str | os.PathLike[str] | None = None,
     unreviewed: bool | None = None,
     temporary: bool = False,
+    min_confidence: float = 0.0,
 ) -> ExportResult:
-    """Write the output of `annotate`, `compare` or `study` for another tool. It runs no model.
+    """Write a folder's changes, as its review leaves them, for another tool. It runs no model.
 
     Args:
-        format: `geojson` for a map, `coco` outlines, a `dataset` for `train`, or a `release`
-            without images.
-        out: A folder or, for GeoJSON, a file. By default it is in `folder`/export.
-        unreviewed: Whether to include pairs that nobody has accepted, marked model-labelled. By
-            default every format but `dataset` does. Discarded pairs are left out.
-        temporary: In GeoJSON, also the changes that did not last.
+        folder: The output of `annotate`, `compare`, `study` or `survey`.
+        format: A layer of changes, as `geojson`, `gpkg`, `csv` or a `maproulette` challenge. Or,
+            but not of a survey, `coco` outlines, a `dataset` for `train`, or a `release` without
+            images. A survey's GeoPackage also holds its coverage.
+        out: A folder or, for a layer, a file. By default it is in `folder`/export.
+        unreviewed: Whether to include what nobody has accepted, marked model-labelled. By default
+            every format but `dataset` does. What was discarded is left out.
+        temporary: In a layer, also the changes that did not last.
+        min_confidence: In a layer, leave out changes below this, unless a person accepted them.
+
+    Returns:
+        The `path` of the main file, and counts of what was written and left out.
+
+    Raises:
+        InputError: The folder is no finished output, or `out` holds something else.
+
+    Example:
+        >>> streetdiff.export("survey", format="gpkg", min_confidence=0.5).path
     """
     root = Path(folder)
     if format not in get_args(Format):
         raise InputError(f"--format {format}: choose one of {', '.join(get_args(Format))}.")
-    if temporary and format != "geojson":
-        raise InputError("--temporary applies only to --format geojson.")
-    if format != "release":
+    if not 0 <= min_confidence <= 1:
+        raise InputError(f"--min-confidence must be from 0 to 1, not {min_confidence:g}.")
+    if format not in KINDS:
+        if temporary or min_confidence:
+            flag = "--temporary" if temporary else "--min-confidence"
+            raise InputError(f"{flag} applies only to --format {_LAYERS}.")
+        if is_survey(root):
+            raise InputError(f"{root} is a survey, whose formats are {_LAYERS}.")
+    if format == "release":
+        if read_manifest(root) is None:
+            raise InputError(f"{root} is not the output of a streetdiff command.")
+        if unreviewed is False:
+            raise InputError("A release holds every pair, so leave out --reviewed-only.")
+    elif not is_survey(root):
         read_index(root)
-    elif read_manifest(root) is None:
-        raise InputError(f"{root} is not the output of a streetdiff command.")
-    elif unreviewed is False:
-        raise InputError("A release holds every pair, so leave out --reviewed-only.")
     if set_aside := review_note(root):
         warn(set_aside)
-    target = root / "export" / format if out is None else Path(out)
-    is_file = target.suffix.lower() in _FILE_SUFFIXES
     chosen = Selection(root, format != "dataset" if unreviewed is None else unreviewed)
-    if format == "geojson":
-        named = (root / "export" if out is None else target) / "changes.geojson"
-        return write_geojson(chosen, target if is_file else named, temporary=temporary)
-    if is_file:
+    if format in KINDS:
+        path = _layer_path(root / "export" if out is None else Path(out), format)
+        return write_changes(
+            chosen, format, path, temporary=temporary, min_confidence=min_confidence
+        )
+    target = root / "export" / format if out is None else Path(out)
+    if target.suffix.lower() in _FILE_SUFFIXES:
         raise InputError(f"--format {format} writes several files, so give --out a folder.")
     if format == "release":
         return write_release(root, target)
     return (write_coco if format == "coco" else write_dataset)(chosen, target)
+
+
+def _layer_path(target: Path, format: str) -> Path:
+    kind, suffix = KINDS[format], target.suffix.lower()
+    if suffix in kind.suffixes:
+        return target
+    if suffix in _FILE_SUFFIXES or target.is_file():
+        raise InputError(f"--format {format}: give --out a folder, or a {kind.suffixes[0]} file.")
+    return target / kind.file_name

@@ -1,0 +1,193 @@
+"""`survey` on rendered streets with known truth, on an unchanged walk, and on a longer video.
+
+python benchmarks/survey.py streets DATA OUT [SEED ...]   # DATA has facades/ and gardens_point/
+python benchmarks/survey.py walk DATA OUT [FIRST LAST]
+python benchmarks/survey.py length DATA OUT
+
+A street is 90 m with a bend, faced with photographs of buildings, and has six changes among things
+that stay. Its second drive is in other light with glare, at another speed, up to 3 m to the side,
+and waits at a light. Each track has 2 m of jitter and 1.5 m of drift, east and north.
+
+With --painted, the changes are in flat colours and a stand-in finds them. That measures the
+geometry alone.
+"""
+
+import json
+import os
+import subprocess
+import sys
+import time
+from contextlib import nullcontext
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from PIL import Image
+
+import streetdiff
+from streetdiff.imagery.cameras import Camera
+
+sys.path.append(str(Path(__file__).parents[1] / "tests"))
+from support import colour_detector, streets
+
+SEEDS = range(101, 106)
+"""The method was developed on seeds below 100."""
+LENS = Camera.pinhole((896, 504), 80, 0)
+KINDS = ("sign", "bin", "cabinet", "kiosk", "hoarding", "sign")
+WITHIN_M, OWNED_M = 3, 6
+"""A feature belongs to the nearest change within OWNED_M. Any other is false."""
+
+
+def fronts(data: Path) -> list[np.ndarray]:
+    """The largest facade of each photograph, where that fills most of it."""
+    folder = data / "facades" / "test"
+    coco = json.loads((folder / "_annotations.coco.json").read_text())
+    facade = max(one["id"] for one in coco["categories"] if one["name"] == "facade")
+    found = []
+    for image in coco["images"]:
+        own = [one for one in coco["annotations"] if one["image_id"] == image["id"]]
+        boxes = [one["bbox"] for one in own if one["category_id"] == facade]
+        left, top, width, height = max(boxes, key=lambda box: box[2] * box[3], default=[0] * 4)
+        if min(width, height) > 500:
+            photograph = Image.open(folder / image["file_name"]).convert("RGB")
+            found.append(np.array(photograph.crop((left, top, left + width, top + height))))
+    return found
+
+
+def staged(data: Path, seed: int, length_m: float, painted: bool) -> tuple[streets.Drive, ...]:
+    street = streets.Street(length_m, seed, fronts=fronts(data), heading_deg=seed * 67 % 360)
+    rng = street.rng
+    for number, along_m in enumerate(np.arange(18, length_m, 13)):
+        side, direction = rng.choice([-1, 1]), str(rng.choice(["appeared", "removed"]))
+        colour = colour_detector.COLOURS[direction] if painted else None
+        kind, right_m = KINDS[(number + seed) % len(KINDS)], side * rng.uniform(4.6, 6)
+        street.add(kind, along_m + rng.uniform(-2, 2), right_m, direction, colour)
+        stays = rng.choice(["lamp", "tree", "bin", "sign", "cabinet"])
+        street.add(stays, along_m + rng.uniform(-2, 6), -side * rng.uniform(4.6, 6))
+        street.add("lamp", along_m + 6.5, side * 6.5)
+    old = streets.Drive(
+        street, False, -4, length_m, 1.5, 6.0, camera=LENS, jitter_m=2, drift_m=1.5, seed=2 * seed
+    )
+    return old, replace(
+        old,
+        new=True,
+        start_m=0,
+        end_m=length_m - 3,
+        right_m=1.5 - rng.choice([0.3, 1.5, 3.0]),
+        speed_m_s=7.5,
+        wait=(5, 3),
+        light=streets.EVENING,
+        seed=2 * seed + 1,
+    )
+
+
+def filmed(drives: tuple[streets.Drive, ...], folder: Path) -> list[Path]:
+    folder.mkdir(parents=True, exist_ok=True)
+    paths = [folder / "old.mp4", folder / "new.mp4"]
+    for drive, path in zip(drives, paths, strict=True):
+        if not path.with_suffix(".gpx").exists():
+            drive.write_video(path)
+    return paths
+
+
+def scored(street: streets.Street, changes: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+    """A row for each true change, and the number of false features."""
+    truth = [thing for thing in street.things if thing.direction]
+    owned: list[list[tuple[float, pd.Series]]] = [[] for _ in truth]
+    for _, change in changes.iterrows():
+        point = streets.east_north(change["lat"], change["lon"])
+        away_m = [float(np.linalg.norm(thing.point - point)) for thing in truth]
+        if min(away_m) < OWNED_M:
+            owned[np.argmin(away_m)].append((min(away_m), change))
+    rows = []
+    for thing, features in zip(truth, owned, strict=True):
+        row = {"kind": thing.kind, "direction": thing.direction, "features": len(features)}
+        if features:
+            error_m, change = min(features, key=lambda feature: feature[0])
+            row |= {"error_m": error_m, "stated_m": change["position_error_m"]}
+            row |= {"said": change["direction"], "sightings": change["sightings"]}
+        rows.append(row)
+    return pd.DataFrame(rows), len(changes) - sum(map(len, owned))
+
+
+def rendered(data: Path, out: Path, seeds: list[int], painted: bool) -> None:
+    tables, false, pairs = [], 0, 0
+    for seed in seeds or SEEDS:
+        drives, folder = staged(data, seed, 90, painted), out / f"street{seed}{'p' * painted}"
+        result = streetdiff.survey(
+            *filmed(drives, folder), out=folder / "survey", hfov_deg=LENS.hfov_deg, vlm="none"
+        )
+        table, extra = scored(drives[0].street, result.changes)
+        tables.append(table.assign(seed=seed))
+        false, pairs = false + extra, pairs + result.summary["pairs"]
+    rows = pd.concat(tables, ignore_index=True)
+    print(rows.round(1).to_string())
+    found = rows.dropna(subset="error_m")
+    right = (rows["features"] == 1) & (rows["error_m"] <= WITHIN_M)
+    print(f"One feature within {WITHIN_M} m: {right.sum()} of {len(rows)}")
+    print(f"Missed: {len(rows) - len(found)}; repeated: {(rows['features'] > 1).sum()}")
+    print(f"False: {false} in {pairs} pairs")
+    print(
+        f"Median error {found['error_m'].median():.1f} m, stated {found['stated_m'].median():.1f}"
+    )
+    print(
+        f"Within the stated error: {(found['error_m'] <= found['stated_m']).sum()} of {len(found)}"
+    )
+
+
+def walk(data: Path, out: Path, first: int = 0, last: int = 99) -> None:
+    """The made-up positions lie on a straight line, 3 m apart, although the walk turns."""
+    rng = np.random.default_rng(0)
+    tables = []
+    for side, east_m in (("day_left", -1), ("day_right", 1)):
+        paths = sorted((data / "gardens_point" / side).iterdir())[first : last + 1]
+        east, north = rng.normal(0, 2, (2, len(paths)))
+        lat, lon = streets.lat_lon(east + east_m, north + 3.0 * np.arange(len(paths)))
+        tables.append(pd.DataFrame({"path": paths, "date": "2014-01", "lat": lat, "lon": lon}))
+    for name, dropped in (("With positions", []), ("Without", ["lat", "lon"])):
+        passes = (table.drop(columns=dropped) for table in tables)
+        found = streetdiff.survey(*passes, out=out / "walk", vlm="none").summary
+        print(
+            f"{name}: {found['changes']} false changes in {len(tables[1])} frames, from "
+            f"{found['sightings']} sightings in {found['pairs']} pairs; "
+            f"{found['compared_share']:.0%} compared"
+        )
+
+
+def length(data: Path, out: Path, painted: bool) -> None:
+    """Each in a process of its own. Processor time is what a busy machine disturbs least."""
+    module, costs = "support.colour_detector" if painted else "streetdiff", []
+    paths = os.pathsep.join(sys.path)
+    for length_m in (24, 240):
+        drives = staged(data, 200, 240, painted)
+        drives = tuple(replace(one, start_m=0, end_m=length_m, wait=(0, 0)) for one in drives)
+        folder = out / f"length{length_m}{'p' * painted}"
+        words = [*filmed(drives, folder), "--out", folder / str(time.time_ns())]
+        command = [sys.executable, "-m", module, "survey", *words, "--hfov", "80", "--vlm", "none"]
+        start = time.perf_counter()
+        child = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": paths})
+        _, status, usage = os.wait4(child.pid, 0)
+        assert status == 0
+        wall_s, cpu_s = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
+        costs.append({"wall_s": wall_s, "cpu_s": cpu_s, "peak_mb": usage.ru_maxrss / 1024})
+    table = pd.DataFrame(costs, index=["24 m", "240 m"])
+    table.loc["ratio"] = table.iloc[1] / table.iloc[0]
+    print(table.round(2))
+
+
+def main() -> None:
+    painted = "--painted" in sys.argv
+    part, data, out, *rest = (word for word in sys.argv[1:] if word != "--painted")
+    numbers = list(map(int, rest))
+    with colour_detector.installed() if painted else nullcontext():
+        if part == "streets":
+            rendered(Path(data), Path(out), numbers, painted)
+        elif part == "walk":
+            walk(Path(data).absolute(), Path(out), *numbers)
+        else:
+            length(Path(data), Path(out), painted)
+
+
+if __name__ == "__main__":
+    main()

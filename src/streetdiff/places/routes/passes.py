@@ -1,0 +1,286 @@
+"""One pass along a route, as frames taken by distance from a video, a folder or a frames table."""
+
+import re
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
+
+from streetdiff.engine.store import Store
+from streetdiff.errors import InputError
+from streetdiff.imagery import video
+from streetdiff.imagery.calibration import camera_from_columns, camera_of, columns_of
+from streetdiff.imagery.cameras import Camera
+from streetdiff.imagery.metadata import read_metadata
+from streetdiff.imagery.panoramas import is_dual_fisheye
+from streetdiff.imagery.pictures import IMAGE_SUFFIXES, PhotoFile
+from streetdiff.panel.frames import COLUMNS, inspected, read_frames
+from streetdiff.panel.tables import TableSource
+from streetdiff.places.routes import sampling, tracks
+from streetdiff.places.routes.tracks import Array, Plane, Track
+from streetdiff.results import RunLog
+from streetdiff.sources.folders import photographs_in
+
+ASSUMED_HFOV_DEG = 75.0
+"""Between a phone's lens and a dashcam's."""
+
+
+@dataclass(frozen=True)
+class Frame:
+    name: str
+    """The photograph's, or the video's with the time."""
+    picture: PhotoFile
+    camera: Camera
+    """Its heading is the one that a tag or a table states, if any does."""
+    lens_known: bool
+    lat: float = np.nan
+    lon: float = np.nan
+    """On the smoothed track."""
+    from_fix_m: float = 0.0
+
+
+@dataclass(frozen=True)
+class PassOptions:
+    spacing_m: float
+    hfov_deg: float | None = None
+    time_offset_s: float = 0.0
+    day_first: bool | None = None
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    name: str
+    frames: Sequence[Frame]
+    spacing_m: float
+    warnings: Sequence[str] = ()
+    unread: Array = field(default_factory=lambda: np.empty((0, 2)))
+    """Latitudes and longitudes of the track beyond the point where the video was cut off."""
+    plane: Plane | None = None
+    """The same for both passes. None if neither has positions."""
+
+    @cached_property
+    def points(self) -> Array:
+        """East and north of each frame, or NaN."""
+        lat, lon = np.array([(frame.lat, frame.lon) for frame in self.frames]).T
+        return self.plane.metres(lat, lon) if self.plane else np.full((len(lat), 2), np.nan)
+
+    @cached_property
+    def placed(self) -> NDArray[np.bool_]:
+        return np.asarray(~np.isnan(self.points[:, 0]))
+
+    @cached_property
+    def along_m(self) -> Array:
+        """With no positions, this only counts frames."""
+        return tracks.distances_along(self.points, self.spacing_m)
+
+    @cached_property
+    def courses_deg(self) -> Array:
+        return tracks.courses_deg(self.points)
+
+    @cached_property
+    def stated_headings_deg(self) -> Array:
+        return np.array([frame.camera.heading_deg for frame in self.frames], float)
+
+    @cached_property
+    def all_round(self) -> bool:
+        return 2 * sum(frame.camera.wraps for frame in self.frames) > len(self.frames)
+
+
+def on_one_plane(old: Pass, new: Pass) -> tuple[Pass, Pass]:
+    placed = (frame for one in (new, old) for frame in one.frames if not np.isnan(frame.lat))
+    plane = next((Plane(frame.lat, frame.lon) for frame in placed), None)
+    return replace(old, plane=plane), replace(new, plane=plane)
+
+
+def check_pass(source: TableSource, options: PassOptions) -> None:
+    """Raise InputError for what can be seen to be wrong before any frame is decoded."""
+    if isinstance(source, pd.DataFrame):
+        return
+    path = Path(source)
+    if not path.exists():
+        raise InputError(f"{path}: there is no such file or folder.")
+    if path.is_file() and path.suffix.lower() in {*IMAGE_SUFFIXES, ".gpx"}:
+        raise InputError(
+            f"{path} is not a pass. Give a video, a folder of photographs or a frames table. "
+            "A track is found by its name, beside its video."
+        )
+    if _is_video(path):
+        _timed_track(video.Video.open(path), options.time_offset_s)
+
+
+def read_pass(
+    source: TableSource, options: PassOptions, frames_folder: Path, store: Store, log: RunLog
+) -> Pass:
+    """A video's frames are written to `frames_folder`. Unreadable photographs go in `log`."""
+    if isinstance(source, pd.DataFrame) or not _is_video(Path(source)):
+        return _from_photographs(source, options, store, log)
+    return _from_video(video.Video.open(Path(source)), options, frames_folder, store)
+
+
+def _is_video(path: Path) -> bool:
+    return path.is_file() and path.suffix.lower() in video.VIDEO_SUFFIXES
+
+
+def _from_video(clip: video.Video, options: PassOptions, folder: Path, store: Store) -> Pass:
+    track, start_s = _timed_track(clip, options.time_offset_s)
+    times_s, motions = sampling.watched(clip, store)
+    points = np.full((len(times_s), 2), np.nan)
+    if track:
+        waits = sampling.standstills(times_s, motions, track.at(start_s + times_s))
+        points = track.at(start_s + times_s, [(start_s + a, start_s + b) for a, b in waits])
+    chosen = sampling.by_distance(points, motions, np.diff(times_s, prepend=-1), options.spacing_m)
+    end_s, times_s, points = times_s[-1], times_s[chosen], points[chosen]
+    pictures = sampling.extracted(clip, times_s, folder)
+    camera, known = _video_camera(clip.path, pictures, options.hfov_deg)
+    frames = [
+        Frame(f"{clip.path.name} at {_clock(time_s)}", picture, camera, known)
+        for time_s, picture in zip(times_s, pictures, strict=True)
+    ]
+    warnings, unread = [], []
+    cut_s = clip.duration_s if clip.duration_s and clip.duration_s > end_s + 1.5 else None
+    if cut_s:
+        warnings.append(
+            f"{clip.path} is cut off or damaged: only {_clock(end_s)} of its {_clock(cut_s)} "
+            "can be read. That part is used."
+        )
+    if track is None:
+        warnings.append(f"{clip.path} has no track: there is no {clip.path.stem}.gpx beside it.")
+        return Pass(str(clip.path), frames, options.spacing_m, warnings)
+    from_fix_m = track.from_fix_m(start_s + times_s).round(1).tolist()
+    frames = [
+        replace(_placed(frame, point, track.plane), from_fix_m=metres)
+        for frame, point, metres in zip(frames, points, from_fix_m, strict=True)
+    ]
+    if start_s < -1.5 or start_s + end_s > track.duration_s + 1.5:
+        first_s, last_s = max(0, -start_s), min(end_s, track.duration_s - start_s)
+        warnings.append(
+            f"The track {track.path} does not cover all of its video, only {_clock(first_s)} to "
+            f"{_clock(last_s)} of {_clock(end_s)}. The rest is aligned by appearance. If a clock "
+            "is wrong, give --time-offset."
+        )
+    if cut_s:
+        lost = track.at(start_s + np.arange(times_s[-1], cut_s, 0.5))
+        unread = [track.plane.degrees(point) for point in lost if not np.isnan(point[0])]
+    return Pass(str(clip.path), frames, options.spacing_m, warnings, np.reshape(unread, (-1, 2)))
+
+
+def _timed_track(clip: video.Video, offset_s: float) -> tuple[Track | None, float]:
+    """The track beside the video, and the time on it at which the video starts."""
+    beside = sorted(clip.path.absolute().parent.iterdir())
+    wanted = (f"{clip.path.stem}.gpx".casefold(), f"{clip.path.name}.gpx".casefold())
+    found = next((path.name for path in beside if path.name.casefold() in wanted), None)
+    if found is None:
+        return None, 0.0
+    track = Track.read(clip.path.with_name(found))
+    late_s = (clip.start - track.start).total_seconds() if clip.start else 0.0
+    start_s = late_s + offset_s
+    if start_s >= track.duration_s or start_s + (clip.duration_s or np.inf) <= 0:
+        began = track.start + pd.Timedelta(seconds=start_s)
+        raise InputError(
+            f"The track {track.path} does not cover its video. The track runs for "
+            f"{_clock(track.duration_s)} from {track.start:%Y-%m-%d %H:%M:%S} UTC, and the video "
+            f"starts at {began:%Y-%m-%d %H:%M:%S}. If they began together, give "
+            f"--time-offset={-late_s:z.0f}."
+        )
+    return track, start_s
+
+
+def _placed(frame: Frame, point: Array, plane: Plane | None) -> Frame:
+    if plane is None or np.isnan(point[0]):
+        return frame
+    lat, lon = plane.degrees(point)
+    return replace(frame, lat=lat, lon=lon)
+
+
+def _video_camera(
+    path: Path, pictures: Sequence[PhotoFile], hfov_deg: float | None
+) -> tuple[Camera, bool]:
+    """Several frames are asked whether they are panoramas, because one may be dark or blank."""
+    asked = pictures[:: len(pictures) // 5 + 1]
+    panoramas = [camera for picture in asked if (camera := camera_of(picture))]
+    if 2 * len(panoramas) > len(asked):
+        return panoramas[0], True
+    width, height = read_metadata(pictures[0].path).size
+    if width == 2 * height and all(is_dual_fisheye(picture.load()) for picture in asked):
+        raise InputError(
+            f"{path} holds a 360° camera's two fisheye circles. Stitch it into an equirectangular "
+            "video with the camera's software."
+        )
+    return _lens(pictures[0], {}, hfov_deg), hfov_deg is not None
+
+
+def _lens(picture: PhotoFile, stated: Mapping[str, Any], hfov_deg: float | None) -> Camera:
+    columns = {**stated, "hfov": hfov_deg or ASSUMED_HFOV_DEG}
+    camera = camera_from_columns(columns, read_metadata(picture.path).size)
+    assert camera is not None  # It has a field of view.
+    return camera
+
+
+def _clock(seconds: float) -> str:
+    minutes, rest = divmod(round(seconds, 1), 60)
+    return f"{minutes:.0f}:{rest:04.1f}"
+
+
+def _from_photographs(source: TableSource, options: PassOptions, store: Store, log: RunLog) -> Pass:
+    name, rows = _listed(source, options.day_first)
+    untagged = rows["lat"].isna().all()
+    rows = inspected(rows.assign(camera=None, gate=None, reason=None), store, use_tags=untagged)
+    for path, reason in rows.loc[rows["gate"].notna(), ["path", "reason"]].to_numpy():
+        log.fail(path, reason)
+    rows = rows[rows["gate"].isna()]
+    if rows.empty:
+        raise InputError(f"{name} has no photograph that can be read.")
+    if rows["date"].notna().all():
+        rows = rows.sort_values("date", kind="stable")
+    frames = [_photograph(row, options.hfov_deg) for row in rows.to_dict("records")]
+    plane = next((Plane(one.lat, one.lon) for one in frames if not np.isnan(one.lat)), None)
+    points = Pass(name, frames, options.spacing_m, plane=plane).points
+    points = tracks.smoothed_in_order(points)
+    motions = sampling.motions_between([frame.picture for frame in frames], store)
+    # Distance by eye is rough, and photographs are few already.
+    spacing_m = options.spacing_m if plane else options.spacing_m / 3
+    chosen = sampling.by_distance(points, motions, np.ones(len(frames)), spacing_m)
+    return Pass(name, [_placed(frames[n], points[n], plane) for n in chosen], options.spacing_m)
+
+
+def _listed(source: TableSource, day_first: bool | None) -> tuple[str, pd.DataFrame]:
+    """The pass's name, and its frames table in the order of the rows or of the files' names."""
+    if not isinstance(source, pd.DataFrame) and (folder := Path(source)).is_dir():
+        if not (folder / "frames.csv").is_file():
+            paths = sorted(map(str, photographs_in(folder)), key=_numerically)
+            return str(folder), pd.DataFrame({"path": paths}).reindex(columns=COLUMNS)
+        source = folder / "frames.csv"
+    table = read_frames(source, day_first=day_first)
+    return table.name, table.rows.dropna(subset="path").reindex(columns=COLUMNS)
+
+
+def _numerically(name: str) -> list[int | str]:
+    """So that frame9 comes before frame10."""
+    parts = re.split(r"(\d+)", name.casefold())
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+
+
+def _photograph(row: Mapping[str, Any], hfov_deg: float | None) -> Frame:
+    picture, camera = PhotoFile(Path(row["path"])), row["camera"]
+    known = isinstance(camera, Camera)
+    if not known:
+        posed = ("projection", "heading", "pitch", "roll")
+        camera = _lens(picture, {n: row[n] for n in posed if pd.notna(row[n])}, hfov_deg)
+    placed = pd.notna(row["lat"]) and pd.notna(row["lon"]) and (row["lat"], row["lon"]) != (0, 0)
+    position = (float(row["lat"]), float(row["lon"])) if placed else (np.nan, np.nan)
+    return Frame(picture.path.name, picture, camera, known or hfov_deg is not None, *position)
+
+
+def stated_camera(frame: Frame, heading_deg: float) -> dict[str, Any]:
+    """What the detector is told. Only a panorama needs `heading_deg`, where it has none."""
+    if not frame.lens_known:
+        return {}
+    columns = columns_of(frame.camera)
+    if frame.camera.is_panorama and columns["heading"] is None and not np.isnan(heading_deg):
+        columns["heading"] = round(heading_deg)
+    return {name: value for name, value in columns.items() if value is not None}

@@ -1,0 +1,120 @@
+"""The files that a survey's readers open: its changes and coverage as GeoJSON, and its summary."""
+
+from collections.abc import Iterable, Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from streetdiff.engine.files import write_json
+from streetdiff.panel.tables import write_csv
+from streetdiff.places.routes.stations import COMPARED, Span
+from streetdiff.runs.folder import SUMMARY
+from streetdiff.runs.index import CHANGES, route
+from streetdiff.runs.reviewed import MODEL_LABELLED, REVIEWED
+from streetdiff.runs.survey import Change, SurveyReview, standing
+
+CHANGES_LAYER = "changes.geojson"
+COVERAGE_LAYER = "coverage.geojson"
+
+CHANGE_COLUMNS = {
+    "id": "str",
+    "direction": "str",
+    "kind": "str",
+    "name": "str",
+    "confidence": float,
+    "sightings": int,
+    "position": "str",
+    "position_error_m": float,
+    "bearing_deg": float,
+    "old_frame": "str",
+    "new_frame": "str",
+    "before": "str",
+    "after": "str",
+    "labels": "str",
+    "merged": "str",
+}
+
+Feature = dict[str, Any]
+
+
+def change_feature(change: Change, root: Path, folder: Path) -> Feature:
+    """Its pictures' paths start from `folder`."""
+    properties = {name: getattr(change, name, None) for name in CHANGE_COLUMNS} | {
+        "name": change.label,
+        "before": route(root / change.before, folder),
+        "after": route(root / change.after, folder),
+        "labels": REVIEWED if change.status == "accepted" else MODEL_LABELLED,
+        "merged": " ".join(change.merged) or None,
+    }
+    point = {"type": "Point", "coordinates": [change.lon, change.lat]} if change.position else None
+    return {"type": "Feature", "id": change.id, "geometry": point, "properties": properties}
+
+
+def line_of(span: Span) -> dict[str, Any] | None:
+    """As GeoJSON, cut where it crosses 180°."""
+    if not span.line:
+        return None
+    points = np.array(span.line)[:, ::-1]
+    parts = np.split(points, 1 + np.flatnonzero(np.abs(np.diff(points[:, 0])) > 180))
+    lines = [part.tolist() * (2 if len(part) == 1 else 1) for part in parts]
+    if len(lines) == 1:
+        return {"type": "LineString", "coordinates": lines[0]}
+    return {"type": "MultiLineString", "coordinates": lines}
+
+
+def coverage_feature(span: Span) -> Feature:
+    properties = {
+        "compared": span.status == COMPARED,
+        "status": span.status,
+        "reason": span.reason or None,
+        "pass": "old" if span.side == "before" else "new",
+        "first_frame": span.first_frame,
+        "last_frame": span.last_frame,
+        "frames": span.frames,
+        "length_m": round(span.length_m, 1) if span.line else None,
+    }
+    return {"type": "Feature", "geometry": line_of(span), "properties": properties}
+
+
+def write_features(path: Path, features: Iterable[Feature]) -> None:
+    write_json(path, {"type": "FeatureCollection", "features": list(features)})
+
+
+def as_table(features: Sequence[Feature], columns: Mapping[str, Any]) -> pd.DataFrame:
+    """Points as rows, with `lat` and `lon` after the first column."""
+    rows = pd.DataFrame([one["properties"] for one in features], columns=list(columns))
+    spots = [
+        one["geometry"]["coordinates"] if one["geometry"] else [np.nan] * 2 for one in features
+    ]
+    rows = rows.astype({name: kind for name, kind in columns.items() if kind})
+    for name, values in zip(("lon", "lat"), np.reshape(spots, (-1, 2)).T, strict=True):
+        rows.insert(1, name, values)
+    return rows
+
+
+def summary_of(review: SurveyReview) -> dict[str, Any]:
+    survey, changes = review.survey, review.changes()
+    return {
+        "changes": len(standing(changes)),
+        "model_changes": len(survey.changes),
+        "accepted": sum(change.status == "accepted" for change in changes),
+        "discarded": sum(change.status == "discarded" for change in changes),
+        "compared_share": round(survey.compared_share, 3),
+        "compared_m": round(survey.compared_m, 1) if survey.placed else None,
+        "route_m": round(survey.route_m, 1) if survey.placed else None,
+        **survey.counts,
+        "warnings": list(survey.warnings),
+    }
+
+
+def write_files(root: Path, review: SurveyReview) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Returns the changes and the coverage as tables."""
+    changes = [change_feature(change, root, root) for change in standing(review.changes())]
+    spans = list(map(coverage_feature, review.survey.spans))
+    write_features(root / CHANGES_LAYER, changes)
+    write_features(root / COVERAGE_LAYER, spans)
+    write_csv(root / CHANGES, table := as_table(changes, CHANGE_COLUMNS))
+    write_json(root / SUMMARY, summary_of(review))
+    return table, pd.DataFrame([span["properties"] for span in spans])
