@@ -113,7 +113,7 @@ class ExplainPairs(Stage[Draft, _Explained]):
         # The words do not depend on the model, which may be a function that cannot be pickled.
         self._settings = replace(settings, model=settings.name)
         self._vlm: Vlm | VlmSettings | None = vlm
-        self._language = vlm and content_key(vlm.fingerprint(), vlm.instrument.prompts.model_dump())
+        self._language = vlm and vlm.words_key
         self.device = settings.device
         # A served model's replies have their own cache, so this stage need not keep them twice.
         self.portable = self.stored = vlm is None or (vlm.is_local and _unlimited(vlm.settings))

@@ -144,7 +144,7 @@ class DetectorStage(Stage[Item, Value]):
     @cached_property
     def fingerprint(self) -> str:
         vlm, visual = self.vlm, self._pipeline.detect.fingerprint
-        language = vlm and (vlm.fingerprint(), vlm.instrument.prompts.model_dump())
+        language = vlm and vlm.words_key
         options = self.settings.as_dict() | {"model": "", "device": ""}
         return content_key(visual, options, language, streetdiff.__version__)
 

@@ -106,6 +106,16 @@ class Vlm:
         """Requests sent since it was opened, retries included."""
         return self.limiter.calls
 
+    @property
+    def words_key(self) -> str:
+        """Of all that its names and captions depend on. It stays the same if a field is refused."""
+        backend = self.backend
+        if isinstance(backend, LocalBackend):
+            model = backend.identity(Chat("", None, 0))
+        else:
+            model = backend.endpoint.model, backend.fields.generation.model_dump()
+        return content_key(model, self.instrument.prompts.model_dump())
+
     def fingerprint(self, *questions: Question[Any]) -> str:
         """A field that the server refuses can change it, but only until the first answer."""
         return fingerprint(self.backend, *(question.wording for question in questions))

@@ -10,7 +10,20 @@ from streetdiff.vlm.instrument import BUILT_IN
 
 
 def instrument(*, out: str | os.PathLike[str]) -> Result:
-    """Write the built-in instrument to the new file `out`."""
+    """Write a copy of the built-in prompts, dimensions and generation settings, to edit.
+
+    Args:
+        out: A TOML file that does not exist yet. Pass it later as `VlmSettings(instrument=...)`.
+
+    Returns:
+        A result whose summary has the file's `path`.
+
+    Raises:
+        InputError: If `out` exists.
+
+    Example:
+        >>> streetdiff.instrument(out="mine.toml")
+    """
     path = Path(out)
     if path.exists():
         raise InputError(f"{path} already exists. Give --out a new file, such as mine.toml.")
