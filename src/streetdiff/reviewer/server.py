@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeVar
+from typing import Annotated, Any, TypeAlias, TypeVar
 
 import pandas as pd
 from flask import Blueprint, Flask, Response, abort, request, send_from_directory
@@ -26,17 +26,21 @@ from streetdiff.errors import InputError, StreetdiffError
 from streetdiff.report.page import TEMPLATES
 from streetdiff.results import Result
 from streetdiff.reviewer.session import Session
+from streetdiff.reviewer.survey import SurveySession
 from streetdiff.runs.decisions import Decisions
 from streetdiff.runs.folder import REPORT, output_folder, read_manifest
 from streetdiff.runs.index import read_index
 from streetdiff.runs.reviewed import REVIEW_TABLE, states, write_states
+from streetdiff.runs.survey import is_survey
 from streetdiff.wording import count
+from streetdiff.workflows import survey
 from streetdiff.workflows.analyze import reanalyse
 from streetdiff.workflows.republish import republish
 
 LOOPBACK = "127.0.0.1"
 
 T = TypeVar("T")
+AnySession: TypeAlias = Session | SurveySession
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -45,6 +49,11 @@ class _Click:
     view: Annotated[int, Field(ge=0)]
     side: Side
     point: tuple[_Share, _Share]
+
+
+@dataclass(frozen=True)
+class _Other:
+    other: Annotated[int, Field(ge=0)]
 
 
 _DECISION: TypeAdapter[Judge | Weigh | Classify | Describe | Reset] = TypeAdapter(
@@ -58,7 +67,7 @@ _HEADERS = {
 }
 
 
-def create_app(session: Session) -> tuple[Flask, str]:
+def create_app(session: AnySession) -> tuple[Flask, str]:
     """The app, and the path of its page. The path is a secret, against other users of a machine."""
     path = f"/{secrets.token_urlsafe(12)}/"
     app = Flask(__name__, static_url_path=f"{path}static")
@@ -100,7 +109,7 @@ def create_app(session: Session) -> tuple[Flask, str]:
     return app, path
 
 
-def _routes(session: Session, app: Flask) -> Blueprint:
+def _routes(session: AnySession, app: Flask) -> Blueprint:
     routes = Blueprint("review", __name__)
 
     @routes.get("")
@@ -128,6 +137,24 @@ def _routes(session: Session, app: Flask) -> Blueprint:
     def decide(number: int) -> Response:
         return _json(session.decide(number, _body(_DECISION)))
 
+    @routes.post("<any(undo, redo):way>")
+    def retrace(way: str) -> Response:
+        return _json(session.retrace(undoing=way == "undo"))
+
+    @routes.post("finish")
+    def finish() -> Response:
+        response = _json({})
+        response.call_on_close(session.finished.set)
+        return response
+
+    if isinstance(session, SurveySession):
+        _add_survey_routes(routes, session)
+    else:
+        _add_pair_routes(routes, session)
+    return routes
+
+
+def _add_pair_routes(routes: Blueprint, session: Session) -> None:
     @routes.post("pairs/<int:number>/outline")
     def outline(number: int) -> Response:
         click = _body(TypeAdapter(_Click))
@@ -138,10 +165,6 @@ def _routes(session: Session, app: Flask) -> Blueprint:
         key: ObjectKey = _body(TypeAdapter(ObjectKey))
         return _json(session.outline_again(number, key))
 
-    @routes.post("<any(undo, redo):way>")
-    def retrace(way: str) -> Response:
-        return _json(session.retrace(undoing=way == "undo"))
-
     @routes.post("analyse")
     def analyse() -> Response:
         return _json({"finding": session.analyse()})
@@ -151,13 +174,15 @@ def _routes(session: Session, app: Flask) -> Blueprint:
         policy = {"Content-Security-Policy": "frame-ancestors 'none'"}  # It brings the rest.
         return Response(session.analysis or abort(404), mimetype="text/html", headers=policy)
 
-    @routes.post("finish")
-    def finish() -> Response:
-        response = _json({})
-        response.call_on_close(session.finished.set)
-        return response
 
-    return routes
+def _add_survey_routes(routes: Blueprint, session: SurveySession) -> None:
+    @routes.get("pairs/<int:number>/nearest")
+    def nearest(number: int) -> Response:
+        return _json(session.nearest(number))
+
+    @routes.post("pairs/<int:number>/merge")
+    def merge(number: int) -> Response:
+        return _json(session.merge(number, _body(TypeAdapter(_Other)).other))
 
 
 def _body(shape: TypeAdapter[T]) -> T:
@@ -174,20 +199,33 @@ def _json(value: Any, status: int = 200) -> Response:
 @dataclass(frozen=True, kw_only=True)
 class ReviewResult(Result):
     pairs: pd.DataFrame
-    """The rows of review.csv."""
+    """The rows of review.csv. For a survey, those of changes.csv."""
     report: Path | None
-    """Of a study's analysis under the review's change points, if it gave any."""
+    """Of a study's analysis under the review's change points, if it gave any, or of a survey."""
 
 
 def review(
     folder: str | os.PathLike[str], *, port: int = 0, browser: bool = True, device: str = "auto"
 ) -> ReviewResult:
-    """Serve the page until Finish is pressed or the call is interrupted.
+    """Serve a page on which a person accepts, corrects or discards what was found.
+
+    Each decision is saved at once. The call returns when Finish is pressed or it is interrupted,
+    and first brings the folder's report and changes.csv up to date, which needs no model.
 
     Args:
-        folder: The output of `annotate`, `compare`, `study` or `refresh`.
+        folder: The output of `annotate`, `compare`, `study`, `refresh` or `survey`.
         port: On 127.0.0.1. With 0, any that is free.
         browser: Whether to open the page. Its address is printed either way.
+        device: Where the model that outlines a clicked object runs: `auto`, `cpu`, `cuda` or `mps`.
+
+    Returns:
+        What became of each pair, or a survey's changes as the review leaves them.
+
+    Raises:
+        InputError: If the folder holds nothing to review or is in use, or the port is taken.
+
+    Example:
+        >>> streetdiff.review("out/study").summary["accepted"]
     """
     root = Path(folder)
     with serving(root, port=port, device=device) as (url, session):
@@ -203,17 +241,17 @@ def review(
             while not session.finished.wait(0.2):
                 pass
     with output_folder(root, (read_manifest(root) or {})["kind"]):
-        return _concluded(root)
+        return _survey_concluded(root) if is_survey(root) else _concluded(root)
 
 
 @contextmanager
-def serving(root: Path, *, port: int = 0, device: str = "auto") -> Iterator[tuple[str, Session]]:
+def serving(root: Path, *, port: int = 0, device: str = "auto") -> Iterator[tuple[str, AnySession]]:
     """The page's address. The folder is held, so that no rerun changes it under the reviewer."""
-    if read_index(root).empty:
+    if not is_survey(root) and read_index(root).empty:
         raise InputError(f"{root} holds no pair to review.")
     manifest = read_manifest(root) or {}
     with output_folder(root, manifest["kind"]), _listening(port) as listener:
-        session = Session(root, manifest, device)
+        session = SurveySession(root) if is_survey(root) else Session(root, manifest, device)
         app, path = create_app(session)
         server = make_server(
             LOOPBACK, port, app, threaded=True, request_handler=_Quiet, fd=listener.fileno()
@@ -237,6 +275,13 @@ def _listening(port: int) -> socket.socket:
         return socket.create_server((LOOPBACK, port))
     except (OSError, OverflowError):
         raise InputError(f"Port {port} is taken or not allowed. Leave out --port.") from None
+
+
+def _survey_concluded(root: Path) -> ReviewResult:
+    result = survey.republish(root)
+    return ReviewResult(
+        headline=result.headline, summary=result.summary, pairs=result.changes, report=result.report
+    )
 
 
 def _concluded(root: Path) -> ReviewResult:

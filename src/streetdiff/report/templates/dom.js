@@ -3,7 +3,7 @@
 export const $ = (selector, within = document) => within.querySelector(selector);
 export const $$ = (selector, within = document) => [...within.querySelectorAll(selector)];
 
-const SVG_TAGS = new Set(["g", "image", "path"]);
+const SVG_TAGS = new Set(["svg", "g", "image", "path"]);
 
 export function make(tag, attributes = {}, ...children) {
   const element = SVG_TAGS.has(tag)

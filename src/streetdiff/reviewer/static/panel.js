@@ -48,14 +48,18 @@ export function draw(sheet, index, selected) {
   }
 }
 
-export function drawNearest({ nearest }, photographOf) {
-  const candidate = ({ number, id, changes, away, side }) => {
-    const image = make("img", { src: photographOf(number, 0, side), alt: "" });
-    const button = make("button", { "data-do": "merge", "data-value": number }, image, make("b", {}, changes));
-    button.append(make("small", {}, [id, away].filter(Boolean).join(", ")));
-    return make("li", {}, button);
+export function drawNearest(sheets, photographOf) {
+  const candidate = ({ number, id, changes, away, views }) => {
+    const pictures = views.slice(0, 1).map(({ sizes, objects: [{ direction, paths }] }) => {
+      const side = direction === "removed" ? "before" : "after";
+      const [width, height] = sizes[side];
+      const image = make("image", { href: photographOf(number, 0, side), width, height });
+      return make("svg", { viewBox: `0 0 ${width} ${height}` }, image, make("path", { d: paths[side] }));
+    });
+    const words = [make("b", {}, changes), make("small", {}, `${id}, ${away}`)];
+    return make("li", {}, make("button", { "data-do": "merge", "data-value": number }, ...pictures, ...words));
   };
-  $("#merging ul").replaceChildren(...nearest.map(candidate));
+  $("#merging ul").replaceChildren(...sheets.map(candidate));
 }
 
 function drawTools(object) {

@@ -57,7 +57,7 @@ async function load({ number, views }, view) {
     const image = Object.assign(new Image(), { src: photographOf(number, view, side) });
     await image.decode().catch(() => ask(image.src));
   };
-  if (!views.length) return "This pair was not compared. It can be discarded.";
+  if (!views.length) return "There are no photographs to compare. It can be discarded.";
   return Promise.all(["before", "after"].map(one)).then(() => null, (error) => error.message);
 }
 
