@@ -9,7 +9,7 @@ import hashlib
 import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -23,7 +23,7 @@ from streetdiff.imagery.pixels import Rgb, encode, shrink_to
 from streetdiff.report import style
 from streetdiff.report.maps import Map
 from streetdiff.report.viewer import CLASSES, SIDE_FILES, Change, write_script
-from streetdiff.wording import cell
+from streetdiff.wording import cell, spaced
 
 Tone: TypeAlias = Literal["neutral", "good", "warning", "alert"]
 
@@ -33,6 +33,7 @@ TEMPLATES = Path(__file__).with_name("templates")
 _JPEG_QUALITY = 80
 _MOST_DATA_BYTES = 2_000_000
 """A list or a map with more has its data in a file of its own, which keeps the page small."""
+_LONGEST_WORD = 16
 _MODULES = ("dom.js", "viewer.js", "report.js", "list.js")
 
 
@@ -93,6 +94,14 @@ class Table:
         return [dtype.kind in "iuf" for dtype in self.rows.dtypes]
 
     @property
+    def widths(self) -> list[int]:
+        """The letters that each column needs for its words to stay whole in print."""
+        heads = [spaced(str(name)) for name in self.rows.columns]
+        columns = zip(heads, *replace(self, limit=min(self.limit, 200)).cells, strict=False)
+        longest = (max(map(len, " ".join(texts).split()), default=0) for texts in columns)
+        return [min(letters, _LONGEST_WORD) for letters in longest]
+
+    @property
     def cells(self) -> list[list[str]]:
         return [
             [cell(value, str(name), self.decimals) for name, value in record.items()]
@@ -149,6 +158,7 @@ class ChangeList:
         return {
             "columns": list(zip(map(str, self.rows.columns), table.numeric, strict=True)),
             "rows": table.cells,
+            "widths": table.widths,
             "key": self.key,
             "filters": list(self.filters),
             "chosen": self.chosen,

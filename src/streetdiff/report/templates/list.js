@@ -9,7 +9,7 @@ const inOrder = new Intl.Collator("en", { numeric: true }).compare;
 const numberIn = (text) => Number(text.replace(/[,<]/g, "").replace("−", "-"));
 
 class List {
-  constructor(box, { columns, rows, key, filters, chosen }) {
+  constructor(box, { columns, widths, rows, key, filters, chosen }) {
     const names = columns.map(([name]) => name);
     Object.assign(this, { columns, rows, key: names.indexOf(key), page: 0, order: null });
     this.search = make("input", { type: "search", placeholder: "Find", "aria-label": "Find" });
@@ -17,7 +17,7 @@ class List {
     this.heads = columns.map(([name, numeric], column) => {
       const button = make("button", {}, spaced(name));
       button.onclick = () => this.sortBy(column);
-      return make("th", { scope: "col", class: numeric ? "number" : "" }, button);
+      return make("th", { scope: "col", style: `--letters: ${widths[column]}`, class: numeric ? "number" : "" }, button);
     });
     this.body = make("tbody");
     this.status = make("span", { role: "status" });
@@ -26,7 +26,8 @@ class List {
     );
     const controls = make("div", { class: "controls" }, this.search, ...this.menus.map(({ select }) => select));
     const head = make("thead", {}, make("tr", {}, ...this.heads));
-    const table = make("table", { style: `--columns: ${columns.length}` }, head, this.body);
+    const letters = widths.reduce((sum, width) => sum + width + 2, 0);
+    const table = make("table", { style: `--letters: ${letters}` }, head, this.body);
     const pages = make("div", { class: "controls pages" }, ...this.turns, this.status);
     box.append(controls, make("div", { class: "scroll", tabindex: 0 }, table), pages);
     controls.addEventListener("input", () => this.filter());

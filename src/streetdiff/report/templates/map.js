@@ -1,6 +1,6 @@
 // A report's maps, drawn with Leaflet. Nothing is fetched until the reader chooses a background.
 
-import { make } from "./dom.js";
+import { $, make } from "./dom.js";
 import { changes, openChange, placeLine, setUpEach } from "./report.js";
 
 const OSM_CREDIT = '© <a href="https://www.openstreetmap.org/copyright">OpenStreetMap</a> contributors';
@@ -168,13 +168,32 @@ function setUpMap(box, { looks, features }) {
   }
   controls.append(Object.assign(make("button", {}, "Reset view"), { onclick: frame }), ...backgroundMenu(map));
 
-  // On paper the map has another size.
-  const refit = () => {
-    const seen = map.getBounds();
-    map.invalidateSize({ animate: false }).fitBounds(seen, { animate: false });
-  };
-  addEventListener("beforeprint", () => (canvas.classList.add("printing"), refit()));
-  addEventListener("afterprint", () => (canvas.classList.remove("printing"), map.invalidateSize({ animate: false }), frame()));
+  // On paper nothing pans, so the map is fitted to its features, and each group gets a picture.
+  const printed = make("div", { class: "printed" });
+  let onScreen = null;
+  legend.before(printed);
+  addEventListener("beforeprint", () => {
+    onScreen = { framed, centre: map.getCenter(), zoom: map.getZoom() };
+    canvas.classList.add("printing");
+    map.invalidateSize({ animate: false });
+    for (const group of groups.length > 1 ? groups : []) {
+      goTo(group);
+      printed.append(make("figure", {}, copyOf($("canvas", canvas)), make("figcaption", {}, group)));
+    }
+    framed = onScreen.framed;
+    frame();
+  });
+  addEventListener("afterprint", () => {
+    printed.replaceChildren();
+    canvas.classList.remove("printing");
+    map.invalidateSize({ animate: false }).setView(onScreen.centre, onScreen.zoom, { animate: false });
+  });
+}
+
+function copyOf(canvas) {
+  const copy = make("canvas", { width: canvas.width, height: canvas.height });
+  copy.getContext("2d").drawImage(canvas, 0, 0);
+  return copy;
 }
 
 function backgroundMenu(map) {
