@@ -49,6 +49,11 @@ def test_users_text_stays_text_and_nothing_is_fetched(page, tmp_path):
     assert "$a^$ 東京" in svg
 
 
+def test_a_grainy_photograph_is_shrunk_until_fifty_fit_in_half_a_page():
+    grain = np.random.default_rng(0).integers(0, 256, (900, 900, 3), np.uint8)
+    assert 100_000 < len(Photo.of(grain, longest_side=900).jpeg) <= 10e6 * 3 / 4 / 50
+
+
 def test_drawing_leaves_the_callers_matplotlib_alone():
     before = mpl.rcParams["font.size"]
     with style.drawing():

@@ -92,6 +92,24 @@ def test_study_keeps_its_analysis_and_links_to_the_reviewed_one(study):
     assert [summary[n] for n in ("changed", "reviewed_changed", "lasting_changes")] == [2, 1, 1]
 
 
+def test_what_the_first_release_said_of_a_review_is_replaced(study):
+    (study / "report.html").write_text(
+        '<header><h1>Study</h1><p class="finding">The detector found change in 2 of 16 pairs.</p>'
+        "<ul><li>Over the visits, 2 of 2 changes lasted.</li><li>Scores &lt;b&gt; vary.</li></ul>"
+        '<p class="note warning">The analysis under the review\'s change points is there.</p>'
+        "</header><main><section><h2>What changed</h2></section>"
+        "<section><h2>Drift</h2><p>None.</p></section></main>"
+    )
+    decide(study, "s0_2020-06_2022-06", REMOVE)
+    finish(study)
+    html = report_of(study)
+    assert [one.text for one in html.select("header li, header .note")] == [
+        "Over the visits, 1 of 1 change lasted.",
+        "Scores <b> vary.",
+    ]
+    assert [one.text for one in html.select("main h2")] == ["What changed", "Drift", "What lasted"]
+
+
 def test_deleted_report_is_written_anew(study):
     (study / "report.html").unlink()
     shutil.rmtree(study / "figures")

@@ -3,14 +3,14 @@ import json
 import httpx
 import pytest
 from PIL import Image
-from streetdiff.places.routes.stations import Span
-from streetdiff.runs.survey import Change, Survey, write_survey
 from support.panels import street
 from support.review_page import finish, press, settle, visit
 
 from streetdiff.errors import InputError
+from streetdiff.places.routes.stations import Span
 from streetdiff.reviewer.server import serving
 from streetdiff.runs.folder import output_folder
+from streetdiff.runs.survey import Change, Survey, write_survey
 
 SQUARE = (((0.2, 0.2), (0.4, 0.2), (0.4, 0.5), (0.2, 0.5)),)
 DEGREES_PER_M = 1 / 111_267

@@ -31,7 +31,9 @@ FIGURES = "figures"
 TEMPLATES = Path(__file__).with_name("templates")
 
 _JPEG_QUALITY = 80
-_MOST_DATA_BYTES = 2_000_000
+_MOST_PHOTO_BYTES = 150_000
+"""A study's page holds up to 50 photographs, which this keeps to 10 MB however grainy they are."""
+_MOST_DATA_BYTES = 1_000_000
 """A list or a map with more has its data in a file of its own, which keeps the page small."""
 _LONGEST_WORD = 16
 _MODULES = ("dom.js", "viewer.js", "report.js", "list.js")
@@ -116,7 +118,10 @@ class Photo:
 
     @classmethod
     def of(cls, pixels: Rgb, label: str = "", *, longest_side: int = 640) -> "Photo":
-        return cls(encode(shrink_to(pixels, longest_side), "JPEG", quality=_JPEG_QUALITY), label)
+        jpeg = encode(shrink_to(pixels, longest_side), "JPEG", quality=_JPEG_QUALITY)
+        if len(jpeg) > _MOST_PHOTO_BYTES:
+            return cls.of(pixels, label, longest_side=int(0.85 * longest_side))
+        return cls(jpeg, label)
 
 
 @dataclass(frozen=True)

@@ -51,10 +51,10 @@ from streetdiff.wording import count, listed, spaced
 TITLE = "What changed"
 
 _SHOWN = {"changed": 12, "unchanged": 4, "cannot_tell": 3}
-"""Pairs whose pictures are in the page itself. At about 300 kB each, it stays near 6 MB."""
+"""Pairs whose pictures are in the page itself."""
 _SIDE_PX = 900
 _TONES: dict[str, Tone] = {"changed": "alert", "unchanged": "good", "cannot_tell": "warning"}
-_LISTED = ["id", "verdict", "confidence", "changes", "review", "detector", "role", "reason"]
+_LISTED = ["id", "verdict", "confidence", "changes", "review", "detector", "role"]
 _FILTERS = ("verdict", "review", "role")
 _LINKED = ("overlay.png", "mask.png", "mask_before.png", RESULT, VIEWS)
 _QUIET_LOOKS = {
@@ -297,8 +297,8 @@ def _map(rows: pd.DataFrame, changes: Mapping[str, Change], spots: Iterable[Feat
 
 
 def _list(rows: pd.DataFrame, changes: Sequence[Change]) -> ChangeList:
-    shown = rows.filter(_LISTED).fillna({"changes": ""})
-    shown["reason"] = shown["reason"].mask(shown["verdict"] == "changed", "")
+    shown = rows.filter(_LISTED).fillna({"changes": rows["reason"]})
+    shown = shown.rename(columns={"changes": "found"})
     for name in shown.columns.intersection(["verdict", "detector"]):
         shown[name] = shown[name].map(spaced)
     caption = (

@@ -128,7 +128,7 @@ function setUpMap(box, { looks, features }) {
   let framed = drawn;
   const frame = () => {
     const bounds = framed.reduce((all, { bounds }) => all.extend(bounds), L.latLngBounds([]));
-    map.fitBounds(bounds, { padding: [30, 30], maxZoom: 19, animate: false });
+    map.fitBounds(bounds, { padding: [30, 30], maxZoom: 20, animate: false });
   };
   frame();
 
