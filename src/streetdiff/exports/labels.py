@@ -66,7 +66,7 @@ class _Examples:
         pairs = track(reviewed_pairs(root), "Exporting pairs", len(place_of))
         for reviewed, place, split in zip(pairs, place_of, split_of, strict=True):
             pair, review = reviewed.pair, reviewed.review
-            self.counts.update(curation.counts(review) if review else ["pairs", "unreviewed"])
+            self.counts.update(curation.counts(review) if review else ["pairs", reviewed.status])
             if review is None or not self.chosen.takes(reviewed):
                 continue
             if reviewed.status == "accepted":

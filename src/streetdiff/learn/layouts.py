@@ -48,7 +48,7 @@ def read_mask(path: Path, encoding: Encoding = "white") -> Labels:
 def _from_jpeg(values: NDArray[np.number]) -> Labels:
     """JPEG keeps no exact value, so it holds no classes, and faint specks are its own noise."""
     if values.max() > _JPEG_NOISE:
-        return (values > values.max() / 2).astype(np.uint8)
+        return np.asarray(values > values.max() / 2, np.uint8)
     saved_as_ones = _solid(values > 0).any()
     return np.asarray((values > 0) & saved_as_ones, np.uint8)
 
