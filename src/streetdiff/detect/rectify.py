@@ -101,8 +101,7 @@ class FramePairs(Stage[Pair, Framing]):
     value_type = Framing
 
     def key(self, item: Pair) -> str:
-        sides = (item.before, item.after)
-        return content_key("framing", *((side.picture.digest, side.stated) for side in sides))
+        return content_key("framing", item.before.key, item.after.key)
 
     def __call__(self, item: Pair) -> Framing:
         before, after = item.before.camera(), item.after.camera()
