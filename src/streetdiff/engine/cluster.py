@@ -7,7 +7,8 @@ import sys
 import tempfile
 from collections.abc import Iterable, Iterator
 from contextlib import ExitStack, redirect_stdout, suppress
-from functools import cached_property
+from functools import cache, cached_property
+from logging.handlers import BufferingHandler
 from pathlib import Path
 from typing import Any, Self
 from unittest import mock
@@ -15,8 +16,8 @@ from unittest import mock
 import pyarrow as pa
 
 import streetdiff
-from streetdiff.engine.progress import notice, without_bars
-from streetdiff.engine.stage import Done, Failed, Item, Stage, Value
+from streetdiff.engine.progress import logger, notice, warn, without_bars
+from streetdiff.engine.stage import Done, Failed, Item, Stage, Value, variables_for
 from streetdiff.engine.store import StageStore, Store
 from streetdiff.errors import InputError, ItemError, StreetdiffError
 
@@ -37,7 +38,7 @@ ON_LOOPBACK = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"}
 API_SERVER = "ray._private.node.Node.start_api_server"
 """Never started. Even with the dashboard and usage reports off, it asks the metadata addresses of
 three clouds where it is running, and Ray has no setting against that."""
-_PASSED_ON = ("STREETDIFF_PRECISION",)
+_PASSED_ON = ("STREETDIFF_PRECISION", "STREETDIFF_RUNTIME")
 
 
 class Cluster:
@@ -45,6 +46,7 @@ class Cluster:
 
     def __init__(self) -> None:
         self._stack = ExitStack()
+        self._warn_once = cache(warn)
 
     def __enter__(self) -> Self:
         return self
@@ -99,7 +101,11 @@ class Cluster:
 
         dataset = ray.data.from_blocks(blocks).map_batches(
             _Worker,
-            fn_constructor_args=(cloudpickle.dumps(stage), streetdiff.__version__, _surroundings()),
+            fn_constructor_args=(
+                cloudpickle.dumps(stage),
+                streetdiff.__version__,
+                _surroundings(stage),
+            ),
             batch_size=step,
             batch_format="pyarrow",
             compute=ray.data.ActorPoolStrategy(size=workers),
@@ -111,7 +117,10 @@ class Cluster:
             batch_size=None, batch_format="pyarrow", prefetch_batches=0
         ):
             for row in block.to_pylist():
-                yield row["key"], pickle.loads(row["item"]), pickle.loads(row["value"])
+                value, warnings = pickle.loads(row["value"])
+                for message in warnings:
+                    self._warn_once(message)
+                yield row["key"], pickle.loads(row["item"]), value
 
     @cached_property
     def _ray(self) -> Any:
@@ -150,11 +159,21 @@ class _Worker:
         os.environ.update(variables)
         with suppress(OSError):
             os.chdir(folder)
+        self._warnings = BufferingHandler(capacity=sys.maxsize)
+        self._warnings.setLevel(logging.WARNING)
+        logger.addHandler(self._warnings)
         self._version = version
         self._stage = pickle.loads(stage) if version == streetdiff.__version__ else None
 
     def __call__(self, block: pa.Table) -> pa.Table:
-        values = [pickle.dumps(self._value(item)) for item in block["item"].to_pylist()]
+        """Each value goes back with the warnings that came with it, which nobody sees here."""
+        values = []
+        for item in block["item"].to_pylist():
+            value = self._value(item)
+            values.append(
+                pickle.dumps((value, [one.getMessage() for one in self._warnings.buffer]))
+            )
+            self._warnings.flush()
         return block.append_column("value", pa.array(values, pa.large_binary()))
 
     def _value(self, item: bytes) -> object:
@@ -178,6 +197,7 @@ def _held_back(stage: Stage[Item, Value], item: Item) -> Failed[Item] | None:
     return None
 
 
-def _surroundings() -> tuple[str, dict[str, str]]:
+def _surroundings(stage: Stage[Item, Value]) -> tuple[str, dict[str, str]]:
     """What a worker needs to read relative paths and to run networks as this process would."""
-    return str(Path.cwd()), {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    given = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
+    return str(Path.cwd()), given | variables_for(stage)

@@ -4,12 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torchvision.ops import box_convert
-from transformers import AutoProcessor, DetrForObjectDetection, GroundingDinoForObjectDetection
+from torch import Tensor, nn
 
-from streetdiff.imagery.pixels import Rgb, size_of
+from streetdiff.imagery.pixels import Rgb, shrink_to, size_of
+from streetdiff.models.graphs import Graph, batch_of, runnable
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.runtime import Runtime, imagenet_batch
+from streetdiff.models.runtime import Runtime, pretrained, standardised
 
 MOVERS = frozenset(
     {"person", "bicycle", "car", "motorcycle", "bus", "train", "truck", "dog", "horse"}
@@ -26,32 +26,51 @@ class Sighting:
 
 class Detr:
     def __init__(self, name: str, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self.network = runtime.load(DetrForObjectDetection, name)
+        self._name, self._runtime = name, runtime
 
-    @torch.no_grad()
     def movers(self, image: Rgb, *, min_confidence: float) -> list[Sighting]:
-        output = self.network(imagenet_batch(image, self._runtime))
-        confidences, classes = output.logits[0].float().softmax(-1)[:, :-1].max(-1)
-        names = self.network.config.id2label or {}
-        labels = (names[kind] for kind in classes.tolist())
-        boxes = corner_boxes(output.pred_boxes[0], size_of(image))
+        logits, centred = runnable(_Detr, self._name, self._runtime)(batch_of(image))
+        confidences, classes = logits[0].float().softmax(-1)[:, :-1].max(-1)
+        names = checkpoint(self._name).config.get("id2label", {})
+        labels = (names.get(str(kind), "") for kind in classes.tolist())
+        boxes = corner_boxes(centred[0], size_of(image))
         sightings = map(Sighting, labels, boxes, confidences.tolist())
         return [s for s in sightings if s.label in MOVERS and s.confidence >= min_confidence]
 
 
-def corner_boxes(centred: torch.Tensor, size: tuple[int, int]) -> list[tuple[float, ...]]:
+class _Detr(Graph):
+    shapes = ((1, -1, -1, 3),)
+
+    def __init__(self, name: str) -> None:
+        from transformers import DetrForObjectDetection
+
+        super().__init__()
+        self.network = pretrained(DetrForObjectDetection, name)
+
+    def example(self, photograph: Rgb) -> tuple[Tensor, ...]:
+        return (batch_of(shrink_to(photograph, 384)),)
+
+    def int8_parts(self) -> Sequence[nn.Module]:
+        return (self.network.model.backbone,)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        output = self.network(standardised(pixels, self.network.dtype))
+        return output.logits, output.pred_boxes
+
+
+def corner_boxes(centred: Tensor, size: tuple[int, int]) -> list[tuple[float, ...]]:
     """From centres and sides as fractions of an image, to edges in its pixels."""
-    corners = box_convert(centred.float().cpu(), "cxcywh", "xyxy").clamp(0, 1)
+    centres, sides = centred.float().cpu().split(2, dim=-1)
+    corners = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1).clamp(0, 1)
     return [tuple(box) for box in (corners * torch.tensor(size * 2)).tolist()]
 
 
 class GroundingDino:
     def __init__(self, name: str, runtime: Runtime) -> None:
+        from transformers import AutoProcessor, GroundingDinoForObjectDetection
+
         # Its deformable attention mixes float32 positions with the weights, so it keeps float32.
-        self.network = Runtime(runtime.device, torch.float32).load(
-            GroundingDinoForObjectDetection, name
-        )
+        self.network = Runtime(runtime.device).load(GroundingDinoForObjectDetection, name)
         self._processor = AutoProcessor.from_pretrained(checkpoint(name).folder)
 
     @torch.no_grad()

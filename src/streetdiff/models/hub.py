@@ -172,9 +172,9 @@ def _download(name: str) -> Path:
     with FileLock(locks / f"streetdiff-{content_key(name)[:16]}.lock"):
         if folder := _whole_copy(name):
             return folder
-        begun = _snapshot(name)
+        commit = begun.name if (begun := _snapshot(name)) else None
         with _bars(shown=False):
-            folder = Path(hub.hf_hub_download(name, _CONFIG, revision=begun and begun.name)).parent
+            folder = Path(hub.hf_hub_download(name, _CONFIG, revision=commit)).parent
             absent = [file for file in _SMALL_FILES if not _fetched(name, file, folder.name)]
         write_json(_record_of(folder), {"absent": absent})
         if _lacks_vocabulary(folder):

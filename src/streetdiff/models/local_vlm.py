@@ -3,7 +3,6 @@
 import inspect
 import os
 from collections.abc import Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -106,6 +105,5 @@ class LocalVlm:
         return sorted({tokens[0] for tokens in map(self._tokens, words) if len(tokens) == 1})
 
 
-@cache
 def local_vlm(name: str, device: str) -> LocalVlm:
-    return LocalVlm(name, Runtime.choose(device))
+    return Runtime.choose(device).shared(LocalVlm, name)

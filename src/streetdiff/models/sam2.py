@@ -2,19 +2,28 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import cached_property
+from types import MappingProxyType
+from typing import Any
 
-import numpy as np
+import cv2
 import torch
+from torch import Tensor, nn
 from torch.nn.functional import interpolate
-from transformers import PreTrainedConfig, Sam2Config, Sam2Model, Sam2VideoConfig, Sam2VideoModel
-from transformers.models.sam2_video.modeling_sam2_video import Sam2VideoInferenceSession
 
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, size_of
+from streetdiff.models.compiler import Forward
+from streetdiff.models.graphs import Graph, batch_of, runnable
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.runtime import Runtime, imagenet_batch
+from streetdiff.models.runtime import Runtime, imagenet_batch, pretrained, standardised
 
 SIDE_PX = 512
 """Half the side that SAM2 was trained at: a fifth of the cost, for slightly coarser outlines."""
+
+_POINT, _CORNERS = (1,), (2, 3)
+"""SAM2's labels for a point on an object, and for a box's top left and bottom right."""
+_PROMPTS_AT_ONCE = 16
+"""Each takes about 10 MB while it is decoded."""
 
 
 @dataclass(frozen=True)
@@ -26,47 +35,97 @@ class Segment:
 
 class Sam2:
     def __init__(self, name: str, runtime: Runtime) -> None:
-        self._runtime = runtime
-        self.network = runtime.load(Sam2Model, name, config=_config(Sam2Config, name))
+        self._name, self._runtime = name, runtime
 
     def look_at(self, image: Rgb) -> "Segmenter":
         """Encode `image` once, for any number of prompts."""
-        encoded = self.network.get_image_embeddings(_square(image, self._runtime))
-        return Segmenter(self.network, encoded, size_of(image))
+        encode = runnable(_Sam2Encoder, self._name, self._runtime)
+        return self._segmenter(encode(batch_of(resize(image, (SIDE_PX, SIDE_PX)))), image)
+
+    def _segmenter(self, encoded: Sequence[Tensor], image: Rgb) -> "Segmenter":
+        return Segmenter(runnable(_Sam2Decoder, self._name, self._runtime), encoded, size_of(image))
+
+    @cached_property
+    def _network(self) -> Any:
+        return _image_model(self._name).to(self._runtime.device, self._runtime.dtype)
 
 
 @dataclass(frozen=True)
 class Segmenter:
-    network: Sam2Model
-    encoded: list[torch.Tensor]
+    decode: Forward
+    encoded: Sequence[Tensor]
     size: tuple[int, int]
 
     def at_points(self, points: Floats) -> list[list[Segment]]:
         """For each (x, y), three readings of what is there, from a part to the whole."""
-        return self._decode("input_points", (points * SIDE_PX / self.size)[:, None])
+        return self._prompted(points, _POINT)
 
     def in_boxes(self, boxes: Floats) -> list[list[Segment]]:
         """For each (left, top, right, bottom), three readings of what fills it."""
-        return self._decode("input_boxes", boxes.reshape(-1, 4) * SIDE_PX / (self.size * 2))
+        return self._prompted(boxes, _CORNERS)
 
-    @torch.no_grad()
-    def _decode(self, kind: str, prompts: np.ndarray) -> list[list[Segment]]:
-        if len(prompts) == 0:
-            return []
-        batch = torch.tensor(prompts[None], dtype=torch.float32, device=self.network.device)
-        output = self.network(image_embeddings=self.encoded, **{kind: batch})
-        return [
-            [Segment(*reading) for reading in zip(_masks(logits, self.size), scores, strict=True)]
-            for logits, scores in zip(
-                output.pred_masks[0], output.iou_scores[0].tolist(), strict=True
-            )
-        ]
+    def _prompted(self, prompts: Floats, labels: Sequence[int]) -> list[list[Segment]]:
+        scaled = prompts.reshape(len(prompts), len(labels), 2) * SIDE_PX / self.size
+        found = []
+        for start in range(0, len(prompts), _PROMPTS_AT_ONCE):
+            points = torch.tensor(scaled[None, start : start + _PROMPTS_AT_ONCE]).float()
+            kinds = torch.tensor(labels).expand(points.shape[:3])
+            logits, scores = self.decode(points, kinds, *self.encoded)
+            for readings, qualities in zip(logits[0], scores[0].tolist(), strict=True):
+                found.append(list(map(Segment, _masks(readings, self.size), qualities)))
+        return found
+
+
+class _Sam2Encoder(Graph):
+    shapes = ((1, SIDE_PX, SIDE_PX, 3),)
+    # Its masks have a mean IoU of 0.95 with float32's in int8, and of 0.82 with bfloat16 added.
+    compiled_as = MappingProxyType({"bfloat16": "float32", "int8-bfloat16": "int8"})
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.network = _image_model(name)
+
+    def example(self, photograph: Rgb) -> tuple[Tensor, ...]:
+        return (batch_of(resize(photograph, (SIDE_PX, SIDE_PX))),)
+
+    def int8_parts(self) -> Sequence[nn.Module]:
+        return (self.network.vision_encoder.backbone,)
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        return tuple(self.network.get_image_embeddings(standardised(pixels, self.network.dtype)))
+
+
+class _Sam2Decoder(Graph):
+    shapes = (
+        (1, -1, -1, 2),
+        (1, -1, -1),
+        *(
+            (1, width, SIDE_PX // step, SIDE_PX // step)
+            for width, step in ((32, 4), (64, 8), (256, 16))
+        ),
+    )
+    compiled_as = MappingProxyType({"int8": "float32", "int8-bfloat16": "bfloat16"})
+
+    def __init__(self, name: str) -> None:
+        super().__init__()
+        self.network = _image_model(name)
+        del self.network.vision_encoder
+
+    def example(self, photograph: Rgb) -> tuple[Tensor, ...]:
+        points, labels = torch.zeros(1, 3, 2, 2), torch.tensor(_CORNERS).expand(1, 3, 2)
+        return points, labels, *map(torch.zeros, self.shapes[2:])
+
+    def forward(self, points: Tensor, labels: Tensor, *encoded: Tensor) -> tuple[Tensor, ...]:
+        output = self.network(image_embeddings=encoded, input_points=points, input_labels=labels)
+        return output.pred_masks, output.iou_scores
 
 
 class Sam2Tracker:
     """Follows segments from one photograph into another, as if they were two frames of a video."""
 
     def __init__(self, name: str, runtime: Runtime) -> None:
+        from transformers import Sam2VideoConfig, Sam2VideoModel
+
         self._runtime = runtime
         config = _config(Sam2VideoConfig, name)
         config.image_size = SIDE_PX
@@ -76,6 +135,8 @@ class Sam2Tracker:
     @torch.no_grad()
     def track(self, masks: Sequence[Mask], source: Rgb, target: Rgb) -> list[Mask]:
         """Each of `source`'s masks as found in `target`: empty where it is not."""
+        from transformers.models.sam2_video.modeling_sam2_video import Sam2VideoInferenceSession
+
         if not masks:
             return []
         device = self._runtime.device
@@ -92,42 +153,49 @@ class Sam2Tracker:
         return _masks(found.pred_masks[:, 0], size_of(target))
 
 
-def _config(kind: type[PreTrainedConfig], name: str) -> PreTrainedConfig:
+def _image_model(name: str) -> Any:
+    from transformers import Sam2Config, Sam2Model, logging
+
+    logging.set_verbosity_error()  # The checkpoint is of the video model, which has more parts.
+    return pretrained(Sam2Model, name, config=_config(Sam2Config, name))
+
+
+def _config(kind: Any, name: str) -> Any:
     config = kind.from_pretrained(checkpoint(name).folder)
     config.prompt_encoder_config.image_size = SIDE_PX
     config.vision_config.backbone_feature_sizes = [[SIDE_PX // step] * 2 for step in (4, 8, 16)]
     return config
 
 
-def _square(image: Rgb, runtime: Runtime) -> torch.Tensor:
+def _square(image: Rgb, runtime: Runtime) -> Tensor:
     return imagenet_batch(resize(image, (SIDE_PX, SIDE_PX)), runtime)
 
 
-def _masks(logits: torch.Tensor, size: tuple[int, int]) -> list[Mask]:
-    enlarged = interpolate(logits[None].float(), size[::-1], mode="bilinear")[0]
-    return list((enlarged > 0).cpu().numpy())
+def _masks(logits: Tensor, size: tuple[int, int]) -> list[Mask]:
+    return [cv2.resize(layer, size) > 0 for layer in logits.float().cpu().numpy()]
 
 
 @dataclass(frozen=True)
 class Insides:
-    keys: torch.Tensor
+    keys: Tensor
     """Rows × columns × heads × width, from the middle one of the blocks that attend globally."""
-    last: torch.Tensor
+    last: Tensor
     """Rows × columns × width, from the last block."""
     segmenter: Segmenter
 
 
 def look_inside(sam: Sam2, image: Rgb) -> Insides:
-    encoder = sam.network.vision_encoder.backbone
+    """As `Sam2.look_at`, but always in PyTorch, whose inner layers can be read."""
+    encoder = sam._network.vision_encoder.backbone
     whole_image_blocks = encoder.config.global_attention_blocks
     attention = encoder.blocks[whole_image_blocks[len(whole_image_blocks) // 2]].attn
-    outputs: list[torch.Tensor] = []
+    outputs: list[Tensor] = []
 
-    def keep(_module: object, _inputs: object, output: torch.Tensor) -> None:
+    def keep(_module: object, _inputs: object, output: Tensor) -> None:
         outputs.append(output[0].float().cpu())
 
     with attention.qkv.register_forward_hook(keep), encoder.blocks[-1].register_forward_hook(keep):
-        segmenter = sam.look_at(image)
+        encoded = sam._network.get_image_embeddings(_square(image, sam._runtime))
     projected, last = outputs
     keys = projected.unflatten(-1, (3, attention.num_attention_heads, -1))[:, :, 1]
-    return Insides(keys, last, segmenter)
+    return Insides(keys, last, sam._segmenter(encoded, image))

@@ -3,7 +3,6 @@
 import hashlib
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from typing import TypeAlias
 
 import cv2
@@ -108,7 +107,7 @@ class _Describe(Stage[tuple[int, Picture], bytes]):
 
     def __call__(self, item: tuple[int, Picture]) -> bytes:
         image = resize(item[1].load(), (COLUMNS * PATCH_PX, ROWS * PATCH_PX))
-        patches = _network(self._model, self.device).patches(image)
+        patches = Dinov2(self._model, Runtime.choose(self.device)).patches(image)
         scaled = 127 * patches / np.abs(patches).max(axis=-1, keepdims=True)
         return bytes(scaled.round().astype(np.int8))
 
@@ -131,11 +130,6 @@ class _Verify(Stage[_Search, list[tuple[int, int]]]):
     def __call__(self, item: _Search) -> list[tuple[int, int]]:
         query = _decoded(item.features)
         return [_agreement(query, _decoded(candidate)) for candidate in item.candidates]
-
-
-@cache
-def _network(model: str, device: str) -> Dinov2:
-    return Dinov2(model, Runtime.choose(device))
 
 
 def _decoded(features: bytes) -> Floats:

@@ -5,9 +5,9 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from streetdiff.engine.http import RateLimiter
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.vlm.meter import RateLimiter
 from streetdiff.vlm.questions import Chat, Reply, YesNo, shown
 
 _IMAGE_TOKENS = 64
@@ -21,7 +21,7 @@ class LocalBackend:
     model: str
     revision: str
     device: str
-    meter: RateLimiter
+    limiter: RateLimiter
     threads: int = 1
 
     @property
@@ -36,9 +36,9 @@ class LocalBackend:
         return _IMAGE_TOKENS
 
     def reply(self, wording: Chat | YesNo, pictures: Sequence[Picture], replicate: int) -> Reply:
-        self.meter.refuse_if_stopped()
+        self.limiter.refuse_if_stopped()
         (pixels,) = map(shown, pictures)
-        self.meter.admit()
+        self.limiter.admit()
         from streetdiff.models.local_vlm import local_vlm
 
         network = local_vlm(self.model, self.device)
