@@ -227,12 +227,12 @@ def _find_dimensions(
     if named:
         return table, list(named), []
     known = [name for name in DIMENSIONS if name in headers and name not in described]
-    own, notes = _own_dimensions(table, [*described, *known], scale or SCALE, stated)
+    own, notes = _own_dimensions(table, [*described, *known], scale, stated)
     return table, known + own, notes
 
 
 def _own_dimensions(
-    table: Table, taken: Sequence[str], scale: Scale, stated: Mapping[str, Scale]
+    table: Table, taken: Sequence[str], scale: Scale | None, stated: Mapping[str, Scale]
 ) -> tuple[list[str], list[str]]:
     """The other columns that look like scores, and notes on what was taken and left."""
     rows = table.rows
@@ -247,7 +247,7 @@ def _own_dimensions(
             continue
         describes_place = has_revisits and rows.groupby("standpoint")[name].nunique().max() <= 1
         is_flag = numbers.isin((0, 1)).all()
-        bounds = PERCENT if _VIEW_INDEX.fullmatch(header_key(name)) else scale
+        bounds = scale or (PERCENT if _VIEW_INDEX.fullmatch(header_key(name)) else SCALE)
         if numbers.between(*bounds).mean() > 0.5 and not (describes_place or is_flag):
             own.append(name)
         else:

@@ -12,7 +12,7 @@ import pandas as pd
 
 from streetdiff.errors import InputError
 from streetdiff.panel.intervention import label_intervention, treatment_of
-from streetdiff.panel.layers import LayerSource, read_areas, read_layer
+from streetdiff.panel.layers import LayerSource, area_of, read_areas, read_layer
 from streetdiff.panel.scores import Scale, Scores, read_scores
 from streetdiff.panel.tables import TableSource
 from streetdiff.panel.transitions import build_panel
@@ -76,9 +76,13 @@ class AnalysisSettings:
         )
 
     def label(self, scores: Scores) -> Scores:
-        """Apply the intervention, if there is one."""
-        if self.neighbourhoods is not None and not {"lat", "lon"} <= set(scores.table.rows):
-            raise InputError(f"{scores.table.name} needs the columns lat and lon for --areas.")
+        """Apply the intervention, if there is one, and check that the layers meet the table."""
+        if self.neighbourhoods is not None:
+            positions = scores.table.rows.reindex(columns=["lat", "lon"]).drop_duplicates()
+            if area_of(positions, self.neighbourhoods).empty:
+                raise InputError(
+                    f"--areas: no row of {scores.table.name} has a lat and lon inside any of them."
+                )
         if self.treated is None or self.since is None:
             return scores
         return label_intervention(

@@ -9,7 +9,6 @@ import pandas as pd
 import shapely
 from scipy import special
 
-from streetdiff.errors import InputError
 from streetdiff.panel.layers import area_of
 from streetdiff.panel.transitions import Panel, Role, Scored
 from streetdiff.stats.contrast import drift_floor, standpoints_needed
@@ -110,7 +109,7 @@ def area_map(
     else:
         required, names = MIN_STANDPOINTS, area_of(position, neighbourhoods)
         if names.empty:
-            raise InputError("--areas: no standpoint that was seen twice lies inside any of them.")
+            return None
         points = pd.DataFrame(
             {"area": names, "tested": names.map(names.value_counts()) >= required}
         )

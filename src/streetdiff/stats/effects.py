@@ -123,6 +123,7 @@ def _frames(panel: Panel, treatment: Treatment) -> pd.DataFrame:
     timing = treatment.standpoints.loc[about["standpoint"]].set_axis(about.index)
     frames = about[["standpoint", "city", "month"]].assign(
         unit=about.groupby(["standpoint", "view"], observed=True).ngroup(),
+        visit=about.groupby(["standpoint", "month"]).ngroup(),
         after=about["month"] >= timing["start"],
         start=timing["start"],
         cohort=timing["start"] // 12,
@@ -203,6 +204,8 @@ def _after(
 ) -> Iterator[dict[str, Any]]:
     """The effect over all treated frames, and in each year since treatment."""
     try:
+        if not frames["after"].any():
+            raise UndefinedError("no treated frame has a score and every covariate")
         model, compared = _first_stage(frames, covariates)
         _require_clusters(frames, compared)
     except UndefinedError as reason:
@@ -234,7 +237,7 @@ def _after(
             se=np.linalg.norm(by_cluster @ (weights * residuals), axis=0),
             se_cr1=np.linalg.norm(plain, axis=0) * np.sqrt(count / (count - 1)),
             df=max(1, min(effective - 1, effective * (1 - share[chosen].mean()))),
-            transitions=len(frames[chosen].drop_duplicates(["standpoint", "month"])),
+            transitions=frames["visit"][chosen].nunique(),
             clusters=clusters,
         )
 
@@ -339,7 +342,7 @@ def _before(
             estimate=estimates[lead],
             se=np.linalg.norm(errors[lead], axis=0),
             df=max(1, _effective(by_cluster @ leads[:, lead]) - 1),
-            transitions=len(frames[years == year].drop_duplicates(["standpoint", "month"])),
+            transitions=frames["visit"][years == year].nunique(),
             clusters=frames["cluster"][years == year].nunique(),
         )
     df = _effective(by_cluster @ leads.sum(axis=1)) - 1
