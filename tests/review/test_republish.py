@@ -41,8 +41,8 @@ def test_the_persons_account_leads_after_finishing_and_after_a_rerun(detector, t
     result = finish(out)
 
     finding = (
-        "After review, 1 of 5 pairs changed (1 discarded, 1 could not be compared, 3 not yet "
-        "reviewed). The detector found change in 3."
+        "After review, 1 of 5 pairs changed (1 discarded, 1 could not be compared, 4 not yet "
+        "accepted). The detector found change in 3."
     )
     assert (finding in result.headline, detector.pairs) == (True, 0)
     assert report_of(out).select_one(".finding").text == finding

@@ -83,7 +83,7 @@ def finding(changes: pd.DataFrame) -> str:
     rest = {
         "discarded": counts["reviewed_discarded"],
         "could not be compared": counts["reviewed_cannot_tell"],
-        "not yet reviewed": int((changes["review"] == "unreviewed").sum()),
+        "not yet accepted": int((~changes["review"].isin(["accepted", "discarded"])).sum()),
     }
     others = ", ".join(f"{number:,} {words}" for words, number in rest.items() if number)
     return (
