@@ -1,61 +1,40 @@
-"""The default detector against its targets, whole and with each part taken out in turn.
+"""The default detector against its targets.
 
-python benchmarks/detector_accuracy.py ../shared/data [--split train] [--ablate]
+python benchmarks/detector_accuracy.py ../shared/data [--rebuilds FOLDER] [--split train]
+
+`--rebuilds` is the folder that the list's `unpack` wrote. `--rows FILE` keeps a row for each pair.
 """
 
 import argparse
 from collections.abc import Iterable, Iterator
-from contextlib import AbstractContextManager, nullcontext
 from pathlib import Path
-from unittest.mock import patch
 
 import numpy as np
 import pandas as pd
-from cachetools import LRUCache, cached
-from detector_cases import SUITES, Case
+from detector_cases import SUITES, Case, rebuilds
 
 from streetdiff.detect.default.detector import Detector
-from streetdiff.detect.default.head import Belief
-from streetdiff.detect.detection import Detection, MaskClass
+from streetdiff.detect.detection import Box, Detection, MaskClass
+from streetdiff.detect.masks import box_of
 from streetdiff.detect.settings import DetectorSettings
-from streetdiff.imagery.pixels import Mask
-from streetdiff.models.detr import Detr
-from streetdiff.models.dinov2 import Dinov2
-from streetdiff.models.sam2 import Sam2
+from streetdiff.imagery.pixels import Floats
+
+MIN_BOX_IOU = 0.6
 
 
-def without(name: str, stand_in: object) -> AbstractContextManager[object]:
-    return patch(f"streetdiff.detect.{name}", stand_in)
-
-
-def peak(mask: Mask, belief: Belief) -> float:
-    return float(belief.look.on_canvas(belief.of(MaskClass.OBJECT))[mask].max())
-
-
-ABLATIONS = {
-    "no closer look": without("detector.closer_window", lambda *_: None),
-    "no place check": without("detector.obstacle", lambda _: None),
-    "no doubts": without("regions.conviction", peak),
-    "no upheaval": without("regions.upheaval", lambda *_, **__: 0),
-    "no seasons": without("regions._seasonal", lambda _: []),
-    "no SAM2": without("detector.outlined", lambda regions, *_: regions),
-    "no DETR": without("movers.recognised", lambda region, _: region),
-}
-
-
-def run_each_network_once() -> None:
-    """However many ablations ask it about an image."""
-    for network, method in ((Dinov2, "at_depths"), (Sam2, "look_at"), (Detr, "movers")):
-        remember = cached(LRUCache(8), key=lambda _, image, **__: image.tobytes())
-        setattr(network, method, remember(getattr(network, method)))
+def box_iou(first: Box, second: Floats) -> float:
+    overlap = (np.minimum(first[2:], second[2:]) - np.maximum(first[:2], second[:2])).clip(0).prod()
+    areas = sum(np.subtract(box[2:], box[:2]).prod() for box in (first, second))
+    return overlap / (areas - overlap)
 
 
 def score(case: Case, detection: Detection) -> dict[str, object]:
     mask = detection.mask()
-    marked, lasting = np.isin(mask, (1, 2, 4)), mask == 1
+    marked, lasting = np.isin(mask, (1, 2, 4)), mask == MaskClass.OBJECT
     row = {
         "group": case.group,
         "name": case.name,
+        "score": detection.score,
         "changed": detection.verdict == "changed",
         "cannot_tell": detection.verdict == "cannot_tell",
         "class 1": lasting.mean(),
@@ -63,34 +42,45 @@ def score(case: Case, detection: Detection) -> dict[str, object]:
     }
     if case.group == "tsunami":
         row["F1"] = 2 * (marked & case.truth).sum() / (marked.sum() + case.truth.sum())
+    elif case.group == "sign, same words":
+        row["found"] = lasting[case.truth].any()
     elif case.truth is not None:
         row["found"] = (mask[case.truth] == (4 if case.group == "cyclist" else 1)).mean() > 0.5
+    if case.kind:
+        fits = {one: box_iou(one.bbox, box_of(case.truth)) for one in detection.lasting}
+        best = max(fits, key=fits.get, default=None)
+        row["own box"] = best is not None and fits[best] >= MIN_BOX_IOU
+        row["right kind"] = best.kind == case.kind if row["own box"] else None
     return row
 
 
-def table(rows: Iterable[dict[str, object]]) -> pd.DataFrame:
-    groups = pd.DataFrame(rows).drop(columns="name").groupby("group", sort=False)
-    return groups.mean().astype(float).assign(pairs=groups.size())
+def table(rows: Iterable[dict[str, object]]) -> str:
+    """Shares of each group's pairs. `right kind` is of the things that have a box of their own."""
+    scored = pd.DataFrame(rows).drop(columns=["name", "score"]).set_index("group").astype(float)
+    groups = scored.groupby("group", sort=False)
+    means = groups.mean().assign(pairs=groups.size())
+    return means.to_string(float_format="{:.3f}".format, na_rep="")
 
 
-def cases(data: Path, split: str) -> Iterator[Case]:
+def cases(data: Path, rebuilt: Path | None, split: str) -> Iterator[Case]:
     for suite in SUITES:
         yield from suite(data, split)
+    if rebuilt:
+        yield from rebuilds(rebuilt, split)
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
+    parser.add_argument("--rebuilds", type=Path)
     parser.add_argument("--split", default="test")
-    parser.add_argument("--ablate", action="store_true")
+    parser.add_argument("--rows", type=Path)
     arguments = parser.parse_args()
-    run_each_network_once()
     detector = Detector(DetectorSettings())
-    variants = {"whole": nullcontext()} | (ABLATIONS if arguments.ablate else {})
-    rows = {name: [] for name in variants}
-    for case in cases(arguments.data, arguments.split):
-        for name, variant in variants.items():
-            with variant:
-                rows[name].append(score(case, detector.detect(case.before, case.after)))
-    for name, scored in rows.items():
-        print(name, table(scored).to_string(float_format="{:.3f}".format, na_rep=""), sep="\n")
+    rows = [
+        score(case, detector.detect(case.before, case.after))
+        for case in cases(arguments.data, arguments.rebuilds, arguments.split)
+    ]
+    if arguments.rows:
+        pd.DataFrame(rows).to_csv(arguments.rows, index=False)
+    print(table(rows))

@@ -7,10 +7,11 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from detector_staging import painted, pasted, same_spot, sign
 
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture, load_rgb
-from streetdiff.imagery.pixels import Mask, resize, size_of
+from streetdiff.imagery.pixels import Mask, size_of
 from streetdiff.imagery.rendering import render
 
 BURST = "berlin/03b565dd-c427-4148-b5d1-ec2b39aff75a.jpeg"
@@ -23,20 +24,29 @@ SQUARE = "streetscapes/images/ae62555a-4b80-40c7-adbf-90265464a977.jpeg"
 # Model-chosen boxes, in photographs that the head was not trained on.
 OBJECTS = {
     "train": [
-        (BURST, (209, 448, 402, 743)),  # litter bin
-        (BURST, (580, 428, 743, 631)),  # timetable
-        (WORKS, (1310, 508, 1612, 673)),  # banner
-        (WORKS, (1196, 463, 1307, 630)),  # container
-        (CAFE, (1161, 602, 1234, 659)),  # planter
+        (BURST, (209, 448, 402, 743), "bin"),
+        (BURST, (580, 428, 743, 631), "poster"),
+        (WORKS, (1310, 508, 1612, 673), "banner"),
+        (WORKS, (1196, 463, 1307, 630), "container"),
+        (CAFE, (1161, 602, 1234, 659), "planter"),
     ],
     "test": [
-        (BURST, (621, 15, 794, 351)),  # bus stop sign
-        (WORKS, (745, 527, 792, 597)),  # post box
-        (WORKS, (1702, 466, 1880, 605)),  # site cabin
-        (CAFE, (1707, 442, 1772, 510)),  # shop sign
-        (SQUARE, (1629, 563, 1687, 661)),  # poster
+        (BURST, (621, 15, 794, 351), "bus stop"),
+        (WORKS, (745, 527, 792, 597), "post box"),
+        (WORKS, (1702, 466, 1880, 605), "container"),
+        (CAFE, (1707, 442, 1772, 510), "shop sign"),
+        (SQUARE, (1629, 563, 1687, 661), "poster"),
     ],
 }
+
+FACADES_TO_DEVELOP_ON = ("n00", "n02", "n03", "n04", "n05", "n06", "n07", "n11")
+"""The rest of `same_building.csv` shows other buildings, and is the test."""
+GROUND = {
+    "gardens_point": ((0.42, 0.7), (0.58, 0.7), (0.85, 1), (0.15, 1)),
+    "cmu_seasons": ((0.02, 0.62), (0.16, 0.62), (0.24, 1), (-0.2, 1)),
+}
+"""Where these sets have a path to paint on."""
+REWORDINGS = (("30", "50"), ("BAKERY", "DENTIST"), ("60", "40"), ("OPEN", "TO LET"))
 
 
 @dataclass(frozen=True)
@@ -46,6 +56,7 @@ class Case:
     before: Picture
     after: Picture
     truth: Mask | None = None
+    kind: str | None = None
 
 
 def tsunami(data: Path, split: str) -> Iterator[Case]:
@@ -60,20 +71,57 @@ def unchanged(data: Path, split: str) -> Iterator[Case]:
         yield Case(row.set, row.id, PhotoFile(data / row.before), PhotoFile(data / row.after))
 
 
+def same_building(data: Path, split: str) -> Iterator[Case]:
+    folder = data / "facades"
+    for row in pd.read_csv(folder / "same_building.csv").itertuples():
+        if (row.id in FACADES_TO_DEVELOP_ON) == (split == "train"):
+            pictures = PhotoFile(folder / row.before), PhotoFile(folder / row.after)
+            yield Case("same building", row.id, *pictures)
+
+
+def rebuilds(folder: Path, split: str) -> Iterator[Case]:
+    """`folder` is what the list's `unpack` wrote."""
+    for row in _rows(folder / "pairs.csv", split):
+        pictures = PhotoFile(folder / row.before), PhotoFile(folder / row.after)
+        yield Case(f"rebuilds, {row.overlap}", row.id, *pictures)
+
+
 def planted(data: Path, split: str) -> Iterator[Case]:
     """The unchanged pairs, with an object in the middle of the frame, which both show."""
     rng = np.random.default_rng(0)
-    objects = [load_rgb(data / name)[t:b, x:r] for name, (x, t, r, b) in OBJECTS[split]]
-    for case, thing in zip(unchanged(data, split), itertools.cycle(objects)):
+    objects = [(load_rgb(data / name)[t:b, x:r], k) for name, (x, t, r, b), k in OBJECTS[split]]
+    for case, (thing, kind) in zip(unchanged(data, split), itertools.cycle(objects)):
         for share in (0.03, 0.005):
-            pixels = case.after.load()
-            truth = np.zeros(pixels.shape[:2], bool)
-            scale = np.sqrt(share * truth.size / np.prod(size_of(thing)))
-            width, height = (round(side * scale) for side in size_of(thing))
-            x, y = rng.uniform((0.3, 0.4), (0.7, 0.7)) * size_of(pixels) - (width / 2, height / 2)
-            where = np.s_[int(y) : int(y) + height, int(x) : int(x) + width]
-            pixels[where], truth[where] = resize(thing, (width, height)), True
-            yield Case(f"planted {share:.1%}", case.name, case.before, InMemory(pixels), truth)
+            centre = rng.uniform((0.3, 0.4), (0.7, 0.7))
+            pixels, truth = pasted(case.after.load(), thing, share, centre)
+            yield Case(
+                f"planted {share:.1%}", case.name, case.before, InMemory(pixels), truth, kind
+            )
+
+
+def paint(data: Path, split: str) -> Iterator[Case]:
+    paths = (case for case in unchanged(data, split) if case.group in GROUND)
+    markings = itertools.cycle(("crossing", "green lane", "crossing", "red lane"))
+    for case, marking in zip(paths, markings, strict=False):
+        pixels, truth = painted(case.after.load(), marking, GROUND[case.group])
+        kind = "crossing" if marking == "crossing" else "cycle lane"
+        yield Case("paint", case.name, case.before, InMemory(pixels), truth, kind)
+
+
+def signs(data: Path, split: str) -> Iterator[Case]:
+    """A sign on 1% of both photographs, with other words or the same."""
+    rng = np.random.default_rng(0)
+    pairs = list(unchanged(data, split))[:: 2 if split == "train" else 1]
+    for case, (old, new) in zip(pairs, itertools.cycle(REWORDINGS)):
+        before, after = case.before.load(), case.after.load()
+        spot = rng.uniform((0.3, 0.3), (0.7, 0.55))
+        face, mask = sign(old)
+        signed = InMemory(pasted(before, face, 0.01, spot, mask)[0])
+        spot, share = same_spot(before, after, spot), 0.01 * rng.uniform(0.85, 1.15)
+        for group, words in {"sign, other words": new, "sign, same words": old}.items():
+            face = np.uint8(sign(words)[0] * rng.uniform(0.75, 1))
+            pixels, truth = pasted(after, face, share, spot, mask)
+            yield Case(group, case.name, signed, InMemory(pixels), truth)
 
 
 def two_lenses(data: Path, split: str) -> Iterator[Case]:
@@ -112,7 +160,17 @@ def cyclist(data: Path, split: str) -> Iterator[Case]:
         yield Case("cyclist", "berlin", PhotoFile(data / BURST), PhotoFile(data / CYCLIST), truth)
 
 
-SUITES = (tsunami, unchanged, planted, two_lenses, different_places, cyclist)
+SUITES = (
+    tsunami,
+    unchanged,
+    same_building,
+    planted,
+    paint,
+    signs,
+    two_lenses,
+    different_places,
+    cyclist,
+)
 
 
 def _rows(table: Path, split: str) -> Iterator[tuple]:

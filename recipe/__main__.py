@@ -1,65 +1,148 @@
-"""The command that rebuilds the head."""
+"""The command that rebuilds the default detector's weights: `python -m recipe DATA`."""
 
+import pickle
 import random
+from collections.abc import Callable
+from functools import cache, partial
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, TypeVar
 
-import numpy as np
+import safetensors.numpy
+import safetensors.torch
 import torch
 import typer
-from safetensors.torch import save
 
-from recipe import fit
-from recipe.examples import Example
-from recipe.pairs import Studio
-from recipe.streets import cut_out, load_streets
-from recipe.viewpoints import neighbours
-from streetdiff.detect.default.head import DEPTHS, Head
-from streetdiff.detect.settings import DetectorSettings
+from recipe import fit, signs
+from recipe.examples import Encoded, Example, encode, examples
+from recipe.repeats import find_repeats, held_out
+from recipe.scenes import CLOSE_QUARTERS, FRONTS, ORDINARY, Stage
+from recipe.streets import cut_out, load_photographs, map_surfaces, survey
+from streetdiff.detect import kinds, networks
+from streetdiff.detect.default.head import Head
+from streetdiff.detect.settings import HEAD_WEIGHTS, DetectorSettings
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.progress import track
 from streetdiff.models.dinov2 import Dinov2
-from streetdiff.models.runtime import Runtime
-from streetdiff.models.sam2 import Sam2
 
-PAIRS = 800
+T = TypeVar("T")
 
+THEMES = [ORDINARY] * 800 + ([CLOSE_QUARTERS, FRONTS, CLOSE_QUARTERS] * 140)[:400]
+"""Of each scene, whose seed is its place in the list."""
+BATCH = 400
+FEATURE_STEPS = 500
+CHANGE_TRAINING = {"all": (3, 6000), "ordinary": (2, 3000)}
+"""For each change network: how many batches it learns from, and for how many steps."""
 
-def open_studio(photographs: Path, features: Dinov2, sam: Sam2) -> Studio:
-    rng = np.random.default_rng(0)
-    streets = load_streets(photographs, features)
-    flat = [street for street in streets.values() if not street.is_panorama]
-    cutouts = [
-        cutout
-        for street in track(flat, "Cutting out objects", len(flat))
-        for cutout in cut_out(street, sam, rng)
-    ]
-    return Studio([*streets.values()], cutouts, [*neighbours(photographs, streets)], rng)
-
-
-def stage_pair(studio: Studio, features: Dinov2) -> fit.Pair:
-    first, second = studio.pair()
-    return Example.of(first, features), Example.of(second, features)
+_SETTINGS = DetectorSettings()
 
 
 def rebuild(
-    photographs: Annotated[
-        Path, typer.Argument(help="The folder that seeds.csv's paths start in.")
-    ],
-    out: Annotated[Path, typer.Option(help="The weights file to write.")],
+    data: Annotated[Path, typer.Argument(help="The folder that holds the open sets.")],
+    work: Annotated[Path, typer.Option(help="For finished stages. Delete one to redo it.")] = Path(
+        "build/recipe"
+    ),
+    out: Annotated[Path, typer.Option(help="The folder to write to.")] = HEAD_WEIGHTS.parent,
 ) -> None:
-    """Rebuild the default detector's head."""
+    """Rebuild the default detector's head, and its table of kinds."""
+    stage = _stage(data, work)
+    paths = [work / "scenes" / f"{seed}.pt" for seed in range(len(THEMES))]
+    scenes: list[Encoded] = [
+        _tensors(path, lambda seed=seed: encode(stage.scene(THEMES[seed], seed), _features()))
+        for seed, path in track(enumerate(paths), "Staging scenes", len(paths))
+    ]
+    names = [street.name for street in stage.streets]
+
     random.seed(0)
     torch.manual_seed(0)
-    settings, runtime = DetectorSettings(), Runtime.choose()
-    features = Dinov2(settings.features, runtime, DEPTHS)
-    studio = open_studio(photographs, features, Sam2(settings.segmenter, runtime))
-    pairs = [stage_pair(studio, features) for _ in track(range(PAIRS), "Staging pairs", PAIRS)]
     head = Head()
-    fit.fit_surfaces(head, pairs)
-    fit.fit_descriptor(head, pairs)
-    fit.fit_change(head, [lesson for pair in pairs for lesson in fit.lessons(head, pair)])
-    write_bytes(out, save(head.state_dict()))
+    # The descriptors see one batch, so that most of what the change network learns from is as new
+    # to them as a user's photographs are.
+    fitted = _tensors(work / "patches.pt", partial(_fit_patches, head, scenes[:BATCH]))
+    head.load_state_dict(head.state_dict() | fitted)
+    batches = [
+        _tensors(
+            work / f"examples-{start}.pt",
+            lambda start=start: tuple(examples(head, scenes[start : start + BATCH], names)),
+        )
+        for start in range(0, len(scenes), BATCH)
+    ]
+    for member, (count, steps) in CHANGE_TRAINING.items():
+        fit_member = partial(_fit_change, head, member, batches[:count], steps)
+        fitted |= _tensors(work / f"change-{member}.pt", fit_member)
+    fitted |= _tensors(work / "signs.pt", partial(_fit_signs, head, stage))
+    head.load_state_dict(head.state_dict() | fitted)
+    write_bytes(out / HEAD_WEIGHTS.name, safetensors.torch.save(head.state_dict()))
+    write_bytes(out / kinds.KIND_VECTORS.name, _kind_vectors())
+
+
+def _stage(data: Path, work: Path) -> Stage:
+    photographs = cache(partial(load_photographs, data))
+    grids = cache(
+        partial(_pickled, work / "survey.pickle", lambda: survey(photographs(), _features()))
+    )
+    streets = _pickled(
+        work / "streets.pickle", lambda: map_surfaces(data, photographs(), grids(), _features())
+    )
+    repeats = _pickled(work / "repeats.pickle", lambda: find_repeats(streets, grids()))
+    cutouts = _pickled(
+        work / "cutouts.pickle",
+        lambda: cut_out(streets, networks.segmenter(_SETTINGS.segmenter, _SETTINGS.device)),
+    )
+    return Stage(streets, repeats, cutouts, held_out(data, streets, repeats))
+
+
+def _fit_patches(head: Head, scenes: list[Encoded]) -> dict[str, torch.Tensor]:
+    fit.fit_surfaces(head, scenes, FEATURE_STEPS)
+    fit.fit_descriptor(head, scenes, FEATURE_STEPS)
+    return _weights(head, "surface", "descriptor")
+
+
+def _fit_change(
+    head: Head, member: str, batches: list[tuple[torch.Tensor, ...]], steps: int
+) -> dict[str, torch.Tensor]:
+    fit.fit_change(head.change[member], Example(*map(torch.cat, zip(*batches, strict=True))), steps)
+    return _weights(head, f"change.{member}")
+
+
+def _fit_signs(head: Head, stage: Stage) -> dict[str, torch.Tensor]:
+    signs.fit_finder(head, *signs.signed_streets(stage, _features()))
+    signs.fit_reader(head, *signs.face_pairs(stage))
+    return _weights(head, "sign_")
+
+
+def _weights(head: Head, *prefixes: str) -> dict[str, torch.Tensor]:
+    return {name: each for name, each in head.state_dict().items() if name.startswith(prefixes)}
+
+
+def _kind_vectors() -> bytes:
+    reader = networks.phrase_embedder(kinds.MODEL, _SETTINGS.device)
+    return safetensors.numpy.save(
+        {
+            kind: reader.embed([kinds.caption(words) for words in descriptions])
+            for kind, descriptions in kinds.KINDS.items()
+        }
+    )
+
+
+def _features() -> Dinov2:
+    return networks.features(_SETTINGS.features, _SETTINGS.device)
+
+
+def _pickled(path: Path, make: Callable[[], T]) -> T:
+    if not path.exists():
+        write_bytes(path, pickle.dumps(make()))
+    stored: T = pickle.loads(path.read_bytes())
+    return stored
+
+
+def _tensors(path: Path, make: Callable[[], T]) -> T:
+    """Mapped from the file, because together they are larger than a laptop's memory."""
+    if not path.exists():
+        path.parent.mkdir(parents=True, exist_ok=True)
+        torch.save(make(), path.with_suffix(".part"))
+        path.with_suffix(".part").rename(path)
+    stored: T = torch.load(path, mmap=True)
+    return stored
 
 
 if __name__ == "__main__":

@@ -2,79 +2,132 @@
 
 import cv2
 import numpy as np
+from numpy.random import Generator
 
-from recipe.streets import Street
-from streetdiff.detect.detection import Surface
+from streetdiff.detect.detection import Labels, Surface
 from streetdiff.imagery.pixels import Floats, Rgb, resize, size_of
 
 
-def on_another_day(street: Street, rng: np.random.Generator) -> Rgb:
-    severity = rng.uniform(0.2, 1)
-    light = np.asarray(street.pixels / np.float32(255), np.float32)
-    for effect, chance in ((_snow, 0.12), (_shadows, 0.5), (_backlight, 0.3), (_glare, 0.2)):
+def on_another_day(pixels: Rgb, surfaces: Labels, rng: Generator) -> Rgb:
+    light = pixels / np.float32(255)
+    chances = {
+        _foliage: 0.3,
+        _snow: 0.08,
+        _puddles_or_leaves: 0.15,
+        _shadows: 0.35,
+        _sunlit_walls: 0.3,
+        _backlight: 0.3,
+        _glare: 0.13,
+        _dirty_lens: 0.1,
+    }
+    for effect, chance in chances.items():
         if rng.random() < chance:
-            light = effect(light, street, rng)
-    return _through_a_camera(_graded(light, severity, rng), rng)
+            light = effect(light, surfaces, rng)
+    exposure = (pixels.mean() / 255 / light.clip(0, 1).mean()) ** 0.6
+    light = light * np.float32(exposure)
+    return _through_a_camera(_graded(light, rng.uniform(0.1, 0.9), rng), rng)
 
 
-def _clouds(street: Street, cells: int, rng: np.random.Generator) -> Floats:
-    """Smooth noise with about `cells` bumps across the picture."""
-    noise = rng.standard_normal((cells, cells)).astype(np.float32)
-    smooth = cv2.resize(noise, size_of(street.pixels), interpolation=cv2.INTER_CUBIC)
-    return np.asarray(smooth, np.float32)[..., None]
+def _noise(surfaces: Labels, cells: int | tuple[int, int], rng: Generator) -> Floats:
+    """Smooth noise with about `cells` bumps down and across the picture."""
+    noise = rng.standard_normal(np.broadcast_to(cells, 2), np.float32)
+    return cv2.resize(noise, size_of(surfaces), interpolation=cv2.INTER_CUBIC)[..., None]
 
 
-def _share(street: Street, surface: Surface) -> Floats:
-    blurred = cv2.blur((street.surfaces == surface).astype(np.float32), (9, 9))
-    return np.asarray(blurred, np.float32)[..., None]
+def _share(surfaces: Labels, surface: Surface) -> Floats:
+    return cv2.blur(np.float32(surfaces == surface), (7, 7))[..., None]
 
 
-def _snow(light: Floats, street: Street, rng: np.random.Generator) -> Floats:
-    drifts = np.clip(_clouds(street, 24, rng) * 3 + rng.uniform(0, 4), 0, 1)
-    cover = drifts * _share(street, Surface.GROUND)
-    return np.asarray(light + cover * (0.8 + 0.2 * light - light), np.float32)
+def _foliage(light: Floats, surfaces: Labels, rng: Generator) -> Floats:
+    tint = np.float32([(1.5, 1, 0.6), (0.8, 1.25, 0.7), (1.15, 0.95, 1.1)][rng.integers(3)])
+    return light * (1 + _share(surfaces, Surface.PLANT) * (tint - 1))
 
 
-def _shadows(light: Floats, street: Street, rng: np.random.Generator) -> Floats:
-    pattern = _clouds(street, int(rng.integers(3, 9)), rng)
-    pattern += rng.uniform(0, 0.7) * _clouds(street, 50, rng)
-    shade = np.clip(pattern * rng.uniform(2, 25), 0, 1) * (1 - _share(street, Surface.SKY))
-    return np.asarray(light * (1 - rng.uniform(0.2, 0.6) * shade) * rng.uniform(1, 1.3), np.float32)
+def _snow(light: Floats, surfaces: Labels, rng: Generator) -> Floats:
+    drifts = _noise(surfaces, (30, 12), rng) + 0.4 * _noise(surfaces, 90, rng)
+    cover = np.clip(drifts * 3 + rng.uniform(-2, 4), 0, 1) * _share(surfaces, Surface.GROUND)
+    return light + cover * (0.75 - 0.75 * light)
 
 
-def _backlight(light: Floats, street: Street, rng: np.random.Generator) -> Floats:
-    sky = _share(street, Surface.SKY)
-    return light * (sky * rng.uniform(0.9, 1.5) + (1 - sky) * rng.uniform(0.35, 0.8))
+def _puddles_or_leaves(light: Floats, surfaces: Labels, rng: Generator) -> Floats:
+    patches = _noise(surfaces, (20, 8), rng)
+    colour = np.float32(rng.uniform(0.1, 0.7))
+    if rng.random() < 0.5:
+        patches, colour = patches / 2 + _noise(surfaces, 150, rng), np.float32([0.6, 0.42, 0.18])
+    cover = np.clip(patches * 3 - 1.5, 0, 0.75) * _share(surfaces, Surface.GROUND)
+    return light + cover * (colour - light)
 
 
-def _glare(light: Floats, street: Street, rng: np.random.Generator) -> Floats:
-    height, width = street.surfaces.shape
+def _shadows(light: Floats, surfaces: Labels, rng: Generator) -> Floats:
+    """Dappled, as under trees."""
+    pattern = _noise(surfaces, (int(rng.integers(3, 20)), int(rng.integers(3, 9))), rng)
+    pattern += rng.uniform(0, 0.7) * _noise(surfaces, 50, rng)
+    return _shaded(light, np.clip(pattern * rng.uniform(2, 25), 0, 1), surfaces, rng)
+
+
+def _sunlit_walls(light: Floats, surfaces: Labels, rng: Generator) -> Floats:
+    """Shadows with straight edges, as buildings and poles cast them."""
+    shade, size = np.zeros(surfaces.shape, np.float32), size_of(surfaces)
+    for _ in range(rng.integers(1, 4)):
+        corners = np.int32(rng.uniform(-0.3, 1.3, (4, 2)) * size)
+        cv2.fillConvexPoly(shade, cv2.convexHull(corners), (1,))
+    for _ in range(rng.integers(0, 3)):
+        ends = np.int32(rng.uniform((0, 0.6), 1, (2, 2)) * size)
+        cv2.line(shade, *ends, (1,), int(rng.integers(2, 12)))
+    return _shaded(light, cv2.blur(shade, (3, 3))[..., None], surfaces, rng)
+
+
+def _shaded(light: Floats, shade: Floats, surfaces: Labels, rng: Generator) -> Floats:
+    depth = rng.uniform(0.25, 0.65) * np.float32([1.08, 1, 0.88])
+    return light * (1 - depth * shade * (1 - _share(surfaces, Surface.SKY))) * rng.uniform(1, 1.4)
+
+
+def _backlight(light: Floats, surfaces: Labels, rng: Generator) -> Floats:
+    sky = _share(surfaces, Surface.SKY)
+    return light * (sky * rng.uniform(0.9, 1.6) + (1 - sky) * rng.uniform(0.35, 0.8))
+
+
+def _glare(light: Floats, surfaces: Labels, rng: Generator) -> Floats:
+    """The sun in the frame: bloom, and at times a sensor's smear and a lens's ghosts."""
+    height, width = surfaces.shape
     y, x = np.indices((height, width), dtype=np.float32)
-    distance = np.hypot(x - rng.uniform(0, width), y - rng.uniform(0, height / 2)) / height
-    bloom = rng.uniform(0.6, 2) / (1 + (distance / rng.uniform(0.05, 0.3)) ** 2)
-    tint = rng.uniform(0.7, 1, 3).astype(np.float32)
-    return np.asarray(light + bloom[..., None] * tint, np.float32)
+    sun = rng.uniform(0, width), rng.uniform(0, height / 2)
+    distance = np.hypot(x - sun[0], y - sun[1]) / height
+    bloom = rng.uniform(0.6, 2.5) / (1 + (distance / rng.uniform(0.05, 0.3)) ** 2)
+    if rng.random() < 0.4:
+        across = x - sun[0] if rng.random() < 0.5 else y - sun[1]
+        bloom += np.exp(-((across / rng.uniform(2, 7)) ** 2)) * rng.uniform(0.3, 1)
+    ghosts = np.zeros_like(light)
+    for _ in range(rng.integers(0, 4)):
+        centre = np.int32(rng.uniform(0, 1, 2) * (width, height))
+        cv2.circle(ghosts, centre, int(rng.integers(6, 30)), rng.uniform(0, 0.3, 3), cv2.FILLED)
+    return light + bloom[..., None] * np.float32(rng.uniform(0.7, 1, 3)) + cv2.blur(ghosts, (7, 7))
 
 
-def _graded(light: Floats, severity: float, rng: np.random.Generator) -> Rgb:
+def _dirty_lens(light: Floats, surfaces: Labels, rng: Generator) -> Floats:
+    spots = np.clip(_noise(surfaces, int(rng.integers(8, 22)), rng) * 2 - 2.6, 0, 0.95)
+    return light + spots * (cv2.blur(light, (25, 25)) * rng.uniform(0.4, 1.4) - light)
+
+
+def _graded(light: Floats, severity: float, rng: Generator) -> Rgb:
     def factor(spread: float) -> float:
         return float(np.exp(rng.normal(0, spread * severity)))
 
-    grey = light.mean(axis=2, keepdims=True)
+    grey = cv2.cvtColor(np.float32(light), cv2.COLOR_RGB2GRAY)[..., None]
     light = np.clip(grey + (light - grey) * factor(0.5), 0, 1) ** factor(0.35)
-    light = light * np.array([factor(0.15) for _ in range(3)], np.float32) * factor(0.3)
+    light = light * np.float32([factor(0.15) for _ in range(3)]) * factor(0.3)
     haze = rng.uniform(0, 0.4) * (rng.random() < 0.15)
-    return np.asarray(np.clip(light * (1 - haze) + 0.8 * haze, 0, 1) * 255, np.uint8)
+    return np.uint8(np.clip(light * (1 - haze) + 0.8 * haze, 0, 1) * 255)
 
 
-def _through_a_camera(pixels: Rgb, rng: np.random.Generator) -> Rgb:
+def _through_a_camera(pixels: Rgb, rng: Generator) -> Rgb:
     width, height = size_of(pixels)
-    if rng.random() < 0.4:
-        coarse = rng.uniform(1.2, 3.2)
+    if rng.random() < 0.3:
+        coarse = rng.uniform(1.2, 2.4)
         pixels = resize(pixels, (int(width / coarse), int(height / coarse)))
-    if rng.random() < 0.12:
-        pixels = np.asarray(cv2.blur(pixels, (int(rng.integers(2, 7)), 1)), np.uint8)
-    noise = rng.standard_normal(pixels.shape, np.float32) * rng.uniform(0, 4)
-    noisy = np.clip(pixels + noise, 0, 255).astype(np.uint8)
-    _, jpeg = cv2.imencode(".jpg", noisy, [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(35, 95))])
-    return resize(np.asarray(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), np.uint8), (width, height))
+    if rng.random() < 0.1:
+        pixels = cv2.blur(pixels, (int(rng.integers(2, 6)), 1))
+    noisy = pixels + rng.standard_normal(pixels.shape, np.float32) * rng.uniform(0, 4)
+    quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(40, 95))]
+    _, jpeg = cv2.imencode(".jpg", np.uint8(noisy.clip(0, 255)), quality)
+    return resize(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), (width, height))

@@ -1,116 +1,144 @@
 """Fitting the head's three networks, one after another."""
 
 import random
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
-from typing import TypeVar
+from collections.abc import Callable, Sequence
 
 import torch
 from torch.nn.functional import (
     avg_pool2d,
     binary_cross_entropy_with_logits,
     cross_entropy,
-    max_pool2d,
+    interpolate,
+    softplus,
 )
 
-from recipe.examples import Example
-from streetdiff.detect.default.features import gather
-from streetdiff.detect.default.head import CLASSES, Head
+from recipe.examples import IN_VIEW_PX, Encoded, Example, gaps_px, is_real
+from recipe.scenes import PAIRS
+from streetdiff.detect.default.correlation import COSINES, OWN_CHANNELS, SURFACES
+from streetdiff.detect.default.head import ChangeNetwork, Head
 from streetdiff.detect.detection import MaskClass, Surface
 from streetdiff.engine.progress import track
 
-T = TypeVar("T")
-Pair = tuple[Example, Example]
+_FAR = -1e4
+"""A logit that a maximum never picks."""
 
 
-@dataclass(frozen=True)
-class Lesson:
-    """One photograph's evidence, the answer, and how much each patch counts."""
+def fit_surfaces(head: Head, scenes: Sequence[Encoded], steps: int) -> None:
+    def loss() -> torch.Tensor:
+        shots = [random.choice(scene["shots"]) for scene in random.sample(scenes, 4)]
+        logits = torch.stack([head.surface_logits(shot["features"]) for shot in shots])
+        truth = torch.stack([shot["surfaces"] for shot in shots]).movedim(-1, 1)
+        return cross_entropy(logits.float(), truth)
 
-    channels: torch.Tensor
-    classes: torch.Tensor
-    holds: torch.Tensor
-    weight: torch.Tensor
-
-
-def fit_surfaces(head: Head, pairs: Sequence[Pair]) -> None:
-    def loss(batch: list[Pair]) -> torch.Tensor:
-        examples = [random.choice(pair) for pair in batch]
-        logits = torch.stack([head.surface_logits(e.features.float()) for e in examples])
-        return cross_entropy(logits, torch.stack([e.surfaces for e in examples]).movedim(-1, 1))
-
-    _descend(head.surface, loss, pairs, title="Surfaces", steps=500, batch=4, rate=2e-3)
+    descend(head.surface, loss, "Surfaces", steps, rate=1.5e-3)
 
 
-def fit_descriptor(head: Head, pairs: Sequence[Pair]) -> None:
-    """A patch should find its own spot again, among its street's patches and another street's."""
+def fit_descriptor(head: Head, scenes: Sequence[Encoded], steps: int) -> None:
+    """By one descriptor a patch should find its own spot again, whatever the light.
 
-    def loss(batch: list[Pair]) -> torch.Tensor:
-        (first, second), (stranger, _) = batch
-        assert first.on_stage is not None
-        assert second.on_stage is not None
-        gaps = torch.cdist(first.on_stage.flatten(0, 1), second.on_stage.flatten(0, 1))
-        lasting = (first.classes[..., 0] > 0.9) & (first.surfaces[..., Surface.SKY] < 0.9)
-        asked = lasting.flatten() & (gaps.amin(dim=1) < 10)
-        queries, *keys = (head.describe(e.features.float()) for e in (first, second, stranger))
-        log_odds = (queries[asked] @ torch.cat(keys).T / 0.1).log_softmax(dim=1)
-        wanted = (-gaps[asked].square() / 100).softmax(dim=1)
-        return -(wanted * log_odds[:, : len(gaps)]).sum() / len(gaps)
+    By the other it should find a match there only if nothing has been built, removed or replaced.
+    """
 
-    staged = [pair for pair in pairs if pair[0].on_stage is not None]
-    _descend(head.descriptor, loss, staged, title="Descriptor", steps=800, batch=2, rate=2e-3)
-
-
-@torch.no_grad()
-def lessons(head: Head, pair: Pair) -> Iterator[Lesson]:
-    evidence = gather(*(head.patches(example.features.float()) for example in pair))
-    for seen, own, other in zip(evidence, pair, reversed(pair), strict=True):
-        weight = (seen.flow.margin > 0).float()
-        if own.on_stage is None:
-            # Between real neighbours the traffic moved, and an edit is known on one side only.
-            unknown = 1 - other.classes[..., 0] + other.surfaces[..., Surface.MOVER]
-            unknown = seen.flow.pull(unknown[None]) + own.surfaces[..., Surface.MOVER]
-            weight *= (max_pool2d(unknown, 3, 1, 1)[0] < 0.2) | (own.holds > 0.5)
-        classes = own.classes[..., list(CLASSES)].movedim(-1, 0)
-        yield Lesson(seen.channels, classes, own.holds, weight)
-
-
-def fit_change(head: Head, course: Sequence[Lesson]) -> None:
-    def loss(batch: list[Lesson]) -> torch.Tensor:
-        mirrored = [-1] if random.random() < 0.5 else []
-        channels, classes, holds, weight = (
-            torch.stack([getattr(lesson, field) for lesson in batch]).flip(mirrored)
-            for field in ("channels", "classes", "holds", "weight")
+    def of_pair(
+        scene: Encoded, own: int, other: int, described: list[torch.Tensor]
+    ) -> torch.Tensor:
+        shot, gaps = scene["shots"][own], gaps_px(scene["shots"][own], scene["shots"][other])
+        classes = shot["truths"][other]["classes"]
+        place, identity = (
+            (a @ b.T).float() for a, b in zip(described[own], described[other], strict=True)
         )
-        channels = channels + 0.05 * torch.randn(*channels.shape[:2], 1, 1)
-        logits = head.change(channels.contiguous(memory_format=torch.channels_last))
-        changed = 1 - classes[:, MaskClass.UNCHANGED]
-        which = cross_entropy(logits[:, :-1], classes, reduction="none")
-        whose = binary_cross_entropy_with_logits(
-            logits[:, -1], (holds / changed.clamp(min=0.01)).clamp(max=1), reduction="none"
+        # Between real viewpoints the homography is only roughly right.
+        far = (gaps > (2.5 if is_real(scene) else 1.2) * IN_VIEW_PX) * _FAR
+        in_view = gaps.amin(dim=1) < IN_VIEW_PX
+        changed = classes[..., MaskClass.OBJECT]
+        passing = classes[..., MaskClass.TRANSIENT] + shot["surfaces"][..., Surface.MOVER]
+        steady = in_view & (
+            (changed + passing + shot["surfaces"][..., Surface.SKY]).flatten() < 0.3
         )
-        # A sign counts for as much as a building does, so small things weigh more per patch.
-        isolated = 1 - avg_pool2d(changed, 7, 1, 3)
-        return ((which + 0.3 * whose * changed) * weight * (1 + 3 * changed * isolated**3)).mean()
+        lost = (place * 10).logsumexp(dim=1) - (place * 10 + far).logsumexp(dim=1)
+        best = (identity + (gaps > 2.5 * IN_VIEW_PX) * _FAR).amax(dim=1)
+        judged = binary_cross_entropy_with_logits(
+            (0.6 - best) * 10, changed.flatten(), reduction="none"
+        )
+        weight = (
+            in_view
+            * (passing.flatten() < 0.3)
+            * (1 + 3 * changed + 20 * _smallness(changed[None])[0]).flatten()
+        )
+        return (0.3 * lost * steady + judged * weight).mean()
 
-    _descend(head.change, loss, course, title="Change", steps=5000, batch=8, rate=4e-3)
+    def loss() -> torch.Tensor:
+        scene = random.choice(scenes)
+        described = [head.descriptor(shot["features"]) for shot in scene["shots"]]
+        return sum(of_pair(scene, *random.sample(pair, 2), described) for pair in PAIRS)
+
+    descend(head.descriptor, loss, "Descriptors", steps, rate=1e-3)
 
 
-def _descend(
-    network: torch.nn.Module,
-    loss: Callable[[list[T]], torch.Tensor],
-    items: Sequence[T],
-    *,
-    title: str,
-    steps: int,
-    batch: int,
-    rate: float,
+def fit_change(network: ChangeNetwork, examples: Example, steps: int) -> None:
+    def loss() -> torch.Tensor:
+        chosen = torch.randint(len(examples.channels), (12,))
+        batch = Example(*(part[chosen] for part in examples))
+        if random.random() < 0.5:
+            batch = Example(*(part.flip(-1) for part in batch[:-1]), batch.same_place)
+        logits = network(_years_apart(batch.channels.float()))
+        classes, log_probs = batch.classes.float(), logits.classes.log_softmax(dim=1)
+        changed = 1 - classes[:, 0]
+        which = torch.where(
+            batch.traffic,
+            -log_probs[:, [0, -1]].logsumexp(dim=1),
+            -(classes * log_probs).sum(dim=1),
+        )
+        holds = (batch.holds / changed.clamp(min=0.01)).clamp(max=1)
+        whose = binary_cross_entropy_with_logits(logits.holds, holds, reduction="none")
+        dense = (which + 0.3 * whose * changed) * batch.known * (1 + 3 * _smallness(changed))
+        place = binary_cross_entropy_with_logits(logits.same_place, batch.same_place.float())
+        return dense.mean() + 0.1 * _alarm_loss(logits.alarm, batch) + 0.15 * place
+
+    descend(network, loss, "Change", steps, rate=4e-3)
+
+
+def _alarm_loss(alarm: torch.Tensor, batch: Example) -> torch.Tensor:
+    """Each changed thing should raise the alarm somewhere, and nothing else anywhere."""
+    alarm, things = alarm.flatten(1), batch.things.flatten(1).long()
+    false_alarm = alarm.masked_fill(~batch.quiet.flatten(1), _FAR).logsumexp(dim=1)
+    none = torch.zeros(len(alarm), int(things.max()) + 1)
+    peaks = (none + _FAR).scatter_reduce(1, things, alarm, "amax")[:, 1:]
+    patches = none.scatter_add(1, things, torch.ones_like(alarm))[:, 1:]
+    # To miss a building is worse than to miss a bin.
+    missed = softplus(-peaks) * (patches.sqrt() / 7).clamp(max=1.2)
+    return (softplus(false_alarm).sum() + missed.sum()) / len(alarm)
+
+
+def _years_apart(channels: torch.Tensor) -> torch.Tensor:
+    """Lower the cosines, overall and in places: the open repeats are minutes apart, not years."""
+    count, _, rows, columns = channels.shape
+    halves = channels.view(count, 2, OWN_CHANNELS, rows, columns)
+    patchy = interpolate(torch.randn(count, 1, 4, 5), (rows, columns), mode="bilinear")
+    by_surface = (halves[:, 0, SURFACES] * torch.rand(count, len(Surface), 1, 1)).sum(
+        1, keepdim=True
+    )
+    drop = torch.rand(count, 1, 1, 1) * (0.08 + 0.12 * by_surface + 0.04 * patchy)
+    drop = drop * (0.5 + torch.rand(count, 4, 1, 1))[:, torch.arange(COSINES) % 4]
+    halves[:, :, :COSINES] -= drop[:, None] * (halves[:, :, :COSINES] + 2.4)
+    return channels + 0.05 * torch.randn(count, channels.shape[1], 1, 1)
+
+
+def _smallness(changed: torch.Tensor) -> torch.Tensor:
+    """A sign counts for as much as a building does, so small things weigh more per patch."""
+    return changed * (1 - avg_pool2d(changed, 7, 1, 3)) ** 3
+
+
+def descend(
+    network: torch.nn.Module, loss: Callable[[], torch.Tensor], title: str, steps: int, rate: float
 ) -> None:
-    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05)
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, rate, steps, pct_start=0.1)
     for _ in track(range(steps), title, steps):
         optimiser.zero_grad()
-        loss(random.sample(items, batch)).backward()
+        with torch.autocast("cpu", torch.bfloat16):
+            value = loss()
+        value.backward()
         torch.nn.utils.clip_grad_norm_(network.parameters(), 1, error_if_nonfinite=True)
         optimiser.step()
         schedule.step()

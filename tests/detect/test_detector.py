@@ -4,6 +4,8 @@ import cv2
 import numpy as np
 import pytest
 
+from streetdiff import DetectorSettings
+from streetdiff.detect.default.detector import Detector
 from streetdiff.detect.detection import MaskClass, Surface
 from streetdiff.imagery.pictures import InMemory, PhotoFile
 
@@ -109,3 +111,84 @@ def test_a_cyclist_is_not_construction(detector, data):
 
 def test_an_empty_street_has_no_movers(detector, photo):
     assert not detector.movers(photo("bridge")).any()
+
+
+def with_speed_limit(pixels, limit, centre):
+    pixels = pixels.copy()
+    cv2.circle(pixels, centre, 36, (200, 30, 30), cv2.FILLED, cv2.LINE_AA)
+    cv2.circle(pixels, centre, 28, (235, 235, 235), cv2.FILLED, cv2.LINE_AA)
+    corner = centre[0] - 20, centre[1] + 10
+    cv2.putText(pixels, limit, corner, cv2.FONT_HERSHEY_DUPLEX, 1.0, (20, 20, 20), 2, cv2.LINE_AA)
+    return InMemory(pixels)
+
+
+def test_a_sign_is_altered_only_if_its_words_are(detector, photo):
+    lane = photo("lane").load()
+    before = with_speed_limit(lane[20:, 60:], "30", (190, 220))
+    assert detector.detect(before, with_speed_limit(lane, "30", (256, 240))).verdict == "unchanged"
+    (found,) = detector.detect(before, with_speed_limit(lane, "50", (256, 240))).lasting
+    assert (found.direction, found.kind) == ("altered", "traffic sign")
+    assert np.abs(np.subtract(found.bbox, (220, 204, 292, 276))).max() < 10
+
+
+def test_a_new_crossing_is_a_lasting_change(detector, photo):
+    pixels, stripes = photo("bridge").load().copy(), np.zeros((563, 751), np.uint8)
+    for left in range(200, 460, 52):
+        far = 330 + (left - 330) * 0.7
+        cv2.fillConvexPoly(
+            stripes, np.int32([(far, 470), (far + 20, 470), (left + 28, 530), (left, 530)]), 1
+        )
+    pixels[stripes > 0] = 215
+    detection = detector.detect(photo("bridge"), InMemory(pixels))
+    assert (detection.mask()[stripes > 0] == MaskClass.OBJECT).mean() > 0.7
+    assert detection.lasting[0].kind == "crossing"
+
+
+def test_two_things_side_by_side_are_two_objects(detector, photo):
+    left, right = np.s_[330:400, 250:300], np.s_[335:400, 306:356]
+    pixels = photo("lane").load().copy()
+    for where, colour in ((left, (30, 130, 60)), (right, (30, 70, 170))):
+        pixels[where] = colour
+        pixels[where][:10] = np.divide(colour, 2)
+    detection = detector.detect(photo("lane"), InMemory(pixels))
+    masks = [detection.ids() == found.id for found in detection.lasting]
+    assert all(max(iou(mask, where) for mask in masks) > 0.7 for where in (left, right))
+
+
+def test_the_threshold_parts_the_three_answers_and_leaves_the_score_alone(detector, photo, boarded):
+    def at(threshold):
+        return Detector(DetectorSettings(alarm_threshold=threshold)).detect(photo("lane"), boarded)
+
+    score = detector.detect(photo("lane"), boarded).score
+    reached, missed, far_off = at(score), at(score + (1 - score) / 10), at(1.0)
+    assert [each.verdict for each in (reached, missed, far_off)] == [
+        "changed",
+        "cannot_tell",
+        "unchanged",
+    ]
+    assert [each.score for each in (reached, missed, far_off)] == pytest.approx([score] * 3)
+    assert "of the after photograph" in missed.reason
+
+
+def test_an_ignored_part_is_out_of_view_in_both_photographs(detector, photo, boarded):
+    masked = np.zeros((563, 751), bool)
+    masked[190:280, 190:300] = True
+    detection = detector.detect(photo("lane"), boarded, ignored={"after": masked})
+    assert detection.verdict == "unchanged"
+    for side in ("before", "after"):
+        assert (detection.mask(side)[BOARD] == MaskClass.NOT_IN_VIEW).all()
+
+
+def test_a_planted_tree_is_a_change_only_when_asked_for(detector, data):
+    street = PhotoFile(data / "berlin" / "03b565dd-c427-4148-b5d1-ec2b39aff75a.jpeg").load()
+    street = cv2.resize(street, (800, 600), interpolation=cv2.INTER_AREA)
+    park = PhotoFile(data / "michigan" / "place1" / "visit12.jpg").load()
+    crown = cv2.circle(np.zeros((600, 800), np.uint8), (620, 190), 110, 1, cv2.FILLED) > 0
+    leaves = cv2.resize(park[:250, :330], (800, 600)) * (0.9, 1.2, 0.4)
+    pair = (
+        InMemory(street),
+        InMemory(np.uint8(np.where(crown[..., None], leaves.clip(0, 255), street))),
+    )
+    assert detector.detect(*pair).verdict == "unchanged"
+    asked = Detector(DetectorSettings(trees=True)).detect(*pair)
+    assert [(found.kind, found.direction) for found in asked.lasting] == [("tree", "appeared")]

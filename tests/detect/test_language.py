@@ -64,10 +64,9 @@ def test_only_the_change_that_the_words_describe_is_kept(signs, served, settings
     assert all("road sign" in found.label for found in told.objects)
 
 
-def test_the_embedded_model_reads_look_for(signs):
-    with Store() as store:
-        settings = DetectorSettings(look_for="scaffolding, traffic sign")
-        told, _ = explain(*signs, open_vlm("local", store), settings)
+def test_look_for_needs_no_vlm(signs):
+    told, _ = explain(*signs, None, DetectorSettings(look_for="scaffolding, traffic sign"))
+    assert not told.mask()[BAKERY].any()
     assert told.mask()[NO_ENTRY].mean() > 0.7
     assert {found.label for found in told.objects} == {"traffic sign"}
 

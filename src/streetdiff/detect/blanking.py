@@ -32,7 +32,7 @@ class Blank(Stage[Photograph, bytes]):
         self.device = settings.device
 
     def key(self, item: Photograph) -> str:
-        return content_key("blank", self._detect.fingerprint, item.picture.digest, item.stated)
+        return content_key("blank", self._detect.fingerprint, *item.key)
 
     def __call__(self, item: Photograph) -> bytes:
         from streetdiff.detect.default.detector import (

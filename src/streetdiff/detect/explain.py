@@ -26,11 +26,6 @@ _CALLS_AT_ONCE = 2
 """The most that one pair asks at a time: its two captions."""
 
 
-def require_language(detector: DetectorSettings, vlm: VlmSettings) -> None:
-    if vlm.model == "none" and detector.phrases and detector.grounder == "vlm":
-        raise InputError("--look-for needs a model to read the words, so --vlm cannot be none.")
-
-
 def explain(
     detection: Detection,
     before: Picture,

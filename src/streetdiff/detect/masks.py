@@ -25,8 +25,8 @@ from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, shrink_to, size
 
 PATCH_PX = 14
 
-PATCHES = 1400
-"""Patches per photograph. An object covering 0.5% of the frame then fills seven of them."""
+PATCHES = 1200
+"""Patches per photograph. An object covering 0.5% of the frame then fills six of them."""
 
 CANVAS_PIXELS = 400_000
 """More than SAM2's outlines resolve, and few enough that a mask costs nothing to keep."""

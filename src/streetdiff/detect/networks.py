@@ -1,18 +1,16 @@
 """The pretrained networks of this process. Each is loaded when it is first needed, and once."""
 
-from functools import cache
-
 from streetdiff.detect.default.head import DEPTHS, FEATURE_WIDTH
 from streetdiff.errors import InputError
 from streetdiff.models.detr import Detr, GroundingDino
 from streetdiff.models.dinov2 import Dinov2
 from streetdiff.models.runtime import Runtime
 from streetdiff.models.sam2 import Sam2, Sam2Tracker
+from streetdiff.models.siglip import SiglipImages, SiglipPhrases
 
 
-@cache
 def features(name: str, device: str) -> Dinov2:
-    network = Dinov2(name, Runtime.choose(device), DEPTHS)
+    network = Runtime.choose(device).shared(Dinov2, name, DEPTHS)
     if network.width != FEATURE_WIDTH:
         raise InputError(
             f"--features {name} gives features of width {network.width}, and the default detector "
@@ -21,21 +19,25 @@ def features(name: str, device: str) -> Dinov2:
     return network
 
 
-@cache
 def segmenter(name: str, device: str) -> Sam2:
-    return Sam2(name, Runtime.choose(device))
+    return Runtime.choose(device).shared(Sam2, name)
 
 
-@cache
 def tracker(name: str, device: str) -> Sam2Tracker:
-    return Sam2Tracker(name, Runtime.choose(device))
+    return Runtime.choose(device).shared(Sam2Tracker, name)
 
 
-@cache
 def mover_finder(name: str, device: str) -> Detr:
-    return Detr(name, Runtime.choose(device))
+    return Runtime.choose(device).shared(Detr, name)
 
 
-@cache
 def phrase_finder(name: str, device: str) -> GroundingDino:
-    return GroundingDino(name, Runtime.choose(device))
+    return Runtime.choose(device).shared(GroundingDino, name)
+
+
+def image_embedder(name: str, device: str) -> SiglipImages:
+    return Runtime.choose(device).shared(SiglipImages, name)
+
+
+def phrase_embedder(name: str, device: str) -> SiglipPhrases:
+    return Runtime.choose(device).shared(SiglipPhrases, name)

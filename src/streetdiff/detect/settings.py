@@ -10,7 +10,7 @@ from streetdiff.errors import InputError
 
 HEAD_WEIGHTS = Path(__file__).parent / "default" / "head.safetensors"
 
-METHOD_VERSION = 3
+METHOD_VERSION = 4
 """Raise this with any change to the code that alters detections, so that stored ones go stale."""
 SORTING_VERSION = 2
 """The same, for the way in which another model's mask becomes objects."""
@@ -130,7 +130,7 @@ class DetectorSettings:
     def fingerprint(self) -> dict[str, Any]:
         """All that a detection depends on, besides the photographs. It may download models."""
         # Imported here, because the command line loads this module to print its help.
-        from streetdiff.detect import functions
+        from streetdiff.detect import functions, kinds
         from streetdiff.detect.langscd import config
         from streetdiff.engine.stage import file_digest
         from streetdiff.models.hub import checkpoint
@@ -147,6 +147,7 @@ class DetectorSettings:
             "model": model,
             "method": METHOD_VERSION,
             "head": file_digest(HEAD_WEIGHTS),
+            "kinds": file_digest(kinds.KIND_VECTORS),
             "revisions": [checkpoint(name).revision for name in networks],
             **({"ignore": file_digest(Path(self.ignore))} if self.ignore else {}),
             **({} if self.source == "default" else {"sorting": SORTING_VERSION}),

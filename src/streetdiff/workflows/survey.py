@@ -9,7 +9,6 @@ from pathlib import Path
 import pandas as pd
 
 from streetdiff.detect.detection import SIDES, Side
-from streetdiff.detect.explain import require_language
 from streetdiff.detect.langscd.config import reads_captions
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine.files import write_bytes
@@ -104,7 +103,6 @@ def survey(
         >>> result.changes[["kind", "direction", "lat", "lon", "position_error_m"]]
     """
     settings = detector_settings(detector, look_for, device)
-    require_language(settings, as_settings(vlm))
     sources: dict[Side, TableSource] = {"before": old, "after": new}
     options = _options(spacing_m, hfov_deg, time_offset_s, day_first)
     for side in SIDES:

@@ -1,38 +1,50 @@
 """The default detector: its steps, in order."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from dataclasses import replace
 from functools import cache
 
 import numpy as np
 from cachetools import LRUCache
+from scipy.special import expit, logit
 
 from streetdiff.detect import networks
-from streetdiff.detect.default import outlines
+from streetdiff.detect.default import regions
 from streetdiff.detect.default.comparability import obstacle
-from streetdiff.detect.default.features import Look, affine_between, closer_window, gather
-from streetdiff.detect.default.head import Belief, Head, believe
+from streetdiff.detect.default.correlation import correlate
+from streetdiff.detect.default.features import ImageFeatures, affine_between, closer_window
+from streetdiff.detect.default.head import Head
 from streetdiff.detect.default.outlines import outlined
-from streetdiff.detect.default.regions import candidates, likeliest_classes
+from streetdiff.detect.default.predictions import Prediction, predict
+from streetdiff.detect.default.signs import reworded
 from streetdiff.detect.detection import (
+    SIDES,
     Box,
     Detection,
     Ignored,
     Labels,
     MaskClass,
     Side,
-    Surface,
     encode_map,
 )
+from streetdiff.detect.kinds import with_kinds
 from streetdiff.detect.mask_models import PairContext
 from streetdiff.detect.masks import Region, enlarged, on_canvas, on_grid, rasterise
 from streetdiff.detect.settings import HEAD_WEIGHTS, DetectorSettings
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, Rgb, size_of
 from streetdiff.models.detr import Sighting
+from streetdiff.models.runtime import Runtime
 from streetdiff.models.sam2 import Sam2
 
-REMEMBERED_LOOKS = 16
+THRESHOLD = 0.5
+DOUBT = 0.7
+"""In log-odds below the threshold: the band of `cannot_tell`. Chosen on the `train` rows."""
+DETR_FROM = 0.2
+"""The confidence from which DETR checks a region. It is fixed, so that no score depends on the
+threshold that scores are to set."""
+DETR_CONFIDENCE = 0.7
+REMEMBERED_PHOTOGRAPHS = 16
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
 
 
@@ -45,54 +57,80 @@ class Detector:
     def __init__(self, settings: DetectorSettings) -> None:
         self.settings = settings
         self._head = Head.load(HEAD_WEIGHTS)
-        self._looks: LRUCache[str, Look] = LRUCache(REMEMBERED_LOOKS)
+        self._remembered: LRUCache[object, ImageFeatures] = LRUCache(REMEMBERED_PHOTOGRAPHS)
+        chosen = settings.alarm_threshold
+        self._threshold = THRESHOLD if chosen is None else chosen
 
     @property
     def sam(self) -> Sam2:
         return networks.segmenter(self.settings.segmenter, self.settings.device)
 
     def detect(
-        self, before: Picture, after: Picture, caption: str = "", ignored: Ignored | None = None
+        self,
+        before: Picture,
+        after: Picture,
+        caption: str = "",
+        ignored: Ignored | None = None,
     ) -> Detection:
-        if before.digest == after.digest:
+        """A comparable pair is `changed` exactly if its score reaches the threshold.
+
+        `ignored` masks what to leave out of either photograph, at that photograph's size.
+        """
+        if before.digest == after.digest and not ignored:
             return _identical(after.load())
-        beliefs = self.believe(before, after)
-        why_not = obstacle(beliefs) if self.settings.gate else None
-        regions = [] if why_not else self._refined(candidates(beliefs), beliefs)
-        return replace(
-            rasterise(regions, {side: belief.sheet for side, belief in beliefs.items()}),
+        predictions = self.predict(before, after, ignored)
+        why_not = obstacle(predictions) if self.settings.gate else None
+        found, score = ([], None) if why_not else self._regions(predictions)
+        if score is not None and self._lowered(DOUBT) <= score < self._threshold:
+            why_not = _doubt(found, score, self._threshold) if self.settings.gate else None
+        if why_not or score is None:
+            found = []
+        elif score < self._threshold:
+            found = [each for each in found if not _is_lasting(each) and each.confidence > 0.5]
+        else:
+            found = self._outlined(found, predictions)
+        detection = replace(
+            rasterise(found, {side: each.warp for side, each in predictions.items()}),
             obstacle=why_not,
-            before_to_after=_affine(beliefs["before"]),
+            before_to_after=_affine(predictions["before"]),
+            score=score,
         )
+        return with_kinds(detection, before, after, self.settings.device)
 
     def context(self, before: Picture, after: Picture) -> PairContext:
         """What this detector can say about the pixels that another model marks."""
-        beliefs = self.believe(before, after)
-        new = beliefs["after"]
+        predictions = self.predict(before, after)
+        new = predictions["after"]
         return PairContext(
-            obstacle(beliefs) if self.settings.gate else None,
-            {side: belief.sheet for side, belief in beliefs.items()},
-            _affine(beliefs["before"]),
-            likeliest_classes(new),
-            *map(new.look.on_canvas, (new.changed, new.holds, new.other_holds)),
+            obstacle(predictions) if self.settings.gate else None,
+            {side: prediction.warp for side, prediction in predictions.items()},
+            _affine(predictions["before"]),
+            regions.likeliest_classes(new),
+            *map(new.own.on_canvas, (new.changed, new.holds, new.other_holds)),
         )
 
-    def believe(self, before: Picture, after: Picture) -> dict[Side, Belief]:
-        old, new = self._look(before), self._look(after)
-        evidence = gather(old.patches, new.patches)
-        if window := closer_window(old, evidence[1].flow):
-            old = self._look_closer(before.load(), window)
-            evidence = gather(old.patches, new.patches)
-        elif window := closer_window(new, evidence[0].flow):
-            new = self._look_closer(after.load(), window)
-            evidence = gather(old.patches, new.patches)
-        return believe(self._head, (old, new), evidence)
+    def predict(
+        self, before: Picture, after: Picture, ignored: Ignored | None = None
+    ) -> dict[Side, Prediction]:
+        def masked(features: ImageFeatures, side: Side) -> ImageFeatures:
+            return features.without(ignored[side]) if ignored and side in ignored else features
+
+        old, new = map(masked, map(self._features, (before, after)), SIDES)
+        correlations = correlate(old.patches, new.patches)
+        windows = closer_window(old, correlations[1].flow), closer_window(new, correlations[0].flow)
+        if windows[0]:
+            old = masked(self._features_within(before.load(), windows[0]), "before")
+        if windows[1]:
+            new = masked(self._features_within(after.load(), windows[1]), "after")
+        if any(windows):
+            correlations = correlate(old.patches, new.patches)
+        return predict(self._head, (old, new), correlations)
 
     def surfaces(self, picture: Picture) -> Labels:
         """A Surface for each pixel."""
-        look = self._look(picture)
-        odds = look.on_canvas(look.patches.surfaces.permute(1, 2, 0))
-        return enlarged(odds.argmax(axis=2).astype(np.uint8), look.size)
+        features = self._features(picture)
+        probs = features.on_canvas(features.patches.surfaces.permute(1, 2, 0))
+        return enlarged(probs.argmax(axis=2).astype(np.uint8), features.size)
 
     def movers(self, picture: Picture) -> Mask:
         """The pixels of people and vehicles."""
@@ -104,45 +142,84 @@ class Detector:
             found |= max(readings, key=lambda segment: segment.quality).mask
         return enlarged(found, size_of(photograph)) > 0
 
-    def _refined(self, regions: Sequence[Region], beliefs: Mapping[Side, Belief]) -> list[Region]:
-        """The slower networks see only a photograph in which something lasting may have changed."""
-        refined = []
-        for side, belief in beliefs.items():
-            own = [region for region in regions if region.drawn_on == side]
-            if any(region.mask_class == MaskClass.OBJECT for region in own):
-                look = belief.look
-                sightings = self._sightings(look.canvas)
-                sky = look.on_canvas(look.patches.surfaces[Surface.SKY])
-                own = outlined(own, self.sam.look_at(look.canvas), sky)
-                own = [outlines.recognised(region, sightings) for region in own]
-            refined += own
-        return refined
+    def _regions(self, predictions: Mapping[Side, Prediction]) -> tuple[list[Region], float]:
+        """The rough regions of both photographs, and the pair's score."""
+        found, scores, min_alarm = [], [], min(self._lowered(DOUBT), DETR_FROM)
+        for prediction in predictions.values():
+            own = list(regions.candidates(prediction, min_alarm))
+            if self.settings.trees:
+                own = [regions.with_trees(region, prediction) for region in own]
+            suspects = (each for each in own if _is_lasting(each) and each.confidence >= DETR_FROM)
+            if any(regions.may_be_dynamic(region, prediction) for region in suspects):
+                sightings = self._sightings(prediction.own.canvas)
+                own = [regions.as_dynamic_object(region, sightings) for region in own]
+            found += own
+            scores.append(regions.peak_alarm(prediction, below=min_alarm))
+        signs = list(reworded(self._head, *predictions.values()))
+        found = regions.merged([*found, *(sign for sign in signs if sign.confidence >= min_alarm)])
+        scores += [sign.confidence for sign in signs]
+        scores += [region.confidence for region in found if _is_lasting(region)]
+        return regions.without_replaced(found, predictions["before"].warp), max(scores)
+
+    def _outlined(
+        self, found: list[Region], predictions: Mapping[Side, Prediction]
+    ) -> list[Region]:
+        """SAM2 sees only a photograph that shows a lasting change."""
+        things = []
+        for side, prediction in predictions.items():
+            least = self._lowered(regions.by_changed_share(prediction, regions.LENIENCES))
+            own = [each for each in found if each.drawn_on == side and each.confidence >= least]
+            if any(map(_is_lasting, own)):
+                segmenter = self.sam.look_at(prediction.own.canvas)
+                own = outlined(own, segmenter, regions.evidence(prediction))
+            things += own
+        return things
+
+    def _lowered(self, log_odds: float) -> float:
+        return float(expit(logit(self._threshold) - log_odds))
 
     def _sightings(self, canvas: Rgb) -> list[Sighting]:
         finder = networks.mover_finder(self.settings.movers, self.settings.device)
-        return finder.movers(canvas, min_confidence=outlines.MIN_CONFIDENCE)
+        return finder.movers(canvas, min_confidence=DETR_CONFIDENCE)
 
-    def _look(self, picture: Picture) -> Look:
-        if picture.digest not in self._looks:
+    def _features(self, picture: Picture) -> ImageFeatures:
+        key = picture.digest, Runtime.choose(self.settings.device)
+        if key not in self._remembered:
             photograph = picture.load()
-            self._looks[picture.digest] = self._look_closer(
-                photograph, (0, 0, *size_of(photograph))
-            )
-        return self._looks[picture.digest]
+            whole = (0, 0, *size_of(photograph))
+            self._remembered[key] = self._features_within(photograph, whole)
+        return self._remembered[key]
 
-    def _look_closer(self, photograph: Rgb, window: Box) -> Look:
+    def _features_within(self, photograph: Rgb, window: Box) -> ImageFeatures:
         left, top, right, bottom = window
+        pixels = on_grid(photograph[top:bottom, left:right])
         network = networks.features(self.settings.features, self.settings.device)
-        features = network.at_depths(on_grid(photograph[top:bottom, left:right]))
-        return Look(
-            size_of(photograph), on_canvas(photograph), window, self._head.patches(features)
-        )
+        patches = self._head.patches(pixels, network.at_depths(pixels))
+        return ImageFeatures(size_of(photograph), on_canvas(photograph), window, patches)
+
+
+def _is_lasting(region: Region) -> bool:
+    return region.mask_class == MaskClass.OBJECT
+
+
+def _doubt(found: list[Region], score: float, threshold: float) -> str:
+    """Why a pair just under the threshold is not called unchanged, and where to look."""
+    where = ""
+    if suspect := max(filter(_is_lasting, found), key=lambda r: r.confidence, default=None):
+        row, column = (np.argwhere(suspect.mask).mean(axis=0) * 3 // suspect.mask.shape).astype(int)
+        part = f"{('upper', 'middle', 'lower')[row]} {('left', 'centre', 'right')[column]}"
+        where = f" in the {part} of the {suspect.drawn_on} photograph"
+    return (
+        f"Something{where} differs, but light or viewpoint could explain it: "
+        f"the confidence is {score:.2f}, and a change needs {threshold:.2f}."
+    )
 
 
 def _identical(photograph: Rgb) -> Detection:
     blank = encode_map(np.zeros(photograph.shape[:2], np.uint8))
-    return Detection((), blank, blank, common_view=1.0, before_to_after=(1, 0, 0, 0, 1, 0))
+    same = (1, 0, 0, 0, 1, 0)
+    return Detection((), blank, blank, common_view=1.0, before_to_after=same, score=0.0)
 
 
-def _affine(before: Belief) -> tuple[float, ...]:
-    return tuple(affine_between(before.look, before.other, before.flow).ravel().tolist())
+def _affine(before: Prediction) -> tuple[float, ...]:
+    return tuple(affine_between(before.own, before.other, before.flow).ravel().tolist())

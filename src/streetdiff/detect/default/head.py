@@ -1,47 +1,61 @@
-"""The default detector's only trained part: three small networks on frozen DINOv2-small features.
+"""The default detector's only trained part: small networks on frozen DINOv2-small features.
 
 head.md says what it was trained on, and how to rebuild it.
 """
 
-from dataclasses import dataclass
-from functools import cached_property
 from pathlib import Path
-from typing import Self
+from typing import NamedTuple, Self
 
-import cv2
-import numpy as np
 import torch
 from safetensors.torch import load_file
 from torch import nn
-from torch.nn.functional import normalize
+from torch.nn.functional import avg_pool2d, interpolate, normalize
 
-from streetdiff.detect.default.features import CHANNELS, Evidence, Look, Patches
-from streetdiff.detect.default.flow import Flow
-from streetdiff.detect.detection import MaskClass, Side, Surface
-from streetdiff.detect.masks import DenseWarp, pixel_positions
-from streetdiff.imagery.pixels import size_of
+from streetdiff.detect.default.correlation import ANCHORED, CHANNELS, SURFACES, Patches, appearance
+from streetdiff.detect.detection import MaskClass, Surface
+from streetdiff.imagery.pixels import Rgb
 
-DEPTHS = (4, 8, 12)
+DEPTHS = (3, 6, 9, 12)
 FEATURE_WIDTH = 384
-
 CLASSES = (MaskClass.UNCHANGED, MaskClass.OBJECT, MaskClass.VEGETATION, MaskClass.TRANSIENT)
-"""The change network's outputs. One more says whether the changed thing is in this photograph."""
+MEMBERS = ("ordinary", "all")
+"""The change networks, by the scenes that each learned from. Their mean beats either."""
+MOVER_ODDS = 0.1
+"""A factor on the odds of a person or vehicle, as the change networks are shown them. DETR has the
+last word on those, and a bin that the head takes for a car would never reach it."""
+FACE_PX = (64, 48)
+"""The width and height at which signs are compared."""
+
+_STACKED = len(DEPTHS) * FEATURE_WIDTH
+_PLACE, _IDENTITY = 96, 96
+_WIDTH = 48
+
+
+class Logits(NamedTuple):
+    """For a batch of photographs. Maps are rows × columns."""
+
+    classes: torch.Tensor
+    """A map for each of CLASSES."""
+    holds: torch.Tensor
+    """The changed thing is in this photograph."""
+    alarm: torch.Tensor
+    """Trained only through its peaks: high once on each lasting change, and low everywhere else."""
+    same_place: torch.Tensor
+    """One for each photograph."""
 
 
 class Head(nn.Module):
     def __init__(self) -> None:
         super().__init__()
-        stacked = len(DEPTHS) * FEATURE_WIDTH
-        self.descriptor = nn.Linear(stacked, 128)
+        self.descriptor = Descriptor()
         self.surface = nn.Sequential(
-            nn.Conv2d(stacked, 32, 1), nn.GELU(), nn.Conv2d(32, len(Surface), 3, padding=1)
+            nn.Conv2d(_STACKED, 48, 1), nn.GELU(), nn.Conv2d(48, len(Surface), 3, padding=1)
         )
-        self.change = nn.Sequential(
-            nn.Conv2d(CHANNELS, 40, 1),
-            *(_Residual(40, dilation) for dilation in (1, 2, 4, 1)),
-            nn.GELU(),
-            nn.Conv2d(40, len(CLASSES) + 1, 1),
+        self.change = nn.ModuleDict({name: ChangeNetwork() for name in MEMBERS})
+        self.sign_finder = nn.Sequential(
+            nn.Conv2d(_STACKED, 16, 1), nn.GELU(), nn.Conv2d(16, 1, 3, padding=1)
         )
+        self.sign_reader = SignReader()
 
     @classmethod
     def load(cls, path: Path) -> Self:
@@ -49,28 +63,117 @@ class Head(nn.Module):
         head.load_state_dict(load_file(path))
         return head.eval().requires_grad_(False)
 
-    def describe(self, features: torch.Tensor) -> torch.Tensor:
-        """From rows × columns × DEPTHS × FEATURE_WIDTH, a unit descriptor for each patch."""
-        return normalize(self.descriptor(features.flatten(2).flatten(0, 1)), dim=1)
-
     def surface_logits(self, features: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.surface(features.flatten(2).permute(2, 0, 1))
+        """Surface × rows × columns, from rows × columns × DEPTHS × FEATURE_WIDTH."""
+        logits: torch.Tensor = self.surface(_as_image(features))[0]
         return logits
 
-    def patches(self, features: torch.Tensor) -> Patches:
-        middle, last = (normalize(features[:, :, depth].flatten(0, 1), dim=1) for depth in (1, 2))
-        surfaces = self.surface_logits(features).softmax(dim=0)
-        return Patches((self.describe(features), middle, last), surfaces)
+    def sign_logits(self, features: torch.Tensor) -> torch.Tensor:
+        logits: torch.Tensor = self.sign_finder(_as_image(features))[0, 0]
+        return logits
+
+    def change_logits(self, channels: torch.Tensor) -> Logits:
+        """From a batch of correlation features."""
+        channels = channels.clone()
+        surfaces = channels.unflatten(1, (2, -1))[:, :, SURFACES]
+        mover = surfaces[:, :, Surface.MOVER]
+        doubted = mover - mover * MOVER_ODDS / (mover * MOVER_ODDS + 1 - mover)
+        surfaces[:, :, Surface.BUILT] += doubted
+        surfaces[:, :, Surface.MOVER] -= doubted
+        each = [network(channels) for network in self.change.values()]
+        return Logits(*(torch.stack(part).mean(dim=0) for part in zip(*each, strict=True)))
+
+    def patches(self, pixels: Rgb, features: torch.Tensor) -> Patches:
+        middle, last = (normalize(features[:, :, depth].flatten(0, 1), dim=1) for depth in (1, -1))
+        return Patches(
+            (*self.descriptor(features), middle, last),
+            self.surface_logits(features).softmax(dim=0),
+            self.sign_logits(features).sigmoid(),
+            *appearance(pixels),
+            ignored=torch.zeros(features.shape[:2], dtype=torch.bool),
+        )
+
+
+class Descriptor(nn.Module):
+    """Two unit vectors for a patch: one finds its place again, and one tells if it is the same."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.linear = nn.Linear(_STACKED, _PLACE + _IDENTITY)
+        self.bend = nn.Sequential(
+            nn.Linear(_PLACE + _IDENTITY, 192), nn.GELU(), nn.Linear(192, _IDENTITY)
+        )
+
+    def forward(self, features: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        both = self.linear(features.flatten(2).flatten(0, 1))
+        place, identity = both[:, :_PLACE], both[:, _PLACE:] + self.bend(both)
+        return normalize(place, dim=1), normalize(identity, dim=1)
+
+
+class ChangeNetwork(nn.Module):
+    """Dilated convolutions over correlation features, told halfway how the whole pair matches."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.local = nn.Sequential(
+            nn.Conv2d(CHANNELS, 2 * _WIDTH, 1),
+            nn.ReLU(),
+            nn.Conv2d(2 * _WIDTH, _WIDTH, 1),
+            *map(_Residual, (1, 2)),
+        )
+        self.overall = nn.Sequential(
+            nn.Linear(3 * _WIDTH, 96), nn.ReLU(), nn.Linear(96, _WIDTH + 1)
+        )
+        self.wide = nn.Sequential(
+            *map(_Residual, (4, 2, 1)), nn.ReLU(), nn.Conv2d(_WIDTH, len(CLASSES) + 2, 1)
+        )
+
+    def forward(self, channels: torch.Tensor) -> Logits:
+        local = self.local(channels.contiguous(memory_format=torch.channels_last))
+        standing = channels[:, SURFACES][:, [Surface.PLANT, Surface.BUILT]].sum(dim=1)
+        over = torch.stack([torch.ones_like(standing), standing, channels[:, ANCHORED]], dim=1)
+        weights = over.flatten(2) / (over.sum(dim=(2, 3))[..., None] + 10)
+        overall = self.overall((weights @ local.relu().flatten(2).mT).flatten(1))
+        maps = self.wide(local + overall[:, 1:, None, None]).float()
+        return Logits(maps[:, :-2], maps[:, -2], maps[:, -1], overall[:, 0].float())
+
+
+class SignReader(nn.Module):
+    """From two registered faces, the log-odds that they are one sign with other words."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        layers: list[nn.Module] = []
+        for inputs, outputs, stride in (
+            (3, 16, 2),
+            (16, 32, 1),
+            (32, 48, 2),
+            (48, 48, 1),
+            (48, 64, 2),
+        ):
+            layers += [nn.Conv2d(inputs, outputs, 3, stride, 1), nn.BatchNorm2d(outputs), nn.ReLU()]
+        self.layers = nn.Sequential(*layers)
+        self.verdict = nn.Sequential(nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 1))
+
+    def forward(self, faces: torch.Tensor) -> torch.Tensor:
+        # Local contrast alone, so that a shadow across one face is no difference.
+        detail = faces - _blurred(faces)
+        energy = _blurred(detail.square())
+        detail = detail / (energy + 0.2 * energy.mean(dim=(2, 3), keepdim=True) + 1e-4).sqrt()
+        stacked = torch.cat([detail, (detail[:, :1] - detail[:, 1:]).abs()], dim=1)
+        maps = self.layers(stacked.contiguous(memory_format=torch.channels_last))
+        logits: torch.Tensor = self.verdict(torch.cat([maps.amax((2, 3)), maps.mean((2, 3))], 1))
+        return logits[:, 0]
 
 
 class _Residual(nn.Module):
-    def __init__(self, width: int, dilation: int) -> None:
+    def __init__(self, dilation: int) -> None:
         super().__init__()
         self.branch = nn.Sequential(
-            nn.GELU(),
-            nn.Conv2d(width, width, 3, padding=dilation, dilation=dilation),
-            nn.GELU(),
-            nn.Conv2d(width, width, 1),
+            nn.ReLU(),
+            nn.Conv2d(_WIDTH, _WIDTH, 3, padding=dilation, dilation=dilation),
+            nn.ReLU(),
+            nn.Conv2d(_WIDTH, _WIDTH, 1),
         )
 
     def forward(self, maps: torch.Tensor) -> torch.Tensor:
@@ -78,68 +181,9 @@ class _Residual(nn.Module):
         return summed
 
 
-@dataclass(frozen=True)
-class Belief:
-    """About one photograph. Maps are on its patch grid."""
-
-    side: Side
-    look: Look
-    other: Look
-    evidence: Evidence
-    odds: torch.Tensor
-    """CLASSES × rows × columns, as probabilities."""
-    holds: torch.Tensor
-    """The probability that the changed thing is in this photograph."""
-    other_holds: torch.Tensor
-    """That it is in the other. Both are high where one thing has replaced another."""
-    likeness_anywhere: torch.Tensor
-    """The lesser of the two photographs' best cosines, wherever in the other they are found."""
-
-    @property
-    def flow(self) -> Flow:
-        return self.evidence.flow
-
-    def of(self, mask_class: MaskClass) -> torch.Tensor:
-        return self.odds[CLASSES.index(mask_class)]
-
-    @property
-    def changed(self) -> torch.Tensor:
-        return 1 - self.of(MaskClass.UNCHANGED)
-
-    def in_both(self, surface: Surface) -> torch.Tensor:
-        """The probability that both photographs have this surface here."""
-        theirs = self.flow.pull(self.other.patches.surfaces[[surface]])[0]
-        return torch.minimum(self.look.patches.surfaces[surface], theirs)
-
-    @cached_property
-    def sheet(self) -> DenseWarp:
-        # The affine part is carried on exactly; only the bend is held level past the outer patches.
-        flow, look = self.flow, self.look
-        pixels = pixel_positions(size_of(look.canvas))
-        on_grid = cv2.transform(pixels, cv2.invertAffineTransform(look.grid_to_canvas))
-        target = cv2.transform(on_grid, flow.affine.numpy().T) + look.on_canvas(flow.bend)
-        to_other = np.asarray(cv2.transform(target, self.other.grid_to_canvas), np.float32)
-        in_view = _inside(on_grid, look.patches.shape) & _inside(target, flow.target_shape)
-        return DenseWarp(look.size, in_view, to_other)
+def _as_image(features: torch.Tensor) -> torch.Tensor:
+    return features.flatten(2)[None].permute(0, 3, 1, 2)
 
 
-def believe(
-    head: Head, looks: tuple[Look, Look], evidence: tuple[Evidence, Evidence]
-) -> dict[Side, Belief]:
-    logits = [head.change(seen.channels) for seen in evidence]
-
-    def about(side: Side, own: int) -> Belief:
-        flow = evidence[own].flow
-        theirs = flow.pull(logits[1 - own])
-        odds = ((logits[own][:-1] + theirs[:-1]) / 2).softmax(dim=0)
-        holds = logits[own][-1].sigmoid(), theirs[-1].sigmoid()
-        anywhere = flow.pull(evidence[1 - own].likeness_anywhere[None])[0]
-        anywhere = anywhere.minimum(evidence[own].likeness_anywhere)
-        return Belief(side, looks[own], looks[1 - own], evidence[own], odds, *holds, anywhere)
-
-    return {"before": about("before", 0), "after": about("after", 1)}
-
-
-def _inside(positions: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    # Half a patch of slack, which is as well as the flow is known, keeps slivers off the edges.
-    return np.asarray(cv2.inRange(positions, (-1, -1), shape[::-1]) > 0)
+def _blurred(faces: torch.Tensor) -> torch.Tensor:
+    return interpolate(avg_pool2d(faces, 8), faces.shape[2:], mode="bilinear")

@@ -1,75 +1,88 @@
-"""Giving a rough region the outline of the thing that it lies on."""
+"""One tight outline for each thing in a rough region.
 
-from collections.abc import Sequence
+SAM2 is prompted with the region's box and with points spread over it. A segment explains the change
+if the evidence is high inside it and low in a ring around it. Whatever no segment explains keeps
+the head's outline.
+"""
+
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
-from functools import cache
 
+import cv2
 import numpy as np
 
-from streetdiff.detect.detection import MaskClass
-from streetdiff.detect.masks import Region, box_of, iou, share_in, spread_over
+from streetdiff.detect.default.regions import pieces
+from streetdiff.detect.masks import Region, area, box_of, share_in, spread_over
 from streetdiff.imagery.pixels import Floats, Mask
-from streetdiff.models.detr import Sighting
 from streetdiff.models.sam2 import Segment, Segmenter
 
-MOST_OUTLINED = 8
-"""Per photograph, the surest first. The rest keep the head's outline."""
-LARGE_SHARE = 0.06
-MIN_IOU = (0.4, 0.8)
-"""How well a segment must fit a region, as the region's share of the frame rises to LARGE_SHARE.
-The head's maps are blurred by a patch, which swells a pole severalfold and a house very little."""
-CRISP = 0.85
-"""A segment of this quality that lies wholly inside the region may fit it more loosely."""
+MOST_OUTLINED = 4
+"""Regions of a photograph, the surest first. Each prompt costs as much as the head does."""
+POINTS = 3
+BLUR_PX = 15
+"""About a patch on the canvas, which is how far the head's maps spread."""
+RING_PX = (8, 28)
+"""The ring's distances from the segment. It and the next three were chosen on `train` rows."""
+MIN_QUALITY = 0.6
+MIN_EVIDENCE = 0.2
+"""Inside a segment, as a share of the region's peak."""
+MAX_IN_RING = 0.55
+"""Of the evidence inside."""
+MIN_INSIDE = 0.6
+"""The share of a segment that must lie in or next to the region."""
 
 
-def outlined(regions: Sequence[Region], segmenter: Segmenter, sky: Floats) -> list[Region]:
-    """Each region as SAM2 outlines what fills its box where the two agree, or else without sky.
-
-    `sky` is the head's probability of it, on the canvas.
-    """
+def outlined(regions: Sequence[Region], segmenter: Segmenter, evidence: Floats) -> list[Region]:
+    """The regions of one photograph, split into things where SAM2 finds them."""
     regions = sorted(regions, key=lambda region: (region.mask_class, -region.confidence))
-    chosen = regions[:MOST_OUTLINED]
-    readings = segmenter.in_boxes(np.array([box_of(region.mask) for region in chosen]))
-    masks = [*map(_best_reading, chosen, readings), *[None] * (len(regions) - len(chosen))]
-    open_sky = cache(lambda: _open_sky(segmenter, sky))
-    return [
-        replace(region, mask=region.mask & ~open_sky() if mask is None else mask)
-        for region, mask in zip(regions, masks, strict=True)
-    ]
+    chosen, things = regions[:MOST_OUTLINED], []
+    boxed = segmenter.in_boxes(np.array([box_of(region.mask) for region in chosen]))
+    for region, segments in zip(chosen, boxed, strict=True):
+        pointed = segmenter.at_points(spread_over(region.mask, POINTS))
+        segments = [*segments, *(segment for readings in pointed for segment in readings)]
+        things += [replace(region, mask=mask) for mask in _things(region.mask, segments, evidence)]
+    return [*things, *regions[MOST_OUTLINED:]]
 
 
-def _open_sky(segmenter: Segmenter, odds: Floats) -> Mask:
-    sky = np.zeros(odds.shape, bool)
-    for readings in segmenter.at_points(spread_over(odds > 0.9, 3)):
-        for segment in readings:
-            sky |= segment.mask & (share_in(segment.mask, odds > 0.3) > 0.9)
-    return sky & (odds > 0.01)
+def _things(region: Mask, segments: Sequence[Segment], evidence: Floats) -> Iterator[Mask]:
+    near = _widened(region, BLUR_PX)
+    evidence = (evidence * near / max(evidence[region].max(), 1e-6)).clip(0, 1)
+    merits = [_merit(segment, near, evidence) for segment in segments]
+    ranked = [segments[n].mask for n in np.argsort(merits)[::-1] if merits[n] > 0]
+    things = [part for whole in _apart(ranked) for part in _parts(whole, ranked)]
+    yield from things or [region]
+    if things:
+        # Opening removes the rim that blur leaves around a segment.
+        rest = (region & ~np.any(things, axis=0)).astype(np.uint8)
+        rest = cv2.morphologyEx(rest, cv2.MORPH_OPEN, np.ones((2 * BLUR_PX - 5,) * 2))
+        yield from (piece for piece in pieces(rest > 0) if evidence[piece].max() > 0.5)
 
 
-def _best_reading(region: Region, segments: Sequence[Segment]) -> Mask | None:
-    best = max(segments, key=lambda segment: iou(region.mask, segment.mask) + segment.quality / 2)
-    needed = np.interp(region.mask.mean(), (0, LARGE_SHARE), MIN_IOU)
-    if best.quality > CRISP and share_in(best.mask, region.mask) > 0.95:
-        needed -= 0.2
-    return best.mask if iou(region.mask, best.mask) > needed else None
+def _merit(segment: Segment, near: Mask, evidence: Floats) -> float:
+    """How well a segment explains the change, or 0 if it does not."""
+    if segment.quality < MIN_QUALITY or share_in(segment.mask, near) < MIN_INSIDE:
+        return 0
+    ring = _widened(segment.mask, RING_PX[1]) & ~_widened(segment.mask, RING_PX[0])
+    inside, around = evidence[segment.mask].mean(), evidence[ring].sum() / max(area(ring), 1)
+    explains = inside > MIN_EVIDENCE and around < MAX_IN_RING * inside
+    return float(segment.quality + inside - around) if explains else 0
 
 
-MIN_CONFIDENCE = 0.7
-COVERED = 0.7
-"""A region with this much of itself in movers' boxes is those movers."""
+def _apart(masks: Sequence[Mask]) -> list[Mask]:
+    """Those that hardly overlap an earlier one."""
+    kept: list[Mask] = []
+    for mask in masks:
+        if all(area(mask & other) < 0.2 * min(area(mask), area(other)) for other in kept):
+            kept.append(mask)
+    return kept
 
 
-def recognised(region: Region, sightings: Sequence[Sighting]) -> Region:
-    """The region as class 4 and by name, if it is one or more of `sightings`."""
-    boxes = [_filled(seen.box, region.mask) for seen in sightings]
-    if not boxes or share_in(region.mask, np.any(boxes, axis=0)) < COVERED:
-        return region
-    most = int(np.argmax([share_in(region.mask, box) for box in boxes]))
-    return replace(region, mask_class=MaskClass.TRANSIENT, label=sightings[most].label)
+def _parts(whole: Mask, masks: Sequence[Mask]) -> list[Mask]:
+    """Things side by side fill one box as one segment, and each is also a segment of its own."""
+    within = (mask for mask in masks if share_in(mask, whole) > 0.8)
+    parts = _apart([mask for mask in within if 0.2 < share_in(whole, mask) < 0.65])
+    return parts if sum(share_in(whole, part) for part in parts) > 0.7 else [whole]
 
 
-def _filled(box: Sequence[float], like: Mask) -> Mask:
-    left, top, right, bottom = map(round, box)
-    mask = np.zeros_like(like)
-    mask[top:bottom, left:right] = True
-    return mask
+def _widened(mask: Mask, by_px: int) -> Mask:
+    return np.asarray(cv2.dilate(mask.astype(np.uint8), np.ones((2 * by_px + 1,) * 2)) > 0)

@@ -6,7 +6,7 @@ from typing import Protocol
 
 import numpy as np
 
-from streetdiff.detect import networks
+from streetdiff.detect import kinds, networks
 from streetdiff.detect.detection import SIDES, ChangedObject, Detection, Side
 from streetdiff.detect.langscd.matching import (
     Proposal,
@@ -131,11 +131,16 @@ def sought(
     vlm: Vlm | None,
     settings: DetectorSettings,
 ) -> Detection:
-    """Only the objects that a phrase of `look_for` describes, each labelled with it."""
-    if vlm and settings.grounder == "vlm":
+    """Only the objects that a phrase of `look_for` describes, each labelled with it.
+
+    SigLIP judges, unless the user names a grounder or a served VLM.
+    """
+    if settings.grounder != "vlm":
+        objects = _under_boxes(detection, photographs, settings)
+    elif vlm and not vlm.is_local:
         objects = _recognised(detection, photographs, vlm, settings.phrases)
     else:
-        objects = _under_boxes(detection, photographs, settings)
+        objects = kinds.described_by(detection, photographs, settings.phrases, settings.device)
     kept = replace(detection, objects=tuple(sorted(objects, key=lambda found: found.id)))
     return replace(kept, score=None, filtered_out=len(detection.lasting) - len(kept.lasting))
 

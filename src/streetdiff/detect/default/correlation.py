@@ -1,0 +1,181 @@
+"""Correlation features: how well each patch is found in the other photograph.
+
+The head sees these, with surfaces and plain colour, and never the image features themselves. A head
+that cannot tell one city or camera from another cannot learn that "this data set has change and
+that one has none".
+"""
+
+from dataclasses import dataclass
+
+import cv2
+import numpy as np
+import torch
+from torch.nn.functional import avg_pool2d, conv2d, normalize, pad
+
+from streetdiff.detect.default.flow import Flow, Shape, correspond, positions
+from streetdiff.detect.detection import Surface
+from streetdiff.detect.masks import PATCH_PX
+from streetdiff.imagery.pixels import Rgb
+
+SEARCHES = ((0, 0), (1, 1), (3, 3), (10, 2))
+"""How many patches across and down to look. Parallax is mostly sideways."""
+COSINES = 22
+"""A photograph's first channels: four descriptors in five searches, and 3×3 blocks in two."""
+SURFACES = slice(COSINES, COSINES + len(Surface))
+ANCHORED = SURFACES.stop
+OWN_CHANNELS = 45
+CHANNELS = 2 * OWN_CHANNELS
+"""A photograph's own, and the other's laid over them."""
+TEMPLATE_REACH_PX = 8
+
+
+@dataclass(frozen=True)
+class Patches:
+    """One photograph on the patch grid."""
+
+    descriptors: tuple[torch.Tensor, ...]
+    """Unit vectors, patches × width: for place, for identity, a middle block's and the last's."""
+    surfaces: torch.Tensor
+    """Surface × rows × columns, as probabilities."""
+    signs: torch.Tensor
+    """Rows × columns: the probability that the patch is part of a lettered sign."""
+    grey: torch.Tensor
+    """The pixels' lightness, from 0 to 1."""
+    colour: torch.Tensor
+    """5 × rows × columns: Lab less the photograph's mean, contrast, and the share burnt out."""
+    ignored: torch.Tensor
+    """Rows × columns: the user has masked the patch out."""
+
+    @property
+    def shape(self) -> Shape:
+        return self.surfaces.shape[1], self.surfaces.shape[2]
+
+
+@dataclass(frozen=True)
+class Correlation:
+    """About one photograph of a pair."""
+
+    flow: Flow
+    channels: torch.Tensor
+    """CHANNELS × rows × columns."""
+
+
+def appearance(pixels: Rgb) -> tuple[torch.Tensor, torch.Tensor]:
+    """The `grey` and `colour` of Patches, for an image of whole patches."""
+    lab = cv2.cvtColor(pixels, cv2.COLOR_RGB2Lab).astype(np.float32) / 255
+    grey = np.ascontiguousarray(lab[..., 0])
+    grid = (pixels.shape[1] // PATCH_PX, pixels.shape[0] // PATCH_PX)
+    means, squares, burnt = (
+        torch.from_numpy(cv2.resize(layer, grid, interpolation=cv2.INTER_AREA))
+        for layer in (lab, grey**2, (grey > 0.94).astype(np.float32))
+    )
+    contrast = (squares - means[..., 0] ** 2).clamp(min=1e-5).log() / 4 + 1.5
+    centred = (means - means.mean(dim=(0, 1))) * torch.tensor([4, 20, 20])
+    return torch.from_numpy(grey), torch.stack([*centred.unbind(-1), contrast, burnt])
+
+
+def correlate(first: Patches, second: Patches) -> tuple[Correlation, Correlation]:
+    pairs = zip(first.descriptors, second.descriptors, strict=True)
+    similarity = [ours @ theirs.T for ours, theirs in pairs]
+    blended = (similarity[0] + similarity[-1]) / 2
+    flows = correspond(blended, (_fixed(first), _fixed(second)))
+    blocks = _block_similarity(blended, first.shape, second.shape)
+    own = (
+        _search(first, second, flows[0], [*similarity, blocks, blended]),
+        _search(second, first, flows[1], [each.T for each in (*similarity, blocks, blended)]),
+    )
+    return (
+        Correlation(flows[0], torch.cat([own[0], flows[0].pull(own[1])])),
+        Correlation(flows[1], torch.cat([own[1], flows[1].pull(own[0])])),
+    )
+
+
+def _fixed(patches: Patches) -> torch.Tensor:
+    """Clouds and traffic move, so they must not steer the flow."""
+    return (patches.surfaces[[Surface.SKY, Surface.MOVER]].sum(dim=0) < 0.5) & ~patches.ignored
+
+
+def _block_similarity(similarity: torch.Tensor, first: Shape, second: Shape) -> torch.Tensor:
+    """The similarity of whole 3×3 blocks. An object that parallax moved still matches as one."""
+    volume = similarity.view(*first, *second)
+    for axis in (0, 1):
+        length, other_length = volume.shape[axis] - 1, volume.shape[axis + 2] - 1
+        summed = volume.clone()
+        for here, there in ((0, 1), (1, 0)):
+            neighbour = volume.narrow(axis, there, length).narrow(axis + 2, there, other_length)
+            summed.narrow(axis, here, length).narrow(axis + 2, here, other_length).add_(neighbour)
+        volume = summed
+    return volume.view(similarity.shape).div_(9)
+
+
+def _search(own: Patches, other: Patches, flow: Flow, volumes: list[torch.Tensor]) -> torch.Tensor:
+    """OWN_CHANNELS × rows × columns, from each patch's best matches near its place and anywhere."""
+    *similarity, blocks, blended = volumes
+    windows = [_window(flow, *reach) for reach in SEARCHES]
+    cosines = [each.gather(1, window).amax(1) for window in windows for each in similarity]
+    cosines += [each.amax(1) for each in (*similarity, blocks)]
+    wide = torch.cat(windows[-2:], dim=1)
+    near_blocks, near = blocks.gather(1, wide), blended.gather(1, wide)
+    cosines.append(near_blocks.amax(1))
+    match = wide.gather(1, (near_blocks + near).argmax(1, keepdim=True))[:, 0]
+
+    # Among like windows a new one finds a good match, but one that has a better partner.
+    outbid = blended.amax(0)[match] - blended.gather(1, match[:, None])[:, 0]
+    stray = (positions(other.shape)[match] - flow.target.flatten(0, 1)).T.unflatten(1, own.shape)
+    ragged = (stray - avg_pool2d(stray, 3, 1, 1, count_include_pad=False)).norm(dim=0)
+    hidden = own.ignored | (flow.pull(other.ignored[None].float())[0] > 0.5)
+    recoloured = (own.colour.flatten(1) - other.colour.flatten(1)[:, match])[:4]
+    channels = [
+        (torch.stack(cosines) - 0.6) * 4,
+        own.surfaces,
+        flow.anchored,
+        flow.margin.clamp(-3, 5).masked_fill(hidden, -3) / 3,
+        outbid * 8,
+        torch.stack([stray.norm(dim=0), ragged, flow.bend.norm(dim=-1)]).log1p(),
+        torch.full(own.shape, min(flow.parallax, 8) / 3),
+        own.colour,
+        recoloured,
+        _template_scores(own, other, match),
+    ]
+    return torch.cat([each.reshape(-1, *own.shape) for each in channels])
+
+
+def _window(flow: Flow, across: int, down: int) -> torch.Tensor:
+    """For each patch, the numbers of the other's patches around where the flow puts it."""
+    rows, columns = flow.target_shape
+    offsets = positions((2 * down + 1, 2 * across + 1)).long() - torch.tensor([across, down])
+    x, y = (flow.target.reshape(-1, 1, 2).round().long() + offsets).unbind(-1)
+    return y.clamp(0, rows - 1) * columns + x.clamp(0, columns - 1)
+
+
+def _template_scores(own: Patches, other: Patches, match: torch.Tensor) -> torch.Tensor:
+    """The best normalised cross-correlation of each patch's pixels around its match.
+
+    Once for the patch itself, and once for twice its width at half the resolution. To DINOv2 a 3
+    is much like a 5, and to this it is not.
+    """
+    scores = []
+    for shrink in (1, 2):
+        ours, theirs = (avg_pool2d(each.grey[None], shrink)[0] for each in (own, other))
+        stride, reach = PATCH_PX // shrink, TEMPLATE_REACH_PX // shrink + 1
+        templates = _tiles(ours, PATCH_PX, stride).flatten(0, 1).flatten(1)
+        templates = normalize(templates - templates.mean(dim=1, keepdim=True), dim=1, eps=0.02)
+        side = PATCH_PX + 2 * reach
+        row, column = match // other.shape[1], match % other.shape[1]
+        kernels = templates.view(-1, 1, PATCH_PX, PATCH_PX)
+        products = conv2d(
+            _tiles(theirs, side, stride)[row, column][None], kernels, groups=len(match)
+        )
+        mean, square = (cv2.blur(each.numpy(), (PATCH_PX,) * 2) for each in (theirs, theirs**2))
+        norms = torch.from_numpy(square - mean**2).clamp(min=1e-5).sqrt() * PATCH_PX
+        # A box of even width is centred half a pixel early, so the tiles start a pixel late.
+        norms = _tiles(norms, 2 * reach + 2, stride)[row, column, 1:, 1:]
+        scores.append((products[0] / norms).flatten(1).amax(1).clamp(0, 1))
+    return (1.02 - torch.stack(scores)).log() / -1.5 - 1
+
+
+def _tiles(image: torch.Tensor, side: int, stride: int) -> torch.Tensor:
+    """Rows × columns × side × side: the square around the middle of each patch."""
+    before = (side - stride) // 2
+    padded = pad(image[None], (before, side - stride - before) * 2, mode="replicate")[0]
+    return padded.unfold(0, side, stride).unfold(1, side, stride)

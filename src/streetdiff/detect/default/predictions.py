@@ -1,0 +1,102 @@
+"""What the head predicts for each patch of the two photographs."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import cv2
+import numpy as np
+import torch
+
+from streetdiff.detect.default.correlation import Correlation
+from streetdiff.detect.default.features import ImageFeatures
+from streetdiff.detect.default.flow import Flow
+from streetdiff.detect.default.head import CLASSES, Head
+from streetdiff.detect.detection import MaskClass, Side
+from streetdiff.detect.masks import DenseWarp, pixel_positions
+from streetdiff.imagery.pixels import size_of
+
+ALARM_BIAS = 0.9
+"""In log-odds. It puts the threshold that was chosen on the `train` rows at a confidence of 0.5."""
+
+
+@dataclass(frozen=True)
+class Prediction:
+    """About one photograph. Maps are on its patch grid, and hold probabilities."""
+
+    side: Side
+    own: ImageFeatures
+    other: ImageFeatures
+    flow: Flow
+    classes: torch.Tensor
+    """CLASSES × rows × columns."""
+    holds: torch.Tensor
+    """That the changed thing is in this photograph."""
+    other_holds: torch.Tensor
+    """That it is in the other. Both are high where one thing has replaced another."""
+    alarm: torch.Tensor
+    """Its peak in a region is the confidence that the region is a lasting change."""
+    same_place: float
+
+    def of(self, mask_class: MaskClass) -> torch.Tensor:
+        return self.classes[CLASSES.index(mask_class)]
+
+    @property
+    def changed(self) -> torch.Tensor:
+        return 1 - self.of(MaskClass.UNCHANGED)
+
+    @property
+    def shows_it(self) -> torch.Tensor:
+        """Where a change would be drawn on this photograph, and only carried to the other."""
+        return (self.holds > 0.5) | (self.holds >= self.other_holds)
+
+    @cached_property
+    def compared(self) -> torch.Tensor:
+        """The patches that both photographs show, and that neither has masked out."""
+        masked = self.flow.pull(self.other.patches.ignored[None].float())[0] > 0.5
+        return (self.flow.margin > 0) & ~self.own.patches.ignored & ~masked
+
+    @cached_property
+    def warp(self) -> DenseWarp:
+        # The affine part is carried on exactly; only the bend is held level past the outer patches.
+        flow, own = self.flow, self.own
+        pixels = pixel_positions(size_of(own.canvas))
+        on_grid = cv2.transform(pixels, cv2.invertAffineTransform(own.grid_to_canvas))
+        target = cv2.transform(on_grid, flow.affine.numpy().T) + own.on_canvas(flow.bend)
+        to_other = np.asarray(cv2.transform(target, self.other.grid_to_canvas), np.float32)
+        in_view = _inside(on_grid, own.patches.shape) & _inside(target, flow.target_shape)
+        warp = DenseWarp(own.size, in_view, to_other)
+        if own.ignored is not None:
+            in_view = in_view & ~own.ignored
+        if self.other.ignored is not None:
+            in_view = in_view & ~warp.pull(self.other.ignored)
+        return replace(warp, in_view=in_view)
+
+
+def predict(
+    head: Head,
+    features: tuple[ImageFeatures, ImageFeatures],
+    correlations: tuple[Correlation, Correlation],
+) -> dict[Side, Prediction]:
+    logits = [head.change_logits(correlation.channels[None]) for correlation in correlations]
+    same_place = float(((logits[0].same_place + logits[1].same_place) / 2).sigmoid())
+
+    def about(side: Side, own: int) -> Prediction:
+        flow, ours = correlations[own].flow, logits[own]
+        return Prediction(
+            side,
+            features[own],
+            features[1 - own],
+            flow,
+            ours.classes[0].softmax(dim=0),
+            ours.holds[0].sigmoid(),
+            flow.pull(logits[1 - own].holds)[0].sigmoid(),
+            (ours.alarm[0] + ALARM_BIAS).sigmoid(),
+            same_place,
+        )
+
+    return {"before": about("before", 0), "after": about("after", 1)}
+
+
+def _inside(positions: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    # Half a patch of slack, which is as well as the flow is known, keeps slivers off the edges.
+    return np.asarray(cv2.inRange(positions, (-1, -1), shape[::-1]) > 0)
