@@ -22,13 +22,17 @@ from streetdiff.detect.detection import (
     Side,
     encode_map,
 )
+from streetdiff.detect.kinds import with_kinds
 from streetdiff.detect.masks import PLAIN_LABELS, DenseWarp, Region, draw_on, enlarged, rasterise
+from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.progress import timed
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, size_of
 
 MOST_PIECES = 64
 """Of one class. Beyond these the smallest are one object, which leaves ids for a reviewer."""
+MOST_KINDS = 8
+"""How many objects get a kind. Each costs a network pass, and a mask may have many specks."""
 
 
 class Marker(Protocol):
@@ -55,8 +59,7 @@ class PairContext:
 class MaskModel:
     marker: Marker
     context: Callable[[Picture, Picture], PairContext]
-    alarm_threshold: float | None = None
-    """If the user sets one, the lasting objects below it are dropped."""
+    settings: DetectorSettings
 
     def detect(
         self, before: Picture, after: Picture, caption: str = "", ignored: Ignored | None = None
@@ -71,12 +74,19 @@ class MaskModel:
             if ignored:
                 classes = np.where(ignored["after"], np.uint8(MaskClass.NOT_IN_VIEW), classes)
             detection = self._above_threshold(_objects_in(classes, context))
+            detection = self._with_kinds(detection, before, after)
         return replace(detection, before_to_after=context.before_to_after)
 
+    def _with_kinds(self, detection: Detection, before: Picture, after: Picture) -> Detection:
+        surest = replace(detection, objects=detection.objects[:MOST_KINDS])
+        known = with_kinds(surest, before, after, self.settings.device).objects
+        return replace(detection, objects=known + detection.objects[MOST_KINDS:])
+
     def _above_threshold(self, detection: Detection) -> Detection:
-        if self.alarm_threshold is None:
+        """Objects are dropped only if the user sets a threshold."""
+        if (threshold := self.settings.alarm_threshold) is None:
             return detection
-        weak = [found for found in detection.lasting if found.confidence < self.alarm_threshold]
+        weak = [found for found in detection.lasting if found.confidence < threshold]
         kept = tuple(found for found in detection.objects if found not in weak)
         return replace(detection, objects=kept, score=detection.confidence)
 

@@ -180,7 +180,7 @@ def detector_for(settings: DetectorSettings) -> ChangeDetector:
         from streetdiff.detect.langscd.network import marker_for
 
         marker = marker_for(settings.name, settings.device, settings.segmenter)
-    return MaskModel(marker, default.context, settings.alarm_threshold)
+    return MaskModel(marker, default.context, settings)
 
 
 def detect_key(fingerprint: Mapping[str, Any], item: FramedPair) -> str:

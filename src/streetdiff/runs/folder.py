@@ -18,6 +18,7 @@ from streetdiff.engine.progress import notice
 from streetdiff.engine.running import EngineName, using
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
+from streetdiff.models.precision import keeping
 from streetdiff.panel.tables import Column, TableSource, read_table
 from streetdiff.stats import noise
 
@@ -39,6 +40,9 @@ class OutputFolder:
         kept = {file.name for file in (path / STORE).glob("results.*sqlite")}
         self.has_all_results = kept == {"results.sqlite"}
         """False if that store was deleted before this run, or has ever been damaged."""
+        self._precision = stack.enter_context(
+            keeping(read_manifest(path) or {}, self._record_precision)
+        )
 
     @cached_property
     def results(self) -> Store:
@@ -57,7 +61,11 @@ class OutputFolder:
             "kind": self._kind,
             "streetdiff": streetdiff.__version__,
         }
-        write_json(self.path / MANIFEST, header | details)
+        write_json(self.path / MANIFEST, header | {"precision": self._precision.value} | details)
+
+    def _record_precision(self) -> None:
+        """At once, so that an interrupted run resumes in it."""
+        self.describe(**(read_manifest(self.path) or {}) | {"precision": self._precision.value})
 
 
 @contextmanager

@@ -2,7 +2,6 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from functools import cache
 
 import torch
 from torch import Tensor
@@ -26,15 +25,13 @@ class ImageEncoder:
     """The side of one cell of the last map. An image's sides must be multiples of it."""
 
 
-@cache
 def image_encoder(backbone: Backbone, name: str, device: str) -> ImageEncoder:
     make = {"correlation": _depths_and_colours, "rscd": _queries, "c3po": _stages}[backbone]
-    return make(name, Runtime.choose(device))
+    return Runtime.choose(device).shared(make, name)
 
 
-@cache
 def text_encoder(name: str, device: str) -> Bert:
-    return Bert(name, Runtime.choose(device))
+    return Runtime.choose(device).shared(Bert, name)
 
 
 def _depths_and_colours(name: str, runtime: Runtime) -> ImageEncoder:
