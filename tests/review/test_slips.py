@@ -215,3 +215,11 @@ def test_discarded_pair_gives_its_step_no_label(opened, study):
     press(opened, "y", "d", "n", "d")
     assert states(study)["change_point"].isna().all()
     assert reviewed_scores(study) is None
+
+
+def test_kind_is_set_and_leaves_the_name(opened, study):
+    press(opened, "k")
+    opened.keyboard.type("bench\n")
+    settle(opened)
+    assert [(found.label, found.kind) for found in lasting(study, FIRST)] == [("kiosk", "bench")]
+    assert set(states(study)["status"]) == {"unreviewed"}

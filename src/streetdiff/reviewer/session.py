@@ -20,6 +20,7 @@ from streetdiff.detect.corrections import (
     Review,
 )
 from streetdiff.detect.detection import Side, encode_map
+from streetdiff.detect.kinds import KINDS
 from streetdiff.detect.masks import on_canvas
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import InputError
@@ -99,6 +100,7 @@ class Session:
             "scored": (self._root / TABLES / SCORES).is_file(),
             "notice": self.set_aside,
             "classes": viewer.CLASSES,
+            "kinds": sorted(KINDS),
             "pairs": self._rows,
         }
 

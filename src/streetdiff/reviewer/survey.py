@@ -8,6 +8,7 @@ from typing import Any
 
 from streetdiff.detect import corrections
 from streetdiff.detect.detection import SIDES, MaskClass, Side
+from streetdiff.detect.kinds import KINDS
 from streetdiff.errors import InputError, ItemError
 from streetdiff.report import viewer
 from streetdiff.report.survey import views_of
@@ -37,6 +38,7 @@ class SurveySession:
             "name": self._root.resolve().name,
             "survey": True,
             "classes": viewer.CLASSES,
+            "kinds": sorted(KINDS),
             "pairs": self._rows(),
         }
 

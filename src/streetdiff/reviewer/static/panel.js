@@ -4,7 +4,7 @@ import { $, $$, make, sameKey, spaced } from "./dom.js";
 
 const STATUSES = { unreviewed: "Model-labelled", accepted: "Accepted", discarded: "Discarded" };
 
-export function setUp({ name, study, survey, scored, notice, classes, kinds = [] }) {
+export function setUp({ name, study, survey, scored, notice, classes, kinds }) {
   document.title = `${name} · streetdiff review`;
   $("#name").textContent = name;
   document.body.classList.toggle("survey", Boolean(survey));
