@@ -23,7 +23,7 @@ from streetdiff.detect.functions import FunctionMarker
 from streetdiff.detect.ignoring import ignored_in, read_ignore_mask
 from streetdiff.detect.langscd.config import reads_captions
 from streetdiff.detect.mask_models import Marker, MaskModel
-from streetdiff.detect.rectify import FramedPair, FramePairs, Framing
+from streetdiff.detect.rectify import FramedPair, FramePairs, Framing, ReadAhead
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
 from streetdiff.engine.progress import timed
@@ -91,6 +91,7 @@ class Pipeline:
 
     def finish(self, framed: Sequence[FramedPair]) -> Iterator[Draft]:
         """Detect and explain."""
+        self.detect.reader = ReadAhead(framed)
         outcomes = self.log.kept(running.run(self.detect, framed, self.store), _pair_id)
         drafts: Iterable[Draft] = (Draft(done.item, done.value, done.key) for done in outcomes)
         if self.words and framed:
@@ -123,6 +124,7 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
         self.settings = settings
         self.device = settings.device
         self.stored = isinstance(settings.model, str)
+        self.reader = ReadAhead()
         self._ignore = read_ignore_mask(Path(settings.ignore)) if settings.ignore else None
         if settings.false_alarm_rate is not None:
             raise InputError("This command takes --alarm-threshold, but not --false-alarm-rate.")
@@ -137,7 +139,8 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
 
     def __getstate__(self) -> dict[str, Any]:
         """A worker loads a detector of its own."""
-        return {name: value for name, value in vars(self).items() if name != "_detector"}
+        state = {name: value for name, value in vars(self).items() if name != "_detector"}
+        return state | {"reader": ReadAhead()}
 
     def key(self, item: FramedPair) -> str:
         return detect_key(self.fingerprint, item)
@@ -151,7 +154,7 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
             ignored = ignored_in(
                 self._ignore, item.framing, pair.before.picture, pair.after.picture
             )
-        views = zip(item.shown(), item.captions or repeat(""), ignored, strict=False)
+        views = zip(self.reader.shown(item), item.captions or repeat(""), ignored, strict=False)
         with timed("detecting"):
             return tuple(
                 self._matched(detector.detect(*pictures, caption, left_out), *pictures)

@@ -1,9 +1,10 @@
 """The virtual views through which a pair is compared, and the way back to its photographs."""
 
 import io
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cached_property
+from itertools import pairwise
 
 import cv2
 import numpy as np
@@ -22,11 +23,12 @@ NEGLIGIBLE_TRIM = 0.02
 """A view that trims less than this share from both photographs is what they show already."""
 
 
-@dataclass(frozen=True)
 class Decoded:
     """A picture that is decoded at most once, for as long as this object lives."""
 
-    source: Picture
+    def __init__(self, source: Picture) -> None:
+        self.source = source
+        self._pixels: Rgb | None = None
 
     @property
     def name(self) -> str:
@@ -36,11 +38,10 @@ class Decoded:
     def digest(self) -> str:
         return self.source.digest
 
-    @cached_property
-    def _pixels(self) -> Rgb:
-        return self.source.load()
-
     def load(self) -> Rgb:
+        # Before Python 3.12 a cached_property would let only one thread decode at a time.
+        if self._pixels is None:
+            self._pixels = self.source.load()
         return self._pixels
 
 
@@ -184,3 +185,30 @@ class FramedPair:
         photographs = Decoded(self.pair.before.picture), Decoded(self.pair.after.picture)
         for before, after in self.framing.shown(*photographs):
             yield Decoded(before), Decoded(after)
+
+
+class ReadAhead:
+    """Decodes the next pair's photographs in a thread, while this pair is being compared.
+
+    Views are left to be rendered in their turn, since two more panoramas may not fit in memory.
+    """
+
+    def __init__(self, order: Sequence[FramedPair] = ()) -> None:
+        self._next = {one.pair.id: then for one, then in pairwise(order) if not then.framing.views}
+        self._begun: tuple[FramedPair, Future[list[tuple[Picture, Picture]]]] | None = None
+
+    def shown(self, item: FramedPair) -> Iterable[tuple[Picture, Picture]]:
+        """As `item.shown()`."""
+        begun, self._begun = self._begun, None
+        if following := self._next.pop(item.pair.id, None):
+            self._begun = following, _READER.submit(_decoded, following)
+        return begun[1].result() if begun and begun[0] is item else item.shown()
+
+
+_READER = ThreadPoolExecutor(1)
+
+
+def _decoded(item: FramedPair) -> list[tuple[Picture, Picture]]:
+    ((before, after),) = item.shown()
+    before.load(), after.load()
+    return [(before, after)]
