@@ -1,71 +1,160 @@
-"""A warm comparison, as a ratio to plain fp32 transformers doing less.
+"""What a comparison costs, as a ratio to plain float32 transformers doing less.
 
-    python benchmarks/detector_speed.py ../shared/data
+    python benchmarks/detector_speed.py ../shared/data [warm|cold|parity] [--pairs N] [--cpu-time]
 
-The baseline runs DINOv2-small on two 504 px images and the SAM2.1-tiny encoder on one. Set
-STREETDIFF_PRECISION=float32 for the ratios without bfloat16, and STREETDIFF_RUNTIME=torch for those
-without OpenVINO.
+warm    A pair from two files to its masks, overlay and report. The baseline, which takes turns with
+        it, runs DINOv2-small on two 504 px images and the SAM2.1-tiny encoder on one.
+cold    One `compare --vlm none` in a new process, against importing torch and the model classes.
+parity  Verdicts and masks at this machine's precision, against float32's.
+
+ONEDNN_MAX_CPU_ISA=AVX512_CORE_BF16 switches AMX off, and AVX2 imitates an older laptop.
 """
 
+import argparse
+import os
 import resource
-import statistics
+import subprocess
 import sys
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from functools import partial
 from itertools import islice
 from pathlib import Path
+from statistics import mean, median
+from unittest import mock
 
+import numpy as np
 import torch
-from detector_cases import Case, tsunami, unchanged
-from transformers import Dinov2Model, Sam2Model
+from detector_cases import Case, planted, tsunami, unchanged
 
 import streetdiff
-from streetdiff.models.hub import checkpoint
+from streetdiff.detect.default.detector import Detector
+from streetdiff.models import timing
+from streetdiff.models.runtime import Runtime, pretrained
 
-TARGETS = {"changed": 1.0, "unchanged": 0.3}
+TARGETS = {"unchanged": 0.25, "changed": 0.5}
+IMPORTS = "import torch; from transformers import DetrForObjectDetection, Dinov2Model, Sam2Model"
+
+Clock = Callable[[], float]
 
 
-def seconds(work: Callable[[], object]) -> float:
-    start = time.perf_counter()
+def cpu_seconds() -> float:
+    """Of this process and its children."""
+    return sum(os.times()[:4])
+
+
+def seconds(work: Callable[[], object], clock: Clock) -> float:
+    start = clock()
     work()
-    return time.perf_counter() - start
+    return clock() - start
 
 
 def plain_transformers() -> Callable[[], object]:
+    from transformers import Dinov2Model, Sam2Model
+
     settings = streetdiff.DetectorSettings()
-    dino = Dinov2Model.from_pretrained(checkpoint(settings.features).folder)
-    sam = Sam2Model.from_pretrained(checkpoint(settings.segmenter).folder)
+    dino, sam = (
+        pretrained(Dinov2Model, settings.features),
+        pretrained(Sam2Model, settings.segmenter),
+    )
     pair, one = torch.rand(2, 3, 504, 504), torch.rand(1, 3, 1024, 1024)
     return torch.inference_mode()(lambda: (dino(pair), sam.get_image_embeddings(one)))
 
 
-def compared(case: Case) -> tuple[str, float]:
-    """From two files to the masks, overlay and report on disk."""
-    with tempfile.TemporaryDirectory() as out:
-        start = time.perf_counter()
-        result = streetdiff.compare(case.before.name, case.after.name, out=out, vlm="none")
-        return result.verdict, time.perf_counter() - start
+def unchanged_by_set(data: Path, pairs: int) -> Iterator[Case]:
+    """Every other pair, so that no photograph's features are left from the pair before."""
+    sets = defaultdict(list)
+    for case in unchanged(data, "test"):
+        sets[case.group].append(case)
+    for cases in sets.values():
+        yield from cases[::2][:pairs]
+
+
+def warm(data: Path, pairs: int, clock: Clock) -> None:
+    def compared(case: Case) -> tuple[str, float]:
+        with tempfile.TemporaryDirectory() as out:
+            start = clock()
+            result = streetdiff.compare(case.before.name, case.after.name, out=out, vlm="none")
+            return result.verdict, clock() - start
+
+    first, *changed = islice(tsunami(data, "test"), pairs + 1)
+    compared(first)
+    Detector(streetdiff.DetectorSettings()).movers(first.after)  # Loads what few pairs need.
+    baseline, baseline_s, times = plain_transformers(), [], defaultdict(list)
+    for number, case in enumerate([*changed, *unchanged_by_set(data, pairs)]):
+        if number % 6 == 0:
+            baseline_s.append(seconds(baseline, clock))
+        verdict, spent_s = compared(case)
+        times[case.group, verdict].append(spent_s)
+    base_s = median(baseline_s)
+    print(f"baseline {base_s:.2f} s ({min(baseline_s):.2f} to {max(baseline_s):.2f})")
+    for (group, verdict), spent in times.items():
+        print(
+            f"{group}, {verdict}: {len(spent)} pairs, mean {mean(spent):.2f} s, "
+            f"{mean(spent) / base_s:.2f}× (slowest {max(spent) / base_s:.2f}×, "
+            f"target {TARGETS.get(verdict, 'none')})"
+        )
+
+
+def cold(data: Path, pairs: int, clock: Clock) -> None:
+    run = partial(subprocess.run, check=True, capture_output=True)
+    for case in islice(tsunami(data, "test"), pairs):
+        with tempfile.TemporaryDirectory() as out:
+            command = ["compare", case.before.name, case.after.name, "--vlm", "none", "--out", out]
+            ours_s = seconds(partial(run, [sys.executable, "-m", "streetdiff", *command]), clock)
+        imports_s = seconds(partial(run, [sys.executable, "-c", IMPORTS]), clock)
+        print(f"new process {ours_s:.1f} s, {ours_s / imports_s:.2f}× the imports (target 1.7)")
+    peak_gb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
+    print(f"peak memory {peak_gb:.1f} GB (target 3)")
+
+
+def parity(data: Path, pairs: int, _: Clock) -> None:
+    def outcome(case: Case, detector: Detector) -> tuple[str, float]:
+        """The verdict, and F1 on TSUNAMI or whether a planted object is found."""
+        detection = detector.detect(case.before, case.after)
+        if case.truth is None:
+            return detection.verdict, np.nan
+        if case.group != "tsunami":
+            return detection.verdict, (detection.mask()[case.truth] == 1).mean() > 0.5
+        marked = np.isin(detection.mask(), (1, 2, 4))
+        return detection.verdict, 2 * (marked & case.truth).sum() / (
+            marked.sum() + case.truth.sum()
+        )
+
+    fast, exact = (Detector(streetdiff.DetectorSettings()) for _ in range(2))
+    suites = {
+        "TSUNAMI F1": islice(tsunami(data, "test"), pairs),
+        "planted, share found": islice(planted(data, "test"), 0, 3 * pairs, 3),
+        "unchanged": unchanged_by_set(data, pairs),
+    }
+    for title, cases in suites.items():
+        ours, theirs = [], []
+        for case in cases:
+            ours.append(outcome(case, fast))
+            with mock.patch.dict(os.environ, STREETDIFF_PRECISION="float32"):
+                theirs.append(outcome(case, exact))
+        differing = sum(one[0] != other[0] for one, other in zip(ours, theirs, strict=True))
+        scores = [np.mean([score for _, score in side]) for side in (ours, theirs)]
+        against = "" if np.isnan(scores[0]) else "; {:.3f} against {:.3f}".format(*scores)
+        print(f"{title}: {differing} of {len(ours)} verdicts differ{against}", flush=True)
 
 
 if __name__ == "__main__":
-    data = Path(sys.argv[1])
-    warm_up, *changed = islice(tsunami(data, "test"), 9)
-    # Every other pair, so that no photograph's features are left from the pair before.
-    cases = [*changed, *islice(unchanged(data, "test"), 0, None, 2)]
-    compared(warm_up)
-    times = defaultdict(list)
-    for verdict, spent in map(compared, cases):
-        times[verdict].append(spent)
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    baseline = plain_transformers()
-    base = statistics.median([seconds(baseline) for _ in range(6)][1:])
-    print(f"baseline {base:.2f} s; peak memory of the comparisons {peak_gb:.1f} GB")
-    for verdict, target in TARGETS.items():
-        spent = times[verdict]
-        mean, worst = statistics.mean(spent), max(spent)
-        print(
-            f"{verdict}: {len(spent)} pairs, mean {mean:.2f} s, {mean / base:.2f}× "
-            f"(slowest {worst / base:.2f}×, target {target}×)"
+    parts = {"warm": warm, "cold": cold, "parity": parity}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path)
+    parser.add_argument("part", nargs="?", choices=parts)
+    parser.add_argument("--pairs", type=int, default=8, help="From each set.")
+    parser.add_argument("--cpu-time", action="store_true", help="For one thread on a busy machine.")
+    options = parser.parse_args()
+    runtime = Runtime.choose()
+    print(
+        f"{timing.machine(runtime.device)['name']}, {torch.get_num_threads()} threads, "
+        f"{runtime.library} in {runtime.precision}"
+    )
+    for name in [options.part] if options.part else parts:
+        parts[name](
+            options.data, options.pairs, cpu_seconds if options.cpu_time else time.perf_counter
         )
