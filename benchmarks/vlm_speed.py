@@ -1,29 +1,35 @@
-"""How busy a 16-slot server is kept, and what twelve local dimensions cost beside one question.
+"""How busy a 16-slot server is kept, and what twelve embedded scores of a frame cost.
 
-python benchmarks/vlm_speed.py [served|local] [--vlm local:MODEL]
+    python benchmarks/vlm_speed.py [served|local] [--model NAME] [--frames N] [--cpu-time]
+
+The embedded model's baseline is release 0.1's way: float32, with the questions as a padded batch.
 """
 
 import argparse
-import resource
 import sys
 import tempfile
 import threading
 import time
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from statistics import median
+from unittest import mock
 
 import cv2
 import numpy as np
+import torch
 
+import streetdiff
 from streetdiff.engine.stage import Done
 from streetdiff.engine.store import Store
-from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture
-from streetdiff.imagery.pixels import encode
+from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture, load_rgb
+from streetdiff.imagery.pixels import Rgb, encode
+from streetdiff.models import local_vlm, timing
+from streetdiff.models.precision import Precision
 from streetdiff.vlm.client import Vlm
-from streetdiff.vlm.crops import shows
 from streetdiff.vlm.perception import score
-from streetdiff.vlm.settings import VlmSettings
+from streetdiff.vlm.settings import EMBEDDED_MODEL, VlmSettings
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 from support.chat_server import Call, ChatServer, ratings
@@ -31,7 +37,8 @@ from support.chat_server import Call, ChatServer, ratings
 LATENCY_S = 0.5
 SLOTS = 16
 FRAMES = 480
-LOCAL_REPEATS = 3
+CPU = torch.device("cpu")
+DEMO = Path(streetdiff.__file__).parent / "workflows" / "demo_panel"
 
 
 def frame(seed: int) -> InMemory:
@@ -71,31 +78,44 @@ def served_both_ways() -> None:
     served("views", views, SLOTS + SLOTS // 2)
 
 
-def local(model: str) -> None:
+def local(model: str, frames: int, clock: Callable[[], float]) -> None:
     with Store() as store:
-        vlm = Vlm(VlmSettings(model), store)
-        shows(vlm, frame(0), ["a street"])  # Loads the weights.
-        one_s, twelve_s = [], []
-        for seed in range(1, LOCAL_REPEATS + 1):
-            picture, start = frame(seed), time.perf_counter()
-            shows(vlm, picture, ["a safe street"])
-            middle = time.perf_counter()
-            list(score(vlm, [picture]))
-            one_s.append(middle - start)
-            twelve_s.append(time.perf_counter() - middle)
-    peak_gb = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
-    print(
-        f"One question {median(one_s):.2f} s, twelve dimensions {median(twelve_s):.2f} s: "
-        f"{median(twelve_s) / median(one_s):.2f}× (target 2.5×). Peak memory {peak_gb:.1f} GB"
-    )
+        vlm = Vlm(VlmSettings(f"local:{model}", dry_run=True), store)
+        list(score(vlm, [frame(0)]))
+        ((asked,),) = vlm.describe()["prompts"].values()
+
+    def timed(precision: Precision, pixels: Rgb) -> tuple[float, np.ndarray]:
+        network, start = local_vlm.local_vlm(model, "cpu", precision), clock()
+        log_odds = network.yes_log_odds(pixels, asked["questions"])
+        return clock() - start, np.array(log_odds)
+
+    precisions: list[Precision] = ["float32", "int8"]
+    if ("torch", "bfloat16") in timing.options(CPU):
+        precisions.append("bfloat16")
+    baseline_s, rows = [], defaultdict(list)
+    for path in sorted(DEMO.glob("*_*.jpg"))[:frames]:
+        pixels = load_rgb(path)
+        with mock.patch.object(local_vlm, "_PLAIN_POSITIONS", ()):
+            base_s, expected = timed("float32", pixels)
+        baseline_s.append(base_s)
+        for precision in precisions:
+            spent_s, log_odds = timed(precision, pixels)
+            rows[precision].append((spent_s / base_s, np.abs(log_odds - expected).mean()))
+    print(f"{timing.machine(CPU)['name']}: baseline {median(baseline_s):.2f} s a frame")
+    for precision, found in rows.items():
+        ratio, difference = np.median(found, axis=0)
+        print(f"{precision}: {ratio:.2f}× (target 0.6×), log-odds differ by {difference:.3f}")
 
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("part", nargs="?", choices=["served", "local"])
-    parser.add_argument("--vlm", default="local")
+    parser.add_argument("--model", default=EMBEDDED_MODEL)
+    parser.add_argument("--frames", type=int, default=4)
+    parser.add_argument("--cpu-time", action="store_true", help="For one thread on a busy machine.")
     options = parser.parse_args()
     if options.part != "served":
-        local(options.vlm)
+        clock = time.process_time if options.cpu_time else time.perf_counter
+        local(options.model, options.frames, clock)
     if options.part != "local":
         served_both_ways()

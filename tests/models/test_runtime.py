@@ -105,16 +105,3 @@ def test_a_gpu_that_is_not_there_is_named(monkeypatch):
     assert device_named("cuda:0") == torch.device("cuda", 0)
     with pytest.raises(InputError, match="--device cuda:1: this machine has cuda:0, cpu"):
         device_named("cuda:1")
-
-
-def test_a_large_network_takes_less_memory_and_gives_the_same_logits(tmp_path):
-    from transformers import LlamaConfig, LlamaForCausalLM
-
-    config = LlamaConfig(vocab_size=32, hidden_size=64, intermediate_size=128, num_hidden_layers=2)
-    LlamaForCausalLM(config).bfloat16().save_pretrained(tmp_path)
-    (tmp_path / "vocab.txt").touch()
-    plain = Runtime(CPU).load(LlamaForCausalLM, str(tmp_path))
-    large = Runtime(CPU).load_large(LlamaForCausalLM, str(tmp_path))
-    tokens = torch.arange(8)[None]
-    torch.testing.assert_close(large(tokens).logits, plain(tokens).logits)
-    assert large.get_memory_footprint() < 0.6 * plain.get_memory_footprint()

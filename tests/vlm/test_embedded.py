@@ -13,6 +13,7 @@ import torch
 from sklearn.datasets import load_sample_image
 
 from streetdiff.engine.stage import Done
+from streetdiff.engine.store import Store
 from streetdiff.imagery.pictures import InMemory
 from streetdiff.models.hub import checkpoint
 from streetdiff.models.local_vlm import local_vlm
@@ -27,9 +28,13 @@ PAGODA = InMemory(load_sample_image("china.jpg").copy(), "pagoda")
 FLOWER = InMemory(load_sample_image("flower.jpg").copy(), "flower")
 
 
+def embedded():
+    return local_vlm(EMBEDDED_MODEL, "auto", Vlm(VlmSettings(), Store()).backend.precision)
+
+
 def test_twelve_scores_encode_the_image_once_and_then_come_from_the_cache(store):
     encodings = []
-    encoder = local_vlm(EMBEDDED_MODEL, "auto")._network.model.vision_model
+    encoder = embedded()._network.model.vision_model
     with encoder.register_forward_hook(lambda _, __, out: encodings.append(len(out[0]))):
         (first,) = score(Vlm(VlmSettings(), store), [PAGODA])
         (again,) = score(Vlm(VlmSettings(offline=True), store), [PAGODA])
@@ -41,7 +46,7 @@ def test_twelve_scores_encode_the_image_once_and_then_come_from_the_cache(store)
 
 
 def test_a_question_among_others_gets_the_odds_that_transformers_gives_it_alone():
-    model = local_vlm(EMBEDDED_MODEL, "auto")
+    model = embedded()
     questions = ["Is this a photograph of a large railway station?", "Is this a flower?"]
     together = model.yes_log_odds(FLOWER.pixels, questions)
     with torch.inference_mode():
@@ -82,7 +87,7 @@ def served(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as spare:
         port = spare.getsockname()[1]
     command = [Path(sys.executable).with_name("transformers"), "serve", folder]
-    dtype = str(local_vlm(EMBEDDED_MODEL, "auto").runtime.dtype).removeprefix("torch.")
+    dtype = str(embedded().runtime.dtype).removeprefix("torch.")
     options = ["--host", "127.0.0.1", "--port", str(port), "--dtype", dtype]
     with subprocess.Popen([*command, *options]) as process:
         try:

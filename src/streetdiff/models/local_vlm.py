@@ -9,13 +9,19 @@ import torch
 from torch.nn.utils.rnn import pad_sequence
 from transformers import AutoModelForImageTextToText, AutoProcessor, DynamicCache
 
+from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Rgb
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.runtime import Runtime
+from streetdiff.models.large import load_large
+from streetdiff.models.precision import Precision
+from streetdiff.models.runtime import Runtime, device_named
+from streetdiff.models.timing import options
 
 _YES = ("Yes", " Yes", "yes", " yes")
 _NO = ("No", " No", "no", " no")
+_PLAIN_POSITIONS = ("idefics3", "smolvlm")
+"""Kinds of model whose positions just count tokens, and whose attention takes any mask."""
 
 
 class LocalVlm:
@@ -23,9 +29,14 @@ class LocalVlm:
 
     def __init__(self, name: str, runtime: Runtime) -> None:
         self.runtime = runtime
+        if runtime.precision not in {precision for _, precision in options(runtime.device)}:
+            warn(
+                f"Warning: {name} is to run in {runtime.precision}, which this device can only "
+                "imitate, slowly. A new --out folder would use what is fastest here."
+            )
         kind: Any = AutoModelForImageTextToText
         try:
-            self._network = runtime.load_large(kind, name)
+            self._network = load_large(kind, name, runtime)
             self._processor = AutoProcessor.from_pretrained(checkpoint(name).folder)
         except (OSError, ValueError) as error:
             cause = str(error).partition("\n")[0]
@@ -52,7 +63,7 @@ class LocalVlm:
         """
         rows = [self._tokens(self._chat(question)) for question in questions]
         shared = len(os.path.commonprefix([row[:-1] for row in rows]))  # noqa: RUF071
-        tails = [torch.tensor(row[shared:]) for row in rows]
+        tails = [row[shared:] for row in rows]
 
         inputs = self._inputs(pixels, questions[0])
         whole = inputs["input_ids"].shape
@@ -63,13 +74,48 @@ class LocalVlm:
         memory = DynamicCache(config=self._network.config)
         remembering = {self._cache_argument: memory, "use_cache": True}
         self._network.model(**start, **remembering)
-        memory.batch_repeat_interleave(len(tails))
-        # Padding on the right needs no mask: no token attends to those after it.
-        padded = pad_sequence(tails, batch_first=True).to(self.runtime.device)
-        states = self._network.model(input_ids=padded, **remembering).last_hidden_state
-        last = states[range(len(tails)), [len(tail) - 1 for tail in tails]].float()
+        if self._network.config.model_type in _PLAIN_POSITIONS:
+            last = self._as_tree(tails, memory.get_seq_length(), remembering).float()
+        else:
+            memory.batch_repeat_interleave(len(tails))
+            last = self._as_batch(tails, remembering).float()
         log_odds = (last @ self._yes.T).logsumexp(1) - (last @ self._no.T).logsumexp(1)
         return [float(value) for value in log_odds]
+
+    def _as_tree(
+        self, tails: Sequence[Sequence[int]], read: int, remembering: dict[str, Any]
+    ) -> torch.Tensor:
+        """Each tail's last state, from one sequence in which a token sees only its own question.
+
+        It has no padding, and words that several questions begin with are in it once.
+        """
+        places: dict[tuple[int, ...], int] = {}
+        paths = [
+            [places.setdefault(tuple(tail[: end + 1]), len(places)) for end in range(len(tail))]
+            for tail in tails
+        ]
+        mask = torch.full((len(places), read + len(places)), -torch.inf)
+        mask[:, :read] = 0
+        for path in paths:
+            for end, place in enumerate(path):
+                mask[place, [read + earlier for earlier in path[: end + 1]]] = 0
+        device = self.runtime.device
+        states: torch.Tensor = self._network.model(
+            input_ids=torch.tensor([[words[-1] for words in places]], device=device),
+            position_ids=torch.tensor([[read + len(words) - 1 for words in places]], device=device),
+            attention_mask=mask[None, None].to(device, self.runtime.dtype),
+            **remembering,
+        ).last_hidden_state
+        return states[0, [path[-1] for path in paths]]
+
+    def _as_batch(
+        self, tails: Sequence[Sequence[int]], remembering: dict[str, Any]
+    ) -> torch.Tensor:
+        # Padding on the right needs no mask: no token attends to those after it.
+        padded = pad_sequence([torch.tensor(tail) for tail in tails], batch_first=True)
+        output = self._network.model(input_ids=padded.to(self.runtime.device), **remembering)
+        states: torch.Tensor = output.last_hidden_state
+        return states[range(len(tails)), [len(tail) - 1 for tail in tails]]
 
     @torch.inference_mode()
     def answer(self, pixels: Rgb, question: str, *, max_tokens: int) -> str | None:
@@ -105,5 +151,6 @@ class LocalVlm:
         return sorted({tokens[0] for tokens in map(self._tokens, words) if len(tokens) == 1})
 
 
-def local_vlm(name: str, device: str) -> LocalVlm:
-    return Runtime.choose(device).shared(LocalVlm, name)
+def local_vlm(name: str, device: str, precision: Precision) -> LocalVlm:
+    """Any device can run any precision, if slowly, so that no study has to change instrument."""
+    return Runtime(device_named(device), precision).shared(LocalVlm, name)

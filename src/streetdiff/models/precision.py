@@ -90,8 +90,8 @@ def keeping(manifest: Mapping[str, Any], record: Callable[[], None]) -> Iterator
 
 def _recorded(manifest: Mapping[str, Any]) -> Precision | None:
     """Release 0.1 wrote its precision only after the embedded VLM's revision."""
-    vlm = manifest.get("vlm") or {}
-    served = vlm.get("served_models", []) if vlm.get("revision") else []
+    vlm = manifest.get("vlm")
+    served = vlm.get("served_models", []) if isinstance(vlm, dict) and vlm.get("revision") else []
     named = [manifest.get("precision"), *map(precision_served, served)]
     return next((name for name in named if name in PRECISIONS), None)
 

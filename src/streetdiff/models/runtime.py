@@ -35,7 +35,7 @@ class Runtime:
     device: torch.device
     precision: Precision = "float32"
     library: Library = "torch"
-    """What runs a `Graph`. Other networks are always PyTorch's, and never in int8."""
+    """What runs a `Graph`. Other networks always run in PyTorch."""
 
     @classmethod
     def choose(cls, device: str = "auto") -> "Runtime":
@@ -68,34 +68,11 @@ class Runtime:
         return cast(Adapter, _shared(kind, name, self, *options))
 
     def load(self, kind: type[Network], name: str, **options: Any) -> Network:
-        """A frozen pretrained network in PyTorch, on this device."""
+        """A frozen pretrained network in PyTorch, on this device, and never in int8."""
         network = pretrained(kind, name, dtype=self.dtype, **options)
         module: torch.nn.Module = network
         module.to(self.device)
         return network
-
-    def load_large(self, kind: type[Network], name: str) -> Network:
-        """As `load`, in half the memory where a CPU computes at more precision than was stored.
-
-        The linear layers' weights stay as they were stored, and are widened at each use.
-        """
-        if (self.device.type, self.dtype) != ("cpu", torch.float32):
-            return self.load(kind, name)
-        network = pretrained(kind, name, dtype="auto")
-        for layer in list(network.modules()):
-            for part, tensor in list(layer.named_parameters(recurse=False)):
-                if isinstance(layer, torch.nn.Linear):
-                    torch.nn.utils.parametrize.register_parametrization(
-                        layer, part, _Widen(), unsafe=True
-                    )
-                else:
-                    tensor.data = tensor.float()
-        return network
-
-
-class _Widen(torch.nn.Module):
-    def forward(self, stored: torch.Tensor) -> torch.Tensor:
-        return stored.float()
 
 
 @cache

@@ -14,7 +14,6 @@ from streetdiff.engine.store import StageStore, Store
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import size_of
-from streetdiff.models.hub import checkpoint
 from streetdiff.vlm.batch_apis import batch_api
 from streetdiff.vlm.batches import in_batches, pending_keys
 from streetdiff.vlm.cache import NOT_ASKED, Request, fingerprint, reply_key
@@ -374,7 +373,8 @@ class Vlm:
                 raise InputError("--vlm-url needs the name of the served model: add --vlm NAME.")
             model = str(Path(model).expanduser()) if model.startswith("~") else model
             model = model or EMBEDDED_MODEL
-            return LocalBackend(model, self._revision(model), device, self.limiter)
+            asks = not (settings.dry_run or settings.offline)
+            return LocalBackend.over(self._store, model, device, self.limiter, asks=asks)
         generation = self.instrument.generation.with_options(settings)
         backend = HostedBackend(settings, generation, self._store, self.limiter)
         if settings.batch:
@@ -382,15 +382,6 @@ class Vlm:
         if backend.endpoint.provider.name == "anthropic" and generation.reasoning_effort:
             self.warn("Anthropic's OpenAI-compatible API ignores a reasoning effort.")
         return backend
-
-    def _revision(self, model: str) -> str:
-        """The store remembers it, so that a run which sends nothing needs no model files."""
-        key = content_key("revision", model)
-        if (self.settings.dry_run or self.settings.offline) and not Path(model).is_dir():
-            return (self._store.get(key) or "").strip('"')
-        revision = checkpoint(model).revision
-        self._store.put(key, f'"{revision}"')
-        return revision
 
 
 def _readable(request: Request) -> bool:

@@ -2,12 +2,18 @@
 
 import json
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
+from pathlib import Path
 
 from streetdiff.engine.http import RateLimiter
+from streetdiff.engine.stage import content_key
+from streetdiff.engine.store import Store
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
+from streetdiff.models.hub import checkpoint
+from streetdiff.models.precision import Precision, forced_precision, kept_precision
 from streetdiff.vlm.questions import Chat, Reply, YesNo, shown
 
 _IMAGE_TOKENS = 64
@@ -22,7 +28,34 @@ class LocalBackend:
     revision: str
     device: str
     limiter: RateLimiter
+    precision: Precision = "float32"
+    unkeyed: Precision = "float32"
+    """The precision that keys leave out. Release 0.1 left out whichever it ran in."""
     threads: int = 1
+
+    @classmethod
+    def over(
+        cls, store: Store, model: str, device: str, limiter: RateLimiter, *, asks: bool
+    ) -> "LocalBackend":
+        """The model as the replies in `store` had it.
+
+        The store remembers its revision and precision, so that a run that `asks` nothing needs
+        neither the model's files nor a machine like the first.
+        """
+        keys = {fact: content_key(fact, model) for fact in ("revision", "precision", "unkeyed")}
+        known = {fact: json.loads(text) for fact, key in keys.items() if (text := store.get(key))}
+        if "revision" in known and "precision" not in known and (old := _precision_in(store)):
+            known |= {"unkeyed": old, "precision": old}
+        if asks or Path(model).is_dir():
+            known["revision"] = checkpoint(model).revision
+        precision = _precision(known.get("precision"), device if asks else None)
+        if asks:
+            known.setdefault("precision", precision)
+            # The revision goes last: without a precision beside it, it marks an old store.
+            for fact in filter(known.__contains__, reversed(keys)):
+                store.put(keys[fact], json.dumps(known[fact]))
+        revision, unkeyed = known.get("revision", ""), known.get("unkeyed", "float32")
+        return cls(model, revision, device, limiter, precision, unkeyed)
 
     @property
     def name(self) -> str:
@@ -30,7 +63,9 @@ class LocalBackend:
 
     def identity(self, wording: Chat | YesNo) -> object:
         """The revision alone names the weights, wherever their folder is."""
-        return "local", self.revision
+        if self.precision == self.unkeyed:
+            return "local", self.revision
+        return "local", self.revision, self.precision
 
     def image_tokens(self, size: tuple[int, int]) -> int:
         return _IMAGE_TOKENS
@@ -41,10 +76,8 @@ class LocalBackend:
         self.limiter.admit()
         from streetdiff.models.local_vlm import local_vlm
 
-        network = local_vlm(self.model, self.device)
-        # Precision is reported rather than keyed, so that a cache replays on any machine, and a
-        # run that mixes two precisions is warned of like any other change of model.
-        served = f"{self.revision[:12]} in {str(network.runtime.dtype).removeprefix('torch.')}"
+        network = local_vlm(self.model, self.device, self.precision)
+        served = f"{self.revision[:12]} in {self.precision}"
         if isinstance(wording, YesNo):
             log_odds = network.yes_log_odds(pixels, wording.questions)
             if not all(map(math.isfinite, log_odds)):
@@ -55,3 +88,23 @@ class LocalBackend:
         if not text:
             raise ItemError("The reply is empty." if text == "" else "The reply did not end.")
         return Reply(text, served)
+
+
+def _precision(stored: Precision | None, device: str | None) -> Precision:
+    """The variable's, the stored replies', the folder's, or the fastest on `device`."""
+    kept = kept_precision()
+    precision = forced_precision() or stored or (kept.value if kept else None)
+    if device and not precision:
+        from streetdiff.models.runtime import Runtime
+
+        precision = Runtime.choose(device).precision
+    if device and precision and kept:
+        kept.settle(precision)
+    # Where bfloat16 is fast, rounding each token to int8 costs about what it saves.
+    return "bfloat16" if precision == "int8-bfloat16" else precision or "float32"
+
+
+def _precision_in(store: Store) -> str | None:
+    """That of the first reply, in a store from release 0.1."""
+    found = map(re.compile(r'"[0-9a-f]{12} in (float32|bfloat16)"').search, store.values())
+    return next((match[1] for match in found if match), None)
