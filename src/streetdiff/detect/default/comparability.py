@@ -2,13 +2,18 @@
 
 from collections.abc import Mapping
 
+import cv2
+import numpy as np
+
 from streetdiff.detect.default.predictions import Prediction
-from streetdiff.detect.detection import Side
+from streetdiff.detect.detection import Side, Surface
 
 MIN_CONTRAST = 4
 """A photograph's standard deviation, in levels of 255. A night street has about 20."""
-MIN_SAME_PLACE = 0.9
+MIN_SAME_PLACE = 0.95
 """Of the head's probability. On the `train` rows it parts rebuilt streets from other streets."""
+MIN_KEYPOINTS = 10
+"""That agree on one wall. Different places had at most 6 on the `train` rows."""
 MIN_COMMON_VIEW = 0.25
 
 
@@ -17,7 +22,10 @@ def obstacle(predictions: Mapping[Side, Prediction]) -> str | None:
     for side, prediction in predictions.items():
         if prediction.own.canvas[::4, ::4].std(axis=(0, 1)).max() < MIN_CONTRAST:
             return f"The {side} photograph is blank."
-    if predictions["after"].same_place < MIN_SAME_PLACE:
+    if (
+        predictions["after"].same_place < MIN_SAME_PLACE
+        and shared_keypoints(*predictions.values()) < MIN_KEYPOINTS
+    ):
         return (
             "Too little matches: the photographs show different places or face different ways, "
             "or nearly all changed."
@@ -26,3 +34,33 @@ def obstacle(predictions: Mapping[Side, Prediction]) -> str | None:
     if common < MIN_COMMON_VIEW:
         return f"The photographs share only {common:.0%} of their view."
     return None
+
+
+def shared_keypoints(before: Prediction, after: Prediction) -> int:
+    """SIFT matches on built surfaces that one homography explains.
+
+    Where nearly all was rebuilt, the edge of a neighbouring house may still prove the place.
+    """
+    (ours, described), (theirs, others) = _keypoints(before), _keypoints(after)
+    if min(len(ours), len(theirs)) < MIN_KEYPOINTS:
+        return 0
+    nearest = cv2.BFMatcher().knnMatch(described, others, 2)
+    distinct = {
+        best.trainIdx: best.queryIdx
+        for best, rival in nearest
+        if best.distance < 0.8 * rival.distance
+    }
+    source, target = ours[list(distinct.values())], theirs[list(distinct)]
+    # A logo or a timestamp keeps its place in the frame.
+    moved = np.linalg.norm(source - target, axis=1) > 3
+    if moved.sum() < MIN_KEYPOINTS:
+        return 0
+    _, inliers = cv2.findHomography(source[moved], target[moved], cv2.USAC_DEFAULT, 4)
+    return 0 if inliers is None else int(np.sum(inliers))
+
+
+def _keypoints(prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
+    own = prediction.own
+    built = own.on_canvas(own.patches.surfaces[Surface.BUILT] * ~own.patches.ignored) > 0.5
+    points, described = cv2.SIFT.create(3000).detectAndCompute(own.canvas, built.astype(np.uint8))
+    return np.array([point.pt for point in points]), described

@@ -90,6 +90,14 @@ def correlate(first: Patches, second: Patches) -> tuple[Correlation, Correlation
     )
 
 
+def rough_flows(first: Patches, second: Patches) -> tuple[Flow, Flow]:
+    """From the last block alone. The other descriptors favour a patch's own place in the frame,
+    which helps once the two frames show the same part of the street, and hides a zoom until then.
+    """
+    similarity = first.descriptors[-1] @ second.descriptors[-1].T
+    return correspond(similarity, (_fixed(first), _fixed(second)))
+
+
 def _fixed(patches: Patches) -> torch.Tensor:
     """Clouds and traffic move, so they must not steer the flow."""
     return (patches.surfaces[[Surface.SKY, Surface.MOVER]].sum(dim=0) < 0.5) & ~patches.ignored

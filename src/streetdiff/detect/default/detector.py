@@ -11,7 +11,7 @@ from scipy.special import expit, logit
 from streetdiff.detect import networks
 from streetdiff.detect.default import regions
 from streetdiff.detect.default.comparability import obstacle
-from streetdiff.detect.default.correlation import correlate
+from streetdiff.detect.default.correlation import correlate, rough_flows
 from streetdiff.detect.default.features import ImageFeatures, affine_between, closer_window
 from streetdiff.detect.default.head import Head
 from streetdiff.detect.default.outlines import outlined
@@ -116,15 +116,13 @@ class Detector:
             return features.without(ignored[side]) if ignored and side in ignored else features
 
         old, new = map(masked, map(self._features, (before, after)), SIDES)
-        correlations = correlate(old.patches, new.patches)
-        windows = closer_window(old, correlations[1].flow), closer_window(new, correlations[0].flow)
-        if windows[0]:
-            old = masked(self._features_within(before.load(), windows[0]), "before")
-        if windows[1]:
-            new = masked(self._features_within(after.load(), windows[1]), "after")
-        if any(windows):
-            correlations = correlate(old.patches, new.patches)
-        return predict(self._head, (old, new), correlations)
+        to_new, to_old = rough_flows(old.patches, new.patches)
+        old_window, new_window = closer_window(old, to_old), closer_window(new, to_new)
+        if old_window:
+            old = masked(self._features_within(before.load(), old_window), "before")
+        if new_window:
+            new = masked(self._features_within(after.load(), new_window), "after")
+        return predict(self._head, (old, new), correlate(old.patches, new.patches))
 
     def surfaces(self, picture: Picture) -> Labels:
         """A Surface for each pixel."""

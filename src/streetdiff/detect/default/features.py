@@ -15,6 +15,8 @@ from streetdiff.imagery.pixels import Floats, Mask, Rgb, size_of
 
 CLOSER_BELOW = 0.64
 """Of a frame's area. That is a zoom of 1.25, the most that the head was trained on."""
+MIN_ANCHORS = 50
+"""With fewer trusted matches, as in a rebuilt street, their zoom is too unsure to crop by."""
 
 
 @dataclass(frozen=True)
@@ -71,6 +73,8 @@ def affine_between(source: ImageFeatures, target: ImageFeatures, flow: Flow) -> 
 
 def closer_window(wide: ImageFeatures, flow_to_wide: Flow) -> Box | None:
     """What the other photograph shows of `wide`, if that is small enough to need a closer look."""
+    if flow_to_wide.anchored.sum() < MIN_ANCHORS:
+        return None
     # The affine map alone says where the frames overlap: outside that, like things match by chance.
     affine, (rows, columns) = flow_to_wide.affine.numpy(), flow_to_wide.anchored.shape
     outline = np.array([(x, y, 1) for x in (-1, columns) for y in (-1, rows)]) @ affine

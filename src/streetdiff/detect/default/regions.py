@@ -15,13 +15,13 @@ from streetdiff.detect.masks import DenseWarp, Region, area, share_in
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.models.detr import Sighting
 
-CHANGED_SHARES = (0.03, 0.14)
+CHANGED_SHARES = (0.03, 0.12)
 """From a street with a few new things to one that was rebuilt. Where much has changed, the rest is
 likelier to have, so the next two go from their first value to their second. Neither moves the
 threshold. All three were chosen on the `train` rows."""
 EXTENTS = (0.35, 0.12)
 """The probability of change down to which a region extends."""
-LENIENCES = (0.7, 4.0)
+LENIENCES = (0.7, 5.0)
 """In log-odds below the threshold: what else is marked in a pair that has changed."""
 MIN_SHARE = 0.001
 """Of the frame: about one patch."""
