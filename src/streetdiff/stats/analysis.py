@@ -24,7 +24,7 @@ _MIN_MOVING_SHARE = 0.02
 
 @dataclass(frozen=True)
 class Analysis:
-    """The tables are described in docs/analysis.md. None marks one that does not apply."""
+    """None marks a table that does not apply."""
 
     panel: Panel
     constant: tuple[str, ...]
@@ -32,22 +32,34 @@ class Analysis:
     failing: tuple[str, ...]
     """Dimensions that the instrument is known not to measure."""
     cities: pd.DataFrame
+    """Each city's counts, and its own same-place difference."""
     noise: pd.DataFrame
+    """By dimension: the same-place difference, the yardsticks, and the gain from several views."""
     overall: pd.DataFrame
+    """Same place, between places and their ratio, with jackknife intervals."""
     trusted_overall: pd.DataFrame
     """`overall` without the constant and failing dimensions."""
     ladder: pd.DataFrame
+    """Each source of difference as a share of the yardstick."""
     drift: pd.DataFrame
+    """The mean control transition, by dimension."""
     overall_drift: pd.Series
     drift_by_era: pd.DataFrame
     timing: pd.DataFrame
+    """Drift against the interval and the calendar."""
     by_interval: pd.DataFrame
+    """The absolute difference, by the years between visits."""
     acquisition: pd.DataFrame | None
+    """How far image statistics predict the same-place difference."""
     contrast: pd.DataFrame | None
+    """Change minus control, by each method."""
     contrast_by_city: pd.DataFrame | None
     power: pd.DataFrame
+    """The spreads and counts from which `plan` works."""
     groups: pd.DataFrame | None
+    """As `cities`, for the user's own groups."""
     group_estimates: pd.DataFrame | None
+    """Each group's mean change, drift and pooled contrast."""
     map: areas.AreaMap | None
     effects: Effects | None
 
