@@ -83,6 +83,7 @@ def warm(data: Path, pairs: int, clock: Clock) -> None:
     compared(first)
     Detector(streetdiff.DetectorSettings()).movers(first.after)  # Loads what few pairs need.
     baseline, baseline_s, times = plain_transformers(), [], defaultdict(list)
+    baseline()
     for number, case in enumerate([*changed, *unchanged_by_set(data, pairs)]):
         if number % 6 == 0:
             baseline_s.append(seconds(baseline, clock))

@@ -1,39 +1,62 @@
 """SigLIP: images and phrases as unit vectors whose cosine says how well they go together."""
 
 from collections.abc import Sequence
+from types import MappingProxyType
 
 import torch
-from tokenizers import Tokenizer
+from torch import Tensor, nn
 from torch.nn.functional import normalize
 
 from streetdiff.imagery.pixels import Floats, Rgb, resize
+from streetdiff.models.graphs import Graph, batch_of, runnable
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.runtime import Runtime
+from streetdiff.models.runtime import Runtime, pretrained
 
 SIDE_PX = 160
 """It was trained at 224. This names small things as well in 40% of the time; 128 fails."""
+_AT_ONCE = 8
 
 
 class SiglipImages:
     def __init__(self, name: str, runtime: Runtime) -> None:
-        from transformers import SiglipVisionModel
+        self._name, self._runtime = name, runtime
 
-        self._runtime = runtime
-        self._network = runtime.load(SiglipVisionModel, name)
-
-    @torch.no_grad()
     def embed(self, images: Sequence[Rgb]) -> Floats:
         """A row for each image, squeezed into a square."""
-        squares = torch.stack([torch.tensor(resize(image, (SIDE_PX,) * 2)) for image in images])
-        batch = (squares.permute(0, 3, 1, 2) / 127.5 - 1).to(
-            self._runtime.device, self._runtime.dtype
-        )
-        output = self._network(batch, interpolate_pos_encoding=True)
-        return normalize(output.pooler_output.float().cpu(), dim=1).numpy()
+        network = runnable(_Siglip, self._name, self._runtime)
+        squares = [resize(image, (SIDE_PX, SIDE_PX)) for image in images]
+        batches = (squares[start : start + _AT_ONCE] for start in range(0, len(squares), _AT_ONCE))
+        vectors = torch.cat([network(batch_of(*batch))[0] for batch in batches])
+        return normalize(vectors.float().cpu(), dim=1).numpy()
+
+
+class _Siglip(Graph):
+    shapes = ((-1, SIDE_PX, SIDE_PX, 3),)
+    # In int8 its cosine with float32 falls as low as 0.97, so bfloat16 comes first.
+    compiled_as = MappingProxyType({"int8-bfloat16": "bfloat16"})
+
+    def __init__(self, name: str) -> None:
+        from transformers import SiglipVisionModel
+
+        super().__init__()
+        self.network = pretrained(SiglipVisionModel, name)
+
+    def example(self, photograph: Rgb) -> tuple[Tensor, ...]:
+        rows, columns = photograph.shape[:2]
+        middle = photograph[rows // 3 : -rows // 3, columns // 3 : -columns // 3]
+        return (batch_of(*(resize(part, (SIDE_PX, SIDE_PX)) for part in (photograph, middle))),)
+
+    def int8_parts(self) -> Sequence[nn.Module]:
+        return [part for name, part in self.network.named_modules() if name.endswith("encoder")]
+
+    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
+        batch = (pixels.float().permute(0, 3, 1, 2) / 127.5 - 1).to(self.network.dtype)
+        return (self.network(batch, interpolate_pos_encoding=True).pooler_output,)
 
 
 class SiglipPhrases:
     def __init__(self, name: str, runtime: Runtime) -> None:
+        from tokenizers import Tokenizer
         from transformers import SiglipTextModel
 
         self._network = runtime.load(SiglipTextModel, name)
