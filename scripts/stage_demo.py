@@ -15,7 +15,7 @@ import matplotlib
 import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
-PANEL = Path(__file__).parents[1] / "src" / "streetdiff" / "workflows" / "studies" / "demo_panel"
+PANEL = Path(__file__).parents[1] / "src" / "streetdiff" / "workflows" / "demo_panel"
 FONTS = Path(matplotlib.get_data_path()) / "fonts" / "ttf"
 FINE = 4
 """Objects are drawn this much finer than the photograph, then reduced."""

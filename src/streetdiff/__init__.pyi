@@ -36,6 +36,7 @@ from .workflows.compare import compare as compare
 from .workflows.evaluate import EvaluateResult as EvaluateResult
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import export as export
+from .workflows.fetch import FetchResult as FetchResult
 from .workflows.fetch import fetch_mapillary as fetch_mapillary
 from .workflows.fetch import fetch_panoramax as fetch_panoramax
 from .workflows.fetch import fetch_streetview as fetch_streetview
@@ -57,6 +58,7 @@ from .workflows.refresh import refresh as refresh
 from .workflows.study import StudyResult as StudyResult
 from .workflows.study import demo as demo
 from .workflows.study import study as study
+from .workflows.survey import SurveyResult as SurveyResult
 from .workflows.survey import demo_drives as demo_drives
 from .workflows.survey import survey as survey
 from .workflows.train import TrainResult as TrainResult

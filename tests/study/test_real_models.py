@@ -13,7 +13,7 @@ from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pixels import encode
 from streetdiff.imagery.rendering import render
 
-PHOTOS = Path(streetdiff.__file__).parent / "workflows" / "studies" / "demo_panel"
+PHOTOS = Path(streetdiff.__file__).parent / "workflows" / "demo_panel"
 
 
 def test_a_photograph_against_itself_is_unchanged():

@@ -56,7 +56,7 @@ class Preset:
 _DINOV2, _RESNET = DetectorSettings.features, "timm/resnet18.a1_in1k"
 
 PRESETS = {
-    # Chosen on pairs held out of TSUNAMI's training split. See docs/training.md.
+    # Chosen on pairs held out of TSUNAMI's training split.
     "quick": Preset(
         Recipe(
             learning_rate=5e-3,

@@ -10,6 +10,7 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import ChangedObject, Labels, MaskClass, Side
+from streetdiff.detect.masks import PLAIN_LABELS
 from streetdiff.imagery.pixels import Mask, Rgb, shrink_to, size_of
 
 COLOURS = {
@@ -54,7 +55,9 @@ def quick_png(pixels: Rgb) -> bytes:
 
 
 def described(found: ChangedObject) -> str:
-    return f"{found.label} {found.direction}"
+    """An object that no VLM or person has named goes by its kind."""
+    unnamed = found.label in PLAIN_LABELS.values()
+    return f"{found.kind if unnamed and found.kind else found.label} {found.direction}"
 
 
 def marked(sight: Sight, side: Side, longest_side: int) -> Rgb:

@@ -9,7 +9,7 @@ from typing import Any, Literal, TypeAlias
 from streetdiff.errors import InputError
 
 EMBEDDED_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
-"""The smallest model tried whose scores follow human ratings. See docs/vlm.md."""
+"""The smallest model tried whose scores follow human ratings. See docs/benchmarks.md."""
 
 
 @dataclass(frozen=True)

@@ -14,7 +14,7 @@ class _Evidence:
     fails: frozenset[str] = frozenset()
 
 
-# The figures are those of docs/vlm.md, from benchmarks/vlm_validity.py.
+# The figures are those of docs/benchmarks.md, from benchmarks/vlm_validity.py.
 _EVIDENCE = {
     f"local:{EMBEDDED_MODEL}": _Evidence(
         "The scores come from a small embedded model. On 75 held-out photographs of Rio, its safe "

@@ -44,7 +44,7 @@ SET_ASIDE = "set_aside.csv"
 
 
 @dataclass(frozen=True, kw_only=True)
-class Acquired(Result):
+class FetchResult(Result):
     table: Path | None
     """The frames table to give to `study` or `pair`. A dry run writes none."""
     frames: pd.DataFrame = field(repr=False)
@@ -83,7 +83,7 @@ def fetch_area(
     original: bool,
     refresh: bool,
     dry_run: bool,
-) -> Acquired:
+) -> FetchResult:
     with output_folder(out, f"fetch {service.name}") as folder:
         survey = Survey(search, folder.results, _edition(folder, refresh))
         rows = _worth_downloading(service, survey, original)
@@ -122,7 +122,7 @@ def fetch_area(
         else f"{got.downloaded:,} were downloaded now, and {len(frames):,} are in {table}."
     )
     failures = log.failures
-    return Acquired(
+    return FetchResult(
         headline="\n".join(filter(None, [finding, survey.sieve.sentence, outcome])),
         summary=counts
         | {
@@ -182,7 +182,7 @@ def fetch_mapillary(
     refresh: bool = False,
     dry_run: bool = False,
     base_url: str | None = None,
-) -> Acquired:
+) -> FetchResult:
     """Download the Mapillary photographs of an area that pair, and write their frames table.
 
     The token comes from the environment, as MAPILLARY_TOKEN.
@@ -223,7 +223,7 @@ def fetch_panoramax(
     refresh: bool = False,
     dry_run: bool = False,
     base_url: str | None = None,
-) -> Acquired:
+) -> FetchResult:
     """Download the Panoramax photographs of an area that pair, and write their frames table.
 
     No key is needed.
@@ -269,7 +269,7 @@ def fetch_streetview(
     dry_run: bool = False,
     base_url: str | None = None,
     encoding: str | None = None,
-) -> Acquired:
+) -> FetchResult:
     """Check each panorama id of an index, download those that survive, and write a frames table.
 
     The key comes from the environment, as GOOGLE_MAPS_API_KEY. Each image is billed.
@@ -337,7 +337,7 @@ def fetch_streetview(
         f"and the labels of {lost:,} lost visits."
     )
     failures = log.failures
-    return Acquired(
+    return FetchResult(
         headline="\n".join(filter(None, [_in_words(counts), sieve.sentence, outcome])),
         summary=counts
         | {
@@ -440,7 +440,7 @@ def import_rows(
     kind: str,
     *,
     extra: Sequence[str] = (),
-) -> Acquired:
+) -> FetchResult:
     """`rows` has absolute paths, and `extra` names columns to keep beyond the table's own."""
     rows = sieve.keep(rows, rows["path"].notna(), "no image file")
     rows = sieve.placed_and_dated(rows)
@@ -451,7 +451,7 @@ def import_rows(
     frames = frames_of(rows, extra=extra)
     with output_folder(out, kind) as folder:
         table = write_tables(folder.path, frames, sieve)
-    return Acquired(
+    return FetchResult(
         headline=f"{len(frames):,} photographs are in {table}. {sieve.sentence}".strip(),
         summary={"frames": len(frames), "set_aside": sieve.counts, "table": table},
         table=table,
@@ -463,7 +463,7 @@ def import_rows(
 @reads_tables
 def import_zensvi(
     folder: str | os.PathLike[str], *, out: str | os.PathLike[str], encoding: str | None = None
-) -> Acquired:
+) -> FetchResult:
     """Write a frames table for a folder of ZenSVI downloads. The photographs are not copied.
 
     Args:
@@ -494,7 +494,7 @@ def import_streetscapes(
     out: str | os.PathLike[str],
     images: str | os.PathLike[str] | None = None,
     encoding: str | None = None,
-) -> Acquired:
+) -> FetchResult:
     """Write a frames table for the Global Streetscapes photographs that are on this machine.
 
     Args:
