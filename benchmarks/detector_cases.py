@@ -11,7 +11,7 @@ from detector_staging import painted, pasted, same_spot, sign
 
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture, load_rgb
-from streetdiff.imagery.pixels import Mask, size_of
+from streetdiff.imagery.pixels import Mask, Rgb, size_of
 from streetdiff.imagery.rendering import render
 
 BURST = "berlin/03b565dd-c427-4148-b5d1-ec2b39aff75a.jpeg"
@@ -125,17 +125,24 @@ def signs(data: Path, split: str) -> Iterator[Case]:
 
 
 def two_lenses(data: Path, split: str) -> Iterator[Case]:
-    """Views of Global Streetscapes' panoramas, none of which the head was trained on."""
-    photographs = map(load_rgb, sorted((data / "streetscapes" / "images").iterdir()))
-    panoramas = [pixels for pixels in photographs if pixels.shape[1] == 2 * pixels.shape[0]]
-    panoramas = panoramas[3:] if split == "test" else panoramas[:3]
-    for number, pixels in enumerate(panoramas):
+    for number, pixels in enumerate(_panoramas(data, split)):
         camera = Camera("equirectangular", size_of(pixels))
         for heading in (0, 90, 180, 270):
             narrow = render(pixels, camera, Camera.pinhole((800, 600), 61, heading))
             wide = render(pixels, camera, Camera.pinhole((1024, 576), 96, heading + 4))
             pictures = [InMemory(narrow), InMemory(wide)][:: (-1) ** number]
             yield Case("two lenses", f"{number}-{heading}", *pictures)
+
+
+def opposite_views(data: Path, split: str) -> Iterator[Case]:
+    for number, pixels in enumerate(_panoramas(data, split)):
+        camera = Camera("equirectangular", size_of(pixels))
+        views = (Camera.pinhole((800, 600), 90, heading) for heading in (0, 180))
+        yield Case(
+            "opposite views",
+            str(number),
+            *(InMemory(render(pixels, camera, view)) for view in views),
+        )
 
 
 def different_places(data: Path, split: str) -> Iterator[Case]:
@@ -168,9 +175,17 @@ SUITES = (
     paint,
     signs,
     two_lenses,
+    opposite_views,
     different_places,
     cyclist,
 )
+
+
+def _panoramas(data: Path, split: str) -> list[Rgb]:
+    """Global Streetscapes' panoramas, none of which the head was trained on."""
+    photographs = map(load_rgb, sorted((data / "streetscapes" / "images").iterdir()))
+    panoramas = [pixels for pixels in photographs if pixels.shape[1] == 2 * pixels.shape[0]]
+    return panoramas[3:] if split == "test" else panoramas[:3]
 
 
 def _rows(table: Path, split: str) -> Iterator[tuple]:

@@ -133,7 +133,7 @@ def likeliest_classes(prediction: Prediction) -> Labels:
     """At each pixel of the canvas, the class that a change there would have."""
     probs = prediction.classes[1:] / prediction.classes[1:].sum(dim=0).clamp(min=1e-12)
     likeliest = prediction.own.on_canvas(probs.permute(1, 2, 0)).argmax(axis=2)
-    return np.array(CLASSES[1:], np.uint8)[likeliest]
+    return np.asarray(np.take(CLASSES[1:], likeliest), np.uint8)
 
 
 def pieces(mask: Mask) -> Iterator[Mask]:

@@ -40,7 +40,7 @@ def reworded(head: Head, before: Prediction, after: Prediction) -> Iterator[Regi
     old = [_extent(sign) for sign in _signs(before)] if new else []
     if not old:
         return
-    scale = np.sqrt(np.abs(np.linalg.det(_local_affine(after))))
+    scale = np.sqrt(np.abs(np.linalg.det(_linear_part(after))))
     for sign in new[:MOST_SIGNS]:
         centre, sides = _extent(sign)
         gaps = [np.linalg.norm(other - after.warp.to_other[sign].mean(axis=0)) for other, _ in old]
@@ -93,7 +93,7 @@ def _extent(mask: Mask) -> tuple[Floats, Floats]:
     return corners.mean(axis=0), corners[1] - corners[0]
 
 
-def _local_affine(prediction: Prediction) -> Floats:
+def _linear_part(prediction: Prediction) -> Floats:
     """The 2×2 part of the map from this canvas to the other."""
     own, other = (each.grid_to_canvas[:, :2] for each in (prediction.own, prediction.other))
     return np.asarray(other @ prediction.flow.affine[:2].numpy().T @ np.linalg.inv(own))
@@ -105,7 +105,7 @@ def _grey_part(image: Rgb, centre: Floats, sides: ArrayLike, size: tuple[int, in
         cv2.getRectSubPix(image, (width, height), centre.tolist()), cv2.COLOR_RGB2GRAY
     )
     how = cv2.INTER_AREA if width > size[0] else cv2.INTER_LINEAR
-    return np.asarray(cv2.resize(part, size, interpolation=how), np.float32) / 255
+    return np.asarray(cv2.resize(part, size, interpolation=how) / 255, np.float32)
 
 
 def _detail(grey: Floats) -> Floats:
