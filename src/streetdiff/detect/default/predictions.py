@@ -15,8 +15,11 @@ from streetdiff.detect.detection import MaskClass, Side
 from streetdiff.detect.masks import DenseWarp, pixel_positions
 from streetdiff.imagery.pixels import size_of
 
-ALARM_BIAS = 0.9
+ALARM_BIAS = 0.85
 """In log-odds. It puts the threshold that was chosen on the `train` rows at a confidence of 0.5."""
+SCENE_PRIOR = 8.0
+"""In log-odds for a whole frame of change. The alarm judges one thing at a time, and many doubtful
+things add up, unless parallax explains them."""
 
 
 @dataclass(frozen=True)
@@ -80,17 +83,25 @@ def predict(
     logits = [head.change_logits(correlation.channels[None]) for correlation in correlations]
     same_place = float(((logits[0].same_place + logits[1].same_place) / 2).sigmoid())
 
+    probs = [each.classes[0].softmax(dim=0) for each in logits]
+    flows = [correlation.flow for correlation in correlations]
+    share = min(
+        float(((1 - classes[0]) * (flow.margin > 0) * ~own.patches.ignored).mean())
+        for classes, flow, own in zip(probs, flows, features, strict=True)
+    )
+    bias = ALARM_BIAS + SCENE_PRIOR * share / max(1, flows[1].parallax - 1)
+
     def about(side: Side, own: int) -> Prediction:
-        flow, ours = correlations[own].flow, logits[own]
+        flow, ours = flows[own], logits[own]
         return Prediction(
             side,
             features[own],
             features[1 - own],
             flow,
-            ours.classes[0].softmax(dim=0),
+            probs[own],
             ours.holds[0].sigmoid(),
             flow.pull(logits[1 - own].holds)[0].sigmoid(),
-            (ours.alarm[0] + ALARM_BIAS).sigmoid(),
+            (ours.alarm[0] + bias).sigmoid(),
             same_place,
         )
 
