@@ -54,7 +54,7 @@ def test_photographs_of_any_two_shapes_and_an_empty_caption_give_a_mask(old, new
 def test_a_newer_format_is_refused(copy):
     edit_config(copy, format_version=2, design="whatever it has become")
     with pytest.raises(InputError, match=r"model format 2.*Upgrade"):
-        config.fingerprint(str(copy))
+        config.fingerprint(copy)
 
 
 def test_a_truncated_model_or_a_folder_of_something_else_is_refused(copy, tmp_path):
@@ -78,9 +78,9 @@ def test_a_pickle_under_the_weights_name_is_never_run(copy):
 
 
 def test_the_fingerprint_follows_the_contents_and_not_the_path(copy):
-    assert config.fingerprint(str(copy)) == config.fingerprint(str(STORED))
+    assert config.fingerprint(copy) == config.fingerprint(STORED)
     edit_config(copy, threshold=0.9)
-    assert config.fingerprint(str(copy)) != config.fingerprint(str(STORED))
+    assert config.fingerprint(copy) != config.fingerprint(STORED)
 
 
 def test_a_panorama_strip_keeps_its_shape():
