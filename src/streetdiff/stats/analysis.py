@@ -149,7 +149,8 @@ def analyse(
     failing = tuple(name for name in panel.dimensions if name in failing)
     noise_table, drift_table = noise.by_dimension(panel), estimates(steps)
     compared = contrast.contrasted(panel, same_dates=treatment is not None)
-    spans = areas.before_and_after(panel, treatment and treatment.standpoints["start"].median())
+    start = treatment.standpoints["start"].median() if treatment else None
+    spans = areas.before_and_after(panel, start)
     doubtful = [*constant, *failing]
     spans = Scored(spans.about, spans.scores.drop(columns=doubtful))
     averaged = panel.averaged
@@ -180,7 +181,7 @@ def analyse(
         groups=_composition(panel, "group") if grouped else None,
         group_estimates=_group_estimates(panel, compared) if grouped else None,
         map=areas.area_map(panel, spans, map_margin, neighbourhoods),
-        effects=treatment and effects(panel, treatment),
+        effects=effects(panel, treatment) if treatment else None,
     )
 
 

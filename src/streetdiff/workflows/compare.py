@@ -105,9 +105,11 @@ def compare(
 ) -> OnePairResult: ...
 @overload
 def compare(
+    before: ImageLike | None = ...,
+    after: ImageLike | None = ...,
     *,
-    pairs: TableSource,
-    out: str | os.PathLike[str],
+    pairs: TableSource | None = ...,
+    out: str | os.PathLike[str] | None = ...,
     look_for: str | None = ...,
     detector: DetectorLike = ...,
     vlm: VlmLike = ...,
