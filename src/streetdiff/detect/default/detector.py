@@ -40,6 +40,9 @@ from streetdiff.models.sam2 import Sam2
 THRESHOLD = 0.5
 DOUBT = 0.7
 """In log-odds below the threshold: the band of `cannot_tell`. Chosen on the `train` rows."""
+PLAIN = 0.8
+"""The probability of change that gets a region of a changed pair marked, whatever its alarm. The
+alarm is wary of the frame's sides, where near things slide out of view."""
 DETR_FROM = 0.2
 """The confidence from which DETR checks a region. It is fixed, so that no score depends on the
 threshold that scores are to set."""
@@ -166,10 +169,16 @@ class Detector:
         things = []
         for side, prediction in predictions.items():
             least = self._lowered(regions.by_changed_share(prediction, regions.LENIENCES))
-            own = [each for each in found if each.drawn_on == side and each.confidence >= least]
+            evidence = regions.evidence(prediction)
+            own = [
+                region
+                for region in found
+                if region.drawn_on == side
+                and (region.confidence >= least or evidence[region.mask].max() > PLAIN)
+            ]
             if any(map(_is_lasting, own)):
                 segmenter = self.sam.look_at(prediction.own.canvas)
-                own = outlined(own, segmenter, regions.evidence(prediction))
+                own = outlined(own, segmenter, evidence)
             things += own
         return things
 
