@@ -168,7 +168,7 @@ def test_the_enhancer_learns_which_object_the_caption_means(small, tmp_path):
     told = streetdiff.train(rows, out=tmp_path / "told", training=settings)
     deaf = streetdiff.train(rows, out=tmp_path / "deaf", training=replace(settings, language=False))
     test = rows["split"] == "test"
-    rows.loc[test, "caption"] = np.random.default_rng(0).permutation(rows["caption"][test])
+    rows.loc[test, "caption"] = np.random.default_rng(0).permutation(list(rows["caption"][test]))
     shuffled = streetdiff.train(rows, out=tmp_path / "told", training=settings)  # It only scores.
     f1 = [result.summary["f1"] for result in (told, deaf, shuffled)]
     print("F1 with captions, without language, with shuffled captions:", f1)

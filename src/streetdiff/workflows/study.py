@@ -206,7 +206,7 @@ def _run(
             )
         _follow(run, folder)
         _analyse(run, folder)
-    written = write_study(run, folder, title=title, notes=notes)
+        written = write_study(run, folder, title=title, notes=notes)
     reanalyse(folder.path)
     return StudyResult(
         headline=written.headline,
