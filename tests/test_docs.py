@@ -1,7 +1,9 @@
 """The manual's examples run, and its commands, names and links exist."""
 
+import inspect
 import json
 import re
+import runpy
 import shlex
 from pathlib import Path
 
@@ -10,6 +12,7 @@ import pandas as pd
 import pytest
 import typer
 from PIL import Image
+from support import surface
 
 import streetdiff
 from streetdiff.cli.app import app
@@ -68,18 +71,27 @@ def test_the_demo_finds_what_was_staged_and_asks_nothing_twice(cli, desk):
     assert cli("demo", "--out", out, "--json").json == first.json | {"vlm_calls": 0}
 
 
-def test_the_walk_throughs_run_as_written(cli, desk, monkeypatch):
+@pytest.mark.parametrize(
+    ("guide", "file", "words"),
+    [
+        ("maps", "one/result.json", "traffic sign"),
+        ("cities", "analysis/tables/contrast.csv", "pooled"),
+        ("detectors", "my_audit/tables/false_alarms.csv", "exposure"),
+    ],
+)
+def test_the_guides_run_as_written(cli, desk, monkeypatch, guide, file, words):
     monkeypatch.chdir(desk)
-    for language, code in blocks(ROOT / "docs" / "guide.md"):
-        if language == "python":
+    for language, code in blocks(ROOT / "docs" / f"guide-{guide}.md"):
+        if named := re.match(r"# (\w+\.py)\n", code):
+            Path(named[1]).write_text(code)
+        elif language == "python":
             exec(code, {})
-        # `review` waits for a person, and has browser tests of its own.
-        for words in (words for words in commands(code) if words[0] != "review"):
-            ran = cli(*words)
-            assert ran.status == 0, f"{words}: {ran.err}"
-    assert "traffic sign" in Path("one/result.json").read_text()
-    assert "appeared" in Path("changes.geojson").read_text()
-    assert Path("scores/report.html").is_file()
+        elif language == "sh":
+            # `review` waits for a person, and has browser tests of its own.
+            for command in (one for one in commands(code) if one[0] != "review"):
+                ran = cli(*command)
+                assert ran.status == 0, f"{command}: {ran.err}"
+    assert words in Path(file).read_text()
 
 
 @every_page
@@ -108,12 +120,15 @@ def test_links_lead_somewhere(page):
         assert not anchor or anchor in anchors(linked), f"{target}#{anchor}"
 
 
-def test_every_command_is_a_function_and_is_in_the_reference():
-    names = []
-    for name, command in typer.main.get_command(app).commands.items():
-        names += [f"{name} {member}" for member in getattr(command, "commands", ())] or [name]
-    reference = (ROOT / "docs" / "reference.md").read_text()
-    assert [name for name in names if f"`{name}`" not in reference] == []
-    functions = {name for name in streetdiff.__all__ if name.islower()}
-    assert functions == {name.replace(" ", "_") for name in names}
-    assert all(callable(getattr(streetdiff, name)) for name in functions)
+def test_the_reference_is_what_the_code_gives():
+    script = runpy.run_path(str(ROOT / "scripts" / "write_reference.py"))
+    assert script["reference"]() == script["PAGE"].read_text(), "run scripts/write_reference.py"
+
+
+def test_every_command_is_a_function_whose_docstring_is_its_reference():
+    names = {re.sub("[ -]", "_", name) for name, _ in surface.commands()}
+    assert names == {name for name in streetdiff.__all__ if name.islower()}
+    for name in names:
+        function = getattr(streetdiff, name)
+        wanted = ["Returns:", "Example:", *inspect.signature(function).parameters]
+        assert [word for word in wanted if word not in function.__doc__] == [], name
