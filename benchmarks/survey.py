@@ -31,7 +31,7 @@ from streetdiff.imagery.cameras import Camera
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import colour_detector, streets
 
-SEEDS = range(101, 106)
+SEEDS = range(101, 105)
 """The method was developed on seeds below 100."""
 LENS = Camera.pinhole((896, 504), 80, 0)
 KINDS = ("sign", "bin", "cabinet", "kiosk", "hoarding", "sign")

@@ -164,6 +164,30 @@ def test_a_lone_sighting_counts_where_there_is_no_second_view(street, tmp_path, 
     assert change["position_error_m"] > np.hypot(east, north)
 
 
+def test_passes_part_and_rejoin_and_a_blank_frame_is_not_unchanged(tmp_path, detector):
+    lens = Camera.pinhole((320, 180), 80, 0)
+    old = streets.Drive(streets.Street(100, 6), False, 0, 90, speed_m_s=9, fps=1, camera=lens)
+    elsewhere = replace(old, street=streets.Street(100, 7), end_m=20)
+    first = pd.read_csv(old.write_photographs(tmp_path / "old"))
+    detour = pd.read_csv(elsewhere.write_photographs(tmp_path / "detour"))
+    Image.new("RGB", lens.size).save(tmp_path / "blank.jpg")
+    second = first.copy()
+    second.loc[1, "path"] = str(tmp_path / "blank.jpg")
+    second.loc[4:6, "path"] = detour["path"].to_numpy()
+    second.loc[4:6, "lon"] += 0.001
+    result = streetdiff.survey(first, second, out=tmp_path / "out", vlm="none")
+    spans = result.coverage.query("status != 'gap'")
+    assert spans[["status", "frames"]].to_numpy().tolist() == [
+        ["compared", 1],
+        ["cannot_tell", 1],
+        ["compared", 2],
+        ["only_new", 3],
+        ["compared", 4],
+        ["only_old", 3],
+    ]
+    assert "blank" in spans["reason"].iloc[1]
+
+
 def test_routes_that_never_meet_are_named(surveyed, cli, tmp_path):
     for name in ("old.mp4", "old.gpx", "new.mp4", "new.gpx"):
         shutil.copy(surveyed.videos[0].with_name(name), tmp_path)

@@ -2,10 +2,11 @@
 
 import math
 import os
-from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 
 from streetdiff.detect.detection import SIDES, Side
@@ -28,14 +29,17 @@ from streetdiff.results import Result, RunLog
 from streetdiff.runs import survey as stored
 from streetdiff.runs import survey_changes, survey_files
 from streetdiff.runs.folder import PAIRS, REPORT, OutputFolder, output_folder
+from streetdiff.runs.index import Outcome
 from streetdiff.runs.runner import PairRunner
 from streetdiff.vlm.client import Estimate, Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
-from streetdiff.wording import count
 
 SPACING_M = 3.0
 """A sign at the kerb is then large enough to judge in about four frames."""
 FRAMES = "frames"
+CANDIDATE_THRESHOLD, SURE_THRESHOLD = 0.27, 0.5
+"""For the default detector: what it would call doubtful in one pair is a candidate here, for
+other views to confirm. The second is its own threshold."""
 
 _BUNDLED = Path(__file__).with_name("demo_drives")
 
@@ -120,10 +124,14 @@ def survey(
         found = _stations(before, after, settings, folder, log)
 
         model = open_vlm(vlm, folder.replies, device=settings.device)
-        runner = PairRunner(settings, model if _reads_words(settings) else None, store, log)
+        lenient = settings.source == "default" and not (
+            settings.alarm_threshold or settings.false_alarm_rate
+        )
+        asked = replace(settings, alarm_threshold=CANDIDATE_THRESHOLD) if lenient else settings
+        runner = PairRunner(asked, model if _reads_words(settings) else None, store, log)
         seen, outcomes = _compare(runner, found, {"before": before, "after": after}, folder)
         compared = {n for n, station in enumerate(found) if outcomes[station.id][0] == COMPARED}
-        confirmed = things(seen, found, compared)
+        confirmed = things(seen, found, compared, SURE_THRESHOLD if lenient else 0)
         namer = model if settings.names else None
         changes = survey_changes.write_changes(root, confirmed, after.plane, earlier, namer, log)
         if as_settings(vlm).dry_run:
@@ -247,8 +255,6 @@ def _stations(
             f"The two routes never meet: no stretch of {new.name} looks like one of {old.name}. "
             "Passes in opposite directions can be compared only if one is 360°."
         )
-    if found:
-        notice(f"The passes are aligned at {count(len(found), 'pair')} of frames.")
     return found
 
 
@@ -264,17 +270,39 @@ def _compare(
     numbers = {station.id: number for number, station in enumerate(found)}
     folders = {name: folder.path / PAIRS / name for name in numbers}
     outcomes, seen = dict.fromkeys(numbers, ("failed", REASONS["failed"])), list[Sighting]()
-    for done in runner.write([station.pair(both) for station in found], folders, folder):
+    written = runner.write([station.pair(both) for station in found], folders, folder)
+    for done in _along_the_route(written, found, both["after"]):
         name, comparison = done.pair.id, done.comparison
         if comparison is None:
             continue
         with runner.log.noting(name):
             seen += sightings(numbers[name], found[numbers[name]], comparison)
-            obstacles = [one.obstacle for one in comparison.detections if one.obstacle]
+            # A view with a score was compared, even if the score alone would not settle it.
+            unseen = (one for one in comparison.detections if one.score is None or done.problem)
+            obstacles = [one.obstacle for one in unseen if one.obstacle]
             # A panorama counts as compared if most of the way round was.
             undecided = 2 * len(obstacles) >= len(comparison.detections)
             outcomes[name] = ("cannot_tell", obstacles[0]) if undecided else (COMPARED, "")
     return seen, outcomes
+
+
+def _along_the_route(
+    outcomes: Iterable[Outcome], found: Sequence[Station], new: Pass
+) -> Iterator[Outcome]:
+    """Says at each tenth of the way how far the comparison has come."""
+    steps_m = np.gradient(new.along_m) if len(new.frames) > 1 else [new.spacing_m]
+    lengths_m = {station.id: steps_m[station.after.index] for station in found}
+    total_m, done_m = sum(lengths_m.values()), 0.0
+    for number, outcome in enumerate(outcomes, start=1):
+        yield outcome
+        done_m += lengths_m[outcome.pair.id]
+        if number % max(len(found) // 10, 5) == 0 or number == len(found):
+            at = (
+                f"{done_m:,.0f} of {total_m:,.0f} m"
+                if new.placed.any()
+                else f"{number:,} of {len(found):,} frames"
+            )
+            notice(f"Along the route: {at}.")
 
 
 def _estimate(vlm: Vlm | None) -> SurveyResult:

@@ -17,7 +17,6 @@ from streetdiff.places.routes.tracks import Array
 
 _WORKING_PX = 960
 _EDGE_SHARE = 0.01
-_SAMPLES = 200
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,10 +33,8 @@ class Sighting:
     """The box around it, in radians: clockwise from north, and up from the horizon."""
     cut: bool
     """Whether it reaches the edge of the picture."""
-    rays: Array
-    """World directions of some of its pixels, one to a row."""
-    colours: Array
-    """Of those pixels, in CIELAB."""
+    colour: Array
+    """The mean, in CIELAB."""
 
     @property
     def side(self) -> Side:
@@ -95,10 +92,6 @@ def posed_camera(station: Station, comparison: Comparison, sight: Sight, side: S
     return level(view).turned_to(viewpoint.pose.rotation * within)
 
 
-def lab(pixels: Rgb) -> Array:
-    return np.asarray(cv2.cvtColor(pixels.astype(np.float32) / 255, cv2.COLOR_RGB2Lab))
-
-
 def _sighting(
     number: int,
     station: Station,
@@ -120,7 +113,7 @@ def _sighting(
     middle = np.angle(bearings.mean())
     left, right = np.quantile(np.angle(bearings * np.exp(-1j * middle)), (0.005, 0.995))
     lowest, highest = np.quantile(-np.arcsin(rays[:, 1]), (0.005, 0.995)).clip(-1.4, 1.4)
-    some = np.random.default_rng(0).permutation(len(rows))[:_SAMPLES]
-    colours = lab(pixels[rows[some], columns[some]][None])[0]
+    mean = pixels[mask].mean(axis=0).astype(np.float32) / 255
+    colour = np.asarray(cv2.cvtColor(mean[None, None], cv2.COLOR_RGB2Lab)[0, 0], float)
     box = float(middle + (left + right) / 2), float(right - left) / 2, float(lowest), float(highest)
-    return Sighting(number, station, view, found, *box, bool(cut), rays[some], colours)
+    return Sighting(number, station, view, found, *box, bool(cut), colour)

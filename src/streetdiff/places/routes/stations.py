@@ -11,7 +11,7 @@ from streetdiff.imagery.cameras import Camera
 from streetdiff.panel.pairs import Pair, Photograph
 from streetdiff.places.routes.alignment import only_opposite
 from streetdiff.places.routes.passes import Frame, Pass, stated_camera
-from streetdiff.places.routes.poses import OLD_MARGIN, Pose, Posed
+from streetdiff.places.routes.poses import OLD_MARGIN, Pose, Posed, level
 from streetdiff.places.routes.tracks import Array
 
 ABREAST_M = 2.5
@@ -63,14 +63,15 @@ class Station:
         return self.before if side == "before" else self.after
 
     def pair(self, passes: Mapping[Side, Pass]) -> Pair:
-        before, after = (
-            Photograph(
-                at.frame.picture, stated_camera(at.frame, passes[side].courses_deg[at.index])
-            )
-            for side in SIDES
-            for at in [self.side(side)]
-        )
-        return Pair(self.id, before, after)
+        """Flat frames through one lens are compared as they are, with no view to render."""
+        old, new = (level(at.frame.camera) for at in (self.before, self.after))
+        as_they_are = old == new and not new.is_panorama
+        photographs = []
+        for side in SIDES:
+            at = self.side(side)
+            stated = stated_camera(at.frame, passes[side].courses_deg[at.index])
+            photographs.append(Photograph(at.frame.picture, {} if as_they_are else stated))
+        return Pair(self.id, photographs[0], photographs[1])
 
 
 def stations(old: Pass, new: Pass, stretches: Sequence[Posed]) -> list[Station]:
@@ -140,7 +141,8 @@ def coverage(
     met = np.zeros(len(old.frames), bool)
     for _, run in groupby(found, key=lambda station: station.stretch):
         passed = [station.before.index for station in run]
-        met[max(min(passed) - 1, 0) : max(passed) + 2] = True
+        first_m, last_m = old.along_m[[min(passed), max(passed)]]
+        met |= (old.along_m >= first_m - ABREAST_M) & (old.along_m <= last_m + ABREAST_M)
     on_old = [
         None if met[index] or only_opposite(new, old, index) else _plain("only_old")
         for index in range(len(old.frames))

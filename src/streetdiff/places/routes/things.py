@@ -32,6 +32,8 @@ COLOUR_SCALE = np.array([60.0, 30.0, 30.0])
 """The differences in L*, a* and b* at which two sightings' overlap is worth 0.6 of itself."""
 LEAST_SUPPORT = 0.4
 """The share of good views of its spot in which a thing must be sighted."""
+EVIDENCE = 1.5
+"""How many sure sightings a thing's own must add up to."""
 STUCK_SIGHTINGS = 6
 """Something that shows no parallax in this many frames is on the lens."""
 
@@ -111,9 +113,17 @@ class Thing:
 
 
 def things(
-    sightings: Sequence[Sighting], stations: Sequence[Station], compared: Collection[int]
+    sightings: Sequence[Sighting],
+    stations: Sequence[Station],
+    compared: Collection[int],
+    sure: float = 0.0,
 ) -> list[Thing]:
-    """The confirmed ones, in the order of the route. `compared` holds numbers of `stations`."""
+    """The confirmed ones, in the order of the route.
+
+    Args:
+        compared: The numbers of the `stations` whose frames could be compared.
+        sure: The confidence that a sighting needs by itself. Weaker ones add up.
+    """
     ordered = sorted(sightings, key=lambda one: (one.number, one.view, one.found.id))
     found = (_in_common_view(thing) for thing in _followed(ordered))
     judged = (_with_support(thing, stations, compared) for thing in found if thing)
@@ -122,7 +132,7 @@ def things(
         near = (n for n, kept in enumerate(confirmed) if _is_part(thing, kept))
         if (place := next(near, None)) is not None:
             confirmed[place] = _merged(confirmed[place], thing)
-        elif _is_confirmed(thing, stations, compared):
+        elif _is_strong(thing, sure) and _is_confirmed(thing, stations, compared):
             confirmed.append(thing)
     return sorted(confirmed, key=lambda thing: thing.best.number)
 
@@ -184,7 +194,7 @@ def _agreement(seed: Sighting, other: Sighting) -> Array:
     overlap = shared / np.sqrt(own * theirs)
     if seed.cut or other.cut:
         overlap = np.maximum(overlap, 0.6 * shared / (own if seed.cut else theirs))
-    unlike = (seed.colours.mean(axis=0) - other.colours.mean(axis=0)) / COLOUR_SCALE
+    unlike = (seed.colour - other.colour) / COLOUR_SCALE
     overlap *= np.exp(-(unlike @ unlike) / 2)
     return np.where(overlap >= LEAST_OVERLAP, overlap, 0)
 
@@ -279,6 +289,12 @@ def _with_support(thing: Thing, stations: Sequence[Station], compared: Collectio
     sighted = {one.number for one in thing.sightings}
     offered = sighted | _views_of(thing, thing.point, furthest_m, stations, compared)
     return replace(thing, support=len(sighted) / len(offered))
+
+
+def _is_strong(thing: Thing, sure: float) -> bool:
+    """Whether its sightings are together worth more than one sure one and a weak second."""
+    doubt = np.prod([1 - one.found.confidence for one in thing.sightings])
+    return bool(doubt <= (1 - sure) ** (EVIDENCE if thing.views > 1 else 1))
 
 
 def _is_confirmed(thing: Thing, stations: Sequence[Station], compared: Collection[int]) -> bool:
