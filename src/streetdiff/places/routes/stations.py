@@ -87,6 +87,9 @@ def stations(old: Pass, new: Pass, stretches: Sequence[Posed]) -> list[Station]:
             ahead_m = {index: metres for _, metres, index in sharing}
             steps_m = np.diff(old.along_m[max(at - 1, 0) : at + 2])
             reach_m = np.clip(0.6 * steps_m.max(initial=0), 2 * ABREAST_M, FURTHEST_M)
+            # Where no keypoints join the passes, appearance knows better than the poses do.
+            if not posed.new[min(ahead_m, key=ahead_m.__getitem__)].joined:
+                reach_m = max(reach_m, min(ahead_m.values()))
             near = tuple(index for index in ahead_m if ahead_m[index] <= reach_m)
             for index in near:
                 if ahead_m[index] <= max(ABREAST_M, min(ahead_m.values())):
