@@ -105,6 +105,12 @@ def test_an_accepted_change_stays_when_a_later_run_misses_it(
     assert (folder / result.changes["after"][0]).is_file()
 
 
+def test_a_reviewed_folder_is_not_given_to_other_passes(surveyed, folder):
+    SurveyReview(folder).decide(Judge(surveyed.result.changes["id"][0], "accepted"))
+    with pytest.raises(streetdiff.InputError, match="review of another survey"):
+        streetdiff.survey(*surveyed.videos[::-1], out=folder, vlm="none")
+
+
 def test_two_changes_merge_into_one_and_part_again(surveyed, folder):
     first, second = surveyed.result.changes["id"]
     SurveyReview(folder).decide(Merge(second, into=first))

@@ -18,8 +18,8 @@ from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Rgb
 
 VIDEO_SUFFIXES = frozenset(
-    {".3gp", ".avi", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg", ".mpg", ".mts", ".ts",
-     ".webm", ".wmv"}
+    {".3gp", ".avi", ".flv", ".insv", ".lrv", ".m2ts", ".m4v", ".mkv", ".mov", ".mp4", ".mpeg",
+     ".mpg", ".mts", ".ogv", ".ts", ".webm", ".wmv"}
 )  # fmt: skip
 
 THUMBNAIL_PX = 320

@@ -174,12 +174,7 @@ def _list(root: Path, changes: Sequence[Change], placed: bool) -> ChangeList:
             "direction": change.direction,
             "confidence": change.confidence,
             "sightings": change.sightings,
-            **(
-                {"position": change.position, "error (m)": change.position_error_m}
-                if placed
-                else {}
-            ),
-            "frame": change.new_frame,
+            **({"error (m)": change.position_error_m} if placed else {"frame": change.new_frame}),
             "review": change.status,
         }
         for change in changes

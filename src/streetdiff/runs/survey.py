@@ -85,6 +85,8 @@ class Survey:
 
     old: str
     new: str
+    digests: tuple[tuple[str, ...], ...] = ((), ())
+    """Of each pass's frames, so that ids and decisions never go to a survey of other passes."""
     changes: tuple[Change, ...]
     earlier: tuple[Change, ...] = ()
     """Those of earlier runs that this one did not find. They keep their ids and decisions."""
@@ -135,18 +137,16 @@ def _read(path: Path, shape: TypeAdapter[_T]) -> _T:
         raise InputError(f"{path} is damaged. Restore it, or move it away.") from None
 
 
-def earlier_changes(root: Path, names: tuple[str, str], frames: Collection[str]) -> list[Change]:
-    """All that earlier runs found, if they were of these passes: by name, or by a sighted frame.
+def earlier_changes(root: Path, digests: Sequence[Collection[str]]) -> list[Change]:
+    """All that earlier runs found, if each pass shares a frame with theirs.
 
     Raises InputError if other passes were reviewed in this folder.
     """
     if not (root / RECORD).is_file():
         return []
     survey = read_survey(root)
-    changes = [*survey.changes, *survey.earlier]
-    known = {mark.frame for change in changes for mark in change.marks}
-    if (survey.old, survey.new) == names or not known.isdisjoint(frames):
-        return changes
+    if all(set(now) & set(then) for now, then in zip(digests, survey.digests, strict=True)):
+        return [*survey.changes, *survey.earlier]
     if (root / DECISIONS).is_file():
         raise InputError(
             f"{root} holds the review of another survey, of {survey.old} and {survey.new}. "

@@ -38,8 +38,9 @@ SPACING_M = 3.0
 """A sign at the kerb is then large enough to judge in about four frames."""
 FRAMES = "frames"
 CANDIDATE_THRESHOLD, SURE_THRESHOLD = 0.27, 0.5
-"""For the default detector: what it would call doubtful in one pair is a candidate here, for
-other views to confirm. The second is its own threshold."""
+"""For the default detector. From the first, a sighting is a candidate for other views to confirm:
+distant views of the development street's changes scored about 0.3. The second is its own threshold.
+"""
 
 _BUNDLED = Path(__file__).with_name("demo_drives")
 
@@ -119,8 +120,8 @@ def survey(
         cautions = _cautions(before, after)
         for caution in cautions:
             warn(caution)
-        digests = {frame.picture.digest for one in (before, after) for frame in one.frames}
-        earlier = stored.earlier_changes(root, (before.name, after.name), digests)
+        digests = tuple(tuple(f.picture.digest for f in one.frames) for one in (before, after))
+        earlier = stored.earlier_changes(root, digests)
         found = _stations(before, after, settings, folder, log)
 
         model = open_vlm(vlm, folder.replies, device=settings.device)
@@ -148,6 +149,7 @@ def survey(
         record = stored.Survey(
             old=before.name,
             new=after.name,
+            digests=digests,
             changes=tuple(changes),
             earlier=tuple(change for change in earlier if change.id not in ids),
             spans=tuple(coverage(before, after, found, outcomes)),

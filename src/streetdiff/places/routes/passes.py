@@ -134,7 +134,8 @@ def _from_video(clip: video.Video, options: PassOptions, folder: Path, store: St
         waits = sampling.standstills(times_s, motions, track.at(start_s + times_s))
         points = track.at(start_s + times_s, [(start_s + a, start_s + b) for a, b in waits])
     chosen = sampling.by_distance(points, motions, np.diff(times_s, prepend=-1), options.spacing_m)
-    end_s, times_s, points = times_s[-1], times_s[chosen], points[chosen]
+    end_s = times_s[-1] + np.diff(times_s[-2:]).sum()  # The last frame lasts as long as any.
+    times_s, points = times_s[chosen], points[chosen]
     pictures = sampling.extracted(clip, times_s, folder)
     camera, known = _video_camera(clip.path, pictures, options.hfov_deg)
     frames = [
@@ -156,7 +157,7 @@ def _from_video(clip: video.Video, options: PassOptions, folder: Path, store: St
         replace(_placed(frame, point, track.plane), from_fix_m=metres)
         for frame, point, metres in zip(frames, points, from_fix_m, strict=True)
     ]
-    if start_s < -1.5 or start_s + end_s > track.duration_s + 1.5:
+    if start_s < -1.5 or start_s + times_s[-1] > track.duration_s + 1.5:
         first_s, last_s = max(0, -start_s), min(end_s, track.duration_s - start_s)
         warnings.append(
             f"The track {track.path} does not cover all of its video, only {_clock(first_s)} to "
