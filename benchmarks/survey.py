@@ -2,7 +2,7 @@
 
 python benchmarks/survey.py streets DATA OUT [SEED ...]   # DATA has facades/ and gardens_point/
 python benchmarks/survey.py walk DATA OUT [FIRST LAST]
-python benchmarks/survey.py length DATA OUT
+python benchmarks/survey.py length DATA OUT [SEED METRES]
 
 A street is 90 m with a bend, faced with photographs of buildings, and has six changes among things
 that stay. Its second drive is in other light with glare, at another speed, up to 3 m to the side,
@@ -14,11 +14,13 @@ geometry alone.
 
 import json
 import os
+import shutil
 import subprocess
 import sys
 import time
 from contextlib import nullcontext
 from dataclasses import replace
+from itertools import islice
 from pathlib import Path
 
 import numpy as np
@@ -27,6 +29,7 @@ from PIL import Image
 
 import streetdiff
 from streetdiff.imagery.cameras import Camera
+from streetdiff.imagery.video import Video
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import colour_detector, streets
@@ -155,23 +158,37 @@ def walk(data: Path, out: Path, first: int = 0, last: int = 99) -> None:
         )
 
 
-def length(data: Path, out: Path, painted: bool) -> None:
-    """Each in a process of its own. Processor time is what a busy machine disturbs least."""
-    module, costs = "support.colour_detector" if painted else "streetdiff", []
-    paths = os.pathsep.join(sys.path)
-    for length_m in (24, 240):
-        drives = staged(data, 200, 240, painted)
-        drives = tuple(replace(one, start_m=0, end_m=length_m, wait=(0, 0)) for one in drives)
-        folder = out / f"length{length_m}{'p' * painted}"
-        words = [*filmed(drives, folder), "--out", folder / str(time.time_ns())]
-        command = [sys.executable, "-m", module, "survey", *words, "--hfov", "80", "--vlm", "none"]
+def length(data: Path, out: Path, seed: int = 102, length_m: int = 90) -> None:
+    """A street's videos against their first tenths, each in a new process and a new folder."""
+    drives, costs = staged(data, seed, length_m, False), []
+    whole = filmed(drives, out / f"street{seed}{'' if length_m == 90 else f'_{length_m}m'}")
+    tenths = [out / "tenth" / path.name for path in whole]
+    tenths[0].parent.mkdir(exist_ok=True)
+    for drive, source, path in zip(drives, whole, tenths, strict=True):
+        frames = islice(Video.open(source).frames(), round(len(drive.times_s) / 10))
+        streets.write_video(path, (frame.pixels(2000) for frame in frames), drive.fps)
+        drive.write_gpx(path.with_suffix(".gpx"))
+    for videos in (tenths, whole):
+        shutil.rmtree(folder := videos[0].with_name("survey"), ignore_errors=True)
+        words = [*videos, "--out", folder]
+        command = [
+            sys.executable,
+            "-m",
+            "streetdiff",
+            "survey",
+            *words,
+            "--hfov",
+            "80",
+            "--vlm",
+            "none",
+        ]
         start = time.perf_counter()
-        child = subprocess.Popen(command, env=os.environ | {"PYTHONPATH": paths})
+        child = subprocess.Popen(command)
         _, status, usage = os.wait4(child.pid, 0)
         assert status == 0
         wall_s, cpu_s = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
         costs.append({"wall_s": wall_s, "cpu_s": cpu_s, "peak_mb": usage.ru_maxrss / 1024})
-    table = pd.DataFrame(costs, index=["24 m", "240 m"])
+    table = pd.DataFrame(costs, index=["a tenth", "whole"])
     table.loc["ratio"] = table.iloc[1] / table.iloc[0]
     print(table.round(2))
 
@@ -186,7 +203,7 @@ def main() -> None:
         elif part == "walk":
             walk(Path(data).absolute(), Path(out), *numbers)
         else:
-            length(Path(data), Path(out), painted)
+            length(Path(data), Path(out), *numbers)
 
 
 if __name__ == "__main__":

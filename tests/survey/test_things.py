@@ -87,6 +87,13 @@ def test_a_thing_that_the_old_frames_did_not_reach_is_no_change():
     assert followed(seen([3, 4], 3, 16, at=other_lane), other_lane) == []
 
 
+def test_what_the_passes_see_from_far_apart_needs_sure_sightings():
+    other_lane = [station(number, old_east_m=5) for number in range(14)]
+    for confidence, expected in ((0.7, 0), (0.95, 1)):
+        sightings = seen([2, 3], 3, 16, at=other_lane, confidence=confidence)
+        assert len(followed(sightings, other_lane, sure=0.5)) == expected
+
+
 def test_weak_sightings_count_only_if_they_add_up():
     assert followed(seen([2, 3], 4, 16, confidence=0.3), sure=0.5) == []
     assert len(followed(seen(range(4), 4, 16, confidence=0.3), sure=0.5)) == 1

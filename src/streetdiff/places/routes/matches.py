@@ -48,7 +48,7 @@ def keypoints(pixels: Rgb, camera: Camera) -> Keypoints:
     rays = camera.rays(*((positions + 0.5) * camera.size[0] / grey.shape[1] - 0.5)).T
     histograms = np.asarray(found if points else [], np.float32).reshape(-1, 128)
     root_sift = np.sqrt(histograms / (histograms.sum(axis=1, keepdims=True) + 1e-6))
-    return Keypoints(unit(rays), root_sift)
+    return Keypoints(unit(np.asarray(rays, float)), root_sift)
 
 
 def match(first: Keypoints, second: Keypoints) -> Matches | None:

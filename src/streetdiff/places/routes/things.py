@@ -13,7 +13,9 @@ from functools import cached_property
 import numpy as np
 from scipy.optimize import least_squares
 
+from streetdiff.detect.detection import SIDES
 from streetdiff.detect.rectify import other
+from streetdiff.places.routes.matches import unit
 from streetdiff.places.routes.sightings import Sighting
 from streetdiff.places.routes.stations import Station, Viewpoint
 from streetdiff.places.routes.tracks import Array
@@ -30,10 +32,16 @@ SLACK_RAD = {True: np.radians(0.7), False: np.radians(4)}
 LEAST_OVERLAP = 0.45
 COLOUR_SCALE = np.array([60.0, 30.0, 30.0])
 """The differences in L*, a* and b* at which two sightings' overlap is worth 0.6 of itself."""
-LEAST_SUPPORT = 0.4
-"""The share of good views of its spot in which a thing must be sighted."""
-EVIDENCE = 1.5
-"""How many sure sightings a thing's own must add up to."""
+
+# Chosen on one rendered street and on the first 40 frames of Gardens Point. There, true things were
+# sighted in frame after frame, their boxes overlapped by 0.75 or more, and the passes saw them from
+# under 18° apart. False ones failed at least one of these.
+CLOSE_OVERLAP = 0.7
+WIDE_ANGLE_RAD = np.radians(18)
+SUPPORT_OF_TWO, SUPPORT_OF_MORE = 0.75, 0.4
+"""The share of the good views of its spot in which a thing must be sighted."""
+EVIDENCE_PLACED, EVIDENCE_UNPLACED, EVIDENCE_WIDE = 1.2, 2.0, 3.0
+"""How many sure sightings a thing's own must add up to, and one from a wide angle be worth."""
 STUCK_SIGHTINGS = 6
 """Something that shows no parallax in this many frames is on the lens."""
 
@@ -126,7 +134,8 @@ def things(
     """
     ordered = sorted(sightings, key=lambda one: (one.number, one.view, one.found.id))
     found = (_in_common_view(thing) for thing in _followed(ordered))
-    judged = (_with_support(thing, stations, compared) for thing in found if thing)
+    supported = (_with_support(thing, stations, compared) for thing in found if thing)
+    judged = filter(None, (_without_unclear(thing, sure) for thing in supported))
     confirmed: list[Thing] = []
     for thing in sorted(judged, key=lambda one: (-one.views, -one.confidence)):
         near = (n for n, kept in enumerate(confirmed) if _is_part(thing, kept))
@@ -291,16 +300,33 @@ def _with_support(thing: Thing, stations: Sequence[Station], compared: Collectio
     return replace(thing, support=len(sighted) / len(offered))
 
 
+def _without_unclear(thing: Thing, sure: float) -> Thing | None:
+    """A sighting needs more confidence if it fits the thing loosely, and more again if the passes
+    see its spot from so far apart that one may not see the thing at all."""
+    best_m = np.abs(RANGES_M - thing.best.range_to(thing.point)).argmin()
+
+    def needed(one: Sighting) -> float:
+        point = one.point_at(one.range_to(thing.point))
+        old, new = (unit(point - one.station.side(side).pose.position) for side in SIDES)
+        if old @ new < np.cos(WIDE_ANGLE_RAD):
+            return float(1 - (1 - sure) ** EVIDENCE_WIDE)
+        return 0.0 if _agreement(thing.best, one)[best_m] >= CLOSE_OVERLAP else sure
+
+    kept = tuple(one for one in thing.sightings if one.found.confidence >= needed(one))
+    return replace(thing, sightings=kept) if kept else None
+
+
 def _is_strong(thing: Thing, sure: float) -> bool:
-    """Whether its sightings are together worth more than one sure one and a weak second."""
     doubt = np.prod([1 - one.found.confidence for one in thing.sightings])
-    return bool(doubt <= (1 - sure) ** (EVIDENCE if thing.views > 1 else 1))
+    evidence = EVIDENCE_PLACED if thing.triangulated else EVIDENCE_UNPLACED
+    return bool(doubt <= (1 - sure) ** (evidence if thing.views > 1 else 1))
 
 
 def _is_confirmed(thing: Thing, stations: Sequence[Station], compared: Collection[int]) -> bool:
     if thing.views > 1:
         stuck = thing.views >= STUCK_SIGHTINGS and thing.range_m > RANGES_M[-1] / 2
-        return thing.support >= LEAST_SUPPORT and not stuck
+        least = SUPPORT_OF_TWO if thing.views == 2 else SUPPORT_OF_MORE
+        return thing.support >= least and not stuck
     # A lone sighting stands only if no other pair could have shown the thing half as large.
     own = {one.number for one in thing.sightings}
     ranges_m = [thing.range_m] if thing.triangulated else [USUAL_RANGE_M, 2 * USUAL_RANGE_M]
