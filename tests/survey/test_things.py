@@ -90,7 +90,7 @@ def test_a_thing_that_the_old_frames_did_not_reach_is_no_change():
 def test_what_the_passes_see_from_far_apart_needs_sure_sightings():
     other_lane = [station(number, old_east_m=5) for number in range(14)]
     for confidence, expected in ((0.7, 0), (0.95, 1)):
-        sightings = seen([2, 3], 3, 16, at=other_lane, confidence=confidence)
+        sightings = seen([3, 4], 3, 16, at=other_lane, confidence=confidence)
         assert len(followed(sightings, other_lane, sure=0.5)) == expected
 
 

@@ -260,14 +260,17 @@ def _both_see(station: Station, point: Array) -> bool:
 
 
 def _in_common_view(thing: Thing) -> Thing | None:
-    """Without the sightings in which the other pass's frame did not reach the thing's spot."""
+    """Without the sightings in which the other pass's frame surely did not reach the thing."""
     if not thing.triangulated:
         return thing
     kept = tuple(
         one
         for one in thing.sightings
         if not one.viewpoint.pose.joined
-        or _sees(one.station.side(other(one.side)), one.point_at(one.range_to(thing.point)))
+        or _sees(
+            one.station.side(other(one.side)),
+            one.point_at(one.range_to(thing.point) + thing.spread_m),
+        )
     )
     return replace(thing, sightings=kept) if kept else None
 
