@@ -173,8 +173,15 @@ def demo_drives(*, out: str | os.PathLike[str] = "drives") -> Result:
     Args:
         out: The folder to write them to.
 
+    Returns:
+        The paths of the two videos, as `summary["old"]` and `summary["new"]`.
+
     Raises:
         InputError: The folder holds other files of those names.
+
+    Example:
+        >>> drives = streetdiff.demo_drives(out="drives").summary
+        >>> streetdiff.survey(drives["old"], drives["new"], out="survey", hfov_deg=80)
     """
     copies = {Path(out, file.name): file.read_bytes() for file in sorted(_BUNDLED.iterdir())}
     for path, content in copies.items():

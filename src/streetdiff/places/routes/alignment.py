@@ -74,7 +74,7 @@ def align(old: Pass, new: Pass, store: Store, settings: DetectorSettings) -> lis
     vectors = np.array([summaries.get(view, blank) for view in range(len(views))])
     states = []
     for index in range(len(new.frames)):
-        (own,) = np.nonzero(~is_old & (shown == index))
+        own: list[int] = np.flatnonzero(~is_old & (shown == index)).tolist()
         similarity = np.full(len(old.frames), -1.0)
         np.maximum.at(similarity, shown[is_old], (vectors[:old_views] @ vectors[own].T).max(axis=1))
         found = [matches[view] for view in own if view in matches and matches[view].verified]

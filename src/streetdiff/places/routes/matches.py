@@ -1,6 +1,7 @@
 """Keypoints as rays, their matches between two frames, and the motion that these show."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import cv2
 import numpy as np
@@ -48,7 +49,7 @@ def keypoints(pixels: Rgb, camera: Camera) -> Keypoints:
     rays = camera.rays(*((positions + 0.5) * camera.size[0] / grey.shape[1] - 0.5)).T
     histograms = np.asarray(found if points else [], np.float32).reshape(-1, 128)
     root_sift = np.sqrt(histograms / (histograms.sum(axis=1, keepdims=True) + 1e-6))
-    return Keypoints(unit(np.asarray(rays, float)), root_sift)
+    return Keypoints(unit(rays), root_sift)
 
 
 def match(first: Keypoints, second: Keypoints) -> Matches | None:
@@ -100,6 +101,6 @@ def _motion(first: Array, second: Array) -> tuple[NDArray[np.bool_], Array, Arra
     return agree, rotation, way * travel
 
 
-def unit(vectors: Array) -> Array:
+def unit(vectors: NDArray[np.floating[Any]]) -> Array:
     """Along the last axis."""
     return np.asarray(vectors / (np.linalg.norm(vectors, axis=-1, keepdims=True) + 1e-12))

@@ -158,13 +158,18 @@ class _Adjust(Stage[_Window, list[Pose]]):
             np.bincount(which.ravel(), minlength=len(is_new)) >= FEWEST_MATCHES
             for which in (ends, crossing)
         )
-        errors_m = _errors_m(item, adjusted.positions[:, ::2], joined.any()) if placed else None
+        located = adjusted.positions[:, ::2]
+        errors_m = _errors_m(item, located, bool(joined.any())) if placed else None
+        positions, quaternions = adjusted.positions.tolist(), adjusted.rotations.as_quat().tolist()
         return [
-            Pose(tuple(position), tuple(quaternion), bool(tied[n]), bool(joined[n]), error_m)
-            for n, (position, quaternion) in enumerate(
-                zip(adjusted.positions.tolist(), adjusted.rotations.as_quat().tolist(), strict=True)
+            Pose(
+                tuple(positions[n]),
+                tuple(quaternions[n]),
+                bool(tied[n]),
+                bool(joined[n]),
+                errors_m[n] if errors_m else None,
             )
-            for error_m in [errors_m and errors_m[n]]
+            for n in range(len(positions))
         ]
 
 
@@ -320,7 +325,7 @@ def _carried(poses: Sequence[Pose], source: Sequence[Pose], target: Sequence[Pos
     middle = len(source) // 2
     turn = target[middle].rotation * source[middle].rotation.inv()
     start, end = (np.array([pose.position for pose in each]) for each in (source, target))
-    scale = np.linalg.norm(end.std(axis=0)) / max(np.linalg.norm(start.std(axis=0)), 1e-6)
+    scale = np.linalg.norm(end.std(axis=0)) / (np.linalg.norm(start.std(axis=0)) + 1e-9)
     return [
         replace(
             pose,

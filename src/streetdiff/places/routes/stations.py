@@ -103,7 +103,7 @@ def _abreast(posed: Posed, index: int, place: float) -> tuple[int, float]:
     """The old frame for a new one, and how far ahead or behind it is."""
     own = posed.new[index]
     ahead, behind = (posed.new.get(index + step, own).point for step in (1, -1))
-    way = (ahead - behind) / max(np.linalg.norm(ahead - behind), 1e-6)
+    way = (ahead - behind) / (np.linalg.norm(ahead - behind) + 1e-9)
     matched = round(place)
     near = range(matched - OLD_MARGIN, matched + OLD_MARGIN + 1) if own.joined else [matched]
     ahead_m = {
@@ -202,7 +202,7 @@ def _spans(one: Pass, side: Side, outcomes: Sequence[tuple[str, str] | None]) ->
 
 def _with_unread(spans: list[Span], old: Pass, new: Pass) -> list[Span]:
     """The track beyond a cut in a video, unless the other pass already shows it as not compared."""
-    for side, one, other in (("before", old, new), ("after", new, old)):
+    for side, one, other in zip(SIDES, (old, new), (new, old), strict=True):
         if len(one.unread) < 2 or one.plane is None:
             continue
         points = one.plane.metres(*one.unread.T)

@@ -329,7 +329,7 @@ def _is_confirmed(thing: Thing, stations: Sequence[Station], compared: Collectio
     if thing.views > 1:
         stuck = thing.views >= STUCK_SIGHTINGS and thing.range_m > RANGES_M[-1] / 2
         least = SUPPORT_OF_TWO if thing.views == 2 else SUPPORT_OF_MORE
-        return thing.support >= least and not stuck
+        return bool(thing.support >= least and not stuck)
     # A lone sighting stands only if no other pair could have shown the thing half as large.
     own = {one.number for one in thing.sightings}
     ranges_m = [thing.range_m] if thing.triangulated else [USUAL_RANGE_M, 2 * USUAL_RANGE_M]
