@@ -159,7 +159,8 @@ def test_answers_become_change_points_and_unreviewed_steps_stay_unknown(study, c
     assert not (study / "reviewed").exists()
 
 
-def test_damaged_log_is_named_and_left_alone(study):
+def test_damaged_log_is_named_and_kept(study):
     (study / "store" / "decisions.sqlite").write_text("not a database, though long enough for one")
-    with pytest.raises(InputError, match=r"decisions\.sqlite is damaged"):
+    with pytest.raises(InputError, match=r"decisions\.sqlite was damaged"):
         streetdiff.export(study, format="geojson")
+    assert "not a database" in (study / "store" / "decisions.damaged-1.sqlite").read_text()

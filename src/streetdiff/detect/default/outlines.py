@@ -52,9 +52,10 @@ def _things(region: Mask, segments: Sequence[Segment], evidence: Floats) -> Iter
     things = [part for whole in _apart(ranked) for part in _parts(whole, ranked)]
     yield from things or [region]
     if things:
-        # Opening removes the rim that blur leaves around a segment.
+        # Opening removes the rim that blur leaves around a segment, at the frame's edge too.
         rest = (region & ~np.any(things, axis=0)).astype(np.uint8)
-        rest = cv2.morphologyEx(rest, cv2.MORPH_OPEN, np.ones((2 * BLUR_PX - 5,) * 2))
+        kernel = np.ones((2 * BLUR_PX - 5,) * 2)
+        rest = cv2.morphologyEx(rest, cv2.MORPH_OPEN, kernel, borderValue=(0,))
         yield from (piece for piece in pieces(rest > 0) if evidence[piece].max() > 0.5)
 
 
