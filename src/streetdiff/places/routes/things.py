@@ -369,7 +369,7 @@ def _seen_apart(first: Thing, second: Thing) -> bool:
         for two in second.sightings
         if (one.number, one.view, one.side) == (two.number, two.view, two.side)
     ]
-    return 2 * sum(apart) > len(apart)
+    return bool(2 * sum(apart) > len(apart))
 
 
 def _merged(whole: Thing, part: Thing) -> Thing:
