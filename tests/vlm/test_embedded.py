@@ -11,6 +11,7 @@ import httpx
 import pytest
 import torch
 from sklearn.datasets import load_sample_image
+from support.chat_server import SIGHT_PROBES
 
 from streetdiff.engine.stage import Done
 from streetdiff.engine.store import Store
@@ -121,4 +122,4 @@ def test_real_photographs_are_scored_through_transformers_serve(served, store, t
     outcomes = list(score(vlm, [PAGODA, FLOWER], artefact_block=False))
     assert [type(outcome) for outcome in outcomes] == [Done, Done], outcomes
     assert all(0 <= outcome.value.scores["greenery"] <= 10 for outcome in outcomes)
-    assert vlm.calls == 2
+    assert vlm.calls == SIGHT_PROBES + 2

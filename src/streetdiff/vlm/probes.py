@@ -47,9 +47,10 @@ def one_image_probes(like: Chat) -> list[Request]:
 
     They ask no more of the model than `like` does: JSON only if it does, and the same token cap.
     """
-    form = 'one JSON object: {"colour": "<the colour>"}' if like.schema else "that word alone"
+    form = 'one JSON object: {"colour": "<the colour>"}' if like.schema else "one word"
+    # No colours are listed, because a small model that does see may repeat the first of a list.
     chat = Chat(
-        f"This image is one plain colour: {', '.join(_COLOURS)}. Name it. Reply with {form}.",
+        f"This image is one plain colour. What colour is it? Reply with {form}.",
         like.schema and object_schema({"colour": _COLOUR}),
         like.usual_tokens,
     )
