@@ -128,6 +128,7 @@ def main(source: Path) -> None:
         "bridge": bridge,
         "bridge_signs": retaken(with_signs, turn_deg=(0.5, -1, 0.6), gamma=0.78, tint=warm),
         "lane": lane,
+        "lane_earlier": lane,  # It has two invented dates, and a file may have only one.
         "lane_banner": retaken(with_banner, turn_deg=(-0.5, 1, -0.5), gamma=0.78),
         "offices": offices,
         "offices_cool": retaken(offices, turn_deg=(-1, 2, -1), zoom=1.13, gamma=1.3, tint=cool),
