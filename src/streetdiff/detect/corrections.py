@@ -15,7 +15,6 @@ from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.detection import (
     NOT_IN_VIEW_ID,
     SIDES,
-    Box,
     ChangedObject,
     Detection,
     Direction,
@@ -24,7 +23,7 @@ from streetdiff.detect.detection import (
     Side,
     encode_map,
 )
-from streetdiff.detect.masks import PLAIN_LABELS
+from streetdiff.detect.masks import PLAIN_LABELS, bounding_box
 from streetdiff.detect.rectify import Framing, Size, other, size_on, warp_mask
 from streetdiff.imagery.pixels import Mask
 
@@ -255,16 +254,11 @@ def _paint(
         MaskClass.OBJECT,
         "removed" if side == "before" else "appeared",
         PLAIN_LABELS[MaskClass.OBJECT],
-        bbox=_box(masks["after"]),
-        bbox_before=_box(masks["before"]),
+        bbox=bounding_box(masks["after"]),
+        bbox_before=bounding_box(masks["before"]),
         confidence=1.0,
     )
 
 
 def _same_thing(first: Mask, second: Mask) -> bool:
     return bool((first & second).sum() >= SAME_THING_IOU * (first | second).sum())
-
-
-def _box(mask: Mask) -> Box:
-    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
-    return left, top, left + width, top + height

@@ -13,7 +13,6 @@ import numpy as np
 
 from streetdiff.detect.detection import (
     NOT_IN_VIEW_ID,
-    Box,
     Detection,
     Direction,
     Ignored,
@@ -23,7 +22,15 @@ from streetdiff.detect.detection import (
     encode_map,
 )
 from streetdiff.detect.kinds import with_kinds
-from streetdiff.detect.masks import PLAIN_LABELS, DenseWarp, Region, draw_on, enlarged, rasterise
+from streetdiff.detect.masks import (
+    PLAIN_LABELS,
+    DenseWarp,
+    Region,
+    bounding_box,
+    draw_on,
+    enlarged,
+    rasterise,
+)
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.progress import timed
 from streetdiff.imagery.pictures import Picture
@@ -116,7 +123,7 @@ def _objects_in(classes: Labels, context: PairContext) -> Detection:
     after = np.where(classes == MaskClass.NOT_IN_VIEW, np.uint8(NOT_IN_VIEW_ID), ids[pieces])
     before, boxes = draw_on(numbered, "before", context.warps)
     objects = (
-        region.as_object(number, _box(after == number), boxes[number])
+        region.as_object(number, bounding_box(after == number), boxes[number])
         for number, region in numbered.items()
     )
     common_view = float((after != NOT_IN_VIEW_ID).mean())
@@ -141,8 +148,3 @@ def _region(piece: Mask, mask_class: MaskClass, context: PairContext) -> Region:
     direction: Direction = "appeared" if in_after >= in_before else "removed"
     direction = "altered" if min(in_after, in_before) > 0.5 else direction
     return Region(mask, mask_class, direction, float(context.changed[mask].max()), "after")
-
-
-def _box(mask: Mask) -> Box:
-    left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
-    return left, top, left + width, top + height

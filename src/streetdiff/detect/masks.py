@@ -58,9 +58,13 @@ def area(mask: Mask) -> int:
     return int(np.count_nonzero(mask))
 
 
-def box_of(mask: Mask) -> Floats:
+def bounding_box(mask: Mask) -> Box:
     left, top, width, height = cv2.boundingRect(mask.astype(np.uint8))
-    return np.array([left, top, left + width, top + height], np.float32)
+    return left, top, left + width, top + height
+
+
+def box_of(mask: Mask) -> Floats:
+    return np.array(bounding_box(mask), np.float32)
 
 
 def iou(first: Mask, second: Mask) -> float:

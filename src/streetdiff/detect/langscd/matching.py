@@ -30,8 +30,6 @@ LARGEST_SHARE = 0.5
 """Of the frame. A larger segment is the sky, the road or the whole scene."""
 TRACKED_PROMPTS = 8
 """Per photograph, inside the initial mask. Tracking costs about a second a segment on a CPU."""
-SURVEY_PROMPTS = 16
-"""Per photograph, when there is no initial mask to say where to look."""
 SAME_IOU = 0.7
 SURVIVES = 0.05
 """A segment is lost if less of its area survives tracking: ZSSCD's rule, which LangSCD follows."""
@@ -55,15 +53,6 @@ def segments_within(within: Mask, segmenter: Segmenter, prompts: int) -> list[Ma
         if all(iou(segment.mask, kept) < SAME_IOU for kept in distinct):
             distinct.append(segment.mask)
     return distinct
-
-
-def lost_anywhere(before: Picture, after: Picture, settings: DetectorSettings) -> list[list[Mask]]:
-    """Each photograph's segments, on its canvas, that cannot be tracked into the other."""
-    old, new = on_canvas(before.load()), on_canvas(after.load())
-    return [
-        _lost(source, target, np.ones(source.shape[:2], bool), SURVEY_PROMPTS, settings)
-        for source, target in ((old, new), (new, old))
-    ]
 
 
 def _lost(
