@@ -8,7 +8,16 @@ from typing import Annotated, NoReturn
 import typer
 
 import streetdiff
-from streetdiff.cli import analysis, audits, changes, fetch, learning, photographs, survey
+from streetdiff.cli import (
+    analysis,
+    audits,
+    changes,
+    evaluation,
+    fetch,
+    learning,
+    photographs,
+    survey,
+)
 from streetdiff.cli.options import Command, with_encoding, with_quiet
 from streetdiff.errors import InputError, StreetdiffError
 
@@ -26,7 +35,13 @@ PANELS: dict[str, tuple[Command, ...]] = {
         changes.refresh,
     ),
     _WEIGH: (analysis.analyze, analysis.plan, analysis.simulate, audits.perturb, audits.instrument),
-    _TRAIN: (changes.annotate, learning.train, learning.evaluate, learning.ablate, learning.sweep),
+    _TRAIN: (
+        changes.annotate,
+        learning.train,
+        evaluation.evaluate,
+        learning.ablate,
+        learning.sweep,
+    ),
     _PREPARE: (photographs.pair, photographs.view, survey.demo_drives),
 }
 
