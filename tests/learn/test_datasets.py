@@ -133,6 +133,22 @@ def test_excluded_pairs_go_and_a_mistyped_id_is_refused(tmp_path):
         read(table(), exclude=bad)
 
 
+def test_a_column_changed_labels_the_pairs_that_have_no_mask(caplog):
+    def labels(rows):
+        pairs = read_datasets([rows], LabelSettings(), pair_labels=True)
+        return {one.id: (one.changed, one.pair_only) for one in pairs}
+
+    rows = table(changed=["yes", "no", None])
+    assert labels(rows.drop(columns="mask")) == {"a": (True, True), "b": (False, False)}
+    assert "changed is blank: c" in caplog.text
+    masked = labels(rows.assign(mask=["a.png", None, None]))
+    assert masked == {"a": (True, False), "b": (False, False), "c": (False, False)}
+    with pytest.raises(InputError, match="row 1, column mask: the pair is changed and has no mask"):
+        read(rows)
+    with pytest.raises(InputError, match=r"no column mask, nor changed"):
+        labels(table().drop(columns="mask"))
+
+
 def test_an_unknown_split_is_named_with_its_row():
     with pytest.raises(InputError, match='row 3, column split: "tset" is not one of'):
         read(table(split=["Train", "Validation", "tset"]))

@@ -31,7 +31,7 @@ _SPLITS = {
     **dict.fromkeys(("test", "testing"), "test"),
 }
 _SIDES = {"before": "before", "after": "after"}
-_MASK = Column("mask", "path", required=True)
+_LABELS = (Column("mask", "path"), Column("changed"))
 _COLUMNS = (
     Column("id", required=True),
     *(Column(name) for name in ("split", "mask_side", "set", "place")),
@@ -47,17 +47,24 @@ FEWEST_PLACES_TO_CUT = 5
 class LabelledPair:
     pair: Pair
     masks: tuple[Path, ...]
-    """Empty if nothing changed."""
+    """Empty if nothing changed, or if `pair_only`."""
     set_name: str
     place: str
     """Pairs of one place stay on one side of a validation cut."""
     split: str | None = None
     mask_side: Side = "after"
     encoding: Encoding = "white"
+    pair_only: bool = False
+    """Something changed, and nobody outlined it."""
 
     @property
     def id(self) -> str:
         return self.pair.id
+
+    @property
+    def changed(self) -> bool:
+        """By its label or by having a mask, which may yet prove blank."""
+        return self.pair_only or bool(self.masks)
 
     @property
     def caption(self) -> str | None:
@@ -88,17 +95,25 @@ class LabelledPair:
 
 
 def read_datasets(
-    sources: Sequence[TableSource], settings: LabelSettings, unchanged: Sequence[TableSource] = ()
+    sources: Sequence[TableSource],
+    settings: LabelSettings,
+    unchanged: Sequence[TableSource] = (),
+    *,
+    pair_labels: bool = False,
 ) -> list[LabelledPair]:
-    """The pairs of every source. Tables in `unchanged` need no `mask` column."""
+    """The pairs of every source. Tables in `unchanged` need no `mask` column.
+
+    With `pair_labels`, a column `changed` may stand in for masks.
+    """
     pairs: list[LabelledPair] = []
     every = [*sources, *unchanged]
     for number, name in enumerate(unique_ids(map(_name, every))):
         source = every[number]
+        if not isinstance(source, pd.DataFrame) and Path(source, "pairs.csv").is_file():
+            source = Path(source, "pairs.csv")
         if isinstance(source, pd.DataFrame) or not Path(source).is_dir():
-            found = _from_table(source, name, labelled=number < len(sources))
-        elif (table := Path(source, "pairs.csv")).is_file():
-            found = _from_table(table, name, labelled=number < len(sources))
+            labelled = number < len(sources)
+            found = _from_table(source, name, labelled=labelled, pair_labels=pair_labels)
         else:
             found = _from_folders(Path(source), name, settings)
         pairs += _with_polarity(found, settings)
@@ -165,22 +180,54 @@ def _name(source: TableSource) -> str:
     return path.parent.name if path.stem in ("pairs", "dataset") else path.stem
 
 
-def _from_table(source: TableSource, name: str, *, labelled: bool) -> list[LabelledPair]:
-    table = read_table(source, [*_COLUMNS, *([_MASK] if labelled else [])])
+def _from_table(
+    source: TableSource, name: str, *, labelled: bool, pair_labels: bool
+) -> list[LabelledPair]:
+    table = read_table(source, [*_COLUMNS, *(_LABELS if labelled else ())])
+    table.rows["pair_only"] = _pair_only(table, allowed=pair_labels) if labelled else False
     table.rows["split"] = _choice(table, "split", _SPLITS)
     table.rows["mask_side"] = _choice(table, "mask_side", _SIDES)
     rows = table.rows.astype(object).where(table.rows.notna(), None).to_dict("records")
     return [
         LabelledPair(
             pair,
-            (Path(row["mask"]),) if labelled and row["mask"] else (),
+            (Path(row["mask"]),) if labelled and row.get("mask") else (),
             row.get("set") or name,
             row.get("place") or pair.before.picture.name,
             row["split"],
             row["mask_side"] or "after",
+            pair_only=row["pair_only"],
         )
         for pair, row in zip(read_pairs(source), rows, strict=True)
+        if row["pair_only"] is not None
     ]
+
+
+def _pair_only(table: Table, *, allowed: bool) -> pd.Series:
+    """Whether each row is changed and has no mask. Missing where the row has no label at all."""
+    rows = table.rows
+    if "mask" not in rows and not (allowed and "changed" in rows):
+        other = ", nor changed (1 or 0)" if allowed else ""
+        raise InputError(
+            f"{table.name} has no column mask{other}. "
+            f"Its columns are: {', '.join(rows.columns)[:300]}. Rename one, or add it."
+        )
+    cells = rows.reindex(columns=["mask", "changed"]).astype(object)
+    # A mask, where there is one, decides.
+    maskless = replace(
+        table, rows=cells.assign(changed=cells["changed"].where(cells["mask"].isna()))
+    )
+    changed = maskless.read(Column("changed", "flag"))
+    if changed.any() and not allowed:
+        problem = "the pair is changed and has no mask. Give it one, or remove the row."
+        raise table.error(changed.fillna(False).idxmax(), "mask", problem)
+    if "mask" in rows:
+        return changed.fillna(False)
+    if changed.isna().all():
+        raise InputError(f"{table.name}: no pair has a label. Write 1 or 0 under changed.")
+    if unlabelled := rows["id"][changed.isna()].astype(str).tolist():
+        warn(f"Left out of {table.name}, as changed is blank: {_some(unlabelled)}.")
+    return changed
 
 
 def _choice(table: Table, column: str, meanings: dict[str, str]) -> pd.Series | None:
