@@ -97,6 +97,18 @@ def test_editing_the_file_makes_its_results_stale(cli, tmp_path, monkeypatch, na
     assert (f1(0.1), f1(9.9)) == (1, 0)
 
 
+def test_a_function_is_cut_at_the_threshold_and_run_once_a_pair(tmp_path):
+    table, calls = write_dataset(tmp_path, train=0, test=1), []
+
+    def faint(before, after):
+        calls.append(1)
+        return (after != before).any(axis=2) * 0.3
+
+    result = streetdiff.evaluate(table, detector=DetectorSettings(faint, gate=False), threshold=0.2)
+    assert (result.f1, result.summary["pixel_ap"], len(calls)) == (1, 1, 1)
+    assert result.curves["threshold"].tolist() == [0.3, 0]
+
+
 def test_a_function_with_state_is_never_served_stale_results(tmp_path):
     state = {"class": 1}
     settings = DetectorSettings(lambda before, after: np.full((2, 2), state["class"]), gate=False)

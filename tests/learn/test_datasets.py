@@ -90,6 +90,11 @@ def test_each_benchmark_layout_gives_the_same_pair(tmp_path, name):
     assert (one.split, one.mask_side) == expected
 
 
+def test_swapping_leaves_the_mask_on_its_own_photograph(tmp_path):
+    (one,) = read(lay_out(tmp_path, LAYOUTS["change_vpr"][0]), swap=True)
+    assert (one.mask_side, one.labelled_picture.load().mean()) == ("before", 200)
+
+
 def test_files_pair_by_name_and_a_pair_without_its_mask_is_left_out(tmp_path, caplog):
     photos = {f"{side}/{name}.png": OLD for side in "AB" for name in "ab"}
     (one,) = read(lay_out(tmp_path, photos | {"label/b.png": WHITE}))

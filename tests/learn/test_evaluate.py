@@ -61,10 +61,13 @@ def test_labels_on_the_before_photograph_meet_the_before_mask(scored):
 def test_a_missing_prediction_counts_against_the_detector_and_is_listed(scored):
     undecided = {"mask.png": columns(1), "result.json": {"verdict": "cannot_tell"}}
     right = {"mask.png": columns(1)}
-    ran = scored(
-        {"a": (columns(1), right), "b": (columns(1), undecided), "c": (columns(1), {})}, "--json"
+    cases = {"a": (columns(1), right), "b": (columns(1), undecided), "c": (columns(1), {})}
+    ran = scored(cases, "--json")
+    assert [ran.json[key] for key in ("failed", "missing", "cannot_tell")] == [1, 1, 1]
+    assert (ran.status, "1 prediction of 3 is missing" in scored(cases).out.split("\n")[0]) == (
+        1,
+        True,
     )
-    assert (ran.status, ran.json["failed"], ran.json["cannot_tell"]) == (1, 1, 2)
     assert ran.json["f1"] == pytest.approx(1 / 3)
     assert "no prediction" in ran.err
 

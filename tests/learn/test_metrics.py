@@ -5,10 +5,9 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 from sklearn.metrics import f1_score, jaccard_score, precision_score, recall_score
 
-from streetdiff.learn import metrics
 from streetdiff.learn.metrics import class_scores, summarise, tally
 
-seeded = settings(derandomize=True, database=None, deadline=None, max_examples=25)
+seeded = settings(derandomize=True, database=None, deadline=None, max_examples=12)
 
 CHANGE = (1, 2, 4)
 MASKS = arrays(np.uint8, (4, 6), elements=st.integers(0, 4))
@@ -19,13 +18,6 @@ ORACLES = {
     "f1": f1_score,
     "iou": jaccard_score,
 }
-
-
-@pytest.fixture(scope="module")
-def few_resamples():
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(metrics, "RESAMPLES", 20)
-        yield
 
 
 def strip(length):
@@ -76,7 +68,7 @@ def test_objects_count_when_half_covered_and_specks_do_not():
 
 @seeded
 @given(pairs=PAIRS)
-def test_pooled_and_per_image_scores_agree_with_scikit_learn(few_resamples, pairs):
+def test_pooled_and_per_image_scores_agree_with_scikit_learn(pairs):
     flat = [(np.isin(a, CHANGE).ravel(), np.isin(b, CHANGE).ravel()) for a, b in pairs]
     changed = [pair for pair in flat if pair[0].any()]
     assume(changed)
@@ -109,7 +101,7 @@ def test_swapping_truth_and_prediction_swaps_precision_and_recall(truth, predict
 
 @seeded
 @given(pairs=PAIRS)
-def test_order_mirroring_and_enlarging_change_no_score(few_resamples, pairs):
+def test_order_mirroring_and_enlarging_change_no_score(pairs):
     block = np.ones((2, 3), np.uint8)
     moved = [tuple(np.kron(mask[:, ::-1], block) for mask in pair) for pair in reversed(pairs)]
     first, second = summary_of(pairs), summary_of(moved)

@@ -1,16 +1,19 @@
 """The command that scores detectors, and the options for reading labels."""
 
+import inspect
+from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, get_args
 
 import typer
 
 import streetdiff
-from streetdiff.cli.detector_options import with_detector_options
+from streetdiff.cli import detector_options
+from streetdiff.cli.detector_options import MODELS
 from streetdiff.cli.options import Json, finish, option_group
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
-from streetdiff.learn.options import LabelSettings
+from streetdiff.learn.options import LabelSettings, ProtocolName, model_names
 
 DATASET_HELP = "A table of id,before,after,mask, or a folder in a benchmark's own layout."
 
@@ -38,12 +41,16 @@ def _label_settings(
     exclude: Annotated[
         Path | None, _label_option("--exclude", "FILE", "Ids to leave out, one to a line.")
     ] = None,
+    swap: Annotated[
+        bool, _label_option("--swap", None, "Take each after photograph as the earlier one.")
+    ] = False,
 ) -> LabelSettings:
     return LabelSettings(
         mask_polarity=mask_polarity,
         mask_colours=mask_colours,
         count_not_in_view=count_not_in_view,
         exclude=exclude,
+        swap=swap,
     )
 
 
@@ -51,36 +58,101 @@ with_label_options = option_group("labels", _label_settings)
 """Replaces a command's parameter `labels: LabelSettings`."""
 
 
+def _detectors(
+    detector: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]MODEL",
+            help=f"{MODELS} Repeat it to compare.",
+            rich_help_panel="Detector",
+        ),
+    ] = None,
+    **options: Any,
+) -> tuple[list[str], DetectorSettings]:
+    """The models as typed, and the settings that they share."""
+    return detector or [], detector_options._settings(**options)
+
+
+_detectors.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [
+        inspect.signature(_detectors).parameters["detector"],
+        *list(inspect.signature(detector_options._settings).parameters.values())[1:],
+    ]
+)
+
+
+def _named(typed: str) -> tuple[str | None, str]:
+    """A path may have a sign of equality too, as in runs/lr=0.1."""
+    name, _, rest = typed.partition("=")
+    is_path = Path(typed).exists() or Path(typed.rpartition(":")[0] or typed).exists()
+    return (name, rest) if name and rest and not is_path else (None, typed)
+
+
 @with_vlm_options
-@with_detector_options
+@option_group("detectors", _detectors)
 @with_label_options
 def evaluate(
     *,
-    dataset: Annotated[Path, typer.Argument(help=DATASET_HELP)],
+    context: typer.Context,
+    dataset: Annotated[
+        list[Path],
+        typer.Argument(
+            help=f"{DATASET_HELP} A column changed can replace mask. Several are joined."
+        ),
+    ],
     predictions: Annotated[
-        Path | None,
-        typer.Option(metavar="DIR", help="Score these masks, as `compare --pairs` writes them."),
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]DIR",
+            help="Score these masks or probabilities, as ID.png or ID.npy. Repeat it to compare.",
+        ),
     ] = None,
     out: Annotated[
-        Path | None, typer.Option(metavar="DIR", help="Write a report, with the worst cases.")
+        Path | None, typer.Option(metavar="DIR", help="Write a report, and tables for a paper.")
     ] = None,
     split: Annotated[
-        str | None, typer.Option(help="train, val, test or all. By default, test if there is one.")
+        str | None,
+        typer.Option(
+            help="train, val, test, all, or a file of ids. By default, test if there is one."
+        ),
     ] = None,
     limit: Limit = None,
+    protocol: Annotated[
+        str | None,
+        typer.Option(
+            metavar="NAME", help=f"Score as a paper does: {', '.join(get_args(ProtocolName))}."
+        ),
+    ] = None,
+    threshold: Annotated[
+        float, typer.Option(metavar="P", help="Probabilities above this are change.")
+    ] = 0.5,
+    recall_at: Annotated[
+        float, typer.Option(metavar="R", help="Give the recall of pairs at this false-alarm rate.")
+    ] = 0.05,
     labels: LabelSettings,
-    detector: DetectorSettings,
+    detectors: tuple[list[str], DetectorSettings],
     vlm: VlmSettings,
     as_json: Json = False,
 ) -> None:
-    """Score a detector against labelled masks, false alarms included."""
+    """Score detectors against labels, side by side, false alarms included."""
+    typed, shared = detectors
+    folders, models = [*map(_named, predictions or ())], [*map(_named, typed)]
+    names = iter(model_names([*folders, *models]))
+    saved = {next(names): folder for _, folder in folders}
+    run = {next(names): replace(shared, model=model) for _, model in models}
+    # The parser fills `params` in the order in which the options were typed.
+    leading = next(name for name in context.params if name in ("detector", "predictions"))
     result = streetdiff.evaluate(
         dataset,
-        detector=detector,
-        predictions=predictions,
+        detector=run or shared,
+        predictions=saved,
+        baseline=next(iter(run), None) if leading == "detector" else None,
         out=out,
         split=split,
         limit=limit,
+        protocol=protocol,
+        threshold=threshold,
+        recall_at=recall_at,
         labels=labels,
         vlm=vlm,
     )

@@ -7,9 +7,11 @@ from functools import cache
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
+from typing import Any
 
 import cv2
 import numpy as np
+from numpy.typing import NDArray
 
 from streetdiff.detect.detection import Labels, MaskClass
 from streetdiff.detect.masks import enlarged
@@ -17,7 +19,7 @@ from streetdiff.detect.settings import DetectorSettings, MaskFunction
 from streetdiff.engine.stage import content_key, file_digest
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import Mask, size_of
+from streetdiff.imagery.pixels import Floats, Mask, Rgb, size_of
 
 CUT = 0.5
 """Probabilities above this are change."""
@@ -38,20 +40,61 @@ class FunctionMarker:
         old, new = before.load().copy(), after.load().copy()
         where = f"On {before.name} and {after.name}, the detector {self.name}"
         try:
-            answer = self.function(old, new)
-            array = np.asarray(answer.detach().cpu() if hasattr(answer, "detach") else answer)
+            answer = _off_device(self.function(old, new))
         except Exception as error:  # It is the user's code, which may raise anything.
             raise ItemError(f"{where} raised {type(error).__name__}: {error}") from error
-        if fault := _fault(array, answer):
-            raise ItemError(
-                f"{where} returned {fault}. It must return rows × columns of probabilities from 0 "
-                f"to 1, of booleans, or of classes from 0 to {max(MaskClass):d}."
-            )
-        plane = array if array.ndim == 2 else array.squeeze()
-        if plane.dtype.kind == "f":
-            return np.asarray(cv2.resize(plane.astype(np.float32), size_of(new)) > CUT)
-        labels = enlarged(plane.astype(np.uint8), size_of(new))
-        return labels > 0 if plane.dtype == bool or _black_and_white(plane) else labels
+        marks = as_marks(answer, f"{where} returned")
+        if marks.dtype.kind == "f":
+            return np.asarray(_stretched(marks, new) > CUT)
+        labels = enlarged(marks.astype(np.uint8), size_of(new))
+        return labels > 0 if marks.dtype == bool else labels
+
+
+class Recorder:
+    """Stands in for a function: it cuts the probabilities at `threshold`, and keeps them."""
+
+    def __init__(self, settings: DetectorSettings, threshold: float) -> None:
+        self._function, self._threshold = FunctionMarker.of(settings).function, threshold
+        self.__qualname__ = settings.name
+        self.probs: list[Floats] = []
+
+    def __call__(self, before: Rgb, after: Rgb) -> object:
+        answer = _off_device(self._function(before, after))
+        array = np.asarray(answer)
+        if array.dtype.kind != "f" or _fault(array, answer):
+            return answer
+        probs = _stretched(as_marks(array, ""), after)
+        self.probs.append(probs)
+        return probs > self._threshold
+
+
+def as_marks(answer: object, whose: str) -> NDArray[Any]:
+    """A model's array as one plane of float32, bool or uint8.
+
+    `whose` opens the message of the ItemError if it is none of these.
+    """
+    array = np.asarray(answer)
+    if fault := _fault(array, answer):
+        logits = array.dtype.kind == "f" and array.size > 0 and array.min() < 0
+        advice = " Logits need a sigmoid." if logits else ""
+        raise ItemError(
+            f"{whose} {fault}. It must be rows × columns of probabilities from 0 to 1, of "
+            f"booleans, or of classes from 0 to {max(MaskClass):d}.{advice}"
+        )
+    plane = array if array.ndim == 2 else array.squeeze()
+    if plane.dtype.kind == "f":
+        return plane.astype(np.float32)
+    return plane > 0 if plane.dtype == bool or _black_and_white(plane) else plane.astype(np.uint8)
+
+
+def _stretched(probs: NDArray[Any], photograph: Rgb) -> Floats:
+    return np.asarray(cv2.resize(probs, size_of(photograph)), np.float32)
+
+
+def _off_device(answer: Any) -> object:
+    """A tensor or a list as an array, and anything else as it is."""
+    answer = answer.detach().cpu() if hasattr(answer, "detach") else answer
+    return np.asarray(answer) if np.ndim(answer) else answer
 
 
 def fingerprint(model: str | MaskFunction) -> str:

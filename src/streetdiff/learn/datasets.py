@@ -8,16 +8,19 @@ from collections.abc import Iterable, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
+import cv2
 import numpy as np
 import pandas as pd
 
-from streetdiff.detect.detection import Labels, Side
+from streetdiff.detect.detection import Box, Labels, Side
 from streetdiff.engine.progress import warn
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError, ItemError
+from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile, Picture
-from streetdiff.imagery.pixels import size_of
+from streetdiff.imagery.pixels import Floats, Rgb, resize, size_of
 from streetdiff.learn import layouts
 from streetdiff.learn.layouts import Encoding, read_mask
 from streetdiff.learn.options import LabelSettings
@@ -42,6 +45,40 @@ _ASK_POLARITY = "Say which shows change: --mask-polarity white, or --mask-polari
 VALIDATION_SHARE = 0.15
 FEWEST_PLACES_TO_CUT = 5
 
+_Pixels = TypeVar("_Pixels", Labels, Floats)
+
+
+@dataclass(frozen=True)
+class Window:
+    """The part of a pair that a protocol scores: a box, once the pair is resampled to `size`."""
+
+    whole_id: str
+    size: tuple[int, int]
+    box: Box
+
+    def cut(self, pixels: _Pixels) -> _Pixels:
+        left, top, right, bottom = self.box
+        return pixels[top:bottom, left:right]
+
+
+@dataclass(frozen=True)
+class Cropped:
+    """A Picture."""
+
+    source: Picture
+    window: Window
+
+    @property
+    def name(self) -> str:
+        return self.source.name
+
+    @property
+    def digest(self) -> str:
+        return content_key(self.source.digest, self.window.size, self.window.box)
+
+    def load(self) -> Rgb:
+        return self.window.cut(resize(self.source.load(), self.window.size)).copy()
+
 
 @dataclass(frozen=True)
 class LabelledPair:
@@ -56,10 +93,20 @@ class LabelledPair:
     encoding: Encoding = "white"
     pair_only: bool = False
     """Something changed, and nobody outlined it."""
+    dataset: int = 0
+    """Which of the sources it came from."""
+    window: Window | None = None
+    verdict_only: bool = False
+    """Its pixels enter no score, as it is not of the benchmark that a protocol governs."""
 
     @property
     def id(self) -> str:
         return self.pair.id
+
+    @property
+    def whole_id(self) -> str:
+        """For a crop, the id of the pair that it was cut from."""
+        return self.window.whole_id if self.window else self.id
 
     @property
     def changed(self) -> bool:
@@ -87,11 +134,45 @@ class LabelledPair:
         labels = np.zeros(size[::-1], np.uint8)
         for path in self.masks:
             mask = read_mask(path, self.encoding)
+            if self.window:
+                mask = self.fitted(mask, whole=True)
             if size_of(mask) != size:
                 found, wanted = ("×".join(map(str, sides)) for sides in (size_of(mask), size))
                 raise ItemError(f"{path}: the mask is {found}, and must be {wanted} like its pair.")
             labels = np.maximum(labels, mask)
         return labels
+
+    def scored_size(self, predicted: tuple[int, int] | None = None) -> tuple[int, int]:
+        """The window's size, or else the labelled photograph's. May raise ItemError.
+
+        The labels' own size serves if the prediction has it too, or if the photograph is absent.
+        """
+        if self.window:
+            left, top, right, bottom = self.window.box
+            return right - left, bottom - top
+        try:
+            size = read_metadata(Path(self.labelled_picture.name)).size
+        except ItemError:
+            if self.masks:
+                return size_of(read_mask(self.masks[0], self.encoding))
+            if predicted:
+                return predicted
+            raise
+        if self.masks and predicted and predicted != size:
+            labelled = size_of(read_mask(self.masks[0], self.encoding))
+            return predicted if predicted == labelled else size
+        return size
+
+    def fitted(self, marks: _Pixels, *, whole: bool = False) -> _Pixels:
+        """Classes or probabilities of any size, as they are scored. May raise ItemError.
+
+        `whole` says that they cover the whole photograph, and not only its window.
+        """
+        window = self.window if whole else None
+        size = window.size if window else self.scored_size(size_of(marks))
+        method = cv2.INTER_LINEAR if marks.dtype.kind == "f" else cv2.INTER_NEAREST_EXACT
+        sized = np.asarray(cv2.resize(marks, size, interpolation=method), marks.dtype)
+        return window.cut(sized) if window else sized
 
 
 def read_datasets(
@@ -116,20 +197,37 @@ def read_datasets(
             found = _from_table(source, name, labelled=labelled, pair_labels=pair_labels)
         else:
             found = _from_folders(Path(source), name, settings)
-        pairs += _with_polarity(found, settings)
+        if settings.swap and number < len(sources):
+            found = list(map(_swapped, found))
+        pairs += (replace(one, dataset=number) for one in _with_polarity(found, settings))
     return _without(pairs, Path(settings.exclude)) if settings.exclude else pairs
 
 
 def in_split(pairs: Sequence[LabelledPair], split: str | None) -> tuple[list[LabelledPair], str]:
-    """The pairs of a split, and its name. By default that is `test` if there is one, or `all`."""
+    """The pairs of a split, and its name. By default that is `test` if there is one, or `all`.
+
+    A split may also be a file that lists its ids.
+    """
     present = {pair.split for pair in pairs if pair.split}
     split = split or ("test" if "test" in present else "all")
     if split == "all":
         return list(pairs), split
-    if (name := _SPLITS.get(split.casefold())) not in present:
+    if (name := _SPLITS.get(split.casefold())) is None and Path(split).is_file():
+        if not (listed := _ids_in(Path(split), pairs, "--split")):
+            raise InputError(f"--split {split} lists no ids.")
+        return [pair for pair in pairs if pair.id in listed], "listed"
+    if name not in present:
         choices = ", ".join([*sorted(present), "all"])
-        raise InputError(f"--split {split}: no pair is in that split. Choose from: {choices}.")
+        raise InputError(
+            f"--split {split}: no pair is in that split. Choose from: {choices}, or a file of ids."
+        )
     return [pair for pair in pairs if pair.split == name], str(name)
+
+
+def in_split_if_any(pairs: Sequence[LabelledPair], split: str | None) -> list[LabelledPair]:
+    """For a set that joins another, which need not have splits, nor know the other's own."""
+    known = split == "all" or (split or "").casefold() in _SPLITS
+    return in_split(pairs, split if known and any(pair.split for pair in pairs) else None)[0]
 
 
 def with_validation(pairs: Sequence[LabelledPair], seed: int) -> list[LabelledPair]:
@@ -302,20 +400,31 @@ def _with_polarity(pairs: list[LabelledPair], settings: LabelSettings) -> list[L
     return pairs
 
 
+def _swapped(one: LabelledPair) -> LabelledPair:
+    pair = replace(one.pair, before=one.pair.after, after=one.pair.before)
+    return replace(one, pair=pair, mask_side="after" if one.mask_side == "before" else "before")
+
+
 def _without(pairs: list[LabelledPair], path: Path) -> list[LabelledPair]:
+    listed = _ids_in(path, pairs, "--exclude")
+    if kept := [pair for pair in pairs if pair.id not in listed]:
+        return kept
+    raise InputError(f"{path} excludes every pair.")
+
+
+def _ids_in(path: Path, pairs: Sequence[LabelledPair], flag: str) -> set[str]:
+    """One to a line, with or without a file's suffix."""
     try:
         text = decoded(path, path.read_bytes())
     except OSError as error:
-        raise InputError(f"--exclude {path} cannot be read: {error.strerror}.") from None
+        raise InputError(f"{flag} {path} cannot be read: {error.strerror}.") from None
     ids = {pair.id for pair in pairs}
     cells = (re.split(r"[,;\t]", line)[0].strip(' "\u00a0') for line in text.splitlines())
     names = [cell for cell in cells if cell.casefold() not in ("", "id") and cell[0] != "#"]
     listed = {name if name in ids else os.path.splitext(name)[0] for name in names}  # noqa: PTH122
     if unknown := sorted(listed - ids):
         raise InputError(f"{path} lists ids that no pair has: {_some(unknown)}. Correct them.")
-    if not ids - listed:
-        raise InputError(f"{path} excludes every pair.")
-    return [pair for pair in pairs if pair.id not in listed]
+    return listed
 
 
 def _some(names: Sequence[str]) -> str:

@@ -15,14 +15,23 @@ from streetdiff.detect.detection import Labels, MaskClass, Side
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import image_files, open_image, reading
 
-Encoding: TypeAlias = Literal["white", "black", "colours", "greys"]
+Encoding: TypeAlias = Literal["white", "black", "colours", "greys", "changesim"]
 """How a mask shows change.
 
 `white`: as anything but black, or as the classes 1 to 4. `black`: as black on white. `colours`:
 red, green and blue for the classes 1 to 3. `greys`: as anything between black and white.
+`changesim`: that benchmark's four kinds of change, each in its colour.
 """
 
-_MOST_FLAT_SHADES = 16
+CHANGESIM_COLOURS = {
+    "static": (0, 0, 0),
+    "new": (81, 38, 0),
+    "missing": (41, 36, 132),
+    "rotated": (25, 48, 16),
+    "replaced": (131, 192, 13),
+}
+
+MOST_FLAT_SHADES = 16
 """A mask with more shades has soft edges or JPEG noise, and is cut at half its brightest."""
 _JPEG_NOISE = 48
 """How far ringing beside an edge strays from black or white, down to a quality of 30."""
@@ -34,6 +43,8 @@ def read_mask(path: Path, encoding: Encoding = "white") -> Labels:
         image, lossy = ImageOps.exif_transpose(opened), opened.format in ("JPEG", "MPO")
         if encoding == "white":
             return _from_jpeg(_brightness(image)) if lossy else _classes(_brightness(image), path)
+        if encoding == "changesim":
+            return _changesim_kinds(image, path)
         if encoding == "colours":
             colours = np.array(image.convert("RGB"))
             return np.where(colours.max(axis=2) > 127, colours.argmax(axis=2) + 1, 0).astype("u1")
@@ -43,6 +54,16 @@ def read_mask(path: Path, encoding: Encoding = "white") -> Labels:
     if encoding == "greys":
         return ((grey > 0) & (grey < 255)).astype(np.uint8)
     return np.asarray(grey <= grey.max() // 2, np.uint8)
+
+
+def _changesim_kinds(image: Image.Image, path: Path) -> Labels:
+    if image.mode == "L":
+        return _classes(np.array(image), path)
+    pixels = np.array(image.convert("RGB"))
+    matches = [cv2.inRange(pixels, rgb, rgb) for rgb in map(np.array, CHANGESIM_COLOURS.values())]
+    if not np.any(matches, axis=0).all():
+        raise ItemError(f"{path}: the mask has colours that are not ChangeSim's five.")
+    return np.asarray(np.argmax(matches, axis=0), np.uint8)
 
 
 def _from_jpeg(values: NDArray[np.number]) -> Labels:
@@ -91,7 +112,7 @@ def _classes(values: NDArray[np.number], path: Path) -> Labels:
         )
     # A JPEG that was saved again as PNG has shades crowded near black and near white.
     once_jpeg = shades[-1] == 255 and ((shades > 255 - _JPEG_NOISE).sum() > 1) and 0 < shades[1] < 8
-    cut = shades[-1] / 2 if len(shades) > _MOST_FLAT_SHADES or once_jpeg else 0
+    cut = shades[-1] / 2 if len(shades) > MOST_FLAT_SHADES or once_jpeg else 0
     return (values > cut).astype(np.uint8)
 
 
@@ -110,6 +131,7 @@ LAYOUTS = (
     Layout("t1", "t0", ("ground_truth",), "black"),  # PCD, whose t1 looks the earlier.
     Layout("t0", "t1", ("mask_t0", "mask_t1")),  # PSCD
     Layout("t0", "t1", ("mask",)),  # VL-CMU-CD, ChangeVPR, and copies of PCD
+    Layout("t0", "t1", ("gt",)),  # VL-CMU-CD, as GeSCF has it
     Layout("t0/rgb", "rgb", ("change_segmentation",)),  # ChangeSim
     Layout("A", "B", ("label",)),  # LEVIR-CD
     Layout("A", "B", ("OUT",)),  # CDD
@@ -157,7 +179,7 @@ def _side_by_side(folder: Path, layout: Layout, files: list[dict[str, Path]]) ->
         encoding: Encoding | None = layout.encoding
         side: Side = "after"
         sequence = str(folder) if "change_segmentation" in layout.masks else None
-        if layout.masks == ("mask",):
+        if layout.masks in (("mask",), ("gt",)):
             if frame := _VL_CMU_CD_NAME.fullmatch(stem):
                 side, sequence = "before", frame["sequence"]
             elif before and before.suffix.lower() in (".jpg", ".jpeg"):

@@ -1,9 +1,10 @@
 """Predicted masks against labelled ones, under each of the three meanings of "F1"."""
 
-from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections import Counter
+from collections.abc import Callable, Hashable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, TypeAlias
+from typing import Any, Literal, TypeAlias
 
 import cv2
 import numpy as np
@@ -11,8 +12,9 @@ import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
 from streetdiff.detect.detection import Labels, MaskClass, Verdict
-from streetdiff.imagery.pixels import Mask, size_of
+from streetdiff.imagery.pixels import Floats, Mask, size_of
 from streetdiff.learn.datasets import LabelledPair
+from streetdiff.stats.bootstrap import Values, resampled, with_interval
 from streetdiff.stats.rates import ChangedRate
 
 Counts: TypeAlias = NDArray[np.int64]
@@ -23,11 +25,32 @@ RULES = {
     "pooled": "pooled over all pixels",
 }
 MEASURES = ("precision", "recall", "f1", "iou")
-RESAMPLES = 1000
+LEVELS = 1000
+"""For the curve of pixels, probabilities are rounded to this many steps."""
+FEWEST_PLACES = 10
+"""With fewer, resampling places gives intervals that are too rough, and pairs are resampled."""
 SMALLEST_OBJECT = 0.0005
 """As a share of the frame. Smaller regions are specks, and count only as pixels."""
 
 _CLASSES = len(MaskClass)
+
+
+@dataclass(frozen=True)
+class Averaging:
+    """How the pairs' pixels become the one figure that is reported."""
+
+    rule: str = "per_image"
+    every_pair: bool = False
+    """Whether a pair with no change enters the means, as 0. It always enters the pooled rule."""
+    classes: tuple[str, ...] = ()
+    """Those over which macro F1 and mean IoU are taken, where a protocol names them."""
+
+    @property
+    def meaning(self) -> str:
+        return RULES[self.rule] + ", an unchanged pair counting as 0" * self.every_pair
+
+
+PLAIN = Averaging()
 
 
 @dataclass(frozen=True)
@@ -45,6 +68,15 @@ class Tally:
     objects_marked: int
     objects_right: int
     verdict: Verdict
+    changed: bool | None
+    """The pair's label. None where only plants, people or vehicles differ."""
+    pixels_count: bool = True
+    """False where only the verdict counts, as for a changed pair without a mask."""
+    missing: bool = False
+
+    @property
+    def outcome(self) -> str:
+        return "missing" if self.missing else self.verdict
 
     @property
     def has_change(self) -> bool:
@@ -60,11 +92,24 @@ class Tally:
         values = _scores(np.array([self.hits, self.false_alarms, self.misses]))
         return dict(zip(MEASURES, np.where(self.has_change, values, np.nan).tolist(), strict=True))
 
+    def among(self, classes: int) -> Counts:
+        """The confusion of the first few classes. Two are change and the rest."""
+        if classes == 2:
+            rest = self.confusion.sum() - self.hits - self.false_alarms - self.misses
+            return np.array([[rest, self.false_alarms], [self.misses, self.hits]])
+        # Without a class of their own, people and vehicles are objects.
+        merged = np.eye(classes, dtype=np.int64)[[k if k < classes else 1 for k in MaskClass]]
+        return merged.T @ self.confusion @ merged
+
 
 def tally(
-    truth: Labels, predicted: Labels, change_classes: Sequence[int], verdict: Verdict | None = None
+    truth: Labels,
+    predicted: Labels,
+    change_classes: Sequence[int],
+    verdict: Verdict | None = None,
+    lasting: Sequence[int] = (MaskClass.OBJECT,),
 ) -> Tally:
-    """Without a verdict, a pair is `changed` if class 1 is marked. `cannot_tell` marks nothing."""
+    """Without a verdict, a `lasting` class makes a pair `changed`. `cannot_tell` marks nothing."""
     if verdict == "cannot_tell":
         predicted = np.zeros_like(predicted)
     confusion = np.bincount((truth * _CLASSES + predicted).ravel(), minlength=_CLASSES**2)
@@ -76,25 +121,49 @@ def tally(
         int(np.sum(changed & ~marked)),
         *_regions_covered(changed, marked),
         *_regions_covered(marked, changed),
-        verdict or ("changed" if (predicted == MaskClass.OBJECT).any() else "unchanged"),
+        verdict or ("changed" if np.isin(predicted, lasting).any() else "unchanged"),
+        True if np.isin(truth, lasting).any() else None if changed.any() else False,
     )
 
 
-def rule_scores(tallies: Sequence[Tally]) -> pd.DataFrame:
-    """A row per rule and measure, with a 95% interval from resampling the pairs.
-
-    A pair in which nothing changed has no F1 of its own. It enters only the pooled rule.
-    """
+def under_each_rule(tallies: Sequence[Tally], weights: Values, averaging: Averaging) -> Values:
+    """Rules × measures × resamples. It is NaN for a resample in which nothing changed."""
     counts = np.array([(one.hits, one.false_alarms, one.misses) for one in tallies]).reshape(-1, 3)
-    estimate = _under_each_rule(counts)
-    low = high = np.full_like(estimate, np.nan)
-    if sum(one.has_change for one in tallies) > 1:
-        random = np.random.default_rng(0)
-        draws = [_under_each_rule(random.choice(counts, len(counts))) for _ in range(RESAMPLES)]
-        low, high = np.nanpercentile(draws, [2.5, 97.5], axis=0)
+    weights = weights * [one.pixels_count for one in tallies]
+    with_change = weights * [one.has_change for one in tallies]
+    averaged = weights if averaging.every_pair else with_change
+    per_image = _ratio((averaged @ _scores(counts)).T, averaged.sum(axis=1))
+    precision, recall = per_image[:2]
+    f1 = _ratio(2 * precision * recall, precision + recall)
+    rules = [per_image, [precision, recall, f1, f1 / (2 - f1)], _scores(weights @ counts).T]
+    return np.where(with_change.any(axis=1), np.array(rules), np.nan)
+
+
+def rule_scores(
+    tallies: Sequence[Tally], averaging: Averaging, clusters: Sequence[Hashable]
+) -> pd.DataFrame:
+    """A row per rule and measure, with a 95% interval from resampling the clusters of pairs."""
+    several = sum(one.has_change for one in tallies) > 1
+    weights = resampled(clusters) if several else np.ones((1, len(tallies)))
+    values = under_each_rule(tallies, weights, averaging).reshape(-1, len(weights))
     index = pd.MultiIndex.from_product([RULES, MEASURES], names=["rule", "measure"])
-    columns = {"estimate": estimate.ravel(), "ci_low": low.ravel(), "ci_high": high.ravel()}
-    return pd.DataFrame(columns, index)
+    return pd.DataFrame(map(with_interval, values), index, ["estimate", "ci_low", "ci_high"])
+
+
+def class_means(
+    tallies: Sequence[Tally], weights: Values, averaging: Averaging
+) -> tuple[Values, Values]:
+    """Macro F1 and mean IoU over a protocol's classes, in each resample. An absent class has 0."""
+    means = _named_class_scores(tallies, weights, len(averaging.classes)).mean(axis=1)
+    return means[:, MEASURES.index("f1")], means[:, MEASURES.index("iou")]
+
+
+def _named_class_scores(tallies: Sequence[Tally], weights: Values, classes: int) -> Values:
+    """Resamples × classes × measures, pooled."""
+    each = np.array([one.among(classes) * one.pixels_count for one in tallies])
+    confusion = np.tensordot(weights, each.reshape(-1, classes, classes), axes=1)
+    hits = confusion.diagonal(axis1=1, axis2=2)
+    return _scores(np.stack([hits, confusion.sum(1) - hits, confusion.sum(2) - hits], axis=-1))
 
 
 def class_scores(tallies: Sequence[Tally]) -> pd.DataFrame:
@@ -114,31 +183,65 @@ def class_scores(tallies: Sequence[Tally]) -> pd.DataFrame:
     return rows[(predicted > 0) & (rows.index > 0)].drop(columns="labelled_share")
 
 
-def summarise(tallies: Sequence[Tally]) -> dict[str, Any]:
-    """Every figure, as `--json` gives it. The keys without a suffix follow the per-image rule."""
-    scores, classes = rule_scores(tallies), class_scores(tallies)
+def summarise(
+    every: Sequence[Tally], averaging: Averaging = PLAIN, clusters: Sequence[Hashable] = ()
+) -> dict[str, Any]:
+    """Every figure, as `--json` gives it. The keys without a suffix follow `averaging`."""
+    tallies = [one for one in every if one.pixels_count]
+    scores = rule_scores(every, averaging, clusters or range(len(every)))
+    classes = class_scores(tallies)
     estimate = scores["estimate"]
     changed = sum(one.has_change for one in tallies)
-    undecided = sum(one.verdict == "cannot_tell" for one in tallies)
-    labelled_classes = classes[classes["labelled_share"] > 0] if "f1" in classes else None
+    averaged = len(tallies) if averaging.every_pair else changed
+    outcomes = Counter(one.outcome for one in every)
+    meant = classes[classes["labelled_share"] > 0] if "f1" in classes else None
+    if averaging.classes:
+        named = _named_class_scores(tallies, np.ones((1, len(tallies))), len(averaging.classes))
+        classes = meant = pd.DataFrame(named[0], columns=list(MEASURES))
+        classes.insert(0, "class", list(averaging.classes))
     return {
-        "pairs": len(tallies),
+        "pairs": len(every),
         "changed_pairs": changed,
-        **{measure: estimate["per_image", measure] for measure in MEASURES},
+        **{measure: estimate[averaging.rule, measure] for measure in MEASURES},
         **{f"{measure}_of_means": estimate["of_means", measure] for measure in ("f1", "iou")},
         **{f"{measure}_pooled": estimate["pooled", measure] for measure in MEASURES},
-        "f1_unchanged_as_zero": estimate["per_image", "f1"] * changed / max(len(tallies), 1),
+        "f1_unchanged_as_zero": estimate["per_image", "f1"] * averaged / max(len(tallies), 1),
         "rules": {
             rule: {"meaning": meaning} | scores.loc[rule].to_dict("index")
             for rule, meaning in RULES.items()
         },
         "classes": classes.to_dict("records"),
-        "macro_f1": None if labelled_classes is None else labelled_classes["f1"].mean(),
-        "mean_iou": None if labelled_classes is None else labelled_classes["iou"].mean(),
+        "macro_f1": None if meant is None else meant["f1"].mean(),
+        "mean_iou": None if meant is None else meant["iou"].mean(),
         "objects": _object_scores(tallies),
-        "false_alarms": _false_alarms([one for one in tallies if not one.has_change]),
-        "cannot_tell": undecided,
-        "cannot_tell_rate": undecided / len(tallies) if tallies else None,
+        "detections": _detections([one for one in every if one.changed]),
+        "false_alarms": _false_alarms(
+            [one for one in every if not (one.has_change or one.changed)]
+        ),
+        "cannot_tell": outcomes["cannot_tell"],
+        "cannot_tell_rate": outcomes["cannot_tell"] / len(every) if every else None,
+        "missing": outcomes["missing"],
+    }
+
+
+def _detections(changed: Sequence[Tally]) -> dict[str, float] | None:
+    """The verdicts on the pairs that changed."""
+    if not changed:
+        return None
+    found = ChangedRate.of(one.outcome for one in changed)
+    return _verdicts(found) | {"without_mask": sum(not one.pixels_count for one in changed)}
+
+
+def _verdicts(rate: ChangedRate) -> dict[str, float]:
+    low, high = rate.interval
+    return {
+        "pairs": rate.pairs,
+        "called_changed": rate.changed,
+        "cannot_tell": rate.cannot_tell,
+        "cannot_tell_share": rate.cannot_tell_share,
+        "pair_rate": rate.rate,
+        "pair_rate_ci_low": low,
+        "pair_rate_ci_high": high,
     }
 
 
@@ -156,40 +259,20 @@ def _object_scores(tallies: Sequence[Tally]) -> dict[str, float | None]:
 def _false_alarms(unchanged: Sequence[Tally]) -> dict[str, float] | None:
     if not unchanged:
         return None
-    alarms = ChangedRate.of(one.verdict for one in unchanged)
-    low, high = alarms.interval
     objects = [one.confusion[:, MaskClass.OBJECT].sum() / one.confusion.sum() for one in unchanged]
-    return {
-        "pairs": len(unchanged),
+    return _verdicts(ChangedRate.of(one.outcome for one in unchanged)) | {
         "pixel_share": float(np.mean([one.marked_share for one in unchanged])),
         "object_pixel_share": float(np.mean(objects)),
-        "called_changed": alarms.changed,
-        "cannot_tell": alarms.cannot_tell,
-        "cannot_tell_share": alarms.cannot_tell_share,
-        "pair_rate": alarms.rate,
-        "pair_rate_ci_low": low,
-        "pair_rate_ci_high": high,
     }
 
 
-def _under_each_rule(counts: Counts) -> NDArray[np.float64]:
-    """Rules × measures, from pairs × (hits, false alarms, misses)."""
-    with_change = counts[counts[:, 0] + counts[:, 2] > 0]
-    if len(with_change) == 0:
-        return np.full((len(RULES), len(MEASURES)), np.nan)
-    per_image = _scores(with_change).mean(axis=0)
-    precision, recall = per_image[:2]
-    f1 = _ratio(2 * precision * recall, precision + recall)
-    return np.array([per_image, [precision, recall, f1, f1 / (2 - f1)], _scores(counts.sum(0))])
-
-
-def _scores(counts: Counts) -> NDArray[np.float64]:
+def _scores(counts: Counts | Values) -> Values:
     hits, false_alarms, misses = np.moveaxis(counts, -1, 0)
     errors = (false_alarms, misses, (false_alarms + misses) / 2, false_alarms + misses)
     return np.stack([_ratio(hits, hits + wrong) for wrong in errors], axis=-1)
 
 
-def _ratio(part: ArrayLike, whole: ArrayLike) -> NDArray[np.float64]:
+def _ratio(part: ArrayLike, whole: ArrayLike) -> Values:
     """Nothing out of nothing is 0: marking no pixel earns no precision."""
     return np.asarray(np.divide(part, np.where(whole, whole, 1)))
 
@@ -212,10 +295,18 @@ class Prediction:
     """By stage."""
     problem: str | None = None
     """Why the detector gave no answer, which counts against it."""
+    probs: Floats | None = None
+    """Of change, at the mask's size."""
+    confidence: float | None = None
+    """That the pair changed, if the model says."""
+    resized: bool = False
 
 
 Predictor: TypeAlias = Callable[[LabelledPair], Prediction]
 """It raises ItemError if the pair itself is at fault."""
+
+Reading: TypeAlias = Literal["probabilities", "masks", "detections"]
+"""What a prediction was taken for. Detections are masks with a confidence."""
 
 
 @dataclass(frozen=True)
@@ -223,55 +314,118 @@ class Scored:
     pair: LabelledPair
     tally: Tally
     seconds: Mapping[str, float]
+    score: float
+    """What ranks the pair."""
+    reading: Reading
+    resized: bool
+    histogram: NDArray[np.int32] | None
+    """Unchanged and changed pixels, by their level of probability."""
 
     @classmethod
     def of(cls, pair: LabelledPair, answer: Prediction, change_classes: Sequence[int]) -> "Scored":
         truth = pair.truth(size_of(answer.mask))
-        return cls(pair, tally(truth, answer.mask, change_classes, answer.verdict), answer.seconds)
+        lasting = change_classes if pair.encoding == "changesim" else (MaskClass.OBJECT,)
+        counted = tally(truth, answer.mask, change_classes, answer.verdict, lasting)
+        counted = replace(counted, missing=answer.problem is not None)
+        if pair.pair_only or pair.verdict_only:
+            counted = replace(
+                counted, changed=pair.pair_only or counted.changed, pixels_count=False
+            )
+        decided = counted.verdict != "cannot_tell"
+        reading: Reading = "masks" if answer.confidence is None else "detections"
+        score, histogram = float(np.isin(answer.mask, lasting).mean()) * decided, None
+        if answer.probs is not None:
+            reading, score = "probabilities", float(answer.probs.max()) * decided
+            levels, changed = in_levels(answer.probs * decided), np.isin(truth, change_classes)
+            bins = [np.bincount(levels[kind], minlength=LEVELS + 1) for kind in (~changed, changed)]
+            histogram = np.array(bins, np.int32)
+        score = score if answer.confidence is None else answer.confidence
+        return cls(pair, counted, answer.seconds, score, reading, answer.resized, histogram)
+
+    @property
+    def pixels_by_level(self) -> NDArray[np.int32]:
+        """As `histogram`. A mask's pixels have the probabilities 0 and 1."""
+        if self.histogram is not None:
+            return self.histogram * np.int32(self.tally.pixels_count)
+        counts = np.zeros((2, LEVELS + 1), np.int32)
+        counts[:, [0, -1]] = self.tally.among(2) * self.tally.pixels_count
+        return counts
+
+
+def in_levels(probs: Floats) -> NDArray[np.uint16]:
+    return np.rint(probs * LEVELS).astype(np.uint16)
+
+
+def clusters_of(pairs: Sequence[LabelledPair]) -> list[tuple[str, str]]:
+    """What is resampled: places, if there are enough, and else pairs with all their crops."""
+    places = [(pair.set_name, pair.place) for pair in pairs]
+    if len(set(places)) >= FEWEST_PLACES:
+        return places
+    return [(pair.set_name, pair.whole_id) for pair in pairs]
 
 
 @dataclass(frozen=True)
 class Scoreboard:
     scored: Sequence[Scored]
+    averaging: Averaging = PLAIN
 
     @cached_property
     def summary(self) -> dict[str, Any]:
         """The figures of all the pairs, with those of each set under `sets`."""
-        whole = summarise([one.tally for one in self.scored])
-        sets: dict[str, list[Tally]] = {}
+        whole = self._summarised(self.scored)
+        sets: dict[str, list[Scored]] = {}
         for one in self.scored:
-            sets.setdefault(one.pair.set_name, []).append(one.tally)
+            sets.setdefault(one.pair.set_name, []).append(one)
         # The median, since the first pair also pays for loading the models.
         seconds = pd.DataFrame([one.seconds for one in self.scored]).median().to_dict()
-        each = {name: summarise(own) if len(sets) > 1 else whole for name, own in sets.items()}
+        each = {
+            name: self._summarised(own) if len(sets) > 1 else whole for name, own in sets.items()
+        }
         return whole | {"seconds": seconds, "sets": each}
+
+    def _summarised(self, scored: Sequence[Scored]) -> dict[str, Any]:
+        clusters = () if self.averaging == PLAIN else clusters_of([one.pair for one in scored])
+        return summarise([one.tally for one in scored], self.averaging, clusters)
 
     @property
     def by_set(self) -> pd.DataFrame:
-        return pd.DataFrame([_row(name, one) for name, one in self.summary["sets"].items()])
+        return pd.DataFrame(
+            [_row(name, one, self.averaging) for name, one in self.summary["sets"].items()]
+        )
 
     @property
     def by_pair(self) -> pd.DataFrame:
         return pd.DataFrame(
-            {"id": one.pair.id, "set": one.pair.set_name, "verdict": one.tally.verdict}
+            {"id": one.pair.id, "set": one.pair.set_name, "verdict": one.tally.outcome}
             | one.tally.scores
-            | {"marked_share": one.tally.marked_share}
+            | {
+                "marked_share": one.tally.marked_share,
+                "changed": one.tally.changed,
+                "score": one.score,
+            }
             for one in self.scored
         )
 
     def worst(self, count: int) -> list[Scored]:
-        """Up to `count` pairs with the lowest F1, then as many with the largest false alarms."""
+        """Up to `count` pairs with the lowest F1, as many changed pairs without a mask that were
+        missed, and as many with the largest false alarms."""
         changed = [
             one for one in self.scored if one.tally.has_change and one.tally.scores["f1"] < 1
         ]
-        alarms = [one for one in self.scored if not one.tally.has_change and one.tally.false_alarms]
+        missed = [
+            one for one in self.scored if one.pair.pair_only and one.tally.verdict != "changed"
+        ]
+        alarms = [
+            one for one in self.scored if one.tally.changed is False and one.tally.false_alarms
+        ]
         changed.sort(key=lambda one: one.tally.scores["f1"])
         alarms.sort(key=lambda one: -one.tally.marked_share)
-        return changed[:count] + alarms[:count]
+        missed.sort(key=lambda one: (one.tally.verdict == "cannot_tell", one.score))
+        return changed[:count] + missed[:count] + alarms[:count]
 
 
-def _row(name: str, summary: Mapping[str, Any]) -> dict[str, Any]:
-    f1 = summary["rules"]["per_image"]["f1"]
+def _row(name: str, summary: Mapping[str, Any], averaging: Averaging) -> dict[str, Any]:
+    f1 = summary["rules"][averaging.rule]["f1"]
     alarms = summary["false_alarms"] or {}
     return {
         "set": name,
@@ -281,4 +435,7 @@ def _row(name: str, summary: Mapping[str, Any]) -> dict[str, Any]:
         "f1_ci_high": f1["ci_high"],
         **{measure: summary[measure] for measure in ("iou", "f1_pooled")},
         "false_alarm_pixels": alarms.get("pixel_share", float("nan")),
+        "called_changed": sum(
+            (summary[key] or {}).get("called_changed", 0) for key in ("detections", "false_alarms")
+        ),
     }

@@ -1,11 +1,26 @@
 """The options of training and evaluation. The command line imports this, so it is kept light."""
 
+import itertools
 import math
 import os
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Literal
+from pathlib import PurePath
+from typing import Literal, TypeAlias
 
 from streetdiff.errors import InputError
+
+ProtocolName: TypeAlias = Literal[
+    "c3po-vl-cmu-cd",
+    "c3po-pcd",
+    "rscd-vl-cmu-cd",
+    "rscd-pscd",
+    "gescf",
+    "changesim",
+    "changesim-binary",
+    "bit-levir-cd",
+    "nyc-cd",
+]
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -20,6 +35,8 @@ class LabelSettings:
     """Class 3 counts as change, in labels and predictions, as in NYC-CD's protocol."""
     exclude: str | os.PathLike[str] | None = None
     """A file of ids to leave out, one to a line."""
+    swap: bool = False
+    """Take each after photograph as the earlier one. A mask stays on its own photograph."""
 
     def __post_init__(self) -> None:
         if self.mask_polarity not in ("white", "black", None):
@@ -34,6 +51,17 @@ class LabelSettings:
     @property
     def change_classes(self) -> tuple[int, ...]:
         return (1, 2, 3, 4) if self.count_not_in_view else (1, 2, 4)
+
+
+def model_names(models: Sequence[tuple[str | None, str]]) -> list[str]:
+    """From each model's stated name, if any, and its path: names that differ, and are short."""
+    short = [name or PurePath(path).name or path for name, path in models]
+    names: list[str] = []
+    for (stated, path), name in zip(models, short, strict=True):
+        name = stated or path if short.count(name) > 1 else name
+        copies = (f"{name} ({number})" for number in itertools.count(2))
+        names.append(next(one for one in itertools.chain([name], copies) if one not in names))
+    return names
 
 
 _DESIGN_FIELDS = ("backbone", "language", "classes", "side_px", "encoder", "text_model")

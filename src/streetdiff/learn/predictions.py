@@ -1,36 +1,43 @@
-"""The masks to be scored: from a folder, or from a detector run as `compare` runs it."""
+"""The predictions of a detector, run as `compare` runs it, and the loop that scores them."""
 
-import json
+import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from pathlib import Path
-from typing import get_args
 
+import cv2
 import numpy as np
+from PIL import Image
 
 import streetdiff
 from streetdiff.detect.comparison import Comparison, Draft
-from streetdiff.detect.detection import Labels, MaskClass, Side, Verdict
+from streetdiff.detect.detection import Labels, MaskClass, Side
 from streetdiff.detect.explain import ExplainPairs
+from streetdiff.detect.functions import CUT, Recorder
 from streetdiff.detect.langscd.config import reads_captions
 from streetdiff.detect.masks import enlarged
 from streetdiff.detect.pipeline import Pipeline
 from streetdiff.detect.rectify import FramePairs
-from streetdiff.detect.settings import DetectorSettings
+from streetdiff.detect.settings import DetectorSettings, MaskFunction
 from streetdiff.engine import running
 from streetdiff.engine.progress import stopwatch
 from streetdiff.engine.stage import Item, Stage, Value, content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
-from streetdiff.imagery.pixels import size_of
+from streetdiff.imagery.pixels import Floats, size_of
 from streetdiff.imagery.rendering import mask_on_source
 from streetdiff.learn.datasets import LabelledPair
-from streetdiff.learn.layouts import read_mask
-from streetdiff.learn.metrics import Prediction, Predictor, Scoreboard, Scored
+from streetdiff.learn.metrics import (
+    LEVELS,
+    PLAIN,
+    Averaging,
+    Prediction,
+    Predictor,
+    Scoreboard,
+    Scored,
+    in_levels,
+)
 from streetdiff.results import RunLog
-from streetdiff.runs import index as compared
-from streetdiff.runs import pair_files
 from streetdiff.vlm.client import Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 
@@ -40,58 +47,17 @@ def score(
     predictor: Predictor,
     change_classes: Sequence[int],
     log: RunLog,
+    averaging: Averaging = PLAIN,
+    title: str = "Scoring pairs",
 ) -> Scoreboard:
     scored = []
-    for pair in log.each(pairs, "Scoring pairs"):
+    for pair in log.each(pairs, title):
         with log.noting(pair.id):
             answer = predictor(pair)
             scored.append(Scored.of(pair, answer, change_classes))
             if answer.problem:
                 raise ItemError(answer.problem)
-    return Scoreboard(scored)
-
-
-def from_folder(root: Path, pairs: Sequence[LabelledPair]) -> Predictor:
-    """Masks as `compare --pairs` writes them, or as `<id>.png`."""
-    folders = {pair.id: root / pair.id for pair in pairs}
-    if (root / compared.INDEX).is_file():
-        index = compared.read_index(root)
-        folders |= dict(zip(index["id"], map(root.joinpath, index["folder"]), strict=True))
-    if not any(folders[p.id].is_dir() or (root / f"{p.id}.png").is_file() for p in pairs):
-        raise InputError(
-            f"{root} holds no prediction for any pair, such as {pairs[0].id}/mask.png. "
-            "Give the --out of `streetdiff compare --pairs`."
-        )
-    return lambda pair: _read(pair, folders[pair.id], root / f"{pair.id}.png")
-
-
-def _read(pair: LabelledPair, folder: Path, loose: Path) -> Prediction:
-    verdict = _verdict(folder / pair_files.RESULT)
-    path = folder / ("mask.png" if pair.mask_side == "after" else "mask_before.png")
-    problem: str | None = f"There is no prediction at {path}, so it counts as marking nothing."
-    if found := next((one for one in (path, loose) if one.is_file()), None):
-        try:
-            return Prediction(read_mask(found), verdict)
-        except ItemError as error:
-            problem = f"{error} It counts as marking nothing."
-    elif record := pair_files.read_record(folder):
-        return Prediction(mask_of(record.comparison, pair.mask_side), verdict)
-    elif verdict == "cannot_tell":
-        problem = None
-    blank = np.zeros(size_of(pair.labelled_picture.load())[::-1], np.uint8)
-    return Prediction(blank, "cannot_tell", problem=problem)
-
-
-def _verdict(path: Path) -> Verdict | None:
-    if not path.is_file():
-        return None
-    try:
-        verdict: Verdict | None = json.loads(path.read_bytes()).get("verdict")
-    except (ValueError, AttributeError):
-        raise ItemError(f"{path} is not a JSON object.") from None
-    if verdict not in (*get_args(Verdict), None):
-        raise ItemError(f"{path}: the verdict is not one of {', '.join(get_args(Verdict))}.")
-    return verdict
+    return Scoreboard(scored, averaging)
 
 
 def mask_of(comparison: Comparison, side: Side) -> Labels:
@@ -133,17 +99,20 @@ class DetectorStage(Stage[Item, Value]):
     portable = False
     explains = True
 
-    def __init__(self, settings: DetectorSettings, vlm: Vlm | None) -> None:
+    def __init__(
+        self, settings: DetectorSettings, vlm: Vlm | None, stand_in: MaskFunction | None = None
+    ) -> None:
         self.settings, self.vlm = settings, vlm
+        run = replace(settings, model=stand_in) if stand_in else settings
         worded = settings.semantic or settings.phrases
         words = ExplainPairs(settings, vlm) if worded and self.explains else None
         self._pipeline = Pipeline(
-            settings, Store(keeps=False), vlm=vlm, words=words, rectify=not as_trained(settings)
+            run, Store(keeps=False), vlm=vlm, words=words, rectify=not as_trained(settings)
         )
 
     @cached_property
     def fingerprint(self) -> str:
-        vlm, visual = self.vlm, self._pipeline.detect.fingerprint
+        vlm, visual = self.vlm, self.settings.fingerprint()
         language = vlm and vlm.words_key
         options = self.settings.as_dict() | {"model": "", "device": ""}
         return content_key(visual, options, language, streetdiff.__version__)
@@ -159,28 +128,78 @@ class DetectorStage(Stage[Item, Value]):
 class Timed:
     comparison: Comparison
     seconds: dict[str, float]
+    peak: float | None = None
+    """The model's highest probability, if it gives any."""
+    levels: bytes | None = None
+    """Its probabilities in LEVELS steps, as a 16-bit PNG, if they lie on the after photograph."""
 
 
 class Predict(DetectorStage[LabelledPair, Timed]):
     title = "Predicting"
     value_type = Timed
 
+    def __init__(self, settings: DetectorSettings, vlm: Vlm | None, threshold: float) -> None:
+        self._recorder = Recorder(settings, threshold) if settings.source == "function" else None
+        super().__init__(settings, vlm, self._recorder)
+        self._threshold = threshold
+        edited = settings.geometric or settings.semantic or settings.phrases or settings.ignore
+        self._mask_is_own = not edited and settings.alarm_threshold is None
+
     def key(self, item: LabelledPair) -> str:
-        return self.pair_key(item)
+        if self.settings.source in ("default", "gescf"):
+            return self.pair_key(item)
+        return content_key(self.pair_key(item), self._threshold if self._recorder else None)
 
     def __call__(self, item: LabelledPair) -> Timed:
+        if self._recorder:
+            self._recorder.probs = []
         with stopwatch() as seconds:
-            return Timed(self.draft(item).reprojected(), seconds)
+            draft = self.draft(item)
+            comparison = draft.reprojected()
+        if not (self._mask_is_own and (views := self._probabilities(draft))):
+            return Timed(comparison, seconds)
+        levels = None
+        if not comparison.framing.views:
+            levels = cv2.imencode(".png", in_levels(views[0]))[1].tobytes()
+        return Timed(comparison, seconds, max(float(view.max()) for view in views), levels)
+
+    def _probabilities(self, draft: Draft) -> list[Floats]:
+        """For each view. There are none where the model gives only a mask."""
+        if self._recorder:
+            return self._recorder.probs
+        if self.settings.source != "folder" or not as_trained(self.settings):
+            return []
+        from streetdiff.detect.langscd.network import marker_for
+
+        marker = marker_for(self.settings.name, self.settings.device, self.settings.segmenter)
+        if not hasattr(marker, "probabilities"):
+            return []
+        pair, captions = draft.pair, draft.framed.captions
+        return [marker.probabilities(pair.before.picture, pair.after.picture, *captions)]
 
 
-def from_detector(settings: DetectorSettings, vlm: Vlm | None, store: Store) -> Predictor:
-    stage = Predict(settings, vlm)
+def from_detector(
+    settings: DetectorSettings, vlm: Vlm | None, store: Store, threshold: float = CUT
+) -> Predictor:
+    """`threshold` cuts a function's probabilities. Other detectors have their own."""
+    stage, own = Predict(settings, vlm, threshold), as_trained(settings)
 
     def predict(pair: LabelledPair) -> Prediction:
         timed = running.run_one(stage, pair, store)
-        mask = mask_of(timed.comparison, "after" if as_trained(settings) else pair.mask_side)
-        if as_trained(settings) and pair.mask_side == "before":
-            mask = enlarged(mask, size_of(pair.labelled_picture.load()))
-        return Prediction(mask, timed.comparison.verdict, timed.seconds)
+        comparison, side = timed.comparison, "after" if own else pair.mask_side
+        mask, probs = mask_of(comparison, side), None
+        if pair.window:
+            mask = pair.fitted(mask)
+        elif side != pair.mask_side:
+            mask = enlarged(mask, pair.scored_size())
+        if timed.levels and side == "after":
+            levels = np.array(Image.open(io.BytesIO(timed.levels)), np.float32)
+            probs = np.asarray(cv2.resize(levels / LEVELS, size_of(mask)), np.float32)
+        # The confidence of another model's objects is the default detector's opinion of them.
+        confidence = None if own and settings.alarm_threshold is None else comparison.confidence
+        if timed.peak is not None:
+            confidence = 0.0 if comparison.verdict == "cannot_tell" else timed.peak
+        verdict = None if pair.encoding == "changesim" else comparison.verdict
+        return Prediction(mask, verdict, timed.seconds, probs=probs, confidence=confidence)
 
     return predict

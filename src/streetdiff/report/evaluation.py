@@ -7,28 +7,48 @@ import numpy as np
 import pandas as pd
 from PIL import ImageColor
 
-from streetdiff.detect.detection import Labels
+from streetdiff.detect.detection import SIDES, Labels
 from streetdiff.detect.masks import enlarged
 from streetdiff.imagery.pixels import shrink_to, size_of
-from streetdiff.learn.metrics import MEASURES, RESAMPLES, Scoreboard, Scored
+from streetdiff.learn.metrics import MEASURES, PLAIN, Scoreboard, Scored
 from streetdiff.report import style
 from streetdiff.report.page import Card, Gallery, Note, Paragraph, Part, Photo, Section, Table
+from streetdiff.stats.bootstrap import RESAMPLES
 from streetdiff.wording import UNDEFINED, count, listed, spaced
 
 _SHOWN_PX = 640
 _TINT = 0.6
+_F1 = {
+    "per_image": "Mean per-image F1",
+    "of_means": "F1 from mean precision and mean recall",
+    "pooled": "Pooled F1",
+}
 
 
 def finding(board: Scoreboard, split: str) -> str:
     summary = board.summary
-    of_split = "" if split == "all" else f"{split} "
+    missing = (
+        f" {count(summary['missing'], 'prediction')} of {summary['pairs']:,} "
+        f"{'is' if summary['missing'] == 1 else 'are'} missing, and counted as marking nothing."
+    )
+    return _score(board, "" if split == "all" else f"{split} ") + missing * bool(summary["missing"])
+
+
+def _score(board: Scoreboard, of_split: str) -> str:
+    summary, averaging = board.summary, board.averaging
     if not summary["changed_pairs"]:
-        return f"Nothing changed in any {of_split}pair, so there is no F1. {_alarms(summary)}"
-    f1 = summary["rules"]["per_image"]["f1"]
+        no_change = f"Nothing changed in any {of_split}pair, so there is no F1."
+        return f"{_found(summary) or no_change} {_alarms(summary)}"
+    f1 = summary["rules"][averaging.rule]["f1"]
     interval = f" (95% interval {f1['ci_low']:.3f} to {f1['ci_high']:.3f})"
+    pairs = f"{count(summary['changed_pairs'], f'{of_split}pair')} with change"
+    if averaging != PLAIN:
+        pairs = count(sum(one.tally.pixels_count for one in board.scored), f"{of_split}pair")
+    if averaging.classes:
+        pairs += f", and mean IoU {summary['mean_iou']:.3f} over {len(averaging.classes)} classes"
     return (
-        f"Mean per-image F1 is {f1['estimate']:.3f}{'' if pd.isna(f1['ci_low']) else interval} "
-        f"on {count(summary['changed_pairs'], f'{of_split}pair')} with change."
+        f"{_F1[averaging.rule]} is {f1['estimate']:.3f}{'' if pd.isna(f1['ci_low']) else interval} "
+        f"on {pairs}."
     )
 
 
@@ -37,17 +57,21 @@ def printed(table: pd.DataFrame) -> str:
 
 
 def as_text(board: Scoreboard, split: str) -> str:
+    return f"{finding(board, split)}\n\n{details(board)}"
+
+
+def details(board: Scoreboard) -> str:
     summary = board.summary
-    tables = [board.by_set] if len(summary["sets"]) > 1 else []
+    tables = [_known(board.by_set)] if len(summary["sets"]) > 1 else []
     if summary["changed_pairs"]:
         tables.insert(0, _rules(summary, intervals=False))
     if summary["macro_f1"] is not None:
         tables.append(pd.DataFrame(summary["classes"]))
-    remarks = [_objects(summary), _alarms(summary)] if summary["changed_pairs"] else []
-    remarks += filter(None, [_undecided(summary), _times(summary)])
-    return "\n\n".join(
-        filter(None, [finding(board, split), *map(printed, tables), "\n".join(remarks)])
+    remarks = [_objects(summary), _found(summary), _alarms(summary)] * bool(
+        summary["changed_pairs"]
     )
+    remarks += [_undecided(summary), _times(summary)]
+    return "\n\n".join([*map(printed, tables), "\n".join(filter(None, remarks))])
 
 
 def sections(
@@ -58,24 +82,31 @@ def sections(
     if summary["changed_pairs"]:
         method = (
             f"Classes {listed(map(str, change_classes))} count as change. Brackets hold 95% "
-            f"intervals, from {RESAMPLES:,} resamplings of the pairs. A pair with no change has "
-            "no F1 of its own, and enters only the pooled rule."
+            f"intervals, from {RESAMPLES:,} resamplings of the pairs. A pair with no change "
         )
+        method += "counts as 0." if board.averaging.every_pair else "enters only the pooled rule."
         scores += [Table(_rules(summary, intervals=True), method), Paragraph(_objects(summary))]
+        scores += map(Paragraph, filter(None, [_found(summary)]))
         scores.append((Paragraph if summary["false_alarms"] else Note)(_alarms(summary)))
     scores += map(Paragraph, filter(None, [_undecided(summary), _times(summary)]))
     if len(summary["sets"]) > 1:
-        scores.append(Table(board.by_set, "Each set, by the mean of per-image scores.", 3))
-    if summary["classes"]:
+        scores.append(Table(_known(board.by_set), f"Each set: {board.averaging.meaning}.", 3))
+    if summary["classes"] and summary["changed_pairs"]:
         scores.append(Table(_classes(summary), _classes_caption(summary), 3))
-    scores.append(Table(board.by_pair, "Every pair", 3, folded=True))
+    scores.append(Table(_known(board.by_pair), "Every pair", 3, folded=True))
     legend = "Blue is change rightly marked, red a false alarm, and amber change that was missed."
+    if not summary["changed_pairs"]:
+        legend = "Red is what was marked in a pair where nothing changed."
     gallery = [Section("The worst cases", [Paragraph(legend), Gallery(worst)])] if worst else []
     return [Section("Scores", scores), *gallery]
 
 
 def card(scored: Scored, mask: Labels, change_classes: Sequence[int]) -> Card:
     pair, tally = scored.pair, scored.tally
+    photos = [Photo.of(getattr(pair.pair, side).picture.load(), side) for side in SIDES]
+    verdict = f"Verdict: {spaced(tally.outcome)}."
+    if pair.pair_only:
+        return Card(pair.id, photos, "change not found", "warning", verdict)
     picture = shrink_to(pair.labelled_picture.load(), _SHOWN_PX)
     changed, marked = (
         np.isin(enlarged(labels, size_of(picture)), change_classes)
@@ -89,21 +120,21 @@ def card(scored: Scored, mask: Labels, change_classes: Sequence[int]) -> Card:
     }
     for colour, region in tints.items():
         drawn[region] += _TINT * (ImageColor.getrgb(colour) - drawn[region])
-    photos = [
-        Photo.of(pair.pair.before.picture.load(), "before"),
-        Photo.of(pair.pair.after.picture.load(), "after"),
-        Photo.of(drawn.astype(np.uint8), "errors"),
-    ]
+    photos.append(Photo.of(drawn.astype(np.uint8), "errors"))
     badge = (
         f"F1 {tally.scores['f1']:.2f}" if tally.has_change else f"{tally.marked_share:.1%} marked"
     )
-    return Card(pair.id, photos, badge, "warning", f"Verdict: {spaced(tally.verdict)}.")
+    return Card(pair.id, photos, badge, "warning", verdict)
+
+
+def _known(table: pd.DataFrame) -> pd.DataFrame:
+    return table.dropna(axis="columns", how="all")
 
 
 def _rules(summary: Mapping[str, Any], *, intervals: bool) -> pd.DataFrame:
     def shown(score: Mapping[str, float]) -> str:
         known = intervals and pd.notna(score["ci_low"])
-        interval = f" [{score['ci_low']:.2f}, {score['ci_high']:.2f}]" if known else ""
+        interval = f" [{score['ci_low']:.2f},\u00a0{score['ci_high']:.2f}]" if known else ""
         return f"{score['estimate']:.3f}{interval}"
 
     return pd.DataFrame(
@@ -121,7 +152,7 @@ def _classes_caption(summary: Mapping[str, Any]) -> str:
     if summary["macro_f1"] is None:
         return "The labels have no classes. Precision is the share of a class on labelled change."
     return (
-        f"Each class, pooled over all pixels. Over the labelled classes, mean F1 is "
+        f"Each class, pooled over all pixels. Over those that are scored, mean F1 is "
         f"{summary['macro_f1']:.3f} and mean IoU {summary['mean_iou']:.3f}."
     )
 
@@ -135,6 +166,17 @@ def _objects(summary: Mapping[str, Any]) -> str:
     return (
         f"Objects: precision {precision} of {objects['marked']:,} marked, "
         f"recall {recall} of {objects['labelled']:,} labelled."
+    )
+
+
+def _found(summary: Mapping[str, Any]) -> str:
+    """Only where some pairs have no mask, and so count in no other figure."""
+    if not ((found := summary["detections"]) and found["without_mask"]):
+        return ""
+    return (
+        f"{found['called_changed']:,} of {count(found['pairs'], 'changed pair')} called changed "
+        f"(95% interval {found['pair_rate_ci_low']:.0%} to {found['pair_rate_ci_high']:.0%}; "
+        f"{found['cannot_tell_share']:.0%} cannot tell)."
     )
 
 

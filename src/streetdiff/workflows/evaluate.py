@@ -1,30 +1,34 @@
-"""`evaluate`: a detector, or a folder of its masks, against a labelled data set."""
+"""`evaluate`: detectors, or folders of their predictions, against a labelled data set."""
 
 import os
 from collections.abc import Sequence
 from contextlib import ExitStack, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
-from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
-from streetdiff.engine.files import write_json
+from streetdiff.detect.functions import CUT
+from streetdiff.detect.settings import DetectorLike, DetectorSettings
+from streetdiff.engine.files import write_json, write_text
+from streetdiff.engine.progress import warn
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
-from streetdiff.learn.datasets import LabelledPair, in_split, read_datasets, spread
+from streetdiff.learn.bench import Bench, Several
+from streetdiff.learn.leaderboard import Leaderboard
 from streetdiff.learn.metrics import Predictor, Scoreboard
 from streetdiff.learn.options import LabelSettings
-from streetdiff.learn.predictions import from_detector, from_folder, score, vlm_if_needed
+from streetdiff.learn.predictions import vlm_if_needed
+from streetdiff.learn.protocols import protocol_named
 from streetdiff.panel.encodings import reads_tables
-from streetdiff.panel.pairs import Pair
 from streetdiff.panel.tables import TableSource, write_csv
-from streetdiff.report import evaluation as report
-from streetdiff.report.page import Card, Note, Page, write_page
+from streetdiff.report import evaluation
+from streetdiff.report.leaderboard import CURVES, ModelsReport
+from streetdiff.report.page import FIGURES, Card, Note, Page, write_page
 from streetdiff.report.pairs import failures_section
 from streetdiff.results import Result, RunLog
 from streetdiff.runs.folder import output_folder
-from streetdiff.runs.threshold import calibrated
 from streetdiff.vlm.settings import VlmLike
 
 WORST_SHOWN = 6
@@ -33,50 +37,65 @@ WORST_SHOWN = 6
 @dataclass(frozen=True, kw_only=True)
 class EvaluateResult(Result):
     f1: float
-    """The mean of per-image F1 over the pairs that changed. NaN if none did."""
+    """The first model's mean of per-image F1 over the pairs that changed, or else its F1 by the
+    protocol's rule. NaN if no mask shows change."""
     f1_pooled: float
     pairs: pd.DataFrame
-    """A row per pair scored."""
+    """A row per pair that the first model scored."""
     report: Path | None
     """None without `out`."""
+    models: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """A row per model, with intervals and paired differences from the first."""
+    curves: pd.DataFrame = field(default_factory=pd.DataFrame)
+    """Precision, recall and false alarms, by `model`, `level` and `threshold`."""
 
 
 @reads_tables
 def evaluate(
-    dataset: TableSource,
+    dataset: TableSource | Sequence[TableSource],
     *,
-    detector: DetectorLike = "default",
-    predictions: str | os.PathLike[str] | None = None,
+    detector: Several[DetectorLike] = "default",
+    predictions: Several[str | os.PathLike[str]] | None = None,
+    baseline: str | None = None,
     out: str | os.PathLike[str] | None = None,
     split: str | None = None,
     limit: int | None = None,
+    protocol: str | None = None,
+    threshold: float = CUT,
+    recall_at: float = 0.05,
     labels: LabelSettings | None = None,
     vlm: VlmLike = "local",
     device: str | None = None,
     encoding: str | None = None,
 ) -> EvaluateResult:
-    """Score a detector's masks against labelled ones, with its false alarms.
+    """Score one or more detectors against labels, with their false alarms.
 
     With `gate=False` in its settings, a trained model or a function is scored as `train` scores it:
     on the whole photographs, by its own mask.
 
     Args:
-        dataset: A table of `id,before,after,mask`, or a folder in a benchmark's own layout.
+        dataset: A table of `id,before,after` with `mask` or `changed`, or a folder in a benchmark's
+            own layout. Several are scored together.
         detector: `default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, a
-            function of two RGB arrays, or DetectorSettings.
-        predictions: In place of running a detector, a folder of masks, as `compare --pairs` writes
-            it.
-        out: Where to write a report with the worst cases, and to keep work for a rerun.
-        split: `train`, `val`, `test` or `all`. By default, `test` if there is one.
+            function of two RGB arrays, or DetectorSettings. Give a list for several, or a dict to
+            name them. Beside `predictions`, the default runs only if it is in a list or dict.
+        predictions: A folder of masks or probabilities, as `<id>.png`, `<id>.npy` or what
+            `compare --pairs` writes. Give a list for several, or a dict to name them.
+        baseline: The name of the model to put first. By default, `predictions` come first.
+        out: Where to write the report and the tables, and to keep work for a rerun.
+        split: `train`, `val`, `test`, `all`, or a file of ids. By default, `test` if there is one.
         limit: Score only this many pairs of each set, at even steps through it.
+        protocol: Score as a paper does, such as `c3po-pcd` or `gescf`. It implies `gate=False`.
+        threshold: Probabilities above this are change, in `predictions` and from a function.
+        recall_at: The share of unchanged pairs flagged, at which recall is read off the curve.
         labels: How the masks are to be read, and which pairs to leave out.
-        vlm: Used only if the detector needs words.
+        vlm: Used only if a detector needs words.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
-        `f1`, `f1_pooled` and a row for each of the `pairs`. `summary` has every rule, with
-        intervals.
+        A row for each of the `models`, and their `curves`. `f1`, `f1_pooled`, `pairs` and `summary`
+        describe the first model.
 
     Raises:
         InputError: The input or an option cannot be used.
@@ -84,58 +103,48 @@ def evaluate(
 
     Example:
         >>> streetdiff.evaluate("pairs.csv", detector=my_model).f1
+        >>> streetdiff.evaluate("pairs.csv", predictions={"C-3PO": "c3po", "Ours": "ours"}).models
     """
-    settings, labels = detector_settings(detector, None, device), labels or LabelSettings()
-    if predictions is not None and settings != DetectorSettings(
-        device=settings.device, gate=settings.gate
-    ):
-        raise InputError(
-            "--predictions are scored as they are, so leave out the detector's options."
-        )
-    every = read_datasets([dataset], labels)
-    pairs, split = in_split(every, split)
-    pairs, log, model = spread(pairs, limit), RunLog(), None
-    saved = None if predictions is None else from_folder(Path(predictions), pairs)
+    for flag, value in {"--threshold": threshold, "--recall-at": recall_at}.items():
+        if not 0 <= value < 1:
+            raise InputError(f"{flag} must be from 0 to below 1, not {value:g}.")
+    rules, labels = protocol_named(protocol) if protocol else None, labels or LabelSettings()
+    bench = Bench.of(dataset, labels, rules, split=split, limit=limit, threshold=threshold)
+    models = bench.models(predictions, detector, baseline, device)
+    log, words, page = RunLog(), None, None
     with ExitStack() as stack:
         folder = None if out is None else stack.enter_context(output_folder(out, "evaluate"))
         store = folder.results if folder else stack.enter_context(Store())
-        if saved is None:
-            model = vlm_if_needed(settings, vlm, pairs, folder.replies if folder else store)
-        settings, calibration = calibrated(settings, model, store, log, _controls(every, pairs))
-        predictor = saved or from_detector(settings, model, store)
-        board = score(pairs, predictor, labels.change_classes, log)
-        log.require(board.scored)
-        summary = board.summary | {
-            **(calibration.summary if calibration else {}),
-            "split": split,
-            "change_classes": labels.change_classes,
-            "failed": len(log.failures),
-            "vlm_calls": model.calls if model else 0,
-        }
-        findings = [calibration.finding] if calibration else []
-        page = folder.path / "report.html" if folder else None
-        if folder and page:
-            cards = worst_cards(board, predictor, labels.change_classes)
-            write_page(page, _page(board, split, labels, cards, log, findings))
-            write_csv(folder.path / "tables" / "pairs.csv", board.by_pair)
-            write_csv(folder.path / "tables" / "sets.csv", board.by_set)
+        for model in models.values():
+            if isinstance(model, DetectorSettings) and words is None:
+                words = vlm_if_needed(model, vlm, bench.pairs, folder.replies if folder else store)
+        board = Leaderboard(list(bench.run(models, words, store, log)), recall_at)
+        if threshold != CUT and not any(entry.was_cut for entry in board.entries):
+            warn("--threshold changed nothing: no folder or function gave probabilities.")
+        first, report = board.entries[0], ModelsReport(board, bench.split, rules)
+        summary = _summary(board, bench, log) | {"vlm_calls": words.calls if words else 0}
+        if folder:
+            page = _write(folder.path, report, bench.labels.change_classes, log)
             write_json(folder.path / "summary.json", summary)
-            source = (
-                {"predictions": Path(predictions)}
-                if predictions
-                else {"detector": settings.as_dict()}
+            folder.describe(
+                **first.source,
+                models={entry.name: entry.source for entry in board.entries},
+                protocol=protocol,
+                threshold=threshold,
+                labels=bench.labels,
+                vlm=words and words.describe(),
             )
-            folder.describe(**source, labels=labels, vlm=model and model.describe())
     return EvaluateResult(
-        headline="\n".join([report.as_text(board, split), *findings])
-        + (f"\nReport: {page}" if page else ""),
+        headline=report.text + (f"\nReport: {page}" if page else ""),
         summary=summary,
         failures=log.failures,
         stopped=log.stopped,
-        f1=board.summary["f1"],
-        f1_pooled=board.summary["f1_pooled"],
-        pairs=board.by_pair,
+        f1=first.board.summary["f1"],
+        f1_pooled=first.board.summary["f1_pooled"],
+        pairs=first.board.by_pair,
         report=page,
+        models=board.table,
+        curves=board.curves,
     )
 
 
@@ -145,27 +154,47 @@ def worst_cards(
     cards = []
     for scored in board.worst(WORST_SHOWN):
         with suppress(ItemError):  # Saved masks can be scored without their photographs.
-            cards.append(report.card(scored, predictor(scored.pair).mask, change_classes))
+            cards.append(evaluation.card(scored, predictor(scored.pair).mask, change_classes))
     return cards
 
 
-def _page(
-    board: Scoreboard,
-    split: str,
-    labels: LabelSettings,
-    cards: Sequence[Card],
-    log: RunLog,
-    findings: Sequence[str],
-) -> Page:
-    sections = [
-        *report.sections(board, cards, labels.change_classes),
-        *failures_section(list(log.causes.items())),
-    ]
-    cautions = [Note(text) for text in (log.stopped, *findings) if text]
-    return Page("Evaluation", report.finding(board, split), sections, cautions)
+def _summary(board: Leaderboard, bench: Bench, log: RunLog) -> dict[str, Any]:
+    first, rows = board.entries[0], board.table.to_dict("records")
+    ranking = ("reading", "pixel_ap", "pair_ap", "pair_auc", "recall_at_rate")
+    return first.board.summary | {
+        **(first.calibration.summary if first.calibration else {}),
+        **{name: rows[0][name] for name in ranking},
+        "recall_at": board.rate,
+        "threshold": first.threshold,
+        "protocol": bench.protocol and bench.protocol.name,
+        "split": bench.split,
+        "change_classes": bench.labels.change_classes,
+        "failed": len(log.failures),
+        "models": rows,
+    }
 
 
-def _controls(every: Sequence[LabelledPair], scored: Sequence[LabelledPair]) -> list[Pair]:
-    """The unchanged pairs that may set a threshold: those of other splits, if there are any."""
-    unchanged, splits = [one for one in every if not one.masks], {one.split for one in scored}
-    return [one.pair for one in [one for one in unchanged if one.split not in splits] or unchanged]
+def _write(root: Path, report: ModelsReport, change_classes: Sequence[int], log: RunLog) -> Path:
+    """The tables, and the page, whose path is returned."""
+    board = report.board
+    first, *others = board.entries
+    tables = {
+        "pairs": first.board.by_pair,
+        "sets": first.board.by_set,
+        "models": board.table,
+        "model_pairs": board.by_pair,
+        "curves": board.curves,
+    }
+    for name, rows in tables.items():
+        write_csv(root / "tables" / f"{name}.csv", rows)
+    write_text(root / "tables" / "models.tex", report.latex)
+    write_text(root / "tables" / "models.md", report.markdown)
+    cards = worst_cards(first.board, first.predictor, change_classes)
+    own = evaluation.sections(first.board, cards, change_classes)
+    if others:
+        own = [replace(section, title=f"{section.title} of {first.name}") for section in own]
+    sections = [report.section, *own, *failures_section(list(log.causes.items()))]
+    cautions = [Note(text) for text in (log.stopped, *report.cautions) if text]
+    (root / FIGURES / f"{CURVES}.svg").unlink(missing_ok=True)
+    write_page(root / "report.html", Page("Evaluation", report.finding, sections, cautions))
+    return root / "report.html"
