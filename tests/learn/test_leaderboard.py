@@ -183,7 +183,7 @@ def test_pairs_without_masks_are_scored_by_verdict_and_by_ranking(dataset, saved
         binomtest(1, 4).proportion_ci(method="wilson").high
     )
     assert np.isnan(result.f1_pooled)
-    assert result.headline.startswith("2 of 4 changed pairs called changed")
+    assert result.headline.startswith("2 of 4 changed test pairs are called changed, and so are 1")
 
 
 def test_a_result_file_alone_answers_for_a_pair_without_a_mask(dataset, tmp_path):

@@ -37,8 +37,14 @@ def finding(board: Scoreboard, split: str) -> str:
 def _score(board: Scoreboard, of_split: str) -> str:
     summary, averaging = board.summary, board.averaging
     if not summary["changed_pairs"]:
-        no_change = f"Nothing changed in any {of_split}pair, so there is no F1."
-        return f"{_found(summary) or no_change} {_alarms(summary)}"
+        if not (found := summary["detections"]):
+            return f"Nothing changed in any {of_split}pair, so there is no F1. {_alarms(summary)}"
+        alarms = summary["false_alarms"]
+        beside = alarms and f"and so are {_called(alarms, 'unchanged pair')}"
+        return (
+            f"{_called(found, f'changed {of_split}pair')} are called changed, "
+            f"{beside or 'and false alarms are not measured'}."
+        )
     f1 = summary["rules"][averaging.rule]["f1"]
     interval = f" (95% interval {f1['ci_low']:.3f} to {f1['ci_high']:.3f})"
     pairs = f"{count(summary['changed_pairs'], f'{of_split}pair')} with change"
@@ -67,9 +73,8 @@ def details(board: Scoreboard) -> str:
         tables.insert(0, _rules(summary, intervals=False))
     if summary["macro_f1"] is not None:
         tables.append(pd.DataFrame(summary["classes"]))
-    remarks = [_objects(summary), _found(summary), _alarms(summary)] * bool(
-        summary["changed_pairs"]
-    )
+    remarks = [_objects(summary)] * bool(summary["changed_pairs"])
+    remarks += [_found(summary), _alarms(summary)] * _has_change(summary)
     remarks += [_undecided(summary), _times(summary)]
     return "\n\n".join([*map(printed, tables), "\n".join(filter(None, remarks))])
 
@@ -86,11 +91,13 @@ def sections(
         )
         method += "counts as 0." if board.averaging.every_pair else "enters only the pooled rule."
         scores += [Table(_rules(summary, intervals=True), method), Paragraph(_objects(summary))]
+    if _has_change(summary):
         scores += map(Paragraph, filter(None, [_found(summary)]))
         scores.append((Paragraph if summary["false_alarms"] else Note)(_alarms(summary)))
     scores += map(Paragraph, filter(None, [_undecided(summary), _times(summary)]))
     if len(summary["sets"]) > 1:
-        scores.append(Table(_known(board.by_set), f"Each set: {board.averaging.meaning}.", 3))
+        rule = f": {board.averaging.meaning}" * bool(summary["changed_pairs"])
+        scores.append(Table(_known(board.by_set), f"Each set{rule}.", 3))
     if summary["classes"] and summary["changed_pairs"]:
         scores.append(Table(_classes(summary), _classes_caption(summary), 3))
     scores.append(Table(_known(board.by_pair), "Every pair", 3, folded=True))
@@ -106,7 +113,7 @@ def card(scored: Scored, mask: Labels, change_classes: Sequence[int]) -> Card:
     photos = [Photo.of(getattr(pair.pair, side).picture.load(), side) for side in SIDES]
     verdict = f"Verdict: {spaced(tally.outcome)}."
     if pair.pair_only:
-        return Card(pair.id, photos, "change not found", "warning", verdict)
+        return Card(pair.id, photos, "labelled changed", "warning", verdict)
     picture = shrink_to(pair.labelled_picture.load(), _SHOWN_PX)
     changed, marked = (
         np.isin(enlarged(labels, size_of(picture)), change_classes)
@@ -169,12 +176,20 @@ def _objects(summary: Mapping[str, Any]) -> str:
     )
 
 
+def _has_change(summary: Mapping[str, Any]) -> bool:
+    return bool(summary["changed_pairs"] or summary["detections"])
+
+
+def _called(verdicts: Mapping[str, Any], noun: str) -> str:
+    return f"{verdicts['called_changed']:,} of {count(verdicts['pairs'], noun)}"
+
+
 def _found(summary: Mapping[str, Any]) -> str:
     """Only where some pairs have no mask, and so count in no other figure."""
     if not ((found := summary["detections"]) and found["without_mask"]):
         return ""
     return (
-        f"{found['called_changed']:,} of {count(found['pairs'], 'changed pair')} called changed "
+        f"Found: {_called(found, 'changed pair')} called changed "
         f"(95% interval {found['pair_rate_ci_low']:.0%} to {found['pair_rate_ci_high']:.0%}; "
         f"{found['cannot_tell_share']:.0%} cannot tell)."
     )
@@ -184,7 +199,7 @@ def _alarms(summary: Mapping[str, Any]) -> str:
     if not (alarms := summary["false_alarms"]):
         return "False alarms are not measured, since no pair is unchanged. F1 does not show them."
     return (
-        f"False alarms: {alarms['called_changed']:,} of {count(alarms['pairs'], 'unchanged pair')} "
+        f"False alarms: {_called(alarms, 'unchanged pair')} "
         f"called changed (95% interval {alarms['pair_rate_ci_low']:.0%} to "
         f"{alarms['pair_rate_ci_high']:.0%}; {alarms['cannot_tell_share']:.0%} cannot tell), and "
         f"{alarms['pixel_share']:.1%} of their pixels marked, "

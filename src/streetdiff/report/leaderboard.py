@@ -219,10 +219,8 @@ class ModelsReport:
                 figure.legend(
                     [lines[name] for name in names], names, loc="outside lower center", ncols=3
                 )
-        caption = (
-            "Each line runs through every threshold. A dot is a model as it was scored, with "
-            "precision and recall pooled."
-        )
+        caption = "A line runs through every threshold, and a dot is a model as it was scored."
+        caption += " Pixels are pooled over all pairs." * (panels[0].level == "pixels")
         return Figure.of(CURVES, figure, caption)
 
 
