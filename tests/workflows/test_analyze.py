@@ -200,6 +200,14 @@ def test_a_panel_too_small_to_judge_says_so(tmp_path, rows, finding, same_place)
     assert (result.summary["same_place"], result.summary["between_place"]) == (same_place, None)
 
 
+def test_a_panel_in_which_nothing_is_resolved_says_so(small):
+    scores = small[["standpoint", "date", "heading", "safe"]]
+    # Each standpoint has a mirror image, so the mean change is exactly zero.
+    mirrored = scores.assign(standpoint=scores["standpoint"] + "'", safe=10 - scores["safe"])
+    analysis = analyse(build_panel(read_scores(pd.concat([scores, mirrored]))))
+    assert "No mean change is resolved on any dimension." in findings.findings(analysis)
+
+
 def test_its_own_scores_give_the_same_result_without_torch(analysed, tmp_path):
     script = (
         "import sys, streetdiff as s; s.analyze(sys.argv[1], out=sys.argv[2]); s.plan(sys.argv[2]);"

@@ -259,7 +259,7 @@ def _on_one_axis(
     table: pd.DataFrame,
     columns: Sequence[str] = ("estimate", "ci_low", "ci_high"),
 ) -> pd.DataFrame:
-    ratio = table["dimension"].map(analysis.panel.points / analysis.panel.point)
+    ratio = table["dimension"].map(analysis.panel.points / analysis.panel.point).astype(float)
     return table.assign(**{name: table[name] / ratio for name in columns})
 
 

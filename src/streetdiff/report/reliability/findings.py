@@ -107,7 +107,7 @@ def cautions(analysis: Analysis) -> list[str]:
 def resolved(analysis: Analysis, estimates: pd.DataFrame) -> pd.DataFrame:
     """The trusted dimensions that pass Holm's correction, largest first."""
     clear = estimates[(estimates["p_holm"] < ALPHA) & estimates["dimension"].isin(analysis.trusted)]
-    size = clear["estimate"].abs() / clear["dimension"].map(analysis.panel.points)
+    size = clear["estimate"].abs() / analysis.panel.points[clear["dimension"]].to_numpy()
     return clear.loc[size.sort_values(ascending=False).index]
 
 
