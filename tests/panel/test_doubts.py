@@ -1,12 +1,16 @@
 """What can be read, but may not be what was meant, gets a message with its row."""
 
+import numpy as np
 import pandas as pd
 import pytest
+from support.labelled import write_image
 from support.scenes import photograph, save
 
 import streetdiff
+from streetdiff.panel.encodings import text_encoding
 from streetdiff.panel.pairs import read_pairs
 from streetdiff.places.pairing import read_panel
+from streetdiff.workflows.compare import read_input
 
 
 @pytest.fixture
@@ -107,3 +111,15 @@ def test_a_doubtful_clock_matters_only_where_no_table_gives_the_date(tmp_path, c
     assert caplog.text == ""
     streetdiff.pair(tmp_path / "in", out=tmp_path / "out")
     assert "clock says 2016-06-15 and its GPS says 2023-06-15" in caplog.text
+
+
+@pytest.mark.parametrize(("width", "warnings"), [(90, 1), (300, 0), (30, 0)])
+def test_a_set_of_wide_strips_gets_one_warning_at_most(tmp_path, caplog, width, warnings):
+    for side in ("old", "new"):
+        for number in range(3):
+            pixels = np.random.default_rng(number).integers(0, 255, (20, width, 3))
+            write_image(tmp_path / side / f"{number}.png", pixels + (side == "new"))
+    with text_encoding(None):
+        for _ in range(2):
+            read_input(tmp_path / "old", tmp_path / "new", None)
+    assert caplog.text.count("panorama, but no tag") == warnings

@@ -31,6 +31,12 @@ PROJECTIONS: Mapping[str, Projection] = {
 MOST_PADDING = 2
 """Tiles pad a sphere to the next power of two at most."""
 
+MAY_BE_PANORAMA = (
+    "it may be a whole, cropped or cylindrical panorama, but no tag says which, so it is "
+    "used as a flat photograph. If it is equirectangular, give its projection in a table."
+)
+
+_WIDEST_PANORAMA = 12  # All the way round, a wider strip would be under 30° high.
 _LEAST_PADDING = 1.01  # A thinner border moves nothing by 2°.
 _CROP_COLUMNS = ("crop_left", "crop_top", "crop_width", "crop_height")
 
@@ -78,11 +84,9 @@ def why_no_camera(metadata: Metadata, stated: Mapping[str, Any]) -> str | None:
     """What to tell the user if `camera_of` gives None. Nothing, for a plain photograph."""
     width, height = metadata.size
     wide = width > WIDEST_FRAME * height or is_two_to_one(metadata.size)
-    if wide and _is_undeclared(metadata, stated) and "focal" not in metadata.columns:
-        return (
-            "it may be a whole, cropped or cylindrical panorama, but no tag says which, so it is "
-            "used as a flat photograph. If it is equirectangular, give its projection in a table."
-        )
+    untagged = _is_undeclared(metadata, stated) and "focal" not in metadata.columns
+    if wide and untagged and width <= _WIDEST_PANORAMA * height:
+        return MAY_BE_PANORAMA
     return metadata.doubts.get("focal")
 
 

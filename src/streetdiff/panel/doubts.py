@@ -10,6 +10,7 @@ from streetdiff.errors import ItemError
 from streetdiff.imagery.calibration import why_no_camera
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile
+from streetdiff.panel.frames import warn_of_photographs
 from streetdiff.panel.pairs import SIDES, Pair, Photograph
 from streetdiff.panel.standpoints import earth_centred_m
 from streetdiff.panel.tables import Table, warn_of
@@ -88,7 +89,7 @@ def check_distances(pairs: pd.DataFrame) -> None:
 
 def check_tags(pairs: Sequence[Pair]) -> None:
     """Warn of what the tags hold against pairs that were given by their file names alone."""
-    causes: list[str] = []
+    causes: list[tuple[str, str]] = []
 
     def place(photograph: Photograph) -> tuple[str, float | None, float | None]:
         picture = photograph.picture
@@ -96,7 +97,7 @@ def check_tags(pairs: Sequence[Pair]) -> None:
             if isinstance(picture, PhotoFile):
                 tags = read_metadata(picture.path)
                 if (cause := why_no_camera(tags, photograph.stated)) and not photograph.camera():
-                    causes.append(f"{picture.name}: {cause}")
+                    causes.append((picture.name, cause))
                 return picture.name, tags.columns.get("lat"), tags.columns.get("lon")
         return picture.name, None, None
 
@@ -104,7 +105,7 @@ def check_tags(pairs: Sequence[Pair]) -> None:
         pd.DataFrame([place(getattr(pair, side)) for pair in pairs], columns=["name", "lat", "lon"])
         for side in SIDES
     )
-    warn_of(causes)
+    warn_of_photographs(causes)
     table = {"before": before["name"], "after": after["name"]}
     check_distances(pd.DataFrame(table).assign(distance_m=_apart_m(before, after)))
 

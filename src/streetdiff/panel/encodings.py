@@ -52,11 +52,11 @@ def reads_tables(function: Callable[P, T]) -> Callable[P, T]:
     return run
 
 
-def warn_once(message: str) -> None:
-    """A command may read one table several times."""
+def warn_once(message: str, about: str | None = None) -> None:
+    """A command may read one table several times. It says one message `about` each thing."""
     said = (_command.get() or _Command()).said
-    if message not in said:
-        said.add(message)
+    if (about or message) not in said:
+        said.add(about or message)
         warn(message)
 
 

@@ -1,6 +1,6 @@
 """The frames table: one row per photograph, or per lost visit."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -13,6 +13,7 @@ from streetdiff.engine.stage import Failed, Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.calibration import (
+    MAY_BE_PANORAMA,
     MOST_PADDING,
     PROJECTIONS,
     camera_of,
@@ -22,6 +23,7 @@ from streetdiff.imagery.calibration import (
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile, verify
+from streetdiff.panel.encodings import warn_once
 from streetdiff.panel.gates import Gate
 from streetdiff.panel.tables import LAT, LON, Column, Table, TableSource, read_table, warn_of
 
@@ -180,6 +182,13 @@ class _Inspect(Stage[_File, _Findings]):
         return _Findings(camera, date, lat, lon, heading, doubts)
 
 
+def warn_of_photographs(doubts: Sequence[tuple[str, str]]) -> None:
+    """From each one's name and doubt. A set of wide strips gets one warning."""
+    if wide := next((name for name, text in doubts if text == MAY_BE_PANORAMA), None):
+        warn_once(f"{wide}, like any other as wide: {MAY_BE_PANORAMA}", about=MAY_BE_PANORAMA)
+    warn_of(f"{name}: {text}" for name, text in doubts if text != MAY_BE_PANORAMA)
+
+
 def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataFrame:
     """`frames` with each `camera`, and with a `gate` and `reason` where the file is unusable.
 
@@ -193,7 +202,7 @@ def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataF
         return _File(row, PhotoFile(Path(path)), {name: v for name, v in stated if pd.notna(v)})
 
     learnt: dict[int, dict[str, Any]] = {}
-    doubts: list[str] = []
+    doubts: list[tuple[str, str]] = []
     files = (file(*row) for row in present.itertuples())
     for outcome in running.run(_Inspect(), files, store, total=len(present)):
         if isinstance(outcome, Failed):
@@ -211,9 +220,9 @@ def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataF
             if found.date and pd.notna(named) and abs(named - found.date) > _NAME_SLACK:
                 both = f"its name says {named:%Y-%m} and its tags say {found.date:%Y-%m}."
                 about.setdefault("date", f"{both} The tags are used.")
-        doubts += (f"{item.picture.name}: {text}" for text in about.values())
+        doubts += ((item.picture.name, text) for text in about.values())
         learnt[item.row] = columns
-    warn_of(sorted(doubts))
+    warn_of_photographs(sorted(doubts))
     new = pd.DataFrame.from_dict(learnt, orient="index").dropna(axis=1, how="all")
     new = new.reindex(frames.index)
     frames = frames.assign(digest=None)
