@@ -10,7 +10,9 @@ from support.panels import WITH_SUPPORT, results_in
 
 import streetdiff
 from streetdiff import InputError, RunStoppedError
+from streetdiff.engine.stage import file_digest
 from streetdiff.engine.store import Store
+from streetdiff.imagery import pictures
 from streetdiff.runs.decisions import Decisions
 from streetdiff.runs.runner import folders_for
 
@@ -32,8 +34,13 @@ def findings(out):
     }
 
 
-def test_photographs_that_go_away_keep_their_results_and_are_listed(panel, out, server):
+def test_photographs_that_go_away_keep_their_results_and_are_listed(
+    panel, out, server, monkeypatch
+):
+    hashed = []
+    monkeypatch.setattr(pictures, "file_digest", lambda p: hashed.append(p) or file_digest(p))
     streetdiff.study(panel, out=out, vlm=server.settings())
+    assert sorted(hashed) == sorted(panel.parent.glob("*.png"))
     finished, calls = findings(out), len(server.calls)
     damaged, *others = sorted(panel.parent.glob("*.png"))
     damaged.write_bytes(b"no image")

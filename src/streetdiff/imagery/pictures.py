@@ -136,17 +136,17 @@ class Picture(Protocol):
         """Raises ItemError if the source cannot be read."""
 
 
-_LOST: ContextVar[Mapping[Path, str]] = ContextVar("lost")
+_KNOWN: ContextVar[Mapping[Path, str]] = ContextVar("known")
 
 
 @contextmanager
-def with_earlier_digests(lost: Mapping[Path, str]) -> Iterator[None]:
-    """Within the block these unreadable files keep their digests, and so their stored results."""
-    token = _LOST.set(lost)
+def with_digests(known: Mapping[Path, str]) -> Iterator[None]:
+    """Within the block these files are not hashed again, and need not even be readable."""
+    token = _KNOWN.set(known)
     try:
         yield
     finally:
-        _LOST.reset(token)
+        _KNOWN.reset(token)
 
 
 @dataclass(frozen=True)
@@ -159,8 +159,8 @@ class PhotoFile:
 
     @cached_property
     def digest(self) -> str:
-        if (earlier := _LOST.get(None)) and self.path in earlier:
-            return earlier[self.path]
+        if (known := _KNOWN.get(None)) and self.path in known:
+            return known[self.path]
         with reading(self.path):
             return file_digest(self.path)
 

@@ -40,6 +40,8 @@ class OutputFolder:
         kept = {file.name for file in (path / STORE).glob("results.*sqlite")}
         self.has_all_results = kept == {"results.sqlite"}
         """False if that store was deleted before this run, or has ever been damaged."""
+        self.has_kept_seen = False
+        """Whether this run has copied the reviewed detections. Its lock keeps a review out."""
         self._precision = stack.enter_context(
             keeping(read_manifest(path) or {}, self._record_precision)
         )

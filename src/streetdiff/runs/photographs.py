@@ -12,7 +12,7 @@ import pandas as pd
 
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import ItemError, RunStoppedError
-from streetdiff.imagery.pictures import PhotoFile, verify, with_earlier_digests
+from streetdiff.imagery.pictures import PhotoFile, verify, with_digests
 from streetdiff.panel.pairs import SIDES
 from streetdiff.results import RunLog
 from streetdiff.runs.folder import SCORES, TABLES, OutputFolder
@@ -22,8 +22,12 @@ from streetdiff.wording import count, listed
 
 @contextmanager
 def keeping_results(paths: Iterable[str], folder: OutputFolder, log: RunLog) -> Iterator[None]:
-    """Within the block, such photographs among `paths` keep their results. They are logged."""
-    store, lost, unknown = folder.results, {}, []
+    """Within the block, such photographs among `paths` keep their results. They are logged.
+
+    That holds while the settings stay the same. A pair that would have to be detected again keeps
+    its folder through PairRunner. The others among `paths` are hashed here, once for the run.
+    """
+    store, digests, unknown = folder.results, {}, []
     for path in map(Path, dict.fromkeys(paths)):
         key = content_key("photograph at", route(path, folder.path))
         earlier = json.loads(store.get(key) or "null")
@@ -32,14 +36,15 @@ def keeping_results(paths: Iterable[str], folder: OutputFolder, log: RunLog) -> 
                 if earlier:
                     verify(path)
                 store.put(key, json.dumps(digest))
+            digests[path] = digest
         except ItemError as error:
             if earlier is None:
                 unknown.append(path)
                 continue
-            lost[path] = earlier
+            digests[path] = earlier
             log.fail(str(path), f"{error} Any earlier results are kept.")
     _refuse_to_drop(unknown, folder.path)
-    with with_earlier_digests(lost):
+    with with_digests(digests):
         yield
 
 

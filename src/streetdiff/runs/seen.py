@@ -28,7 +28,10 @@ _FIRST_FINGERPRINT = (
 
 
 def keep_seen(folder: OutputFolder, pairs: Iterable[Pair] = ()) -> None:
-    """Copy the record of each reviewed pair. `pairs` say where their photographs are now."""
+    """Copy each reviewed pair's record, once a run. `pairs` say where their photographs are now."""
+    if folder.has_kept_seen:
+        return
+    folder.has_kept_seen = True
     root, decisions = folder.path, Decisions(folder.path)
     decided = decisions.by_pair()
     if not (decided and (root / INDEX).is_file()):
