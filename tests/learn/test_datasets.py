@@ -150,6 +150,8 @@ def test_a_column_changed_labels_the_pairs_that_have_no_mask(caplog):
     assert masked == {"a": (True, False), "b": (False, False), "c": (False, False)}
     with pytest.raises(InputError, match="row 1, column mask: the pair is changed and has no mask"):
         read(rows)
+    with pytest.raises(InputError, match="column id: it is blank"):
+        labels(rows.drop(columns="mask").assign(id=["a", "b", None]))
     with pytest.raises(InputError, match=r"no column mask, nor changed"):
         labels(table().drop(columns="mask"))
 

@@ -282,6 +282,7 @@ def _from_table(
     source: TableSource, name: str, *, labelled: bool, pair_labels: bool
 ) -> list[LabelledPair]:
     table = read_table(source, [*_COLUMNS, *(_LABELS if labelled else ())])
+    pairs = read_pairs(source)
     table.rows["pair_only"] = _pair_only(table, allowed=pair_labels) if labelled else False
     table.rows["split"] = _choice(table, "split", _SPLITS)
     table.rows["mask_side"] = _choice(table, "mask_side", _SIDES)
@@ -296,7 +297,7 @@ def _from_table(
             row["mask_side"] or "after",
             pair_only=row["pair_only"],
         )
-        for pair, row in zip(read_pairs(source), rows, strict=True)
+        for pair, row in zip(pairs, rows, strict=True)
         if row["pair_only"] is not None
     ]
 
@@ -323,7 +324,7 @@ def _pair_only(table: Table, *, allowed: bool) -> pd.Series:
         return changed.fillna(False)
     if changed.isna().all():
         raise InputError(f"{table.name}: no pair has a label. Write 1 or 0 under changed.")
-    if unlabelled := rows["id"][changed.isna()].astype(str).tolist():
+    if unlabelled := rows["id"][changed.isna()].tolist():
         warn(f"Left out of {table.name}, as changed is blank: {_some(unlabelled)}.")
     return changed
 

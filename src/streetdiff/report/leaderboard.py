@@ -160,6 +160,8 @@ class ModelsReport:
         by_place = FEWEST_PLACES <= len(set(clusters)) < len(ids)
         unit = count(len(set(clusters)), "place" if by_place else "pair")
         text = f"Brackets hold 95% intervals, from {RESAMPLES:,} resamplings of {unit}."
+        if len(set(clusters)) < FEWEST_PLACES:
+            text += " With so few, they are too narrow."
         if len(self.board.entries) > 1:
             text += f" Differences are from {self.board.entries[0].name}, and paired."
         return text
