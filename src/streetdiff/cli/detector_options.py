@@ -1,5 +1,6 @@
 """The options of every command that runs the detector."""
 
+import inspect
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -110,3 +111,29 @@ def _settings(
 
 with_detector_options = option_group("detector", _settings)
 """Replaces a command's parameter `detector: DetectorSettings`. It brings --device with it."""
+
+
+def _detectors(
+    detector: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="[NAME=]MODEL",
+            help=f"{MODELS} Repeat it to compare.",
+            rich_help_panel="Detector",
+        ),
+    ] = None,
+    **options: Any,
+) -> tuple[list[str], DetectorSettings]:
+    """The models as typed, and the settings that they share."""
+    return detector or [], _settings(**options)
+
+
+_detectors.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
+    [
+        inspect.signature(_detectors).parameters["detector"],
+        *list(inspect.signature(_settings).parameters.values())[1:],
+    ]
+)
+
+with_several_detectors = option_group("detectors", _detectors)
+"""The same for `detectors: tuple[list[str], DetectorSettings]`, with --detector repeatable."""

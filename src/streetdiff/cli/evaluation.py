@@ -1,6 +1,5 @@
 """The command that scores detectors, and the options for reading labels."""
 
-import inspect
 from dataclasses import replace
 from pathlib import Path
 from typing import Annotated, Any, Literal, get_args
@@ -8,8 +7,7 @@ from typing import Annotated, Any, Literal, get_args
 import typer
 
 import streetdiff
-from streetdiff.cli import detector_options
-from streetdiff.cli.detector_options import MODELS
+from streetdiff.cli.detector_options import with_several_detectors
 from streetdiff.cli.options import Json, finish, option_group
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
@@ -58,29 +56,6 @@ with_label_options = option_group("labels", _label_settings)
 """Replaces a command's parameter `labels: LabelSettings`."""
 
 
-def _detectors(
-    detector: Annotated[
-        list[str] | None,
-        typer.Option(
-            metavar="[NAME=]MODEL",
-            help=f"{MODELS} Repeat it to compare.",
-            rich_help_panel="Detector",
-        ),
-    ] = None,
-    **options: Any,
-) -> tuple[list[str], DetectorSettings]:
-    """The models as typed, and the settings that they share."""
-    return detector or [], detector_options._settings(**options)
-
-
-_detectors.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
-    [
-        inspect.signature(_detectors).parameters["detector"],
-        *list(inspect.signature(detector_options._settings).parameters.values())[1:],
-    ]
-)
-
-
 def _named(typed: str) -> tuple[str | None, str]:
     """A path may have a sign of equality too, as in runs/lr=0.1."""
     name, _, rest = typed.partition("=")
@@ -89,7 +64,7 @@ def _named(typed: str) -> tuple[str | None, str]:
 
 
 @with_vlm_options
-@option_group("detectors", _detectors)
+@with_several_detectors
 @with_label_options
 def evaluate(
     *,

@@ -1,10 +1,12 @@
 """Models side by side, for the terminal, a page and a paper."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
 from streetdiff.learn.leaderboard import Entry, Leaderboard
 from streetdiff.learn.metrics import FEWEST_PLACES, PLAIN, clusters_of
@@ -110,7 +112,8 @@ class ModelsReport:
                 caption += f" AP is pooled over the pixels of {count(outlined, noun)}."
             if not first.summary["false_alarms"]:
                 caption += " False alarms are not measured, since no pair is unchanged."
-            tables.append(self._table(_PIXEL_COLUMNS, "f1", caption))
+            lead = "mean_iou" if self.protocol and self.protocol.has_classes else "f1"
+            tables.append(self._table(_PIXEL_COLUMNS, lead, caption))
         changed, unchanged = (first.summary[key] or {} for key in ("detections", "false_alarms"))
         if unchanged or changed.get("without_mask"):
             caption = (
@@ -123,8 +126,14 @@ class ModelsReport:
                 caption += (
                     f" Found at {rate} is the best recall with that many false alarms at most."
                 )
-            lead = "pair_ap" if changed and unchanged else "pair_recall" if changed else None
-            tables.append(self._table(_PAIR_COLUMNS | at_rate, lead or "false_alarm_rate", caption))
+            lead = (
+                "pair_ap"
+                if changed and unchanged
+                else "pair_recall"
+                if changed
+                else "false_alarm_rate"
+            )
+            tables.append(self._table(_PAIR_COLUMNS | at_rate, lead, caption))
         return tables
 
     @property
@@ -157,6 +166,8 @@ class ModelsReport:
     def _method(self) -> str:
         clusters = clusters_of([one.pair for one in self.board.entries[0].board.scored])
         ids = {one.pair.whole_id for one in self.board.entries[0].board.scored}
+        if len(set(clusters)) == 1:
+            return "One pair gives no interval."
         by_place = FEWEST_PLACES <= len(set(clusters)) < len(ids)
         unit = count(len(set(clusters)), "place" if by_place else "pair")
         text = f"Brackets hold 95% intervals, from {RESAMPLES:,} resamplings of {unit}."
@@ -196,31 +207,12 @@ class ModelsReport:
     def _figure(self) -> Figure:
         curves, table = self.board.curves, self.board.table
         panels = [panel for panel in _PANELS if (curves["level"] == panel.level).any()]
-        with style.drawing(3.0, min(style.WIDTH_IN, 3.8 * len(panels))) as figure:
-            lines = {}
-            for axes, panel in zip(
-                figure.subplots(1, len(panels), squeeze=False)[0], panels, strict=True
-            ):
-                for number, row in enumerate(table.to_dict("records")):
-                    own = curves[
-                        (curves["level"] == panel.level) & (curves["model"] == row["model"])
-                    ]
-                    look = {"color": f"C{number}", "linestyle": _LINES[number // 6 % len(_LINES)]}
-                    if len(own):
-                        lines[row["model"]] = axes.plot(*panel.line(own), **look, **panel.look)[0]
-                    if panel.point:
-                        at = [row[name] for name in panel.point]
-                        dot = axes.plot(*at, "o", color=look["color"], clip_on=False)[0]
-                        lines.setdefault(row["model"], dot)
-                if panel.x == "false_alarm_rate":
-                    axes.axvline(self.board.rate, color=style.GREY, linewidth=0.8, linestyle=":")
-                axes.set(title=panel.title, xlim=(-0.02, 1.02), ylim=(-0.02, 1.02))
-                axes.set(xlabel=_AXES[panel.x], ylabel=_AXES[panel.y])
+        with style.drawing(3.0) as figure:
+            lines: dict[str, Line2D] = {}
+            for number, panel in enumerate(panels, start=1):
+                lines |= panel.draw(figure.add_subplot(1, len(panels), number), self.board)
             if len(table) > 1:
-                names = [name for name in table["model"] if name in lines]
-                figure.legend(
-                    [lines[name] for name in names], names, loc="outside lower center", ncols=3
-                )
+                figure.legend(lines.values(), lines, loc="outside lower center", ncols=3)
         caption = "A line runs through every threshold, and a dot is a model as it was scored."
         caption += " Pixels are pooled over all pairs." * (panels[0].level == "pixels")
         return Figure.of(CURVES, figure, caption)
@@ -235,14 +227,24 @@ class _Panel:
     point: tuple[str, str] | None = None
     """The columns of the models' table that put a model's own threshold on it."""
 
-    @property
-    def look(self) -> dict[str, Any]:
-        """Steps enclose the area that is the average precision."""
-        return {"drawstyle": "steps-pre" if self.y == "precision" else "default"}
-
-    def line(self, curve: pd.DataFrame) -> tuple[Sequence[float], Sequence[float]]:
-        start = curve[self.y].iloc[0] if self.y == "precision" else 0
-        return [0, *curve[self.x]], [start, *curve[self.y]]
+    def draw(self, axes: Axes, board: Leaderboard) -> dict[str, Line2D]:
+        """Returns what stands for each model: its line, or else its dot."""
+        curves, drawn = board.curves[board.curves["level"] == self.level], {}
+        for number, row in enumerate(board.table.to_dict("records")):
+            name, colour, dashes = row["model"], f"C{number}", _LINES[number // 6 % len(_LINES)]
+            if self.point:
+                (drawn[name],) = axes.plot(*(row[column] for column in self.point), "o", c=colour)
+            if len(own := curves[curves["model"] == name]):
+                # Steps enclose the area that is the average precision.
+                steps = self.y == "precision"
+                x, y = [0, *own[self.x]], [own[self.y].iloc[0] if steps else 0, *own[self.y]]
+                join = "steps-pre" if steps else "default"
+                (drawn[name],) = axes.plot(x, y, c=colour, linestyle=dashes, drawstyle=join)
+        if self.x == "false_alarm_rate":
+            axes.axvline(board.rate, color=style.GREY, linewidth=0.8, linestyle=":")
+        axes.set(title=self.title, xlabel=_AXES[self.x], ylabel=_AXES[self.y])
+        axes.set(xlim=(-0.03, 1.03), ylim=(-0.03, 1.03))
+        return drawn
 
 
 _PANELS = (
