@@ -5,8 +5,10 @@ import pytest
 
 from streetdiff import DetectorSettings, compare
 from streetdiff.detect.detection import SIDES, MaskClass
-from streetdiff.detect.langscd.matching import Proposal, matched, redrawn
+from streetdiff.detect.langscd import matching
+from streetdiff.detect.langscd.matching import Proposal, matched, redrawn, uncovered
 from streetdiff.detect.masks import DenseWarp, Region, rasterise
+from streetdiff.imagery.pictures import InMemory
 
 
 def columns(start, stop):
@@ -37,6 +39,20 @@ def test_a_segment_lost_from_the_before_photograph_was_removed(initial):
     final = redrawn(initial, matched(initial, [Proposal("before", columns(10, 60), "hedge")], 0.2))
     assert [(found.direction, found.label) for found in final.objects] == [("removed", "hedge")]
     assert np.array_equal(final.mask() > 0, columns(10, 60))
+
+
+def test_segments_leave_the_rest_of_a_large_change_but_not_their_rims():
+    rest = uncovered(columns(10, 150), [columns(14, 60), columns(63, 100)])
+    assert np.array_equal(rest, columns(100, 150))
+    assert np.array_equal(uncovered(columns(10, 13), [columns(50, 60)]), columns(10, 13))
+
+
+def test_what_no_prompt_reached_stays_as_it_was(initial, monkeypatch):
+    monkeypatch.setattr(matching, "TRACKED_PROMPTS", 0)
+    blank = InMemory(np.zeros((50, 200, 3), np.uint8))
+    final = matching.matched_by_tracking(initial, blank, blank, DetectorSettings())
+    assert final.objects == initial.objects
+    assert np.array_equal(final.mask(), initial.mask())
 
 
 def test_tracking_loses_a_removed_banner_and_follows_a_window(photo):

@@ -102,13 +102,17 @@ def described_by(
     # What was there before an alteration has gone, and that may be the change looked for.
     altered = [found for found in detection.objects if found.direction == "altered"]
     versions = [*detection.objects, *(replace(found, direction="removed") for found in altered)]
-    images = _embedded(versions, photographs, device)
-    rivals = (images @ np.concatenate([*_vectors().values()]).T).max(axis=1, keepdims=True)
-    leads = images @ _phrase_vectors(phrases, device).T - rivals
+    ahead = leads(_embedded(versions, photographs, device), phrases, device)
     for found in detection.objects:
-        lead = leads[[version.id == found.id for version in versions]].max(axis=0)
+        lead = ahead[[version.id == found.id for version in versions]].max(axis=0)
         if lead.max() > -PHRASE_MARGIN:
             yield replace(found, label=phrases[lead.argmax()])
+
+
+def leads(images: Floats, phrases: tuple[str, ...], device: str) -> Floats:
+    """Images × phrases: how far the phrase's cosine with an embedding exceeds the best kind's."""
+    rivals = (images @ np.concatenate([*_vectors().values()]).T).max(axis=1, keepdims=True)
+    return np.asarray(images @ _phrase_vectors(phrases, device).T - rivals, np.float32)
 
 
 def _plain_kind(found: ChangedObject) -> str:

@@ -45,15 +45,16 @@ class _Packed:
     label: str | None
     shape: tuple[int, ...]
     bits: bytes
+    is_rest: bool = False
 
     @classmethod
     def of(cls, proposal: Proposal) -> "_Packed":
-        mask = proposal.mask
-        return cls(proposal.side, proposal.label, mask.shape, np.packbits(mask).tobytes())
+        bits = np.packbits(proposal.mask).tobytes()
+        return cls(proposal.side, proposal.label, proposal.mask.shape, bits, proposal.is_rest)
 
     def unpacked(self) -> Proposal:
         bits = np.unpackbits(np.frombuffer(self.bits, np.uint8), count=int(np.prod(self.shape)))
-        return Proposal(self.side, bits.reshape(self.shape) > 0, self.label)
+        return Proposal(self.side, bits.reshape(self.shape) > 0, self.label, self.is_rest)
 
 
 @dataclass(frozen=True)
@@ -141,7 +142,8 @@ class Matcher:
             for kind, least in chosen.items():
                 offered = [segment.unpacked() for segment in view.segments[kind]]
                 kept = list(matched(view.initial, offered, least))
-                counts.update({kind: len(offered), f"{kind} kept": len(kept)})
+                rests = sum(proposal.is_rest for proposal in offered)
+                counts.update({kind: len(offered) - rests, f"{kind} kept": len(kept) - rests})
                 regions += kept
             detection = redrawn(view.initial, regions) if chosen else view.initial
             detections.append(proposed.framing.reproject(detection))

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 from typing import Protocol
 
 import numpy as np
+from scipy.special import expit
 
 from streetdiff.detect import kinds, networks
+from streetdiff.detect.default.regions import pieces
 from streetdiff.detect.detection import SIDES, ChangedObject, Detection, Side
 from streetdiff.detect.langscd.matching import (
     Proposal,
@@ -15,8 +17,9 @@ from streetdiff.detect.langscd.matching import (
     redrawn,
     regions_of,
     segments_within,
+    uncovered,
 )
-from streetdiff.detect.masks import box_of, crop, crop_of, on_canvas, share_in, shrunk
+from streetdiff.detect.masks import area, box_of, crop, crop_of, on_canvas, share_in, shrunk
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
@@ -26,7 +29,12 @@ from streetdiff.vlm.crops import name_object, shows
 
 PROMPTS = 6
 """Segments tried per photograph. Each costs a VLM call."""
+RESTS = 4
+"""In semantic matching, so many of the pieces that those segments leave are tried too."""
 SHOWN = 0.5
+SIGLIP_MARGIN = 0.03
+"""A phrase describes a segment if its cosine comes this close to the best kind's. Chosen on
+TSUNAMI's `train` rows."""
 BOX_CONFIDENCE = 0.3
 """Grounding DINO's authors' default."""
 
@@ -44,20 +52,22 @@ class Grounder(Protocol):
         """The things that a phrase describes and that touch `within`, a mask on the canvas."""
 
 
-def grounder_for(settings: DetectorSettings, vlm: Vlm | None) -> Grounder:
+def grounder_for(settings: DetectorSettings, vlm: Vlm | None, rests: int = 0) -> Grounder:
     if settings.grounder != "vlm":
         return BoxGrounder(settings)
     if vlm is None:
         raise InputError("Words cannot become masks with --vlm none. Give a VLM or a --grounder.")
-    return VlmGrounder(settings, vlm)
+    return VlmGrounder(settings, vlm, rests)
 
 
 @dataclass(frozen=True)
 class VlmGrounder:
-    """SAM2 proposes segments, and the VLM checks each against the words."""
+    """SAM2 proposes segments, and a served VLM, or else SigLIP, checks each against the words."""
 
     settings: DetectorSettings
     vlm: Vlm
+    rests: int
+    """A few segments cannot cover a large change, so the largest pieces left are checked too."""
 
     def ground(self, picture: Picture, phrases: Sequence[str], within: Mask) -> list[Grounded]:
         if not (phrases and within.any()):
@@ -65,12 +75,25 @@ class VlmGrounder:
         photograph = picture.load()
         sam = networks.segmenter(self.settings.segmenter, self.settings.device)
         scale = np.tile(np.divide(size_of(photograph), size_of(within)), 2)
-        grounded = []
-        for mask in segments_within(within, sam.look_at(on_canvas(photograph)), PROMPTS):
-            probs = shows(self.vlm, crop(photograph, [*box_of(mask) * scale]), phrases)
-            if max(probs) > SHOWN:
-                grounded.append(Grounded(phrases[probs.index(max(probs))], mask, max(probs)))
-        return grounded
+        masks = segments_within(within, sam.look_at(on_canvas(photograph)), PROMPTS)
+        masks += sorted(pieces(uncovered(within, masks)), key=area, reverse=True)[: self.rests]
+        crops = [crop(photograph, [*box_of(mask) * scale]) for mask in masks]
+        return [
+            Grounded(phrases[probs.index(max(probs))], mask, max(probs))
+            for mask, probs in zip(masks, self._shown(crops, tuple(phrases)), strict=True)
+            if max(probs) > SHOWN
+        ]
+
+    def _shown(self, crops: Sequence[Picture], phrases: tuple[str, ...]) -> list[list[float]]:
+        """For each crop, the probability of each phrase."""
+        if not (self.vlm.is_local and crops):
+            return [shows(self.vlm, one, phrases) for one in crops]
+        device = self.settings.device
+        images = networks.image_embedder(kinds.MODEL, device).embed([one.load() for one in crops])
+        probs: list[list[float]] = expit(
+            1 + kinds.leads(images, phrases, device) / SIGLIP_MARGIN
+        ).tolist()
+        return probs
 
 
 @dataclass(frozen=True)
@@ -116,7 +139,7 @@ def described(
     settings: DetectorSettings,
 ) -> list[Proposal]:
     """Semantic matching's proposals, which do not depend on its threshold."""
-    grounder = grounder_for(settings, vlm)
+    grounder = grounder_for(settings, vlm, RESTS)
     proposals = []
     for side in SIDES:
         phrases = _phrases(detection, initial, side, photographs, vlm, settings.names)

@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
+from functools import cache
 
 import cv2
 import numpy as np
@@ -15,6 +16,7 @@ from streetdiff.detect.masks import (
     area,
     iou,
     on_canvas,
+    on_grid,
     rasterise,
     share_in,
     shrunk,
@@ -22,7 +24,7 @@ from streetdiff.detect.masks import (
 )
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import Mask, Rgb
+from streetdiff.imagery.pixels import Floats, Mask, size_of
 from streetdiff.models.sam2 import Segment, Segmenter
 
 MIN_QUALITY = 0.6
@@ -33,6 +35,11 @@ TRACKED_PROMPTS = 8
 SAME_IOU = 0.7
 SURVIVES = 0.05
 """A segment is lost if less of its area survives tracking: ZSSCD's rule, which LangSCD follows."""
+ALIKE = 0.8
+"""The cosine of DINOv2's features from which a tracked segment is the same thing. SAM2 also follows
+a heap of rubble into the field that replaced it. Chosen on TSUNAMI's `train` rows."""
+LIKENESS_PATCHES = 800
+RIM_PX = 9
 
 
 def segments_within(within: Mask, segmenter: Segmenter, prompts: int) -> list[Mask]:
@@ -55,14 +62,13 @@ def segments_within(within: Mask, segmenter: Segmenter, prompts: int) -> list[Ma
     return distinct
 
 
-def _lost(
-    source: Rgb, target: Rgb, within: Mask, prompts: int, settings: DetectorSettings
-) -> list[Mask]:
-    """The segments within that part of `source` that cannot be followed into `target`."""
-    model = settings.segmenter, settings.device
-    masks = segments_within(within, networks.segmenter(*model).look_at(source), prompts)
-    pairs = zip(masks, networks.tracker(*model).track(masks, source, target), strict=True)
-    return [mask for mask, found in pairs if found.mean() < SURVIVES * mask.mean()]
+def uncovered(within: Mask, segments: Iterable[Mask]) -> Mask:
+    """What the segments leave of `within`, without the rims around them."""
+    rest = within & ~np.any([np.zeros_like(within), *segments], axis=0)
+    if area(rest) == area(within):
+        return within
+    kernel = np.ones((RIM_PX, RIM_PX))
+    return np.asarray(cv2.morphologyEx(rest.astype(np.uint8), cv2.MORPH_OPEN, kernel) > 0)
 
 
 def _sound(segment: Segment, island: Mask) -> bool:
@@ -78,6 +84,8 @@ class Proposal:
     side: Side
     mask: Mask
     label: str | None = None
+    is_rest: bool = False
+    """It is no segment, but the part of an object that tracking did not settle."""
 
 
 def marked(detection: Detection, side: Side) -> Mask:
@@ -101,6 +109,7 @@ def matched(
             found = max(initial.objects, key=lambda found: covered[found.id])
             direction: Direction = "altered" if found.direction == "altered" else "appeared"
             direction = "removed" if side == "before" else direction
+            direction = found.direction if proposal.is_rest else direction
             label = proposal.label or found.label
             yield Region(
                 mask, found.mask_class, direction, found.confidence, side, label, found.kind
@@ -136,13 +145,42 @@ def redrawn(detection: Detection, regions: Iterable[Region]) -> Detection:
 def lost_within(
     initial: Detection, before: Picture, after: Picture, settings: DetectorSettings
 ) -> list[Proposal]:
-    """Geometric matching's proposals, which do not depend on its threshold."""
-    old, new = on_canvas(before.load()), on_canvas(after.load())
-    return [
-        Proposal(side, mask)
-        for side, source, target in zip(SIDES, (old, new), (new, old), strict=True)
-        for mask in _lost(source, target, marked(initial, side), TRACKED_PROMPTS, settings)
-    ]
+    """Geometric matching's proposals, which do not depend on its threshold.
+
+    The paper tracks segments that tile the frame. A few prompts cover only part of a large change,
+    so whatever was neither lost nor found again is proposed as it was.
+    """
+    model = settings.segmenter, settings.device
+    canvases = [on_canvas(picture.load()) for picture in (before, after)]
+    onto_after = DenseWarp.of(initial, "after").pull
+
+    @cache
+    def features(number: int) -> Floats:
+        network = networks.features(settings.features, settings.device)
+        return network.patches(on_grid(canvases[number], LIKENESS_PATCHES))
+
+    proposals, settled = [], []
+    for own, side in enumerate(SIDES):
+        source, target = canvases[own], canvases[1 - own]
+        segmenter = networks.segmenter(*model).look_at(source)
+        masks = segments_within(marked(initial, side), segmenter, TRACKED_PROMPTS)
+        tracked = networks.tracker(*model).track(masks, source, target)
+        for mask, found in zip(masks, tracked, strict=True):
+            if found.mean() < SURVIVES * mask.mean():
+                proposals.append(Proposal(side, mask))
+            elif _pooled(features(own), mask) @ _pooled(features(1 - own), found) < ALIKE:
+                continue
+            settled.append(mask if side == "after" else onto_after(mask))
+    ids = shrunk(initial.ids("after"))
+    rests = (uncovered(ids == found.id, settled) for found in initial.objects)
+    return [*proposals, *(Proposal("after", rest, is_rest=True) for rest in rests if rest.any())]
+
+
+def _pooled(features: Floats, mask: Mask) -> Floats:
+    """The unit vector along the mean of the patches under a mask."""
+    weights = cv2.resize(mask.astype(np.float32), size_of(features), interpolation=cv2.INTER_AREA)
+    total = np.tensordot(weights, features / np.linalg.norm(features, axis=2, keepdims=True))
+    return np.asarray(total / np.linalg.norm(total), np.float32)
 
 
 def matched_by_tracking(
