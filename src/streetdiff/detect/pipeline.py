@@ -173,9 +173,9 @@ def detector_for(settings: DetectorSettings) -> ChangeDetector:
     """The networks are imported here, so that a rerun with nothing to detect never loads torch."""
     from streetdiff.detect.default.detector import default_detector
 
-    default = default_detector(replace(settings, model="default"))
     if settings.source == "default":
-        return default
+        return default_detector(settings)
+    default = default_detector(replace(settings, model="default"))
     marker: Marker
     if settings.source == "function":
         marker = FunctionMarker.of(settings)

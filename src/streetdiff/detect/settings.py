@@ -104,12 +104,20 @@ class DetectorSettings:
         return tuple(filter(None, tidy))
 
     @property
+    def head(self) -> Path:
+        """The default detector's weights: its own, or those of a folder fine-tuned from it."""
+        tuned = Path(self.name, HEAD_WEIGHTS.name)
+        return tuned if self.name != "default" and tuned.is_file() else HEAD_WEIGHTS
+
+    @property
     def source(self) -> Literal["default", "gescf", "folder", "function"]:
         """What `model` names. A folder that exists wins over `MODULE:NAME`."""
         if not isinstance(self.model, str):
             return "function"
-        if self.model in ("default", UNTRAINED):
-            return "default" if self.model == "default" else "gescf"
+        if self.model == UNTRAINED:
+            return "gescf"
+        if self.model == "default" or self.head is not HEAD_WEIGHTS:
+            return "default"
         named = ":" in self.model and self.model.rpartition(":")[2].isidentifier()
         return "function" if named and not Path(self.model).is_dir() else "folder"
 
@@ -135,7 +143,7 @@ class DetectorSettings:
         from streetdiff.engine.stage import file_digest
         from streetdiff.models.hub import checkpoint
 
-        model: object = self.model
+        model: object = self.source
         if self.source == "function":
             model = functions.fingerprint(self.model)
         elif self.source == "folder":
@@ -146,7 +154,7 @@ class DetectorSettings:
         } | {
             "model": model,
             "method": METHOD_VERSION,
-            "head": file_digest(HEAD_WEIGHTS),
+            "head": file_digest(self.head),
             "kinds": file_digest(kinds.KIND_VECTORS),
             "revisions": [checkpoint(name).revision for name in networks],
             **({"ignore": file_digest(Path(self.ignore))} if self.ignore else {}),

@@ -30,7 +30,7 @@ from streetdiff.detect.detection import (
 from streetdiff.detect.kinds import with_kinds
 from streetdiff.detect.mask_models import PairContext
 from streetdiff.detect.masks import Region, enlarged, on_canvas, on_grid, rasterise
-from streetdiff.detect.settings import HEAD_WEIGHTS, DetectorSettings
+from streetdiff.detect.settings import DetectorSettings
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, Rgb, size_of
 from streetdiff.models.detr import Sighting
@@ -51,15 +51,20 @@ REMEMBERED_PHOTOGRAPHS = 16
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
 
 
-@cache
 def default_detector(settings: DetectorSettings) -> "Detector":
+    return _loaded(settings, settings.head.stat().st_mtime_ns)
+
+
+@cache
+def _loaded(settings: DetectorSettings, _written: int) -> "Detector":
+    """Keyed by the weights' date too, so that a folder tuned again is loaded again."""
     return Detector(settings)
 
 
 class Detector:
     def __init__(self, settings: DetectorSettings) -> None:
         self.settings = settings
-        self._head = Head.load(HEAD_WEIGHTS)
+        self._head = Head.load(settings.head)
         self._remembered: LRUCache[object, ImageFeatures] = LRUCache(REMEMBERED_PHOTOGRAPHS)
         chosen = settings.alarm_threshold
         self._threshold = THRESHOLD if chosen is None else chosen

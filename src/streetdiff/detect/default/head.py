@@ -7,12 +7,14 @@ from pathlib import Path
 from typing import NamedTuple, Self
 
 import torch
+from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
 from torch.nn.functional import avg_pool2d, interpolate, normalize
 
 from streetdiff.detect.default.correlation import ANCHORED, CHANNELS, SURFACES, Patches, appearance
 from streetdiff.detect.detection import MaskClass, Surface
+from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Rgb
 
 DEPTHS = (3, 6, 9, 12)
@@ -60,7 +62,12 @@ class Head(nn.Module):
     @classmethod
     def load(cls, path: Path) -> Self:
         head = cls()
-        head.load_state_dict(load_file(path))
+        try:
+            head.load_state_dict(load_file(path))
+        except (SafetensorError, RuntimeError):
+            raise InputError(
+                f"{path} is damaged, or is not a head of the default detector. Copy it again."
+            ) from None
         return head.eval().requires_grad_(False)
 
     def surface_logits(self, features: torch.Tensor) -> torch.Tensor:
