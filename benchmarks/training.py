@@ -4,6 +4,9 @@
 
 A row is a backbone, or `correlation+unchanged`, which also trains on the unchanged pairs' `train`
 split. Scores are those of `evaluate --detector`. Finished work in OUT is kept.
+
+The row `ablation` runs `ablate` instead. It and `changeclip` read tsunami_captions.csv, which is
+model-labelled: a large VLM wrote it from the photographs, without the masks of any test pair.
 """
 
 import sys
@@ -20,9 +23,22 @@ from streetdiff.imagery.pixels import encode
 from streetdiff.learn.options import TrainSettings
 
 TARGET_F1 = 0.85
-STEPS = {"correlation": None, "correlation+unchanged": None, "rscd": 200, "c3po": 200}
+TARGET_FALSE_ALARMS = 0.1
+TARGET_CPU_S = 2 * 15 * 60
+STEPS = {"correlation+unchanged": None, "rscd": 200, "c3po": 200, "changeclip": 200}
 """None is the quick preset's own."""
-ROWS = (*STEPS, "gescf")
+ROWS = (*STEPS, "gescf", "ablation")
+ABLATION_STEPS = 300
+PLANTED = 16
+
+
+def captioned(table: Path) -> pd.DataFrame:
+    """A pair that tsunami_captions.csv lacks gets an empty caption."""
+    rows = pd.read_csv(table, dtype=str)
+    for column in ("before", "after", "mask"):
+        rows[column] = rows[column].map(lambda name: str(table.parent / name), na_action="ignore")
+    captions = pd.read_csv(Path(__file__).with_name("tsunami_captions.csv"), dtype=str)
+    return rows.merge(captions, how="left")
 
 
 def planted(data: Path, out: Path) -> Iterator[dict[str, object]]:
@@ -38,6 +54,8 @@ def planted(data: Path, out: Path) -> Iterator[dict[str, object]]:
 
 def measure(row: str, data: Path, out: Path) -> dict[str, object]:
     tsunami, unchanged = data / "tsunami" / "pairs.csv", data / "unchanged.csv"
+    if row == "changeclip":
+        tsunami, unchanged = captioned(tsunami), captioned(unchanged)
     detector, started = row, time.process_time()
     if row in STEPS:
         backbone, _, negatives = row.partition("+")
@@ -50,19 +68,40 @@ def measure(row: str, data: Path, out: Path) -> dict[str, object]:
     still = streetdiff.evaluate(unchanged, detector=detector, out=out / f"{row}-unchanged").summary
     result = {"row": row, "training_cpu_s": cpu_s, **scores["rules"]["per_image"]["f1"]}
     result |= {name: scores[name] for name in ("iou", "f1_pooled", "cannot_tell")}
-    result |= {name: still["false_alarms"][name] for name in ("pixel_share", "called_changed")}
+    result |= {
+        name: still["false_alarms"][name] for name in ("pixel_share", "called_changed", "pair_rate")
+    }
     if row.startswith("correlation"):
         table = pd.DataFrame(planted(data, out))
-        found = streetdiff.evaluate(table, detector=detector, out=out / f"{row}-planted").summary
+        folder = out / f"{row}-planted"
+        found = streetdiff.evaluate(table, detector=detector, out=folder, limit=PLANTED).summary
         result |= {"planted": found["pairs"], "planted_found": found["objects"]["recall"]}
     return result
 
 
+def ablation(data: Path, out: Path) -> str:
+    settings = TrainSettings(steps=ABLATION_STEPS, cache=out / "features")
+    pairs = captioned(data / "tsunami" / "pairs.csv")
+    return streetdiff.ablate(pairs, out=out / "ablation", training=settings).headline
+
+
 def main(data: str, out: str, *rows: str) -> None:
-    results = pd.DataFrame(measure(row, Path(data), Path(out)) for row in rows or ROWS)
-    print(results.to_string(index=False, float_format="%.3f"))
-    if (results.query("row == 'correlation'")["estimate"] < TARGET_F1).any():
-        sys.exit(f"The quick preset is below its target of {TARGET_F1}.")
+    missed = []
+    for row in rows or ROWS:
+        if row == "ablation":
+            print(ablation(Path(data), Path(out)))
+            continue
+        result = measure(row, Path(data), Path(out))
+        print(pd.DataFrame([result]).to_string(index=False, float_format="%.3f"))
+        if row == "correlation+unchanged":
+            met = {
+                "F1": result["estimate"] >= TARGET_F1,
+                "false alarms": result["pair_rate"] <= TARGET_FALSE_ALARMS,
+                "time": result["training_cpu_s"] <= TARGET_CPU_S,
+            }
+            missed += [target for target in met if not met[target]]
+    if missed:
+        sys.exit(f"The quick preset misses its target for {' and '.join(missed)}.")
 
 
 if __name__ == "__main__":

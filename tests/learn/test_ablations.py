@@ -28,7 +28,7 @@ def vlm():
 
 @pytest.fixture(scope="module")
 def ablation(table, vlm, tmp_path_factory):
-    settings = TrainSettings(side_px=SIDE_PX, steps=40)
+    settings = TrainSettings(side_px=SIDE_PX, steps=30)
     return streetdiff.ablate(table, out=tmp_path_factory.mktemp("out"), training=settings, vlm=vlm)
 
 

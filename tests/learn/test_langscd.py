@@ -3,6 +3,7 @@ import pickle
 import shutil
 from pathlib import Path
 
+import cv2
 import numpy as np
 import pytest
 import torch
@@ -11,7 +12,9 @@ from support.scenes import photograph
 
 from streetdiff.detect.langscd import config
 from streetdiff.detect.langscd.backbones import CrossAttention
+from streetdiff.detect.langscd.changeclip import ChangeClip
 from streetdiff.detect.langscd.config import Design, Language
+from streetdiff.detect.langscd.correlation import searched
 from streetdiff.detect.langscd.encoders import text_encoder
 from streetdiff.detect.langscd.enhancer import Enhancer
 from streetdiff.detect.langscd.gescf import aligned, unusually_low
@@ -81,6 +84,41 @@ def test_the_fingerprint_follows_the_contents_and_not_the_path(copy):
     assert config.fingerprint(copy) == config.fingerprint(STORED)
     edit_config(copy, threshold=0.9)
     assert config.fingerprint(copy) != config.fingerprint(STORED)
+
+
+def test_a_model_of_format_1_keeps_the_key_of_its_stored_results():
+    written = json.loads((STORED / config.CONFIG).read_text())
+    assert list(config.fingerprint(STORED).items())[:-1] == list(written.items())
+
+
+def test_a_pair_below_the_alarm_is_not_marked_but_keeps_its_probabilities(copy):
+    edit_config(copy, alarm=1.1)
+    before, after, masks = scene(1000)
+    marker, pair = marker_for(str(copy), "auto"), (InMemory(before), InMemory(after), "red box")
+    assert not marker.mark(*pair).any()
+    probs = cv2.resize(marker.probabilities(*pair), before.shape[1::-1])
+    assert iou(probs > 0.5, masks["red box"]) > 0.6
+
+
+def test_the_search_finds_a_patch_that_parallax_moved_and_not_a_new_one():
+    old = torch.randn(8, 20, 256, generator=torch.Generator().manual_seed(0))
+    new = old.roll(6, dims=1)
+    new[4, 10] = -new[4, 10]
+    _, found = searched([old], [new])
+    # The best cosine in place, within 1, 3 and 10 patches, and anywhere.
+    assert (found[2, 14, :5] > 0.99).tolist() == [False, False, False, True, True]
+    assert found[4, 10, :5].max() < 0.3
+    assert found[2, 14, -3].expm1() == pytest.approx(6)
+
+
+@torch.no_grad()
+def test_changeclips_mask_depends_on_the_caption():
+    torch.manual_seed(0)
+    network = ChangeClip([16] * 4, 8, 2, Language(width=8, layers=1)).eval()
+    (before, after), prompts = torch.randn(2, 4, 1, 16, 3, 5), torch.randn(2, 2, 16)
+    first, second = (network(list(before), list(after), [prompt]) for prompt in prompts)
+    assert first.shape == (1, 2, 6, 10)
+    assert not torch.allclose(first, second, atol=1e-4)
 
 
 def test_a_panorama_strip_keeps_its_shape():

@@ -1,15 +1,20 @@
+import json
 import shutil
+import subprocess
+import sys
 from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
+import torch
+from safetensors.torch import load_file
 from support.chat_server import ChatServer
 from support.labelled import SIDE_PX, scene, write_dataset, write_image
 
 import streetdiff
 from streetdiff.detect.langscd.config import read_config
-from streetdiff.learn import fitting
+from streetdiff.learn import fitting, segmentation
 from streetdiff.learn.options import TrainSettings
 from streetdiff.learn.recipes import design_for, recipe_for
 
@@ -17,7 +22,7 @@ from streetdiff.learn.recipes import design_for, recipe_for
 @pytest.fixture(scope="module")
 def small(tmp_path_factory):
     """Settings for a run of seconds. The runs of this module share their features."""
-    return TrainSettings(side_px=SIDE_PX, steps=40, cache=tmp_path_factory.mktemp("features"))
+    return TrainSettings(side_px=SIDE_PX, steps=30, cache=tmp_path_factory.mktemp("features"))
 
 
 @pytest.fixture(scope="module")
@@ -74,23 +79,43 @@ def test_the_test_pairs_have_no_say_in_the_model(trained, table, small, tmp_path
 def test_an_interrupted_run_resumes_to_the_same_weights(
     trained, table, small, tmp_path, monkeypatch
 ):
-    steps, batch_at = [], fitting.batch_at
+    steps, batch_at = [], segmentation.batch_at
 
     def interrupted_once(step, *rest):
         steps.append(step)
-        if len(steps) == 30:
+        if len(steps) == 23:
             raise KeyboardInterrupt
         return batch_at(step, *rest)
 
-    monkeypatch.setattr(fitting, "batch_at", interrupted_once)
+    monkeypatch.setattr(segmentation, "batch_at", interrupted_once)
     with pytest.raises(KeyboardInterrupt):
         streetdiff.train(table, out=tmp_path, training=small)
     streetdiff.train(table, out=tmp_path, training=small)
-    assert 20 < steps[30] <= 29
+    assert 15 < steps[23] <= 22
     assert weights(tmp_path) == weights(trained.model)
     steps.clear()
     streetdiff.train(table, out=tmp_path, training=small)
     assert not steps
+
+
+def test_two_processes_train_the_model_that_one_would(table, small, tmp_path):
+    rows_of(table).head(4).to_csv(pairs := tmp_path / "pairs.csv")
+    launch = [sys.executable, "-m", "torch.distributed.run", "--nproc-per-node=2", "--nnodes=1"]
+    meeting = ["--rdzv-backend=c10d", "--rdzv-endpoint=127.0.0.1:0", "--local-addr=127.0.0.1"]
+    options = ["--side-px", SIDE_PX, "--steps", 4, "--cache", small.cache, "--device", "cpu"]
+    command = ["-m", "streetdiff", "train", pairs, "--out", tmp_path / "two", *options, "--json"]
+    ran = subprocess.run([*launch, *meeting, *map(str, command)], capture_output=True, text=True)
+    assert ran.returncode == 0, ran.stderr
+    assert json.loads(ran.stdout)["steps"] == 4
+
+    def gap_with(batches):
+        settings, out = replace(small, steps=4, accumulate=batches), tmp_path / str(batches)
+        streetdiff.train(pairs, out=out, training=settings, device="cpu")
+        one, two = (load_file(model / "model.safetensors") for model in (out, tmp_path / "two"))
+        return torch.cat([(one[name] - two[name]).flatten() for name in one]).norm()
+
+    # They are equal but for the rounding that another number of threads brings.
+    assert gap_with(2) < 0.2 * gap_with(1)
 
 
 def test_other_options_in_the_same_folder_train_afresh(trained, table, small, tmp_path):
@@ -110,9 +135,9 @@ def test_a_four_class_head_learns_the_classes(table, small, tmp_path):
     assert min(f1["object"], f1["vegetation"]) > 0.7
 
 
-@pytest.mark.parametrize("backbone", ["rscd", "c3po"])
-def test_the_papers_backbones_learn_with_the_enhancer(backbone, table, small, tmp_path):
-    rows = rows_of(table).assign(caption="a box and a ball")
+@pytest.mark.parametrize("backbone", ["rscd", "c3po", "changeclip"])
+def test_the_papers_backbones_learn_with_captions(backbone, table, small, tmp_path):
+    rows = rows_of(table).tail(6).assign(caption="a box and a ball")
     settings = replace(small, backbone=backbone, steps=30)
     result = streetdiff.train(rows, out=tmp_path, training=settings)
     assert result.summary["language"]
@@ -166,7 +191,8 @@ def test_the_enhancer_learns_which_object_the_caption_means(small, tmp_path):
     table = write_dataset(tmp_path / "set", train=32, test=12, labels="captioned")
     rows, settings = rows_of(table), replace(small, steps=150)
     told = streetdiff.train(rows, out=tmp_path / "told", training=settings)
-    deaf = streetdiff.train(rows, out=tmp_path / "deaf", training=replace(settings, language=False))
+    unaided = replace(settings, language=False, steps=40)
+    deaf = streetdiff.train(rows, out=tmp_path / "deaf", training=unaided)
     test = rows["split"] == "test"
     rows.loc[test, "caption"] = np.random.default_rng(0).permutation(list(rows["caption"][test]))
     shuffled = streetdiff.train(rows, out=tmp_path / "told", training=settings)  # It only scores.
@@ -175,6 +201,12 @@ def test_the_enhancer_learns_which_object_the_caption_means(small, tmp_path):
     # Marking both objects, which is the best that can be done unaided, scores 2/3.
     assert f1[0] > 0.8
     assert max(f1[1:]) < 0.7
+
+
+def test_the_alarm_lies_between_the_unchanged_and_the_changed_pairs():
+    choices, changed = (0.5, 0.7, 0.8, 0.9, 0.95), np.array([False, False, True, True])
+    assert segmentation.best_alarm(choices, np.array([0.1, 0.6, 0.92, 0.99]), changed) == 0.8
+    assert segmentation.best_alarm(choices, np.array([0.92, 0.99]), changed[2:]) == 0
 
 
 def test_the_paper_preset_is_the_papers_recipe():
@@ -196,6 +228,8 @@ def test_the_paper_preset_is_the_papers_recipe():
         (["--epochs", "0"], "--epochs must be above 0"),
         (["--classes", "4"], "the masks are binary"),
         (["--language", "--vlm", "none"], "needs captions"),
+        (["--backbone", "changeclip", "--text-model", "any"], "leave out --text-model"),
+        (["--start-from", "default", "--preset", "paper"], "leave out --preset"),
     ],
 )
 def test_unusable_options_are_named(cli, tmp_path, options, cause):

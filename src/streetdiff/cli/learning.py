@@ -12,6 +12,7 @@ from streetdiff.cli.options import Device, Json, Out, finish, option_group
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.learn.options import LabelSettings, TrainSettings
+from streetdiff.learn.processes import Processes
 
 _DEFAULT = TrainSettings()
 
@@ -30,7 +31,7 @@ def _train_settings(
         str, _train_option("--preset", "NAME", "quick, for a laptop, or paper, for a GPU.")
     ] = _DEFAULT.preset,
     backbone: Annotated[
-        str | None, _train_option("--backbone", "NAME", "correlation, rscd or c3po.")
+        str | None, _train_option("--backbone", "NAME", "correlation, rscd, c3po or changeclip.")
     ] = None,
     language: Annotated[
         bool | None,
@@ -50,15 +51,19 @@ def _train_settings(
         int | None, _train_option("--side-px", "N", "See photographs at about N×N pixels.")
     ] = None,
     encoder: Annotated[
-        str | None, _train_option("--encoder", "MODEL", "A DINOv2 or, for c3po, a timm network.")
+        str | None, _train_option("--encoder", "MODEL", "A DINOv2, or a timm network or a SigLIP.")
     ] = None,
     text_model: Annotated[str | None, _train_option("--text-model", "MODEL", "A BERT.")] = None,
     start_from: Annotated[
-        Path | None, _train_option("--start-from", "MODEL", "Fine-tune this trained model.")
+        Path | None, _train_option("--start-from", "MODEL", "Fine-tune this folder, or default.")
     ] = None,
     seed: Annotated[int, _train_option("--seed", "N", "For weights, order and validation.")] = 0,
     cache: Annotated[
         Path | None, _train_option("--cache", "DIR", "Keep features here, for later runs too.")
+    ] = None,
+    accumulate: Annotated[
+        int | None,
+        _train_option("--accumulate", "N", "Batches in a step. By default, one for each process."),
     ] = None,
 ) -> TrainSettings:
     return TrainSettings(
@@ -75,6 +80,7 @@ def _train_settings(
         start_from=start_from,
         seed=seed,
         cache=cache,
+        accumulate=accumulate,
     )
 
 
@@ -98,7 +104,7 @@ def train(
     device: Device = "auto",
     as_json: Json = False,
 ) -> None:
-    """Train a detector on labelled pairs, for use as --detector MODEL."""
+    """Train a detector, or fine-tune the default one, for use as --detector MODEL."""
     result = streetdiff.train(
         *datasets,
         out=out,
@@ -108,7 +114,8 @@ def train(
         vlm=vlm,
         device=device,
     )
-    finish(result, as_json)
+    if Processes.launched().is_first:
+        finish(result, as_json)
 
 
 @with_vlm_options

@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterator
-from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -27,7 +26,7 @@ from streetdiff.learn import curation
 from streetdiff.panel.tables import write_csv
 from streetdiff.results import Failure
 from streetdiff.runs.folder import read_manifest
-from streetdiff.runs.index import ComparedPair, compared_pairs, with_tags
+from streetdiff.runs.index import ComparedPair, compared_pairs
 from streetdiff.runs.overlays import LEGEND, described, palette_png, polygons
 from streetdiff.runs.reviewed import MODEL_LABELLED, reviewed_pairs
 from streetdiff.wording import count, listed
@@ -61,7 +60,7 @@ class _Examples:
         root, copied, ids = self.chosen.root, set(), set()
         known, attributions = Credits(root), dict[str, Attribution]()
         # Splits come from all the folder's pairs, so that they hold still as the review goes on.
-        place_of = curation.places(pd.DataFrame(map(_whereabouts, compared_pairs(root))))
+        place_of = curation.places(pd.DataFrame(map(curation.whereabouts, compared_pairs(root))))
         split_of = curation.splits(place_of)
         pairs = track(reviewed_pairs(root), "Exporting pairs", len(place_of))
         for reviewed, place, split in zip(pairs, place_of, split_of, strict=True):
@@ -239,13 +238,3 @@ def _comparable(pair: ComparedPair) -> list[Sight]:
         sight.detection, object_map=encode_map(after), object_map_before=encode_map(before)
     )
     return [Sight(None, *next(framing.shown(pair.before, pair.after)), view, view, detection)]
-
-
-def _whereabouts(pair: ComparedPair) -> dict[str, Any]:
-    pair = with_tags(pair)
-    row = {"id": pair.id, "standpoint": pair.standpoint, "lat": pair.lat, "lon": pair.lon}
-    for side in SIDES:
-        row[side] = getattr(pair, side).name
-        with suppress(ItemError):
-            row[side] = getattr(pair, side).digest
-    return row

@@ -2,6 +2,8 @@
 
 from collections import Counter
 from collections.abc import Sequence
+from contextlib import suppress
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -10,9 +12,11 @@ from scipy.sparse.csgraph import connected_components
 from scipy.spatial import KDTree
 
 from streetdiff.detect.corrections import Review
-from streetdiff.detect.detection import Detection, MaskClass
+from streetdiff.detect.detection import SIDES, Detection, MaskClass
 from streetdiff.engine.stage import content_key
+from streetdiff.errors import ItemError
 from streetdiff.panel.standpoints import earth_centred_m
+from streetdiff.runs.index import ComparedPair, with_tags
 
 SAME_PLACE_M = 25
 HELD_OUT = {"test": 0.2, "val": 0.1}
@@ -23,6 +27,17 @@ COUNTS = (
     *("with_captions", "captions_invented", "captions_missed"),
 )
 """All but the first four are of the accepted pairs."""
+
+
+def whereabouts(pair: ComparedPair) -> dict[str, Any]:
+    """A row for `places`."""
+    pair = with_tags(pair)
+    row = {"id": pair.id, "standpoint": pair.standpoint, "lat": pair.lat, "lon": pair.lon}
+    for side in SIDES:
+        row[side] = getattr(pair, side).name
+        with suppress(ItemError):
+            row[side] = getattr(pair, side).digest
+    return row
 
 
 def places(pairs: pd.DataFrame) -> list[str]:

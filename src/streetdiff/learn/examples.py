@@ -7,7 +7,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 
-from streetdiff.detect.detection import Labels
+from streetdiff.detect.detection import Labels, MaskClass
 from streetdiff.detect.masks import enlarged
 from streetdiff.engine.stage import content_key
 from streetdiff.imagery.pictures import Picture
@@ -81,11 +81,35 @@ class Example:
     def digest(self) -> str:
         return content_key(self.source.digest, self.caption, self.patch)
 
+    @property
+    def changed(self) -> bool:
+        """Whether the verdict should be `changed`."""
+        return self.source.pair_only or MaskClass.OBJECT in self.classes
+
     def labels(self, size: tuple[int, int]) -> Labels:
         """Stretched to `size`, whichever photograph they were drawn on."""
         if self.patch:
             return self.patch.mask(size).astype(np.uint8)
         return enlarged(self.source.truth(self.labelled_size), size)
+
+
+def lacking(examples: Sequence[Example]) -> str | None:
+    """Why the default detector could learn nothing from these, if so."""
+    if not any(one.changed for one in examples):
+        return "none has changed, so the detector would only learn to say nothing. Add some."
+    if all(one.source.pair_only for one in examples):
+        return (
+            "none is unchanged, so the detector would only learn to say changed. Add --unchanged."
+        )
+    return None
+
+
+def balanced(examples: Sequence[Example], labelled_share: float) -> list[Example]:
+    """With the pairs of sets that have masks repeated, until they are about that share of all."""
+    sets = {one.source.set_name for one in examples if one.source.masks}
+    labelled = [one for one in examples if one.source.set_name in sets]
+    wanted = (len(examples) - len(labelled)) * labelled_share / (1 - labelled_share)
+    return [*examples, *labelled * (round(wanted / max(len(labelled), 1)) - 1)]
 
 
 def planted(examples: Sequence[Example], seed: int) -> Iterator[Example]:

@@ -5,28 +5,25 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Protocol
 
 import numpy as np
 import torch
 from pydantic import TypeAdapter
 from safetensors import safe_open
 from safetensors.torch import save
-from torch import Tensor
-from torch.nn.functional import cross_entropy, one_hot
+from torch import Tensor, nn
 
-from streetdiff.detect.langscd.network import Network, decided
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.progress import notice, track
 from streetdiff.errors import InputError
-from streetdiff.learn.batches import Batch, Features, batch_at
 from streetdiff.learn.examples import Example
+from streetdiff.learn.processes import Processes
 from streetdiff.learn.recipes import Check, Recipe, best_of
 
 CHECKPOINT_INTERVAL_S = 30
 CHECKS = 6
 """In a run of so many steps. A run of so many epochs is checked after each."""
-ENHANCER_RATE_CAP = 1e-3
-"""At the quick preset's rate, the enhancer's attention collapses before it learns to read."""
 
 
 @dataclass
@@ -40,27 +37,47 @@ class _Progress:
 _PROGRESS = TypeAdapter(_Progress)
 
 
+class Objective(Protocol):
+    """A network, and what it is to learn."""
+
+    network: nn.Module
+
+    def peak_rates(self) -> list[tuple[nn.Module, float]]:
+        """The parts that are fitted, each with its learning rate."""
+
+    def prepare(self, example: Example) -> None:
+        """Compute and keep what the frozen networks make of it."""
+
+    def loss(self, number: int, examples: Sequence[Example]) -> Tensor:
+        """Of that batch of the run, which depends on nothing but the number and the seed."""
+
+    def validated(self, check: Check, examples: Sequence[Example]) -> Check:
+        """With the network's merit on those examples, and the thresholds that give it."""
+
+    def save(self, folder: Path, best: Check) -> None: ...
+
+
 class Fitting:
     """One run, which takes up from `checkpoint` if that file is there."""
 
     def __init__(
-        self, network: Network, features: Features, recipe: Recipe, checkpoint: Path
+        self, objective: Objective, recipe: Recipe, checkpoint: Path, processes: Processes
     ) -> None:
-        self._network, self._features, self._recipe = network, features, recipe
-        self._checkpoint = checkpoint
-        rate = recipe.learning_rate
-        parts = [(network.backbone, rate), (network.enhancer, min(rate, ENHANCER_RATE_CAP))]
+        self._objective, self._network, self._recipe = objective, objective.network, recipe
+        self._checkpoint, self._processes = checkpoint, processes
         self._optimiser = torch.optim.AdamW(
-            [{"params": part.parameters(), "peak_lr": peak} for part, peak in parts if part],
+            [{"params": part.parameters(), "peak_lr": lr} for part, lr in objective.peak_rates()],
             weight_decay=recipe.weight_decay,
         )
         self._best: dict[str, Tensor] = {}
         self._progress = _Progress(0, [], [])
         if checkpoint.exists():
             self._restore()
+        if processes.broadcast(self._progress.step) != self._progress.step:
+            raise InputError(f"The machines do not share {checkpoint.parent}. Give another --out.")
 
     def run(self, training: Sequence[Example], validation: Sequence[Example]) -> list[Check]:
-        """Leave the network with the weights of the best check."""
+        """Leave the first process's network with the weights of the best check."""
         recipe, progress = self._recipe, self._progress
         length = recipe.length(len(training))
         every = math.ceil(length / (recipe.epochs or CHECKS))
@@ -68,52 +85,56 @@ class Fitting:
         for step in track(range(progress.step, length), "Training", length - progress.step):
             progress.losses.append(self._step(step, length, training))
             progress.step = step + 1
+            if not self._processes.is_first:
+                continue
             due = (length - progress.step) % every == 0
             if due:
                 self._check(validation)
             if due or time.monotonic() - saved_at > CHECKPOINT_INTERVAL_S:
                 self._save()
                 saved_at = time.monotonic()
-        self._network.load_state_dict(self._best)
+        if self._processes.is_first:
+            self._network.load_state_dict(self._best)
         return progress.checks
 
     def _step(self, step: int, length: int, training: Sequence[Example]) -> float:
-        recipe = self._recipe
-        torch.manual_seed(int(np.random.SeedSequence([recipe.seed, step]).generate_state(1)[0]))
+        """The result is the same however many processes share the step's batches."""
+        recipe, processes = self._recipe, self._processes
         for group in self._optimiser.param_groups:
             group["lr"] = group["peak_lr"] * schedule(step, length, recipe.warm_up_share)
-        batch = batch_at(step, training, self._features, recipe)
         self._network.train()
-        logits = self._logits(batch)
-        error = loss(logits, batch.labels.to(logits.device), recipe)
+        self._optimiser.zero_grad()
+        numbers = range(step * recipe.accumulate, (step + 1) * recipe.accumulate)
+        first, *others = numbers[processes.rank :: processes.count]
+        error = self._backward(first, training)
+        # Running statistics follow only the first batch, which the first process always has.
+        statistics = [buffer.clone() for buffer in self._network.buffers()]
+        for number in others:
+            error += self._backward(number, training)
+        for buffer, kept in zip(self._network.buffers(), statistics, strict=True):
+            buffer.copy_(kept)
+        processes.add_up(
+            [error, *(p.grad for p in self._network.parameters() if p.grad is not None)]
+        )
         if not error.isfinite():
             raise InputError(f"Training diverged at step {step + 1}. Lower --learning-rate.")
-        self._optimiser.zero_grad()
-        error.backward()
         self._optimiser.step()
         return error.item()
 
-    def _logits(self, batch: Batch) -> Tensor:
-        return self._network.forward(
-            batch.before, batch.after, batch.captions, batch.labels.shape[1:]
-        )
+    def _backward(self, number: int, training: Sequence[Example]) -> Tensor:
+        seed = np.random.SeedSequence([self._recipe.seed, number]).generate_state(1)[0]
+        torch.manual_seed(int(seed))
+        error = self._objective.loss(number, training) / self._recipe.accumulate
+        error.backward()
+        return error.detach()
 
     @torch.no_grad()
     def _check(self, validation: Sequence[Example]) -> None:
         self._network.eval()
-        progress, binary = self._progress, self._network.design.classes == 2
-        thresholds = self._recipe.thresholds if binary else (0.5,)
-        scores = []
-        for example in validation:
-            batch = Batch.of([self._features.sample(example)])
-            logits, labels = self._logits(batch)[0], batch.labels[0].numpy()
-            marks = (decided(logits, threshold) for threshold in thresholds)
-            scores.append([merit(labels, m > 0 if binary else m) for m in marks])
-        score, threshold = None, 0.5
-        if scores:
-            score, threshold = max(zip(np.mean(scores, axis=0).tolist(), thresholds, strict=True))
+        progress = self._progress
+        check = Check(progress.step, float(np.mean(progress.losses)), None, 0.5)
         progress.checks.append(
-            Check(progress.step, float(np.mean(progress.losses)), score, threshold)
+            self._objective.validated(check, validation) if validation else check
         )
         progress.losses.clear()
         if best_of(progress.checks).step == progress.step:
@@ -152,24 +173,3 @@ def schedule(step: int, length: int, warm_up_share: float) -> float:
     if step < rise:
         return (step + 1) / rise
     return (1 + math.cos(math.pi * (step - rise) / (length - rise))) / 2
-
-
-def loss(logits: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
-    classes = logits.shape[1]
-    weighted = recipe.class_weights is not None and classes == 2
-    entropy = cross_entropy(
-        logits, labels, logits.new_tensor(recipe.class_weights) if weighted else None
-    )
-    if not recipe.dice_weight:
-        return entropy
-    marked, changed = logits.softmax(dim=1)[:, 1:], one_hot(labels, classes).movedim(3, 1)[:, 1:]
-    shared, total = ((part.sum(dim=(0, 2, 3))) for part in (marked * changed, marked + changed))
-    return entropy + recipe.dice_weight * (1 - (2 * shared + 1) / (total + 1)).mean()
-
-
-def merit(labels: np.ndarray, marks: np.ndarray) -> float:
-    """F1, with a pixel right only in the right class. With no change, the share left unmarked."""
-    changed, marked = labels > 0, marks > 0
-    if not changed.any():
-        return float(1 - marked.mean())
-    return float(2 * np.sum(changed & (marks == labels)) / (changed.sum() + marked.sum()))

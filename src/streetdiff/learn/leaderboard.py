@@ -27,6 +27,9 @@ from streetdiff.stats.rates import wilson
 
 Level: TypeAlias = Literal["pixels", "pairs"]
 
+RECALL_AT = 0.05
+"""The usual false-alarm rate at which recall is given."""
+
 
 @dataclass(frozen=True)
 class Entry:

@@ -74,7 +74,7 @@ class TrainSettings:
     preset: str = "quick"
     """`quick`, for a laptop, or `paper`."""
     backbone: str | None = None
-    """`correlation`, `rscd` or `c3po`."""
+    """`correlation`, `rscd`, `c3po` or `changeclip`, which is ChangeCLIP-style."""
     language: bool | None = None
     """Whether the model has the enhancer, and so reads captions."""
     classes: int | None = None
@@ -87,13 +87,15 @@ class TrainSettings:
     encoder: str | None = None
     text_model: str | None = None
     start_from: str | os.PathLike[str] | None = None
-    """A trained model to fine-tune. It settles the design."""
+    """A model to fine-tune, which settles the design: a folder, or `default`."""
     seed: int = 0
     cache: str | os.PathLike[str] | None = None
     """A folder in which features outlast the run, for other runs to use."""
+    accumulate: int | None = None
+    """The batches whose gradients make one step. By default, one for each process."""
 
     def __post_init__(self) -> None:
-        for name in ("epochs", "steps", "learning_rate"):
+        for name in ("epochs", "steps", "learning_rate", "accumulate"):
             value = getattr(self, name)
             if value is not None and not 0 < value < math.inf:
                 raise InputError(f"{_flag(name)} must be above 0, not {value}.")

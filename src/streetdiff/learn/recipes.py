@@ -1,12 +1,22 @@
 """The presets of `train`: what is built, and how it is fitted."""
 
 import math
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 
-from streetdiff.detect.langscd.config import SIDES_PX, Backbone, Design, Language, read_config
+from streetdiff.detect.kinds import MODEL as _SIGLIP
+from streetdiff.detect.langscd.config import (
+    ADDED,
+    CONFIG,
+    SIDES_PX,
+    Backbone,
+    Design,
+    Language,
+    read_config,
+)
 from streetdiff.detect.settings import UNTRAINED, DetectorSettings
 from streetdiff.errors import InputError
 from streetdiff.learn.options import TrainSettings
@@ -37,10 +47,18 @@ class Recipe:
     thresholds: tuple[float, ...] = (0.5,)
     """Validation chooses among these."""
     seed: int = 0
+    alarms: tuple[float, ...] = field(default=(0.0,), metadata=ADDED)
+    """And among these, for the probability that a pair must reach before anything is marked."""
+    labelled_share: float = field(default=0.0, metadata=ADDED)
+    """Sets with masks get at least about this share of the batches, beside those with no change."""
+    accumulate: int = field(default=1, metadata=ADDED)
+    """The batches whose gradients make one step."""
 
     def length(self, pairs: int) -> int:
         """In steps."""
-        return self.steps if self.epochs is None else self.epochs * math.ceil(pairs / self.batch)
+        if self.epochs is None:
+            return self.steps
+        return self.epochs * math.ceil(pairs / (self.batch * self.accumulate))
 
 
 @dataclass(frozen=True)
@@ -49,60 +67,89 @@ class Preset:
     designs: tuple[Design, ...]
     """One for each backbone. The first is the default."""
     language: Language
-    learning_rates: Mapping[Backbone, float] = field(default_factory=dict)
-    """For the backbones that the recipe's own rate does not suit."""
+    others: Mapping[Backbone, Recipe] = field(default_factory=dict)
+    """For the backbones that `recipe` does not suit."""
 
 
 _DINOV2, _RESNET = DetectorSettings.features, "timm/resnet18.a1_in1k"
 
+# The quick recipes were chosen on pairs held out of TSUNAMI's training split.
+_QUICK = Recipe(
+    learning_rate=5e-3,
+    steps=600,
+    weight_decay=0.1,
+    dice_weight=1.0,
+    crop_px=420,
+    twin_share=0.05,
+    silent_share=0.1,
+    plants=True,
+    thresholds=(0.3, 0.35, 0.4, 0.45, 0.5),
+)
+
 PRESETS = {
-    # Chosen on pairs held out of TSUNAMI's training split.
     "quick": Preset(
-        Recipe(
-            learning_rate=5e-3,
-            steps=600,
-            weight_decay=0.1,
-            dice_weight=1.0,
-            crop_px=420,
-            twin_share=0.05,
-            silent_share=0.1,
-            plants=True,
-            thresholds=(0.3, 0.35, 0.4, 0.45, 0.5),
+        replace(
+            _QUICK,
+            steps=800,
+            crop_px=364,
+            thresholds=(0.25, 0.3, 0.35, 0.4),
+            alarms=(0.5, 0.7, 0.8, 0.9, 0.95),
+            labelled_share=0.65,
         ),
         (
-            Design("correlation", _DINOV2, 700, keep_aspect=True, width=96),
+            Design("correlation", _DINOV2, 588, keep_aspect=True, width=64, revision=2),
             Design("rscd", _DINOV2, 504, keep_aspect=True, width=96),
             Design("c3po", _RESNET, 480, keep_aspect=True, width=32),
+            Design("changeclip", _SIGLIP, 448, keep_aspect=True, width=64),
         ),
         Language(width=64, layers=2),
-        {"rscd": 3e-4, "c3po": 2e-3},  # At 2e-3, RSCD collapses to marking nothing.
+        {
+            "rscd": replace(_QUICK, learning_rate=3e-4),  # At 2e-3 it collapses to marking nothing.
+            "c3po": replace(_QUICK, learning_rate=2e-3),
+            "changeclip": replace(_QUICK, learning_rate=1e-3),
+        },
     ),
     "paper": Preset(
         Recipe(learning_rate=1e-4, epochs=100, class_weights=(0.025, 0.975)),
         (
             Design("rscd", _DINOV2, 504, keep_aspect=False, width=384),
             Design("c3po", _RESNET, 640, keep_aspect=False, width=512),
-            Design("correlation", _DINOV2, 504, keep_aspect=False, width=96),
+            Design("correlation", _DINOV2, 504, keep_aspect=False, width=96, revision=2),
+            Design("changeclip", _SIGLIP, 512, keep_aspect=False, width=256),
         ),
         Language(),
     ),
 }
 
+TUNING = Recipe(learning_rate=3e-4, steps=150, warm_up_share=0.1)
+"""For the default detector."""
 
-def recipe_for(settings: TrainSettings, backbone: Backbone) -> Recipe:
-    preset = _preset(settings)
-    rate = settings.learning_rate or preset.learning_rates.get(
-        backbone, preset.recipe.learning_rate
-    )
-    recipe = replace(preset.recipe, learning_rate=rate, seed=settings.seed)
+
+def tunes_default(settings: TrainSettings) -> bool:
+    """Whether the run starts from the default detector, or from a folder tuned from it."""
+    start = settings.start_from
+    if start is None or Path(start, CONFIG).is_file():
+        return False
+    return DetectorSettings(os.fspath(start)).source == "default"
+
+
+def recipe_for(settings: TrainSettings, backbone: Backbone | None) -> Recipe:
+    """Without a backbone, for the default detector."""
+    preset, recipe = _preset(settings), TUNING
+    if backbone:
+        recipe = preset.others.get(backbone, preset.recipe)
+    elif settings.preset != TrainSettings.preset:
+        raise InputError("The default detector has a recipe of its own, so leave out --preset.")
+    rate, batches = settings.learning_rate or recipe.learning_rate, settings.accumulate or 1
+    recipe = replace(recipe, learning_rate=rate, seed=settings.seed, accumulate=batches)
     if settings.epochs is not None:
         return replace(recipe, epochs=settings.epochs)
     return replace(recipe, epochs=None, steps=settings.steps) if settings.steps else recipe
 
 
 def design_for(settings: TrainSettings, *, captions_at_hand: bool) -> Design:
-    """Unless the settings say, the paper's preset has language, and the quick one has it if the
-    table or a VLM that compares images can supply captions."""
+    """Unless the settings say, changeclip and the paper's preset have language, and the quick one
+    has it if the table or a VLM that compares images can supply captions."""
     if settings.start_from is not None:
         return read_config(Path(settings.start_from)).design
     preset = _preset(settings)
@@ -117,11 +164,16 @@ def design_for(settings: TrainSettings, *, captions_at_hand: bool) -> Design:
         raise InputError(f"--side-px must be from {SIDES_PX[0]} to {SIDES_PX[1]}, not {side_px}.")
     speaks = settings.language
     if speaks is None:
-        speaks = captions_at_hand or settings.preset == "paper"
+        speaks = captions_at_hand or settings.preset == "paper" or settings.backbone == "changeclip"
+    encoder = _findable(settings.encoder or designs[0].encoder)
     text_model = _findable(settings.text_model or preset.language.text_model)
+    if settings.backbone == "changeclip":
+        if settings.text_model:
+            raise InputError("changeclip reads with its own --encoder, so leave out --text-model.")
+        text_model = encoder
     return replace(
         designs[0],
-        encoder=_findable(settings.encoder or designs[0].encoder),
+        encoder=encoder,
         side_px=side_px,
         classes=4 if settings.classes == 4 else 2,
         language=replace(preset.language, text_model=text_model) if speaks else None,
@@ -147,6 +199,7 @@ class Check:
     validation: float | None
     """The mean merit of the validation pairs, at `threshold`. None if there are none."""
     threshold: float
+    alarm: float = 0.0
 
 
 def best_of(checks: Sequence[Check]) -> Check:

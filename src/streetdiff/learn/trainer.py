@@ -5,18 +5,30 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
+from typing import TYPE_CHECKING
 
 from pydantic import TypeAdapter, ValidationError
 
 from streetdiff.detect.langscd import config as model_folder
-from streetdiff.detect.langscd.config import Design
+from streetdiff.detect.langscd.config import Design, keyed
+from streetdiff.detect.rectify import FramePairs
+from streetdiff.detect.settings import HEAD_WEIGHTS, DetectorSettings
 from streetdiff.engine.files import write_json
-from streetdiff.engine.progress import notice, track
+from streetdiff.engine.progress import notice, on_standard_error, track
 from streetdiff.engine.stage import content_key, file_digest
-from streetdiff.learn.examples import Example
+from streetdiff.learn.examples import Example, balanced
+from streetdiff.learn.processes import Processes
 from streetdiff.learn.recipes import Check, Recipe, best_of
+from streetdiff.models.precision import keeping
+
+if TYPE_CHECKING:
+    from streetdiff.learn.batches import TensorCache
+    from streetdiff.learn.fitting import Objective
 
 RECORD = "training.json"
+
+_TRAINED, _TUNED = (model_folder.WEIGHTS, model_folder.CONFIG), (HEAD_WEIGHTS.name,)
+"""The files of each kind of model, the weights first."""
 
 
 @dataclass(frozen=True)
@@ -29,7 +41,8 @@ class _Record:
 
 @dataclass(frozen=True)
 class Trainer:
-    design: Design
+    design: Design | None
+    """None to fine-tune the default detector."""
     recipe: Recipe
     training: Sequence[Example]
     validation: Sequence[Example]
@@ -38,51 +51,101 @@ class Trainer:
 
     @cached_property
     def key(self) -> str:
-        data = [[one.digest for one in part] for part in (self.training, self.validation)]
+        parts, recipe = (self.training, self.validation), keyed(self.recipe)
+        data = [[one.digest for one in part] for part in parts]
+        if self.design is None:
+            labels = [(one.changed, FramePairs().key(one.source.pair)) for p in parts for one in p]
+            return content_key(self.detector().fingerprint(), recipe, data, labels)
         start = self.start_from and model_folder.fingerprint(self.start_from)
-        return content_key(self.design, self.recipe, data, self.change_classes, start)
+        return content_key(keyed(self.design), recipe, data, self.change_classes, start)
 
-    def train(self, model: Path, scratch: Path, cache: Path | None, device: str) -> list[Check]:
+    def detector(self, device: str = "auto") -> DetectorSettings:
+        """The one that is fine-tuned."""
+        return DetectorSettings(str(self.start_from), device=device)
+
+    def train(
+        self, model: Path, scratch: Path, cache: Path | None, device: str, processes: Processes
+    ) -> list[Check]:
         """Write the model's weights and configuration. `scratch` is emptied once they are safe."""
-        checks = self._finished(model)
+        own, others = (_TRAINED, _TUNED) if self.design else (_TUNED, _TRAINED)
+        checks = self._finished(model, own)
         if checks is None:
-            checks = self._fit(model, scratch, cache or scratch, device)
-            digest = file_digest(model / model_folder.WEIGHTS)
+            from streetdiff.models.runtime import Runtime
+
+            job = _Job(self, scratch, cache or scratch, Runtime.choose(device).precision)
+            objective, checks = processes.broadcast(job).run(device, processes)
+            objective.save(model, best_of(checks))
+            for name in others:
+                (model / name).unlink(missing_ok=True)
+            digest = file_digest(model / own[0])
             write_json(model / RECORD, _Record(self.key, digest, self.recipe, checks))
         else:
+            processes.broadcast(None)
             notice(f"{model} was trained already, on these pairs and with these options.")
+        processes.leave()
         shutil.rmtree(scratch, ignore_errors=True)
         return checks
 
-    def _finished(self, model: Path) -> list[Check] | None:
+    def _finished(self, model: Path, files: Sequence[str]) -> list[Check] | None:
         try:
             record = TypeAdapter(_Record).validate_json((model / RECORD).read_bytes())
-            whole = file_digest(model / model_folder.WEIGHTS) == record.weights_sha256
+            whole = file_digest(model / files[0]) == record.weights_sha256
         except (FileNotFoundError, ValidationError):
             return None
-        current = record.key == self.key and (model / model_folder.CONFIG).exists()
+        current = record.key == self.key and all((model / name).exists() for name in files)
         return record.checks if whole and current else None
 
-    def _fit(self, model: Path, scratch: Path, cache: Path, device: str) -> list[Check]:
+
+def assist(device: str, processes: Processes) -> None:
+    """What each process but the first does in place of the command."""
+    if job := processes.broadcast():
+        with on_standard_error(quiet=True), keeping({"precision": job.precision}, lambda: None):
+            job.run(device, processes)
+    processes.leave()
+
+
+@dataclass(frozen=True)
+class _Job:
+    """What every process runs."""
+
+    trainer: Trainer
+    scratch: Path
+    cache: Path
+    precision: str
+
+    def run(self, device: str, processes: Processes) -> "tuple[Objective, list[Check]]":
         import torch
 
-        from streetdiff.detect.langscd.network import Network
-        from streetdiff.learn.batches import Features
+        from streetdiff.learn.batches import TensorCache
         from streetdiff.learn.fitting import Fitting
 
-        features = Features(self.design, self.change_classes, cache, device)
-        for example in track(self.training, "Encoding pairs", len(self.training)):
-            if not features.full:
-                features.sample(example)
-                features.sample(example, mirrored=True)
-        if features.full:
-            notice(f"Not all features fit in {cache}. The rest are encoded anew at each use.")
+        trainer, cache = self.trainer, TensorCache(self.cache, processes.count)
         with torch.random.fork_rng(devices=[]):
-            network = Network(self.design, device, self.recipe.seed)
-            if self.start_from:
-                network.load(self.start_from)
-            checkpoint = scratch / f"checkpoint-{self.key}.safetensors"
-            fitting = Fitting(network, features, self.recipe, checkpoint)
-            checks = fitting.run(self.training, self.validation)
-        network.save(model, best_of(checks).threshold)
-        return checks
+            objective = self._objective(cache, device)
+            own = trainer.training[processes.rank :: processes.count]
+            for example in track(own, "Encoding pairs", len(own)):
+                if not cache.full:
+                    objective.prepare(example)
+            if cache.full:
+                notice(f"Not all features fit in {self.cache}. The rest are encoded at each use.")
+            processes.add_up([torch.zeros(1)])  # Each waits for the others' features.
+            checkpoint = self.scratch / f"checkpoint-{trainer.key}.safetensors"
+            fitting = Fitting(objective, trainer.recipe, checkpoint, processes)
+            training = balanced(trainer.training, trainer.recipe.labelled_share)
+            return objective, fitting.run(training, trainer.validation)
+
+    def _objective(self, cache: "TensorCache", device: str) -> "Objective":
+        design, recipe = self.trainer.design, self.trainer.recipe
+        if design is None:
+            from streetdiff.learn.tuning import Tuning
+
+            return Tuning(self.trainer.detector(device), recipe, cache)
+        from streetdiff.detect.langscd.network import Network
+        from streetdiff.learn.batches import Features
+        from streetdiff.learn.segmentation import Segmentation
+
+        network = Network(design, device, recipe.seed)
+        if self.trainer.start_from:
+            network.load(self.trainer.start_from)
+        features = Features(design, self.trainer.change_classes, cache, device)
+        return Segmentation(network, features, recipe)

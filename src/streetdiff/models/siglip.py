@@ -2,11 +2,13 @@
 
 from collections.abc import Sequence
 from types import MappingProxyType
+from typing import Any, cast
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import normalize
+from torch.nn.functional import layer_norm, normalize
 
+from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Floats, Rgb, resize
 from streetdiff.models.graphs import Graph, batch_of, runnable
 from streetdiff.models.hub import checkpoint
@@ -52,6 +54,38 @@ class _Siglip(Graph):
     def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
         batch = (pixels.float().permute(0, 3, 1, 2) / 127.5 - 1).to(self.network.dtype)
         return (self.network(batch, interpolate_pos_encoding=True).pooler_output,)
+
+
+class SiglipPatches:
+    """A vector for each patch of an image of any size, where `SiglipImages` gives one in all."""
+
+    def __init__(self, name: str, runtime: Runtime) -> None:
+        from transformers import SiglipVisionModel
+
+        if checkpoint(name).config.get("model_type") != "siglip":
+            raise InputError(f"The model {name} is not a SigLIP, which changeclip is built on.")
+        network = runtime.load(SiglipVisionModel, name)
+        self._network: Any = network
+        self._pooling = next(m for key, m in network.named_modules() if key.endswith("head"))
+        self.width: int = network.config.hidden_size
+        self.patch_px: int = cast(int, network.config.patch_size)
+
+    @torch.no_grad()
+    def maps(self, image: Rgb, depths: int) -> list[Tensor]:
+        """Rows × columns × width: after `depths` evenly spaced blocks, and then in phrases' space.
+
+        For that one, each patch goes through the pooling head as if it were the whole image.
+        """
+        pixels = batch_of(image).to(self._network.device).permute(0, 3, 1, 2) / 127.5 - 1
+        output = self._network(
+            pixels.to(self._network.dtype), interpolate_pos_encoding=True, output_hidden_states=True
+        )
+        blocks = len(output.hidden_states) - 1
+        states = (output.hidden_states[blocks * (n + 1) // depths][0] for n in range(depths))
+        maps = [layer_norm(state.float(), [self.width]) for state in states]
+        maps.append(normalize(self._pooling(output.last_hidden_state.transpose(0, 1)).float()))
+        shape = [side // self.patch_px for side in image.shape[:2]]
+        return [layer.unflatten(0, shape).cpu() for layer in maps]
 
 
 class SiglipPhrases:

@@ -10,10 +10,13 @@ import numpy as np
 import pandas as pd
 
 import streetdiff
+from streetdiff.detect.langscd.config import Design
+from streetdiff.learn.leaderboard import Leaderboard
 from streetdiff.learn.metrics import Scoreboard
 from streetdiff.learn.recipes import Check, best_of
 from streetdiff.learn.trainer import Trainer
 from streetdiff.report import evaluation, style
+from streetdiff.report.leaderboard import ModelsReport
 from streetdiff.report.page import Bullets, Card, Figure, Page, Part, Section, Table
 from streetdiff.report.pairs import failures_section
 from streetdiff.wording import count, listed, spaced
@@ -40,6 +43,18 @@ class Trained:
     split: str
     board: Scoreboard | None
     """The scores on that split. None if every pair was trained on."""
+    gain: Leaderboard | None
+    """For the default detector, those scores before and after."""
+
+    @property
+    def beside_untuned(self) -> ModelsReport | None:
+        return ModelsReport(self.gain, self.split, None) if self.gain else None
+
+    @property
+    def scores(self) -> str | None:
+        if both := self.beside_untuned:
+            return both.text.rstrip()
+        return evaluation.as_text(self.board, self.split) if self.board else None
 
     @property
     def training_pairs(self) -> int:
@@ -51,15 +66,14 @@ class Trained:
 
 
 def as_text(trained: Trained) -> str:
-    text = _finding(trained)
-    if trained.board:
-        text = f"{_trained_on(trained)} {evaluation.as_text(trained.board, trained.split)}"
-    return f"{text}\n{_NEEDS_CAPTIONS}" if trained.trainer.design.language else text
+    scores, design = trained.scores, trained.trainer.design
+    text = f"{_trained_on(trained)} {scores}" if scores else _finding(trained)
+    return f"{text}\n{_NEEDS_CAPTIONS}" if design and design.language else text
 
 
 def card(trained: Trained) -> str:
     """Markdown."""
-    scores = evaluation.as_text(trained.board, trained.split) if trained.board else "None."
+    scores = trained.scores or "None."
     blocks = [
         "---\nlibrary_name: streetdiff\npipeline_tag: image-segmentation\n---",
         "# A street change detector",
@@ -78,7 +92,8 @@ def card(trained: Trained) -> str:
 def page(trained: Trained, worst: Sequence[Card], failures: Sequence[tuple[str, str]]) -> Page:
     board, classes = trained.board, trained.trainer.change_classes
     sections = [
-        Section("How it was made", [_curves(trained.checks), Bullets(_facts(trained))]),
+        *([both.section] if (both := trained.beside_untuned) else []),
+        Section("How it was made", [_curves(trained), Bullets(_facts(trained))]),
         *(evaluation.sections(board, worst, classes) if board else []),
         *failures_section(failures),
     ]
@@ -92,6 +107,8 @@ def _trained_on(trained: Trained) -> str:
 def _finding(trained: Trained) -> str:
     if trained.board is None:
         return f"{_trained_on(trained)} None was held out, so its accuracy is not known."
+    if both := trained.beside_untuned:
+        return f"{_trained_on(trained)} {both.finding}"
     return f"{_trained_on(trained)} {evaluation.finding(trained.board, trained.split)}"
 
 
@@ -100,13 +117,13 @@ def _facts(trained: Trained) -> list[str]:
     design, recipe = trainer.design, trainer.recipe
     sets = Counter(one.source.set_name for one in trainer.training if one.patch is None)
     facts = [
-        f"Backbone: {design.backbone}, {design.classes} classes, on the frozen {design.encoder} "
-        f"at the area of {design.side_px}×{design.side_px} pixels.",
+        _built(design) if design else "The default detector, with its change networks fine-tuned.",
         f"Pairs: {listed(f'{size:,} of {name}' for name, size in sets.items())}.",
-        f"Recipe: {trained.preset}, {count(trained.checks[-1].step, 'step')} of {recipe.batch} "
-        f"pairs, learning rate {recipe.learning_rate:g}, seed {recipe.seed}.",
+        f"Recipe: {trained.preset}, {count(trained.checks[-1].step, 'step')} of "
+        f"{recipe.batch * recipe.accumulate} pairs, learning rate {recipe.learning_rate:g}, "
+        f"seed {recipe.seed}.",
     ]
-    if language := design.language:
+    if design and (language := design.language):
         facts.append(
             f"Language: {count(language.layers, 'layer')} of width {language.width} on the frozen "
             f"{language.text_model}, with captions from {trained.captioner or 'the table'}."
@@ -114,15 +131,29 @@ def _facts(trained: Trained) -> list[str]:
     if trainer.start_from:
         facts.append(f"Fine-tuned from {Path(trainer.start_from).resolve().name}.")
     if best.validation is not None:
-        threshold = f" and the threshold {best.threshold:g}" if design.classes == 2 else ""
+        binary = design and design.classes == 2
+        threshold = f" and the threshold {best.threshold:g}" if binary else ""
         chooser = count(trained.validation_pairs, "validation pair")
         facts.append(f"Selection: the weights of step {best.step:,}{threshold}, by {chooser}.")
+    if best.alarm:
+        facts.append(
+            f"A pair is marked only if a part of it reaches a probability of {best.alarm:g}."
+        )
     if trained.board and "val" in trained.split:
         facts.append("The val pairs also chose the weights, so their scores flatter it.")
     return facts
 
 
-def _curves(checks: Sequence[Check]) -> Figure:
+def _built(design: Design) -> str:
+    name = "ChangeCLIP-style" if design.backbone == "changeclip" else design.backbone
+    return (
+        f"Backbone: {name}, {design.classes} classes, on the frozen {design.encoder} "
+        f"at the area of {design.side_px}×{design.side_px} pixels."
+    )
+
+
+def _curves(trained: Trained) -> Figure:
+    checks = trained.checks
     steps = [check.step for check in checks]
     with style.drawing(height_in=2.4) as figure:
         left, right = figure.subplots(1, 2)
@@ -134,7 +165,10 @@ def _curves(checks: Sequence[Check]) -> Figure:
         else:
             right.plot(steps, [check.validation for check in checks], marker="o", markersize=3)
             right.plot(best.step, best.validation, "o", color=style.RED)
-    caption = "Merit is a pair's F1 or, if nothing changed, its unmarked share. Red is the choice."
+    otherwise = "if nothing changed, its unmarked share"
+    if trained.trainer.design is None:
+        otherwise = "without a mask, the probability given to its label"
+    caption = f"Merit is a pair's F1 or, {otherwise}. Red is the choice."
     return Figure.of("training", figure, caption)
 
 

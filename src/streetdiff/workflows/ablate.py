@@ -8,6 +8,7 @@ from pathlib import Path
 
 import pandas as pd
 
+from streetdiff.detect.langscd.config import Design
 from streetdiff.detect.settings import UNTRAINED, DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine.files import write_json
 from streetdiff.errors import InputError
@@ -109,7 +110,7 @@ def ablate(
             examples = captioned(readable(pairs, log), model, log)
             log.require(examples)
             plan = Training(examples, design, settings, labels, device)
-            own = _train_both(plan, folder.path, model, log)
+            own = _train_both(plan, design, folder.path, model, log)
             plain, detector = (replace(detector, model=str(folder.path / kind)) for kind in own)
             predictor = from_detector(plain, None, folder.results)
             steps[design.backbone] = score(unseen, predictor, labels.change_classes, log)
@@ -144,13 +145,15 @@ def ablate(
     )
 
 
-def _train_both(plan: Training, root: Path, vlm: Vlm | None, log: RunLog) -> dict[str, Scoreboard]:
+def _train_both(
+    plan: Training, design: Design, root: Path, vlm: Vlm | None, log: RunLog
+) -> dict[str, Scoreboard]:
     """Two model folders in `root`, from the same features, and their scores by folder name."""
     shared = root / STORE / "features"
     plan = replace(plan, settings=replace(plan.settings, cache=plan.settings.cache or shared))
     boards = {}
-    for kind, language in (("without_language", None), ("with_language", plan.design.language)):
-        variant = replace(plan, design=replace(plan.design, language=language))
+    for kind, language in (("without_language", None), ("with_language", design.language)):
+        variant = replace(plan, design=replace(design, language=language))
         with output_folder(root / kind, "train") as folder:
             boards[kind] = variant.run(folder, vlm, log).board or Scoreboard([])
     shutil.rmtree(shared, ignore_errors=True)

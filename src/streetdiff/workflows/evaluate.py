@@ -16,7 +16,7 @@ from streetdiff.engine.progress import warn
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
 from streetdiff.learn.bench import Bench, Several
-from streetdiff.learn.leaderboard import Leaderboard
+from streetdiff.learn.leaderboard import RECALL_AT, Leaderboard
 from streetdiff.learn.metrics import Predictor, Scoreboard
 from streetdiff.learn.options import LabelSettings
 from streetdiff.learn.predictions import vlm_if_needed
@@ -62,7 +62,7 @@ def evaluate(
     limit: int | None = None,
     protocol: str | None = None,
     threshold: float = CUT,
-    recall_at: float = 0.05,
+    recall_at: float = RECALL_AT,
     labels: LabelSettings | None = None,
     vlm: VlmLike = "local",
     device: str | None = None,

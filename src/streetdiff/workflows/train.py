@@ -1,8 +1,8 @@
-"""`train`: a LangSCD detector from labelled pairs."""
+"""`train`: a LangSCD detector from labelled pairs, or the default detector fine-tuned on them."""
 
 import os
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -10,13 +10,16 @@ import numpy as np
 import pandas as pd
 
 from streetdiff.detect.detection import MaskClass
+from streetdiff.detect.functions import CUT
 from streetdiff.detect.langscd.captions import captions_of
 from streetdiff.detect.langscd.config import CARD, Design
 from streetdiff.detect.masks import enlarged
+from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.files import write_json, write_text
 from streetdiff.engine.progress import notice, stopwatch, timed
 from streetdiff.engine.stage import Failed
 from streetdiff.errors import InputError
+from streetdiff.learn.bench import Bench
 from streetdiff.learn.datasets import (
     FEWEST_PLACES_TO_CUT,
     LabelledPair,
@@ -24,14 +27,17 @@ from streetdiff.learn.datasets import (
     read_datasets,
     with_validation,
 )
-from streetdiff.learn.examples import Example, planted
+from streetdiff.learn.examples import Example, lacking, planted
+from streetdiff.learn.leaderboard import RECALL_AT, Leaderboard
 from streetdiff.learn.metrics import Prediction, Predictor
 from streetdiff.learn.options import LabelSettings, TrainSettings
 from streetdiff.learn.predictions import score
-from streetdiff.learn.recipes import best_of, design_for, recipe_for
-from streetdiff.learn.trainer import Trainer
+from streetdiff.learn.processes import Processes
+from streetdiff.learn.recipes import best_of, design_for, recipe_for, tunes_default
+from streetdiff.learn.reviews import is_run, reviewed_labels
+from streetdiff.learn.trainer import Trainer, assist
 from streetdiff.panel.encodings import reads_tables
-from streetdiff.panel.tables import TableSource
+from streetdiff.panel.tables import TableSource, write_csv
 from streetdiff.report import training as report
 from streetdiff.report.page import write_page
 from streetdiff.results import Result, RunLog
@@ -70,26 +76,33 @@ def captioned(examples: Sequence[Example], vlm: Vlm | None, log: RunLog) -> list
 class Training:
     examples: Sequence[Example]
     """Of every split."""
-    design: Design
+    design: Design | None
+    """None to fine-tune the default detector."""
     settings: TrainSettings
     labels: LabelSettings
     device: str
+    processes: Processes = field(default_factory=Processes)
 
     def run(self, folder: OutputFolder, vlm: Vlm | None, log: RunLog) -> report.Trained:
         """Write the model, its card, and its scores on the pairs that it was not fitted to."""
         trainer, root = self._trainer(), folder.path
         cache = None if self.settings.cache is None else Path(self.settings.cache)
-        checks = trainer.train(root, root / STORE / "scratch", cache, self.device)
+        checks = trainer.train(root, root / STORE / "scratch", cache, self.device, self.processes)
         unseen, split = held_out([one.source for one in self.examples])
-        predictor, classes = self._predictor(root), self.labels.change_classes
-        board = score(unseen, predictor, classes, log)
+        predictor, classes, gain = self._predictor(root), self.labels.change_classes, None
+        if self.design or not unseen:
+            board = score(unseen, predictor, classes, log)
+        else:
+            gain = self._gain(trainer, folder, unseen, split, log)
+            board, predictor = gain.entries[-1].board, gain.entries[-1].predictor
         trained = report.Trained(
             trainer,
             checks,
             preset=self.settings.preset,
-            captioner=vlm.name if vlm and self.design.language else None,
+            captioner=vlm.name if vlm and self.design and self.design.language else None,
             split=split,
             board=board if board.scored else None,
+            gain=gain,
         )
         failures = list(log.causes.items())
         cards = worst_cards(board, predictor, classes)
@@ -103,15 +116,18 @@ class Training:
         return [one for one in self.examples if one.source.split == split]
 
     def _trainer(self) -> Trainer:
-        recipe, design = recipe_for(self.settings, self.design.backbone), self.design
+        design = self.design
+        recipe = recipe_for(self.settings, design.backbone if design else None)
         training, validation = self._in("train"), self._in("val")
         if not training:
             raise InputError("No usable pair is in the train split. Write train in `split`.")
         present = frozenset().union(*(one.classes for one in training))
-        if not present.intersection(self.labels.change_classes):
+        if design is None and (problem := lacking(training)):
+            raise InputError(f"Of the training pairs, {problem}")
+        if design and not present.intersection(self.labels.change_classes):
             raise InputError("No training pair has any change in its mask, so none can be learned.")
-        if design.classes > 2:
-            design = self._with_classes(present.union(*(one.classes for one in validation)))
+        if design and design.classes > 2:
+            design = self._with_classes(design, present.union(*(one.classes for one in validation)))
         if not validation:
             notice(
                 f"With fewer than {FEWEST_PLACES_TO_CUT} places, none is held out for validation: "
@@ -123,17 +139,33 @@ class Training:
         start = None if self.settings.start_from is None else Path(self.settings.start_from)
         return Trainer(design, recipe, training, validation, self.labels.change_classes, start)
 
-    def _with_classes(self, present: frozenset[int]) -> Design:
+    def _with_classes(self, design: Design, present: frozenset[int]) -> Design:
         if self.settings.start_from is not None:
-            if max(present) >= self.design.classes:
+            if max(present) >= design.classes:
                 raise InputError(f"--start-from: that model has no class {max(present)}.")
-            return self.design
+            return design
         if max(present) <= MaskClass.OBJECT:
             raise InputError(
                 "--classes 4: the masks are binary. They need the values 1 to 3, or "
                 "--mask-colours for red, green and blue."
             )
-        return replace(self.design, classes=5 if MaskClass.TRANSIENT in present else 4)
+        return replace(design, classes=5 if MaskClass.TRANSIENT in present else 4)
+
+    def _gain(
+        self,
+        trainer: Trainer,
+        folder: OutputFolder,
+        unseen: Sequence[LabelledPair],
+        split: str,
+        log: RunLog,
+    ) -> Leaderboard:
+        """The detector before and after, as `evaluate` would set them side by side."""
+        tuned = DetectorSettings(str(folder.path.resolve()), device=self.device)
+        models = {"untuned": trainer.detector(self.device), "tuned": tuned}
+        bench = Bench(unseen, split, (), self.labels, None, CUT)
+        gain = Leaderboard(list(bench.run(models, None, folder.results, log)), RECALL_AT)
+        write_csv(folder.path / "tables" / "models.csv", gain.table)
+        return gain
 
     def _predictor(self, model: Path) -> Predictor:
         """The model's own mask, before the default detector sorts it."""
@@ -153,17 +185,19 @@ class Training:
 
 
 def summary_of(trained: report.Trained, vlm: Vlm | None, log: RunLog) -> dict[str, Any]:
-    best, board = best_of(trained.checks), trained.board
+    best, board, design = best_of(trained.checks), trained.board, trained.trainer.design
     return (board.summary if board else {}) | {
         "split": trained.split if board else None,
-        "backbone": trained.trainer.design.backbone,
-        "language": trained.trainer.design.language is not None,
+        "backbone": design.backbone if design else "default",
+        "language": bool(design and design.language),
         "training_pairs": trained.training_pairs,
         "validation_pairs": trained.validation_pairs,
         "steps": trained.checks[-1].step,
         "best_step": best.step,
         "validation_merit": best.validation,
         "threshold": best.threshold,
+        "alarm": best.alarm,
+        **({"models": trained.gain.table.to_dict("records")} if trained.gain else {}),
         "failed": len(log.failures),
         "vlm_calls": vlm.calls if vlm else 0,
     }
@@ -172,7 +206,8 @@ def summary_of(trained: report.Trained, vlm: Vlm | None, log: RunLog) -> dict[st
 @dataclass(frozen=True, kw_only=True)
 class TrainResult(Result):
     model: Path | None
-    """What `compare`, `study` and `evaluate` take as `detector`. None after a dry run."""
+    """What `compare`, `study` and `evaluate` take as `detector`. None after a dry run, and in
+    each process but the first under torchrun."""
     sets: pd.DataFrame
     """A row per data set: the scores on its test pairs or, without any, its validation pairs."""
 
@@ -191,8 +226,11 @@ def train(
 ) -> TrainResult:
     """Train a detector into the folder `out`. Killed and run again, it ends with the same weights.
 
+    Under torchrun or `accelerate launch`, the processes share each step's batches.
+
     Args:
-        datasets: Tables of `id,before,after,mask`, or folders in a benchmark's own layout.
+        datasets: Tables of `id,before,after,mask`, or folders in a benchmark's own layout. With
+            `start_from="default"`, also tables with `changed` for `mask`, and reviewed runs.
         out: The output folder. Running again resumes in it.
         preset: `quick` (the default) or `paper`.
         unchanged: Tables of `id,before,after` in which nothing changed, against false alarms.
@@ -220,13 +258,22 @@ def train(
         and Path(settings.start_from).resolve() == Path(out).resolve()
     ):
         raise InputError("--out would overwrite the model in --start-from. Choose another folder.")
-    pairs = labelled(datasets, unchanged, labels, settings.seed)
+    processes = Processes.launched()
+    device = processes.device(device)
+    settings = replace(settings, accumulate=processes.batches(settings.accumulate))
+    if not processes.is_first:
+        if not as_settings(vlm).dry_run:
+            assist(device, processes)
+        return TrainResult(headline="", summary={}, model=None, sets=pd.DataFrame())
+    tunes = tunes_default(settings)
+    pairs = labelled(datasets, unchanged, labels, settings.seed, pair_labels=tunes)
     served = as_settings(vlm).model.partition(":")[0] not in ("local", "none")
-    design = design_for(settings, captions_at_hand=served or any(pair.caption for pair in pairs))
+    at_hand = served or any(pair.caption for pair in pairs)
+    design = None if tunes else design_for(settings, captions_at_hand=at_hand)
     log = RunLog()
     with output_folder(out, "train") as folder:
         examples, model = readable(pairs, log), None
-        if design.language:
+        if design and design.language:
             if any(pair.caption is None for pair in pairs):
                 model = open_vlm(vlm, folder.replies, device=device)
             examples = captioned(examples, model, log)
@@ -236,11 +283,13 @@ def train(
                 headline=cost.headline, summary=cost.summary, model=None, sets=pd.DataFrame()
             )
         log.require(examples)
-        trained = Training(examples, design, settings, labels, device).run(folder, model, log)
+        plan = Training(examples, design, settings, labels, device, processes)
+        trained = plan.run(folder, model, log)
     return TrainResult(
         headline=f"{report.as_text(trained)}\nUse it with: --detector {folder.path}",
         summary=summary_of(trained, model, log),
         failures=log.failures,
+        stopped=log.stopped,
         model=folder.path,
         sets=trained.board.by_set if trained.board else pd.DataFrame(),
     )
@@ -251,10 +300,23 @@ def labelled(
     unchanged: TableSource | Sequence[TableSource],
     labels: LabelSettings,
     seed: int,
+    *,
+    pair_labels: bool = False,
 ) -> list[LabelledPair]:
     """The pairs of all the sources, each in the split train, val or test."""
     if not datasets:
         raise InputError("Give at least one data set.")
     if isinstance(unchanged, str) or not isinstance(unchanged, Sequence):
         unchanged = [unchanged]
-    return with_validation(read_datasets(datasets, labels, unchanged), seed)
+    runs = [Path(source) for source in datasets if is_run(source)]
+    if runs and not pair_labels:
+        raise InputError(
+            f"{runs[0]} holds a run. Learn from its review with `train --start-from default`, or "
+            "write its masks with `export --format dataset`."
+        )
+    tables = [source for source in datasets if not is_run(source)]
+    reviewed = [pair for root in runs for pair in reviewed_labels(root)]
+    if runs and labels.exclude:
+        raise InputError("--exclude is for tables. In a run, discard the pair in `review`.")
+    pairs = read_datasets(tables, labels, unchanged, pair_labels=pair_labels)
+    return with_validation([*reviewed, *pairs], seed)

@@ -1,8 +1,4 @@
-"""The trainable backbones: RSCD, C-3PO, and streetdiff's own for a few dozen pairs and no GPU.
-
-RSCD has to learn how to compare two photographs. This one is told: it gets the similarity of each
-patch to the other photograph's patches nearby, at several depths of DINOv2.
-"""
+"""The paper's trainable backbones, RSCD and C-3PO, and the first revision of `correlation`."""
 
 from collections.abc import Sequence
 
@@ -112,20 +108,22 @@ DROPPED = 0.5
 pairs. Without that, a few dozen pairs are learned by heart within a hundred steps."""
 
 
-class Correlation(nn.Module):
+class FirstCorrelation(nn.Module):
+    """What release 0.1 trained. It stays so that those models open, and can be fine-tuned."""
+
     def __init__(self, channels: Sequence[int], width: int, classes: int) -> None:
         super().__init__()
         colours, *depths = channels
         self.project = nn.Conv2d(sum(depths), width, 1)
         self.forget = nn.Dropout2d(0.1)
         self.likeness = nn.BatchNorm2d(2 * len(REACHES) * len(depths))
-        self.merge = _block(4 * width + self.likeness.num_features, width, size=1)
-        self.context = nn.ModuleList(_block(width, width, dilation=d) for d in DILATIONS)
+        self.merge = block(4 * width + self.likeness.num_features, width, size=1)
+        self.context = nn.ModuleList(block(width, width, dilation=d) for d in DILATIONS)
         self.spread = nn.Sequential(nn.Conv2d(width, 4 * FINE_CHANNELS, 1), nn.PixelShuffle(2))
-        self.edges = _block(colours, FINE_CHANNELS // 2)
+        self.edges = block(colours, FINE_CHANNELS // 2)
         self.outline = nn.Sequential(
-            _block(2 * FINE_CHANNELS, FINE_CHANNELS),
-            _block(FINE_CHANNELS, FINE_CHANNELS, dilation=2),
+            block(2 * FINE_CHANNELS, FINE_CHANNELS),
+            block(FINE_CHANNELS, FINE_CHANNELS, dilation=2),
             nn.Conv2d(FINE_CHANNELS, classes, 1),
         )
         self.coarse = nn.Conv2d(width, classes, 1)
@@ -182,6 +180,6 @@ def _gathered(features: Tensor, weights: Tensor) -> Tensor:
     return (weights @ features.flatten(2).mT).mT.reshape(features.shape)
 
 
-def _block(inputs: int, outputs: int, *, size: int = 3, dilation: int = 1) -> nn.Module:
+def block(inputs: int, outputs: int, *, size: int = 3, dilation: int = 1) -> nn.Module:
     convolution = nn.Conv2d(inputs, outputs, size, 1, size // 2 * dilation, dilation, bias=False)
     return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())

@@ -2,7 +2,7 @@
 
 import json
 import math
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
@@ -14,16 +14,18 @@ from streetdiff.engine.stage import file_digest
 from streetdiff.errors import InputError
 from streetdiff.models.hub import checkpoint
 
-Backbone: TypeAlias = Literal["correlation", "rscd", "c3po"]
+Backbone: TypeAlias = Literal["correlation", "rscd", "c3po", "changeclip"]
 Width: TypeAlias = Annotated[int, Interval(ge=8, le=2048)]
 
 SIDES_PX = (64, 2048)
 """The least and the most that `side_px` may be."""
+ADDED = {"since": "0.2"}
+"""Marks a field for `keyed`."""
 
 
 @dataclass(frozen=True)
 class Language:
-    """The enhancer. The defaults are the paper's."""
+    """The enhancer, or the part of changeclip that reads. The defaults are the paper's."""
 
     text_model: str = "google-bert/bert-base-uncased"
     width: Width = 256
@@ -44,6 +46,13 @@ class Design:
     classes: Literal[2, 4, 5] = 2
     """2 for change or none, 4 for NYC-CD's classes, 5 with people and vehicles too."""
     language: Language | None = None
+    revision: Literal[1, 2] = field(default=1, metadata=ADDED)
+    """Of the backbone's layers. Only `correlation` has a second."""
+
+    @property
+    def searches(self) -> bool:
+        """Whether the backbone is also given each patch's matches in the other photograph."""
+        return (self.backbone, self.revision) == ("correlation", 2)
 
     def working_size(self, size: tuple[int, int], cell_px: int) -> tuple[int, int]:
         """The width and height, in whole cells of the encoder, at which a photograph is seen."""
@@ -67,6 +76,8 @@ class Config:
     threshold: float
     """A binary model marks the pixels whose probability of change is above this."""
     weights_sha256: str
+    alarm: float = field(default=0.0, metadata=ADDED)
+    """Nothing is marked unless some patch and those around it reach this probability of change."""
 
 
 _CONFIG = TypeAdapter(Config)
@@ -106,9 +117,20 @@ def reads_captions(settings: DetectorSettings) -> bool:
     return settings.source == "folder" and bool(read_config(Path(settings.name)).design.language)
 
 
+def keyed(settings: Any) -> dict[str, Any]:
+    """A dataclass for a key. Fields newer than release 0.1 join only if they are not their default,
+    so that nothing stored goes stale."""
+    return {
+        one.name: keyed(value) if is_dataclass(value) else value
+        for one in fields(settings)
+        for value in [getattr(settings, one.name)]
+        if not (one.metadata == ADDED and value == one.default)
+    }
+
+
 def fingerprint(folder: Path) -> dict[str, Any]:
     """All that a model's marks depend on, wherever its folder is. It may download models."""
     config = read_config(folder)
     design = config.design
     frozen = [design.encoder, *([design.language.text_model] if design.language else [])]
-    return asdict(config) | {"revisions": [checkpoint(name).revision for name in frozen]}
+    return keyed(config) | {"revisions": [checkpoint(name).revision for name in frozen]}

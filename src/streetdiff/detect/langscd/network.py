@@ -3,17 +3,21 @@
 from collections.abc import Sequence
 from functools import cache
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import torch
+from cachetools import LRUCache
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
-from torch.nn.functional import interpolate
+from torch.nn.functional import avg_pool2d, interpolate
 
 from streetdiff.detect.detection import UNSORTED, Labels
-from streetdiff.detect.langscd.backbones import C3po, Correlation, Rscd
+from streetdiff.detect.langscd.backbones import C3po, FirstCorrelation, Rscd
+from streetdiff.detect.langscd.changeclip import ChangeClip
 from streetdiff.detect.langscd.config import CONFIG, WEIGHTS, Config, Design, read_config
+from streetdiff.detect.langscd.correlation import Correlation, searched, with_matches
 from streetdiff.detect.langscd.encoders import image_encoder, text_encoder
 from streetdiff.detect.mask_models import Marker
 from streetdiff.detect.masks import enlarged
@@ -22,11 +26,13 @@ from streetdiff.engine.files import write_bytes, write_json
 from streetdiff.engine.stage import file_digest
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import Mask, resize, size_of
+from streetdiff.imagery.pixels import Floats, Mask, resize, size_of
 from streetdiff.models.runtime import Runtime
 
-BACKBONES = {"correlation": Correlation, "rscd": Rscd, "c3po": C3po}
+BACKBONES = {"correlation": FirstCorrelation, "rscd": Rscd, "c3po": C3po}
 """Each is built from (channels, width, classes), and turns two lists of maps into logits."""
+ALARM_CELLS = 3
+"""The side of the square over which the odds of change are averaged, to judge a whole pair."""
 
 
 class Network(nn.Module):
@@ -39,11 +45,9 @@ class Network(nn.Module):
         language = design.language
         text_width = text_encoder(language.text_model, device).width if language else 0
         torch.manual_seed(seed)  # Only now: loading an encoder may draw random numbers.
-        self.backbone: nn.Module = BACKBONES[design.backbone](
-            channels, design.width, design.classes
-        )
+        self.backbone = _backbone(design, channels)
         self.enhancer: nn.Module | None = None
-        if language:
+        if language and not isinstance(self.backbone, ChangeClip):
             from streetdiff.detect.langscd.enhancer import Enhancer  # It takes a second to import.
 
             self.enhancer = Enhancer(language, channels[-1], text_width)
@@ -59,18 +63,25 @@ class Network(nn.Module):
         """Logits of batch × classes × `shape`, from maps of batch × rows × columns × channels."""
         device, dtype = self.runtime.device, self.runtime.dtype
         old, new = ([m.to(device, dtype).permute(0, 3, 1, 2) for m in ms] for ms in (before, after))
+        texts = [text.to(device, dtype) for text in captions]
         with torch.autocast(device.type, dtype, enabled=dtype != torch.float32):
-            if self.enhancer:
-                new[-1] = self.enhancer(new[-1], [text.to(device, dtype) for text in captions])
-            logits = self.backbone(old, new)
+            logits = self._logits(old, new, texts)
         enlarged: Tensor = interpolate(logits.float().contiguous(), tuple(shape), mode="bilinear")
         return enlarged
 
-    def save(self, folder: Path, threshold: float) -> None:
+    def _logits(self, old: list[Tensor], new: list[Tensor], texts: list[Tensor]) -> Any:
+        if isinstance(self.backbone, ChangeClip):
+            return self.backbone(old, new, texts)
+        enhanced = self.enhancer(new[-1], texts) if self.enhancer else new[-1]
+        if isinstance(self.backbone, Correlation):
+            return self.backbone(old, new, enhanced - new[-1])
+        return self.backbone(old, [*new[:-1], enhanced])
+
+    def save(self, folder: Path, threshold: float, alarm: float) -> None:
         weights = {name: value.contiguous() for name, value in self.state_dict().items()}
         write_bytes(folder / WEIGHTS, save(weights))
         digest = file_digest(folder / WEIGHTS)
-        config = Config(design=self.design, threshold=threshold, weights_sha256=digest)
+        config = Config(design=self.design, threshold=threshold, weights_sha256=digest, alarm=alarm)
         write_json(folder / CONFIG, config)
 
     def load(self, folder: Path) -> None:
@@ -80,6 +91,15 @@ class Network(nn.Module):
             raise InputError(
                 f"{folder / WEIGHTS} does not fit the design in {CONFIG}. Restore that file."
             ) from None
+
+
+def _backbone(design: Design, channels: Sequence[int]) -> nn.Module:
+    sizes = channels, design.width, design.classes
+    if design.backbone == "changeclip":
+        return ChangeClip(*sizes, design.language)
+    if design.searches:
+        return Correlation(*sizes, reads=design.language is not None)
+    return BACKBONES[design.backbone](*sizes)
 
 
 def marker_for(model: str, device: str, segmenter: str = DetectorSettings.segmenter) -> Marker:
@@ -97,26 +117,49 @@ def _loaded(folder: Path, config: Config, device: str) -> Marker:
     with torch.random.fork_rng(devices=[]):
         network = Network(config.design, device)
     network.load(folder)
-    return Trained(network.eval(), config.threshold, device)
+    return Trained(network.eval(), config, device)
 
 
 class Trained:
-    def __init__(self, network: Network, threshold: float, device: str) -> None:
-        self._network, self._threshold, self._device = network, threshold, device
+    def __init__(self, network: Network, config: Config, device: str) -> None:
+        self._network, self._config, self._device = network, config, device
+        self._encoder = image_encoder(config.design.backbone, config.design.encoder, device)
+        self._latest: LRUCache[object, Tensor] = LRUCache(1)
+
+    def mark(self, before: Picture, after: Picture, caption: str = "") -> Mask | Labels:
+        config, logits = self._config, self._logits(before, after, caption)
+        alarmed = peak_probability(logits, self._encoder.cell_px) >= config.alarm
+        labels = enlarged(decided(logits, config.threshold) * alarmed, size_of(after.load()))
+        return labels > 0 if config.design.classes == 2 else labels
+
+    def probabilities(self, before: Picture, after: Picture, caption: str = "") -> Floats:
+        """Of any change, at the working size."""
+        return (1 - self._logits(before, after, caption).softmax(dim=0)[0]).cpu().numpy()
 
     @torch.no_grad()
-    def mark(self, before: Picture, after: Picture, caption: str = "") -> Mask | Labels:
-        design = self._network.design
-        encoder = image_encoder(design.backbone, design.encoder, self._device)
-        photographs = before.load(), after.load()
-        size = design.working_size(size_of(photographs[1]), encoder.cell_px)
-        old, new = ([m[None] for m in encoder.encode(resize(one, size))] for one in photographs)
+    def _logits(self, before: Picture, after: Picture, caption: str) -> Tensor:
+        key = before.digest, after.digest, caption, Runtime.choose(self._device)
+        if (known := self._latest.get(key)) is not None:
+            return known
+        design, photographs = self._config.design, (before.load(), after.load())
+        size = design.working_size(size_of(photographs[1]), self._encoder.cell_px)
+        old, new = (list(self._encoder.encode(resize(one, size))) for one in photographs)
+        if design.searches:
+            old, new = with_matches(old, new, searched(old[1:], new[1:]))
         captions = []
         if design.language:
             captions = [text_encoder(design.language.text_model, self._device).tokens(caption)]
-        labels = decided(self._network(old, new, captions, size[::-1])[0], self._threshold)
-        labels = enlarged(labels, size_of(photographs[1]))
-        return labels > 0 if design.classes == 2 else labels
+        batches = ([layer[None] for layer in maps] for maps in (old, new))
+        logits: Tensor = self._network(*batches, captions, size[::-1])[0]
+        self._latest[key] = logits
+        return logits
+
+
+def peak_probability(logits: Tensor, cell_px: int) -> float:
+    """Of change, in the likeliest square of ALARM_CELLS. `logits` is classes × rows × columns."""
+    odds = logits[1:].logsumexp(dim=0) - logits[0]
+    window = [min(ALARM_CELLS * cell_px, side) for side in odds.shape]
+    return float(avg_pool2d(odds[None], window, cell_px // 2).max().sigmoid())
 
 
 def decided(logits: torch.Tensor, threshold: float) -> Labels:

@@ -1,0 +1,155 @@
+"""streetdiff's own backbone, for a few dozen pairs and no GPU.
+
+RSCD has to learn how to compare two photographs. This one is told where, and how well, each patch
+is found in the other. Trained models depend on every number here: to alter one, add a revision.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import avg_pool2d, dropout2d, interpolate, normalize
+
+from streetdiff.detect.langscd.backbones import FINE_CHANNELS, block
+
+REACHES = ((0, 0), (1, 1), (3, 3), (10, 3))
+"""How many patches across and down to look, before looking anywhere."""
+HIDDEN_CHANNELS = 0.3
+HIDDEN_ORDER = 0.5
+"""In training, these shares of DINOv2's channels and of the pairs' orders in time are hidden."""
+HIDDEN_LOOKS = 0.3
+"""This share of the pairs is judged by its matches alone. Without that, the network learns which
+streets change: F1 on pairs held out of TSUNAMI's `train` rows fell by 0.02."""
+
+_GEOMETRY = 4
+
+
+class Correlation(nn.Module):
+    """One network judges each photograph beside the other, and a second joins the two accounts.
+
+    Each photograph's maps are its colours, what `searched` gave, and DINOv2's depths.
+    """
+
+    def __init__(self, channels: Sequence[int], width: int, classes: int, reads: bool) -> None:
+        super().__init__()
+        colours, *depths = channels
+        found = (len(REACHES) + 1) * (len(depths) + 1) + _GEOMETRY
+        self.project = nn.Conv2d(sum(depths), width, 1)
+        self.matches = nn.Sequential(nn.BatchNorm2d(found), nn.Conv2d(found, width, 1), nn.ReLU())
+        self.words = nn.Conv2d(depths[-1], width, 1) if reads else None
+        self.each = _Context(3 * width + 1, width, dilations=(1, 2))
+        self.both = _Context(2 * width, width, dilations=(4, 1))
+        self.coarse = nn.Conv2d(width, classes, 1)
+        self.spread = nn.Sequential(nn.Conv2d(width, 4 * FINE_CHANNELS, 1), nn.PixelShuffle(2))
+        self.edges = block(colours, FINE_CHANNELS // 2)
+        self.outline = nn.Sequential(
+            block(2 * FINE_CHANNELS, FINE_CHANNELS), nn.Conv2d(FINE_CHANNELS, classes, 3, padding=1)
+        )
+
+    def forward(self, before: Sequence[Tensor], after: Sequence[Tensor], said: Tensor) -> Tensor:
+        """`said` is what the enhancer would add to the last map. It is never hidden."""
+        pixels, found, *depths = (torch.cat(maps) for maps in zip(before, after, strict=True))
+        pairs, features = len(pixels) // 2, torch.cat(depths, dim=1)
+        ones = features.new_ones(pairs, features.shape[1], 1, 1)
+        kept = dropout2d(ones, HIDDEN_CHANNELS, self.training).repeat(2, 1, 1, 1)
+        seen, told = (
+            dropout2d(ones[:, :1], share, self.training).sign()
+            for share in (HIDDEN_LOOKS, HIDDEN_ORDER)
+        )
+        own = self.project(features * kept).relu() * seen.repeat(2, 1, 1, 1)
+        order = torch.cat([-told, told]).expand(-1, -1, *own.shape[2:])
+        found = self.matches(found)
+        if self.words:
+            found = found + self.words(said).repeat(2, 1, 1, 1)
+        old, new = self.each(own, own.roll(pairs, 0), found, order).chunk(2)
+        joined = self.both(torch.maximum(old, new), torch.minimum(old, new))
+
+        size = pixels.shape[2:]
+        old, new = self.edges(pixels).chunk(2)
+        guide = interpolate(self.spread(joined), size, mode="bilinear")
+        detail = self.outline(_stacked(guide, old + new, (old - new).abs()))
+        logits: Tensor = interpolate(self.coarse(joined), size, mode="bilinear") + detail
+        return logits
+
+
+class _Context(nn.Module):
+    def __init__(self, inputs: int, width: int, dilations: Sequence[int]) -> None:
+        super().__init__()
+        self.merge = block(inputs, width, size=1)
+        self.blocks = nn.ModuleList(block(width, width, dilation=one) for one in dilations)
+
+    def forward(self, *maps: Tensor) -> Tensor:
+        features: Tensor = self.merge(_stacked(*maps))
+        for residual in self.blocks:
+            features = features + residual(features)
+        return features
+
+
+def _stacked(*maps: Tensor) -> Tensor:
+    return torch.cat(maps, dim=1).contiguous(memory_format=torch.channels_last)
+
+
+def searched(before: Sequence[Tensor], after: Sequence[Tensor]) -> tuple[Tensor, Tensor]:
+    """A map for each photograph, from its maps at several depths: rows × columns × channels.
+
+    For each depth, and for 3×3 blocks of the deepest, it holds the best cosine within each reach.
+    The rest says whether the best block is matched back, how far off, and how like its neighbours.
+    """
+    shape = before[0].shape[:2]
+    windows = [_window(shape, *reach) for reach in REACHES]
+    best: tuple[list[Tensor], list[Tensor]] = [], []
+
+    def search(cosines: Tensor) -> None:
+        for found, own in zip(best, (cosines, cosines.T), strict=True):
+            found += [*(own.gather(1, window).amax(dim=1) for window in windows), own.amax(dim=1)]
+
+    for maps in zip(before, after, strict=True):
+        old, new = (normalize(one.flatten(0, 1).float(), dim=1) for one in maps)
+        search(cosines := old @ new.T)
+    search(blocks := _of_blocks(cosines, shape))
+    forwards, backwards = (
+        torch.stack([*found, *_geometry(own, shape)], dim=1).unflatten(0, shape)
+        for found, own in zip(best, (blocks, blocks.T), strict=True)
+    )
+    return forwards, backwards
+
+
+def with_matches(
+    before: Sequence[Tensor], after: Sequence[Tensor], matches: Sequence[Tensor]
+) -> tuple[list[Tensor], list[Tensor]]:
+    """The encoder's maps and those of `searched`, in the order that the network takes them."""
+    return [before[0], matches[0], *before[1:]], [after[0], matches[1], *after[1:]]
+
+
+def _positions(shape: Sequence[int]) -> Tensor:
+    """Patches × (row, column)."""
+    return torch.cartesian_prod(*map(torch.arange, shape))
+
+
+def _window(shape: Sequence[int], across: int, down: int) -> Tensor:
+    """For each patch, the numbers of those around it."""
+    offsets = _positions((2 * down + 1, 2 * across + 1)) - torch.tensor([down, across])
+    rows, columns = (_positions(shape)[:, None] + offsets).unbind(dim=2)
+    return rows.clamp(0, shape[0] - 1) * shape[1] + columns.clamp(0, shape[1] - 1)
+
+
+def _of_blocks(cosines: Tensor, shape: Sequence[int]) -> Tensor:
+    """The mean over both patches' neighbours. A thing that parallax moved still matches as one."""
+    volume = cosines.view(*shape, *shape)
+    for axis, side in enumerate(shape):
+        summed = volume.clone()
+        for here, there in ((0, 1), (1, 0)):
+            neighbours = volume.narrow(axis, there, side - 1).narrow(axis + 2, there, side - 1)
+            summed.narrow(axis, here, side - 1).narrow(axis + 2, here, side - 1).add_(neighbours)
+        volume = summed
+    return volume.view_as(cosines) / 9
+
+
+def _geometry(blocks: Tensor, shape: Sequence[int]) -> list[Tensor]:
+    (score, match), (rival_score, rival) = blocks.max(dim=1), blocks.max(dim=0)
+    places = _positions(shape).float()
+    shift = places[match] - places
+    shifts = shift.T.unflatten(1, shape)
+    ragged = (shifts - avg_pool2d(shifts[None], 3, 1, 1, count_include_pad=False)[0]).flatten(1).T
+    gaps = (shift, ragged, places[rival[match]] - places)
+    return [rival_score[match] - score, *(gap.norm(dim=1).log1p() for gap in gaps)]
