@@ -13,9 +13,10 @@ import torch
 import typer
 
 from recipe import fit, signs
-from recipe.examples import Encoded, Example, encode, examples
+from recipe.examples import Example, examples
+from recipe.lookalikes import Library
 from recipe.repeats import find_repeats, held_out
-from recipe.scenes import CLOSE_QUARTERS, FRONTS, ORDINARY, Stage
+from recipe.scenes import CLOSE_QUARTERS, FRONTS, ORDINARY, WINTER, Encoded, Stage, encode
 from recipe.streets import cut_out, load_photographs, map_surfaces, survey
 from streetdiff.detect import kinds, networks
 from streetdiff.detect.default.head import Head
@@ -26,12 +27,12 @@ from streetdiff.models.dinov2 import Dinov2
 
 T = TypeVar("T")
 
-THEMES = [ORDINARY] * 800 + ([CLOSE_QUARTERS, FRONTS, CLOSE_QUARTERS] * 140)[:400]
+_MIX = [ORDINARY, CLOSE_QUARTERS, ORDINARY, FRONTS, ORDINARY, CLOSE_QUARTERS, ORDINARY, ORDINARY]
+THEMES = _MIX * 200 + [WINTER] * 200
 """Of each scene, whose seed is its place in the list."""
 BATCH = 400
 FEATURE_STEPS = 500
-CHANGE_TRAINING = {"all": (3, 6000), "ordinary": (2, 3000)}
-"""For each change network: how many batches it learns from, and for how many steps."""
+CHANGE_STEPS = 8000
 
 _SETTINGS = DetectorSettings()
 
@@ -50,7 +51,7 @@ def rebuild(
         _tensors(path, lambda seed=seed: encode(stage.scene(THEMES[seed], seed), _features()))
         for seed, path in track(enumerate(paths), "Staging scenes", len(paths))
     ]
-    names = [street.name for street in stage.streets]
+    library = Library(stage, scenes)
 
     random.seed(0)
     torch.manual_seed(0)
@@ -62,13 +63,11 @@ def rebuild(
     batches = [
         _tensors(
             work / f"examples-{start}.pt",
-            lambda start=start: tuple(examples(head, scenes[start : start + BATCH], names)),
+            lambda start=start: tuple(examples(head, scenes[start : start + BATCH], library)),
         )
         for start in range(0, len(scenes), BATCH)
     ]
-    for member, (count, steps) in CHANGE_TRAINING.items():
-        fit_member = partial(_fit_change, head, member, batches[:count], steps)
-        fitted |= _tensors(work / f"change-{member}.pt", fit_member)
+    fitted |= _tensors(work / "change.pt", partial(_fit_change, head, batches))
     fitted |= _tensors(work / "signs.pt", partial(_fit_signs, head, stage))
     head.load_state_dict(head.state_dict() | fitted)
     write_bytes(out / HEAD_WEIGHTS.name, safetensors.torch.save(head.state_dict()))
@@ -97,11 +96,9 @@ def _fit_patches(head: Head, scenes: list[Encoded]) -> dict[str, torch.Tensor]:
     return _weights(head, "surface", "descriptor")
 
 
-def _fit_change(
-    head: Head, member: str, batches: list[tuple[torch.Tensor, ...]], steps: int
-) -> dict[str, torch.Tensor]:
-    fit.fit_change(head.change[member], Example(*map(torch.cat, zip(*batches, strict=True))), steps)
-    return _weights(head, f"change.{member}")
+def _fit_change(head: Head, batches: list[tuple[torch.Tensor, ...]]) -> dict[str, torch.Tensor]:
+    fit.fit_change(head.change, Example(*map(torch.cat, zip(*batches, strict=True))), CHANGE_STEPS)
+    return _weights(head, "change")
 
 
 def _fit_signs(head: Head, stage: Stage) -> dict[str, torch.Tensor]:

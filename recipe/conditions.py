@@ -8,24 +8,26 @@ from streetdiff.detect.detection import Labels, Surface
 from streetdiff.imagery.pixels import Floats, Rgb, resize, size_of
 
 
-def on_another_day(pixels: Rgb, surfaces: Labels, rng: Generator) -> Rgb:
+def on_another_day(
+    pixels: Rgb, surfaces: Labels, rng: Generator, severity: float = 1, *, winter: bool = False
+) -> Rgb:
     light = pixels / np.float32(255)
     chances = {
         _foliage: 0.3,
-        _snow: 0.08,
+        _snow: 0.45 if winter else 0.08,
         _puddles_or_leaves: 0.15,
         _shadows: 0.35,
         _sunlit_walls: 0.3,
         _backlight: 0.3,
-        _glare: 0.13,
+        _glare: 0.3 if winter else 0.13,
         _dirty_lens: 0.1,
     }
     for effect, chance in chances.items():
-        if rng.random() < chance:
+        if rng.random() < chance * severity:
             light = effect(light, surfaces, rng)
     exposure = (pixels.mean() / 255 / light.clip(0, 1).mean()) ** 0.6
     light = light * np.float32(exposure)
-    return _through_a_camera(_graded(light, rng.uniform(0.1, 0.9), rng), rng)
+    return _through_a_camera(_graded(light, rng.uniform(0.1, 0.9) * severity, rng), severity, rng)
 
 
 def _noise(surfaces: Labels, cells: int | tuple[int, int], rng: Generator) -> Floats:
@@ -120,14 +122,14 @@ def _graded(light: Floats, severity: float, rng: Generator) -> Rgb:
     return np.uint8(np.clip(light * (1 - haze) + 0.8 * haze, 0, 1) * 255)
 
 
-def _through_a_camera(pixels: Rgb, rng: Generator) -> Rgb:
+def _through_a_camera(pixels: Rgb, severity: float, rng: Generator) -> Rgb:
     width, height = size_of(pixels)
-    if rng.random() < 0.3:
+    if rng.random() < 0.3 * severity:
         coarse = rng.uniform(1.2, 2.4)
         pixels = resize(pixels, (int(width / coarse), int(height / coarse)))
     if rng.random() < 0.1:
         pixels = cv2.blur(pixels, (int(rng.integers(2, 6)), 1))
-    noisy = pixels + rng.standard_normal(pixels.shape, np.float32) * rng.uniform(0, 4)
-    quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(40, 95))]
+    noisy = pixels + rng.standard_normal(pixels.shape, np.float32) * rng.uniform(0, 4 * severity)
+    quality = [cv2.IMWRITE_JPEG_QUALITY, int(rng.integers(round(95 - 55 * severity), 95))]
     _, jpeg = cv2.imencode(".jpg", np.uint8(noisy.clip(0, 255)), quality)
     return resize(cv2.imdecode(jpeg, cv2.IMREAD_COLOR), (width, height))

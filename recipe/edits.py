@@ -53,7 +53,7 @@ class Editor:
 
     def thing(self) -> list[Layer]:
         """Street furniture, and at times another piece in its place."""
-        spot, share = self._spot(), self._log_uniform(0.002, 0.06)
+        spot, share = self._spot(), self._log_uniform(0.002, 0.1)
         count = 2 if self.rng.random() < 0.2 else 1
         layers = [self._placed(self._furniture(), Surface.BUILT, share, spot) for _ in range(count)]
         return [layer for layer in layers if self._stands_out(layer)]
@@ -301,7 +301,7 @@ class Editor:
         width, height = size_of(self.street.pixels)
         y = self.rng.normal(min(self.street.horizon_row, 0.65 * height), 0.13 * height)
         return np.array(
-            [self.rng.uniform(0.1, 0.9) * width, np.clip(y, 0.2 * height, 0.85 * height)]
+            [self.rng.uniform(0.05, 0.95) * width, np.clip(y, 0.2 * height, 0.85 * height)]
         )
 
     def _placed(self, sprite: Rgba, surface: Surface, share: float, centre: ArrayLike) -> Layer:

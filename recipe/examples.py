@@ -1,25 +1,17 @@
-"""Scenes as the head sees them: features for each shot, and correlation features for each pair."""
+"""What the change network learns from: correlation features for each pair, and their truth."""
 
-import random
-from collections.abc import Iterator, Sequence
-from typing import Any, NamedTuple
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
-from torch.nn.functional import max_pool2d, normalize
+from torch.nn.functional import max_pool2d
 
-from recipe.repeats import turn_deg
-from recipe.scenes import PAIRS, Scene
+from recipe.lookalikes import FRONT, Library, refronted
+from recipe.scenes import IN_VIEW_PX, PAIRS, Encoded, gaps_px, is_real
 from streetdiff.detect.default.correlation import Correlation, Patches, correlate
 from streetdiff.detect.default.head import CLASSES, Head
 from streetdiff.detect.detection import MaskClass, Surface
 from streetdiff.engine.progress import track
-from streetdiff.models.dinov2 import Dinov2
-
-Encoded = dict[str, Any]
-"""A Scene or a Shot as plain tensors, which `torch.load` can map into memory."""
-
-IN_VIEW_PX = 16
-"""A patch is in the other shot if one of that shot's patches lies this near on the street."""
 
 
 class Example(NamedTuple):
@@ -37,46 +29,24 @@ class Example(NamedTuple):
     traffic: torch.Tensor
     """Real people or vehicles, which may or may not have moved."""
     same_place: torch.Tensor
-
-
-def encode(scene: Scene, network: Dinov2) -> Encoded:
-    shots = [
-        {
-            "features": network.at_depths(shot.pixels).bfloat16(),
-            "pixels": torch.tensor(shot.pixels),
-            "surfaces": torch.tensor(shot.surfaces),
-            "on_street": torch.tensor(shot.on_street),
-            "truths": {
-                other: {name: torch.tensor(layer) for name, layer in vars(truth).items()}
-                for other, truth in shot.truths.items()
-            },
-        }
-        for shot in scene.shots
-    ]
-    return {"streets": scene.streets, "shots": shots}
-
-
-def is_real(scene: Encoded) -> bool:
-    return len(set(scene["streets"])) > 1
-
-
-def gaps_px(shot: Encoded, other: Encoded) -> torch.Tensor:
-    """Patches × patches: how far apart on the street."""
-    with torch.autocast("cpu", enabled=False):
-        return torch.cdist(shot["on_street"].flatten(0, 1), other["on_street"].flatten(0, 1))
+    """1 or 0, or NaN where so much was replaced that either answer would do."""
 
 
 @torch.no_grad()
-def examples(head: Head, scenes: Sequence[Encoded], names: Sequence[str]) -> Example:
-    """Each scene's pairs both ways round, and one with another place. `names` are streets'."""
-    strangers, found = _strangers(scenes, names), []
-    for scene, stranger in track(zip(scenes, strangers, strict=True), "Correlating", len(scenes)):
+def examples(head: Head, scenes: Sequence[Encoded], library: Library) -> Example:
+    """Each scene's pairs both ways round, one of them refronted, and one with another place."""
+    found: list[Example] = []
+    for scene in track(scenes, "Correlating", len(scenes)):
         patches = [_patches(head, shot) for shot in scene["shots"]]
-        for pair in PAIRS:
-            both = correlate(*(patches[number] for number in pair))
-            found += [_example(scene, *pair, both[0]), _example(scene, *pair[::-1], both[1])]
-        elsewhere = correlate(patches[0], _patches(head, stranger["shots"][0]))
-        found += map(_elsewhere, elsewhere)
+        for first, second in PAIRS:
+            shown, other = scene, patches[second]
+            if (first, second) == PAIRS[-1]:
+                shown = refronted(scene, first, second, library)
+                other = other if shown is scene else _patches(head, shown["shots"][second])
+            forward, back = correlate(patches[first], other)
+            found += [_example(shown, first, second, forward), _example(shown, second, first, back)]
+        stranger = _patches(head, library.stranger(scene)["shots"][0])
+        found += map(_elsewhere, correlate(patches[0], stranger))
     return Example(*map(torch.stack, zip(*found, strict=True)))
 
 
@@ -102,7 +72,7 @@ def _example(scene: Encoded, own: int, other: int, correlation: Correlation) -> 
         known=by_flow & (in_view | (classes[0] > 0.9)),
         quiet=by_flow & (_widest(classes[MaskClass.OBJECT], 2) < 0.05),
         traffic=(_widest(movers, 1) > 0.3) & (classes[0] > 0.9) & is_real(scene),
-        same_place=torch.tensor(True),
+        same_place=torch.tensor(torch.nan if (things == FRONT).float().mean() > 0.3 else 1.0),
     )
 
 
@@ -110,24 +80,7 @@ def _elsewhere(correlation: Correlation) -> Example:
     none = torch.zeros_like(correlation.flow.anchored)
     classes = none.half().repeat(len(CLASSES), 1, 1)
     channels = correlation.channels.half()
-    return Example(
-        channels, classes, none.half(), none.byte(), none, none, none, torch.tensor(False)
-    )
-
-
-def _strangers(scenes: Sequence[Encoded], names: Sequence[str]) -> Iterator[Encoded]:
-    """For each scene, one that looks like it and shows another place, or faces the other way."""
-    means = torch.stack([s["shots"][0]["features"][:, :, -1].float().mean((0, 1)) for s in scenes])
-    means = normalize(means - means.mean(dim=0), dim=1)
-    shown = [names[scene["streets"][0]] for scene in scenes]
-    for own, similarity in zip(shown, means @ means.T, strict=True):
-        ranked = [n for n in similarity.argsort(descending=True).tolist() if _apart(own, shown[n])]
-        # The likest facades are too often the same building from a third spot.
-        yield scenes[random.choice(ranked[30:130] if own.startswith("facades") else ranked[:12])]
-
-
-def _apart(name: str, other: str) -> bool:
-    return turn_deg(name, other) > 100 if "@" in name and "@" in other else name != other
+    return Example(channels, classes, none.half(), none.byte(), none, none, none, torch.tensor(0.0))
 
 
 def _widest(layer: torch.Tensor, reach: int) -> torch.Tensor:

@@ -12,13 +12,18 @@ from torch.nn.functional import (
     softplus,
 )
 
-from recipe.examples import IN_VIEW_PX, Encoded, Example, gaps_px, is_real
-from recipe.scenes import PAIRS
+from recipe.examples import Example
+from recipe.scenes import IN_VIEW_PX, PAIRS, Encoded, gaps_px, is_real
 from streetdiff.detect.default.correlation import COSINES, OWN_CHANNELS, SURFACES
 from streetdiff.detect.default.head import ChangeNetwork, Head
 from streetdiff.detect.detection import MaskClass, Surface
 from streetdiff.engine.progress import track
 
+COSINE_GAIN = 0.05
+"""The share of its gap to 1 that a staged cosine gains on average."""
+
+_COSINE_OF_ONE = 1.6
+"""As the correlation features scale it."""
 _FAR = -1e4
 """A logit that a maximum never picks."""
 
@@ -81,7 +86,7 @@ def fit_change(network: ChangeNetwork, examples: Example, steps: int) -> None:
         batch = Example(*(part[chosen] for part in examples))
         if random.random() < 0.5:
             batch = Example(*(part.flip(-1) for part in batch[:-1]), batch.same_place)
-        logits = network(_years_apart(batch.channels.float()))
+        logits = network(_jittered(batch.channels.float()))
         classes, log_probs = batch.classes.float(), logits.classes.log_softmax(dim=1)
         changed = 1 - classes[:, 0]
         which = torch.where(
@@ -92,7 +97,9 @@ def fit_change(network: ChangeNetwork, examples: Example, steps: int) -> None:
         holds = (batch.holds / changed.clamp(min=0.01)).clamp(max=1)
         whose = binary_cross_entropy_with_logits(logits.holds, holds, reduction="none")
         dense = (which + 0.3 * whose * changed) * batch.known * (1 + 3 * _smallness(changed))
-        place = binary_cross_entropy_with_logits(logits.same_place, batch.same_place.float())
+        place = binary_cross_entropy_with_logits(
+            logits.same_place, batch.same_place.nan_to_num(), ~batch.same_place.isnan()
+        )
         return dense.mean() + 0.1 * _alarm_loss(logits.alarm, batch) + 0.15 * place
 
     descend(network, loss, "Change", steps, rate=4e-3)
@@ -110,17 +117,17 @@ def _alarm_loss(alarm: torch.Tensor, batch: Example) -> torch.Tensor:
     return (softplus(false_alarm).sum() + missed.sum()) / len(alarm)
 
 
-def _years_apart(channels: torch.Tensor) -> torch.Tensor:
-    """Lower the cosines, overall and in places: the open repeats are minutes apart, not years."""
+def _jittered(channels: torch.Tensor) -> torch.Tensor:
+    """Raise or lower the cosines, overall and in places, as other cameras and years do."""
     count, _, rows, columns = channels.shape
     halves = channels.view(count, 2, OWN_CHANNELS, rows, columns)
     patchy = interpolate(torch.randn(count, 1, 4, 5), (rows, columns), mode="bilinear")
-    by_surface = (halves[:, 0, SURFACES] * torch.rand(count, len(Surface), 1, 1)).sum(
+    by_surface = (halves[:, 0, SURFACES] * torch.randn(count, len(Surface), 1, 1)).sum(
         1, keepdim=True
     )
-    drop = torch.rand(count, 1, 1, 1) * (0.08 + 0.12 * by_surface + 0.04 * patchy)
-    drop = drop * (0.5 + torch.rand(count, 4, 1, 1))[:, torch.arange(COSINES) % 4]
-    halves[:, :, :COSINES] -= drop[:, None] * (halves[:, :, :COSINES] + 2.4)
+    gain = COSINE_GAIN + 0.1 * torch.randn(count, 1, 1, 1) + 0.06 * by_surface + 0.04 * patchy
+    gain = gain + 0.05 * torch.randn(count, 4, 1, 1)[:, torch.arange(COSINES) % 4]
+    halves[:, :, :COSINES] += gain[:, None] * (_COSINE_OF_ONE - halves[:, :, :COSINES])
     return channels + 0.05 * torch.randn(count, channels.shape[1], 1, 1)
 
 

@@ -11,12 +11,19 @@ from numpy.typing import NDArray
 from torch.nn.functional import normalize
 
 from recipe.streets import Street
+from streetdiff.detect.default.comparability import matched_keypoints
+from streetdiff.detect.detection import Surface
 from streetdiff.engine.progress import track
 from streetdiff.imagery.pixels import size_of
 
 CANDIDATES = 8
-MIN_INLIER_SHARE = 0.13
-"""Of all patches. Chosen by looking at pairs on either side: below it, like buildings get in."""
+MIN_INLIER_SHARE = 0.08
+"""Of all patches, for two photographs to be suspected of showing one place."""
+MIN_KEYPOINTS = 20
+"""To be sure of it. Chosen by looking at pairs on either side: patches alone let like buildings in,
+and each of those teaches the head that a rebuilt front is no change."""
+KEYPOINT_PX = 30
+"""How far a keypoint may lie from where the homography puts it."""
 
 
 @dataclass(frozen=True)
@@ -25,7 +32,11 @@ class Repeat:
     second: int
     homography: NDArray[np.float64]
     """From the first street's pixels to the second's. It fits the main facade, not the parallax."""
-    inlier_share: float
+    keypoints: int
+    """SIFT matches on built surfaces that agree with the homography."""
+
+    def reversed(self) -> "Repeat":
+        return Repeat(self.second, self.first, np.linalg.inv(self.homography), self.keypoints)
 
 
 def find_repeats(streets: list[Street], grids: list[NDArray[np.float16]]) -> list[Repeat]:
@@ -40,7 +51,7 @@ def find_repeats(streets: list[Street], grids: list[NDArray[np.float16]]) -> lis
     )
     pairs = [(one, other) for one, other in pairs if _may_repeat(streets[one], streets[other])]
     found = (_verified(*pair, streets, grids) for pair in track(pairs, "Matching", len(pairs)))
-    return [repeat for repeat in found if repeat and repeat.inlier_share > MIN_INLIER_SHARE]
+    return [repeat for repeat in found if repeat]
 
 
 def held_out(data: Path, streets: list[Street], repeats: list[Repeat]) -> set[int]:
@@ -82,6 +93,18 @@ def _verified(
     if mutual.mean() < MIN_INLIER_SHARE:
         return None
     homography, inliers = cv2.findHomography(source[mutual], target[best[mutual]], cv2.RANSAC, 18)
-    return (
-        None if homography is None else Repeat(first, second, homography, inliers.sum() / len(best))
+    if homography is None or inliers.sum() <= MIN_INLIER_SHARE * len(best):
+        return None
+    return Repeat(
+        first, second, homography, _keypoints(streets[first], streets[second], homography)
     )
+
+
+def _keypoints(first: Street, second: Street, homography: NDArray[np.float64]) -> int:
+    source, target = matched_keypoints(
+        *((street.pixels, street.surfaces == Surface.BUILT) for street in (first, second))
+    )
+    if not len(source):
+        return 0
+    errors = np.linalg.norm(cv2.perspectiveTransform(source[None], homography)[0] - target, axis=1)
+    return int((errors < KEYPOINT_PX).sum())

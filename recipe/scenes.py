@@ -6,21 +6,25 @@ traces of pasting teach nothing.
 """
 
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
+from typing import Any
 
 import cv2
 import numpy as np
+import torch
 from numpy.random import Generator
 from numpy.typing import NDArray
 
 from recipe.conditions import on_another_day
 from recipe.edits import NOTHING, PAINT, Editor, Layer
-from recipe.repeats import Repeat
+from recipe.repeats import MIN_KEYPOINTS, Repeat
 from recipe.streets import Cutout, Street
 from streetdiff.detect.detection import Labels, MaskClass, Surface
 from streetdiff.detect.masks import PATCH_PX
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, size_of
+from streetdiff.models.dinov2 import Dinov2
 
 GRID = (32, 24)
 """A training photograph's columns and rows of patches."""
@@ -41,11 +45,17 @@ class Theme:
     """A building's front is replaced or repainted."""
     close_quarters: bool = False
     """Walls and pillars stand beside the camera, as in a lane or under an arcade."""
+    winter: bool = False
+    """Snow and a low sun are common."""
 
 
-ORDINARY = Theme(0.5, (0.01, 0.06, 0.18))
-CLOSE_QUARTERS = Theme(0.25, (0.16, 0.26), close_quarters=True)
-FRONTS = Theme(0.8, (0.01, 0.06), fronts=True)
+ORDINARY = Theme(0.35, (0.01, 0.05, 0.14))
+CLOSE_QUARTERS = Theme(0.2, (0.14, 0.26), close_quarters=True)
+FRONTS = Theme(0.7, (0.01, 0.06), fronts=True)
+WINTER = Theme(0, (0.01, 0.05), winter=True)
+SEVERITIES = (0.3, 0.6, 1)
+"""Of a scene's weather and cameras. With these, staged pairs match about as well as real ones do.
+Were all severe, the head would learn to overlook a rebuilt front."""
 
 
 @dataclass(frozen=True)
@@ -109,7 +119,9 @@ class Stage:
                 _gain(first, second),
             ),
         )
-        shots = [_shot(views[number // 2], layers, shown, number, rng) for number in range(4)]
+        severity = 1 if theme.winter else rng.choice(SEVERITIES)
+        weather = partial(on_another_day, rng=rng, severity=severity, winter=theme.winter)
+        shots = [_shot(views[n // 2], layers, shown, n, weather, rng) for n in range(4)]
         if rng.random() < 0.5:
             shots = list(map(_mirrored, shots))
         return Scene((repeat.first, repeat.second), shots)
@@ -118,8 +130,7 @@ class Stage:
         if rng.random() < theme.repeat_share:
             repeats, probs = self._repeats
             repeat = repeats[rng.choice(len(repeats), p=probs)]
-            back = Repeat(repeat.second, repeat.first, np.linalg.inv(repeat.homography), 0)
-            return repeat if rng.random() < 0.5 else back
+            return repeat if rng.random() < 0.5 else repeat.reversed()
         collections = {
             "berlin": 0.15,
             "streetscapes": 0.4,
@@ -128,17 +139,18 @@ class Stage:
         }
         collection = rng.choice(list(collections), p=list(collections.values()))
         number = rng.choice([n for n, s in enumerate(self.streets) if s.collection == collection])
-        return Repeat(int(number), int(number), np.eye(3), 1)
+        return Repeat(int(number), int(number), np.eye(3), keypoints=0)
 
     @cached_property
     def _repeats(self) -> tuple[list[Repeat], NDArray[np.float64]]:
-        """Each collection as likely as the other, and the less alike pairs likelier."""
-        usable = [each for each in self.repeats if not self.held_out & {each.first, each.second}]
-        collections = [self.streets[repeat.first].collection for repeat in usable]
-        counts = Counter(collections)
-        weights = np.array(
-            [1 / counts[c] / r.inlier_share for c, r in zip(collections, usable, strict=True)]
-        )
+        """Each is the less likely the more repeats its photographs have."""
+        usable = [
+            each
+            for each in self.repeats
+            if each.keypoints >= MIN_KEYPOINTS and not self.held_out & {each.first, each.second}
+        ]
+        counts = Counter(number for each in usable for number in (each.first, each.second))
+        weights = np.array([(counts[each.first] * counts[each.second]) ** -0.25 for each in usable])
         return usable, weights / weights.sum()
 
     @cached_property
@@ -175,7 +187,10 @@ class _View:
 def _spots(editor: Editor, theme: Theme) -> list[tuple[list[Layer], NDArray[np.int64]]]:
     """From back to front: each spot's alternatives, and which one each shot shows, or -1."""
     rng, spots = editor.rng, []
-    quiet, razed = (mood := rng.random()) < 0.2, mood > 0.82 and theme == ORDINARY
+    quiet, razed = (
+        (mood := rng.random()) < 0.2,
+        mood > 0.82 and not (theme.fronts or theme.close_quarters),
+    )
 
     def add(alternatives: list[Layer], *, steady: float, empty: float = 0.5) -> None:
         if alternatives:
@@ -194,7 +209,7 @@ def _spots(editor: Editor, theme: Theme) -> list[tuple[list[Layer], NDArray[np.i
         editor.facade: 0.4,
         editor.building: 0.4 if razed else 0.15,
         editor.scaffolding: 0.1,
-        editor.paint: 0.6,
+        editor.paint: 0.7,
     }
     if theme.fronts:
         rates |= {editor.facade: 0.7, editor.building: 0.2, editor.repainting: 0.3}
@@ -209,11 +224,14 @@ def _spots(editor: Editor, theme: Theme) -> list[tuple[list[Layer], NDArray[np.i
     for edit, rate in {editor.tree: 0.35, editor.mover: 0.7}.items():
         for _ in range(rng.poisson(rate)):
             add(edit(), steady=0.15)
-    for _ in range(rng.poisson(1.5)):
+    for _ in range(rng.poisson(2)):
         add(editor.thing(), steady=steady, empty=0.45)
-    for _ in range(rng.poisson(0.8)):
+    for _ in range(rng.poisson(0.6)):
         add(editor.sign(), steady=steady, empty=0.1)
-    for _ in range(rng.poisson(0.9)):
+    # A step aside brings these out from behind the near things.
+    for _ in range(rng.poisson(3.5 if theme.close_quarters else 0.7)):
+        add(editor.thing(), steady=1)
+    for _ in range(rng.poisson(0.9 if theme.close_quarters else 0.5)):
         add(editor.foreground(), steady=1)
     for _ in range(rng.poisson(1.3) if theme.close_quarters else 0):
         add(editor.pillar(), steady=1)
@@ -221,7 +239,12 @@ def _spots(editor: Editor, theme: Theme) -> list[tuple[list[Layer], NDArray[np.i
 
 
 def _shot(
-    view: _View, layers: list[Layer], shown: list[list[bool]], number: int, rng: Generator
+    view: _View,
+    layers: list[Layer],
+    shown: list[list[bool]],
+    number: int,
+    weather: Callable[[Rgb, Labels], Rgb],
+    rng: Generator,
 ) -> Shot:
     on_view, street = _framing(view, rng), view.street
     pixels = cv2.remap(
@@ -253,8 +276,9 @@ def _shot(
     others = [sum(pair) - number for pair in PAIRS if number in pair]
     _, surfaces = _uppermost(stack, states[number])
     surfaces[surfaces == PAINT] = Surface.GROUND
+    on_frame = cv2.resize(surfaces, FRAME, interpolation=cv2.INTER_NEAREST)
     return Shot(
-        on_another_day(pixels, cv2.resize(surfaces, FRAME, interpolation=cv2.INTER_NEAREST), rng),
+        weather(pixels, on_frame),
         _per_patch(np.eye(len(Surface), dtype=np.float32)[surfaces]),
         _per_patch(on_first),
         {other: _truth(stack, in_front, states[number], states[other]) for other in others},
@@ -292,8 +316,8 @@ def _truth(stack: Labels, in_front: Mask, own: Mask, other: Mask) -> Truth:
 def _framing(view: _View, rng: Generator) -> Floats:
     """For each pixel of a frame, its x and y on the view's street."""
     street, size = view.street, np.array(size_of(view.street.pixels))
-    half = np.array(FRAME) / 2 * (size / FRAME).min() * rng.uniform(0.78, 0.97)
-    centre = np.clip(view.centre + rng.normal(0, (18, 9)), half, size - half)
+    half = np.array(FRAME) / 2 * (size / FRAME).min() * rng.uniform(0.74, 0.97)
+    centre = np.clip(view.centre + rng.normal(0, (36, 16)), half, size - half)
     corners = np.float32([[-1, -1], [1, -1], [1, 1], [-1, 1]])
     moved = centre + corners * half + rng.normal(0, 6, (4, 2))
     warp = cv2.getPerspectiveTransform(np.float32((corners + 1) / 2 * FRAME), np.float32(moved))
@@ -336,3 +360,38 @@ def _mirrored(shot: Shot) -> Shot:
 
     truths = {n: Truth(*map(flip, vars(truth).values())) for n, truth in shot.truths.items()}
     return Shot(flip(shot.pixels), flip(shot.surfaces), flip(shot.on_street), truths)
+
+
+Encoded = dict[str, Any]
+"""A Scene or a Shot as plain tensors, which `torch.load` can map into memory."""
+
+
+IN_VIEW_PX = 16
+"""A patch is in the other shot if one of that shot's patches lies this near on the street."""
+
+
+def encode(scene: Scene, network: Dinov2) -> Encoded:
+    shots = [
+        {
+            "features": network.at_depths(shot.pixels).bfloat16(),
+            "pixels": torch.tensor(shot.pixels),
+            "surfaces": torch.tensor(shot.surfaces),
+            "on_street": torch.tensor(shot.on_street),
+            "truths": {
+                other: {name: torch.tensor(layer) for name, layer in vars(truth).items()}
+                for other, truth in shot.truths.items()
+            },
+        }
+        for shot in scene.shots
+    ]
+    return {"streets": scene.streets, "shots": shots}
+
+
+def is_real(scene: Encoded) -> bool:
+    return len(set(scene["streets"])) > 1
+
+
+def gaps_px(shot: Encoded, other: Encoded) -> torch.Tensor:
+    """Patches × patches: how far apart on the street."""
+    with torch.autocast("cpu", enabled=False):
+        return torch.cdist(shot["on_street"].flatten(0, 1), other["on_street"].flatten(0, 1))

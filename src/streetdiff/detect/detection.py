@@ -1,10 +1,10 @@
 """What a detector says about one pair of photographs."""
 
 import io
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
-from typing import Literal, Protocol, TypeAlias
+from typing import Literal, Protocol, TypeAlias, runtime_checkable
 
 import numpy as np
 from numpy.typing import NDArray
@@ -146,6 +146,13 @@ class ChangeDetector(Protocol):
         self, before: Picture, after: Picture, caption: str = "", ignored: Ignored | None = None
     ) -> Detection:
         """What changed between two pictures of one scene. `caption` is for one that reads words."""
+
+
+@runtime_checkable
+class Batching(Protocol):
+    """A detector that gains from knowing the pictures that it will be asked about next."""
+
+    def prepare(self, coming: Iterable[Picture]) -> None: ...
 
 
 def encode_map(ids: Labels) -> bytes:

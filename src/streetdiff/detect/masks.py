@@ -195,10 +195,14 @@ def draw_on(
     """The map of the regions' numbers on one photograph, and their boxes there."""
     warp, other = warps[side], warps["after" if side == "before" else "before"]
 
-    def layer(number: int) -> tuple[bool, int]:
-        """What this photograph shows lies on top, and small things lie over large ones."""
+    def layer(number: int) -> tuple[bool, bool, int]:
+        """Foliage lies lowest. What this photograph shows lies on top, the smallest uppermost."""
         region = regions[number]
-        return region.drawn_on == side, -int(region.mask.sum())
+        return (
+            region.mask_class != MaskClass.VEGETATION,
+            region.drawn_on == side,
+            -int(region.mask.sum()),
+        )
 
     ids = np.zeros(warp.size[::-1], np.uint8)
     _fill(ids, ~warp.in_view, NOT_IN_VIEW_ID)

@@ -13,6 +13,7 @@ import numpy as np
 from streetdiff.detect.comparison import Draft
 from streetdiff.detect.detection import (
     NOT_IN_VIEW_ID,
+    Batching,
     ChangeDetector,
     Detection,
     Ignored,
@@ -156,6 +157,8 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
             )
         views = zip(self.reader.shown(item), item.captions or repeat(""), ignored, strict=False)
         with timed("detecting"):
+            if isinstance(detector, Batching):
+                detector.prepare(self.reader.coming(item))
             return tuple(
                 self._matched(detector.detect(*pictures, caption, left_out), *pictures)
                 for pictures, caption, left_out in views

@@ -4,7 +4,7 @@ import io
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from itertools import pairwise
+from itertools import chain, pairwise
 
 import cv2
 import numpy as np
@@ -195,6 +195,7 @@ class ReadAhead:
 
     def __init__(self, order: Sequence[FramedPair] = ()) -> None:
         self._next = {one.pair.id: then for one, then in pairwise(order) if not then.framing.views}
+        self._order, self._places = order, {one.pair.id: n for n, one in enumerate(order)}
         self._begun: tuple[FramedPair, Future[list[tuple[Picture, Picture]]]] | None = None
 
     def shown(self, item: FramedPair) -> Iterable[tuple[Picture, Picture]]:
@@ -203,6 +204,12 @@ class ReadAhead:
         if following := self._next.pop(item.pair.id, None):
             self._begun = following, _READER.submit(_decoded, following)
         return begun[1].result() if begun and begun[0] is item else item.shown()
+
+    def coming(self, item: FramedPair) -> Iterator[Picture]:
+        """The pictures of this pair and of those after it, none of them decoded yet."""
+        later = range(self._places.get(item.pair.id, len(self._order)) + 1, len(self._order))
+        for one in chain([item], (self._order[place] for place in later)):
+            yield from chain.from_iterable(one.shown())
 
 
 _READER = ThreadPoolExecutor(1)

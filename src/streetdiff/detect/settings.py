@@ -10,7 +10,7 @@ from streetdiff.errors import InputError
 
 HEAD_WEIGHTS = Path(__file__).parent / "default" / "head.safetensors"
 
-METHOD_VERSION = 8
+METHOD_VERSION = 9
 """Raise this with any change to the code that alters detections, so that stored ones go stale."""
 SORTING_VERSION = 2
 """The same, for the way in which another model's mask becomes objects."""

@@ -178,6 +178,7 @@ class DrawPairs(Stage[Draft, _Drawn]):
     title = "Drawing masks"
     value_type = _Drawn
     stored = False
+    threads = 2  # So that drawing goes on beside the next pair's detection.
 
     def key(self, item: Draft) -> str:
         return content_key("draw", item.pair.id)

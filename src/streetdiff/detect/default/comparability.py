@@ -7,10 +7,11 @@ import numpy as np
 
 from streetdiff.detect.default.predictions import Prediction
 from streetdiff.detect.detection import Side, Surface
+from streetdiff.imagery.pixels import Floats, Mask, Rgb
 
 MIN_CONTRAST = 4
 """A photograph's standard deviation, in levels of 255. A night street has about 20."""
-MIN_SAME_PLACE = 0.95
+MIN_SAME_PLACE = 0.65
 """Of the head's probability. On the `train` rows it parts rebuilt streets from other streets."""
 MIN_KEYPOINTS = 10
 """That agree on one wall. Different places had at most 6 on the `train` rows."""
@@ -41,16 +42,7 @@ def shared_keypoints(before: Prediction, after: Prediction) -> int:
 
     Where nearly all was rebuilt, the edge of a neighbouring house may still prove the place.
     """
-    (ours, described), (theirs, others) = _keypoints(before), _keypoints(after)
-    if min(len(ours), len(theirs)) < MIN_KEYPOINTS:
-        return 0
-    nearest = cv2.BFMatcher().knnMatch(described, others, 2)
-    distinct = {
-        best.trainIdx: best.queryIdx
-        for best, rival in nearest
-        if best.distance < 0.8 * rival.distance
-    }
-    source, target = ours[list(distinct.values())], theirs[list(distinct)]
+    source, target = matched_keypoints(_built(before), _built(after))
     # A logo or a timestamp keeps its place in the frame.
     moved = np.linalg.norm(source - target, axis=1) > 3
     if moved.sum() < MIN_KEYPOINTS:
@@ -59,8 +51,25 @@ def shared_keypoints(before: Prediction, after: Prediction) -> int:
     return 0 if inliers is None else int(np.sum(inliers))
 
 
-def _keypoints(prediction: Prediction) -> tuple[np.ndarray, np.ndarray]:
+def matched_keypoints(first: tuple[Rgb, Mask], second: tuple[Rgb, Mask]) -> tuple[Floats, Floats]:
+    """The x and y, in each image, of the distinct SIFT matches within their masks."""
+    sift = cv2.SIFT.create(2000, contrastThreshold=0.02)
+    (ours, described), (theirs, others) = (
+        sift.detectAndCompute(image, mask.astype(np.uint8)) for image, mask in (first, second)
+    )
+    enough = min(len(ours), len(theirs)) >= MIN_KEYPOINTS
+    distinct = {
+        best.trainIdx: best.queryIdx
+        for best, rival in (cv2.BFMatcher().knnMatch(described, others, 2) if enough else ())
+        if best.distance < 0.8 * rival.distance
+    }
+    matches = [(ours[own].pt, theirs[other].pt) for other, own in distinct.items()]
+    points = np.array(matches, np.float32).reshape(-1, 2, 2)
+    return points[:, 0], points[:, 1]
+
+
+def _built(prediction: Prediction) -> tuple[Rgb, Mask]:
     own = prediction.own
-    built = own.on_canvas(own.patches.surfaces[Surface.BUILT] * ~own.patches.ignored) > 0.5
-    points, described = cv2.SIFT.create(3000).detectAndCompute(own.canvas, built.astype(np.uint8))
-    return np.array([point.pt for point in points]), described
+    return own.canvas, own.on_canvas(
+        own.patches.surfaces[Surface.BUILT] * ~own.patches.ignored
+    ) > 0.5

@@ -6,6 +6,8 @@ that one has none".
 """
 
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import chain
 
 import cv2
 import numpy as np
@@ -19,30 +21,36 @@ from streetdiff.imagery.pixels import Rgb
 
 SEARCHES = ((0, 0), (1, 1), (3, 3), (10, 2))
 """How many patches across and down to look. Parallax is mostly sideways."""
-COSINES = 22
-"""A photograph's first channels: four descriptors in five searches, and 3×3 blocks in two."""
+COSINES = 26
+"""A photograph's first channels: four descriptors in five searches, four of those averaged over
+things, and 3×3 blocks in two searches."""
 SURFACES = slice(COSINES, COSINES + len(Surface))
 ANCHORED = SURFACES.stop
-OWN_CHANNELS = 45
+OWN_CHANNELS = 56
 CHANNELS = 2 * OWN_CHANNELS
 """A photograph's own, and the other's laid over them."""
-TEMPLATE_REACH_PX = 8
+TEMPLATE_REACH = 5
+"""In pixels at half the resolution."""
 
 
 @dataclass(frozen=True)
 class Patches:
-    """One photograph on the patch grid."""
+    """One photograph on the patch grid. `descriptors` and `affinity` stay on the head's device."""
 
     descriptors: tuple[torch.Tensor, ...]
-    """Unit vectors, patches × width: for place, for identity, a middle block's and the last's."""
+    """Unit vectors, patches × width: for place, for identity, an early block's and the last's."""
     surfaces: torch.Tensor
     """Surface × rows × columns, as probabilities."""
     signs: torch.Tensor
     """Rows × columns: the probability that the patch is part of a lettered sign."""
     grey: torch.Tensor
-    """The pixels' lightness, from 0 to 1."""
+    """The lightness, from 0 to 1, at half the resolution."""
     colour: torch.Tensor
     """5 × rows × columns: Lab less the photograph's mean, contrast, and the share burnt out."""
+    self_similarity: torch.Tensor
+    """3 × patches: cosines within this photograph, against which to judge those with another."""
+    affinity: torch.Tensor
+    """Patches × patches: weights that average over the thing that a patch is part of."""
     ignored: torch.Tensor
     """Rows × columns: the user has masked the patch out."""
 
@@ -71,7 +79,27 @@ def appearance(pixels: Rgb) -> tuple[torch.Tensor, torch.Tensor]:
     )
     contrast = (squares - means[..., 0] ** 2).clamp(min=1e-5).log() / 4 + 1.5
     centred = (means - means.mean(dim=(0, 1))) * torch.tensor([4, 20, 20])
-    return torch.from_numpy(grey), torch.stack([*centred.unbind(-1), contrast, burnt])
+    halved = cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
+    return torch.from_numpy(halved), torch.stack([*centred.unbind(-1), contrast, burnt])
+
+
+def within(
+    identity: torch.Tensor, last: torch.Tensor, shape: Shape
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The `self_similarity` and `affinity` of Patches, from two of its descriptors.
+
+    A window that is liker its neighbours than any in the other photograph has been replaced.
+    """
+    cosines, apart = (identity @ identity.T, last @ last.T), _squared_distances(shape, last.device)
+    beside = ((apart == 1) * cosines[1]).sum(dim=1) / (apart == 1).sum(dim=1)
+    elsewhere = (each.masked_fill(apart < 9, 0).amax(dim=1) for each in cosines)
+    affinity = (8 * (cosines[0] + cosines[1]) - apart / 60).fill_diagonal_(0)
+    return torch.stack([beside, *elsewhere]).cpu(), affinity.clamp(min=-20).softmax(dim=1)
+
+
+@lru_cache(4)
+def _squared_distances(shape: Shape, device: torch.device) -> torch.Tensor:
+    return torch.cdist(positions(shape), positions(shape)).square().round().to(device)
 
 
 def correlate(first: Patches, second: Patches) -> tuple[Correlation, Correlation]:
@@ -81,8 +109,8 @@ def correlate(first: Patches, second: Patches) -> tuple[Correlation, Correlation
     flows = correspond(blended, (_fixed(first), _fixed(second)))
     blocks = _block_similarity(blended, first.shape, second.shape)
     own = (
-        _search(first, second, flows[0], [*similarity, blocks, blended]),
-        _search(second, first, flows[1], [each.T for each in (*similarity, blocks, blended)]),
+        _channels(first, second, flows, [*similarity, blocks, blended]),
+        _channels(second, first, flows[::-1], [each.T for each in (*similarity, blocks, blended)]),
     )
     return (
         Correlation(flows[0], torch.cat([own[0], flows[0].pull(own[1])])),
@@ -116,25 +144,43 @@ def _block_similarity(similarity: torch.Tensor, first: Shape, second: Shape) -> 
     return volume.view(similarity.shape).div_(9)
 
 
-def _search(own: Patches, other: Patches, flow: Flow, volumes: list[torch.Tensor]) -> torch.Tensor:
-    """OWN_CHANNELS × rows × columns, from each patch's best matches near its place and anywhere."""
+def _search(
+    flow: Flow, affinity: torch.Tensor, volumes: list[torch.Tensor]
+) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    """Each patch's best matches, near its place and anywhere. Only these leave the device.
+
+    Returns:
+        COSINES × patches; the number of each patch's match; and by how much that match prefers
+        another partner, as it does when a new window stands among like ones.
+    """
     *similarity, blocks, blended = volumes
-    windows = [_window(flow, *reach) for reach in SEARCHES]
-    cosines = [each.gather(1, window).amax(1) for window in windows for each in similarity]
-    cosines += [each.amax(1) for each in (*similarity, blocks)]
+    windows = [_window(flow, *reach).to(blended.device) for reach in SEARCHES]
+    searched = [[each.gather(1, window).amax(1) for each in similarity] for window in windows]
+    searched.append([each.amax(1) for each in similarity])
+    # A thing is found or lost as a whole, though a part of it may have been hidden.
+    _, identity, _, last = zip(*searched, strict=True)
+    of_things = torch.stack([*identity[1:3], *last[2::2]]) @ affinity.T
     wide = torch.cat(windows[-2:], dim=1)
     near_blocks, near = blocks.gather(1, wide), blended.gather(1, wide)
-    cosines.append(near_blocks.amax(1))
+    cosines = torch.stack([*chain(*searched), *of_things, blocks.amax(1), near_blocks.amax(1)])
     match = wide.gather(1, (near_blocks + near).argmax(1, keepdim=True))[:, 0]
-
-    # Among like windows a new one finds a good match, but one that has a better partner.
     outbid = blended.amax(0)[match] - blended.gather(1, match[:, None])[:, 0]
+    return cosines.cpu(), match.cpu(), outbid.cpu()
+
+
+def _channels(
+    own: Patches, other: Patches, flows: tuple[Flow, Flow], volumes: list[torch.Tensor]
+) -> torch.Tensor:
+    """OWN_CHANNELS × rows × columns."""
+    flow, back = flows
+    cosines, match, outbid = _search(flow, own.affinity, volumes)
     stray = (positions(other.shape)[match] - flow.target.flatten(0, 1)).T.unflatten(1, own.shape)
     ragged = (stray - avg_pool2d(stray, 3, 1, 1, count_include_pad=False)).norm(dim=0)
+    returned = flow.pull(back.target.permute(2, 0, 1)).flatten(1).T - positions(own.shape)
     hidden = own.ignored | (flow.pull(other.ignored[None].float())[0] > 0.5)
     recoloured = (own.colour.flatten(1) - other.colour.flatten(1)[:, match])[:4]
     channels = [
-        (torch.stack(cosines) - 0.6) * 4,
+        (cosines - 0.6) * 4,
         own.surfaces,
         flow.anchored,
         flow.margin.clamp(-3, 5).masked_fill(hidden, -3) / 3,
@@ -144,6 +190,10 @@ def _search(own: Patches, other: Patches, flow: Flow, volumes: list[torch.Tensor
         own.colour,
         recoloured,
         _template_scores(own, other, match),
+        (own.self_similarity - 0.6) * 4,
+        2 * (own.affinity @ flow.anchored.flatten().to(own.affinity)).cpu(),
+        returned.norm(dim=1).log1p(),
+        _occlusion(flow, stray[0], (outbid.view(own.shape) < 0.01) & _fixed(own)),
     ]
     return torch.cat([each.reshape(-1, *own.shape) for each in channels])
 
@@ -156,30 +206,42 @@ def _window(flow: Flow, across: int, down: int) -> torch.Tensor:
     return y.clamp(0, rows - 1) * columns + x.clamp(0, columns - 1)
 
 
-def _template_scores(own: Patches, other: Patches, match: torch.Tensor) -> torch.Tensor:
-    """The best normalised cross-correlation of each patch's pixels around its match.
+def _occlusion(flow: Flow, stray: torch.Tensor, sure: torch.Tensor) -> torch.Tensor:
+    """How much the matches to a patch's left and right close up, at two scales, and their spread.
 
-    Once for the patch itself, and once for twice its width at half the resolution. To DINOv2 a 3
-    is much like a 5, and to this it is not.
+    What a step aside has brought into view leaves no gap in the other photograph. A new thing does.
     """
-    scores = []
-    for shrink in (1, 2):
-        ours, theirs = (avg_pool2d(each.grey[None], shrink)[0] for each in (own, other))
-        stride, reach = PATCH_PX // shrink, TEMPLATE_REACH_PX // shrink + 1
-        templates = _tiles(ours, PATCH_PX, stride).flatten(0, 1).flatten(1)
-        templates = normalize(templates - templates.mean(dim=1, keepdim=True), dim=1, eps=0.02)
-        side = PATCH_PX + 2 * reach
-        row, column = match // other.shape[1], match % other.shape[1]
-        kernels = templates.view(-1, 1, PATCH_PX, PATCH_PX)
-        products = conv2d(
-            _tiles(theirs, side, stride)[row, column][None], kernels, groups=len(match)
-        )
-        mean, square = (cv2.blur(each.numpy(), (PATCH_PX,) * 2) for each in (theirs, theirs**2))
-        norms = torch.from_numpy(square - mean**2).clamp(min=1e-5).sqrt() * PATCH_PX
-        # A box of even width is centred half a pixel early, so the tiles start a pixel late.
-        norms = _tiles(norms, 2 * reach + 2, stride)[row, column, 1:, 1:]
-        scores.append((products[0] / norms).flatten(1).amax(1).clamp(0, 1))
-    return (1.02 - torch.stack(scores)).log() / -1.5 - 1
+    straight = flow.affine[0, 0] * torch.arange(sure.shape[1]) + flow.affine[2, 0]
+    straight = straight + flow.affine[1, 0] * torch.arange(sure.shape[0])[:, None]
+    shift = flow.target[..., 0] + stray - straight
+    moments = torch.stack([torch.ones_like(shift), shift, shift.square()]) * sure
+    moments = avg_pool2d(moments, (5, 1), 1, (2, 0)) * 5
+    offsets = torch.arange(sure.shape[1])[:, None] - torch.arange(sure.shape[1])
+    layers = []
+    for reach in (1.5, 4):
+        weights = (-offsets.abs() / reach).exp()
+        left, right = (moments @ (weights * side) for side in (offsets < 0, offsets > 0))
+        closing = left[1] / (left[0] + 1e-3) - right[1] / (right[0] + 1e-3)
+        layers.append(torch.asinh(closing * torch.minimum(left[0], right[0]).tanh()))
+    count, total, squares = left + right
+    variance = squares / (count + 1) - (total / (count + 1)).square()
+    return torch.stack([*layers, variance.clamp(min=0).sqrt().log1p()])
+
+
+def _template_scores(own: Patches, other: Patches, match: torch.Tensor) -> torch.Tensor:
+    """The best normalised cross-correlation of the pixels around each patch, near its match."""
+    stride = PATCH_PX // 2
+    templates = _tiles(own.grey, PATCH_PX, stride).flatten(0, 1).flatten(1)
+    templates = normalize(templates - templates.mean(dim=1, keepdim=True), dim=1, eps=0.02)
+    row, column = match // other.shape[1], match % other.shape[1]
+    areas = _tiles(other.grey, PATCH_PX + 2 * TEMPLATE_REACH, stride)[row, column]
+    products = conv2d(areas[None], templates.view(-1, 1, PATCH_PX, PATCH_PX), groups=len(match))
+    mean, square = (cv2.blur(each.numpy(), (PATCH_PX,) * 2) for each in (other.grey, other.grey**2))
+    norms = torch.from_numpy(square - mean**2).clamp(min=1e-5).sqrt() * PATCH_PX
+    # A box of even width is centred half a pixel early, so the tiles start a pixel late.
+    norms = _tiles(norms, 2 * TEMPLATE_REACH + 2, stride)[row, column, 1:, 1:]
+    scores = (products[0] / norms).flatten(1).amax(1).clamp(0, 1)
+    return (1.02 - scores).log() / -1.5 - 1
 
 
 def _tiles(image: torch.Tensor, side: int, stride: int) -> torch.Tensor:

@@ -1,8 +1,10 @@
 """The default detector: its steps, in order."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import cache
+from itertools import chain, groupby, islice
 
 import numpy as np
 from cachetools import LRUCache
@@ -31,24 +33,26 @@ from streetdiff.detect.kinds import with_kinds
 from streetdiff.detect.mask_models import PairContext
 from streetdiff.detect.masks import Region, enlarged, on_canvas, on_grid, rasterise
 from streetdiff.detect.settings import DetectorSettings
+from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, Rgb, size_of
 from streetdiff.models.detr import Sighting
-from streetdiff.models.runtime import Runtime
+from streetdiff.models.runtime import Runtime, device_named
 from streetdiff.models.sam2 import Sam2
 
 THRESHOLD = 0.5
-DOUBT = 0.7
+DOUBT = 1.2
 """In log-odds below the threshold: the band of `cannot_tell`. Chosen on the `train` rows."""
-PLAIN = 0.8
-"""The probability of change that gets a region of a changed pair marked, whatever its alarm. The
-alarm is wary of the frame's sides, where near things slide out of view."""
+PLAIN = 0.5
+"""The probability of change that gets a region of a changed pair marked, whatever its alarm."""
 DETR_FROM = 0.2
 """The confidence from which DETR checks a region. It is fixed, so that no score depends on the
 threshold that scores are to set."""
 DETR_CONFIDENCE = 0.7
 REMEMBERED_PHOTOGRAPHS = 16
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
+GPU_BATCH = 8
+"""Photographs: four pairs, or the views of two panoramas."""
 
 
 def default_detector(settings: DetectorSettings) -> "Detector":
@@ -89,13 +93,11 @@ class Detector:
         predictions = self.predict(before, after, ignored)
         why_not = obstacle(predictions) if self.settings.gate else None
         found, score = ([], None) if why_not else self._regions(predictions)
-        if score is not None and self._lowered(DOUBT) <= score < self._threshold:
-            why_not = _doubt(found, score, self._threshold) if self.settings.gate else None
-        if why_not or score is None:
-            found = []
-        elif score < self._threshold:
-            found = [each for each in found if not _is_lasting(each) and each.confidence > 0.5]
-        else:
+        if score is not None and score < self._threshold:
+            if self.settings.gate and score >= self._lowered(DOUBT):
+                why_not = _doubt(found, score, self._threshold)
+            found = [each for each in found if not _is_lasting(each) and each.confidence > PLAIN]
+        elif found:
             found = self._outlined(found, predictions)
         detection = replace(
             rasterise(found, {side: each.warp for side, each in predictions.items()}),
@@ -104,6 +106,16 @@ class Detector:
             score=score,
         )
         return with_kinds(detection, before, after, self.settings.device)
+
+    def prepare(self, coming: Iterable[Picture]) -> None:
+        """Encode the next few pairs' pictures at once, which pays only on a GPU."""
+        if not _on_gpu(self.settings.device):
+            return
+        with suppress(ItemError):  # An unreadable picture fails its own pair, in its turn.
+            pictures = list(islice(coming, GPU_BATCH))
+            new = {p.digest: p for p in pictures if self._key(p) not in self._remembered}
+            if any(picture.digest in new for picture in pictures[:2]):
+                self._remember(list(new.values()))
 
     def context(self, before: Picture, after: Picture) -> PairContext:
         """What this detector can say about the pixels that another model marks."""
@@ -127,9 +139,9 @@ class Detector:
         to_new, to_old = rough_flows(old.patches, new.patches)
         old_window, new_window = closer_window(old, to_old), closer_window(new, to_new)
         if old_window:
-            old = masked(self._features_within(before.load(), old_window), "before")
+            old = masked(next(self._encoded([(before.load(), old_window)])), "before")
         if new_window:
-            new = masked(self._features_within(after.load(), new_window), "after")
+            new = masked(next(self._encoded([(after.load(), new_window)])), "after")
         return predict(self._head, (old, new), correlate(old.patches, new.patches))
 
     def surfaces(self, picture: Picture) -> Labels:
@@ -173,13 +185,15 @@ class Detector:
         """SAM2 sees only a photograph that shows a lasting change."""
         things = []
         for side, prediction in predictions.items():
-            least = self._lowered(regions.by_changed_share(prediction, regions.LENIENCES))
             evidence = regions.evidence(prediction)
             own = [
                 region
                 for region in found
                 if region.drawn_on == side
-                and (region.confidence >= least or evidence[region.mask].max() > PLAIN)
+                and (
+                    (_is_lasting(region) and region.confidence >= self._threshold)
+                    or evidence[region.mask].max() > PLAIN
+                )
             ]
             if any(map(_is_lasting, own)):
                 segmenter = self.sam.look_at(prediction.own.canvas)
@@ -195,19 +209,32 @@ class Detector:
         return finder.movers(canvas, min_confidence=DETR_CONFIDENCE)
 
     def _features(self, picture: Picture) -> ImageFeatures:
-        key = picture.digest, Runtime.choose(self.settings.device)
-        if key not in self._remembered:
-            photograph = picture.load()
-            whole = (0, 0, *size_of(photograph))
-            self._remembered[key] = self._features_within(photograph, whole)
-        return self._remembered[key]
+        if self._key(picture) not in self._remembered:
+            self._remember([picture])
+        return self._remembered[self._key(picture)]
 
-    def _features_within(self, photograph: Rgb, window: Box) -> ImageFeatures:
-        left, top, right, bottom = window
-        pixels = on_grid(photograph[top:bottom, left:right])
+    def _key(self, picture: Picture) -> object:
+        return picture.digest, Runtime.choose(self.settings.device)
+
+    def _remember(self, pictures: Sequence[Picture]) -> None:
+        photographs = [picture.load() for picture in pictures]
+        wholes = [(photograph, (0, 0, *size_of(photograph))) for photograph in photographs]
+        self._remembered.update(zip(map(self._key, pictures), self._encoded(wholes), strict=True))
+
+    def _encoded(self, parts: Sequence[tuple[Rgb, Box]]) -> Iterator[ImageFeatures]:
+        """Each photograph within its window. A run of like shape is one batch."""
         network = networks.features(self.settings.features, self.settings.device)
-        patches = self._head.patches(pixels, network.at_depths(pixels))
-        return ImageFeatures(size_of(photograph), on_canvas(photograph), window, patches)
+        grids = [
+            on_grid(pixels[top:bottom, left:right]) for pixels, (left, top, right, bottom) in parts
+        ]
+        batches = (network.on_device(list(run)) for _, run in groupby(grids, key=size_of))
+        for (photograph, window), grid, features in zip(parts, grids, chain(*batches), strict=True):
+            patches = self._head.patches(grid, features)
+            yield ImageFeatures(size_of(photograph), on_canvas(photograph), window, patches)
+
+
+def _on_gpu(device: str) -> bool:
+    return device_named(device).type != "cpu"
 
 
 def _is_lasting(region: Region) -> bool:

@@ -68,8 +68,8 @@ def correspond(
     `usable` holds a rows × columns mask for each photograph: the patches that may anchor the flow.
     """
     shapes = [(mask.shape[0], mask.shape[1]) for mask in usable]
-    best = similarity.argmax(dim=1)
-    mutual = similarity.argmax(dim=0)[best] == torch.arange(len(best))
+    best = similarity.argmax(dim=1).cpu()
+    mutual = similarity.argmax(dim=0).cpu()[best] == torch.arange(len(best))
     first = torch.nonzero(mutual & usable[0].flatten() & usable[1].flatten()[best])[:, 0]
     second = best[first]
     trusted = _coherent(positions(shapes[0])[first], positions(shapes[1])[second])

@@ -12,7 +12,14 @@ from safetensors.torch import load_file
 from torch import nn
 from torch.nn.functional import avg_pool2d, interpolate, normalize
 
-from streetdiff.detect.default.correlation import ANCHORED, CHANNELS, SURFACES, Patches, appearance
+from streetdiff.detect.default.correlation import (
+    ANCHORED,
+    CHANNELS,
+    SURFACES,
+    Patches,
+    appearance,
+    within,
+)
 from streetdiff.detect.detection import MaskClass, Surface
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Rgb
@@ -20,8 +27,6 @@ from streetdiff.imagery.pixels import Rgb
 DEPTHS = (3, 6, 9, 12)
 FEATURE_WIDTH = 384
 CLASSES = (MaskClass.UNCHANGED, MaskClass.OBJECT, MaskClass.VEGETATION, MaskClass.TRANSIENT)
-MEMBERS = ("ordinary", "all")
-"""The change networks, by the scenes that each learned from. Their mean beats either."""
 MOVER_ODDS = 0.1
 """A factor on the odds of a person or vehicle, as the change networks are shown them. DETR has the
 last word on those, and a bin that the head takes for a car would never reach it."""
@@ -30,7 +35,7 @@ FACE_PX = (64, 48)
 
 _STACKED = len(DEPTHS) * FEATURE_WIDTH
 _PLACE, _IDENTITY = 96, 96
-_WIDTH = 48
+_WIDTH = 64
 
 
 class Logits(NamedTuple):
@@ -53,7 +58,7 @@ class Head(nn.Module):
         self.surface = nn.Sequential(
             nn.Conv2d(_STACKED, 48, 1), nn.GELU(), nn.Conv2d(48, len(Surface), 3, padding=1)
         )
-        self.change = nn.ModuleDict({name: ChangeNetwork() for name in MEMBERS})
+        self.change = ChangeNetwork()
         self.sign_finder = nn.Sequential(
             nn.Conv2d(_STACKED, 16, 1), nn.GELU(), nn.Conv2d(16, 1, 3, padding=1)
         )
@@ -87,16 +92,23 @@ class Head(nn.Module):
         doubted = mover - mover * MOVER_ODDS / (mover * MOVER_ODDS + 1 - mover)
         surfaces[:, :, Surface.BUILT] += doubted
         surfaces[:, :, Surface.MOVER] -= doubted
-        each = [network(channels) for network in self.change.values()]
-        return Logits(*(torch.stack(part).mean(dim=0) for part in zip(*each, strict=True)))
+        # The mirror image is a second opinion. No channel tells left from right.
+        straight, (*maps, same_place) = self.change(channels), self.change(channels.flip(-1))
+        mirrored = (*(each.flip(-1) for each in maps), same_place)
+        return Logits(*((one + other) / 2 for one, other in zip(straight, mirrored, strict=True)))
 
     def patches(self, pixels: Rgb, features: torch.Tensor) -> Patches:
-        middle, last = (normalize(features[:, :, depth].flatten(0, 1), dim=1) for depth in (1, -1))
+        """From `features` on any device. Only the networks that read them need to be there."""
+        for network in (self.descriptor, self.surface, self.sign_finder):
+            network.to(features.device)
+        early, last = (normalize(features[:, :, depth].flatten(0, 1), dim=1) for depth in (0, -1))
+        place, identity = self.descriptor(features)
         return Patches(
-            (*self.descriptor(features), middle, last),
-            self.surface_logits(features).softmax(dim=0),
-            self.sign_logits(features).sigmoid(),
+            (place, identity, early, last),
+            self.surface_logits(features).softmax(dim=0).cpu(),
+            self.sign_logits(features).sigmoid().cpu(),
             *appearance(pixels),
+            *within(identity, last, (features.shape[0], features.shape[1])),
             ignored=torch.zeros(features.shape[:2], dtype=torch.bool),
         )
 

@@ -7,6 +7,7 @@ the head's outline.
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from itertools import permutations
 
 import cv2
 import numpy as np
@@ -30,6 +31,8 @@ MAX_IN_RING = 0.55
 """Of the evidence inside."""
 MIN_INSIDE = 0.6
 """The share of a segment that must lie in or next to the region."""
+SPECK = 0.05
+"""Of a segment's largest piece."""
 
 
 def outlined(regions: Sequence[Region], segmenter: Segmenter, evidence: Floats) -> list[Region]:
@@ -47,6 +50,7 @@ def outlined(regions: Sequence[Region], segmenter: Segmenter, evidence: Floats) 
 def _things(region: Mask, segments: Sequence[Segment], evidence: Floats) -> Iterator[Mask]:
     near = _widened(region, BLUR_PX)
     evidence = (evidence * near / max(evidence[region].max(), 1e-6)).clip(0, 1)
+    segments = [replace(segment, mask=_tidied(segment.mask)) for segment in segments]
     merits = [_merit(segment, near, evidence) for segment in segments]
     ranked = [segments[n].mask for n in np.argsort(merits)[::-1] if merits[n] > 0]
     things = [part for whole in _apart(ranked) for part in _parts(whole, ranked)]
@@ -82,7 +86,16 @@ def _parts(whole: Mask, masks: Sequence[Mask]) -> list[Mask]:
     """Things side by side fill one box as one segment, and each is also a segment of its own."""
     within = (mask for mask in masks if share_in(mask, whole) > 0.8)
     parts = _apart([mask for mask in within if 0.2 < share_in(whole, mask) < 0.65])
-    return parts if sum(share_in(whole, part) for part in parts) > 0.7 else [whole]
+    columns = [part.any(axis=0) for part in parts]
+    abreast = all(share_in(*two) < 0.5 for two in permutations(columns, 2))
+    return parts if abreast and sum(share_in(whole, part) for part in parts) > 0.7 else [whole]
+
+
+def _tidied(mask: Mask) -> Mask:
+    """Without the specks that SAM2 leaves where it is unsure."""
+    _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
+    areas = statistics[:, cv2.CC_STAT_AREA]
+    return np.asarray(mask & (areas > SPECK * areas[1:].max(initial=0))[labels])
 
 
 def _widened(mask: Mask, by_px: int) -> Mask:

@@ -6,6 +6,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 import torch
+from torch.nn.functional import avg_pool2d, pad
 
 from streetdiff.detect.default.correlation import Correlation
 from streetdiff.detect.default.features import ImageFeatures
@@ -15,11 +16,11 @@ from streetdiff.detect.detection import MaskClass, Side
 from streetdiff.detect.masks import DenseWarp, pixel_positions
 from streetdiff.imagery.pixels import size_of
 
-ALARM_BIAS = 0.85
+ALARM_BIAS = -0.6
 """In log-odds. It puts the threshold that was chosen on the `train` rows at a confidence of 0.5."""
-SCENE_PRIOR = 8.0
-"""In log-odds for a whole frame of change. The alarm judges one thing at a time, and many doubtful
-things add up, unless parallax explains them."""
+WIDESPREAD, NEIGHBOURHOOD = 2.0, 9
+"""The log-odds that the alarm gains where all of a square of that many patches has changed. It
+judges one thing at a time, and many doubtful things add up."""
 
 
 @dataclass(frozen=True)
@@ -83,25 +84,21 @@ def predict(
     logits = [head.change_logits(correlation.channels[None]) for correlation in correlations]
     same_place = float(((logits[0].same_place + logits[1].same_place) / 2).sigmoid())
 
-    probs = [each.classes[0].softmax(dim=0) for each in logits]
-    flows = [correlation.flow for correlation in correlations]
-    share = min(
-        float(((1 - classes[0]) * (flow.margin > 0) * ~own.patches.ignored).mean())
-        for classes, flow, own in zip(probs, flows, features, strict=True)
-    )
-    bias = ALARM_BIAS + SCENE_PRIOR * share / max(1, flows[1].parallax - 1)
-
     def about(side: Side, own: int) -> Prediction:
-        flow, ours = flows[own], logits[own]
+        flow, ours = correlations[own].flow, logits[own]
+        probs = ours.classes[0].softmax(dim=0)
+        lasting = probs[[CLASSES.index(MaskClass.OBJECT)]] * (flow.margin > 0)
+        lasting *= ~features[own].patches.ignored
+        around = avg_pool2d(pad(lasting, [NEIGHBOURHOOD // 2] * 4), NEIGHBOURHOOD, 1)[0]
         return Prediction(
             side,
             features[own],
             features[1 - own],
             flow,
-            probs[own],
+            probs,
             ours.holds[0].sigmoid(),
             flow.pull(logits[1 - own].holds)[0].sigmoid(),
-            (ours.alarm[0] + bias).sigmoid(),
+            (ours.alarm[0] + ALARM_BIAS + WIDESPREAD * around).sigmoid(),
             same_place,
         )
 

@@ -15,23 +15,15 @@ from streetdiff.detect.masks import DenseWarp, Region, area, share_in
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.models.detr import Sighting
 
-CHANGED_SHARES = (0.03, 0.12)
-"""From a street with a few new things to one that was rebuilt. Where much has changed, the rest is
-likelier to have, so the next two go from their first value to their second. Neither moves the
-threshold. All three were chosen on the `train` rows."""
-EXTENTS = (0.35, 0.12)
-"""The probability of change down to which a region extends."""
-LENIENCES = (0.7, 5.0)
-"""In log-odds below the threshold: what else is marked in a pair that has changed."""
+EXTENT, EDGE, EDGE_PX = 0.15, 0.45, 41
+"""A region extends down to the first probability of change, but ends where that falls under the
+share EDGE of the highest in a square around it. Chosen on the `train` rows."""
+MIN_TREE = 0.35
+"""The median probability, over a plant, that it changed and that no other plant took its place."""
 MIN_SHARE = 0.001
 """Of the frame: about one patch."""
 COVERED = 0.7
 """A region with this much of itself in another thing is that thing."""
-
-
-def by_changed_share(prediction: Prediction, values: tuple[float, float]) -> float:
-    share = float((prediction.changed * prediction.compared).mean())
-    return float(np.interp(share, CHANGED_SHARES, values))
 
 
 def peak_alarm(prediction: Prediction, *, below: float) -> float:
@@ -42,8 +34,9 @@ def peak_alarm(prediction: Prediction, *, below: float) -> float:
 
 def evidence(prediction: Prediction) -> Floats:
     """On the canvas: the probability that this photograph shows a changed thing there."""
+    solid = 1 - prediction.own.patches.surfaces[Surface.SKY]
     shown = prediction.changed * prediction.shows_it * prediction.compared
-    return prediction.own.on_canvas(shown)
+    return prediction.own.on_canvas(shown * solid)
 
 
 def candidates(prediction: Prediction, min_alarm: float) -> Iterator[Region]:
@@ -51,7 +44,8 @@ def candidates(prediction: Prediction, min_alarm: float) -> Iterator[Region]:
     own, peaks = prediction.own, _peaks(prediction)
     alarmed = own.on_canvas(peaks >= min_alarm) > 0.2
     changed = evidence(prediction)
-    extent = (changed > by_changed_share(prediction, EXTENTS)) | alarmed
+    highest = cv2.dilate(changed, np.ones((EDGE_PX, EDGE_PX), np.uint8))
+    extent = (changed > np.maximum(EXTENT, EDGE * highest)) | alarmed
     extent &= prediction.warp.in_view
     if not extent.any():
         return
@@ -76,7 +70,7 @@ def with_trees(region: Region, prediction: Prediction) -> Region:
     plants = prediction.flow.pull(prediction.other.patches.surfaces[[Surface.PLANT]])[0]
     gone = prediction.own.on_canvas(prediction.of(MaskClass.VEGETATION) * (1 - plants))
     confidence = float(np.median(gone[region.mask]))
-    if confidence < EXTENTS[0]:
+    if confidence < MIN_TREE:
         return region
     direction: Direction = "removed" if prediction.side == "before" else "appeared"
     return Region(

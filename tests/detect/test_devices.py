@@ -1,0 +1,43 @@
+"""The path that a GPU takes. PyTorch's lazy device, which refuses to mix with the CPU, stands in."""
+
+from unittest import mock
+
+import numpy as np
+import torch
+import torch._lazy.ts_backend
+
+from streetdiff import DetectorSettings
+from streetdiff.detect.default import detector as default
+from streetdiff.detect.default.correlation import correlate
+from streetdiff.detect.default.head import Head
+from streetdiff.detect.settings import HEAD_WEIGHTS
+from streetdiff.imagery.pictures import InMemory, PhotoFile
+from streetdiff.models.dinov2 import Dinov2
+
+
+def test_descriptors_stay_on_their_device_and_give_the_cpus_correlations():
+    torch._lazy.ts_backend.init()
+    torch.manual_seed(0)
+    features = torch.randn(8, 12, 4, 384)
+    pixels = np.random.default_rng(0).integers(256, size=(112, 140, 3), dtype=np.uint8)
+
+    def channels(device):
+        head = Head.load(HEAD_WEIGHTS)
+        both = [head.patches(pixels, features[:, n : n + 10].to(device)) for n in (0, 2)]
+        assert both[0].descriptors[0].device.type == device
+        return correlate(*both)[0].channels
+
+    torch.testing.assert_close(channels("lazy"), channels("cpu"), atol=1e-2, rtol=0)
+
+
+def test_the_coming_pairs_are_encoded_as_one_batch_and_a_broken_one_waits_its_turn(
+    photo, monkeypatch, tmp_path
+):
+    monkeypatch.setattr(default, "_on_gpu", lambda device: True)
+    detector = default.Detector(DetectorSettings())
+    pictures = [InMemory(photo("lane").load()[:, n : n + 600].copy()) for n in (0, 20, 40)]
+    with mock.patch.object(Dinov2, "on_device", autospec=True, side_effect=Dinov2.on_device) as run:
+        detector.prepare([*pictures, PhotoFile(tmp_path / "gone.jpg")])
+        detector.prepare(pictures)
+        assert detector.detect(*pictures[:2]).verdict == "unchanged"
+    assert [len(call.args[1]) for call in run.call_args_list] == [3]
