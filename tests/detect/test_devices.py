@@ -1,4 +1,4 @@
-"""The path that a GPU takes. PyTorch's lazy device, which refuses to mix with the CPU, stands in."""
+"""The path that a GPU takes. PyTorch's lazy device, which will not mix with a CPU, stands in."""
 
 from unittest import mock
 

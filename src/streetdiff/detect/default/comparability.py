@@ -13,6 +13,8 @@ MIN_CONTRAST = 4
 """A photograph's standard deviation, in levels of 255. A night street has about 20."""
 MIN_SAME_PLACE = 0.65
 """Of the head's probability. On the `train` rows it parts rebuilt streets from other streets."""
+MAX_COLOUR_GAP = 35
+"""In CIELAB. Seasons and cameras moved the `train` rows by 25 at most."""
 MIN_KEYPOINTS = 10
 """That agree on one wall. Different places had at most 6 on the `train` rows."""
 MIN_COMMON_VIEW = 0.25
@@ -23,10 +25,9 @@ def obstacle(predictions: Mapping[Side, Prediction]) -> str | None:
     for side, prediction in predictions.items():
         if prediction.own.canvas[::4, ::4].std(axis=(0, 1)).max() < MIN_CONTRAST:
             return f"The {side} photograph is blank."
-    if (
-        predictions["after"].same_place < MIN_SAME_PLACE
-        and shared_keypoints(*predictions.values()) < MIN_KEYPOINTS
-    ):
+    new = predictions["after"]
+    doubtful = new.same_place < MIN_SAME_PLACE or _colour_gap(new) > MAX_COLOUR_GAP
+    if doubtful and shared_keypoints(*predictions.values()) < MIN_KEYPOINTS:
         return (
             "Too little matches: the photographs show different places or face different ways, "
             "or nearly all changed."
@@ -35,6 +36,17 @@ def obstacle(predictions: Mapping[Side, Prediction]) -> str | None:
     if common < MIN_COMMON_VIEW:
         return f"The photographs share only {common:.0%} of their view."
     return None
+
+
+def _colour_gap(prediction: Prediction) -> float:
+    """The median difference in a* and b* of what stands in both photographs.
+
+    To DINOv2, two rows of plain walls are one place whatever their colours.
+    """
+    own, other = prediction.own.patches, prediction.other.patches
+    gaps = (own.chroma - prediction.flow.pull(other.chroma)).norm(dim=0)
+    standing = own.surfaces[[Surface.PLANT, Surface.BUILT]].sum(dim=0) > 0.5
+    return float(gaps[standing & prediction.compared].median().nan_to_num())
 
 
 def shared_keypoints(before: Prediction, after: Prediction) -> int:

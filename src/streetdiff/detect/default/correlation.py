@@ -7,7 +7,6 @@ that one has none".
 
 from dataclasses import dataclass
 from functools import lru_cache
-from itertools import chain
 
 import cv2
 import numpy as np
@@ -31,6 +30,8 @@ CHANNELS = 2 * OWN_CHANNELS
 """A photograph's own, and the other's laid over them."""
 TEMPLATE_REACH = 5
 """In pixels at half the resolution."""
+
+_LAB_GAINS = (4, 20, 20)
 
 
 @dataclass(frozen=True)
@@ -58,6 +59,11 @@ class Patches:
     def shape(self) -> Shape:
         return self.surfaces.shape[1], self.surfaces.shape[2]
 
+    @property
+    def chroma(self) -> torch.Tensor:
+        """2 × rows × columns: a* and b*, less the photograph's mean."""
+        return self.colour[1:3] * 255 / _LAB_GAINS[1]
+
 
 @dataclass(frozen=True)
 class Correlation:
@@ -78,7 +84,7 @@ def appearance(pixels: Rgb) -> tuple[torch.Tensor, torch.Tensor]:
         for layer in (lab, grey**2, (grey > 0.94).astype(np.float32))
     )
     contrast = (squares - means[..., 0] ** 2).clamp(min=1e-5).log() / 4 + 1.5
-    centred = (means - means.mean(dim=(0, 1))) * torch.tensor([4, 20, 20])
+    centred = (means - means.mean(dim=(0, 1))) * torch.tensor(_LAB_GAINS)
     halved = cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA)
     return torch.from_numpy(halved), torch.stack([*centred.unbind(-1), contrast, burnt])
 
@@ -162,7 +168,8 @@ def _search(
     of_things = torch.stack([*identity[1:3], *last[2::2]]) @ affinity.T
     wide = torch.cat(windows[-2:], dim=1)
     near_blocks, near = blocks.gather(1, wide), blended.gather(1, wide)
-    cosines = torch.stack([*chain(*searched), *of_things, blocks.amax(1), near_blocks.amax(1)])
+    of_blocks = torch.stack([blocks.amax(1), near_blocks.amax(1)])
+    cosines = torch.cat([*map(torch.stack, searched), of_things, of_blocks])
     match = wide.gather(1, (near_blocks + near).argmax(1, keepdim=True))[:, 0]
     outbid = blended.amax(0)[match] - blended.gather(1, match[:, None])[:, 0]
     return cosines.cpu(), match.cpu(), outbid.cpu()

@@ -43,8 +43,9 @@ from streetdiff.models.sam2 import Sam2
 THRESHOLD = 0.5
 DOUBT = 1.2
 """In log-odds below the threshold: the band of `cannot_tell`. Chosen on the `train` rows."""
-PLAIN = 0.5
-"""The probability of change that gets a region of a changed pair marked, whatever its alarm."""
+PLAIN, FAINT = 0.5, 0.12
+"""In a changed pair, a region under the threshold is marked if its probability of change exceeds
+the first and its confidence the second."""
 DETR_FROM = 0.2
 """The confidence from which DETR checks a region. It is fixed, so that no score depends on the
 threshold that scores are to set."""
@@ -190,6 +191,7 @@ class Detector:
                 region
                 for region in found
                 if region.drawn_on == side
+                and region.confidence >= min(self._threshold, FAINT)
                 and (
                     (_is_lasting(region) and region.confidence >= self._threshold)
                     or evidence[region.mask].max() > PLAIN

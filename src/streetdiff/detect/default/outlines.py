@@ -1,18 +1,17 @@
 """One tight outline for each thing in a rough region.
 
 SAM2 is prompted with the region's box and with points spread over it. A segment explains the change
-if the evidence is high inside it and low in a ring around it. Whatever no segment explains keeps
-the head's outline.
+if the evidence is high inside it and low in a ring around it. A region that its segments do not
+explain keeps the head's outline.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import permutations
 
 import cv2
 import numpy as np
 
-from streetdiff.detect.default.regions import pieces
 from streetdiff.detect.masks import Region, area, box_of, share_in, spread_over
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.models.sam2 import Segment, Segmenter
@@ -31,6 +30,8 @@ MAX_IN_RING = 0.55
 """Of the evidence inside."""
 MIN_INSIDE = 0.6
 """The share of a segment that must lie in or next to the region."""
+MIN_EXPLAINED = 0.75
+"""The share of a region's evidence that its segments must hold. A site or a heap is no one thing."""
 SPECK = 0.05
 """Of a segment's largest piece."""
 
@@ -47,20 +48,17 @@ def outlined(regions: Sequence[Region], segmenter: Segmenter, evidence: Floats) 
     return [*things, *regions[MOST_OUTLINED:]]
 
 
-def _things(region: Mask, segments: Sequence[Segment], evidence: Floats) -> Iterator[Mask]:
+def _things(region: Mask, segments: Sequence[Segment], evidence: Floats) -> list[Mask]:
     near = _widened(region, BLUR_PX)
     evidence = (evidence * near / max(evidence[region].max(), 1e-6)).clip(0, 1)
     segments = [replace(segment, mask=_tidied(segment.mask)) for segment in segments]
     merits = [_merit(segment, near, evidence) for segment in segments]
     ranked = [segments[n].mask for n in np.argsort(merits)[::-1] if merits[n] > 0]
     things = [part for whole in _apart(ranked) for part in _parts(whole, ranked)]
-    yield from things or [region]
-    if things:
-        # Opening removes the rim that blur leaves around a segment, at the frame's edge too.
-        rest = (region & ~np.any(things, axis=0)).astype(np.uint8)
-        kernel = np.ones((2 * BLUR_PX - 5,) * 2)
-        rest = cv2.morphologyEx(rest, cv2.MORPH_OPEN, kernel, borderValue=(0,))
-        yield from (piece for piece in pieces(rest > 0) if evidence[piece].max() > 0.5)
+    if not things:
+        return [region]
+    explained = region & _widened(np.any(things, axis=0), RING_PX[0])
+    return things if evidence[explained].sum() > MIN_EXPLAINED * evidence[region].sum() else [region]
 
 
 def _merit(segment: Segment, near: Mask, evidence: Floats) -> float:
@@ -86,7 +84,7 @@ def _parts(whole: Mask, masks: Sequence[Mask]) -> list[Mask]:
     """Things side by side fill one box as one segment, and each is also a segment of its own."""
     within = (mask for mask in masks if share_in(mask, whole) > 0.8)
     parts = _apart([mask for mask in within if 0.2 < share_in(whole, mask) < 0.65])
-    columns = [part.any(axis=0) for part in parts]
+    columns = [np.asarray(part.any(axis=0)) for part in parts]
     abreast = all(share_in(*two) < 0.5 for two in permutations(columns, 2))
     return parts if abreast and sum(share_in(whole, part) for part in parts) > 0.7 else [whole]
 

@@ -11,7 +11,7 @@ from torch.nn.functional import avg_pool2d, pad
 from streetdiff.detect.default.correlation import Correlation
 from streetdiff.detect.default.features import ImageFeatures
 from streetdiff.detect.default.flow import Flow
-from streetdiff.detect.default.head import CLASSES, Head
+from streetdiff.detect.default.head import CLASSES, Head, Logits
 from streetdiff.detect.detection import MaskClass, Side
 from streetdiff.detect.masks import DenseWarp, pixel_positions
 from streetdiff.imagery.pixels import size_of
@@ -82,6 +82,7 @@ def predict(
     correlations: tuple[Correlation, Correlation],
 ) -> dict[Side, Prediction]:
     logits = [head.change_logits(correlation.channels[None]) for correlation in correlations]
+    holds = [_holds(each) for each in logits]
     same_place = float(((logits[0].same_place + logits[1].same_place) / 2).sigmoid())
 
     def about(side: Side, own: int) -> Prediction:
@@ -96,13 +97,19 @@ def predict(
             features[1 - own],
             flow,
             probs,
-            ours.holds[0].sigmoid(),
-            flow.pull(logits[1 - own].holds)[0].sigmoid(),
+            holds[own][0],
+            flow.pull(holds[1 - own])[0],
             (ours.alarm[0] + ALARM_BIAS + WIDESPREAD * around).sigmoid(),
             same_place,
         )
 
     return {"before": about("before", 0), "after": about("after", 1)}
+
+
+def _holds(logits: Logits) -> torch.Tensor:
+    """The head's answer means little where little changed, so a thing's rim follows its middle."""
+    weights = (1 - logits.classes.softmax(dim=1)[:, 0]) ** 2 + 1e-9
+    return avg_pool2d(logits.holds.sigmoid() * weights, 3, 1, 1) / avg_pool2d(weights, 3, 1, 1)
 
 
 def _inside(positions: np.ndarray, shape: tuple[int, int]) -> np.ndarray:

@@ -15,7 +15,7 @@ from streetdiff.detect.masks import DenseWarp, Region, area, share_in
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.models.detr import Sighting
 
-EXTENT, EDGE, EDGE_PX = 0.15, 0.45, 41
+EXTENT, EDGE, EDGE_PX = 0.1, 0.4, 41
 """A region extends down to the first probability of change, but ends where that falls under the
 share EDGE of the highest in a square around it. Chosen on the `train` rows."""
 MIN_TREE = 0.35
