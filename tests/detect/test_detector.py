@@ -80,6 +80,19 @@ def test_different_places_cannot_be_told(detector, photo):
     assert "different places" in detection.reason
 
 
+def test_two_rows_of_plain_walls_in_other_colours_are_not_one_place(detector):
+    def row(seed):
+        rng, pixels = np.random.default_rng(seed), np.full((360, 480, 3), 110, np.uint8)
+        for left in range(0, 480, 80):
+            pixels[:250, left : left + 80] = rng.integers(40, 230, 3)
+        for x, y in rng.integers(0, (460, 230), (40, 2)):
+            pixels[y : y + 14, x : x + 10] = rng.integers(0, 255, 3)
+        return InMemory(pixels)
+
+    assert "different places" in detector.detect(row(0), row(1)).reason
+    assert detector.detect(row(0), InMemory(row(0).load()[:, 30:].copy())).verdict == "unchanged"
+
+
 @pytest.mark.parametrize("size", [(300, 400), (1, 1)])
 def test_two_blank_frames_are_not_an_unchanged_street(detector, size):
     black, grey = (InMemory(np.full((*size, 3), level, np.uint8)) for level in (0, 9))

@@ -155,6 +155,21 @@ def test_panoramas_are_compared_in_opposite_directions(street, tmp_path, detecto
     assert (misses_m(street, changes) < 1).all()
 
 
+def test_a_closer_look_finds_the_horizon_of_a_tilted_camera_and_a_far_thing_on_it(
+    tmp_path, detector
+):
+    street = streets.Street(40, seed=5, bend_deg=0)
+    street.add("bin", 42, 5, "appeared", colour_detector.COLOURS["appeared"])
+    tilted = Camera.pinhole((640, 360), 80, 0, pitch_deg=-10)
+    old = streets.Drive(street, False, 0, 15, speed_m_s=3, fps=1, camera=tilted)
+    new = replace(old, new=True, right_m=0.5)
+    tables = old.write_photographs(tmp_path / "old"), new.write_photographs(tmp_path / "new")
+    result = streetdiff.survey(*tables, out=tmp_path / "out", hfov_deg=80, vlm="none")
+    (change,) = SurveyReview(tmp_path / "out").changes()
+    assert sum(pair.startswith("frame") for pair in change.pairs) <= 1 < change.sightings
+    assert misses_m(street, result.changes) < 3
+
+
 def test_a_lone_sighting_counts_where_there_is_no_second_view(street, tmp_path, detector):
     old = streets.Drive(street, False, 14, 54, speed_m_s=40, fps=1)
     new = replace(old, new=True)

@@ -69,6 +69,14 @@ def test_a_thing_that_gave_way_to_another_is_one_change():
     assert len(followed([*seen(range(4), 4, 16), *seen(range(4), 4, 16, direction="removed")])) == 1
 
 
+def test_the_wall_that_a_removed_kiosk_uncovers_is_no_part_of_the_change():
+    kiosk = seen(range(3), 4, 16, (-1.5, 1), 1.5, direction="removed")
+    wall = seen(range(4), 4.8, 19, (-1.5, 1.2), 1.5)
+    (change,) = followed([*wall, *kiosk])
+    assert {one.side for one in change.sightings} == {"before"}
+    assert places([change]) == [[4, 16]]
+
+
 def test_sightings_whose_rays_do_not_meet_are_no_change():
     assert followed([*seen([2], 4, 16), *seen([3], -4, 20), *seen([4], 4, 40, (8, 10))]) == []
 

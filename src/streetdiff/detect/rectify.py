@@ -102,10 +102,13 @@ class FramePairs(Stage[Pair, Framing]):
     value_type = Framing
 
     def key(self, item: Pair) -> str:
-        return content_key("framing", item.before.key, item.after.key)
+        asked = [item.view] if item.view else []
+        return content_key("framing", item.before.key, item.after.key, *asked)
 
     def __call__(self, item: Pair) -> Framing:
         before, after = item.before.camera(), item.after.camera()
+        if item.view:
+            return Framing(before, after, (item.view,))
         flat = not any(camera and camera.is_panorama for camera in (before, after))
         same_file = item.before.picture.digest == item.after.picture.digest
         if not can_share_views(before, after) or (flat and same_file):

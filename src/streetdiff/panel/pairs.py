@@ -55,6 +55,8 @@ class Pair:
     after: Photograph
     caption: str | None = None
     """What changed, in words. None if the table has no such column."""
+    view: Camera | None = None
+    """The only part to compare, for photographs whose cameras and poses are known exactly."""
 
 
 def read_pairs(source: TableSource) -> list[Pair]:

@@ -260,7 +260,7 @@ class SurveyReview:
         own = self._change(id)
 
         def apart(other: Change) -> tuple[float, int]:
-            frames = (int(one.pairs[0].rpartition("-")[2]) for one in (own, other))
+            frames = (_frame_number(one.pairs[0]) for one in (own, other))
             return own.metres_from(other), abs(next(frames) - next(frames))
 
         return sorted((other for other in self.changes() if other.id != id), key=apart)
@@ -319,7 +319,7 @@ def _merged(kept: Change, other: Change) -> Change:
         kept,
         direction="altered" if swapped else kept.direction,
         confidence=max(kept.confidence, other.confidence),
-        sightings=len(pairs),
+        sightings=len(set(map(_frame_number, pairs))),
         lat=placed.lat,
         lon=placed.lon,
         position=placed.position,
@@ -335,3 +335,8 @@ def _merged(kept: Change, other: Change) -> Change:
 
 def standing(changes: Iterable[Change]) -> list[Change]:
     return [change for change in changes if change.status != "discarded"]
+
+
+def _frame_number(pair_id: str) -> int:
+    """In the new pass. A closer look has its station's."""
+    return int(pair_id.rpartition("-")[2])

@@ -142,7 +142,7 @@ def survey(
         counts = {
             "old_frames": len(before.frames),
             "new_frames": len(after.frames),
-            "pairs": len(found),
+            "pairs": len(outcomes),
             "sightings": len(seen),
             "unconfirmed_sightings": len(seen) - sum(len(one.sightings) for one in confirmed),
         }
@@ -275,17 +275,17 @@ def _reads_words(settings: DetectorSettings) -> bool:
 def _compare(
     runner: PairRunner, found: Sequence[Station], both: Mapping[Side, Pass], folder: OutputFolder
 ) -> tuple[list[Sighting], dict[str, tuple[str, str]]]:
-    """The sightings, and each station's status with its reason. Masks are not kept in memory."""
-    numbers = {station.id: number for number, station in enumerate(found)}
-    folders = {name: folder.path / PAIRS / name for name in numbers}
-    outcomes, seen = dict.fromkeys(numbers, ("failed", REASONS["failed"])), list[Sighting]()
-    written = runner.write([station.pair(both) for station in found], folders, folder)
+    """The sightings, and each pair's status with its reason. Masks are not kept in memory."""
+    looks = {look.id: (n, look) for n, station in enumerate(found) for look in station.looks}
+    folders = {name: folder.path / PAIRS / name for name in looks}
+    outcomes, seen = dict.fromkeys(looks, ("failed", REASONS["failed"])), list[Sighting]()
+    written = runner.write([look.pair(both) for _, look in looks.values()], folders, folder)
     for done in _along_the_route(written, found, both["after"]):
         name, comparison = done.pair.id, done.comparison
         if comparison is None:
             continue
         with runner.log.noting(name):
-            seen += sightings(numbers[name], found[numbers[name]], comparison)
+            seen += sightings(*looks[name], comparison)
             # A view with a score was compared, even if the score alone would not settle it.
             unseen = (one for one in comparison.detections if one.score is None or done.problem)
             obstacles = [one.obstacle for one in unseen if one.obstacle]
@@ -301,10 +301,12 @@ def _along_the_route(
     """Says at each tenth of the way how far the comparison has come."""
     steps_m = np.gradient(new.along_m) if len(new.frames) > 1 else [new.spacing_m]
     lengths_m = {station.id: steps_m[station.after.index] for station in found}
-    total_m, done_m = sum(lengths_m.values()), 0.0
-    for number, outcome in enumerate(outcomes, start=1):
+    total_m, done_m, number = sum(lengths_m.values()), 0.0, 0
+    for outcome in outcomes:
         yield outcome
-        done_m += lengths_m[outcome.pair.id]
+        if outcome.pair.id not in lengths_m:
+            continue
+        done_m, number = done_m + lengths_m[outcome.pair.id], number + 1
         if number % max(len(found) // 10, 5) == 0 or number == len(found):
             at = (
                 f"{done_m:,.0f} of {total_m:,.0f} m"

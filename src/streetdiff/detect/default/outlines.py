@@ -31,7 +31,7 @@ MAX_IN_RING = 0.55
 MIN_INSIDE = 0.6
 """The share of a segment that must lie in or next to the region."""
 MIN_EXPLAINED = 0.75
-"""The share of a region's evidence that its segments must hold. A site or a heap is no one thing."""
+"""The share of a region's evidence that its segments must hold. A heap is no one thing."""
 SPECK = 0.05
 """Of a segment's largest piece."""
 
@@ -58,7 +58,9 @@ def _things(region: Mask, segments: Sequence[Segment], evidence: Floats) -> list
     if not things:
         return [region]
     explained = region & _widened(np.any(things, axis=0), RING_PX[0])
-    return things if evidence[explained].sum() > MIN_EXPLAINED * evidence[region].sum() else [region]
+    return (
+        things if evidence[explained].sum() > MIN_EXPLAINED * evidence[region].sum() else [region]
+    )
 
 
 def _merit(segment: Segment, near: Mask, evidence: Floats) -> float:

@@ -12,7 +12,7 @@ from streetdiff.detect.default.correlation import Correlation
 from streetdiff.detect.default.features import ImageFeatures
 from streetdiff.detect.default.flow import Flow
 from streetdiff.detect.default.head import CLASSES, Head, Logits
-from streetdiff.detect.detection import MaskClass, Side
+from streetdiff.detect.detection import SIDES, MaskClass, Side
 from streetdiff.detect.masks import DenseWarp, pixel_positions
 from streetdiff.imagery.pixels import size_of
 
@@ -39,6 +39,7 @@ class Prediction:
     """That it is in the other. Both are high where one thing has replaced another."""
     alarm: torch.Tensor
     """Its peak in a region is the confidence that the region is a lasting change."""
+    other_alarm: torch.Tensor
     same_place: float
 
     def of(self, mask_class: MaskClass) -> torch.Tensor:
@@ -52,6 +53,11 @@ class Prediction:
     def shows_it(self) -> torch.Tensor:
         """Where a change would be drawn on this photograph, and only carried to the other."""
         return (self.holds > 0.5) | (self.holds >= self.other_holds)
+
+    @cached_property
+    def shown_alarm(self) -> torch.Tensor:
+        """Either photograph's alarm, where this one shows the thing."""
+        return torch.maximum(self.alarm, self.other_alarm) * self.shows_it * self.compared
 
     @cached_property
     def compared(self) -> torch.Tensor:
@@ -82,28 +88,32 @@ def predict(
     correlations: tuple[Correlation, Correlation],
 ) -> dict[Side, Prediction]:
     logits = [head.change_logits(correlation.channels[None]) for correlation in correlations]
+    flows = [correlation.flow for correlation in correlations]
     holds = [_holds(each) for each in logits]
+    alarms = [_alarm(*each) for each in zip(logits, flows, features, strict=True)]
     same_place = float(((logits[0].same_place + logits[1].same_place) / 2).sigmoid())
-
-    def about(side: Side, own: int) -> Prediction:
-        flow, ours = correlations[own].flow, logits[own]
-        probs = ours.classes[0].softmax(dim=0)
-        lasting = probs[[CLASSES.index(MaskClass.OBJECT)]] * (flow.margin > 0)
-        lasting *= ~features[own].patches.ignored
-        around = avg_pool2d(pad(lasting, [NEIGHBOURHOOD // 2] * 4), NEIGHBOURHOOD, 1)[0]
-        return Prediction(
+    return {
+        side: Prediction(
             side,
             features[own],
             features[1 - own],
-            flow,
-            probs,
+            flows[own],
+            logits[own].classes[0].softmax(dim=0),
             holds[own][0],
-            flow.pull(holds[1 - own])[0],
-            (ours.alarm[0] + ALARM_BIAS + WIDESPREAD * around).sigmoid(),
+            flows[own].pull(holds[1 - own])[0],
+            alarms[own][0],
+            flows[own].pull(alarms[1 - own] * (flows[1 - own].margin > 0))[0],
             same_place,
         )
+        for own, side in enumerate(SIDES)
+    }
 
-    return {"before": about("before", 0), "after": about("after", 1)}
+
+def _alarm(logits: Logits, flow: Flow, features: ImageFeatures) -> torch.Tensor:
+    lasting = logits.classes.softmax(dim=1)[:, CLASSES.index(MaskClass.OBJECT)]
+    lasting = lasting * (flow.margin > 0) * ~features.patches.ignored
+    around = avg_pool2d(pad(lasting, [NEIGHBOURHOOD // 2] * 4), NEIGHBOURHOOD, 1)
+    return (logits.alarm + ALARM_BIAS + WIDESPREAD * around).sigmoid()
 
 
 def _holds(logits: Logits) -> torch.Tensor:

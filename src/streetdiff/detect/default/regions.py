@@ -50,9 +50,7 @@ def candidates(prediction: Prediction, min_alarm: float) -> Iterator[Region]:
     if not extent.any():
         return
     classes = np.where(alarmed, np.uint8(MaskClass.OBJECT), likeliest_classes(prediction))
-    alarm = own.on_canvas(
-        prediction.alarm * prediction.shows_it * prediction.compared, smooth=False
-    )
+    alarm = own.on_canvas(prediction.shown_alarm, smooth=False)
     other_holds = own.on_canvas(prediction.other_holds)
     for mask_class in CLASSES[1:]:
         for mask in pieces(extent & (classes == mask_class)):
@@ -136,7 +134,7 @@ def pieces(mask: Mask) -> Iterator[Mask]:
 
 
 def _peaks(prediction: Prediction) -> torch.Tensor:
-    alarm = prediction.alarm * prediction.shows_it * prediction.compared
+    alarm = prediction.shown_alarm
     return alarm * (alarm == max_pool2d(alarm[None], 3, 1, 1)[0])
 
 

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from streetdiff.detect.comparison import Comparison, Sight
-from streetdiff.detect.detection import ChangedObject, Side
+from streetdiff.detect.detection import NOT_IN_VIEW_ID, ChangedObject, Labels, Side
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pixels import Mask, Rgb, shrink_to, size_of
 from streetdiff.places.routes.matches import unit
@@ -32,7 +32,7 @@ class Sighting:
     highest: float
     """The box around it, in radians: clockwise from north, and up from the horizon."""
     cut: bool
-    """Whether it reaches the edge of the picture."""
+    """Whether it reaches the edge of the common view."""
     colour: Array
     """The mean, in CIELAB."""
 
@@ -79,7 +79,8 @@ def sightings(number: int, station: Station, comparison: Comparison) -> Iterator
             camera = posed_camera(station, comparison, sight, side)
             for found in sight.detection.lasting:
                 if found.seen_in == side and (mask := ids == found.id).any():
-                    yield _sighting(number, station, view, found, mask, pixels, camera)
+                    box, colour = _box(mask, camera), _colour(pixels[mask])
+                    yield Sighting(number, station, view, found, *box, _is_cut(mask, ids), colour)
 
 
 def posed_camera(station: Station, comparison: Comparison, sight: Sight, side: Side) -> Camera:
@@ -92,28 +93,29 @@ def posed_camera(station: Station, comparison: Comparison, sight: Sight, side: S
     return level(view).turned_to(viewpoint.pose.rotation * within)
 
 
-def _sighting(
-    number: int,
-    station: Station,
-    view: int,
-    found: ChangedObject,
-    mask: Mask,
-    pixels: Rgb,
-    camera: Camera,
-) -> Sighting:
+def _box(mask: Mask, camera: Camera) -> tuple[float, float, float, float]:
+    """A Sighting's azimuth, half width, lowest and highest."""
     rows, columns = np.nonzero(mask)
-    height, width = mask.shape
-    margin = _EDGE_SHARE * width
-    cut = (
-        min(columns.min(), rows.min(), width - 1 - columns.max(), height - 1 - rows.max()) < margin
-    )
-    scale = camera.size[0] / width
+    scale = camera.size[0] / mask.shape[1]
     rays = unit(camera.rays((columns + 0.5) * scale - 0.5, (rows + 0.5) * scale - 0.5).T)
     bearings = rays[:, 2] + 1j * rays[:, 0]
     middle = np.angle(bearings.mean())
     left, right = np.quantile(np.angle(bearings * np.exp(-1j * middle)), (0.005, 0.995))
     lowest, highest = np.quantile(-np.arcsin(rays[:, 1]), (0.005, 0.995)).clip(-1.4, 1.4)
-    mean = pixels[mask].mean(axis=0).astype(np.float32) / 255
-    colour = np.asarray(cv2.cvtColor(mean[None, None], cv2.COLOR_RGB2Lab)[0, 0], float)
-    box = float(middle + (left + right) / 2), float(right - left) / 2, float(lowest), float(highest)
-    return Sighting(number, station, view, found, *box, bool(cut), colour)
+    return (
+        float(middle + (left + right) / 2),
+        float(right - left) / 2,
+        float(lowest),
+        float(highest),
+    )
+
+
+def _is_cut(mask: Mask, ids: Labels) -> bool:
+    side = 2 * round(_EDGE_SHARE * mask.shape[1]) + 1
+    outside = (ids == NOT_IN_VIEW_ID).astype(np.uint8)
+    return bool(cv2.dilate(outside, np.ones((side, side)), borderValue=(1,))[mask].any())
+
+
+def _colour(pixels: Rgb) -> Array:
+    mean = pixels.mean(axis=0).astype(np.float32) / 255
+    return np.asarray(cv2.cvtColor(mean[None, None], cv2.COLOR_RGB2Lab)[0, 0], float)

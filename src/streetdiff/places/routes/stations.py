@@ -1,13 +1,15 @@
 """Stations: the pairs of frames that are compared, and what they do and do not cover."""
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from itertools import groupby
 
 import numpy as np
 
 from streetdiff.detect.detection import SIDES, Side
+from streetdiff.imagery.calibration import columns_of
 from streetdiff.imagery.cameras import Camera
+from streetdiff.imagery.shared_views import common_view
 from streetdiff.panel.pairs import Pair, Photograph
 from streetdiff.places.routes.alignment import only_opposite
 from streetdiff.places.routes.passes import Frame, Pass, stated_camera
@@ -20,6 +22,10 @@ FURTHEST_M = 15.0
 """Frames further apart share too little, whatever else there is."""
 REACH_M = 25.0
 """Of the way between two frames, each answers for half, and for no more than this."""
+STRIP_PX, STRIP_HFOV_DEG = (1500, 300), 100.0
+"""The most that a closer look covers, along the horizon. What stands ahead is small, but the passes
+see it from almost one angle, and for many frames. Beside the camera it is large, but the frame from
+the other lane may not reach it."""
 
 REASONS = {
     "only_new": "Only the new pass went here.",
@@ -54,16 +60,41 @@ class Station:
     after: Viewpoint
     stands_for: tuple[int, ...]
     """The new frames that it covers: its own, and any that have no other old frame."""
+    view: Camera | None = None
+    """In a closer look: the part of both frames that is compared."""
 
     @property
     def id(self) -> str:
-        return f"frame-{self.after.index:05d}"
+        return f"{'closer' if self.view else 'frame'}-{self.after.index:05d}"
+
+    @property
+    def looks(self) -> tuple["Station", ...]:
+        """Itself and, where the poses allow, a closer look along the horizon of its flat frame."""
+        cameras = [self.after.camera, self.before.camera]
+        flat = next((camera for camera in cameras if not camera.is_panorama), None)
+        if flat is None or not self.after.pose.joined:
+            return (self,)
+        strip = Camera.pinhole(STRIP_PX, min(flat.hfov_deg, STRIP_HFOV_DEG), flat.heading_deg or 0)
+        view = common_view(cameras, longest_side=STRIP_PX[0], within=strip)
+        return (self, replace(self, view=view)) if view else (self,)
 
     def side(self, side: Side) -> Viewpoint:
         return self.before if side == "before" else self.after
 
+    def shows(self, side: Side, point: Array) -> bool:
+        """Whether a point lies in what is compared of that side's frame."""
+        at = self.side(side)
+        ray = (point - at.pose.position)[:, None]
+        return all(camera.project(ray)[2][0] for camera in (at.camera, self.view) if camera)
+
     def pair(self, passes: Mapping[Side, Pass]) -> Pair:
         """Flat frames through one lens are compared as they are, with no view to render."""
+        if self.view:
+            before, after = (
+                Photograph(at.frame.picture, columns_of(at.camera))
+                for at in (self.before, self.after)
+            )
+            return Pair(self.id, before, after, view=self.view)
         old, new = (level(at.frame.camera) for at in (self.before, self.after))
         as_they_are = old == new and not new.is_panorama
         photographs = []

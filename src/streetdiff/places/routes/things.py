@@ -17,7 +17,7 @@ from streetdiff.detect.detection import SIDES
 from streetdiff.detect.rectify import other
 from streetdiff.places.routes.matches import unit
 from streetdiff.places.routes.sightings import Sighting
-from streetdiff.places.routes.stations import Station, Viewpoint
+from streetdiff.places.routes.stations import Station
 from streetdiff.places.routes.tracks import Array
 
 RANGES_M = np.geomspace(1.5, 200, 72)
@@ -251,26 +251,16 @@ def _triangulated(sightings: Sequence[Sighting], guess: Array) -> Thing:
     return Thing(tuple(sightings), fit.x, float(np.sqrt(np.linalg.eigvalsh(covariance)[-1])))
 
 
-def _sees(viewpoint: Viewpoint, point: Array) -> bool:
-    return bool(viewpoint.camera.project((point - viewpoint.pose.position)[:, None])[2][0])
-
-
-def _both_see(station: Station, point: Array) -> bool:
-    return _sees(station.after, point) and _sees(station.before, point)
-
-
 def _in_common_view(thing: Thing) -> Thing | None:
     """Without the sightings in which the other pass's frame surely did not reach the thing."""
-    if not thing.triangulated:
+    if thing.views == 1:
         return thing
+    beyond_m = min(thing.spread_m, thing.range_m / 3)
     kept = tuple(
         one
         for one in thing.sightings
         if not one.viewpoint.pose.joined
-        or _sees(
-            one.station.side(other(one.side)),
-            one.point_at(one.range_to(thing.point) + thing.spread_m),
-        )
+        or one.station.shows(other(one.side), one.point_at(one.range_to(thing.point) + beyond_m))
     )
     return replace(thing, sightings=kept) if kept else None
 
@@ -291,7 +281,7 @@ def _views_of(
         if number in compared
         and (station := stations[number]).stretch == stretch
         and np.linalg.norm(station.side(side).pose.point - point[::2]) <= within_m
-        and _both_see(station, point)
+        and all(station.shows(each, point) for each in SIDES)
     }
 
 
@@ -346,10 +336,9 @@ def _is_part(part: Thing, whole: Thing) -> bool:
     if not one_frame and None in errors_m:
         return False
     if part.triangulated and whole.triangulated:
-        gap_m = np.linalg.norm((part.point - whole.point)[::2]) - (part.width_m + whole.width_m) / 2
         doubt_m = 2 * np.hypot(part.spread_m, whole.spread_m)
         doubt_m += 0 if one_frame else 2 * max(error_m or 0 for error_m in errors_m)
-        return bool(gap_m < TOUCHING_M + doubt_m) and not _seen_apart(part, whole)
+        return bool(_gap_m(part, whole) < TOUCHING_M + doubt_m) and not _seen_apart(part, whole)
     if not one_frame or abs(part.best.number - whole.best.number) > 2 * REACH:
         return False
     placed, loose = (part, whole) if part.triangulated else (whole, part)
@@ -357,6 +346,11 @@ def _is_part(part: Thing, whole: Thing) -> bool:
     overlaps = [_overlap(placed.best, range_m, one) for one in loose.sightings]
     inside = [shared[0] / min(own[0], theirs) for shared, own, theirs in overlaps]
     return bool(np.median(inside) > LEAST_OVERLAP) and not _seen_apart(part, whole)
+
+
+def _gap_m(first: Thing, second: Thing) -> float:
+    apart_m = float(np.linalg.norm((first.point - second.point)[::2]))
+    return apart_m - (first.width_m + second.width_m) / 2
 
 
 def _seen_apart(first: Thing, second: Thing) -> bool:
@@ -367,13 +361,17 @@ def _seen_apart(first: Thing, second: Thing) -> bool:
         abs(_wrapped(one.azimuth - two.azimuth)) > max(one.half_width, two.half_width)
         for one in first.sightings
         for two in second.sightings
-        if (one.number, one.view, one.side) == (two.number, two.view, two.side)
+        if (one.station.id, one.view, one.side) == (two.station.id, two.view, two.side)
     ]
     return bool(2 * sum(apart) > len(apart))
 
 
 def _merged(whole: Thing, part: Thing) -> Thing:
     """The whole keeps its place, unless only the part has one, or both are wide."""
+    if whole.best.side != part.best.side and _gap_m(whole, part) > TOUCHING_M:
+        # The further is only what the nearer hides in the other pass.
+        nearer = whole.best.range_to(part.point) < whole.best.range_to(whole.point)
+        return part if nearer and part.triangulated and 2 * part.views > whole.views else whole
     both = whole.sightings + part.sightings
     if not whole.triangulated and part.triangulated:
         return replace(part, sightings=both, support=whole.support)
