@@ -1,4 +1,4 @@
-"""Fine-tuning the default detector's change networks, from masks or from pair labels alone.
+"""Fine-tuning the default detector's change network, from masks or from pair labels alone.
 
 A changed pair must raise the alarm somewhere, and an unchanged one nowhere. Whatever the labels do
 not speak of is held to what the head said before, so that it is not forgotten.
@@ -51,8 +51,6 @@ class View(NamedTuple):
     channels: Tensor
     offset: Tensor
     """What the detector adds to the alarm's logits."""
-    watched: Tensor
-    """Where an alarm counts."""
     compared: Tensor
     shares: Tensor
     """Of each patch, for each of CLASSES. Without a mask they say nothing."""
@@ -165,9 +163,7 @@ class Tuning:
                 own.alarm.logit(eps=1e-6) - self._untuned.change_logits(channels[None]).alarm[0]
             )
             labels = shares if side == drawn_on else own.flow.pull(shares)
-            views.append(
-                View(channels.half(), offset, own.compared & own.shows_it, own.compared, labels)
-            )
+            views.append(View(channels.half(), offset, own.compared, labels))
         return views
 
 
@@ -208,9 +204,9 @@ def _peak(
     views: Sequence[View], logits: Sequence[Logits], within: Sequence[Tensor] | None = None
 ) -> Tensor:
     """The log-odds of the highest alarm, which is what decides a pair."""
-    within = within or [view.watched for view in views]
+    within = within or [view.compared for view in views]
     alarms = (
-        (own.alarm[0] + view.offset).masked_fill(~(view.watched & part), _NEVER)
+        (own.alarm[0] + view.offset).masked_fill(~(view.compared & part), _NEVER)
         for view, own, part in zip(views, logits, within, strict=True)
     )
     return torch.stack([alarm.max() for alarm in alarms]).max()

@@ -6,7 +6,7 @@ from functools import cached_property
 import cv2
 import numpy as np
 import torch
-from torch.nn.functional import avg_pool2d, pad
+from torch.nn.functional import avg_pool2d, max_pool2d
 
 from streetdiff.detect.default.correlation import Correlation
 from streetdiff.detect.default.features import ImageFeatures
@@ -16,11 +16,10 @@ from streetdiff.detect.detection import SIDES, MaskClass, Side
 from streetdiff.detect.masks import DenseWarp, pixel_positions
 from streetdiff.imagery.pixels import size_of
 
-ALARM_BIAS = -0.6
+ALARM_BIAS = -0.7
 """In log-odds. It puts the threshold that was chosen on the `train` rows at a confidence of 0.5."""
-WIDESPREAD, NEIGHBOURHOOD = 2.0, 9
-"""The log-odds that the alarm gains where all of a square of that many patches has changed. It
-judges one thing at a time, and many doubtful things add up."""
+CLASS_WEIGHT = 0.5
+"""Of the log-odds of a lasting change, in the alarm. The two outputs err in different places."""
 
 
 @dataclass(frozen=True)
@@ -90,7 +89,7 @@ def predict(
     logits = [head.change_logits(correlation.channels[None]) for correlation in correlations]
     flows = [correlation.flow for correlation in correlations]
     holds = [_holds(each) for each in logits]
-    alarms = [_alarm(*each) for each in zip(logits, flows, features, strict=True)]
+    alarms = [_alarm(each) for each in logits]
     same_place = float(((logits[0].same_place + logits[1].same_place) / 2).sigmoid())
     return {
         side: Prediction(
@@ -109,11 +108,11 @@ def predict(
     }
 
 
-def _alarm(logits: Logits, flow: Flow, features: ImageFeatures) -> torch.Tensor:
+def _alarm(logits: Logits) -> torch.Tensor:
+    """Backed by the likeliest block of four patches that touches each patch."""
     lasting = logits.classes.softmax(dim=1)[:, CLASSES.index(MaskClass.OBJECT)]
-    lasting = lasting * (flow.margin > 0) * ~features.patches.ignored
-    around = avg_pool2d(pad(lasting, [NEIGHBOURHOOD // 2] * 4), NEIGHBOURHOOD, 1)
-    return (logits.alarm + ALARM_BIAS + WIDESPREAD * around).sigmoid()
+    block = max_pool2d(avg_pool2d(lasting, 2, 1), 4, 1, 2)
+    return (logits.alarm + CLASS_WEIGHT * block.logit(eps=0.01) + ALARM_BIAS).sigmoid()
 
 
 def _holds(logits: Logits) -> torch.Tensor:
