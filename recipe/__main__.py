@@ -24,6 +24,7 @@ from streetdiff.detect.settings import HEAD_WEIGHTS, DetectorSettings
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.progress import track
 from streetdiff.models.dinov2 import Dinov2
+from streetdiff.models.runtime import Runtime
 
 T = TypeVar("T")
 
@@ -122,7 +123,7 @@ def _kind_vectors() -> bytes:
 
 
 def _features() -> Dinov2:
-    return networks.features(_SETTINGS.features, _SETTINGS.device)
+    return networks.features(_SETTINGS.features, Runtime.choose(_SETTINGS.device))
 
 
 def _pickled(path: Path, make: Callable[[], T]) -> T:

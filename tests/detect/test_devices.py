@@ -41,3 +41,12 @@ def test_the_coming_pairs_are_encoded_as_one_batch_and_a_broken_one_waits_its_tu
         detector.prepare(pictures)
         assert detector.detect(*pictures[:2]).verdict == "unchanged"
     assert [len(call.args[1]) for call in run.call_args_list] == [3]
+
+
+def test_a_close_call_is_judged_in_float32_whatever_is_fastest(photo, monkeypatch):
+    def score(precision):
+        monkeypatch.setenv("STREETDIFF_PRECISION", precision)
+        return default.Detector(DetectorSettings()).detect(photo("lane"), photo("bridge")).score
+
+    monkeypatch.setattr(default, "CLOSE_CALL", (0, 1))
+    assert score("") == score("float32")

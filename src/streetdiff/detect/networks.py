@@ -9,8 +9,8 @@ from streetdiff.models.sam2 import Sam2, Sam2Tracker
 from streetdiff.models.siglip import SiglipImages, SiglipPhrases
 
 
-def features(name: str, device: str) -> Dinov2:
-    network = Runtime.choose(device).shared(Dinov2, name, DEPTHS)
+def features(name: str, runtime: Runtime) -> Dinov2:
+    network = runtime.shared(Dinov2, name, DEPTHS)
     if network.width != FEATURE_WIDTH:
         raise InputError(
             f"--features {name} gives features of width {network.width}, and the default detector "

@@ -46,6 +46,9 @@ DOUBT = 1.2
 PLAIN, FAINT = 0.5, 0.12
 """In a changed pair, a region under the threshold is marked if its probability of change exceeds
 the first and its confidence the second."""
+CLOSE_CALL = (0.14, 0.65)
+"""Confidences within 0.6 in log-odds of the default's band of `cannot_tell`. int8 moves them by
+0.4, as a standard deviation, so these pairs are judged again in float32."""
 DETR_FROM = 0.2
 """The confidence from which DETR checks a region. It is fixed, so that no score depends on the
 threshold that scores are to set."""
@@ -91,9 +94,13 @@ class Detector:
         """
         if before.digest == after.digest and not ignored:
             return _identical(after.load())
-        predictions = self.predict(before, after, ignored)
-        why_not = obstacle(predictions) if self.settings.gate else None
-        found, score = ([], None) if why_not else self._regions(predictions)
+        fast = self._runtime
+        for runtime in dict.fromkeys((fast, replace(fast, precision="float32"))):
+            predictions = self._predicted(before, after, ignored, runtime)
+            why_not = obstacle(predictions) if self.settings.gate else None
+            found, score = ([], None) if why_not else self._regions(predictions)
+            if score is None or not CLOSE_CALL[0] < score < CLOSE_CALL[1]:
+                break
         if score is not None and score < self._threshold:
             if self.settings.gate and score >= self._lowered(DOUBT):
                 why_not = _doubt(found, score, self._threshold)
@@ -114,9 +121,10 @@ class Detector:
             return
         with suppress(ItemError):  # An unreadable picture fails its own pair, in its turn.
             pictures = list(islice(coming, GPU_BATCH))
-            new = {p.digest: p for p in pictures if self._key(p) not in self._remembered}
+            runtime = self._runtime
+            new = {p.digest: p for p in pictures if (p.digest, runtime) not in self._remembered}
             if any(picture.digest in new for picture in pictures[:2]):
-                self._remember(list(new.values()))
+                self._remember(list(new.values()), runtime)
 
     def context(self, before: Picture, after: Picture) -> PairContext:
         """What this detector can say about the pixels that another model marks."""
@@ -133,21 +141,11 @@ class Detector:
     def predict(
         self, before: Picture, after: Picture, ignored: Ignored | None = None
     ) -> dict[Side, Prediction]:
-        def masked(features: ImageFeatures, side: Side) -> ImageFeatures:
-            return features.without(ignored[side]) if ignored and side in ignored else features
-
-        old, new = map(masked, map(self._features, (before, after)), SIDES)
-        to_new, to_old = rough_flows(old.patches, new.patches)
-        old_window, new_window = closer_window(old, to_old), closer_window(new, to_new)
-        if old_window:
-            old = masked(next(self._encoded([(before.load(), old_window)])), "before")
-        if new_window:
-            new = masked(next(self._encoded([(after.load(), new_window)])), "after")
-        return predict(self._head, (old, new), correlate(old.patches, new.patches))
+        return self._predicted(before, after, ignored, self._runtime)
 
     def surfaces(self, picture: Picture) -> Labels:
         """A Surface for each pixel."""
-        features = self._features(picture)
+        features = self._features(picture, self._runtime)
         probs = features.on_canvas(features.patches.surfaces.permute(1, 2, 0))
         return enlarged(probs.argmax(axis=2).astype(np.uint8), features.size)
 
@@ -160,6 +158,26 @@ class Detector:
         for readings in self.sam.look_at(canvas).in_boxes(boxes):
             found |= max(readings, key=lambda segment: segment.quality).mask
         return enlarged(found, size_of(photograph)) > 0
+
+    @property
+    def _runtime(self) -> Runtime:
+        """Asked each time, since each output folder keeps a precision of its own."""
+        return Runtime.choose(self.settings.device)
+
+    def _predicted(
+        self, before: Picture, after: Picture, ignored: Ignored | None, runtime: Runtime
+    ) -> dict[Side, Prediction]:
+        def masked(features: ImageFeatures, side: Side) -> ImageFeatures:
+            return features.without(ignored[side]) if ignored and side in ignored else features
+
+        old, new = map(masked, (self._features(each, runtime) for each in (before, after)), SIDES)
+        to_new, to_old = rough_flows(old.patches, new.patches)
+        old_window, new_window = closer_window(old, to_old), closer_window(new, to_new)
+        if old_window:
+            old = masked(next(self._encoded([(before.load(), old_window)], runtime)), "before")
+        if new_window:
+            new = masked(next(self._encoded([(after.load(), new_window)], runtime)), "after")
+        return predict(self._head, (old, new), correlate(old.patches, new.patches))
 
     def _regions(self, predictions: Mapping[Side, Prediction]) -> tuple[list[Region], float]:
         """The rough regions of both photographs, and the pair's score."""
@@ -210,22 +228,22 @@ class Detector:
         finder = networks.mover_finder(self.settings.movers, self.settings.device)
         return finder.movers(canvas, min_confidence=DETR_CONFIDENCE)
 
-    def _features(self, picture: Picture) -> ImageFeatures:
-        if self._key(picture) not in self._remembered:
-            self._remember([picture])
-        return self._remembered[self._key(picture)]
+    def _features(self, picture: Picture, runtime: Runtime) -> ImageFeatures:
+        if (picture.digest, runtime) not in self._remembered:
+            self._remember([picture], runtime)
+        return self._remembered[picture.digest, runtime]
 
-    def _key(self, picture: Picture) -> object:
-        return picture.digest, Runtime.choose(self.settings.device)
-
-    def _remember(self, pictures: Sequence[Picture]) -> None:
+    def _remember(self, pictures: Sequence[Picture], runtime: Runtime) -> None:
         photographs = [picture.load() for picture in pictures]
         wholes = [(photograph, (0, 0, *size_of(photograph))) for photograph in photographs]
-        self._remembered.update(zip(map(self._key, pictures), self._encoded(wholes), strict=True))
+        keys = [(picture.digest, runtime) for picture in pictures]
+        self._remembered.update(zip(keys, self._encoded(wholes, runtime), strict=True))
 
-    def _encoded(self, parts: Sequence[tuple[Rgb, Box]]) -> Iterator[ImageFeatures]:
+    def _encoded(
+        self, parts: Sequence[tuple[Rgb, Box]], runtime: Runtime
+    ) -> Iterator[ImageFeatures]:
         """Each photograph within its window. A run of like shape is one batch."""
-        network = networks.features(self.settings.features, self.settings.device)
+        network = networks.features(self.settings.features, runtime)
         grids = [
             on_grid(pixels[top:bottom, left:right]) for pixels, (left, top, right, bottom) in parts
         ]

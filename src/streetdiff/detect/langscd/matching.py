@@ -25,6 +25,7 @@ from streetdiff.detect.masks import (
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, size_of
+from streetdiff.models.runtime import Runtime
 from streetdiff.models.sam2 import Segment, Segmenter
 
 MIN_QUALITY = 0.6
@@ -156,7 +157,7 @@ def lost_within(
 
     @cache
     def features(number: int) -> Floats:
-        network = networks.features(settings.features, settings.device)
+        network = networks.features(settings.features, Runtime.choose(settings.device))
         return network.patches(on_grid(canvases[number], LIKENESS_PATCHES))
 
     proposals, settled = [], []

@@ -7,7 +7,7 @@ import cv2
 import numpy as np
 
 from streetdiff.detect.comparison import Comparison, Sight
-from streetdiff.detect.detection import NOT_IN_VIEW_ID, ChangedObject, Labels, Side
+from streetdiff.detect.detection import NOT_IN_VIEW_ID, ChangedObject, Side
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pixels import Mask, Rgb, shrink_to, size_of
 from streetdiff.places.routes.matches import unit
@@ -79,8 +79,9 @@ def sightings(number: int, station: Station, comparison: Comparison) -> Iterator
             camera = posed_camera(station, comparison, sight, side)
             for found in sight.detection.lasting:
                 if found.seen_in == side and (mask := ids == found.id).any():
+                    cut = _is_cut(mask, ids == NOT_IN_VIEW_ID)
                     box, colour = _box(mask, camera), _colour(pixels[mask])
-                    yield Sighting(number, station, view, found, *box, _is_cut(mask, ids), colour)
+                    yield Sighting(number, station, view, found, *box, cut, colour)
 
 
 def posed_camera(station: Station, comparison: Comparison, sight: Sight, side: Side) -> Camera:
@@ -110,10 +111,9 @@ def _box(mask: Mask, camera: Camera) -> tuple[float, float, float, float]:
     )
 
 
-def _is_cut(mask: Mask, ids: Labels) -> bool:
-    side = 2 * round(_EDGE_SHARE * mask.shape[1]) + 1
-    outside = (ids == NOT_IN_VIEW_ID).astype(np.uint8)
-    return bool(cv2.dilate(outside, np.ones((side, side)), borderValue=(1,))[mask].any())
+def _is_cut(mask: Mask, unseen: Mask) -> bool:
+    kernel = np.ones((2 * round(_EDGE_SHARE * mask.shape[1]) + 1,) * 2)
+    return bool(cv2.dilate(unseen.astype(np.uint8), kernel, borderValue=(1,))[mask].any())
 
 
 def _colour(pixels: Rgb) -> Array:
