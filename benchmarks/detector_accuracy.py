@@ -2,7 +2,8 @@
 
 python benchmarks/detector_accuracy.py ../shared/data [--rebuilds FOLDER] [--split train]
 
-`--rebuilds` is the folder that the list's `unpack` wrote. `--rows FILE` keeps a row for each pair.
+`--rebuilds` is the folder that the list's `unpack` wrote. `--rows FILE` keeps a row for each pair,
+and `--against FILE` counts the verdicts that differ from such a file's, as of another precision.
 """
 
 import argparse
@@ -62,6 +63,12 @@ def table(rows: Iterable[dict[str, object]]) -> str:
     return means.to_string(float_format="{:.3f}".format, na_rep="")
 
 
+def differing(rows: pd.DataFrame, others: pd.DataFrame) -> str:
+    verdicts = ["changed", "cannot_tell"]
+    differs = (rows[verdicts] != others[verdicts]).any(axis=1)
+    return f"{differs.sum()} of {len(rows)} verdicts differ ({differs.mean():.1%})."
+
+
 def cases(data: Path, rebuilt: Path | None, split: str) -> Iterator[Case]:
     for suite in SUITES:
         yield from suite(data, split)
@@ -75,6 +82,7 @@ if __name__ == "__main__":
     parser.add_argument("--rebuilds", type=Path)
     parser.add_argument("--split", default="test")
     parser.add_argument("--rows", type=Path)
+    parser.add_argument("--against", type=Path)
     arguments = parser.parse_args()
     detector = Detector(DetectorSettings())
     rows = [
@@ -84,3 +92,5 @@ if __name__ == "__main__":
     if arguments.rows:
         pd.DataFrame(rows).to_csv(arguments.rows, index=False)
     print(table(rows))
+    if arguments.against:
+        print(differing(pd.DataFrame(rows), pd.read_csv(arguments.against)))

@@ -1,11 +1,10 @@
 """What a comparison costs, as a ratio to plain float32 transformers doing less.
 
-    python benchmarks/detector_speed.py ../shared/data [warm|cold|parity] [--pairs N] [--cpu-time]
+    python benchmarks/detector_speed.py ../shared/data [warm|cold] [--pairs N] [--cpu-time]
 
 warm    A pair from two files to its masks, overlay and report. The baseline, which takes turns with
         it, runs DINOv2-small on two 504 px images and the SAM2.1-tiny encoder on one.
 cold    One `compare --vlm none` in a new process, against importing torch and the model classes.
-parity  Verdicts and masks at this machine's precision, against float32's.
 
 ONEDNN_MAX_CPU_ISA=AVX512_CORE_BF16 switches AMX off, and AVX2 imitates an older laptop.
 """
@@ -23,11 +22,9 @@ from functools import partial
 from itertools import islice
 from pathlib import Path
 from statistics import mean, median
-from unittest import mock
 
-import numpy as np
 import torch
-from detector_cases import Case, planted, tsunami, unchanged
+from detector_cases import Case, tsunami, unchanged
 
 import streetdiff
 from streetdiff.detect.default.detector import Detector
@@ -111,39 +108,8 @@ def cold(data: Path, pairs: int, clock: Clock) -> None:
     print(f"peak memory {peak_gb:.1f} GB (target 3)")
 
 
-def parity(data: Path, pairs: int, _: Clock) -> None:
-    def outcome(case: Case, detector: Detector) -> tuple[str, float]:
-        """The verdict, and F1 on TSUNAMI or whether a planted object is found."""
-        detection = detector.detect(case.before, case.after)
-        if case.truth is None:
-            return detection.verdict, np.nan
-        if case.group != "tsunami":
-            return detection.verdict, (detection.mask()[case.truth] == 1).mean() > 0.5
-        marked = np.isin(detection.mask(), (1, 2, 4))
-        return detection.verdict, 2 * (marked & case.truth).sum() / (
-            marked.sum() + case.truth.sum()
-        )
-
-    fast, exact = (Detector(streetdiff.DetectorSettings()) for _ in range(2))
-    suites = {
-        "TSUNAMI F1": islice(tsunami(data, "test"), pairs),
-        "planted, share found": islice(planted(data, "test"), 0, 3 * pairs, 3),
-        "unchanged": unchanged_by_set(data, pairs),
-    }
-    for title, cases in suites.items():
-        ours, theirs = [], []
-        for case in cases:
-            ours.append(outcome(case, fast))
-            with mock.patch.dict(os.environ, STREETDIFF_PRECISION="float32"):
-                theirs.append(outcome(case, exact))
-        differing = sum(one[0] != other[0] for one, other in zip(ours, theirs, strict=True))
-        scores = [np.mean([score for _, score in side]) for side in (ours, theirs)]
-        against = "" if np.isnan(scores[0]) else "; {:.3f} against {:.3f}".format(*scores)
-        print(f"{title}: {differing} of {len(ours)} verdicts differ{against}", flush=True)
-
-
 if __name__ == "__main__":
-    parts = {"warm": warm, "cold": cold, "parity": parity}
+    parts = {"warm": warm, "cold": cold}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("part", nargs="?", choices=parts)

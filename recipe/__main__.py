@@ -68,7 +68,9 @@ def rebuild(
         )
         for start in range(0, len(scenes), BATCH)
     ]
-    fitted |= _tensors(work / "change.pt", partial(_fit_change, head, batches))
+    for number in range(len(head.change)):
+        fit_change = partial(_fit_change, head, number, batches)
+        fitted |= _tensors(work / f"change-{number}.pt", fit_change)
     fitted |= _tensors(work / "signs.pt", partial(_fit_signs, head, stage))
     head.load_state_dict(head.state_dict() | fitted)
     write_bytes(out / HEAD_WEIGHTS.name, safetensors.torch.save(head.state_dict()))
@@ -97,9 +99,14 @@ def _fit_patches(head: Head, scenes: list[Encoded]) -> dict[str, torch.Tensor]:
     return _weights(head, "surface", "descriptor")
 
 
-def _fit_change(head: Head, batches: list[tuple[torch.Tensor, ...]]) -> dict[str, torch.Tensor]:
-    fit.fit_change(head.change, Example(*map(torch.cat, zip(*batches, strict=True))), CHANGE_STEPS)
-    return _weights(head, "change")
+def _fit_change(
+    head: Head, number: int, batches: list[tuple[torch.Tensor, ...]]
+) -> dict[str, torch.Tensor]:
+    random.seed(number)
+    torch.manual_seed(number)
+    examples = Example(*map(torch.cat, zip(*batches, strict=True)))
+    fit.fit_change(head.change[number], examples, CHANGE_STEPS)
+    return _weights(head, f"change.{number}")
 
 
 def _fit_signs(head: Head, stage: Stage) -> dict[str, torch.Tensor]:

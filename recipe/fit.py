@@ -112,8 +112,11 @@ def _alarm_loss(alarm: torch.Tensor, batch: Example) -> torch.Tensor:
     none = torch.zeros(len(alarm), int(things.max()) + 1)
     peaks = (none + _FAR).scatter_reduce(1, things, alarm, "amax")[:, 1:]
     patches = none.scatter_add(1, things, torch.ones_like(alarm))[:, 1:]
+    # A peak alone would train one patch of each thing, and which one is luck.
+    overall = none.scatter_add(1, things, softplus(-alarm))[:, 1:] / patches.clamp(min=1)
     # To miss a building is worse than to miss a bin.
-    missed = softplus(-peaks) * (patches.sqrt() / 7).clamp(max=1.2)
+    weights = (patches.sqrt() / 7).clamp(0.45, 1.2) * (patches > 0)
+    missed = (0.85 * softplus(-peaks) + 0.15 * overall) * weights
     return (softplus(false_alarm).sum() + missed.sum()) / len(alarm)
 
 

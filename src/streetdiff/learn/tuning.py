@@ -1,4 +1,4 @@
-"""Fine-tuning the default detector's change network, from masks or from pair labels alone.
+"""Fine-tuning the default detector's change networks, from masks or from pair labels alone.
 
 A changed pair must raise the alarm somewhere, and an unchanged one nowhere. Whatever the labels do
 not speak of is held to what the head said before, so that it is not forgotten.

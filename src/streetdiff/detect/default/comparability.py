@@ -11,7 +11,7 @@ from streetdiff.imagery.pixels import Floats, Mask, Rgb
 
 MIN_CONTRAST = 4
 """A photograph's standard deviation, in levels of 255. A night street has about 20."""
-MIN_SAME_PLACE = 0.65
+MIN_SAME_PLACE = 0.7
 """Of the head's probability. On the `train` rows it parts rebuilt streets from other streets."""
 MAX_COLOUR_GAP = 35
 """In CIELAB. Seasons and cameras moved the `train` rows by 25 at most."""

@@ -46,7 +46,7 @@ class Logits(NamedTuple):
     holds: torch.Tensor
     """The changed thing is in this photograph."""
     alarm: torch.Tensor
-    """Trained only through its peaks: high once on each lasting change, and low everywhere else."""
+    """Trained mostly through its peaks: high on each lasting change, and low everywhere else."""
     same_place: torch.Tensor
     """One for each photograph."""
 
@@ -58,7 +58,7 @@ class Head(nn.Module):
         self.surface = nn.Sequential(
             nn.Conv2d(_STACKED, 48, 1), nn.GELU(), nn.Conv2d(48, len(Surface), 3, padding=1)
         )
-        self.change = ChangeNetwork()
+        self.change = nn.ModuleList([ChangeNetwork(), ChangeNetwork()])
         self.sign_finder = nn.Sequential(
             nn.Conv2d(_STACKED, 16, 1), nn.GELU(), nn.Conv2d(16, 1, 3, padding=1)
         )
@@ -92,8 +92,9 @@ class Head(nn.Module):
         doubted = mover - mover * MOVER_ODDS / (mover * MOVER_ODDS + 1 - mover)
         surfaces[:, :, Surface.BUILT] += doubted
         surfaces[:, :, Surface.MOVER] -= doubted
-        # The mirror image is a second opinion. No channel tells left from right.
-        straight, (*maps, same_place) = self.change(channels), self.change(channels.flip(-1))
+        # Another network on the mirror image is a second opinion. No channel tells left from right.
+        first, second = self.change
+        straight, (*maps, same_place) = first(channels), second(channels.flip(-1))
         mirrored = (*(each.flip(-1) for each in maps), same_place)
         return Logits(*((one + other) / 2 for one, other in zip(straight, mirrored, strict=True)))
 
