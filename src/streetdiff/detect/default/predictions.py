@@ -55,14 +55,22 @@ class Prediction:
 
     @cached_property
     def shown_alarm(self) -> torch.Tensor:
-        """Either photograph's alarm, where this one shows the thing."""
-        return torch.maximum(self.alarm, self.other_alarm) * self.shows_it * self.compared
+        """Either photograph's alarm, where this one shows the thing.
+
+        A masked thing colours its neighbours' features, so they raise none.
+        """
+        clear = max_pool2d(self._masked[None].float(), 3, 1, 1)[0] == 0
+        return torch.maximum(self.alarm, self.other_alarm) * self.shows_it * self.compared * clear
 
     @cached_property
     def compared(self) -> torch.Tensor:
         """The patches that both photographs show, and that neither has masked out."""
-        masked = self.flow.pull(self.other.patches.ignored[None].float())[0] > 0.5
-        return (self.flow.margin > 0) & ~self.own.patches.ignored & ~masked
+        return (self.flow.margin > 0) & ~self._masked
+
+    @cached_property
+    def _masked(self) -> torch.Tensor:
+        in_other = self.flow.pull(self.other.patches.ignored[None].float())[0] > 0.5
+        return self.own.patches.ignored | in_other
 
     @cached_property
     def warp(self) -> DenseWarp:

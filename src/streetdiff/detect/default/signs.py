@@ -30,7 +30,7 @@ SEARCH = 1.5
 """The side of the area that is searched, in sides of the sign."""
 REACH = 0.12
 """How far from where the flow puts it a sign's counterpart may be, as a share of the frame."""
-READER_BIAS = -1.5
+READER_BIAS = -1.0
 """In log-odds, chosen on the `train` rows. The reader was trained on even odds."""
 
 
