@@ -79,6 +79,10 @@ def test_date_spellings_give_the_same_day(read, spelling):
     assert str(read(f"id,date\na,{spelling}\n").loc[2, "date"].date()) == "2019-06-01"
 
 
+def test_a_spreadsheets_serial_time_is_the_time_that_was_typed(read):
+    assert str(read("id,date\na,45426.3958333333\n").loc[2, "date"]) == "2024-05-14 09:30:00"
+
+
 @pytest.mark.parametrize("unset", ["", "0", "1970-01-01", "0000:00:00 00:00:00"])
 def test_an_unset_clock_is_no_date(read, unset):
     assert read(f"id,date\na,{unset}\n")["date"].isna().all()

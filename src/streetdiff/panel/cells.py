@@ -201,7 +201,7 @@ def _parse(text: str, day_first: bool) -> datetime:
     if match := _NAMED_MONTH_YEAR.fullmatch(text):  # How Excel saves 2019-06: Jun-19.
         return _at(match[2], str(parser.parse(f"1 {match[1]} 2000").month), None, None)
     if re.fullmatch(r"\d{5}(\.\d+)?", text):
-        return _SPREADSHEET_EPOCH + timedelta(days=float(text))
+        return _SPREADSHEET_EPOCH + timedelta(milliseconds=round(float(text) * 86_400_000))
     if re.fullmatch(r"\d{9,10}(\.\d+)?", text):
         return _UNIX_EPOCH + timedelta(seconds=float(text))
     if re.fullmatch(r"\d{12,13}(\.0+)?", text):
