@@ -155,6 +155,18 @@ def test_panoramas_are_compared_in_opposite_directions(street, tmp_path, detecto
     assert (misses_m(street, changes) < 1).all()
 
 
+def test_a_flat_pass_is_compared_with_panoramas_from_the_other_direction(
+    street, tmp_path, detector
+):
+    sphere = Camera("equirectangular", (1024, 512))
+    there = streets.Drive(street, False, 16, 4, -1, speed_m_s=3, fps=1, camera=sphere)
+    flat = streets.Drive(street, True, 5, 15, speed_m_s=3, fps=1)
+    tables = there.write_photographs(tmp_path / "old"), flat.write_photographs(tmp_path / "new")
+    changes = streetdiff.survey(*tables, out=tmp_path / "out", hfov_deg=80, vlm="none").changes
+    assert sorted(changes["direction"]) == ["appeared", "removed"]
+    assert (misses_m(street, changes) < changes["position_error_m"]).all()
+
+
 def test_a_closer_look_finds_the_horizon_of_a_tilted_camera_and_a_far_thing_on_it(
     tmp_path, detector
 ):

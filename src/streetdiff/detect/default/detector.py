@@ -196,7 +196,8 @@ class Detector:
         found = regions.merged([*found, *(sign for sign in signs if sign.confidence >= min_alarm)])
         scores += [sign.confidence for sign in signs]
         scores += [region.confidence for region in found if _is_lasting(region)]
-        return regions.without_replaced(found, predictions["before"].warp), max(scores)
+        found = regions.without_replaced(found, predictions["before"].warp)
+        return regions.without_uncovered(found, predictions), max(scores)
 
     def _outlined(
         self, found: list[Region], predictions: Mapping[Side, Prediction]

@@ -1,6 +1,6 @@
 """From predictions for patches to rough regions of change on the canvases."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 import cv2
@@ -10,7 +10,7 @@ from torch.nn.functional import max_pool2d
 
 from streetdiff.detect.default.head import CLASSES
 from streetdiff.detect.default.predictions import Prediction
-from streetdiff.detect.detection import Direction, Labels, MaskClass, Surface
+from streetdiff.detect.detection import Direction, Labels, MaskClass, Side, Surface
 from streetdiff.detect.masks import DenseWarp, Region, area, share_in
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.models.detr import Sighting
@@ -105,6 +105,28 @@ def without_replaced(regions: Sequence[Region], before: DenseWarp) -> list[Regio
                 continue
         kept.append(region)
     return [*(replace(region, confidence=confidences[region]) for region in altered), *kept]
+
+
+def without_uncovered(
+    regions: Sequence[Region], predictions: Mapping[Side, Prediction]
+) -> list[Region]:
+    """What a larger thing hides in one photograph is no change of its own in the other."""
+
+    def holds(region: Region) -> float:
+        prediction = predictions[region.drawn_on]
+        return float(prediction.own.on_canvas(prediction.holds)[region.mask].mean())
+
+    def hides(front: Region, back: Region) -> bool:
+        if front.drawn_on == back.drawn_on or front.mask_class != back.mask_class:
+            return False
+        covered = share_in(back.mask, predictions[back.drawn_on].warp.pull(front.mask))
+        return covered >= COVERED and holds(front) > holds(back)
+
+    kept = {region: region.confidence for region in regions}
+    for back in regions:
+        if front := next((front for front in kept if hides(front, back)), None):
+            kept[front] = max(kept[front], kept.pop(back))
+    return [replace(region, confidence=confidence) for region, confidence in kept.items()]
 
 
 def merged(regions: Sequence[Region]) -> list[Region]:
