@@ -92,6 +92,11 @@ def test_the_guides_run_as_written(cli, desk, monkeypatch, guide, file, words):
                 ran = cli(*command)
                 assert ran.status == 0, f"{command}: {ran.err}"
     assert words in Path(file).read_text()
+    if guide == "maps":
+        found = json.loads(Path("survey/changes.geojson").read_text())["features"]
+        changes = [feature["properties"] for feature in found]
+        assert sorted(change["direction"] for change in changes) == ["appeared", "removed"]
+        assert all(change["position"] == "triangulated" for change in changes)
 
 
 @every_page

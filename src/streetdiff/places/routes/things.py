@@ -51,8 +51,8 @@ TOUCHING_M = 1.0
 
 COVERAGE = 0.95
 """The share of things that lie within `position_error_m`."""
-BEARING_RAD, BOX_SHARE = np.radians(0.3), 0.25
-"""The error of a box's middle: that of the pose, and this share of half the box."""
+BEARING_RAD, BOX_SHARE, CUT_BOX_SHARE = np.radians(0.3), 0.1, 0.5
+"""The error of a box's middle: that of the pose, and a share of half the box."""
 SCALE_SHARE, UNKNOWN_LENS_SHARE = 0.03, 0.15
 """Of the range, as standard deviations: from the baseline's length, and from a guessed lens."""
 
@@ -233,7 +233,7 @@ def _triangulated(sightings: Sequence[Sighting], guess: Array) -> Thing:
     seen = np.array([(one.azimuth, one.elevation) for one in sightings])
     halves = np.array([(one.half_width, one.half_height) for one in sightings])
     poses = [BEARING_RAD if one.viewpoint.pose.tied else SLACK_RAD[False] for one in sightings]
-    shares = [1 if one.cut else BOX_SHARE for one in sightings]
+    shares = [CUT_BOX_SHARE if one.cut else BOX_SHARE for one in sightings]
     spreads = np.hypot(np.transpose([poses]), np.transpose([shares]) * halves)
 
     def errors(point: Array) -> Array:
