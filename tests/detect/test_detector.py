@@ -1,10 +1,14 @@
 """The default detector with its real networks, on scenes whose truth is known."""
 
+from dataclasses import replace
+
 import cv2
 import numpy as np
 import pytest
+import torch
 
 from streetdiff import DetectorSettings
+from streetdiff.detect.default import light
 from streetdiff.detect.default.detector import Detector
 from streetdiff.detect.detection import MaskClass, Surface
 from streetdiff.imagery.pictures import InMemory, PhotoFile
@@ -205,3 +209,15 @@ def test_a_planted_tree_is_a_change_only_when_asked_for(detector, data):
     assert detector.detect(*pair).verdict == "unchanged"
     asked = Detector(DetectorSettings(trees=True)).detect(*pair)
     assert [(found.kind, found.direction) for found in asked.lasting] == [("tree", "appeared")]
+
+
+def test_snow_and_a_low_sun_are_no_change(detector, data):
+    visits = (PhotoFile(data / f"michigan/place1/visit0{n}.jpg") for n in (1, 2))
+    assert detector.detect(*visits).verdict != "changed"
+
+
+def test_an_alarm_that_even_light_does_not_repeat_is_left_in_doubt(detector, photo):
+    calm = detector.predict(photo("lane"), photo("lane"))["after"]
+    alarmed = replace(calm, alarm=torch.full_like(calm.alarm, 0.6))
+    assert light.with_second_opinion(alarmed, alarmed).alarm.numpy() == pytest.approx(0.6)
+    assert light.with_second_opinion(alarmed, calm).alarm.numpy() == pytest.approx(0.29, abs=0.01)

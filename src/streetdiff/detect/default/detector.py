@@ -1,6 +1,6 @@
 """The default detector: its steps, in order."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache
@@ -11,9 +11,9 @@ from cachetools import LRUCache
 from scipy.special import expit, logit
 
 from streetdiff.detect import networks
-from streetdiff.detect.default import regions
+from streetdiff.detect.default import light, regions
 from streetdiff.detect.default.comparability import obstacle
-from streetdiff.detect.default.correlation import correlate, rough_flows
+from streetdiff.detect.default.correlation import Patches, correlate, rough_flows
 from streetdiff.detect.default.features import ImageFeatures, affine_between, closer_window
 from streetdiff.detect.default.head import Head
 from streetdiff.detect.default.outlines import outlined
@@ -95,10 +95,14 @@ class Detector:
         if before.digest == after.digest and not ignored:
             return _identical(after.load())
         fast = self._runtime
+        movers = cache(lambda side: self._sightings(predictions[side].own.canvas))
         for runtime in dict.fromkeys((fast, replace(fast, precision="float32"))):
             predictions = self._predicted(before, after, ignored, runtime)
             why_not = obstacle(predictions) if self.settings.gate else None
-            found, score = ([], None) if why_not else self._regions(predictions)
+            found, score = ([], None) if why_not else self._regions(predictions, movers)
+            if score is not None and CLOSE_CALL[0] < score < light.SURE:
+                predictions = self._in_even_light(before, after, predictions, runtime)
+                found, score = self._regions(predictions, movers)
             if score is None or not CLOSE_CALL[0] < score < CLOSE_CALL[1]:
                 break
         if score is not None and score < self._threshold:
@@ -179,7 +183,24 @@ class Detector:
             new = masked(next(self._encoded([(after.load(), new_window)], runtime)), "after")
         return predict(self._head, (old, new), correlate(old.patches, new.patches))
 
-    def _regions(self, predictions: Mapping[Side, Prediction]) -> tuple[list[Region], float]:
+    def _in_even_light(
+        self, before: Picture, after: Picture, first: Mapping[Side, Prediction], runtime: Runtime
+    ) -> dict[Side, Prediction]:
+        seen = first["before"].own, first["after"].own
+        grids = [
+            light.evened(_grid(picture.load(), features.window))
+            for picture, features in zip((before, after), seen, strict=True)
+        ]
+        old, new = (
+            replace(features, patches=replace(patches, ignored=features.patches.ignored))
+            for features, patches in zip(seen, self._patches(grids, runtime), strict=True)
+        )
+        second = predict(self._head, (old, new), correlate(old.patches, new.patches))
+        return {side: light.with_second_opinion(first[side], second[side]) for side in SIDES}
+
+    def _regions(
+        self, predictions: Mapping[Side, Prediction], movers: Callable[[Side], list[Sighting]]
+    ) -> tuple[list[Region], float]:
         """The rough regions of both photographs, and the pair's score."""
         found, scores, min_alarm = [], [], min(self._lowered(DOUBT), DETR_FROM)
         for prediction in predictions.values():
@@ -188,8 +209,7 @@ class Detector:
                 own = [regions.with_trees(region, prediction) for region in own]
             suspects = (each for each in own if _is_lasting(each) and each.confidence >= DETR_FROM)
             if any(regions.may_be_dynamic(region, prediction) for region in suspects):
-                sightings = self._sightings(prediction.own.canvas)
-                own = [regions.as_dynamic_object(region, sightings) for region in own]
+                own = [regions.as_dynamic_object(each, movers(prediction.side)) for each in own]
             found += own
             scores.append(regions.peak_alarm(prediction, below=min_alarm))
         signs = list(reworded(self._head, *predictions.values()))
@@ -243,15 +263,21 @@ class Detector:
     def _encoded(
         self, parts: Sequence[tuple[Rgb, Box]], runtime: Runtime
     ) -> Iterator[ImageFeatures]:
-        """Each photograph within its window. A run of like shape is one batch."""
-        network = networks.features(self.settings.features, runtime)
-        grids = [
-            on_grid(pixels[top:bottom, left:right]) for pixels, (left, top, right, bottom) in parts
-        ]
-        batches = (network.on_device(list(run)) for _, run in groupby(grids, key=size_of))
-        for (photograph, window), grid, features in zip(parts, grids, chain(*batches), strict=True):
-            patches = self._head.patches(grid, features)
+        """Each photograph within its window."""
+        grids = [_grid(photograph, window) for photograph, window in parts]
+        for (photograph, window), patches in zip(parts, self._patches(grids, runtime), strict=True):
             yield ImageFeatures(size_of(photograph), on_canvas(photograph), window, patches)
+
+    def _patches(self, grids: Sequence[Rgb], runtime: Runtime) -> Iterator[Patches]:
+        """A run of like shape is one batch."""
+        network = networks.features(self.settings.features, runtime)
+        batches = (network.on_device(list(run)) for _, run in groupby(grids, key=size_of))
+        return map(self._head.patches, grids, chain(*batches))
+
+
+def _grid(photograph: Rgb, window: Box) -> Rgb:
+    left, top, right, bottom = window
+    return on_grid(photograph[top:bottom, left:right])
 
 
 def _on_gpu(device: str) -> bool:
