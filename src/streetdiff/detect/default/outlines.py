@@ -2,7 +2,7 @@
 
 SAM2 is prompted with the region's box and with points spread over it. A segment explains the change
 if the evidence is high inside it and low in a ring around it. A region that its segments do not
-explain keeps the head's outline.
+explain keeps the head's outline, and so does foliage, whose segments run on into hills and lawns.
 """
 
 from collections.abc import Sequence
@@ -12,6 +12,8 @@ from itertools import permutations
 import cv2
 import numpy as np
 
+from streetdiff.detect.default.regions import pieces
+from streetdiff.detect.detection import MaskClass
 from streetdiff.detect.masks import Region, area, box_of, share_in, spread_over
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.models.sam2 import Segment, Segmenter
@@ -32,6 +34,8 @@ MIN_INSIDE = 0.6
 """The share of a segment that must lie in or next to the region."""
 MIN_EXPLAINED = 0.75
 """The share of a region's evidence that its segments must hold. A heap is no one thing."""
+REST_PX, REST_EVIDENCE = 21, 0.3
+"""What the segments leave of a region is a thing too, if it is this wide and has this evidence."""
 SPECK = 0.05
 """Of a segment's largest piece."""
 
@@ -39,13 +43,14 @@ SPECK = 0.05
 def outlined(regions: Sequence[Region], segmenter: Segmenter, evidence: Floats) -> list[Region]:
     """The regions of one photograph, split into things where SAM2 finds them."""
     regions = sorted(regions, key=lambda region: (region.mask_class, -region.confidence))
-    chosen, things = regions[:MOST_OUTLINED], []
+    solid = [region for region in regions if region.mask_class != MaskClass.VEGETATION]
+    chosen, things = solid[:MOST_OUTLINED], []
     boxed = segmenter.in_boxes(np.array([box_of(region.mask) for region in chosen]))
     for region, segments in zip(chosen, boxed, strict=True):
         pointed = segmenter.at_points(spread_over(region.mask, POINTS))
         segments = [*segments, *(segment for readings in pointed for segment in readings)]
         things += [replace(region, mask=mask) for mask in _things(region.mask, segments, evidence)]
-    return [*things, *regions[MOST_OUTLINED:]]
+    return [*things, *(region for region in regions if region not in chosen)]
 
 
 def _things(region: Mask, segments: Sequence[Segment], evidence: Floats) -> list[Mask]:
@@ -58,9 +63,10 @@ def _things(region: Mask, segments: Sequence[Segment], evidence: Floats) -> list
     if not things:
         return [region]
     explained = region & _widened(np.any(things, axis=0), RING_PX[0])
-    return (
-        things if evidence[explained].sum() > MIN_EXPLAINED * evidence[region].sum() else [region]
-    )
+    if evidence[explained].sum() <= MIN_EXPLAINED * evidence[region].sum():
+        return [region]
+    rest = pieces(_without_rims(region & ~explained))
+    return [*things, *(piece for piece in rest if evidence[piece].mean() > REST_EVIDENCE)]
 
 
 def _merit(segment: Segment, near: Mask, evidence: Floats) -> float:
@@ -96,6 +102,11 @@ def _tidied(mask: Mask) -> Mask:
     _, labels, statistics, _ = cv2.connectedComponentsWithStats(mask.astype(np.uint8))
     areas = statistics[:, cv2.CC_STAT_AREA]
     return np.asarray(mask & (areas > SPECK * areas[1:].max(initial=0))[labels])
+
+
+def _without_rims(mask: Mask) -> Mask:
+    square = np.ones((REST_PX, REST_PX))
+    return np.asarray(cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_OPEN, square) > 0)
 
 
 def _widened(mask: Mask, by_px: int) -> Mask:
