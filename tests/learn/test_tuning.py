@@ -7,14 +7,17 @@ import cv2
 import numpy as np
 import pandas as pd
 import pytest
+import torch
 from safetensors.torch import load_file
 from support.labelled import scene, write_image
 
 import streetdiff
 from streetdiff import DetectorSettings
 from streetdiff.detect.corrections import Classify, Judge, Reset, Weigh
+from streetdiff.detect.default.correlation import CHANNELS, SURFACES
 from streetdiff.detect.default.detector import default_detector
-from streetdiff.detect.detection import MaskClass
+from streetdiff.detect.default.head import MOVER_ODDS, Head
+from streetdiff.detect.detection import MaskClass, Surface
 from streetdiff.detect.settings import HEAD_WEIGHTS
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import PhotoFile
@@ -121,3 +124,11 @@ def test_a_review_labels_the_pairs_that_it_settled(tmp_path):
     assert {one.id for one in reviewed_labels(run) if one.changed} == {missed.id}
     with pytest.raises(InputError, match="--start-from default"):
         streetdiff.train(run, out=tmp_path / "model")
+
+
+def test_noise_on_a_sure_vehicle_does_not_blow_up_the_logits():
+    sure, noisy = torch.zeros(2, 1, CHANNELS, 8, 8)
+    sure[:, SURFACES.start + Surface.MOVER] = 1
+    noisy[:, SURFACES.start + Surface.MOVER] = 1 / (1 - MOVER_ODDS) - 1e-4
+    head = Head.load(HEAD_WEIGHTS)
+    assert (head.change_logits(noisy).alarm - head.change_logits(sure).alarm).abs().max() < 2

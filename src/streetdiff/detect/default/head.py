@@ -88,7 +88,7 @@ class Head(nn.Module):
         """From a batch of correlation features."""
         channels = channels.clone()
         surfaces = channels.unflatten(1, (2, -1))[:, :, SURFACES]
-        mover = surfaces[:, :, Surface.MOVER]
+        mover = surfaces[:, :, Surface.MOVER].clamp(0, 1)  # Fine-tuning adds noise to it.
         doubted = mover - mover * MOVER_ODDS / (mover * MOVER_ODDS + 1 - mover)
         surfaces[:, :, Surface.BUILT] += doubted
         surfaces[:, :, Surface.MOVER] -= doubted
