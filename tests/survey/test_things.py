@@ -1,5 +1,6 @@
 """Following sightings, with cameras and boxes worked out by hand on a straight street."""
 
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -55,6 +56,13 @@ def test_like_bins_in_a_row_are_each_placed_and_leave_no_ghost():
 
 def test_two_bins_side_by_side_are_two_changes():
     assert len(followed([*seen(range(4), 4, 16), *seen(range(4), 5.2, 16)])) == 2
+
+
+def test_a_cabinet_that_one_frame_splits_is_one_change_though_two_looks_follow_it():
+    closer = [replace(one, view=FRAME.camera) for one in STATIONS]
+    halves = [*seen([0], 3.75, 16, width=0.5), *seen([0], 4.25, 16, width=0.5)]
+    wholes = [*seen([1, 2, 3], 4, 16, width=1), *seen([1, 2, 3], 4, 16, width=1, at=closer)]
+    assert places(followed([*halves, *wholes])) == [[4, 16]]
 
 
 def test_a_sign_and_its_pole_are_one_change():

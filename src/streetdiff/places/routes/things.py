@@ -361,7 +361,7 @@ def _seen_apart(first: Thing, second: Thing) -> bool:
         abs(_wrapped(one.azimuth - two.azimuth)) > max(one.half_width, two.half_width)
         for one in first.sightings
         for two in second.sightings
-        if (one.station.id, one.view, one.side) == (two.station.id, two.view, two.side)
+        if (one.side, one.viewpoint.index) == (two.side, two.viewpoint.index)
     ]
     return bool(2 * sum(apart) > len(apart))
 
