@@ -34,8 +34,8 @@ from streetdiff.imagery.video import Video
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import colour_detector, streets
 
-SEEDS = range(101, 105)
-"""The method was developed on seeds below 100."""
+SEEDS = range(105, 113)
+"""The method was developed on lower seeds."""
 LENS = Camera.pinhole((896, 504), 80, 0)
 KINDS = ("sign", "bin", "cabinet", "kiosk", "hoarding", "sign")
 WITHIN_M, OWNED_M = 3, 6
