@@ -109,7 +109,8 @@ def cold(data: Path, pairs: int, clock: Clock) -> None:
 
 
 if __name__ == "__main__":
-    parts = {"warm": warm, "cold": cold}
+    # A child's peak memory counts its parent's, so `cold` runs before any model is loaded here.
+    parts = {"cold": cold, "warm": warm}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("part", nargs="?", choices=parts)

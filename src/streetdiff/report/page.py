@@ -10,6 +10,7 @@ import io
 import re
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from functools import cache
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
@@ -228,17 +229,8 @@ def render(page: Page, root: Path | None = None) -> str:
             return {"script": write_script(root, json)}
         return {"json": json.replace("<", r"\u003c")}
 
-    templates = jinja2.Environment(
-        loader=jinja2.FileSystemLoader(TEMPLATES),
-        autoescape=True,
-        undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
-    )
-    templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    templates.filters["kind"] = lambda part: type(part).__name__
-    templates.filters["stored"] = stored
-    body = templates.get_template("parts.html").render(page=page)
+    templates = _templates()
+    body = templates.get_template("parts.html").render(page=page, stored=stored)
     styles, scripts = _assets(body)
     return templates.get_template("page.html").render(
         title=page.title,
@@ -249,6 +241,20 @@ def render(page: Page, root: Path | None = None) -> str:
         classes=CLASSES,
         version=streetdiff.__version__,
     )
+
+
+@cache
+def _templates() -> jinja2.Environment:
+    templates = jinja2.Environment(
+        loader=jinja2.FileSystemLoader(TEMPLATES),
+        autoescape=True,
+        undefined=jinja2.StrictUndefined,
+        trim_blocks=True,
+        lstrip_blocks=True,
+    )
+    templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
+    templates.filters["kind"] = lambda part: type(part).__name__
+    return templates
 
 
 def _assets(body: str) -> tuple[str, list[str]]:

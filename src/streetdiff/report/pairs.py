@@ -6,6 +6,7 @@ Where there is a review, the person's account leads and the detector's stands be
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -309,6 +310,7 @@ def _list(rows: pd.DataFrame, changes: Sequence[Change]) -> ChangeList:
     return ChangeList(shown, caption, changes, filters=filters)
 
 
+@cache
 def _legend() -> Figure:
     with style.drawing(height_in=0.3) as figure:
         swatches = [Patch(color=COLOURS[kind], label=text) for kind, text in LEGEND.items()]
