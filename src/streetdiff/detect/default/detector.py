@@ -43,9 +43,9 @@ from streetdiff.models.sam2 import Sam2
 THRESHOLD = 0.5
 DOUBT = 1.2
 """In log-odds below the threshold: the band of `cannot_tell`. Chosen on the `train` rows."""
-PLAIN, FAINT, WIDE = 0.5, 0.12, 0.01
+PLAIN, FAINT = 0.5, 0.12
 """In a changed pair, a region under the threshold is marked if its probability of change exceeds
-the first, and either its confidence the second or its share of the frame the third."""
+the first and its confidence the second."""
 CLOSE_CALL = (0.14, 0.65)
 """Confidences within 0.6 in log-odds of the default's band of `cannot_tell`. int8 moves them by
 0.4, as a standard deviation, so these pairs are judged again in float32."""
@@ -230,7 +230,7 @@ class Detector:
                 region
                 for region in found
                 if region.drawn_on == side
-                and (region.confidence >= min(self._threshold, FAINT) or region.mask.mean() > WIDE)
+                and region.confidence >= min(self._threshold, FAINT)
                 and (
                     (_is_lasting(region) and region.confidence >= self._threshold)
                     or evidence[region.mask].max() > PLAIN
