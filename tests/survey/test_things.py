@@ -65,6 +65,13 @@ def test_a_cabinet_that_one_frame_splits_is_one_change_though_two_looks_follow_i
     assert places(followed([*halves, *wholes])) == [[4, 16]]
 
 
+def test_a_blob_around_a_sign_is_not_its_picture():
+    blob = seen([3], 4, 16, (-1.5, 3), 5, label="blob")
+    (sign,) = followed([*seen(range(4), 4, 16, (0.6, 1.4), label="sign"), *blob])
+    assert len(sign.sightings) == 5
+    assert (sign.best.found.label, sign.best.number) == ("sign", 3)
+
+
 def test_a_sign_and_its_pole_are_one_change():
     (sign,) = followed(
         [*seen(range(4), 4, 16, (0.6, 1.4)), *seen(range(4), 4, 16, (-1.6, 0.6), 0.1)]

@@ -1,7 +1,7 @@
 """A survey's things as changes: their names and positions, and their best pictures on disk."""
 
 import shutil
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -95,14 +95,11 @@ def _is_plain(sighting: Sighting) -> bool:
 
 
 def _voted(thing: Thing, choice: Callable[[Sighting], _T | None]) -> _T | None:
-    """Sure and large sightings count for more."""
-    votes: Counter[_T] = Counter()
-    for one in thing.sightings:
+    votes: defaultdict[_T, float] = defaultdict(float)
+    for one, merit in zip(thing.sightings, thing.merits, strict=True):
         if (chosen := choice(one)) is not None:
-            votes[chosen] += round(
-                1e4 * one.found.confidence * np.hypot(one.half_width, one.half_height)
-            )
-    return votes.most_common(1)[0][0] if votes else None
+            votes[chosen] += merit
+    return max(votes, key=lambda chosen: votes[chosen], default=None)
 
 
 def _direction(thing: Thing) -> Direction:

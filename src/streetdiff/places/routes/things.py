@@ -74,16 +74,20 @@ class Thing:
         return min(len(frames), len({one.number for one in self.sightings}))
 
     @cached_property
+    def merits(self) -> Array:
+        """Highest for sightings that are whole, near and sure, and of the thing's usual size.
+
+        One that is much larger is a blob around it, or something that stood in front.
+        """
+        sizes = np.sqrt([one.half_width * one.half_height for one in self.sightings])
+        sizes_m = sizes * [one.range_to(self.point) for one in self.sightings]
+        ratios = sizes_m / np.median(sizes_m)
+        sureness = [one.found.confidence * (0.4 if one.cut else 1) for one in self.sightings]
+        return np.asarray(np.sqrt(sizes) * np.minimum(ratios, 1 / ratios) ** 2 * sureness)
+
+    @property
     def best(self) -> Sighting:
-        """The one to show: whole, large and sure."""
-        return max(
-            self.sightings,
-            key=lambda one: (
-                one.found.confidence
-                * (one.half_width * one.half_height) ** 0.25
-                * (0.4 if one.cut else 1)
-            ),
-        )
+        return self.sightings[int(self.merits.argmax())]
 
     @cached_property
     def range_m(self) -> float:
