@@ -163,14 +163,11 @@ def test_a_workbook_reads_as_the_clean_table(read):
 
 
 @pytest.mark.parametrize(("name", "encoding"), [("南京路", "gbk"), ("Арбат", "cp1251")])
-def test_the_encoding_taken_is_named_and_can_be_overridden(tmp_path, caplog, name, encoding):
+def test_an_encoding_can_be_given(tmp_path, caplog, name, encoding):
     text = f"path,standpoint,date\na.jpg,{name},2015-06\nb.jpg,{name},2019-06\n"
     (path := tmp_path / "t.csv").write_bytes(text.encode(encoding))
     options = {"out": tmp_path / "out", "table_only": True}
     pairs = streetdiff.pair(path, encoding=encoding, **options).pairs
     assert (pairs["standpoint"].item(), caplog.text) == (name, "")
-    streetdiff.pair(path, **options)
-    assert "read as windows-1252" in caplog.text
-    assert "--encoding" in caplog.text
     with pytest.raises(InputError, match="--encoding klingon"):
         streetdiff.pair(path, encoding="klingon", **options)

@@ -52,6 +52,10 @@ def reads_tables(function: Callable[P, T]) -> Callable[P, T]:
     return run
 
 
+def given_encoding() -> str | None:
+    return (_command.get() or _Command()).encoding
+
+
 def warn_once(message: str, about: str | None = None) -> None:
     """A command may read one table several times. It says one message `about` each thing."""
     said = (_command.get() or _Command()).said

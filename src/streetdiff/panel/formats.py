@@ -16,11 +16,12 @@ from typing import Any, NamedTuple
 import pandas as pd
 import pyarrow as pa
 import pyarrow.compute as pc
+from bs4.dammit import UnicodeDammit
 from pyarrow import parquet
 
 from streetdiff.errors import InputError
 from streetdiff.panel import cells
-from streetdiff.panel.encodings import decoded, warn_once
+from streetdiff.panel.encodings import given_encoding, warn_once
 
 MAX_TABLE_MB = 1_000
 """On disk, and again when it is decompressed and decoded."""
@@ -35,7 +36,7 @@ _ROWS_PER_CHUNK = 100_000  # Bounds the Python strings that are alive at once.
 _BYTES_PER_BATCH = 50_000_000
 
 
-def load(path: Path, known: Set[str]) -> pd.DataFrame:
+def load(path: Path, known: Set[str], encoding: str | None = None) -> pd.DataFrame:
     """Rows under their header and row numbers. The header is found by the `known` header keys."""
     try:
         _refuse_if_large(path, size=path.stat().st_size)
@@ -51,10 +52,16 @@ def load(path: Path, known: Set[str]) -> pd.DataFrame:
             return _parse_parquet(path, content)
         if content.startswith(b"PK\x03\x04"):
             return _parse_workbook(path, content, known)
-        return _parse_csv(path, decoded(path, content), known)
+        return _parse_csv(path, decoded(content, encoding or given_encoding()), known)
     except (pa.ArrowException, OSError, ValueError, csv.Error) as error:
         cause = str(error).split("C error: ")[-1].strip()
         raise InputError(f"{path} cannot be read as a CSV or Parquet table: {cause}") from None
+
+
+def decoded(content: bytes, encoding: str | None = None) -> str:
+    """The text of a file that a user saved: Unicode or Windows-1252, unless `encoding` is given."""
+    encodings = [encoding] if encoding else ["utf-8", "cp1252"]
+    return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
 
 
 def header_key(header: object) -> str:

@@ -85,9 +85,11 @@ _FRAMES = (
 POSED_CAMERA_COLUMNS = tuple(column.name for column in _CAMERA)
 
 
-def read_frames(source: TableSource, *, day_first: bool | None = None) -> Table:
+def read_frames(
+    source: TableSource, *, day_first: bool | None = None, encoding: str | None = None
+) -> Table:
     """The declared columns that the table has, converted and checked."""
-    table = read_table(source, _FRAMES, day_first=day_first)
+    table = read_table(source, _FRAMES, day_first=day_first, encoding=encoding)
     settle_cameras(table)
     rows = table.rows
     if ("lat" in rows) != ("lon" in rows):

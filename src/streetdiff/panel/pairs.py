@@ -59,9 +59,9 @@ class Pair:
     """The only part to compare, for photographs whose cameras and poses are known exactly."""
 
 
-def read_pairs(source: TableSource) -> list[Pair]:
+def read_pairs(source: TableSource, *, encoding: str | None = None) -> list[Pair]:
     """A table of `id,before,after`, with camera columns such as `before_hfov` if it has them."""
-    table = read_table(source, _COLUMNS)
+    table = read_table(source, _COLUMNS, encoding=encoding)
     table.refuse_repeats("id")
     ids = table.rows["id"]
     unusable = ids.str.contains(r"^\.|[/\\\x00-\x1f]") | (ids.str.encode("utf-8").str.len() > 255)

@@ -21,7 +21,7 @@ _MAX_DIMENSIONS = 100
 
 
 def read_placed_table(
-    source: TableSource, columns: Sequence[Column], day_first: bool | None
+    source: TableSource, columns: Sequence[Column], day_first: bool | None, encoding: str | None
 ) -> Table:
     """As `read_table`. A layer's geometry gives `lat` and `lon`, where no columns do."""
     if not isinstance(source, pd.DataFrame) and Path(source).suffix.lower() in _LAYER_SUFFIXES:
@@ -32,7 +32,7 @@ def read_placed_table(
         except InputError as error:
             raise InputError(str(error).replace("the data frame", layer.table.name)) from None
         return _placed(replace(table, name=layer.table.name), layer.shapes)
-    table = read_table(source, columns, day_first=day_first)
+    table = read_table(source, columns, day_first=day_first, encoding=encoding)
     geometry = [name for name in table.rows if _is_geometry(table.rows[name])]
     if not geometry:
         return table

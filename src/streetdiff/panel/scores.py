@@ -104,6 +104,7 @@ def read_scores(
     covariates: Sequence[str] = (),
     cluster: str | None = None,
     day_first: bool | None = None,
+    encoding: str | None = None,
 ) -> Scores:
     """Read one instrument's scores, from a column for each dimension or from long form.
 
@@ -126,7 +127,7 @@ def read_scores(
     by = by and (_declared(by) or by)
     columns = [replace(c, required=True) if c.name == by else c for c in _COLUMNS]
     columns += [Column(by, required=True)] if by and not _declared(by) else []
-    table = read_placed_table(source, columns, day_first)
+    table = read_placed_table(source, columns, day_first, encoding)
     described = [column.name for column in columns]
     if long := LongForm.of(table, described, DIMENSIONS):
         table = long.spread(table)

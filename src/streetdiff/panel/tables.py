@@ -1,5 +1,6 @@
 """The one reader and the two writers of every table: frames, scores, pairs and data sets."""
 
+import codecs
 import math
 import os
 from collections.abc import Hashable, Iterable, Sequence
@@ -104,18 +105,28 @@ class Table:
 
 
 def read_table(
-    source: TableSource, columns: Sequence[Column], *, day_first: bool | None = None
+    source: TableSource,
+    columns: Sequence[Column],
+    *,
+    day_first: bool | None = None,
+    encoding: str | None = None,
 ) -> Table:
     """Read a CSV, Excel or Parquet file or a data frame, dropping only wholly blank rows.
 
-    `day_first` settles dates such as 03/04/2019 where no other date in the column does.
+    `day_first` settles dates such as 03/04/2019 where no other date in the column does. `encoding`
+    is that of a CSV file that is neither Unicode nor Windows-1252.
     """
+    try:
+        codecs.lookup(encoding or "utf-8")
+    except (LookupError, ValueError):
+        problem = "there is no such encoding. Try cp1251, gbk or shift_jis."
+        raise InputError(f"--encoding {encoding}: {problem}") from None
     if isinstance(source, pd.DataFrame):
         table = Table(_DATA_FRAME, numbered(source), Path.cwd())
     else:
         path = Path(source)
         known = {header_key(name) for column in columns for name in (column.name, *column.aliases)}
-        table = Table(str(path), load(path, known), path.absolute().parent)
+        table = Table(str(path), load(path, known, encoding), path.absolute().parent)
     table = replace(table, rows=_under_declared_names(table, columns))
     if table.rows.empty:
         raise InputError(f"{table.name} has a header and no rows.")

@@ -62,6 +62,7 @@ class AnalysisSettings:
         scale: Scale | None = None,
         scales: Mapping[str, Scale] | None = None,
         instrument: str | None = None,
+        encoding: str | None = None,
     ) -> Scores:
         return read_scores(
             table,
@@ -73,6 +74,7 @@ class AnalysisSettings:
             covariates=self.covariates,
             cluster=self.cluster,
             day_first=self.day_first,
+            encoding=encoding,
         )
 
     def label(self, scores: Scores) -> Scores:

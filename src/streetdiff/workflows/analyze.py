@@ -125,6 +125,7 @@ def analyze(
         scale=scale or (None if kept else earlier.get("scale") and tuple(earlier["scale"])),
         scales={name: tuple(kept[name]) for name in named if name in kept} | dict(scales or {}),
         instrument=instrument or earlier.get("instrument"),
+        encoding=encoding,
     )
     check_standpoints(read.table)
     read = settings.label(read)
