@@ -15,6 +15,9 @@ from torch import Tensor, nn
 
 SMOOTHING = 0.6
 """The share of a channel's range that moves into the weights. The paper has 0.5 to 0.75."""
+LARGEST_WEIGHT = 64
+"""Without VNNI, x86 adds two products in 16 bits, and 2 × 255 × 64 is the most that fits. Every
+processor keeps to it, so that all give the same results."""
 
 
 def quantise(parts: Iterable[nn.Module], calibrate: Callable[[], object]) -> None:
@@ -67,7 +70,8 @@ class _Int8(nn.Module):
         least, most = min(float(low.min()), 0), max(float(high.max()), 1e-5)
         self.step = (most - least) / 255
         self.zero = round(-least / self.step)
-        self.scales = weight.abs().amax(tuple(range(1, weight.ndim)), keepdim=True) / 127 + 1e-12
+        largest = weight.abs().amax(tuple(range(1, weight.ndim)), keepdim=True)
+        self.scales = largest / LARGEST_WEIGHT + 1e-12
         self.integers = (weight / self.scales).round().to(torch.int8)
 
         self.bias = None if layer.bias is None else layer.bias.data
