@@ -2,6 +2,7 @@ import json
 import re
 import sqlite3
 from contextlib import closing
+from dataclasses import replace
 
 import httpx
 import numpy as np
@@ -77,6 +78,28 @@ def test_verdict_and_change_point_follow_the_corrections():
     assert (review.corrected.verdict, review.change_point) == ("unchanged", False)
     assert Review.of(proposed(), [Judge("accepted")]).change_point is None
     assert Review.of(proposed(), [*as_plant, Reset()]) == Review.of(proposed())
+
+
+OUTLINED = Add((0, 2), "after", encode_map(block(20, 30, 255)), (0.6, 0.5), 0)
+
+
+@pytest.mark.parametrize("marked", [MaskClass.TRANSIENT, MaskClass.VEGETATION])
+@pytest.mark.parametrize(
+    ("decisions", "verdict"),
+    [
+        ([], "cannot_tell"),
+        ([Classify((0, 1), MaskClass.UNCHANGED)], "cannot_tell"),
+        ([OUTLINED, Classify((0, 2), MaskClass.TRANSIENT)], "cannot_tell"),
+        ([OUTLINED], "changed"),
+        ([Classify((0, 1), MaskClass.OBJECT)], "changed"),
+    ],
+)
+def test_only_a_change_that_a_person_marks_settles_cannot_tell(marked, decisions, verdict):
+    (detection,) = proposed().detections
+    objects = (replace(detection.objects[0], mask_class=marked),)
+    unsure = replace(detection, objects=objects, obstacle="The evidence is weak.")
+    review = Review.of(replace(proposed(), detections=(unsure,)), [*decisions, Judge("accepted")])
+    assert (review.corrected.verdict, review.change_point) == (verdict, None)
 
 
 def test_log_from_the_first_release_still_opens(tmp_path):

@@ -162,14 +162,8 @@ class Review:
 
     @cached_property
     def corrected(self) -> Comparison:
-        detections = []
-        for proposed, drawn in zip(self.proposed.detections, self.drawn, strict=True):
-            kept = tuple(found for found in drawn.objects if found.mask_class)
-            # Someone who outlines a change has compared the photographs, whatever stood in the way.
-            obstacle = None if kept else proposed.obstacle
-            score = None if self.edited else proposed.score
-            detections.append(replace(drawn, objects=kept, obstacle=obstacle, score=score))
-        return replace(self.proposed, detections=tuple(detections))
+        views = range(len(self.proposed.detections))
+        return replace(self.proposed, detections=tuple(map(self._corrected, views)))
 
     def free_id(self, view: int) -> int | None:
         """An id for an addition that no object or pixel has had, if one is left."""
@@ -189,6 +183,17 @@ class Review:
             if standing and beside and _same_thing(earlier.mask(size), addition.mask(size)):
                 return key
         return None
+
+    def _corrected(self, view: int) -> Detection:
+        """Only a lasting change that a person outlined or classed settles a `cannot_tell`."""
+        drawn, by_hand = self.drawn[view], {*self.added, *self.classes}
+        settled = any((view, found.id) in by_hand for found in drawn.lasting)
+        return replace(
+            drawn,
+            objects=tuple(found for found in drawn.objects if found.mask_class),
+            obstacle=None if settled else drawn.obstacle,
+            score=None if self.edited else drawn.score,
+        )
 
     def _drawn(self, view: int) -> Detection:
         detection = self.proposed.detections[view]
