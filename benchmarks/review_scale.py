@@ -26,6 +26,7 @@ from streetdiff.reviewer.server import serving
 from streetdiff.runs import index, pair_files
 from streetdiff.runs.decisions import Decisions
 from streetdiff.runs.folder import output_folder
+from streetdiff.runs.reviewed import write_changes
 from streetdiff.runs.runner import Outcome
 
 REPEATS = 8
@@ -53,7 +54,7 @@ def make_folder(root: Path, pairs: int) -> None:
     box = (400, 300, 600, 500)
     found = ChangedObject(1, MaskClass.OBJECT, "appeared", "kiosk", box, box, 0.9)
     comparison = Comparison(Framing(None, None), (Detection((found,), *[encode_map(ids)] * 2, 1),))
-    with output_folder(root, "compare"):
+    with output_folder(root, "compare") as out:
         Image.fromarray(random.integers(0, 256, (96, 128, 3), np.uint8)).resize((1024, 768)).save(
             root / "street.jpg"
         )
@@ -62,9 +63,9 @@ def make_folder(root: Path, pairs: int) -> None:
         record = pair_files.drawn(every[0], pair_files.Record("", comparison))[pair_files.RECORD]
         folders = {pair.id: root / pair.id for pair in every}
         for folder in folders.values():
-            pair_files.write_files(folder, {pair_files.RECORD: record})
+            pair_files.write_files(out.files, folder, {pair_files.RECORD: record})
         outcomes = (Outcome(pair, comparison) for pair in every)
-        index.write_changes(root, index.tabulate(outcomes, folders, root))
+        write_changes(out.files, index.tabulate(outcomes, folders, root))
     for pair in every[: pairs // 2]:
         Decisions(root).record(pair.id, comparison, Judge("accepted"))
 

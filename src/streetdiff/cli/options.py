@@ -16,6 +16,12 @@ if TYPE_CHECKING:
     from streetdiff.results import Result
 
 Out = Annotated[Path, typer.Option(metavar="DIR", help="Output folder. A rerun resumes in it.")]
+Overwrite = Annotated[
+    bool,
+    typer.Option(
+        "--overwrite", help="Replace another run's results, or files that streetdiff did not write."
+    ),
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 DayFirst = Annotated[

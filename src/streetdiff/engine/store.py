@@ -4,7 +4,7 @@ import json
 import sqlite3
 import threading
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
 from typing import Generic, Self
@@ -12,6 +12,7 @@ from typing import Generic, Self
 from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from streetdiff.engine import salvage
+from streetdiff.engine.files import naming_disk
 from streetdiff.engine.stage import Done, Failed, Item, Stage, Value
 from streetdiff.errors import InputError, ItemError
 
@@ -76,7 +77,7 @@ class Store:
 
     @contextmanager
     def _guarded(self) -> Iterator[None]:
-        with self._lock:
+        with self._lock, naming_disk(self._path) if self._path else nullcontext():
             try:
                 yield
             except sqlite3.DatabaseError as error:

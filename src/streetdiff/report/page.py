@@ -19,11 +19,13 @@ import matplotlib.figure
 import pandas as pd
 
 import streetdiff
-from streetdiff.engine.files import as_json, write_bytes, write_text
+from streetdiff.engine.files import as_json
+from streetdiff.engine.writer import Writer
 from streetdiff.imagery.pixels import Rgb, encode, shrink_to
 from streetdiff.report import style
 from streetdiff.report.maps import Map
 from streetdiff.report.viewer import CLASSES, SIDE_FILES, Change, write_script
+from streetdiff.runs.folder import REPORT, as_writer
 from streetdiff.wording import cell, spaced
 
 Tone: TypeAlias = Literal["neutral", "good", "warning", "alert"]
@@ -204,29 +206,29 @@ class Page:
             yield from section.parts
 
 
-def write_page(path: Path, page: Page) -> None:
-    """Write the page to `path`, and its figures to the folder figures/ beside it."""
-    root, used = path.parent, set()
+def write_page(files: Writer | Path, page: Page) -> None:
+    """Write report.html, and its figures to the folder figures/ beside it."""
+    files = as_writer(files.parent if isinstance(files, Path) else files)
+    root, used = files.root, set()
     for part in page.parts:
         if isinstance(part, Figure):
-            write_bytes(root / FIGURES / f"{part.name}.svg", part.svg)
+            files.write(root / FIGURES / f"{part.name}.svg", part.svg)
         elif isinstance(part, ChangeList):
             for pictures in filter(None, (change.pictures for change in part.changes)):
                 used |= {pictures.script, *pictures.photographs}
-    html = render(page, root)
-    write_text(path, html)
+    html = render(page, files)
+    files.write(root / REPORT, html)
     used |= set(re.findall(r'data-script="(.+?)"', html))
-    for unused in set((root / SIDE_FILES).glob("*")) - {root / name for name in used}:
-        unused.unlink()
+    files.prune(root / SIDE_FILES, keep=(root / name for name in used))
 
 
-def render(page: Page, root: Path | None = None) -> str:
-    """With no `root` to write beside the page, all its data is in it."""
+def render(page: Page, files: Writer | None = None) -> str:
+    """With no `files` to write beside the page, all its data is in it."""
 
     def stored(part: ChangeList | Map) -> dict[str, str]:
         json = as_json(part.data)
-        if root and len(json.encode()) > _MOST_DATA_BYTES:
-            return {"script": write_script(root, json)}
+        if files and len(json.encode()) > _MOST_DATA_BYTES:
+            return {"script": write_script(files, json)}
         return {"json": json.replace("<", r"\u003c")}
 
     templates = _templates()

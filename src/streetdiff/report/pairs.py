@@ -17,6 +17,7 @@ from streetdiff.detect.detection import SIDES, Side
 from streetdiff.detect.rectify import Decoded
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.progress import track
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
 from streetdiff.report import style
 from streetdiff.report.maps import BY_DIRECTION, Feature, Look, Map, Position
@@ -34,7 +35,7 @@ from streetdiff.report.page import (
     Tone,
 )
 from streetdiff.report.viewer import Change, Pictures, View, write_views
-from streetdiff.runs.folder import REPORT
+from streetdiff.runs.folder import REPORT, as_writer
 from streetdiff.runs.index import ComparedPair, compared_pairs, with_tags
 from streetdiff.runs.overlays import COLOURS, LEGEND, described, marked
 from streetdiff.runs.pair_files import RESULT, VIEWS
@@ -142,7 +143,7 @@ def failures_section(failures: Sequence[tuple[str, str]]) -> list[Section]:
 
 
 def pictured_changes(
-    root: Path, changes: pd.DataFrame, vlm: Vlm | None, detector: DetectorSettings
+    files: Writer | Path, changes: pd.DataFrame, vlm: Vlm | None, detector: DetectorSettings
 ) -> Section:
     notes = []
     if vlm and detector.names and changes["objects"].any():
@@ -151,15 +152,16 @@ def pictured_changes(
             notes.append("It sees one crop at a time, and a small model often names one wrongly.")
     if detector.phrases:
         notes.append(f"Only the changes that match “{', '.join(detector.phrases)}” are kept.")
-    return changes_section(root, changes, " ".join(notes))
+    return changes_section(files, changes, " ".join(notes))
 
 
-def changes_section(root: Path, changes: pd.DataFrame, note: str) -> Section:
+def changes_section(files: Writer | Path, changes: pd.DataFrame, note: str) -> Section:
     """The likeliest change, the map, the list of every pair, and further pictures.
 
     It writes the viewer's pictures beside the report.
     """
-    rows = as_reviewed(changes)
+    files = as_writer(files)
+    root, rows = files.root, as_reviewed(changes)
     first = _worth_showing(rows)
     pictured = [*dict.fromkeys([*first, *rows["id"][rows["verdict"] == "changed"]])]
     own = {change.id: change for change in _unpictured(root, rows)}
@@ -169,7 +171,7 @@ def changes_section(root: Path, changes: pd.DataFrame, note: str) -> Section:
         pair = with_tags(reviewed.pair)
         sights, pictures = _sights(pair), None
         with suppress(ItemError):
-            pictures = _pictures(root, pair, sights)
+            pictures = _pictures(files, pair, sights)
             shown += [_card(pair, sights)] if sights and pair.id in first else []
         caption = _caption(sights) if sights else pair.reason
         own[pair.id] = replace(
@@ -239,13 +241,13 @@ def _dates(pair: ComparedPair) -> tuple[str, str]:
     return before, after
 
 
-def _pictures(root: Path, pair: ComparedPair, sights: Sequence[Sight]) -> Pictures | None:
+def _pictures(files: Writer, pair: ComparedPair, sights: Sequence[Sight]) -> Pictures | None:
     views = [
         View(one.before, one.after, one.detection, title=f"{one.heading}°", labels=_dates(pair))
         for one in sights
         if one.detection.verdict == pair.verdict
     ]
-    return write_views(root, views) if views else None
+    return write_views(files, views) if views else None
 
 
 def _unpictured(root: Path, rows: pd.DataFrame) -> Iterator[Change]:

@@ -57,7 +57,7 @@ def write_study(
     run: Study, folder: OutputFolder, *, title: str, notes: Sequence[Note] = ()
 ) -> Contents:
     root = folder.path
-    _remove_outdated(run, root)
+    _remove_outdated(run, folder)
     contents = Contents(dict.fromkeys(_FROM_SCORES + _TRANSITIONS), [*notes, *_cautions(run)])
     _add_verdicts(contents, run, root)
     _add_timelines(contents, run, root)
@@ -87,12 +87,13 @@ def write_study(
     return contents
 
 
-def _remove_outdated(run: Study, root: Path) -> None:
+def _remove_outdated(run: Study, folder: OutputFolder) -> None:
     """A folder shows its latest run. What an earlier one computed stays in the store."""
+    root = folder.path
     earlier = (read_manifest(root) or {}).get("tables", ())
     outdated = [file for file in (root / TABLES).glob("*.csv") if file.stem in earlier]
     if run.changes is None:
-        clear_others(root / PAIRS, ())
+        clear_others(folder.files, root / PAIRS, ())
         outdated += [root / index.CHANGES, root / index.INDEX]
     if run.analysed is None:
         outdated += [root / TABLES / name for name in _PER_FRAME]

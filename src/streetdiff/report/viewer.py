@@ -21,11 +21,13 @@ from streetdiff.detect.detection import (
 )
 from streetdiff.detect.masks import enlarged
 from streetdiff.detect.rectify import Decoded, Size, size_on
-from streetdiff.engine.files import as_json, write_bytes, write_text
+from streetdiff.engine.files import as_json
 from streetdiff.engine.stage import content_key
+from streetdiff.engine.writer import Writer
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, encode, shrink_to, size_of
 from streetdiff.report.maps import Position
+from streetdiff.runs.folder import as_writer
 from streetdiff.runs.overlays import COLOURS, LEGEND, polygons
 
 LONGEST_SIDE_PX = 2048
@@ -108,26 +110,26 @@ class Change:
         }
 
 
-def write_views(root: Path, views: Iterable[View]) -> Pictures:
-    """Copy the photographs beside the report in `root`, unless they are there.
+def write_views(files: Writer | Path, views: Iterable[View]) -> Pictures:
+    """Copy the photographs beside the report, unless they are there.
 
     May raise ItemError.
     """
+    files = as_writer(files)
     data = []
     photographs: list[str] = []
     for number, view in enumerate(views):
         view = replace(view, before=Decoded(view.before), after=Decoded(view.after))
-        sources = {side: _copy(root, view.picture(side)) for side in SIDES}
+        sources = {side: _copy(files, view.picture(side)) for side in SIDES}
         data.append(view.data(number) | {"sources": sources})
         photographs += sources.values()
-    return Pictures(write_script(root, as_json(data)), tuple(photographs))
+    return Pictures(write_script(files, as_json(data)), tuple(photographs))
 
 
-def write_script(root: Path, json: str) -> str:
-    """Write data for `load` in templates/report.js, and return its path from `root`."""
+def write_script(files: Writer, json: str) -> str:
+    """Write data for `load` in templates/report.js, and return its path from the report."""
     name = f"{SIDE_FILES}/{content_key(json)[:24]}.js"
-    if not (root / name).is_file():
-        write_text(root / name, f"document.currentScript.data = {json};\n")
+    files.write(files.root / name, f"document.currentScript.data = {json};\n")
     return name
 
 
@@ -160,10 +162,10 @@ def outlined(detection: Detection, number: int) -> dict[str, Any]:
     }
 
 
-def _copy(root: Path, picture: Picture) -> str:
+def _copy(files: Writer, picture: Picture) -> str:
     name = f"{SIDE_FILES}/{content_key(picture.digest)[:24]}.jpg"
-    if not (root / name).is_file():
-        write_bytes(root / name, jpeg(picture))
+    if not (files.root / name).is_file():
+        files.write(files.root / name, jpeg(picture))
     return name
 
 

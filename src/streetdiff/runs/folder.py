@@ -2,7 +2,7 @@
 
 import json
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -13,10 +13,11 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 import streetdiff
-from streetdiff.engine.files import PARTIAL_PREFIX, write_json
+from streetdiff.engine.files import PARTIAL_FILES
 from streetdiff.engine.progress import notice
 from streetdiff.engine.running import EngineName, using
 from streetdiff.engine.store import Store
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.models.precision import keeping
 from streetdiff.panel.tables import Column, TableSource, read_table
@@ -27,14 +28,17 @@ MANIFEST = "manifest.json"
 STORE = "store"
 PAIRS = "pairs"
 BLANKED = "blanked"
+LISTING = ".streetdiff-files"
+REPLACED = Path(STORE, "replaced")
 
 _LOCK = ".lock"
 _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class OutputFolder:
-    def __init__(self, path: Path, kind: str, stack: ExitStack) -> None:
-        self.path = path
+    def __init__(self, files: Writer, kind: str, stack: ExitStack) -> None:
+        self.files = files
+        self.path = path = files.root
         self._kind = kind
         self._stack = stack
         kept = {file.name for file in (path / STORE).glob("results.*sqlite")}
@@ -63,7 +67,8 @@ class OutputFolder:
             "kind": self._kind,
             "streetdiff": streetdiff.__version__,
         }
-        write_json(self.path / MANIFEST, header | {"precision": self._precision.value} | details)
+        manifest = header | {"precision": self._precision.value} | details
+        self.files.write_json(self.path / MANIFEST, manifest)
 
     def _record_precision(self) -> None:
         """At once, so that an interrupted run resumes in it."""
@@ -72,14 +77,20 @@ class OutputFolder:
 
 @contextmanager
 def output_folder(
-    out: str | os.PathLike[str], kind: str, *, engine: EngineName = "local"
+    out: str | os.PathLike[str],
+    kind: str,
+    *,
+    overwrite: bool = False,
+    writes: Iterable[str] = (),
+    engine: EngineName = "local",
 ) -> Iterator[OutputFolder]:
     """Claim `out` for the command `kind`. It must be new, empty, or that command's own.
 
-    While it is held, stages run on `engine`.
+    It is refused if someone has edited a file of an earlier run, or if another's file has one of
+    the names in `writes`. `overwrite` lifts each refusal. While it is held, stages run on `engine`.
     """
     path = Path(out)
-    _refuse_if_foreign(path, kind)
+    _refuse_if_foreign(Writer(path, overwrite=overwrite), kind)
     with ExitStack() as stack:
         stack.enter_context(using(engine))
         try:
@@ -91,16 +102,32 @@ def output_folder(
             ) from None
         except OSError as error:
             raise InputError(f"{path} cannot be written to: {error.strerror}.") from None
-        for abandoned in path.rglob(f"{PARTIAL_PREFIX}*"):
+        files = writer_of(path, overwrite=overwrite)
+        files.check(path / name for name in writes)
+        files.check_edits()
+        for abandoned in path.rglob(PARTIAL_FILES):
             abandoned.unlink()
-        folder = OutputFolder(path, kind, stack)
-        if not (path / MANIFEST).exists():
+        folder = OutputFolder(files, kind, stack)
+        if (read_manifest(path) or {}).get("kind") != kind:
             folder.describe()
         try:
             yield folder
         except KeyboardInterrupt:
             notice("Interrupted. Finished work is kept: run the same command again to resume.")
             raise
+
+
+def writer_of(root: Path, *, overwrite: bool = False) -> Writer:
+    """The writer of an output folder. Releases before 0.3.0 kept no list of their files."""
+    files = Writer(root, root / LISTING, overwrite=overwrite)
+    ours = read_manifest(root) is not None or _has_store(root)
+    found = (path for path in root.rglob("*") if root / STORE not in path.parents)
+    files.inherit(filter(Path.is_file, found) if ours else (), root / REPLACED)
+    return files
+
+
+def as_writer(files: Writer | Path) -> Writer:
+    return Writer(files, files / LISTING, overwrite=True) if isinstance(files, Path) else files
 
 
 def read_manifest(path: Path) -> dict[str, Any] | None:
@@ -131,7 +158,8 @@ def _has_store(path: Path) -> bool:
     return any((path / STORE / f"{name}.sqlite").is_file() for name in names)
 
 
-def _refuse_if_foreign(path: Path, kind: str) -> None:
+def _refuse_if_foreign(files: Writer, kind: str) -> None:
+    path = files.root
     if not path.exists():
         return
     if not path.is_dir():
@@ -140,15 +168,11 @@ def _refuse_if_foreign(path: Path, kind: str) -> None:
     if manifest is None and _has_store(path) and not (path / MANIFEST).exists():
         return
     if manifest is None:
-        names = {entry.name for entry in path.iterdir()} - {_LOCK} - _LEFT_BY_FILE_BROWSERS
-        if others := sorted(name for name in names if not name.startswith(PARTIAL_PREFIX)):
-            raise InputError(
-                f"{path} holds other files, such as {others[0]}. Give --out a new or empty folder."
-            )
+        names = {entry.name for entry in path.iterdir() if not entry.match(PARTIAL_FILES)}
+        if others := sorted(names - {_LOCK, LISTING} - _LEFT_BY_FILE_BROWSERS):
+            files.permit(f"{path} holds other files, such as {others[0]}.")
     elif manifest["kind"] != kind:
-        raise InputError(
-            f"{path} holds the output of `streetdiff {manifest['kind']}`. Choose another --out."
-        )
+        files.permit(f"{path} holds the output of `streetdiff {manifest['kind']}`.")
 
 
 TABLES = "tables"

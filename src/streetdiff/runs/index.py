@@ -22,8 +22,6 @@ from streetdiff.panel.tables import (
     Column,
     TableSource,
     read_table,
-    write_csv,
-    write_parquet,
 )
 from streetdiff.runs import pair_files
 from streetdiff.runs.folder import read_manifest
@@ -138,14 +136,6 @@ def tabulate(outcomes: Iterable[Outcome], folders: Mapping[str, Path], root: Pat
 def with_places(found: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:
     """With what a study's table of pairs knows of each."""
     return found.join(pairs.set_index("id").filter([*_ABOUT, *_CREDITS]), on="id")
-
-
-def write_changes(root: Path, rows: pd.DataFrame) -> pd.DataFrame:
-    """Write the index and changes.csv, and return the rows of the latter."""
-    write_parquet(root / INDEX, rows)
-    changes = likeliest_first(rows).reset_index(drop=True)
-    write_csv(root / CHANGES, changes)
-    return changes
 
 
 def likeliest_first(rows: pd.DataFrame) -> pd.DataFrame:

@@ -1,7 +1,6 @@
 """The files of one compared pair."""
 
-from collections.abc import Iterable, Mapping
-from contextlib import suppress
+from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,8 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from streetdiff.detect.comparison import Comparison, Sight
 from streetdiff.detect.detection import ChangedObject, Detection
 from streetdiff.detect.rectify import Decoded
-from streetdiff.engine.files import json_file, write_bytes, write_json
+from streetdiff.engine.files import json_file
+from streetdiff.engine.writer import Writer
 from streetdiff.imagery.pictures import InMemory, PhotoFile
 from streetdiff.imagery.pixels import encode
 from streetdiff.panel.pairs import Pair
@@ -82,10 +82,6 @@ def photograph_paths(folder: Path, pair: Pair) -> list[Path]:
     ]
 
 
-def write_pair(folder: Path, pair: Pair, record: Record) -> None:
-    write_files(folder, drawn(pair, record))
-
-
 def drawn(pair: Pair, record: Record) -> dict[str, bytes]:
     """Each of the pair's files, by its path within the folder, in the order of writing."""
     comparison, pictures = record.comparison, (pair.before.picture, pair.after.picture)
@@ -101,15 +97,16 @@ def drawn(pair: Pair, record: Record) -> dict[str, bytes]:
     return files | {RECORD: record.as_json()}
 
 
-def write_files(folder: Path, files: Mapping[str, bytes]) -> None:
-    clear(folder)
-    for name, content in files.items():
-        write_bytes(folder / name, content)
+def write_files(files: Writer, folder: Path, contents: Mapping[str, bytes]) -> None:
+    """`contents` take the place of whatever an earlier run wrote for the pair."""
+    files.check(folder / name for name in contents)
+    clear(files, folder)
+    for name, content in contents.items():
+        files.write(folder / name, content)
 
 
-def write_no_result(folder: Path, reason: str) -> None:
-    clear(folder)
-    write_json(folder / RESULT, no_result(reason))
+def write_no_result(files: Writer, folder: Path, reason: str) -> None:
+    write_files(files, folder, {RESULT: json_file(no_result(reason))})
 
 
 def no_result(reason: str) -> dict[str, Any]:
@@ -128,21 +125,12 @@ def result_of(comparison: Comparison) -> dict[str, Any]:
     return _verdict(comparison) | {"objects": objects, "views": views}
 
 
-def clear(folder: Path) -> None:
-    """Remove a pair's own files and nothing else, then the folders that this leaves empty."""
-    views = [view for view in (folder / VIEWS).glob("*") if view.is_dir()]
-    _remove(folder, [RECORD, *_DRAWN])
-    for view in views:
-        _remove(view, [*_DRAWN, *_RENDERED, RESULT])
-    _remove(folder / VIEWS, [])
-    _remove(folder, [RESULT])
-
-
-def _remove(folder: Path, names: Iterable[str]) -> None:
-    for name in names:
-        (folder / name).unlink(missing_ok=True)
-    with suppress(OSError):
-        folder.rmdir()
+def clear(files: Writer, folder: Path) -> None:
+    """Remove a pair's own files, the record first."""
+    files.remove(*(folder / name for name in (RECORD, *_DRAWN)))
+    for view in list((folder / VIEWS).glob("*/")):
+        files.remove(*(view / name for name in (*_DRAWN, *_RENDERED, RESULT)))
+    files.remove(folder / RESULT)
 
 
 def _view_folder(folder: Path, heading: str | None) -> Path:

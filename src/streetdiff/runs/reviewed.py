@@ -8,10 +8,11 @@ from typing import Any
 import pandas as pd
 
 from streetdiff.detect.corrections import Judge, Review, Status
-from streetdiff.panel.tables import write_csv
+from streetdiff.engine.writer import Writer
+from streetdiff.panel.writing import write_table
 from streetdiff.runs import index
 from streetdiff.runs.decisions import Decisions, Entry, basis_or_none
-from streetdiff.runs.folder import SCORES, TABLES
+from streetdiff.runs.folder import SCORES, TABLES, as_writer
 from streetdiff.runs.index import INDEX, ComparedPair, compared_pairs, read_index
 from streetdiff.runs.overlays import described
 from streetdiff.wording import count, listed
@@ -99,13 +100,21 @@ def states(root: Path) -> pd.DataFrame:
     return pairs.join(pd.DataFrame(known, columns=list(_STATES)).astype(_STATES))
 
 
-def write_changes(root: Path, rows: pd.DataFrame) -> pd.DataFrame:
-    """As `index.write_changes`. Once there is a review, changes.csv has its account too.
+def write_changes(files: Writer | Path, rows: pd.DataFrame) -> pd.DataFrame:
+    """Write the index and changes.csv, and return the rows of the latter."""
+    files = as_writer(files)
+    write_table(files, files.root / INDEX, rows)
+    changes = _with_review(files.root, index.likeliest_first(rows).reset_index(drop=True))
+    write_table(files, files.root / index.CHANGES, changes)
+    return changes
+
+
+def _with_review(root: Path, changes: pd.DataFrame) -> pd.DataFrame:
+    """Once there is a review, changes.csv has its account too.
 
     `review` says what became of each pair. The `reviewed_` columns are the detector's own until a
     person corrects or discards the pair.
     """
-    changes = index.write_changes(root, rows)
     said = {
         one.pair.id: _account(one)
         for one in decided_pairs(root)
@@ -121,7 +130,6 @@ def write_changes(root: Path, rows: pd.DataFrame) -> pd.DataFrame:
     changes = changes.join(account[_FOUND].astype(changes.dtypes[_FOUND]).add_prefix("reviewed_"))
     if "labels" in changes:
         changes["labels"] = changes["labels"].mask(changes["review"] == "accepted", REVIEWED)
-    write_csv(root / index.CHANGES, changes)
     return changes
 
 
@@ -161,7 +169,7 @@ def write_states(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
     """Write the columns of `states` that say what the review did, and return them."""
     shown = rows.filter(["id", "standpoint", "before_date", "after_date", *_STATES])
     shown = shown.astype({"change_point": "Int64"})
-    write_csv(path, shown)
+    write_table(as_writer(path.parent), path, shown)
     return shown
 
 

@@ -15,6 +15,7 @@ from streetdiff.engine import running
 from streetdiff.engine.progress import notice
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.engine.store import Store
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
 from streetdiff.panel.pairs import SIDES, Pair
 from streetdiff.results import RunLog
@@ -100,10 +101,10 @@ class PairRunner:
         """
         seen = self._seen(out, pairs, redetect)
         for parent in {out.path, out.path / PAIRS}:
-            clear_others(parent, folders.values())
+            clear_others(out.files, parent, folders.values())
         unfinished, stale = {pair.id: pair for pair in pairs}, []
         for name, record in seen.items():
-            yield self._restored(unfinished.pop(name), record, folders[name])
+            yield self._restored(out.files, unfinished.pop(name), record, folders[name])
         for framed in self._pipeline.rectified(list(unfinished.values())):
             kept = pair_files.whole_record(folders[framed.pair.id])
             if kept and kept.key == self._pipeline.key(framed):
@@ -115,11 +116,11 @@ class PairRunner:
             drawn = running.run(DrawPairs(), drafts, store, total=len(stale), chained=True)
             for done in self.log.kept(drawn, lambda draft: draft.pair.id):
                 pair = unfinished.pop(done.item.pair.id)
-                pair_files.write_files(folders[pair.id], done.value.files)
+                pair_files.write_files(out.files, folders[pair.id], done.value.files)
                 yield Outcome(pair, done.value.comparison, done.item.problem)
         same = _at_the_same_paths(unfinished, out.path)
         for pair in unfinished.values():
-            yield self._failed(pair, folders[pair.id], known=pair.id in same)
+            yield self._failed(out.files, pair, folders[pair.id], known=pair.id in same)
 
     def _seen(
         self, out: OutputFolder, pairs: Sequence[Pair], redetect: bool | Collection[str]
@@ -131,17 +132,17 @@ class PairRunner:
             notice(f"{kept} the detection that was reviewed. --redetect detects a pair again.")
         return seen
 
-    def _restored(self, pair: Pair, record: Record, folder: Path) -> Outcome:
+    def _restored(self, files: Writer, pair: Pair, record: Record, folder: Path) -> Outcome:
         kept = pair_files.whole_record(folder)
         if not (kept and kept.comparison == record.comparison):
-            pair_files.write_pair(folder, pair, record)
+            pair_files.write_files(files, folder, pair_files.drawn(pair, record))
         return Outcome(pair, record.comparison)
 
-    def _failed(self, pair: Pair, folder: Path, *, known: bool) -> Outcome:
+    def _failed(self, files: Writer, pair: Pair, folder: Path, *, known: bool) -> Outcome:
         cause, kept = self.log.causes.get(pair.id), pair_files.whole_record(folder)
         if cause and kept and known and _unreadable(pair):
             return Outcome(pair, kept.comparison, cause)
-        pair_files.write_no_result(folder, cause or NOT_REACHED)
+        pair_files.write_no_result(files, folder, cause or NOT_REACHED)
         return Outcome(pair, None, cause)
 
 
@@ -205,8 +206,8 @@ def folders_for(ids: Iterable[str], parent: Path, reserved: Collection[str]) -> 
     return folders
 
 
-def clear_others(parent: Path, folders: Iterable[Path]) -> None:
+def clear_others(files: Writer, parent: Path, folders: Iterable[Path]) -> None:
     """Remove the files of pairs that an earlier run had and this one does not."""
     results = [*parent.glob(pair_files.RESULT), *parent.glob(f"*/{pair_files.RESULT}")]
     for stale in {result.parent for result in results} - set(folders):
-        pair_files.clear(stale)
+        pair_files.clear(files, stale)

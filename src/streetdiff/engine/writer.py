@@ -1,0 +1,176 @@
+"""The one writer of what users see. It knows its own files by name and digest."""
+
+import hashlib
+import json
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager, suppress
+from itertools import count
+from pathlib import Path
+
+from streetdiff.engine.files import json_file, naming_disk, whole_file, write_text
+from streetdiff.engine.progress import warn
+from streetdiff.engine.stage import file_digest
+from streetdiff.errors import InputError
+from streetdiff.wording import listed
+
+_INHERITED = "inherited"
+"""In place of a digest: the file is older than the listing, so it may have been edited."""
+
+
+class Writer:
+    """Replaces or deletes only a file that it wrote and that nobody has edited since.
+
+    With `overwrite` it also replaces any other file that is in the way, but still deletes none.
+
+    The `listing` has a line `[name, digest]` for each version of each file, by its path from
+    `root`. A line is added before its file appears, so a killed run leaves none unaccounted for. A
+    null digest withdraws the name. Without a listing, only this writer's own work is known.
+    """
+
+    def __init__(self, root: Path, listing: Path | None = None, *, overwrite: bool = False) -> None:
+        self.root, self.overwrite, self._listing = root, overwrite, listing
+        self._digests: dict[str, set[str]] = {}
+        self._written: set[str] = set()
+        self._aside: Path | None = None
+        self._has_set_aside = False
+        if listing and listing.is_file():
+            for line in listing.read_bytes().splitlines():
+                with suppress(ValueError):  # A kill or a full disk can cut a line short.
+                    self._remember(*json.loads(line))
+
+    def inherit(self, paths: Iterable[Path], aside: Path) -> None:
+        """If there is no listing yet, take over `paths` from a release that kept none.
+
+        Nobody knows which of them were edited, so each moves to `aside` when it has to give way.
+        """
+        self._aside = aside
+        if not (self._listing and self._listing.exists()):
+            self._digests = {self._name(path): {_INHERITED} for path in paths}
+
+    def permit(self, loss: str) -> None:
+        """Refuse, unless `overwrite` was given. `loss` is a sentence that says what is at stake."""
+        if not self.overwrite:
+            raise InputError(f"{loss} Choose another --out, or pass --overwrite.")
+
+    def check(self, paths: Iterable[Path]) -> None:
+        """Refuse now, before any work, if writing one of `paths` would be refused."""
+        if self.overwrite:
+            return
+        if theirs := [str(path) for path in paths if path.exists() and not self._gives_way(path)]:
+            raise InputError(
+                f"This would replace {listed(theirs, limit=4)}, which streetdiff did not write for "
+                "this run, or which someone has edited since. Move what you want to keep, choose "
+                "another --out, or pass --overwrite."
+            )
+
+    def check_edits(self) -> None:
+        """As `check`, for every listed file. With `overwrite`, an edited one leaves the listing."""
+        edited = [path for path in self._listed() if path.exists() and not self._gives_way(path)]
+        self.check(edited)
+        for path in edited:
+            self._list(path, None)
+
+    def owns(self, path: Path) -> bool:
+        """Whether `path` is there, just as it was written."""
+        known = self._digests.get(self._name(path))
+        return bool(known and path.is_file() and file_digest(path) in known)
+
+    def write(self, path: Path, content: bytes | str) -> None:
+        """The file appears whole or not at all. One that has this content already is left alone."""
+        data = content.encode() if isinstance(content, str) else content
+        if self._make_way(path, hashlib.sha256(data).hexdigest()):
+            with whole_file(path) as scratch:
+                scratch.write_bytes(data)
+
+    def write_json(self, path: Path, value: object) -> None:
+        self.write(path, json_file(value))
+
+    @contextmanager
+    def writing(self, path: Path) -> Iterator[Path]:
+        """Yield a scratch path for a library to fill, and then put that file at `path`."""
+        with whole_file(path) as scratch:
+            yield scratch
+            self._make_way(path, file_digest(scratch))
+
+    def remove(self, *paths: Path) -> None:
+        """Delete those that are its own, and the folders that this empties. Others stay."""
+        for path in paths:
+            if self.owns(path):
+                path.unlink()
+            elif self._is_inherited(path):
+                self._set_aside(path)
+            else:
+                continue
+            self._list(path, None)
+            with suppress(OSError):
+                for folder in Path(self._name(path)).parents[:-1]:
+                    (self.root / folder).rmdir()
+
+    def prune(self, folder: Path, keep: Iterable[Path] = ()) -> None:
+        """Delete its own files under `folder`, except `keep` and those that this run wrote."""
+        kept = self._written | set(map(self._name, keep))
+        prefix = f"{self._name(folder)}/".removeprefix("./")
+        names = [name for name in self._digests if name.startswith(prefix) and name not in kept]
+        self.remove(*(self.root / n for n in names if _INHERITED not in self._digests[n]))
+
+    def _make_way(self, path: Path, digest: str) -> bool:
+        """List the version that is to come, and say whether it differs from what is there."""
+        differs = not (path.is_file() and file_digest(path) == digest)
+        if differs:
+            if path.is_dir():
+                raise InputError(f"{path} is a folder, where a file is to go. Move or rename it.")
+            self.check([path])
+            if self._is_inherited(path):
+                self._set_aside(path)
+        if digest not in self._digests.get(self._name(path), ()):
+            self._list(path, digest)
+        self._written.add(self._name(path))
+        return differs
+
+    def _gives_way(self, path: Path) -> bool:
+        return self._is_inherited(path) or self.owns(path)
+
+    def _is_inherited(self, path: Path) -> bool:
+        inherited = _INHERITED in self._digests.get(self._name(path), ())
+        return inherited and self._aside is not None and path.is_file()
+
+    def _set_aside(self, path: Path) -> None:
+        assert self._aside is not None
+        first = self._aside / self._name(path)
+        places = (first.with_stem(f"{first.stem}-{n}") if n else first for n in count())
+        with whole_file(next(place for place in places if not place.exists())) as scratch:
+            scratch.write_bytes(path.read_bytes())
+        path.unlink()
+        if not self._has_set_aside:
+            self._has_set_aside = True
+            warn(
+                f"{self.root} had no list of the files that streetdiff wrote. Those that this run "
+                f"replaces are kept in {self._aside}, in case you edited them."
+            )
+
+    def _listed(self) -> list[Path]:
+        return [self.root / name for name in self._digests]
+
+    def _name(self, path: Path) -> str:
+        return Path(os.path.relpath(path, self.root)).as_posix()
+
+    def _remember(self, name: str, digest: str | None) -> None:
+        if digest is None:
+            self._digests.pop(name, None)
+        else:
+            self._digests[name] = self._digests.get(name, set()) - {_INHERITED} | {digest}
+
+    def _list(self, path: Path, digest: str | None) -> None:
+        if self._listing:
+            if not self._listing.exists():
+                known = ((name, one) for name, all_ in self._digests.items() for one in all_)
+                write_text(self._listing, "".join(_line(*entry) for entry in known))
+            with naming_disk(self._listing), self._listing.open("a") as lines:
+                lines.write(_line(self._name(path), digest))
+        self._remember(self._name(path), digest)
+
+
+def _line(name: str, digest: str | None) -> str:
+    """The line break comes first, so that a line that was cut short spoils no other."""
+    return f"\n{json.dumps([name, digest])}"
