@@ -22,6 +22,9 @@ Overwrite = Annotated[
         "--overwrite", help="Replace another run's results, or files that streetdiff did not write."
     ),
 ]
+Encoding = Annotated[
+    str | None, typer.Option(metavar="NAME", help="Of a table that is not Unicode, such as cp1251.")
+]
 Json = Annotated[bool, typer.Option("--json", help="Print one JSON object on standard output.")]
 Device = Annotated[str, typer.Option(help="auto, cpu, cuda, cuda:N or mps.")]
 DayFirst = Annotated[
@@ -72,6 +75,8 @@ def with_quiet(command: Command) -> Command:
 
 def with_encoding(command: Command) -> Command:
     """Adds --encoding, for every table that the command reads."""
+    if "encoding" in inspect.signature(command).parameters:
+        return command
 
     @wraps(command)
     def run(*, encoding: str | None, **arguments: Any) -> None:
