@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from datetime import timedelta
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -14,6 +15,7 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.video import Video
+from streetdiff.places.routes import tracks
 from streetdiff.places.routes.passes import PassOptions, on_one_plane, read_pass
 from streetdiff.places.routes.tracks import Plane, Track
 from streetdiff.results import RunLog
@@ -133,6 +135,27 @@ def test_a_track_saved_by_another_editor_is_the_same(drive, tmp_path, encoding):
     clean = Track.read(path)
     path.write_text(path.read_text(), encoding=encoding)
     assert np.array_equal(Track.read(path).fixes, clean.fixes)
+
+
+def test_an_oversized_track_is_refused_unread(filmed, read):
+    with (track := filmed().with_suffix(".gpx")).open("r+b") as file:
+        file.truncate(158_000_000)
+    with pytest.raises(InputError, match=r"clip\.gpx holds 158 MB, and a track may hold 100"):
+        read(track.with_suffix(".mp4"))
+
+
+def test_only_the_hours_of_a_long_log_that_matter_are_smoothed(tmp_path, monkeypatch):
+    """Six hours due north at 0.0001° a second."""
+    times = pd.date_range("2024-05-04", periods=21_600, freq="s").strftime("%FT%T+02:00")
+    point = '<trkpt lat="{:.4f}" lon="8"><time>{}</time></trkpt>'
+    points = "".join(point.format(50 + n / 1e4, time) for n, time in enumerate(times))
+    (tmp_path / "log.gpx").write_text(f"<gpx><trk><trkseg>{points}</trkseg></trk></gpx>")
+    monkeypatch.setattr(tracks, "smoothed", smoothed := mock.Mock(wraps=tracks.smoothed))
+    track = Track.read(tmp_path / "log.gpx")
+    (point,) = track.at(np.array([10_000.5]))
+    assert track.plane.degrees(point) == pytest.approx((51.00005, 8), abs=1e-6)
+    assert f"{track.start:%d %H:%M}" == "03 22:00"
+    assert len(smoothed.call_args.args[0]) < 1000
 
 
 def test_reading_a_video_goes_on_from_the_first_frame_that_is_missing(filmed, read):

@@ -1,16 +1,16 @@
 """GPS tracks: reading GPX, smoothing fixes, and the plane in metres on which a route lies."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from datetime import UTC, datetime
+from datetime import datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Self, TypeAlias
+from xml.etree.ElementTree import ParseError, XMLPullParser
 
-import gpxpy
 import numpy as np
+import pandas as pd
 from bs4.dammit import UnicodeDammit
-from gpxpy.gpx import GPXException
 from numpy.typing import ArrayLike, NDArray
 from pyproj import Proj
 from scipy.interpolate import make_smoothing_spline
@@ -26,6 +26,11 @@ JUMP_M = 60.0
 """Photographs this far apart, and far beyond their usual step, do not follow each other."""
 COURSE_REACH_M = 6.0
 """The course is that of the chord from this far behind to this far ahead."""
+LARGEST_GPX_MB = 100
+"""About a week at one fix a second."""
+_CHUNK = 1 << 16
+_MARGIN_FIXES = 300
+"""So many fixes before and after a video are smoothed with its own. A log may run for days."""
 _FEWEST_TO_SMOOTH = 5
 _GRACE_S = 1.0
 
@@ -64,32 +69,35 @@ class Track:
 
     @classmethod
     def read(cls, path: Path) -> Self:
-        """Raises InputError for a file that is no GPX, or whose points have no times."""
+        """Raises InputError for a file that is too large or no GPX, or that has no times."""
+        if (size_mb := path.stat().st_size / 1e6) > LARGEST_GPX_MB:
+            raise InputError(
+                f"{path} holds {size_mb:,.0f} MB, and a track may hold {LARGEST_GPX_MB}. "
+                "Export only the time of its video."
+            )
         try:
-            text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8"]).unicode_markup or ""
-            gpx = gpxpy.parse(text.lstrip())
-        except (GPXException, ValueError) as error:
+            points = pd.DataFrame(_gpx_points(path), columns=["tag", "lat", "lon", "time"])
+        except (ParseError, ValueError) as error:
             raise InputError(f"{path} cannot be read as GPX: {error}") from None
-        points = [*gpx.walk(only_points=True)] or [p for one in gpx.routes for p in one.points]
-        points = [one for one in points if (one.latitude, one.longitude) != (0, 0)]
+        recorded = points["tag"] == "trkpt"
+        points = points[recorded] if recorded.any() else points
+        points = points[(points["lat"] != 0) | (points["lon"] != 0)].dropna(subset=["lat", "lon"])
         if len(points) < 2:
             raise InputError(f"{path} holds no track. Move it away to align by appearance alone.")
-        fixes = {
-            one.time.replace(tzinfo=one.time.tzinfo or UTC).timestamp(): one
-            for one in points
-            if one.time
-        }
+        times = points["time"].astype("str").str.strip()
+        points["time"] = pd.to_datetime(times, format="ISO8601", utc=True, errors="coerce")
+        fixes = points.dropna().drop_duplicates("time", keep="last").sort_values("time")
         if len(fixes) < 2:
             raise InputError(
                 f"The track {path} has no times, so the video's frames cannot be placed on it. "
                 "Export it again with times, or move it away to align by appearance alone."
             )
-        times = np.array(sorted(fixes))
-        lat, lon = np.array([(fixes[t].latitude, fixes[t].longitude) for t in times]).T
+        lat, lon = fixes[["lat", "lon"]].to_numpy().T
         if np.abs(lat).max() > 90:
             raise InputError(f"{path} has a latitude beyond 90°. Are lat and lon exchanged?")
-        plane, start = Plane(lat[0], lon[0]), datetime.fromtimestamp(times[0], UTC)
-        return cls(path, start, times - times[0], plane, plane.metres(lat, lon))
+        plane, start = Plane(lat[0], lon[0]), fixes["time"].iloc[0]
+        times_s = (fixes["time"] - start).dt.total_seconds().to_numpy()
+        return cls(path, start, times_s, plane, plane.metres(lat, lon))
 
     @property
     def duration_s(self) -> float:
@@ -107,8 +115,10 @@ class Track:
         def moving_s(clock_s: Array) -> Array:
             return clock_s - np.interp(clock_s, waits.ravel(), waited_s) if len(waits) else clock_s
 
-        moments_s, moment = np.unique(moving_s(self.times_s).round(1), return_inverse=True)
-        means = [np.bincount(moment, axis) / np.bincount(moment) for axis in self.fixes.T]
+        first, last = np.searchsorted(self.times_s, [times_s.min(), times_s.max()])
+        near = slice(max(first - _MARGIN_FIXES, 0), last + _MARGIN_FIXES)
+        moments_s, moment = np.unique(moving_s(self.times_s[near]).round(1), return_inverse=True)
+        means = [np.bincount(moment, axis) / np.bincount(moment) for axis in self.fixes[near].T]
         points = smoothed(moments_s, np.column_stack(means), moving_s(times_s))
         points[(times_s < -_GRACE_S) | (times_s > self.duration_s + _GRACE_S)] = np.nan
         return points
@@ -119,6 +129,21 @@ class Track:
         share = (times_s - self.times_s[after - 1]) / np.diff(self.times_s)[after - 1]
         steps_m = np.linalg.norm(np.diff(self.fixes, axis=0), axis=1)[after - 1]
         return np.asarray(steps_m * np.abs(np.minimum(share, 1 - share)))
+
+
+def _gpx_points(path: Path) -> Iterator[tuple[str, float, float, str | None]]:
+    """Each `trkpt` and `rtept`, with its latitude, longitude and time. No tree is kept."""
+    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8"]).unicode_markup or ""
+    text, parser = text.lstrip(), XMLPullParser()
+    for start in range(0, len(text), _CHUNK):
+        parser.feed(text[start : start + _CHUNK])
+        for _, element in parser.read_events():
+            if element.tag.endswith(("trkpt", "rtept")):
+                time = next((one.text for one in element if one.tag.endswith("time")), None)
+                lat, lon = float(element.get("lat", "")), float(element.get("lon", ""))
+                yield element.tag[-5:], lat, lon, time
+                element.clear()
+    parser.close()
 
 
 def smoothed(times_s: Array, points: Array, at_s: Array) -> Array:
