@@ -9,8 +9,10 @@ from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
 import numpy as np
 import pandas as pd
 
+from streetdiff.engine.paths import short_names, without_folders
 from streetdiff.engine.progress import notice, warn
 from streetdiff.engine.store import Store
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES, PhotoFile
 from streetdiff.imagery.pixels import Mask
@@ -20,7 +22,8 @@ from streetdiff.panel.frames import COLUMNS, inspected, read_frames
 from streetdiff.panel.gates import Gate, Gates, funnel, heading_gap_deg
 from streetdiff.panel.pairs import Pair, pairs_in, unique_ids, write_with_paths
 from streetdiff.panel.standpoints import earth_centred_m, pair_by_position
-from streetdiff.panel.tables import TableSource, write_csv
+from streetdiff.panel.tables import TableSource
+from streetdiff.panel.writing import write_table
 from streetdiff.results import Failure
 from streetdiff.sources.folders import frames_in, namesakes
 
@@ -169,11 +172,14 @@ class Pairing:
             gap_days=(other["date"] - rows["date"]).dt.days.abs() if self.dated else np.nan,
         )
 
-    def write(self, folder: Path) -> None:
-        """pairs.csv, rejected.csv and funnel.csv."""
-        write_with_paths(folder / "pairs.csv", self.table, ["before", "after"])
-        write_with_paths(folder / "rejected.csv", self.rejected, ["path", "candidate"])
-        write_csv(folder / "funnel.csv", self.funnel)
+    def write(self, files: Writer) -> None:
+        """pairs.csv, funnel.csv and rejected.csv, which names photographs without their paths."""
+        write_with_paths(files.root / "pairs.csv", self.table, ["before", "after"])
+        rejected, names = self.rejected, short_names(self.frames["path"].dropna())
+        shown = {column: rejected[column].map(names) for column in ("path", "candidate")}
+        shown["reason"] = rejected["reason"].map(without_folders, na_action="ignore")
+        write_table(files, files.root / "rejected.csv", rejected.assign(**shown))
+        write_table(files, files.root / "funnel.csv", self.funnel)
 
     def why_no_pair(self) -> str:
         """What removed the last photographs, and then the others."""
@@ -191,6 +197,7 @@ def read_panel(
     *,
     by: By = "auto",
     day_first: bool | None = None,
+    encoding: str | None = None,
     by_flag: str = "--by",
 ) -> PanelInput:
     """A frames table, a folder, or the old and the new folder. Raises InputError if unusable."""
@@ -210,7 +217,7 @@ def read_panel(
             raise InputError(f"{folder} is one photograph. Give a frames table or a folder.")
     elif new is not None:
         raise InputError("Give a frames table alone, or two folders.")
-    table = read_frames(panel, day_first=day_first)
+    table = read_frames(panel, day_first=day_first, encoding=encoding)
     needs = {"auto": ["standpoint", "lat"], "name": ["standpoint"], "position": ["lat"]}
     if by in needs and not table.rows.columns.isin(needs[by]).any():
         wanted = ", or ".join(needs[by]).replace("lat", "lat and lon")

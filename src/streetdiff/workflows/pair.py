@@ -68,7 +68,7 @@ def pair(
     open_files = _opens_files(given, table_only)
     with output_folder(out, "pair") as folder:
         pairing = pair_up(given, gates, folder.results, device=device, open_files=open_files)
-        pairing.write(folder.path)
+        pairing.write(folder.files)
         write_with_paths(folder.path / "frames.csv", _paired_frames(pairing), ["path"])
         folder.describe(options={"by": by, "gates": gates})
     funnel = pairing.funnel

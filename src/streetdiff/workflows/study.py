@@ -227,7 +227,7 @@ def _pair(panel: PanelInput, design: Design, folder: OutputFolder, log: RunLog) 
     pairing = pair_up(panel, design.gates, folder.results, device=device)
     keep_seen(folder, pairing.pairs)
     if not design.vlm.dry_run:
-        pairing.write(folder.path)
+        pairing.write(folder.files)
     if pairing.table.empty and not pairing.failures:
         raise InputError(pairing.why_no_pair())
     visits = visits_of(
