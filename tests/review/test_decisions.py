@@ -179,7 +179,7 @@ def test_answers_become_change_points_and_unreviewed_steps_stay_unknown(study, c
     for entry in Decisions(study).undoable():
         Decisions(study).set_undone(entry, True)
     assert reanalyse(study) is None
-    assert not (study / "reviewed").exists()
+    assert not (study / "reviewed" / "report.html").exists()
 
 
 def test_damaged_log_is_named_and_kept(study):

@@ -126,7 +126,10 @@ def test_a_pilot_gives_the_figures_for_a_plan(analysed):
 
 def test_an_unlabelled_rerun_offers_no_contrast_and_leaves_none_behind(analysed, small, tmp_path):
     out = shutil.copytree(analysed.report.parent, tmp_path / "out")
-    result = streetdiff.analyze(small.drop(columns=["change_point", "lat", "lon"]), out=out)
+    unlabelled = small.drop(columns=["change_point", "lat", "lon"])
+    with pytest.raises(InputError, match="--overwrite"):
+        streetdiff.analyze(unlabelled, out=out)
+    result = streetdiff.analyze(unlabelled, out=out, overwrite=True)
     assert "upper bound" in text_of(result.report)
     assert result.summary["same_place"] == pytest.approx(0.8, abs=0.06)
     assert not [*out.rglob("contrast*"), *out.rglob("area*"), *out.rglob("group*")]
@@ -170,7 +173,7 @@ def test_a_studys_knowledge_of_its_instrument_shapes_the_findings_and_is_kept(tm
     rungs = [Rung("Repeat call", {"safe": 0.01}, 8), Rung("Reorder", reason="asked one by one")]
     with output_folder(tmp_path / "study", "study") as folder:
         analysis = analyse(build_panel(read), rungs=rungs, failing=["wealthy"])
-        written = write_files(analysis, read, folder.path, validity="Only safe was checked.")
+        written = write_files(analysis, read, folder.files, validity="Only safe was checked.")
         write_json(folder.path / "summary.json", written.summary)
     assert written.finding.endswith("on safe.")
     assert f"{written.tables['noise']['same_place'][0]:.2f} points" in written.finding
@@ -229,3 +232,30 @@ def test_a_dimension_that_hardly_changes_is_not_trusted(small, kind):
     )
     assert findings.headline(both) == findings.headline(alone)
     assert "lively never, or almost never" in " ".join(findings.cautions(both))
+
+
+def test_a_rerun_may_add_visits_but_loses_no_result_and_no_file_unasked(tmp_path):
+    first = "standpoint,date,district,safe a,2010-01,N,1 a,2011-01,N,3"
+    more = f"{first} a,2012-01,N,4"
+    streetdiff.analyze(table(first), out=tmp_path)
+    (mine := tmp_path / "tables/effect.tex").write_text("mine")
+    assert streetdiff.analyze(table(more), out=tmp_path, by="district").summary["transitions"] == 2
+    for rows, options, cause in [
+        (first, {"by": "district"}, "1 row"),
+        (more.replace("N,3", "N,2"), {"by": "district"}, "1 row"),
+        (more.replace("safe", "lively"), {"by": "district"}, "safe"),
+        (more, {"by": "standpoint"}, "by district"),
+        (more, {}, "groups.csv"),
+    ]:
+        with pytest.raises(InputError, match=f"{cause}.*--overwrite"):
+            streetdiff.analyze(table(rows), out=tmp_path, **options)
+    streetdiff.analyze(table(first), out=tmp_path, overwrite=True)
+    assert (mine.read_text(), (tmp_path / "tables/groups.csv").exists()) == ("mine", False)
+
+
+def test_a_folder_is_analysed_again_with_its_own_areas(small, tmp_path):
+    (tmp_path / "a.geojson").write_text(shapely.to_geojson(shapely.box(-20.5, -1, -19.5, 1)))
+    scores = small[["standpoint", "date", "lat", "lon", "safe"]]
+    first = streetdiff.analyze(scores, out=tmp_path / "first", areas=tmp_path / "a.geojson")
+    again = streetdiff.analyze(tmp_path / "first", out=tmp_path / "again")
+    pd.testing.assert_frame_equal(again.tables["areas"], first.tables["areas"])

@@ -7,7 +7,7 @@ import typer
 
 import streetdiff
 from streetdiff.cli.fetch import BaseUrl
-from streetdiff.cli.options import DayFirst, Json, Out, finish, option_group
+from streetdiff.cli.options import DayFirst, Encoding, Json, Out, Overwrite, finish, option_group
 from streetdiff.errors import InputError
 
 _EFFECT = "Effect of an intervention"
@@ -120,6 +120,8 @@ def analyze(
         ),
     ] = None,
     day_first: DayFirst = None,
+    encoding: Encoding = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Report what a table of scores can support: noise, drift, effects and a map."""
@@ -136,6 +138,8 @@ def analyze(
         instrument=instrument,
         map_margin=map_margin,
         day_first=day_first,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 
@@ -155,6 +159,7 @@ def plan(
     dimension: Annotated[
         str | None, typer.Option(help="The pilot's dimension. Default: a typical one.")
     ] = None,
+    encoding: Encoding = None,
     as_json: Json = False,
 ) -> None:
     """Give the transitions that an effect needs, or the smallest effect that a design resolves."""
@@ -166,6 +171,7 @@ def plan(
         sd_control=sd_control,
         controls=controls,
         dimension=dimension,
+        encoding=encoding,
     )
     finish(result, as_json)
 
@@ -180,6 +186,7 @@ def simulate(
     effect: Annotated[
         float | None, typer.Option(help="Step of every dimension. Default: the paper's four.")
     ] = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a synthetic scores table, to try a design before collecting anything."""
@@ -191,6 +198,7 @@ def simulate(
         visits=visits,
         headings=headings,
         effect=effect,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 

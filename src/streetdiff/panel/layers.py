@@ -144,6 +144,15 @@ def read_areas(source: LayerSource) -> pd.Series:
     return layer.shapes.set_axis(layer.feature_names())[layer.is_polygon.to_numpy()]
 
 
+def as_geoparquet(areas: pd.Series) -> bytes:
+    """A layer from which `read_areas` gives `areas` back."""
+    import geopandas
+
+    layer = geopandas.GeoDataFrame({"name": areas.index}, geometry=areas.to_numpy(), crs=_WGS84)
+    layer.to_parquet(content := io.BytesIO(), index=False)
+    return content.getvalue()
+
+
 def area_of(positions: pd.DataFrame, areas: pd.Series) -> pd.Series:
     """The name of the smallest of `areas` that holds each position, for those that one does."""
     found = reached(areas, positions)

@@ -54,6 +54,8 @@ _COLUMNS = (
     Column("treated_feature"),
     *(Column(name, "number") for name in STATISTICS),
 )
+DECLARED = tuple(column.name for column in _COLUMNS)
+"""The columns, other than scores, that an analysis reads without being told to."""
 # Headers of columns that often hold small numbers and are never scores.
 _BOOKKEEPING = re.compile(
     r"index|row|no|number|year|month|day|hour|visit|epoch|wave|replicate|version|seed|pitch|roll|"

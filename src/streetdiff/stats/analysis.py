@@ -60,6 +60,8 @@ class Analysis:
     """As `cities`, for the user's own groups."""
     group_estimates: pd.DataFrame | None
     """Each group's mean change, drift and pooled contrast."""
+    neighbourhoods: pd.Series | None
+    """The areas that the user gave, by name."""
     map: areas.AreaMap | None
     effects: Effects | None
 
@@ -180,6 +182,7 @@ def analyse(
         power=_power(panel, steps, drift_table),
         groups=_composition(panel, "group") if grouped else None,
         group_estimates=_group_estimates(panel, compared) if grouped else None,
+        neighbourhoods=neighbourhoods,
         map=areas.area_map(panel, spans, map_margin, neighbourhoods),
         effects=effects(panel, treatment) if treatment else None,
     )

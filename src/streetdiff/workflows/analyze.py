@@ -1,34 +1,41 @@
 """The reliability analysis of a scores table, with no model."""
 
 import os
-import shutil
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from datetime import date
 from pathlib import Path
 
 import pandas as pd
 
-from streetdiff.engine.files import write_json
 from streetdiff.engine.progress import notice
+from streetdiff.engine.writer import Writer
 from streetdiff.panel.doubts import check_standpoints
-from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.intervention import with_one_date
 from streetdiff.panel.layers import LayerSource
-from streetdiff.panel.tables import TableSource, write_parquet
+from streetdiff.panel.scores import Scores
+from streetdiff.panel.tables import TableSource
+from streetdiff.panel.writing import write_table
 from streetdiff.report.page import Page, write_page
-from streetdiff.report.reliability.files import write_files
+from streetdiff.report.reliability.files import OWN_AREAS, tables_of, write_files
 from streetdiff.results import Result
 from streetdiff.runs.analysis import AnalysisSettings
 from streetdiff.runs.folder import (
+    MANIFEST,
     REPORT,
+    SCORES,
+    STORE,
     SUMMARY,
     TABLES,
+    as_writer,
     output_folder,
     provenance,
     read_manifest,
+    writer_of,
 )
 from streetdiff.runs.reviewed import REVIEWED, REVIEWED_SCORES, reviewed_scores
+from streetdiff.stats.analysis import Analysis
+from streetdiff.wording import count
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -38,7 +45,6 @@ class AnalyzeResult(Result):
     report: Path
 
 
-@reads_tables
 def analyze(
     scores: TableSource,
     *,
@@ -57,6 +63,7 @@ def analyze(
     map_margin: float | None = None,
     day_first: bool | None = None,
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> AnalyzeResult:
     """Measure the noise in a panel of scores, and the change that stands out from it.
 
@@ -65,8 +72,8 @@ def analyze(
 
     Args:
         scores: A table, a layer of points, a data frame, or the folder of a study or analysis,
-            whose options and treatment dates apply where none is given here. It has a column for
-            each dimension, or the two columns `dimension` and `score`.
+            whose options, areas and treatment dates apply where none is given here. It has a
+            column for each dimension, or the two columns `dimension` and `score`.
         out: The folder to write.
         by: A column of groups of standpoints, such as districts, to analyse one by one.
         treated: Where an intervention took place: points, lines or polygons in any CRS, as
@@ -89,13 +96,16 @@ def analyze(
         map_margin: The change beyond drift, in points, that hexagons are sized to resolve.
         day_first: How to read a date such as 03/04/2019.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace the analysis of other scores or options, or files that streetdiff did
+            not write. Adding rows, dimensions or options does not need it.
 
     Returns:
         The finding, the summary, each table (`tables["effect"]`, `tables["drift"]` and so on),
         and the path of the report.
 
     Raises:
-        InputError: The table, a layer or an option cannot be used.
+        InputError: The table, a layer or an option cannot be used, or `out` holds results that
+            would be lost.
 
     Example:
         >>> result = streetdiff.analyze(
@@ -105,6 +115,8 @@ def analyze(
     """
     source = provenance(scores)
     earlier = source.options
+    if areas is None and earlier:
+        areas = next(Path(str(source.scores)).parent.glob(OWN_AREAS), None)
     settings = AnalysisSettings(
         by=by or earlier.get("by"),
         treated=treated,
@@ -134,18 +146,20 @@ def analyze(
     notice(f"Analysing {len(read.table.rows):,} rows.")
     analysis = settings.analyse(read, rungs=source.rungs, failing=source.failing)
 
-    with output_folder(out, "analyze") as folder:
-        written = write_files(analysis, read, folder.path, validity=source.validity)
+    with output_folder(out, "analyze", overwrite=overwrite, writes=[REPORT, SUMMARY]) as folder:
+        for loss in _losses(folder.path, analysis, read, settings):
+            folder.files.permit(f"{folder.path} holds an analysis {loss}.")
+        written = write_files(analysis, read, folder.files, validity=source.validity)
         subject = "Effects on" if analysis.effects else "Reliability of"
         title = f"{subject} the scores in {Path(read.table.name).name}"
-        report = folder.path / REPORT
-        write_page(report, Page(title, written.finding, written.sections, written.lead))
-        write_json(folder.path / SUMMARY, written.summary)
+        write_page(folder.files, Page(title, written.finding, written.sections, written.lead))
+        folder.files.write_json(folder.path / SUMMARY, written.summary)
         options = {"dimensions": read.dimensions, "scale": analysis.panel.scale}
         folder.describe(
             instrument=read.instrument,
             options=settings.described | options | {"by": read.by},
         )
+    report = folder.path / REPORT
     lines = [
         written.finding,
         *(f"Note: {note.text}" for note in written.notes),
@@ -156,18 +170,48 @@ def analyze(
     )
 
 
-def reanalyse(root: Path) -> AnalyzeResult | None:
-    """Write the analysis to reviewed/. With no label from a review, remove an earlier one.
+def _losses(
+    root: Path, analysis: Analysis, scores: Scores, settings: AnalysisSettings
+) -> Iterator[str]:
+    """Each way in which the analysis in `root` is more than an earlier part of this one."""
+    earlier = (read_manifest(root) or {}).get("options")
+    if not earlier or not (root / TABLES / SCORES).is_file():
+        return
+    dimensions = earlier["dimensions"]
+    if dropped := [name for name in dimensions if name not in scores.dimensions]:
+        yield f"of {dropped[0]}, which this one lacks"
+        return
+    old, new = (
+        pd.util.hash_pandas_object(rows[["standpoint", "date", *dimensions]], index=False)
+        for rows in (pd.read_parquet(root / TABLES / SCORES), scores.table.rows)
+    )
+    if lost := int((~old.isin(new)).sum()):
+        yield f"of other scores: {count(lost, 'row')} of it would be changed or lost"
+    for name, now in (settings.described | {"by": scores.by}).items():
+        was = earlier.get(name)
+        if was and now and was != now and now != OWN_AREAS:
+            yield f"with {name} {was}, not {now}"
+    for name, rows in tables_of(analysis, scores).items():
+        if rows is None and (root / TABLES / f"{name}.csv").exists():
+            yield f"with {TABLES}/{name}.csv, which this one would not have"
+
+
+def reanalyse(files: Writer | Path) -> AnalyzeResult | None:
+    """Write a study's analysis with the review's labels to reviewed/, if there are any.
 
     The study's own report keeps its own labels. A few reviewed steps make a panel labelled and
     leave it almost no controls, which would empty that report's measure of the noise.
     """
-    table, out = root / TABLES / REVIEWED_SCORES, root / REVIEWED
-    if (scores := reviewed_scores(root)) is not None:
-        write_parquet(table, scores)
-        return analyze(table, out=out)
-    if table.exists():
-        table.unlink()
-        if read_manifest(out):
-            shutil.rmtree(out)
-    return None
+    files = as_writer(files)
+    table, out = files.root / TABLES / REVIEWED_SCORES, files.root / REVIEWED
+    # The earlier analysis follows from the study and its review, which keep what it showed.
+    if read_manifest(out):
+        earlier = writer_of(out, overwrite=files.overwrite)
+        earlier.check_edits()
+        drawn = (path for path in out.rglob("*") if out / STORE not in path.parents)
+        earlier.remove(*(path for path in drawn if path != out / MANIFEST))
+    if (scores := reviewed_scores(files.root)) is None:
+        files.remove(table)
+        return None
+    write_table(files, table, scores)
+    return analyze(table, out=out, overwrite=files.overwrite)

@@ -8,14 +8,15 @@ from typing import Any
 
 import pandas as pd
 
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
-from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.scores import DIMENSIONS
-from streetdiff.panel.tables import Column, header_key, read_table, write_csv, write_parquet
+from streetdiff.panel.tables import Column, header_key, read_table
+from streetdiff.panel.writing import write_table
 from streetdiff.results import Result
 from streetdiff.runs.folder import TABLES, read_summary
 from streetdiff.stats.contrast import DRIFT_FLOOR, Variability, variability
-from streetdiff.stats.synthetic import INSTRUMENT, MONTHS, Survey, synthetic_scores
+from streetdiff.stats.synthetic import MONTHS, Survey, synthetic_scores
 
 _POWER_COLUMNS = (
     Column("dimension", required=True),
@@ -44,7 +45,6 @@ class _Pilot:
     warnings: tuple[str, ...]
 
 
-@reads_tables
 def plan(
     pilot: str | os.PathLike[str] | None = None,
     *,
@@ -87,7 +87,7 @@ def plan(
         raise InputError("Give --effect or --transitions: each is worked out from the other.")
     stated: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if pilot is not None:
-        source = _read_pilot(Path(pilot), dimension)
+        source = _read_pilot(Path(pilot), dimension, encoding)
         transitions = transitions or source.changes
     elif dimension:
         raise InputError("--dimension picks from a pilot study. Give its folder with --from.")
@@ -151,11 +151,11 @@ def _answer(spread: Variability, effect: float | None, transitions: int | None) 
     return f"An effect of {effect:g} points needs {transitions:,} change transitions {against}."
 
 
-def _read_pilot(folder: Path, dimension: str | None) -> _Pilot:
+def _read_pilot(folder: Path, dimension: str | None, encoding: str | None) -> _Pilot:
     summary = read_summary(folder)
     if "dimensions" not in summary:
         raise InputError(f"{folder} was last run without scores. Run it again with them.")
-    power = read_table(folder / TABLES / "power.csv", _POWER_COLUMNS).rows
+    power = read_table(folder / TABLES / "power.csv", _POWER_COLUMNS, encoding=encoding).rows
     doubtful = power["dimension"].isin(
         summary["constant_dimensions"] + summary["failing_dimensions"]
     )
@@ -202,6 +202,7 @@ def simulate(
     visits: float = Survey.visits,
     headings: int = Survey.headings,
     effect: float | None = None,
+    overwrite: bool = False,
 ) -> SimulateResult:
     """Draw a panel with the noise and drift of the reliability paper's.
 
@@ -213,6 +214,7 @@ def simulate(
         visits: Mean visits to a standpoint.
         headings: Views at each visit.
         effect: Mean step of every dimension at a change. By default, the paper's four steps.
+        overwrite: Replace `out` if it holds anything but this very table.
 
     Returns:
         The table, as `scores`.
@@ -236,14 +238,14 @@ def simulate(
             allowed = f"at least {low}" if high == math.inf else f"from {low} to {high}"
             raise InputError(f"{flag} must be {allowed}, not {value:g}.")
     path = None if out is None else Path(out)
-    if path:
-        _refuse_if_foreign(path)
+    if path and path.suffix.lower() not in (".csv", ".parquet"):
+        raise InputError(f"--out {path} must name a .csv or .parquet file.")
     survey = Survey(controls, changed, visits, headings)
     if effect is not None:
         survey = replace(survey, steps=dict.fromkeys(DIMENSIONS, effect))
     scores = synthetic_scores(survey, seed)
     if path:
-        (write_parquet if path.suffix.lower() == ".parquet" else write_csv)(path, scores)
+        write_table(Writer(path.parent, overwrite=overwrite), path, scores)
     made = f"{len(scores):,} synthetic rows at {controls + changed:,} standpoints"
     return SimulateResult(
         headline=f"Wrote {made} to {path}." if path else f"Drew {made}.",
@@ -255,17 +257,3 @@ def simulate(
         },
         scores=scores,
     )
-
-
-def _refuse_if_foreign(path: Path) -> None:
-    if path.suffix.lower() not in (".csv", ".parquet"):
-        raise InputError(f"--out {path} must name a .csv or .parquet file.")
-    if not path.exists() or (path.is_file() and not path.stat().st_size):
-        return
-    try:
-        instruments = read_table(path, [Column("instrument", required=True)]).rows["instrument"]
-        ours = (instruments == INSTRUMENT).all()
-    except InputError:
-        ours = False
-    if not ours:
-        raise InputError(f"{path} exists and is not a synthetic table. Choose another --out.")

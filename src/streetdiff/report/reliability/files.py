@@ -1,21 +1,23 @@
 """The tables, map and report sections of an analysis, which `analyze` and `study` both keep."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from streetdiff.engine.files import as_json, write_bytes, write_text
+from streetdiff.engine.files import as_json
+from streetdiff.engine.writer import Writer
+from streetdiff.panel.layers import as_geoparquet
 from streetdiff.panel.scores import Scores
-from streetdiff.panel.tables import write_csv, write_parquet
 from streetdiff.panel.transitions import Panel, Scored, month_start
+from streetdiff.panel.writing import write_table
 from streetdiff.report.page import FIGURES, Bullets, Note, Part, Section
 from streetdiff.report.reliability import areas, findings, sections, typeset
 from streetdiff.report.reliability.findings import accounting
 from streetdiff.report.reliability.parts import Chart
-from streetdiff.runs.folder import SCORES, TABLES
+from streetdiff.runs.folder import SCORES, TABLES, as_writer
 from streetdiff.stats import synthetic
 from streetdiff.stats.analysis import Analysis
 from streetdiff.stats.effects import Effects
@@ -23,6 +25,8 @@ from streetdiff.stats.noise import percentiles
 
 AREAS = "areas.geojson"
 METHODS = "methods.md"
+OWN_AREAS = "areas.parquet"
+"""In tables/: the areas that the user gave, so that the folder can be analysed again."""
 
 
 @dataclass(frozen=True)
@@ -48,34 +52,33 @@ class Written:
 
 
 def write_files(
-    analysis: Analysis, scores: Scores, folder: Path, *, validity: str | None = None
+    analysis: Analysis, scores: Scores, files: Writer | Path, *, validity: str | None = None
 ) -> Written:
     """Write what applies, and remove what an earlier run wrote that no longer does.
 
     `validity` says what the instrument is known to measure.
     """
-    panel = analysis.panel
-    tables = _tables(analysis, scores)
-    for name, rows in tables.items():
-        if rows is None:
-            (folder / TABLES / f"{name}.csv").unlink(missing_ok=True)
-        else:
-            write_csv(folder / TABLES / f"{name}.csv", rows)
+    files = as_writer(files)
+    panel, root = analysis.panel, files.root
+    tables = tables_of(analysis, scores)
+    built, charts = sections.sections(analysis, scores)
     given = scores.table.rows
     mixed = {
         name: "str" for name, dtype in given.dtypes.items() if pd.api.types.is_object_dtype(dtype)
     }
-    write_parquet(folder / TABLES / SCORES, given.astype(mixed))
-    write_parquet(folder / TABLES / "frame_pairs.parquet", _steps(panel, panel.pairs))
-    write_parquet(folder / TABLES / "transitions.parquet", _steps(panel, panel.transitions))
-    remove_drawn_files(folder)
-    if analysis.map is not None:
-        write_text(folder / AREAS, as_json(areas.geojson(analysis.map)))
-    built, charts = sections.sections(analysis, scores)
-    for chart in charts:
-        write_bytes(folder / FIGURES / f"{chart.figure.name}.svg", chart.figure.svg)
-    if analysis.has_findings:
-        _write_for_print(analysis, scores, charts, folder)
+    data = {f"{name}.csv": rows for name, rows in tables.items() if rows is not None} | {
+        SCORES: given.astype(mixed),
+        "frame_pairs.parquet": _steps(panel, panel.pairs),
+        "transitions.parquet": _steps(panel, panel.transitions),
+    }
+    drawn = _drawn(analysis, scores, charts)
+    files.check([*(root / TABLES / name for name in data), *(root / name for name in drawn)])
+    for name, rows in data.items():
+        write_table(files, root / TABLES / name, rows)
+    for name, content in drawn.items():
+        files.write(root / name, content)
+    files.remove(*(root / TABLES / f"{name}.csv" for name, rows in tables.items() if rows is None))
+    remove_drawn_files(files, keep=drawn)
 
     notes = [Note(text) for text in (validity, *findings.cautions(analysis)) if text]
     notes += [Note(text, "neutral") for text in scores.notes]
@@ -94,28 +97,35 @@ def write_files(
     )
 
 
-def remove_drawn_files(folder: Path) -> None:
+def remove_drawn_files(files: Writer | Path, keep: Collection[str] = ()) -> None:
     """The map, the figures and the files for print that an earlier analysis left."""
+    files = as_writer(files)
     figures = [
         f"{FIGURES}/{name}.{end}" for name in sections.FIGURE_NAMES for end in ("svg", "pdf")
     ]
     tables = [f"{TABLES}/{name}.{end}" for name in typeset.NAMES for end in ("tex", "md")]
-    for name in (AREAS, METHODS, *figures, *tables):
-        (folder / name).unlink(missing_ok=True)
+    names = (AREAS, METHODS, f"{TABLES}/{OWN_AREAS}", *figures, *tables)
+    files.remove(*(files.root / name for name in names if name not in keep))
 
 
-def _write_for_print(
-    analysis: Analysis, scores: Scores, charts: Sequence[Chart], folder: Path
-) -> None:
-    for chart in charts:
-        write_bytes(folder / FIGURES / f"{chart.figure.name}.pdf", chart.pdf())
-    for name, table in typeset.main_tables(analysis).items():
-        write_text(folder / TABLES / f"{name}.tex", typeset.latex(table))
-        write_text(folder / TABLES / f"{name}.md", typeset.markdown(table))
-    write_text(folder / METHODS, typeset.as_markdown(findings.methods(analysis, scores)) + "\n")
+def _drawn(analysis: Analysis, scores: Scores, charts: Sequence[Chart]) -> dict[str, bytes | str]:
+    """The map, the figures and the files for print, by their paths in the folder."""
+    drawn: dict[str, bytes | str] = {f"{FIGURES}/{c.figure.name}.svg": c.figure.svg for c in charts}
+    if analysis.map is not None:
+        drawn[AREAS] = as_json(areas.geojson(analysis.map))
+    if analysis.neighbourhoods is not None:
+        drawn[f"{TABLES}/{OWN_AREAS}"] = as_geoparquet(analysis.neighbourhoods)
+    if analysis.has_findings:
+        drawn |= {f"{FIGURES}/{chart.figure.name}.pdf": chart.pdf() for chart in charts}
+        for name, table in typeset.main_tables(analysis).items():
+            drawn[f"{TABLES}/{name}.tex"] = typeset.latex(table)
+            drawn[f"{TABLES}/{name}.md"] = typeset.markdown(table)
+        drawn[METHODS] = typeset.as_markdown(findings.methods(analysis, scores)) + "\n"
+    return drawn
 
 
-def _tables(analysis: Analysis, scores: Scores) -> dict[str, pd.DataFrame | None]:
+def tables_of(analysis: Analysis, scores: Scores) -> dict[str, pd.DataFrame | None]:
+    """Each CSV file of tables/ by name, and None for those that do not apply."""
     excluded = scores.table.rows.loc[scores.excluded.index, ["standpoint", "date"]]
     effects = analysis.effects
     return {
