@@ -30,16 +30,24 @@ class BatchServer(ChatServer):
         self.running.set()
         self.failure = None
         """Why each batch fails as a whole."""
-        self.on_create = lambda response: response
+        self.on_create = self.on_upload = lambda response: response
+        self.uploads, self.deleted = {}, []
+        self.pending_polls = 0
+        """How often an upload is still `pending` when it is asked about, as on Azure."""
+        self.refusals = {}
+        """Responses, by method and the route's last word, that replace the work."""
 
     def handle_post(self, path, content, headers):
         self.paths.append(path)
         route = path.partition("?")[0]
+        if refusal := self.refusals.get(("POST", route.rpartition("/")[2])):
+            return refusal
         if route.endswith("/files"):
             head = f"Content-Type: {headers['content-type']}\r\n\r\n".encode()
             purpose, file = message_from_bytes(head + content).get_payload()
             assert (purpose.get_payload(), file.get_filename()[-6:]) == ("batch", ".jsonl")
-            return Raw({"id": self._file(file.get_payload())})
+            self.uploads[name := self._file(file.get_payload())] = file.get_filename()
+            return self.on_upload(Raw(self._upload(name)))
         if not route.endswith("/batches"):
             return super().handle_post(path, content, headers)
         body, described = json.loads(content), {"id": f"batch_{len(self.batches)}"}
@@ -51,6 +59,8 @@ class BatchServer(ChatServer):
                 "created_at": f"{datetime.now(UTC):%Y-%m-%dT%H:%M:%S.%fZ}",
                 "request_counts": {"processing": len(lines), "succeeded": 0},
             }
+        elif self.pending_polls:
+            return Raw({"error": {"message": "The input file is in 'pending' state."}}, 400)
         else:
             lines = [*map(json.loads, self.files[body["input_file_id"]].splitlines())]
             assert {line["url"] for line in lines} == {body["endpoint"]}
@@ -64,6 +74,13 @@ class BatchServer(ChatServer):
         *_, parent, last = path.partition("?")[0].split("/")
         if last == "content":
             return Raw(self.files[parent]) if parent in self.files else Raw({}, 404)
+        if last == "files":
+            return Raw(
+                {"data": [self._upload(name) for name in self.uploads if name in self.files]}
+            )
+        if parent == "files":
+            self.pending_polls = max(0, self.pending_polls - 1)
+            return Raw(self._upload(last)) if last in self.files else Raw({}, 404)
         if last == "results":
             return Raw(_jsonl(map(_for_anthropic, self.batches[parent].results.items())))
         if last == "batches":
@@ -73,6 +90,26 @@ class BatchServer(ChatServer):
             self._run(batch)
         return Raw(batch.described)
 
+    def handle_delete(self, path):
+        *_, parent, last = path.partition("?")[0].split("/")
+        if refusal := self.refusals.get(("DELETE", parent)):
+            return refusal
+        self.deleted.append(last)
+        if parent == "batches":
+            assert self.batches[last].results is not None
+            return Raw({"id": last, "type": "message_batch_deleted"})
+        return Raw({"deleted": True}) if self.files.pop(last, None) else Raw({}, 404)
+
+    @property
+    def held(self):
+        """The files, and the batches of Anthropic's kind, that have not been deleted."""
+        inline = (name for name, one in self.batches.items() if "created_at" in one.described)
+        return [*self.files, *(name for name in inline if name not in self.deleted)]
+
+    def _upload(self, name):
+        status = "pending" if self.pending_polls else "processed"
+        return {"id": name, "filename": self.uploads[name], "status": status}
+
     def _run(self, batch):
         if self.failure:
             batch.described |= {"status": "failed", "errors": {"data": [{"message": self.failure}]}}
@@ -81,17 +118,19 @@ class BatchServer(ChatServer):
             line["custom_id"]: self.respond(line.get("body") or _as_chat(line["params"]), {})
             for line in reversed(batch.lines)
         }
+        if "created_at" in batch.described:
+            batch.described["processing_status"] = "ended"
+            return
         good = [one for one in batch.results.items() if one[1].status == 200 and one[1] != EXPIRED]
         bad = [one for one in batch.results.items() if one not in good]
         batch.described |= {
-            "processing_status": "ended",
             "status": "expired" if EXPIRED in batch.results.values() else "completed",
             "output_file_id": self._file(_jsonl(map(_for_openai, good))) if good else None,
             "error_file_id": self._file(_jsonl(map(_for_openai, bad))) if bad else None,
         }
 
     def _file(self, text):
-        self.files[name := f"file-{len(self.paths)}-{len(self.files)}"] = text
+        self.files[name := f"file-{len(self.paths)}-{len(self.files)}-{len(self.deleted)}"] = text
         return name
 
 

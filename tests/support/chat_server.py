@@ -162,6 +162,9 @@ class _Handler(BaseHTTPRequestHandler):
     def do_GET(self):
         self._send(self.server.handle_get(self.path, self._headers()))
 
+    def do_DELETE(self):
+        self._send(self.server.handle_delete(self.path))
+
     def _headers(self):
         return {name.lower(): value for name, value in self.headers.items()}
 

@@ -5,11 +5,11 @@ from types import SimpleNamespace
 import pytest
 from support.batch_server import EXPIRED, BatchServer
 from support.cards import grey
-from support.chat_server import Raw, by_brightness
+from support.chat_server import Raw, by_brightness, completion
 
 from streetdiff.engine.stage import Done
 from streetdiff.errors import RunStoppedError
-from streetdiff.vlm import batches
+from streetdiff.vlm import batch_apis, batches
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.settings import VlmSettings
@@ -28,8 +28,10 @@ def die(*_):
 
 @pytest.fixture
 def server():
+    """Whatever a test does, it must end with nothing left on the provider."""
     with BatchServer() as server:
         yield server
+    assert server.held == []
 
 
 @pytest.fixture(params=["openai:gpt-6-luna", "anthropic:claude-sonnet-5-5"])
@@ -107,10 +109,12 @@ def test_a_batch_whose_confirmation_was_lost_is_found(server, run):
     assert (run(), sizes(server)) == (SCORES, [5])
 
 
-def test_a_batch_that_the_run_died_creating_is_found(server, run):
+def test_a_batch_that_the_run_died_creating_is_found(server, run, monkeypatch):
     server.on_create = lambda response: Raw({}, 401)
-    with pytest.raises(RunStoppedError, match="could not be submitted"):
-        run()
+    with monkeypatch.context() as patch:
+        patch.setattr(server, "handle_get", lambda *_: Raw({}, 401))
+        with pytest.raises(RunStoppedError, match="could not be submitted"):
+            run()
     assert (run(), sizes(server)) == (SCORES, [5])
 
 
@@ -121,8 +125,63 @@ def test_the_budget_limits_a_batch(server, run):
     assert (run(), sizes(server)) == (SCORES, [1, 3, 2])
 
 
+@pytest.mark.usefixtures("left_pending")
+def test_a_batch_that_is_no_longer_wanted_is_deleted_and_its_replies_keep(server, run):
+    assert run([255], batch=False) == {"grey 255": 10}
+    assert server.held == []
+    assert (run(), sizes(server)) == (SCORES, [5])
+
+
+def test_what_could_not_be_deleted_is_deleted_by_the_next_run(server, run):
+    server.refusals = {("DELETE", kind): Raw({}, 503) for kind in ("files", "batches")}
+    assert run() == SCORES
+    assert server.held
+    server.refusals = {}
+    assert (run(), sizes(server), server.held) == (SCORES, [5], [])
+
+
+def test_a_batch_from_a_new_version_stops_the_run_and_is_not_bought_again(server, run, model):
+    run([255])
+    server.script = lambda call: completion(by_brightness(call), model=f"{model.split(':')[1]}-2")
+    with pytest.raises(RunStoppedError, match="The model changed"):
+        run()
+    renamed = Vlm(server.settings(f"{model}-2", offline=True), run.vlm.backend.store)
+    assert [one.value.scores["safe"] for one in score(renamed, [grey(51)])] == [2]
+
+
+@pytest.mark.parametrize("model", ["anthropic:claude-sonnet-5-5"])
+def test_another_batch_that_was_taken_for_a_lost_one_is_not_deleted(server, run):
+    def someone_elses(response):
+        for line in server.batches["batch_0"].lines:
+            line["custom_id"] += "-theirs"
+        server.on_create = lambda response: response
+        return Raw(None)
+
+    server.on_create = someone_elses
+    assert (run(), server.held) == (SCORES, ["batch_0"])
+    server.batches.clear()
+
+
 @pytest.mark.parametrize("model", ["openai:gpt-6-luna"])
 class TestOpenAisOwn:
+    def test_a_pending_upload_is_waited_for_even_across_runs(self, server, run, monkeypatch):
+        server.pending_polls = 4
+        with monkeypatch.context() as patch:
+            patch.setattr(batch_apis, "UPLOAD_WAIT_S", 0)
+            with pytest.raises(RunStoppedError, match="still pending"):
+                run()
+        assert (run(), sizes(server), len(server.uploads)) == (SCORES, [5], 1)
+
+    def test_an_upload_whose_confirmation_was_lost_is_found(self, server, run):
+        server.on_upload = lambda response: Raw(None)
+        assert (run(), len(server.uploads)) == (SCORES, 1)
+
+    def test_the_upload_of_a_batch_that_is_refused_is_deleted(self, server, run):
+        server.refusals["POST", "batches"] = Raw({"error": {"code": "billing_hard_limit"}}, 400)
+        with pytest.raises(RunStoppedError, match="out of credit"):
+            run()
+        assert (len(server.uploads), server.held) == (1, [])
+
     def test_a_batch_that_fails_as_a_whole_stops_the_run(self, server, run):
         server.failure = "Enqueued token limit reached"
         with pytest.raises(RunStoppedError, match="Enqueued token limit"):

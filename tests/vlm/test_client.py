@@ -10,7 +10,7 @@ import numpy as np
 import pytest
 from PIL import Image
 from support.cards import grey, greys
-from support.chat_server import SIGHT_PROBES, by_brightness, completion, ratings
+from support.chat_server import SIGHT_PROBES, by_brightness, ratings
 
 from streetdiff.engine.stage import Done, Failed
 from streetdiff.errors import InputError, RunStoppedError
@@ -36,9 +36,9 @@ def test_twelve_scores_with_evidence_in_one_call(serve, store):
 def test_a_second_run_and_a_repeated_picture_make_no_call(serve, store):
     first = Vlm(serve().settings(), store)
     before = {o.item.name: o.value for o in score(first, greys(3) + greys(3))}
-    moved = Vlm(serve().settings(), store)
-    assert {o.item.name: o.value for o in score(moved, greys(3))} == before
-    assert (first.calls, moved.calls) == (SIGHT_PROBES + 3, 0)
+    second = Vlm(first.settings, store)
+    assert {o.item.name: o.value for o in score(second, greys(3))} == before
+    assert (first.calls, second.calls) == (SIGHT_PROBES + 3, 0)
 
 
 def test_any_change_to_the_instrument_is_asked_afresh_under_a_new_fingerprint(
@@ -147,15 +147,6 @@ def test_calls_keep_to_the_rate(serve, store):
     server, start = serve(), time.monotonic()
     list(score(Vlm(server.settings(calls_per_minute=600), store), greys(5)))
     assert all(call.at - start >= 0.1 * call.number for call in server.calls)
-
-
-def test_a_changed_served_model_is_noticed_across_runs(serve, store):
-    server = serve(lambda call: completion(by_brightness(call), model=f"v{call.number}"))
-    first, second = Vlm(server.settings(), store), Vlm(server.settings(), store)
-    list(score(first, [grey(0)]))
-    list(score(second, [grey(0), grey(1)]))
-    assert not first.warnings
-    assert "both v0 and v1" in second.warnings[0]
 
 
 @pytest.mark.parametrize("sorts", [False, True])

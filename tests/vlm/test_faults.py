@@ -110,6 +110,15 @@ STOPS = {
         gemini_error(429, "quota", {"quotaId": "RequestsPerDayPerModel"}, {"retryDelay": "26s"}),
         "daily quota",
     ),
+    "Anthropic's spend limit": (
+        error(400, "You have reached your specified API usage limits."),
+        "spend limit",
+    ),
+    "Anthropic's cap": (error(429, type="enforced_spend_limit_reached"), "spend limit"),
+    "OpenRouter's limit": (error(403, "Key limit exceeded (total limit)."), "spend limit"),
+    "a gateway's budget": (error(400, "Budget has been exceeded! Max budget: 5"), "spend limit"),
+    "forbidden model": (error(403, "Project p has no access to gpt-9"), "no access to gpt-9"),
+    "country": (error(403, "Country, region, or territory not supported"), "Country, region"),
     "unknown model": (error(404, "model not found"), "no such model"),
     "unknown field": (gemini_error(400, 'Unknown name "stop"'), "Unknown name"),
     "long wait": (Raw({}, 429, {"Retry-After": 3600}), "60 minutes"),
@@ -123,6 +132,13 @@ def test_a_hopeless_run_stops_at_once(serve, store, fault):
     with pytest.raises(RunStoppedError, match=reason):
         list(score(Vlm(server.settings(concurrency=2), store), greys(30)))
     assert len(server.calls) <= 2
+
+
+def test_a_server_that_begins_to_reject_everything_in_unknown_words_stops_the_run(serve, store):
+    server = serve(lambda call: by_brightness(call) if call.number < 5 else error(400, "Frozen."))
+    with pytest.raises(RunStoppedError, match="Frozen"):
+        list(score(Vlm(server.settings(concurrency=2), store), greys(100)))
+    assert len(server.calls) < 30
 
 
 @pytest.mark.parametrize(
@@ -152,7 +168,7 @@ def test_retries_are_bounded_and_other_pictures_finish(serve, store):
 def test_a_server_that_is_down_stops_the_run(store):
     with ChatServer() as server:
         vlm = Vlm(server.settings(concurrency=2), store)
-    with pytest.raises(RunStoppedError, match=r"connection to .* failed"):
+    with pytest.raises(RunStoppedError, match=r"at 127.0.0.1:\d+: .*connection failed"):
         list(score(vlm, greys(200)))
     assert vlm.calls < 50
 
@@ -280,7 +296,7 @@ def test_after_ctrl_c_nothing_is_retried_and_a_reply_that_comes_in_time_is_kept(
 
     both_sent, interrupted = threading.Barrier(3, timeout=60), threading.Event()
     server, real_wait = serve(script), running.wait
-    list(score(Vlm(serve().settings(), store), [grey(9)]))
+    list(score(Vlm(serve().settings(moved_from=server.url), store), [grey(9)]))
     with monkeypatch.context() as patch:
         patch.setattr(running, "wait", wait)
         with pytest.raises(KeyboardInterrupt):

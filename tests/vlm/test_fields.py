@@ -146,8 +146,8 @@ def test_a_field_that_the_user_asked_for_is_never_left_out(refusing, store, fiel
 
 
 def test_a_study_that_began_with_a_temperature_does_not_go_on_without(refusing, serve, store):
-    list(score(Vlm(serve().settings("m"), store), [grey(0)]))
     server = refusing(*REFUSALS["Claude"][1:])
+    list(score(Vlm(serve().settings("m", moved_from=server.url), store), [grey(0)]))
     with pytest.raises(RunStoppedError, match="--temperature none"):
         list(score(Vlm(server.settings("m"), store), greys(2)))
     assert next(score(Vlm(server.settings("m", offline=True), store), [grey(0)])).value

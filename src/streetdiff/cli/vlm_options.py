@@ -50,6 +50,10 @@ def vlm_settings(
         list[str] | None,
         _option("--vlm-field", "NAME=VALUE", "Add a field, in JSON, to each request. Repeatable."),
     ] = None,
+    vlm_moved_from: Annotated[
+        str | None,
+        _option("--vlm-moved-from", "URL", "The same server's first address, to keep its replies."),
+    ] = None,
     batch: Annotated[
         bool, _option("--batch", None, "Use the Batch API: half the price, within a day.")
     ] = False,
@@ -79,6 +83,7 @@ def vlm_settings(
     return VlmSettings(
         vlm,
         url=vlm_url,
+        moved_from=vlm_moved_from,
         instrument=instrument,
         dry_run=dry_run,
         offline=offline,

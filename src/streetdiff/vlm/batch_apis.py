@@ -3,14 +3,17 @@
 import json
 import time
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Collection, Iterator, Mapping
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field
 from datetime import datetime
 from pathlib import Path
 from typing import Any, TypeVar
 from urllib.parse import quote
+from uuid import uuid4
 
 from streetdiff.engine.http import PassingError, RateLimiter, with_retries
+from streetdiff.engine.progress import notice
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.vlm import hosted
 from streetdiff.vlm.providers import PROVIDERS
@@ -19,6 +22,9 @@ from streetdiff.vlm.responses import error_for, parsed
 T = TypeVar("T")
 
 MAX_RESULTS_MB = 500
+UPLOAD_WAIT_S = 1800
+"""How long a run waits for the provider to process an upload."""
+_UNPROCESSED = frozenset({"pending", "running", "notrunning"})
 _CLOCK_ERROR_S = 300
 """How far this machine's clock may be ahead of the provider's."""
 
@@ -30,7 +36,13 @@ class Batch:
     id: str | None = None
     """None until the provider has confirmed the batch."""
     file_id: str | None = None
-    prepared_at: float = 0
+    file_name: str = field(default_factory=lambda: f"streetdiff-{uuid4().hex}.jsonl")
+    """An upload whose confirmation was lost is found by it."""
+    prepared_at: float = field(default_factory=time.time)
+    closed: bool = False
+    """The provider has nothing more to give: the replies to any `keys` are in the store."""
+    leftovers: list[str] = field(default_factory=list)
+    """The API's paths of what a closed batch still has on the provider."""
 
 
 @dataclass(frozen=True)
@@ -41,6 +53,8 @@ class Ended:
     """The status and body that a chat completion would have had, by key."""
     failure: str = ""
     """Why the provider would not run the batch at all."""
+    leftovers: Sequence[str] = ()
+    """The API's paths of what holds the results."""
 
     def response(self, key: str) -> tuple[int, Any]:
         if key in self.responses:
@@ -52,6 +66,10 @@ class Ended:
             )
         kind = ItemError if self.state == "cancelled" else PassingError
         raise kind(f"Its batch ended with no reply to it ({self.state}).")
+
+
+class UploadPendingError(RunStoppedError):
+    """The upload is sound, and a later run can use it."""
 
 
 class _GoneError(RunStoppedError):
@@ -69,9 +87,21 @@ class BatchApi(ABC):
     def line(self, key: str, body: Mapping[str, Any]) -> Mapping[str, Any]:
         """A chat completion's request, as this API takes it."""
 
-    def prepare(self, batch: Batch, lines: Path) -> None:
-        """Do what costs nothing, and note in `batch` what `find` would know it by."""
-        batch.prepared_at = time.time()
+    def upload(self, batch: Batch, lines: Path) -> str | None:
+        """The id of the requests' file, if this API takes them as one."""
+        return None
+
+    def find_upload(self, batch: Batch) -> str | None:
+        """The id of the batch's file, if it arrived and is still there."""
+        return None
+
+    def uploaded(self, batch: Batch) -> list[str]:
+        """The path of the batch's file, if it has one."""
+        return [_file_path(batch.file_id)] if batch.file_id else []
+
+    def delete(self, path: str) -> None:
+        with suppress(_GoneError):
+            self._retried(lambda: self._text("DELETE", path))
 
     def create(self, batch: Batch, lines: Path, known: Collection[str | None]) -> str:
         """The id of the new batch. A request that seemed to fail may have made it all the same."""
@@ -98,7 +128,7 @@ class BatchApi(ABC):
         except _GoneError:
             return Ended("the provider no longer has it")
         try:
-            return self._retried(lambda: self._progress(path, state))
+            return self._retried(lambda: self._progress(batch, path, state))
         except _GoneError:
             return Ended("its results were deleted")
 
@@ -109,7 +139,7 @@ class BatchApi(ABC):
     def _is_same(self, batch: Batch, listed: Mapping[str, Any]) -> bool: ...
 
     @abstractmethod
-    def _progress(self, path: str, state: Mapping[str, Any]) -> int | Ended: ...
+    def _progress(self, batch: Batch, path: str, state: Mapping[str, Any]) -> int | Ended: ...
 
     def _headers(self) -> Mapping[str, str]:
         return self._backend.endpoint.headers()
@@ -150,6 +180,11 @@ class BatchApi(ABC):
 class OpenAiBatches(BatchApi):
     path = "/batches"
 
+    def __init__(self, backend: hosted.HostedBackend) -> None:
+        super().__init__(backend)
+        self._files: dict[str | None, Mapping[str, Any]] = {}
+        """What the provider last said of each upload."""
+
     @property
     def _route(self) -> str:
         on_azure = self._backend.endpoint.provider.name == "azure"
@@ -158,34 +193,75 @@ class OpenAiBatches(BatchApi):
     def line(self, key: str, body: Mapping[str, Any]) -> Mapping[str, Any]:
         return {"custom_id": key, "method": "POST", "url": self._route, "body": body}
 
-    def prepare(self, batch: Batch, lines: Path) -> None:
-        def upload() -> str:
-            with lines.open("rb") as file:
-                form, files = {"purpose": "batch"}, {"file": (lines.name, file)}
-                return str(self._json("POST", "/files", data=form, files=files)["id"])
+    def upload(self, batch: Batch, lines: Path) -> str:
+        tried = False
 
-        batch.file_id = self._retried(upload)
+        def attempt() -> str:
+            nonlocal tried
+            if tried and (found := self._find_upload(batch)):
+                return found
+            tried = True
+            with lines.open("rb") as file:
+                form, files = {"purpose": "batch"}, {"file": (batch.file_name, file)}
+                return self._noted(self._json("POST", "/files", data=form, files=files))
+
+        return self._retried(attempt)
+
+    def find_upload(self, batch: Batch) -> str | None:
+        with suppress(_GoneError):
+            return self._retried(lambda: self._find_upload(batch))
+        return None
+
+    def create(self, batch: Batch, lines: Path, known: Collection[str | None]) -> str:
+        """Azure checks an upload first, and refuses a batch on it until that is done."""
+        waited_s, wait_s = 0.0, hosted.FIRST_WAIT_S
+        while (status := str(self._files[batch.file_id].get("status")).lower()) in _UNPROCESSED:
+            if waited_s > UPLOAD_WAIT_S:
+                raise UploadPendingError(
+                    f"Its upload is still {status} after {waited_s / 60:.0f} minutes. Run the "
+                    "command again later: it goes on with the same upload."
+                )
+            if not waited_s:
+                notice("Waiting for the provider to process the upload.")
+            time.sleep(wait_s)
+            waited_s, wait_s = waited_s + wait_s, min(1.5 * wait_s, 30)
+            self._retried(lambda: self._find_upload(batch))
+        if status in {"error", "failed"}:
+            reason = str(self._files[batch.file_id].get("status_details"))
+            raise RunStoppedError(f"The provider could not process the upload: {reason[:300]!r}.")
+        return super().create(batch, lines, known)
+
+    def _find_upload(self, batch: Batch) -> str | None:
+        if batch.file_id:
+            return self._noted({"id": batch.file_id} | self._json("GET", _file_path(batch.file_id)))
+        files = self._json("GET", "/files", "purpose=batch")["data"]
+        return next((self._noted(f) for f in files if f.get("filename") == batch.file_name), None)
+
+    def _noted(self, file: Mapping[str, Any]) -> str:
+        self._files[str(file["id"])] = file
+        return str(file["id"])
 
     def _creation(self, batch: Batch, lines: Path) -> Mapping[str, Any]:
         body = {"input_file_id": batch.file_id, "endpoint": self._route, "completion_window": "24h"}
         return {"json": body}
 
     def _is_same(self, batch: Batch, listed: Mapping[str, Any]) -> bool:
-        return listed.get("input_file_id") == batch.file_id
+        return batch.file_id is not None and listed.get("input_file_id") == batch.file_id
 
-    def _progress(self, path: str, state: Mapping[str, Any]) -> int | Ended:
+    def _progress(self, batch: Batch, path: str, state: Mapping[str, Any]) -> int | Ended:
         status = state["status"].replace("canceled", "cancelled")
         if status not in {"completed", "failed", "expired", "cancelled"}:
             return int((state.get("request_counts") or {}).get("completed") or 0)
         responses = {}
-        for file_id in filter(None, map(state.get, ("error_file_id", "output_file_id"))):
-            for line in self._lines(f"/files/{quote(file_id, safe='')}/content"):
+        files = [_file_path(state[f]) for f in ("error_file_id", "output_file_id") if state.get(f)]
+        for file in files:
+            for line in self._lines(f"{file}/content"):
                 if response := line.get("response"):  # One that expired has only an error.
                     body = response.get("body") or {"error": line.get("error")}
                     responses[line["custom_id"]] = response["status_code"], body
         errors = (state.get("errors") or {}).get("data") or [{}]
         failure = str(errors[0].get("message") or "no reason was given") * (status == "failed")
-        return Ended(status, responses, failure)
+        return Ended(status, responses, failure, files)
 
 
 class AnthropicBatches(BatchApi):
@@ -219,18 +295,25 @@ class AnthropicBatches(BatchApi):
         size = sum(listed["request_counts"].values())
         return size == len(batch.keys) and created_at > batch.prepared_at - _CLOCK_ERROR_S
 
-    def _progress(self, path: str, state: Mapping[str, Any]) -> int | Ended:
+    def _progress(self, batch: Batch, path: str, state: Mapping[str, Any]) -> int | Ended:
         if state["processing_status"] != "ended":
             return int(state["request_counts"]["succeeded"])
-        responses = {}
-        for line in self._lines(f"{path}/results"):
+        responses, lines = {}, list(self._lines(f"{path}/results"))
+        for line in lines:
             result = line["result"]
             if result["type"] == "succeeded":
                 responses[line["custom_id"]] = 200, _as_completion(result["message"])
             elif result["type"] == "errored":
                 invalid = "invalid_request_error" in json.dumps(result["error"])
                 responses[line["custom_id"]] = 400 if invalid else 500, result["error"]
-        return Ended("cancelled" if state.get("cancel_initiated_at") else "expired", responses)
+        ending = "cancelled" if state.get("cancel_initiated_at") else "expired"
+        # One that `_is_same` mistook for this batch is someone else's, and not ours to delete.
+        ours = not {line["custom_id"] for line in lines}.isdisjoint(batch.keys)
+        return Ended(ending, responses, leftovers=[path] * ours)
+
+
+def _file_path(file_id: str) -> str:
+    return f"/files/{quote(file_id, safe='')}"
 
 
 def _as_block(part: Mapping[str, Any]) -> Mapping[str, Any]:

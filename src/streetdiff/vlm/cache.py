@@ -81,10 +81,14 @@ def stored_exchanges(store: Store, key: str) -> list[Exchange]:
     return [exchange for exchange in stored if exchange]
 
 
+def all_exchanges(store: Store) -> Iterator[Exchange]:
+    return filter(None, map(_as_exchange, store.values()))
+
+
 def bought_from(model: Model, store: Store) -> Iterator[Exchange]:
     """The stored replies of a served model with exactly these settings. It reads them all."""
-    for exchange in map(_as_exchange, store.values()):
-        if exchange and isinstance(exchange.wording, Chat):
+    for exchange in all_exchanges(store):
+        if isinstance(exchange.wording, Chat):
             instrument = fingerprint(model, exchange.wording)
             if store.get(reply_key(instrument, exchange.images, exchange.replicate)):
                 yield exchange

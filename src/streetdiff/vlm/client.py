@@ -1,13 +1,16 @@
 """The client: a VLM, local or served, opened over a cache of replies."""
 
+import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
 from contextlib import contextmanager
 from dataclasses import replace
+from itertools import chain
 from pathlib import Path
 from typing import Any, TypeAlias, TypeVar
 
 from streetdiff.engine import running
 from streetdiff.engine.http import RateLimiter
+from streetdiff.engine.paths import model_name
 from streetdiff.engine.progress import warn, without_bars
 from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import StageStore, Store
@@ -23,6 +26,7 @@ from streetdiff.vlm.hosted import AskServer, HostedBackend
 from streetdiff.vlm.instrument import load_instrument
 from streetdiff.vlm.local import LocalBackend
 from streetdiff.vlm.probes import BLIND, one_image_probes
+from streetdiff.vlm.providers import PROVIDERS, Endpoint
 from streetdiff.vlm.questions import Answer, Chat, Exchange, Question, shown
 from streetdiff.vlm.settings import EMBEDDED_MODEL, VlmLike, VlmSettings, as_settings
 
@@ -79,7 +83,8 @@ class Vlm:
         self.warnings: list[str] = []
         """For the report. Each has already been printed."""
         self._store = store
-        self._served_models: list[str] = []
+        self._served_models: dict[str, str] = {}
+        """By task."""
         self._asked: dict[str, Sequence[Question[Any]]] = {}
         self._probed = False
         self.backend = self._choose_backend(device)
@@ -88,7 +93,8 @@ class Vlm:
 
     @property
     def name(self) -> str:
-        return self.backend.name
+        """As pages and manifests may show it."""
+        return _without_folders(self.backend.name)
 
     @property
     def is_local(self) -> bool:
@@ -112,7 +118,7 @@ class Vlm:
         if isinstance(backend, LocalBackend):
             model = backend.identity(Chat("", None, 0))
         else:
-            model = backend.endpoint.model, backend.fields.generation.model_dump()
+            model = *backend.origin.key, backend.fields.generation.model_dump()
         return content_key(model, self.instrument.prompts.model_dump())
 
     def fingerprint(self, *questions: Question[Any]) -> str:
@@ -194,16 +200,17 @@ class Vlm:
                 words["request_fields"] = fields.sent(question.wording)
             return words
 
-        return {
+        effort = fields.reasoning_effort if fields and _takes_effort(fields.endpoint) else None
+        described = {
             "model": self.name,
             "revision": backend.revision if isinstance(backend, LocalBackend) else None,
-            "served_models": sorted(self._served_models),
+            "served_models": sorted(set(self._served_models.values())),
             "instrument": {"name": self.instrument.name, "version": self.instrument.version},
             "generation": {
                 "temperature": fields.temperature if fields else None,
                 "json_scores": generation.json_scores,
                 "max_tokens": generation.max_tokens,
-                "reasoning_effort": fields.reasoning_effort if fields else None,
+                "reasoning_effort": effort,
                 "extra": generation.extra if fields else {},
             },
             "refused": list(fields.refused) if fields else [],
@@ -212,6 +219,7 @@ class Vlm:
                 for questions in self._asked.values()
             },
         }
+        return without_private(described)
 
     def _exchanges(
         self,
@@ -260,8 +268,7 @@ class Vlm:
             if isinstance(outcome, Done) and outcome.fresh:  # A refusal may have changed its key.
                 outcome = replace(outcome, key=stage.key(outcome.item))
             yield outcome
-        if batched:
-            yield from in_batches(stage, batched)
+        yield from in_batches(stage, batched)
 
     def _screened(
         self, stage: AskServer, requests: Iterable[Request], *, probe: bool
@@ -339,7 +346,7 @@ class Vlm:
             )
         done = [part for part in parts if isinstance(part, Done)]
         for part in done:
-            self._note_served_model(part.value.reply.served_model)
+            self._note_served_model(part.value)
         self._note_refusals()
         answers = [part.item.question.read(part.value.reply.text) for part in done]
         keys = " ".join(part.key for part in done)
@@ -354,15 +361,15 @@ class Vlm:
             )
             self.warn(f"{self.name} does not take {name}, and is asked without. {effect}")
 
-    def _note_served_model(self, model: str) -> None:
-        if not model or model in self._served_models:
+    def _note_served_model(self, exchange: Exchange) -> None:
+        """The back end stores no reply of a second version, but an earlier release did."""
+        if exchange.task == "probe" or not (model := exchange.reply.served_model):
             return
-        self._served_models.append(model)
-        if len(self._served_models) > 1:
-            self.warn(
-                f"The model behind {self.name} changed: replies came from both "
-                f"{self._served_models[0]} and {model}, which may score differently. "
-                "Name one exact version, and run again."
+        first = self._served_models.setdefault(exchange.task, model)
+        if first != model and not self.is_local:
+            raise RunStoppedError(
+                f"The model behind {self.name} changed: this folder has replies from both {first} "
+                f"and {model}, which may score differently. Name one of them, with a new --out."
             )
 
     def _choose_backend(self, device: str) -> LocalBackend | HostedBackend:
@@ -379,9 +386,32 @@ class Vlm:
         backend = HostedBackend(settings, generation, self._store, self.limiter)
         if settings.batch:
             batch_api(backend)  # Refuses a provider that has none, before anything is bought.
-        if backend.endpoint.provider.name == "anthropic" and generation.reasoning_effort:
+        if generation.reasoning_effort and not _takes_effort(backend.endpoint):
             self.warn("Anthropic's OpenAI-compatible API ignores a reasoning effort.")
         return backend
+
+
+def _takes_effort(endpoint: Endpoint) -> bool:
+    return endpoint.provider.name != "anthropic"
+
+
+def without_private(described: Mapping[str, Any]) -> dict[str, Any]:
+    """A model's description in a manifest, less its folder and the values of the user's fields."""
+    public = copy.deepcopy(dict(described))
+    public["model"] = _without_folders(public["model"])
+    public["served_models"] = [*map(model_name, public.get("served_models", ()))]
+    generation = public.setdefault("generation", {})
+    generation["extra"] = sorted(generation.get("extra", ()))
+    for words in chain.from_iterable(public.get("prompts", {}).values()):
+        for name in generation["extra"]:
+            words.get("request_fields", {}).pop(name, None)
+    return public
+
+
+def _without_folders(name: str) -> str:
+    """vLLM and llama.cpp name a model by its path, unless they are told otherwise."""
+    provider, colon, model = name.partition(":")
+    return provider + colon + model_name(model) if provider in PROVIDERS else model_name(name)
 
 
 def _readable(request: Request) -> bool:

@@ -26,6 +26,8 @@ _LONGEST_ENUM = 11
 class RequestFields:
     endpoint: Endpoint
     generation: Generation
+    origin: tuple[str, ...]
+    """What stands for the model and its server in the keys of replies."""
     chosen_temperature: bool = False
     """Set by an option, and so sent to any model and never left out."""
     as_released: bool = False
@@ -37,12 +39,11 @@ class RequestFields:
         return (released_preset_for if self.as_released else preset_for)(self.endpoint)
 
     def identity(self, wording: Chat | YesNo) -> object:
-        """The address is left out, so that paid replies survive a server's move."""
         assert isinstance(wording, Chat), "only a local model is read by token probabilities"
         fields = self._steering(wording)
         if wording.schema and "response_format" in self.refused:
             fields["response_format"] = None
-        return self.endpoint.model, fields
+        return *self.origin, fields
 
     def sent(self, chat: Chat, replicate: int = 0) -> dict[str, Any]:
         """Every field of a request but its model and messages."""

@@ -1,6 +1,7 @@
 """The back end for any OpenAI-compatible server."""
 
 import json
+import re
 import threading
 from collections import defaultdict
 from collections.abc import Iterator, Mapping
@@ -27,6 +28,7 @@ from streetdiff.vlm.cache import (
 )
 from streetdiff.vlm.fields import SHAPE_THE_REPLY, RequestFields
 from streetdiff.vlm.instrument import Generation
+from streetdiff.vlm.origins import forget_origin, note_origin, origin_of, successor
 from streetdiff.vlm.providers import Endpoint, image_tokens
 from streetdiff.vlm.questions import Chat, Exchange, Reply, YesNo
 from streetdiff.vlm.responses import RefusedFieldError, RejectedError, parsed, read_reply
@@ -36,6 +38,8 @@ ATTEMPTS = 4
 FIRST_WAIT_S = 1.0
 REJECTIONS = 6
 """A server that rejects this many requests of a kind, and answers none, would reject the rest."""
+REJECTIONS_IN_A_ROW = 20
+"""So would one that did answer, and has since rejected this many, as when an account is closed."""
 MAX_REPLY_MB = 4
 """About a million tokens, which is more than any model writes at once."""
 _SHORTEST_SECRET = 8
@@ -48,7 +52,7 @@ class HostedBackend:
     def __init__(
         self, settings: VlmSettings, generation: Generation, store: Store, limiter: RateLimiter
     ) -> None:
-        self.endpoint = Endpoint.parse(settings.model, settings.url)
+        self.endpoint = Endpoint.parse(settings.model, settings.url, settings.moved_from)
         self.threads = settings.concurrency
         self.store = store
         self.limiter = limiter
@@ -56,13 +60,22 @@ class HostedBackend:
         self._lock = threading.Lock()
         self._rejections: dict[str, _Rejections] = defaultdict(_Rejections)
         chosen = settings.temperature is not None
-        self._notes_key = content_key("request fields", self.name, generation.model_dump(), chosen)
+        self.origin = origin_of(self.endpoint, store)
+        if not (settings.dry_run or settings.offline):
+            note_origin(self.origin, store)
+        self._notes_key = self.key_of("request fields", generation.model_dump(), chosen)
         self._notes = store.get(self._notes_key)
-        self.fields = self._as_stored(RequestFields(self.endpoint, generation, chosen))
+        self.fields = self._as_stored(
+            RequestFields(self.endpoint, generation, self.origin.key, chosen)
+        )
 
     @property
     def name(self) -> str:
         return self.endpoint.name
+
+    def key_of(self, subject: str, *details: object) -> str:
+        """Of a note in the store about this model on this server."""
+        return content_key(subject, self.name, *details, *self.origin.key[1:])
 
     def identity(self, wording: Chat | YesNo) -> object:
         return self.fields.identity(wording)
@@ -82,7 +95,7 @@ class HostedBackend:
             except RefusedFieldError as refusal:
                 self.leave_out(refusal, fields)
                 return None
-            self._rejections[request.question.task].answered = True
+            self._rejections[request.question.task].note_answer()
         return self.keep(request, fields, key, reply)
 
     def keep(
@@ -93,6 +106,7 @@ class HostedBackend:
         with self._lock:
             if fields.identity(exchange.wording) != self.identity(exchange.wording):
                 return None
+            self._require_same_version(exchange, fields)
             # Only an answer shows that what was left out was the cause of a refusal.
             notes = json.dumps({"as_released": fields.as_released, "refused": fields.refused})
             if fields == self.fields and notes != self._notes:
@@ -126,7 +140,8 @@ class HostedBackend:
     def send(
         self, method: str, url: str, headers: Mapping[str, str], max_mb: int, **content: Any
     ) -> tuple[httpx.Response, str]:
-        """The response, and its text with the key blanked out. No redirect is followed."""
+        """The response, and its text with secrets blanked out. No redirect is followed."""
+        response = None
         try:
             response = _client(max_mb).request(
                 method, url, headers=headers, timeout=self._timeout_s, **content
@@ -136,15 +151,53 @@ class HostedBackend:
         except httpx.TimeoutException:
             raise PassingError(f"No reply came within {self._timeout_s:g} s.") from None
         except httpx.RequestError as error:
-            failed = f"The connection to {self.endpoint.host} failed ({type(error).__name__})."
-            raise PassingError(failed) from None
-        key, text = self.endpoint.key() or "", response.text
-        return response, text.replace(key, "[key]") if len(key) >= _SHORTEST_SECRET else text
+            raise PassingError(f"The connection failed ({type(error).__name__}).") from None
+        finally:
+            with self._lock:
+                if not self.origin.answered:
+                    reached = response is not None and response.is_success
+                    (note_origin if reached else forget_origin)(self.origin, self.store)
+        return response, self._without_secrets(response.text, failed=not response.is_success)
 
     def _post(self, body: Mapping[str, Any]) -> Reply:
         url = self.endpoint.address("/chat/completions")
         response, text = self.send("POST", url, self.endpoint.headers(), MAX_REPLY_MB, json=body)
         return read_reply(response.status_code, response.headers, parsed(text), body.keys())
+
+    def _require_same_version(self, exchange: Exchange, fields: RequestFields) -> None:
+        """A reply from another version stops the run. It is paid for, and so is kept apart."""
+        first, now = self.origin.version, exchange.reply.served_model
+        now = "" if exchange.task == "probe" else now
+        if (known := replace(self.origin, version=first or now, answered=True)) != self.origin:
+            self.origin = known
+            note_origin(known, self.store)
+        if now in ("", known.version):
+            return
+        if (new := successor(self.origin, now, self.store)).key != self.origin.key:
+            note_origin(new, self.store)
+            instrument = fingerprint(replace(fields, origin=new.key), exchange.wording)
+            key = reply_key(instrument, exchange.images, exchange.replicate)
+            store_exchange(self.store, key, exchange)
+        raise RunStoppedError(
+            f"The model changed: this folder's replies are from {first}, and the server now "
+            f"answers as {now}, which may score differently. To keep those replies and go on, name "
+            f"{first} in --vlm, or serve it again. To start again with {now}, give a new --out."
+        )
+
+    def _without_secrets(self, text: str, *, failed: bool) -> str:
+        """An error may quote the request, or the ends of the key, and may end up in a report."""
+        key = self.endpoint.key() or ""
+        if len(key) >= _SHORTEST_SECRET:
+            text = text.replace(key, "[key]")
+        if not failed:
+            return text
+        if len(key) >= _SHORTEST_SECRET:
+            start, end = re.escape(key[:_SHORTEST_SECRET]), re.escape(key[-4:])
+            text = re.sub(rf"{start}[\w*.-]*|(\*|\.\.\.){end}", "[key]", text)
+        for secret in (*_strings(self.fields.generation.extra), *self.endpoint.private_parts):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(json.dumps(secret)[1:-1], "[private]")
+        return text
 
     def _as_stored(self, fields: RequestFields) -> RequestFields:
         if self._notes:
@@ -159,7 +212,7 @@ class HostedBackend:
 
     @contextmanager
     def _watching_rejections(self, task: str, key: str) -> Iterator[None]:
-        """Stop the run if the server takes no request for this task.
+        """Stop the run if the server takes no request for this task, or no longer does.
 
         One that it rejected in an earlier run does not count, or the few images that it will never
         take would stop every resume.
@@ -169,7 +222,7 @@ class HostedBackend:
             seen.changed.wait_for(lambda: not (seen.hopeless and seen.in_flight))
             if seen.hopeless:
                 raise RunStoppedError(
-                    f"All of {len(seen.causes)} requests failed alike. {seen.causes[0]} If only "
+                    f"All of the last {len(seen.causes)} requests failed. {seen.causes[0]} If only "
                     "those images are at fault, run the command again: it asks for the rest first."
                 )
             seen.in_flight += 1
@@ -189,14 +242,28 @@ class HostedBackend:
 class _Rejections:
     def __init__(self) -> None:
         self.causes: list[str] = []
+        """Since the last answer."""
         self.answered = False
         self.in_flight = 0
         """Rejections come back sooner than answers, so these are waited for before a stop."""
         self.changed = threading.Condition()
 
+    def note_answer(self) -> None:
+        with self.changed:
+            self.answered, self.causes = True, []
+
     @property
     def hopeless(self) -> bool:
-        return len(self.causes) >= REJECTIONS and not self.answered
+        return len(self.causes) >= (REJECTIONS_IN_A_ROW if self.answered else REJECTIONS)
+
+
+def _strings(value: object) -> Iterator[str]:
+    """Those among the values of some JSON."""
+    if isinstance(value, str):
+        yield value
+    elif isinstance(value, dict | list):
+        for part in value.values() if isinstance(value, dict) else value:
+            yield from _strings(part)
 
 
 class AskServer(Stage[Request, Exchange]):

@@ -59,7 +59,9 @@ class LocalBackend:
 
     @property
     def name(self) -> str:
-        return f"local:{self.model}"
+        if not Path(self.model).is_dir():
+            return f"local:{self.model}"
+        return f"local:{Path(self.model).resolve().name}@{self.revision[:8]}"
 
     def identity(self, wording: Chat | YesNo) -> object:
         """The revision alone names the weights, wherever their folder is."""

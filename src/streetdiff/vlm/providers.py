@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any, Literal
 from urllib.parse import parse_qsl, quote, urlsplit
 
+from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError
 
 KEY_VARIABLE = "STREETDIFF_VLM_KEY"
@@ -69,10 +70,12 @@ class Endpoint:
     model: str
     url: str
     query: str = ""
+    first: "Endpoint | None" = None
+    """Where the same server was when it was first asked, if it has moved."""
 
     @classmethod
-    def parse(cls, spec: str, url: str | None) -> "Endpoint":
-        """From `--vlm` and `--vlm-url`."""
+    def parse(cls, spec: str, url: str | None, moved_from: str | None = None) -> "Endpoint":
+        """From `--vlm`, `--vlm-url` and `--vlm-moved-from`."""
         prefix, _, model = spec.partition(":")
         provider = PROVIDERS.get(prefix.lower().replace("llama.cpp", "llamacpp"))
         if provider is None:
@@ -93,7 +96,8 @@ class Endpoint:
         if provider.name == "azure" and path in {"", "/openai"}:
             dated = re.search(r"api-version=\d", query)
             path = f"/openai/deployments/{quote(model, safe='')}" if dated else "/openai/v1"
-        return cls(provider, model, origin + (path or "/v1"), query)
+        first = cls.parse(spec, moved_from) if moved_from else None
+        return cls(provider, model, origin + (path or "/v1"), query, first)
 
     @property
     def name(self) -> str:
@@ -102,6 +106,26 @@ class Endpoint:
     @property
     def host(self) -> str:
         return urlsplit(self.url).netloc
+
+    @property
+    def server(self) -> str:
+        """A digest that is the same for the ordinary spellings of one server's address."""
+        if self.first:
+            return self.first.server
+        parts = urlsplit(self.url)
+        host = "localhost" if parts.hostname in ("127.0.0.1", "::1", "0.0.0.0") else parts.hostname
+        port = None if parts.port in (80, 443) else parts.port
+        path = parts.path.replace("/openai/v1", f"/openai/deployments/{quote(self.model, safe='')}")
+        query = sorted(pair for pair in parse_qsl(self.query) if pair[0] != "api-version")
+        return content_key(
+            host, port, path if self.provider.name == "azure" else parts.path, query
+        )[:16]
+
+    @property
+    def private_parts(self) -> list[str]:
+        """What in the address may be a credential: a gateway can have one in the path or query."""
+        tokens = re.findall(r"[\w-]{20,}", urlsplit(self.url).path.replace(self.model, ""))
+        return tokens + [value for name, value in parse_qsl(self.query) if name != "api-version"]
 
     def address(self, path: str, query: str = "") -> str:
         """Azure's dated API has only chat under a deployment, and files and batches beside it."""

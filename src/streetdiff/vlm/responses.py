@@ -20,7 +20,10 @@ _CUT_SHORT = re.compile(r"length|max_\w*tokens|context_window")
 
 _BAD_KEY = re.compile(r"API_KEY_INVALID|invalid_api_key|API key (not valid|expired)", re.IGNORECASE)
 _NO_CREDIT = re.compile(
-    r"insufficient_quota|billing_hard_limit|billing_not_active|PerDay|credit balance is too low"
+    r"insufficient[ _](quota|balance|credit|funds)|credit balance is too low|PerDay|per[ -]day"
+    r"|billing[ _](hard[ _]limit|not[ _]active|error)|spend(ing)?[ _](limit|cap)|API usage limit"
+    r"|budget[ _](has been |limit )?exceeded|exceeded budget|key limit exceeded",
+    re.IGNORECASE,
 )
 _MODERATION = re.compile(r"moderation|flagged", re.IGNORECASE)
 _RETRY_DELAY = re.compile(r'"retryDelay": "([\d.]+)s"')
@@ -148,12 +151,15 @@ def error_for(
     heard = f"HTTP {status}: {said[:300]!r}"
     if status == 403 and _MODERATION.search(whole):
         return ItemError(f"The provider refused this image ({heard}).")
-    if status in {401, 403} or _BAD_KEY.search(whole):
+    if status == 402 or _NO_CREDIT.search(whole):
+        spent = "out of credit, or at its spend limit or daily quota"
+        return RunStoppedError(f"The account is {spent} ({heard}).")
+    if status == 401 or _BAD_KEY.search(whole):
         # The server's words are left out: they often quote part of the key.
         advice = f"Check {KEY_VARIABLE}, or if that is not set, the provider's own variable."
         return RunStoppedError(f"The server refused the key (HTTP {status}). {advice}")
-    if status == 402 or _NO_CREDIT.search(whole):
-        return RunStoppedError(f"The account is out of credit or daily quota ({heard}).")
+    if status == 403:  # Such as for a model that the account may not use, or a country.
+        return RunStoppedError(f"The server refused access ({heard}).")
     if _NO_ROUTE in said:
         field = "temperature" if "temperature" in sent else "one of the fields"
         return RefusedFieldError(f"No route to the model takes {field} ({heard}).", field)

@@ -28,6 +28,8 @@ class VlmSettings:
     _: KW_ONLY
     url: str | None = field(default=None, repr=False)
     """The base of an OpenAI-compatible API, such as http://localhost:8000/v1."""
+    moved_from: str | None = field(default=None, repr=False)
+    """The `url` that this same server first had, so that its stored replies still count."""
     instrument: str | os.PathLike[str] | None = None
     """A TOML file whose prompts and dimensions replace the built-in ones."""
     dry_run: bool = False
@@ -50,8 +52,8 @@ class VlmSettings:
     """From 0 to 2, or "none" to send none. By default the instrument's, if the model takes one."""
     reasoning_effort: str | None = None
     """How much a served model may think, in its own words, such as "none" or "low"."""
-    extra: Mapping[str, Any] = field(default_factory=dict, hash=False)
-    """Further fields for each request to a served model. The manifest records them."""
+    extra: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
+    """Further fields for each request to a served model. Only their names are recorded."""
     batch: bool = False
     """Ask for scores and change through the provider's Batch API: half the price, within a day."""
 
