@@ -60,11 +60,12 @@ def main() -> None:
 
     table = pd.concat(tables, ignore_index=True)
     each = [table["method"], table["dimension"]]
-    # Only the adjusted contrast aims at the planted steps. The others also hold drift or the mix
-    # of cities, so their target is their own mean over the panels.
+    # The adjusted and dated contrasts aim at the planted steps. The others also hold drift or the
+    # mix of cities, so their target is their own mean over the panels.
     planted = table["dimension"].map(MEAN_STEPS).fillna(0)
     truth = planted.where(
-        table["method"] == "adjusted", table["estimate"].groupby(each).transform("mean")
+        table["method"].isin(["adjusted", "dated"]),
+        table["estimate"].groupby(each).transform("mean"),
     )
     covered = truth.between(table["ci_low"], table["ci_high"]).groupby(each).mean()
     print(f"\nMean estimates over {panels} panels:")

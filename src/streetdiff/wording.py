@@ -1,10 +1,13 @@
 """Numbers and names as a reader would write them."""
 
+import math
 from collections.abc import Iterable
 
 import pandas as pd
 
 UNDEFINED = "–"
+
+_MOST_DECIMALS = 8
 
 
 def count(number: int, noun: str, plural: str = "") -> str:
@@ -26,6 +29,20 @@ def spaced(name: str) -> str:
 
 def signed(number: float, decimals: int = 2) -> str:
     return f"{number:+z.{decimals}f}".replace("-", "−")
+
+
+def decimals_to_show(size: float, at_least: int = 2) -> int:
+    """Enough for the first digit of `size`, such as half an interval's width."""
+    first = math.ceil(-math.log10(size)) if 0 < size < math.inf else 0
+    return max(at_least, min(first, _MOST_DECIMALS))
+
+
+def with_interval(
+    estimate: float, low: float, high: float, decimals: int = 2, label: str = ""
+) -> str:
+    """+0.012 (+0.011 to +0.014), with more than `decimals` if the ends would look alike."""
+    shown = decimals_to_show((high - low) / 2, decimals)
+    return f"{signed(estimate, shown)} ({label}{signed(low, shown)} to {signed(high, shown)})"
 
 
 def p_value(p: float) -> str:

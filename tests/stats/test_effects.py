@@ -106,4 +106,4 @@ def test_a_covariate_adjusts_the_contrast_of_labelled_changes():
     steps = contrast.contrasted(panel_of(rows, covariates=["cloud"]))
     found = contrast.contrast(steps).set_index("method")["estimate"]
     assert found["pooled"] > 0.6
-    assert found["adjusted"] == pytest.approx(0, abs=0.06)
+    assert found[["adjusted", "dated"]].tolist() == pytest.approx([0, 0], abs=0.06)

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -8,6 +9,7 @@ import pytest
 import shapely
 from bs4 import BeautifulSoup
 from support.scores import table
+from support.shocks import shocked
 
 import streetdiff
 from streetdiff import InputError
@@ -62,7 +64,7 @@ def test_the_files_hold_the_results(analysed):
     assert json.loads((out / "summary.json").read_text()) == analysed.summary
     contrast = pd.read_csv(out / "tables/contrast.csv")
     assert contrast.groupby("method").size().to_dict() == dict.fromkeys(
-        ["adjusted", "city_weighted", "pooled"], 12
+        ["adjusted", "city_weighted", "dated", "pooled"], 12
     )
     roles = pd.read_parquet(out / "tables/transitions.parquet")["role"]
     assert (roles == "change").sum() == analysed.summary["change_transitions"]
@@ -259,3 +261,19 @@ def test_a_folder_is_analysed_again_with_its_own_areas(small, tmp_path):
     first = streetdiff.analyze(scores, out=tmp_path / "first", areas=tmp_path / "a.geojson")
     again = streetdiff.analyze(tmp_path / "first", out=tmp_path / "again")
     pd.testing.assert_frame_equal(again.tables["areas"], first.tables["areas"])
+
+
+def test_small_scales_keep_their_digits_and_a_reversed_score_says_which_way_it_went(tmp_path):
+    scores = shocked(changed=300, effect=2, dims=2).rename(columns={"score1": "boring"})
+    scores["safe"] = 0.5 + 0.006 * scores["safe"]
+    scores["lat"], scores["lon"] = 50 + (scores["standpoint"] >= 300), 8
+    result = streetdiff.analyze(scores, out=tmp_path, scales={"safe": (0, 1)}, map_margin=0.5)
+    text = text_of(result.report)
+    assert re.search(r"safe \+0\.01[12]\d \(\+0\.011\d to \+0\.012\d\)", text)
+    assert re.search(r"boring \(reversed\) −[\d.]+ \([^)]*: more boring\)", text)
+    (area,) = result.tables["areas"].query("status == 'changed'").itertuples()
+    assert (area.rose, area.change, area.outcome) == ("boring", "more boring", "worse")
+    assert pd.isna(area.fell)
+    dated = result.summary["contrast"]["boring"]
+    smallest = streetdiff.plan(tmp_path, dimension="boring").summary["smallest_effect_dated"]
+    assert smallest == pytest.approx(2.8 / 1.96 * (dated["ci_high"] - dated["estimate"]), rel=0.02)

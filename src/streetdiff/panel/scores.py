@@ -33,6 +33,7 @@ DIMENSIONS = (
 )
 FLIPPED = ("boring", "depressing")
 """Stored as given, and reported as 10 minus the score, so that positive means better."""
+_ADJECTIVES = DIMENSIONS[:6]
 SCALE = (0.0, 10.0)
 PERCENT = (0.0, 100.0)
 _FRACTION = (0.0, 1.0)
@@ -361,3 +362,14 @@ def _exclusions(table: Table, has_scores: pd.Series, foreign: pd.Series) -> pd.S
 def as_reported(dimension: str) -> str:
     """A dimension's name beside a result, in which positive means better."""
     return spaced(dimension) + " (reversed)" * (dimension in FLIPPED)
+
+
+def score_rose(dimension: str, reported: float) -> bool:
+    """Whether the score as given went up, for a change as it is reported."""
+    return (reported > 0) != (dimension in FLIPPED)
+
+
+def change_in_words(dimension: str, reported: float) -> str:
+    """Such as "more boring", "less safe" or "higher greenery"."""
+    ways = ("less", "more") if dimension in _ADJECTIVES else ("lower", "higher")
+    return f"{ways[bool(score_rose(dimension, reported))]} {spaced(dimension)}"

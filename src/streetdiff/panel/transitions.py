@@ -6,6 +6,7 @@ mean of a step's frame pairs. Standpoints are numbered in the order of their nam
 from January of the year 0.
 """
 
+import math
 from collections import Counter
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ from streetdiff.imagery.statistics import STATISTICS
 from streetdiff.panel.frames import is_labelled
 from streetdiff.panel.scores import FLIPPED, SCALE, Scale, Scores
 from streetdiff.panel.tables import Table
+from streetdiff.wording import decimals_to_show
 
 NO_CITY = "(no city)"
 NO_GROUP = "(blank)"
@@ -114,6 +116,15 @@ class Panel:
     def point(self) -> float:
         """One point of the ten-point scale, in the units of the overall figures."""
         return float(self.points[self.averaged[0]])
+
+    def decimals(self, dimension: str | None = None) -> int:
+        """To print a dimension, or else an overall figure, to about a hundredth of a point."""
+        point = self.points[dimension] if dimension else self.point
+        return max(2, 2 - round(math.log10(point)))
+
+    def printed(self, value: float) -> str:
+        """An overall figure, with enough digits for its scale."""
+        return f"{value:.{decimals_to_show(abs(value), self.decimals())}f}"
 
 
 def build_panel(scores: Scores) -> Panel:

@@ -9,7 +9,7 @@ import pandas as pd
 from streetdiff.imagery.statistics import STATISTICS
 from streetdiff.panel.intervention import Treatment
 from streetdiff.panel.transitions import Panel, Role, Scored
-from streetdiff.stats import areas, contrast, drift, noise
+from streetdiff.stats import areas, contrast, dated, drift, noise
 from streetdiff.stats import noise as acquisition
 from streetdiff.stats.contrast import DRIFT_FLOOR, drift_floor
 from streetdiff.stats.effects import Effects, effects
@@ -54,12 +54,13 @@ class Analysis:
     contrast: pd.DataFrame | None
     """Change minus control, by each method."""
     contrast_by_city: pd.DataFrame | None
+    """The dated contrast within each city."""
     power: pd.DataFrame
     """The spreads and counts from which `plan` works."""
     groups: pd.DataFrame | None
     """As `cities`, for the user's own groups."""
     group_estimates: pd.DataFrame | None
-    """Each group's mean change, drift and pooled contrast."""
+    """Each group's mean change, drift and dated contrast."""
     neighbourhoods: pd.Series | None
     """The areas that the user gave, by name."""
     map: areas.AreaMap | None
@@ -107,24 +108,29 @@ class Analysis:
         return self.drift_floor * self.panel.points / self.panel.point
 
     @property
-    def best_contrast(self) -> pd.DataFrame | None:
-        """The rows of the most carefully matched contrast that is defined."""
-        if self.contrast is not None:
-            for method in reversed(contrast.METHODS):
-                rows = self.contrast[self.contrast["method"] == method]
-                if rows["p"].notna().any():
-                    return rows
-        return None
+    def dated_contrast(self) -> pd.DataFrame | None:
+        """The rows of the contrast that findings rest on. None unless one is defined."""
+        if self.contrast is None:
+            return None
+        rows = self.contrast[self.contrast["method"] == contrast.DATED]
+        return rows if rows["p"].notna().any() else None
+
+    @property
+    def why_no_contrast(self) -> str | None:
+        if self.contrast is None or self.dated_contrast is not None:
+            return None
+        return str(self.contrast["reason"][self.contrast["method"] == contrast.DATED].iloc[0])
 
     @property
     def best_group_estimates(self) -> pd.DataFrame | None:
-        """The groups' contrasts or, without any, their mean changes, and which are `resolved`."""
+        """The groups' contrasts or, with no labelled change, their mean changes, and which are
+        `resolved`."""
         if self.group_estimates is None:
             return None
         table = self.group_estimates
         rows = table[table["quantity"] == "contrast"]
         floor: float | pd.Series = 0.0
-        if rows["p"].isna().all():  # No control takes the drift out of a mean change.
+        if not self.total("change_transitions"):  # No control takes the drift out of a mean.
             rows = table[table["quantity"] == "mean_change"]
             steps = self.panel.transitions.about
             group = self.panel.standpoints["group"][steps["standpoint"]].to_numpy()
@@ -151,6 +157,7 @@ def analyse(
     failing = tuple(name for name in panel.dimensions if name in failing)
     noise_table, drift_table = noise.by_dimension(panel), estimates(steps)
     compared = contrast.contrasted(panel, same_dates=treatment is not None)
+    contrasts = contrast.contrast(compared) if panel.labelled else None
     start = treatment.standpoints["start"].median() if treatment else None
     spans = areas.before_and_after(panel, start)
     doubtful = [*constant, *failing]
@@ -173,13 +180,13 @@ def analyse(
         timing=drift.timing(steps.on(averaged)),
         by_interval=drift.by_interval(pairs.on(averaged)),
         acquisition=_acquisition(panel, pairs),
-        contrast=contrast.contrast(compared) if panel.labelled else None,
+        contrast=contrasts,
         contrast_by_city=(
-            estimates_by(compared, compared.about["city"], "city", contrast.pooled)
+            estimates_by(compared, compared.about["city"], "city", dated.estimates)
             if panel.labelled
             else None
         ),
-        power=_power(panel, steps, drift_table),
+        power=_power(panel, steps, drift_table, contrasts),
         groups=_composition(panel, "group") if grouped else None,
         group_estimates=_group_estimates(panel, compared) if grouped else None,
         neighbourhoods=neighbourhoods,
@@ -233,9 +240,12 @@ def _acquisition(panel: Panel, pairs: Scored) -> pd.DataFrame | None:
     return acquisition.boosted_r2(pairs, predictors).join(correlations, on="dimension")
 
 
-def _power(panel: Panel, controls: Scored, drift_table: pd.DataFrame) -> pd.DataFrame:
+def _power(
+    panel: Panel, controls: Scored, drift_table: pd.DataFrame, contrasts: pd.DataFrame | None
+) -> pd.DataFrame:
     changes = panel.transitions.having(Role.CHANGE).scores
     counts = controls.scores.count()
+    se = np.nan if contrasts is None else contrasts.set_index("method")["se"][[contrast.DATED]]
     return pd.DataFrame(
         {
             "sd_change": changes.std(),
@@ -244,6 +254,7 @@ def _power(panel: Panel, controls: Scored, drift_table: pd.DataFrame) -> pd.Data
             "sd_control_clustered": drift_table["se"].to_numpy() * np.sqrt(counts),
             "changes": changes.count(),
             "controls": counts,
+            "se_dated": np.broadcast_to(se, len(counts)),
         }
     ).reset_index(names="dimension")
 
@@ -254,5 +265,5 @@ def _group_estimates(panel: Panel, compared: Scored) -> pd.DataFrame:
     tables = {"mean_change": estimates_by(steps, groups, "group")}
     if panel.labelled:
         tables["drift"] = estimates_by(steps.having(Role.CONTROL), groups, "group")
-        tables["contrast"] = estimates_by(compared, groups, "group", contrast.pooled)
+        tables["contrast"] = estimates_by(compared, groups, "group", dated.estimates)
     return pd.concat(tables, names=["quantity"]).reset_index("quantity").reset_index(drop=True)

@@ -10,8 +10,10 @@ import shapely
 from scipy import special
 
 from streetdiff.panel.layers import area_of
+from streetdiff.panel.scores import change_in_words, score_rose
 from streetdiff.panel.transitions import Panel, Role, Scored
 from streetdiff.stats.contrast import drift_floor, standpoints_needed
+from streetdiff.stats.dated import citywide_shift
 from streetdiff.stats.regression import ALPHA, one_way
 
 FINEST, COARSEST = 9, 6
@@ -39,8 +41,9 @@ class AreaMap:
     tests: pd.DataFrame
     """A row for each tested area and dimension."""
     areas: pd.DataFrame
-    """A row for each area: its status, its clearest dimension's test, the dimensions that `rose`
-    and `fell`, the `direction` that they make (rose, fell or mixed), and its middle."""
+    """A row for each area: its status, its clearest dimension's test, the dimensions whose
+    scores as given `rose` and `fell`, the `direction` that they make (rose, fell or mixed), the
+    `change` in words, its `outcome` (better, worse or mixed), and a point inside it."""
     shapes: pd.Series
     """Each area's outline. That of hexagons covers only the cells that hold a standpoint."""
     hexagons: bool
@@ -116,10 +119,19 @@ def area_map(
         shapes = neighbourhoods[names.unique()]
     points = points.join(position).join(steps.about["city"])
 
+    controls = panel.transitions.having(Role.CONTROL).on(steps.scores.columns)
+    shift = citywide_shift(controls, steps.about)
+
+    def test(standpoints: pd.Index) -> pd.DataFrame:
+        """Against the largest of the usual drift, the controls' rate, and their shift then."""
+        about = steps.about.loc[standpoints]
+        years = about["interval_years"].mean()
+        floor = np.maximum(drift_floor(years) * point, drift_rate * years)
+        floor = np.fmax(floor, shift.loc[standpoints].mean().abs())
+        return _test(about, steps.scores.loc[standpoints], floor, point)
+
     tables = [
-        _test(
-            steps.about.loc[inside.index], steps.scores.loc[inside.index], drift_rate, point
-        ).assign(area=area)
+        test(inside.index).assign(area=area)
         for area, inside in points[points["tested"]].groupby("area")
     ]
     columns = ["area", "dimension", "estimate", "se", "ci_low", "ci_high", "floor", "df", "p"]
@@ -129,7 +141,7 @@ def area_map(
     tests["resolved"] = tests["p_adjusted"] <= ALPHA
     areas = _statuses(points, tests)
     middle = shapely.point_on_surface(shapes[areas["area"]].to_numpy())
-    areas = areas.assign(lat=shapely.get_y(middle).round(5), lon=shapely.get_x(middle).round(5))
+    areas = areas.assign(lat=shapely.get_y(middle).round(6), lon=shapely.get_x(middle).round(6))
     return AreaMap(required, margin, points, tests, areas, shapes, neighbourhoods is None)
 
 
@@ -154,12 +166,23 @@ def _statuses(points: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
     )
     areas.insert(0, "status", status)
     resolved = tests[tests["resolved"]].sort_values("p", kind="stable")
-    for name, moved in (("rose", resolved["estimate"] > 0), ("fell", resolved["estimate"] < 0)):
+    moves = list(zip(resolved["dimension"], resolved["estimate"], strict=True))
+    resolved = resolved.assign(
+        rose=np.array([score_rose(*move) for move in moves], bool),
+        better=resolved["estimate"] > 0,
+        words=[change_in_words(*move) for move in moves],
+    )
+    for name, moved in (("rose", resolved["rose"]), ("fell", ~resolved["rose"])):
         areas[name] = resolved[moved].groupby("area")["dimension"].agg("; ".join).astype("str")
-    rose, fell = areas["rose"].notna(), areas["fell"].notna()
-    direction = np.select([rose & fell, rose], ["mixed", "rose"], "fell")
-    areas["direction"] = pd.Series(direction, areas.index).where(rose | fell)
+    by_area = resolved.groupby("area")
+    areas["direction"] = _all_or_none(by_area["rose"].mean(), "rose", "fell")
+    areas["change"] = by_area["words"].agg("; ".join).astype("str")
+    areas["outcome"] = _all_or_none(by_area["better"].mean(), "better", "worse")
     return areas.sort_values("p").reset_index()
+
+
+def _all_or_none(share: pd.Series, all_: str, none: str) -> pd.Series:
+    return share.map({1.0: all_, 0.0: none}).astype("str").fillna("mixed")
 
 
 def _drift_rate(steps: Scored) -> pd.Series:
@@ -170,11 +193,9 @@ def _drift_rate(steps: Scored) -> pd.Series:
 
 
 def _test(
-    about: pd.DataFrame, scores: pd.DataFrame, drift_rate: pd.Series, point: pd.Series
+    about: pd.DataFrame, scores: pd.DataFrame, floor: pd.Series, point: pd.Series
 ) -> pd.DataFrame:
     """Test |mean| ≤ floor, allowing for the noise that photographs from the same dates share."""
-    years = about["interval_years"].mean()
-    floor = np.maximum(drift_floor(years) * point, drift_rate * years)
     dates = about.groupby(["earlier", "later"]).ngroup()
     spread, n = one_way(scores, dates), scores.count()
     concentration = ((scores.groupby(dates).count() / n) ** 2).sum()

@@ -8,16 +8,19 @@ import numpy as np
 import pandas as pd
 
 from streetdiff.panel.transitions import Panel, Role, Scored
+from streetdiff.stats import dated
+from streetdiff.stats.dated import DIFFERENCE, LEVEL
 from streetdiff.stats.regression import MIN_CLUSTERS, Array, Design, UndefinedError, estimates
 
-_COVARIATE = "covariate "
+DATED = "dated"
+"""The method that findings rest on."""
 
 
 def contrasted(panel: Panel, *, same_dates: bool = False) -> Scored:
     """The changes and controls, with what the designs below match and adjust them on.
 
-    An intervention has a date, so a citywide shift can coincide with it. With `same_dates`, a
-    control counts only for the changes whose `span` of calendar time it shares.
+    With `same_dates`, the paper's designs too count a control only for the changes whose `span` of
+    calendar time it shares. An intervention needs that, since its changes all come at once.
     """
     steps = panel.transitions.having(Role.CHANGE, Role.CONTROL)
     about = steps.about.assign(span=_spans(steps.about) if same_dates else 0)
@@ -28,8 +31,10 @@ def contrasted(panel: Panel, *, same_dates: bool = False) -> Scored:
             for end in ("earlier", "later")
         )
         # What is fixed at a standpoint has no difference, but its level may set a trend.
-        is_fixed = not (np.abs(later - earlier) > 1e-9).any()
-        about[f"{_COVARIATE}{number}"] = earlier if is_fixed else later - earlier
+        if (np.abs(later - earlier) > 1e-9).any():
+            about[f"{DIFFERENCE}{number}"] = later - earlier
+        else:
+            about[f"{LEVEL}{number}"] = earlier
     return Scored(about, steps.scores)
 
 
@@ -69,7 +74,7 @@ def _matched(about: pd.DataFrame, strata: list[str], unmatched: str) -> Design:
 
 def adjusted(about: pd.DataFrame) -> Design:
     """City-weighted, at equal covariates and intervals: changes fall in long gaps, which drift."""
-    held = about.filter(regex=f"^(interval_years$|{_COVARIATE})")
+    held = about.filter(regex=f"^(interval_years$|{LEVEL}|{DIFFERENCE})")
     complete = held.notna().all(axis=1).to_numpy()
     weights = np.zeros(len(about))
     weights[complete] = city_weighted(about[complete]).weights
@@ -82,13 +87,14 @@ def adjusted(about: pd.DataFrame) -> Design:
 
 
 METHODS = {"pooled": pooled, "city_weighted": city_weighted, "adjusted": adjusted}
+"""The paper's two, and one step on. None of them takes out a shift of the whole city."""
 
 
 def contrast(transitions: Scored) -> pd.DataFrame:
     """A row for each method and dimension. Holm's correction runs within a method."""
     steps = transitions.having(Role.CHANGE, Role.CONTROL)
     tables = [estimates(steps, design).assign(method=name) for name, design in METHODS.items()]
-    table = pd.concat(tables, ignore_index=True)
+    table = pd.concat([*tables, dated.estimates(steps).assign(method=DATED)], ignore_index=True)
     return table[["dimension", "method", *table.columns.drop(["dimension", "method"])]]
 
 
@@ -144,6 +150,19 @@ def variability(power: pd.DataFrame, control_column: str = "sd_control") -> Vari
         sd_control=float(math.sqrt((usable[control_column] ** 2).mean())),
         controls=round(usable["controls"].mean()),
     )
+
+
+def dated_variability(power: pd.DataFrame) -> Variability | None:
+    """As `variability`, scaled to give the dated contrast's standard error at the table's counts.
+
+    Matching dates costs changes and controls, and takes the city's own shifts out of the noise.
+    """
+    matched = power[power["se_dated"].notna()] if "se_dated" in power else power.head(0)
+    if (plain := variability(matched)) is None:
+        return None
+    smallest = Z * math.sqrt((matched["se_dated"] ** 2).mean())
+    ratio = smallest / plain.smallest_effect(matched["changes"].mean())
+    return Variability(ratio * plain.sd_change, ratio * plain.sd_control, plain.controls)
 
 
 def standpoints_needed(sd: float, margin: float) -> int:

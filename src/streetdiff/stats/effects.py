@@ -1,12 +1,5 @@
-"""Difference in differences with staggered dates, its event study, and a test of pre-trends.
+"""Difference in differences with staggered dates, its event study, and a test of pre-trends."""
 
-The estimator is the imputation estimator of Borusyak, Jaravel and Spiess, which equals Gardner's
-two stages. Effects for each view of a standpoint and each period are fitted on untreated frames
-alone, and the effect is the mean by which treated frames exceed that prediction. No treated frame
-serves as a control, so effects may differ between cohorts and over time.
-"""
-
-from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,11 +9,23 @@ from scipy import sparse, special
 
 from streetdiff.panel.intervention import FEATURE, STANDPOINT, Treatment
 from streetdiff.panel.transitions import Panel, Role
+from streetdiff.stats.imputation import (
+    PERIODS,
+    Comparison,
+    by_dimension,
+    effective_clusters,
+    first_stage,
+    inflation,
+    informative,
+    mean_effects,
+    periods,
+    share_of,
+    with_seasons,
+)
 from streetdiff.stats.regression import (
     ALPHA,
     MIN_CLUSTERS,
     Array,
-    UndefinedError,
     alike_columns,
     holm,
     with_intervals,
@@ -32,20 +37,6 @@ MIN_FEATURES = 20
 FEW_CLUSTERS = 10
 EVENT_YEARS = 5
 """The event study runs this far each way, and its ends take in all that lies beyond."""
-PERIODS = {"month": 1, "quarter": 3, "year": 12}
-"""In months."""
-
-_MIN_CONTROLS = 2
-"""Untreated standpoints in a period. One alone could not show its own error."""
-_MIN_CLUSTERS_FOR_A_MEAN = 5
-
-
-@dataclass(frozen=True)
-class Comparison:
-    """What a treated frame is compared with: untreated frames of the same period, and city."""
-
-    period: str
-    within_city: bool
 
 
 @dataclass(frozen=True)
@@ -82,7 +73,8 @@ def effects(panel: Panel, treatment: Treatment) -> Effects:
     frames = frames[complete]
     covariates = _covariate_terms(panel.covariates.loc[frames.index], frames)
     comparison, compared = _comparison(frames, covariates)
-    frames["period"] = _periods(frames, comparison)
+    frames["period"] = periods(frames, comparison)
+    covariates = with_seasons(covariates, frames, comparison)
 
     treated = frames[compared]
     features = treatment.standpoints["feature"][treated["standpoint"]].nunique()
@@ -95,14 +87,14 @@ def effects(panel: Panel, treatment: Treatment) -> Effects:
     for present, columns in alike_columns(outcomes.to_numpy()):
         sample = frames[present], covariates[present], outcomes.iloc[present, columns]
         leads, test = _before(*sample)
-        estimates += [*leads, *_after(*sample)]
+        estimates += [*leads, *mean_effects(*sample)]
         tests += test
     table, event_study = _tables(estimates, panel.dimensions)
     pre_trends = pd.DataFrame(tests).set_index("dimension").loc[panel.dimensions].reset_index()
     pre_trends = pre_trends.reindex(columns=["dimension", "f", "df1", "df2", "p", "reason"])
     pre_trends.insert(5, "p_holm", holm(pre_trends["p"].to_numpy()))
 
-    untreated = frames[_informative(frames) & frames["period"].isin(frames["period"][compared])]
+    untreated = frames[informative(frames) & frames["period"].isin(frames["period"][compared])]
     counts = {
         "treated_standpoints": treated["standpoint"].nunique(),
         "features": features,
@@ -144,12 +136,6 @@ def _covariate_terms(covariates: pd.DataFrame, frames: pd.DataFrame) -> sparse.c
     return sparse.hstack(terms, format="csr")
 
 
-def _periods(frames: pd.DataFrame, comparison: Comparison) -> pd.Series:
-    period = frames["month"] // PERIODS[comparison.period]
-    keys = [period, frames["city"]] if comparison.within_city else [period]
-    return frames.groupby(keys, observed=True).ngroup()
-
-
 def _comparison(frames: pd.DataFrame, covariates: sparse.csr_array) -> tuple[Comparison, pd.Series]:
     """The shortest period that compares half as many treated frames as any, and those frames.
 
@@ -159,8 +145,10 @@ def _comparison(frames: pd.DataFrame, covariates: sparse.csr_array) -> tuple[Com
         options = {}
         for period in PERIODS:
             comparison = Comparison(period, within_city)
-            timed = frames.assign(period=_periods(frames, comparison))
-            options[comparison] = _first_stage(timed, covariates)[1]
+            timed = frames.assign(period=periods(frames, comparison))
+            options[comparison] = first_stage(timed, with_seasons(covariates, frames, comparison))[
+                1
+            ]
         most = max(compared.sum() for compared in options.values())
         for comparison, compared in options.items():
             enough = frames["standpoint"][compared].nunique() >= MIN_CLUSTERS
@@ -177,125 +165,6 @@ def _clusters(panel: Panel, treatment: Treatment, level: str) -> pd.Series:
     given = treatment.standpoints["feature" if level == FEATURE else "group"]
     codes = pd.Series(pd.factorize(given)[0], own.index).where(given.notna())
     return (-1 - codes.groupby(own).transform("first")).fillna(own).astype(int)
-
-
-def _informative(frames: pd.DataFrame) -> pd.Series:
-    """The untreated frames that say something about their period: those of a view seen twice."""
-    untreated = ~frames["after"]
-    return untreated & (untreated.groupby(frames["unit"]).transform("sum") > 1)
-
-
-def _first_stage(
-    frames: pd.DataFrame, covariates: sparse.csr_array
-) -> tuple[UnitEffects, pd.Series]:
-    """The model of untreated scores, and the treated frames for which it has a counterfactual."""
-    terms = sparse.hstack([indicators(frames["period"]), covariates], format="csr")
-    model = UnitEffects(frames["unit"], terms, ~frames["after"].to_numpy())
-    # A standpoint that is treated later in the same period shows only how the period began.
-    treated_in_it = frames["start"] <= frames.groupby("period")["month"].transform("max")
-    lasting = frames[_informative(frames) & ~treated_in_it]
-    controls = lasting.groupby("period")["standpoint"].nunique()
-    has_controls = frames["period"].map(controls) >= _MIN_CONTROLS
-    return model, frames["after"] & has_controls & model.predictable()
-
-
-def _after(
-    frames: pd.DataFrame, covariates: sparse.csr_array, outcomes: pd.DataFrame
-) -> Iterator[dict[str, Any]]:
-    """The effect over all treated frames, and in each year since treatment."""
-    try:
-        if not frames["after"].any():
-            raise UndefinedError("no treated frame has a score and every covariate")
-        model, compared = _first_stage(frames, covariates)
-        _require_clusters(frames, compared)
-    except UndefinedError as reason:
-        yield from ({"dimension": name, "reason": str(reason)} for name in outcomes)
-        return
-    raw = model.residuals(outcomes.to_numpy())
-    controls = _informative(frames)
-    share = _share(frames[controls], "cluster", ["period"]).reindex(frames.index, fill_value=0)
-    residuals = raw.copy()
-    residuals[compared], share[compared] = _less_group_means(frames[compared], raw[compared])
-    residuals *= _inflation(share)
-    residuals[compared] /= _period_error(frames[compared], frames["period"][controls])
-    by_cluster = indicators(frames["cluster"]).T
-
-    for year in (None, *np.unique(frames["event_year"][compared])):
-        chosen = compared & (year is None or frames["event_year"] == year)
-        clusters = frames["cluster"][chosen].nunique()
-        if clusters < MIN_CLUSTERS:
-            continue
-        mean = (chosen / chosen.sum()).to_numpy()[:, None]
-        weights, estimate = model.residual_weights(mean), mean.T @ raw
-        plain = by_cluster @ (weights * (raw - chosen.to_numpy()[:, None] * estimate))
-        count = np.count_nonzero(by_cluster @ np.abs(weights) > 1e-12)
-        effective = min(_effective(by_cluster @ mean), _effective(by_cluster @ weights**2))
-        yield from _rows(
-            outcomes.columns,
-            event_year=year,
-            estimate=estimate[0],
-            se=np.linalg.norm(by_cluster @ (weights * residuals), axis=0),
-            se_cr1=np.linalg.norm(plain, axis=0) * np.sqrt(count / (count - 1)),
-            df=max(1, min(effective - 1, effective * (1 - share[chosen].mean()))),
-            transitions=frames["visit"][chosen].nunique(),
-            clusters=clusters,
-        )
-
-
-def _require_clusters(frames: pd.DataFrame, compared: pd.Series) -> None:
-    controls = _informative(frames) & frames["period"].isin(frames["period"][compared])
-    if not compared.any():
-        raise UndefinedError(
-            "no comparable controls, that is, untreated standpoints seen over the same time"
-        )
-    for name, group in (("treated", compared), ("control", controls)):
-        if (found := frames["cluster"][group].nunique()) < MIN_CLUSTERS:
-            raise UndefinedError(f"too few clusters ({found} {name}, and it takes {MIN_CLUSTERS})")
-
-
-def _less_group_means(treated: pd.DataFrame, effects: Array) -> tuple[Array, pd.Series]:
-    """Effects less their cohort's mean in that year, and each cluster's share of that mean.
-
-    Real differences between cohorts are no error in the mean effect on these streets. A group with
-    too few clusters for a mean of its own takes its cohort's, or else that of all.
-    """
-    values = pd.DataFrame(effects, treated.index)
-    treated = treated.assign(everyone=0)
-    means, share = values * np.nan, pd.Series(np.nan, treated.index)
-    for keys in (["everyone"], ["cohort"], ["cohort", "event_year"]):
-        group = treated.groupby(keys).ngroup()
-        enough = treated["cluster"].groupby(group).transform("nunique") >= _MIN_CLUSTERS_FOR_A_MEAN
-        enough |= share.isna()
-        means = means.mask(enough, values.groupby(group).transform("mean"), axis=0)
-        share = share.mask(enough, _share(treated, "cluster", keys))
-    return (values - means).to_numpy(), share
-
-
-def _share(frames: pd.DataFrame, part: str, keys: list[str]) -> pd.Series:
-    """The share of each frame's group that has its own value of `part`, such as its cluster."""
-    own, whole = (frames.groupby(by)["unit"].transform("size") for by in ([*keys, part], keys))
-    return own / whole
-
-
-def _inflation(share: pd.Series) -> Array:
-    """CR2's correction for a mean: a cluster draws the mean towards itself, and hides its error."""
-    return np.asarray((1 - share.where(share < 1, 0)) ** -0.5)[:, None]
-
-
-def _period_error(treated: pd.DataFrame, control_periods: pd.Series) -> Array:
-    """How much a treated residual is widened by the error in its period's effect.
-
-    The controls' residuals already count that error. It matters where a period has few of them,
-    and not as far as the frames with which this one is averaged share its period.
-    """
-    elsewhere = 1 - _share(treated, "period", ["cohort", "event_year"])
-    controls = treated["period"].map(control_periods.value_counts())
-    return np.asarray(np.sqrt(1 + elsewhere / controls))[:, None]
-
-
-def _effective(sizes: Array) -> float:
-    """How many equal clusters would give as steady a variance as clusters of these sizes."""
-    return float(sizes.sum() ** 2 / (sizes**2).sum())
 
 
 def _before(
@@ -327,8 +196,8 @@ def _before(
         return untested("the years before treatment cannot be told from the calendar")
     weights = unexplained @ inverse @ departures.T
     residuals = model.residuals(scores) - unexplained @ (inverse @ (unexplained.T @ scores))
-    residuals *= _inflation(_share(frames, "cluster", ["period"]))
-    residuals *= _inflation(_share(frames.assign(year=years), "cluster", ["year"]).fillna(0))
+    residuals *= inflation(share_of(frames, "cluster", ["period"]))
+    residuals *= inflation(share_of(frames.assign(year=years), "cluster", ["year"]).fillna(0))
     by_cluster = indicators(frames["cluster"]).T
     # Years × clusters × dimensions.
     errors = np.stack([by_cluster @ (column[:, None] * residuals) for column in weights.T])
@@ -336,16 +205,16 @@ def _before(
 
     rows: list[dict[str, Any]] = []
     for lead, year in enumerate(np.unique(years.dropna())):
-        rows += _rows(
+        rows += by_dimension(
             outcomes.columns,
             event_year=year,
             estimate=estimates[lead],
             se=np.linalg.norm(errors[lead], axis=0),
-            df=max(1, _effective(by_cluster @ leads[:, lead]) - 1),
+            df=max(1, effective_clusters(by_cluster @ leads[:, lead]) - 1),
             transitions=frames["visit"][years == year].nunique(),
             clusters=frames["cluster"][years == year].nunique(),
         )
-    df = _effective(by_cluster @ leads.sum(axis=1)) - 1
+    df = effective_clusters(by_cluster @ leads.sum(axis=1)) - 1
     rank = int(np.linalg.matrix_rank(departures, tol=1e-9))
     tests = [
         {"dimension": name} | _hotelling(estimates[:, at], errors[:, :, at], rank, df)
@@ -365,10 +234,6 @@ def _hotelling(estimates: Array, errors: Array, rank: int, df: float) -> dict[st
     df2 = df - rank + 1
     f = wald * df2 / (df * rank)
     return {"f": f, "df1": rank, "df2": df2, "p": special.fdtrc(rank, df2, f)}
-
-
-def _rows(dimensions: pd.Index, **figures: Any) -> list[dict[str, Any]]:
-    return list(pd.DataFrame({"dimension": dimensions, **figures}).to_dict("records"))
 
 
 def _tables(rows: list[dict[str, Any]], dimensions: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:

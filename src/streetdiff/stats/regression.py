@@ -178,14 +178,14 @@ def estimates_by(
     steps: Scored,
     groups: pd.Series,
     name: str,
-    design: Callable[[pd.DataFrame], Design] = mean_only,
+    estimator: Callable[[Scored], pd.DataFrame] = estimates,
 ) -> pd.DataFrame:
-    """`estimates` within each group, with Holm's correction over the whole table."""
+    """The estimates within each group, with Holm's correction over the whole table."""
     tables = [
-        estimates(Scored(about, steps.scores.loc[about.index]), design).assign(**{name: group})
+        estimator(Scored(about, steps.scores.loc[about.index])).assign(**{name: group})
         for group, about in steps.about.groupby(groups, observed=True)
     ]
-    table = pd.concat(tables or [estimates(steps, design).assign(**{name: ""}).head(0)])
+    table = pd.concat(tables or [estimator(steps).assign(**{name: ""}).head(0)])
     table = table[[name, *table.columns.drop(name)]].reset_index(drop=True)
     return table.assign(p_holm=holm(table["p"].to_numpy()))
 

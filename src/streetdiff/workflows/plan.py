@@ -15,8 +15,9 @@ from streetdiff.panel.tables import Column, header_key, read_table
 from streetdiff.panel.writing import write_table
 from streetdiff.results import Result
 from streetdiff.runs.folder import TABLES, read_summary
-from streetdiff.stats.contrast import DRIFT_FLOOR, Variability, variability
+from streetdiff.stats.contrast import DRIFT_FLOOR, Variability, dated_variability, variability
 from streetdiff.stats.synthetic import MONTHS, Survey, synthetic_scores
+from streetdiff.wording import decimals_to_show
 
 _POWER_COLUMNS = (
     Column("dimension", required=True),
@@ -24,6 +25,7 @@ _POWER_COLUMNS = (
         Column(name, "number", required=True)
         for name in ("sd_change", "sd_control", "sd_control_clustered", "changes", "controls")
     ),
+    Column("se_dated", "number"),
 )
 
 
@@ -40,6 +42,7 @@ class PlanResult(Result):
 class _Pilot:
     spread: Variability
     clustered: Variability | None
+    dated: Variability | None
     changes: int
     drift_floor: float
     warnings: tuple[str, ...]
@@ -69,7 +72,9 @@ def plan(
         encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
-        The transitions needed or given, the smallest effect that they resolve, and warnings.
+        The transitions needed or given, the smallest effect that they resolve, and warnings. These
+        follow the paper's formula. With a labelled pilot, the headline leads with the same for the
+        dated contrast, which the summary has as `transitions_dated` and `smallest_effect_dated`.
 
     Raises:
         InputError: A figure is missing or not above zero, or the pilot cannot show the noise.
@@ -94,7 +99,7 @@ def plan(
     elif missing := [_flag(name) for name in given if name not in stated]:
         raise InputError(f"Give {', '.join(missing)}, or a pilot study with --from DIR.")
     else:
-        source = _Pilot(Variability(**stated), None, 0, DRIFT_FLOOR, ())
+        source = _Pilot(Variability(**stated), None, None, 0, DRIFT_FLOOR, ())
     if not effect and not transitions:
         raise InputError("Give --effect to learn the transitions needed, or --transitions.")
 
@@ -107,12 +112,23 @@ def plan(
         clustered = replace(source.clustered, **stated).transitions_needed(effect)
     if clustered and clustered != transitions:
         lines.append(f"With the pilot's clustered error for the controls, it needs {clustered:,}.")
+    dated_transitions = dated_smallest = None
+    if source.dated and sd_change is None and sd_control is None:
+        dated = replace(source.dated, **stated)
+        dated_transitions = dated.transitions_needed(effect) if effect else transitions
+        dated_smallest = dated.smallest_effect(dated_transitions) if dated_transitions else None
+        answer = _answer(dated, effect, dated_transitions)
+        lines = [
+            f"{answer} That is for the dated contrast, with visits spread as in the pilot.",
+            f"Without matching dates: {lines[0][0].lower()}{lines[0][1:]}",
+            *lines[1:],
+        ]
     warnings = source.warnings
     at_floor = (effect or smallest or 0) <= source.drift_floor
     if at_floor:
         warnings += (
-            f"That effect is at or below the drift floor of {source.drift_floor:.2f} points. "
-            "Unchanged streets drift that far, and no sample size averages it away.",
+            f"That effect is at or below the drift floor of {_points(source.drift_floor, 2)} "
+            "points. Unchanged streets drift that far, and no sample size averages it away.",
         )
     return PlanResult(
         headline="\n".join([*lines, *(f"Warning: {warning}" for warning in warnings)]),
@@ -123,6 +139,8 @@ def plan(
             "smallest_effect": smallest,
             **asdict(spread),
             "transitions_clustered": clustered,
+            "transitions_dated": dated_transitions,
+            "smallest_effect_dated": dated_smallest,
             "drift_floor": source.drift_floor,
             "at_drift_floor": at_floor,
             "warnings": list(warnings),
@@ -137,15 +155,20 @@ def _flag(name: str) -> str:
     return "--" + name.replace("_", "-")
 
 
+def _points(value: float, decimals: int = 3) -> str:
+    """With two significant digits or more, as scores from 0 to 1 need."""
+    return f"{value:.{decimals_to_show(value / 10, decimals)}f}"
+
+
 def _answer(spread: Variability, effect: float | None, transitions: int | None) -> str:
     against = f"against {spread.controls:,} control transitions, at 80% power"
     if effect is None:
         smallest = spread.smallest_effect(transitions or math.inf)
-        return f"{transitions:,} change transitions resolve {smallest:.3f} points {against}."
+        return f"{transitions:,} change transitions resolve {_points(smallest)} points {against}."
     if transitions is None:
         return (
             f"An effect of {effect:g} points is unreachable {against}: no number of changes "
-            f"resolves less than {spread.smallest_effect(math.inf):.3f}. "
+            f"resolves less than {_points(spread.smallest_effect(math.inf))}. "
             f"{spread.balanced_size(effect):,} transitions of each kind would."
         )
     return f"An effect of {effect:g} points needs {transitions:,} change transitions {against}."
@@ -177,11 +200,16 @@ def _read_pilot(folder: Path, dimension: str | None, encoding: str | None) -> _P
         "The pilot is unlabelled, so its noise is an upper bound.": not summary["labelled"],
         "The pilot cannot show how much changes vary. Unless --sd-change says, they are taken to "
         "vary as controls do.": not (power["sd_change"] > 0).any(),
+        "Too few of the pilot's controls span the same dates as its changes, so it gave no "
+        "contrast. Photograph both at the same times.": (
+            "se_dated" in power and power["se_dated"].isna().all() and (power["changes"] > 2).any()
+        ),
         "The instrument is known not to measure what is planned for.": doubtful[chosen].any(),
     }
     return _Pilot(
         spread,
         variability(power, "sd_control_clustered"),
+        dated_variability(power),
         round(power["changes"].mean()),
         summary.get("drift_floors", {}).get(power["dimension"].iloc[0], summary["drift_floor"]),
         tuple(text for text, applies in cautions.items() if applies),

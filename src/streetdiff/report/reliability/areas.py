@@ -17,24 +17,24 @@ from streetdiff.panel.scores import as_reported
 from streetdiff.report.maps import FELL, ROSE, Feature, Look, Map, Position
 from streetdiff.report.page import Paragraph
 from streetdiff.report.reliability.charts import short
-from streetdiff.report.reliability.parts import Piece, chart, table
+from streetdiff.report.reliability.parts import Piece, chart, estimate, table
 from streetdiff.report.style import GREY, INK, PURPLE
 from streetdiff.stats.analysis import Analysis
 from streetdiff.stats.areas import CAPTURE_DAY_SD, AreaMap, Status
-from streetdiff.wording import count, signed
+from streetdiff.wording import count
 
 CITIES_SHOWN = 6
 _PER_ROW = 3
 _KM_PER_DEGREE = 111.2
 
 _LOOKS = {
-    "rose": ROSE,
-    "fell": FELL,
+    "better": replace(ROSE, name="changed: better"),
+    "worse": replace(FELL, name="changed: worse"),
     "mixed": Look("changed: both ways", PURPLE, "diamond"),
     Status.UNRESOLVED.value: Look(Status.UNRESOLVED.value, GREY),
     Status.TOO_FEW.value: Look(Status.TOO_FEW.value, GREY, fill="none", dashed=True),
 }
-_HATCHES = {"rose": "////", "fell": "\\\\\\\\", "mixed": "xxxx"}
+_HATCHES = {"better": "////", "worse": "\\\\\\\\", "mixed": "xxxx"}
 
 
 def section(analysis: Analysis) -> list[Piece]:
@@ -42,17 +42,18 @@ def section(analysis: Analysis) -> list[Piece]:
         return []
     sizing = (
         f"Hexagons are merged until they hold {area_map.required:,} standpoints, enough to resolve "
-        f"{area_map.margin:.2f} points beyond the drift floor; --map-margin trades that for "
-        "smaller areas, and --areas maps your own neighbourhoods."
+        f"{analysis.panel.printed(area_map.margin)} points beyond the drift floor; --map-margin "
+        "trades that for smaller areas, and --areas maps your own neighbourhoods."
         if area_map.hexagons
         else f"Each of your areas with {area_map.required} standpoints or more is tested."
     )
     text = (
         f"Each standpoint gives one difference, from before to after. {sizing} An area is "
-        "coloured only if some dimension moved by more than drift could over its interval, with "
+        "coloured only if some dimension moved by more than drift could over its interval, and "
+        "than any controls in its city did over the same dates, with "
         "false discoveries held to 5%. As far as its photographs share two dates, the noise of "
         "those days cannot be measured, and is taken as "
-        f"{CAPTURE_DAY_SD * analysis.panel.point:.2f}."
+        f"{analysis.panel.printed(CAPTURE_DAY_SD * analysis.panel.point)}."
     )
     if analysis.effects:
         text += " The map shows change, whatever its cause, and is no estimate of the effect."
@@ -64,7 +65,7 @@ def section(analysis: Analysis) -> list[Piece]:
     height_in = 4.2 if cities == 1 else 0.5 + 2.5 * math.ceil(cities / _PER_ROW)
     parts: list[Piece] = [
         Paragraph(text),
-        Map(_features(area_map), caption),
+        Map(_features(analysis, area_map), caption),
         replace(chart("map", height_in, caption, _draw, area_map), on_page=False),
     ]
     if unmapped := len(analysis.panel.standpoints) - len(area_map.points):
@@ -77,7 +78,7 @@ def section(analysis: Analysis) -> list[Piece]:
         )
     tested = area_map.areas[area_map.areas["status"] != Status.TOO_FEW]
     if len(tested):
-        shown = tested.drop(columns=["se", "df", "p", "direction"])
+        shown = tested.drop(columns=["se", "df", "p", "rose", "fell", "direction", "outcome"])
         shown = shown.astype({"lat": "str", "lon": "str"})
         parts.append(table(analysis, shown, "Table: tested areas"))
     return parts
@@ -85,19 +86,16 @@ def section(analysis: Analysis) -> list[Piece]:
 
 def _kinds(area_map: AreaMap) -> pd.Series:
     """Each area's key in _LOOKS."""
-    return area_map.areas["direction"].fillna(area_map.areas["status"])
+    return area_map.areas["outcome"].fillna(area_map.areas["status"])
 
 
-def _features(area_map: AreaMap) -> list[Feature]:
+def _features(analysis: Analysis, area_map: AreaMap) -> list[Feature]:
     resolved = dict(list(area_map.tests[area_map.tests["resolved"]].groupby("area")))
     features = []
     for area in area_map.areas.assign(kind=_kinds(area_map))[::-1].itertuples():
         moves = resolved[area.area].itertuples() if area.area in resolved else ()
         facts = {"standpoints": f"{area.standpoints:,}"} | {
-            as_reported(move.dimension): (
-                f"{signed(move.estimate)} ({signed(move.ci_low)} to {signed(move.ci_high)})"
-            )
-            for move in moves
+            as_reported(move.dimension): estimate(analysis, move) for move in moves
         }
         rounded = shapely.transform(area_map.shapes[area.area], lambda xy: xy.round(6))
         look, outline = _LOOKS[area.kind], _geometry(rounded)

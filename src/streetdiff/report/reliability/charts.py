@@ -15,7 +15,7 @@ from streetdiff.panel.transitions import Role
 from streetdiff.report.style import AMBER, BLUE, GREEN, GREY, INK, PALE, PURPLE, RED
 from streetdiff.stats import noise
 from streetdiff.stats.analysis import Analysis
-from streetdiff.stats.contrast import variability
+from streetdiff.stats.contrast import dated_variability, variability
 from streetdiff.wording import signed, spaced
 
 CITIES_SHOWN = 12
@@ -129,7 +129,9 @@ def ladder(figure: Figure, analysis: Analysis) -> None:
             rungs["difference"][rungs["rung"] == noise.BETWEEN_PLACES].iloc[0],
             colours.get(rung.rung, BLUE),
         )
-        text = "cannot apply" if pd.isna(rung.difference) else f"{rung.difference:.2f}"
+        text = (
+            "cannot apply" if pd.isna(rung.difference) else analysis.panel.printed(rung.difference)
+        )
         _margin_text(overall, row, text + ("" if pd.isna(rung.share) else f"\n{rung.share:.0%}"))
     _rows(overall, [textwrap.fill(name, 17) for name in rungs["rung"]])
     overall.set(title="All dimensions", xlabel="Mean absolute difference")
@@ -188,9 +190,9 @@ def acquisition(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None
 def contrast(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
     axes, table = figure.subplots(), _on_one_axis(analysis, table)
     for offset, method, label, look in (
-        (-0.24, "pooled", "Pooled", {"color": GREY, "marker": "o"}),
+        (-0.24, "dated", "Same city and dates (the finding)", {"color": RED, "marker": "s"}),
         (0, "city_weighted", "City-weighted", {"color": BLUE, "marker": "D", "mfc": "white"}),
-        (0.24, "adjusted", "City-weighted, at equal intervals", {"color": RED, "marker": "s"}),
+        (0.24, "pooled", "Pooled", {"color": GREY, "marker": "o"}),
     ):
         _forest(axes, table[table["method"] == method], offset, label=label, **look)
     _rows(axes, [_label(analysis, name) for name in analysis.panel.dimensions])
@@ -212,7 +214,9 @@ def groups(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
     colours = ListedColormap([RED, PALE, BLUE])
     axes.pcolormesh(*edges, direction, cmap=colours, vmin=-1, vmax=1, edgecolors="white", lw=0.5)
     for (row, column), value in np.ndenumerate(values):
-        text = "–" if np.isnan(value) else signed(value)
+        text = (
+            "–" if np.isnan(value) else signed(value, analysis.panel.decimals(dimensions[column]))
+        )
         ink = "white" if direction.iloc[row, column] else INK
         axes.text(column, row, text, color=ink, ha="center", va="center", fontsize=7)
     labels = [_name(analysis, name) for name in dimensions]
@@ -226,11 +230,13 @@ def power(figure: Figure, analysis: Analysis) -> None:
     axes = figure.subplots()
     changes = analysis.total("change_transitions")
     sizes = np.geomspace(5, max(10_000, 3 * changes), 200)
-    for column, label, dashes in (
-        ("sd_control", "Controls taken as independent", "-"),
-        ("sd_control_clustered", "Allowing for their shared photographs", "--"),
+    typical = analysis.typical_power
+    for spread, label, dashes in (
+        (dated_variability(typical), "Dates matched, as in this panel", "-"),
+        (variability(typical), "Controls taken as independent", "--"),
+        (variability(typical, "sd_control_clustered"), "Allowing for shared photographs", ":"),
     ):
-        if spread := variability(analysis.typical_power, column):
+        if spread:
             axes.plot(
                 [spread.smallest_effect(n) for n in sizes], sizes, dashes, color=BLUE, label=label
             )

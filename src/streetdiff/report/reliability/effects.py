@@ -11,12 +11,12 @@ from streetdiff.panel.intervention import FEATURE, STANDPOINT
 from streetdiff.panel.scores import Scale, as_reported
 from streetdiff.report.page import Note, Paragraph
 from streetdiff.report.reliability.charts import short
-from streetdiff.report.reliability.parts import ESTIMATE, Piece, chart, label, table
+from streetdiff.report.reliability.parts import ESTIMATE, Piece, chart, estimate, label, table
 from streetdiff.report.style import BLUE, GREY, INK, PALE
 from streetdiff.stats.analysis import Analysis
 from streetdiff.stats.effects import EVENT_YEARS, MIN_FEATURES, Effects
 from streetdiff.stats.regression import ALPHA
-from streetdiff.wording import count, listed, p_value, signed
+from streetdiff.wording import count, listed, p_value
 
 _PER_ROW = 3
 _IN_HEADLINE = 3
@@ -41,13 +41,14 @@ def headline(analysis: Analysis, effects: Effects) -> str:
         )
     if len(clear):
         sentences.append(
-            f"Against streets not yet treated, the intervention changed {_estimates(clear)}."
+            "Against streets not yet treated, the intervention changed "
+            f"{_estimates(analysis, clear)}."
         )
     elif len(sound):
         holm = " after Holm's correction" * bool(sound["p"].iloc[0] < ALPHA)
         sentences.append(
             f"Against streets not yet treated, no {'other ' * bool(len(failed))}effect is "
-            f"resolved{holm}: the clearest is on {_estimates(sound.head(1), 'at')}."
+            f"resolved{holm}: the clearest is on {_estimates(analysis, sound.head(1), 'at')}."
         )
     return " ".join([*sentences, *_doubts(effects)])
 
@@ -56,10 +57,9 @@ def _p(p: float) -> str:
     return "p < 0.001" if p < 0.001 else f"p = {p_value(p)}"
 
 
-def _estimates(rows: pd.DataFrame, link: str = "by") -> str:
+def _estimates(analysis: Analysis, rows: pd.DataFrame, link: str = "by") -> str:
     phrases = [
-        f"{as_reported(row.dimension)} {link} {signed(row.estimate)} "
-        f"({'95% interval ' * (at == 0)}{signed(row.ci_low)} to {signed(row.ci_high)})"
+        f"{as_reported(row.dimension)} {link} {estimate(analysis, row, '95% interval ' * (not at))}"
         for at, row in enumerate(rows.itertuples())
     ]
     return listed(phrases, _IN_HEADLINE + 1)
@@ -119,8 +119,8 @@ def cautions(effects: Effects) -> list[str]:
         f"Pre-trends cannot be tested: {tests['reason'].iloc[0]}. The effect assumes that treated "
         "and control streets would have moved alike.": tests["p"].isna().all(),
         "Too few controls were photographed in the same month as the treated streets, so they are "
-        f"compared within a {effects.comparison.period}. A change of season or a shift inside it "
-        "is not removed.": effects.comparison.period != "month",
+        f"compared within a {effects.comparison.period}. The seasons are allowed for, but not "
+        "a sudden shift inside it.": effects.comparison.period != "month",
         f"Left out of the effect: {count(counts['frames_without_comparison'], 'treated frame')} "
         "with no visit before treatment, or no controls at the time.": (
             counts["frames_without_comparison"]

@@ -192,14 +192,19 @@ def _summary(analysis: Analysis, scores: Scores) -> dict[str, Any]:
         "averaged_dimensions": panel.averaged,
         "scales": {name: list(scale) for name, scale in panel.scales.items()},
         "drift_floors": analysis.drift_floors.to_dict(),
+        "contrast": None if (rows := analysis.dated_contrast) is None else _by_dimension(rows),
         "effect": analysis.effects and _effect_summary(analysis.effects),
     }
 
 
+def _by_dimension(table: pd.DataFrame) -> dict[str, Any]:
+    estimates = table.set_index("dimension")[["estimate", "ci_low", "ci_high", "p_holm"]]
+    return dict(estimates.astype(object).where(estimates.notna(), None).to_dict("index"))
+
+
 def _effect_summary(effects: Effects) -> dict[str, Any]:
-    estimates = effects.table.set_index("dimension")[["estimate", "ci_low", "ci_high", "p_holm"]]
     return {
-        "estimates": estimates.astype(object).where(estimates.notna(), None).to_dict("index"),
+        "estimates": _by_dimension(effects.table),
         "failed_pre_trends": effects.failed_pre_trends["dimension"].tolist(),
         "few_clusters": effects.few_clusters,
         "cluster": effects.cluster,

@@ -1,23 +1,20 @@
 """What an analysis shows, and what to beware of, in plain sentences."""
 
+from collections.abc import Callable
+
 import pandas as pd
 
 import streetdiff
 from streetdiff.panel.scores import FLIPPED, Scores, as_reported
-from streetdiff.panel.transitions import Role, month_start
+from streetdiff.panel.transitions import month_start
 from streetdiff.report.reliability import effects
+from streetdiff.report.reliability.parts import estimate
 from streetdiff.stats.analysis import MIN_FRAME_PAIRS, MIN_STANDPOINTS, Analysis
 from streetdiff.stats.areas import Status
-from streetdiff.stats.contrast import Z, variability
+from streetdiff.stats.contrast import Z, dated_variability, variability
 from streetdiff.stats.noise import FOLDS
-from streetdiff.stats.regression import ALPHA, MIN_CLUSTERS
-from streetdiff.wording import count, listed, signed, spaced
-
-METHOD_NAMES = {
-    "pooled": "pooled over cities",
-    "city_weighted": "with cities matched",
-    "adjusted": "with cities and intervals matched",
-}
+from streetdiff.stats.regression import ALPHA
+from streetdiff.wording import count, listed, spaced
 
 
 def headline(analysis: Analysis) -> str:
@@ -50,13 +47,15 @@ def _noise_headline(analysis: Analysis) -> str:
     same, _, share = analysis.trusted_overall["estimate"]
     street = "an unchanged street" if panel.labelled else "the same street"
     bound = "" if panel.labelled else "up to "
-    sentence = f"Photographing {street} again moves a score by {bound}{same:.2f} points"
+    sentence = f"Photographing {street} again moves a score by {bound}{panel.printed(same)} points"
     if pd.notna(share):
         sentence += f", {share:.0%} of the difference between two streets"
-    if (rows := analysis.best_contrast) is not None:
+    if (rows := analysis.dated_contrast) is not None:
         names = listed(map(as_reported, resolved(analysis, rows)["dimension"]), limit=4)
         verdict = f"stands out on {names}" if names else "cannot be told from that noise"
         sentence += f"; labelled change {verdict}"
+    elif analysis.total("change_transitions"):
+        sentence += f"; labelled change cannot be judged: {analysis.why_no_contrast}"
     return sentence + "."
 
 
@@ -111,51 +110,49 @@ def resolved(analysis: Analysis, estimates: pd.DataFrame) -> pd.DataFrame:
     return clear.loc[size.sort_values(ascending=False).index]
 
 
-def _interval(row: pd.Series, form: str) -> str:
+def _interval(row: pd.Series, printed: Callable[[float], str]) -> str:
     if pd.isna(row["ci_low"]):
         return ""
-    return f" (95% interval {row['ci_low']:{form}} to {row['ci_high']:{form}})"
+    return f" (95% interval {printed(row['ci_low'])} to {printed(row['ci_high'])})"
 
 
-def _effects(estimates: pd.DataFrame, limit: int) -> str:
-    return listed(
-        (
-            f"{as_reported(row.dimension)} {signed(row.estimate)} "
-            f"({signed(row.ci_low)} to {signed(row.ci_high)})"
-            for row in estimates.itertuples()
-        ),
-        limit,
-    )
+def _effects(analysis: Analysis, estimates: pd.DataFrame, limit: int) -> str:
+    rows = estimates.itertuples()
+    return listed((f"{as_reported(r.dimension)} {estimate(analysis, r)}" for r in rows), limit)
 
 
 def _description(analysis: Analysis) -> list[str]:
     same, between, _ = analysis.trusted_overall["estimate"]
     if pd.isna(same):
         return []
-    others = f", and two standpoints differed by {between:.2f}" if pd.notna(between) else ""
-    return [f"Here a second photograph moved a score by {same:.2f} points on average{others}."]
+    printed = analysis.panel.printed
+    others = f", and two standpoints differed by {printed(between)}" if pd.notna(between) else ""
+    return [f"Here a second photograph moved a score by {printed(same)} points on average{others}."]
 
 
 def _noise(analysis: Analysis) -> str:
     same, between, share = (row for _, row in analysis.trusted_overall.iterrows())
-    sentence = f"The same place differs by {same['estimate']:.2f} points{_interval(same, '.2f')}"
+    printed = analysis.panel.printed
+    sentence = f"The same place differs by {printed(same['estimate'])} points"
+    sentence += _interval(same, printed)
     if pd.isna(share["estimate"]):
         return (
             sentence + ". No city has two such standpoints that differ, so there is no yardstick."
         )
     table = analysis.noise.loc[analysis.overall_dimensions]
     return (
-        f"{sentence} and two places in a city by {between['estimate']:.2f}, a share of "
-        f"{share['estimate']:.0%}{_interval(share, '.0%')}. Against single frames of two places, "
-        f"the share is {same['estimate'] / table['between_frames'].mean():.0%}."
+        f"{sentence} and two places in a city by {printed(between['estimate'])}, a share of "
+        f"{share['estimate']:.0%}{_interval(share, '{:.0%}'.format)}. Against single frames of two "
+        f"places, the share is {same['estimate'] / table['between_frames'].mean():.0%}."
     )
 
 
 def _one_standpoint(analysis: Analysis) -> str | None:
     if (spread := variability(analysis.typical_power)) is None:
         return None
+    smallest = f"{Z * spread.sd_control:.{analysis.panel.decimals() - 1}f}"
     return (
-        f"At a single standpoint, a change of under about {Z * spread.sd_control:.1f} points "
+        f"At a single standpoint, a change of under about {smallest} points "
         "between two visits is lost in that noise."
     )
 
@@ -163,21 +160,18 @@ def _one_standpoint(analysis: Analysis) -> str | None:
 def _contrast(analysis: Analysis) -> str | None:
     if not analysis.panel.labelled:
         return None
-    rows = analysis.best_contrast
+    rows = analysis.dated_contrast
     if rows is None:
-        changed = analysis.panel.transitions.having(Role.CHANGE).about["cluster"].nunique()
-        return (
-            f"No contrast can be estimated. Labelled change was seen at "
-            f"{count(changed, 'standpoint')}, and it takes {MIN_CLUSTERS} whose scores vary."
-        )
+        return f"No contrast can be estimated: {analysis.why_no_contrast}."
+    matched, changes = int(rows["transitions"].max()), analysis.total("change_transitions")
     opening = (
-        f"Over {count(analysis.total('change_transitions'), 'labelled change')}, against controls "
-        f"{METHOD_NAMES[rows['method'].iloc[0]]}, "
+        f"Over {count(matched, 'labelled change')}, against controls in the same city over the "
+        f"same dates{f' ({changes - matched:,} more had none)' * (changes > matched)}, "
     )
     clear = resolved(analysis, rows)
     if clear.empty:
         return opening + "no dimension is resolved. That does not show that none changed."
-    sentence = f"{opening}these pass Holm's correction: {_effects(clear, 6)}."
+    sentence = f"{opening}these pass Holm's correction: {_effects(analysis, clear, 6)}."
     small = clear["dimension"][
         clear["estimate"].abs() <= clear["dimension"].map(analysis.drift_floors)
     ]
@@ -199,7 +193,7 @@ def _drift(analysis: Analysis) -> str:
     )
     return (
         f"{subject} on {len(clear)} of {count(len(analysis.trusted), 'dimension')}, most on "
-        f"{_effects(clear.head(2), 2)} points from one visit to the next. {caution}"
+        f"{_effects(analysis, clear.head(2), 2)} points from one visit to the next. {caution}"
     )
 
 
@@ -214,7 +208,7 @@ def _groups(analysis: Analysis) -> str | None:
         return f"There is none among {tested} in which {what}."
     return (
         f"In {clear['group'].nunique():,} of {tested}, {what}: most clearly in "
-        f"“{clear['group'].iloc[0]}”, on {_effects(clear.head(1), 1)}."
+        f"“{clear['group'].iloc[0]}”, on {_effects(analysis, clear.head(1), 1)}."
     )
 
 
@@ -233,13 +227,13 @@ def _acquisition(analysis: Analysis) -> str | None:
 
 
 def _power(analysis: Analysis) -> str | None:
-    spread = variability(analysis.typical_power)
-    changes = analysis.total("change_transitions")
-    if spread is None or analysis.best_contrast is None:
+    if (spread := dated_variability(analysis.typical_power)) is None:
         return None
+    printed = analysis.panel.printed
+    smallest = spread.smallest_effect(analysis.total("change_transitions"))
     return (
-        f"This design resolves effects of {spread.smallest_effect(changes):.2f} points or more, at "
-        f"80% power. Below about {analysis.drift_floor:.2f}, drift is the limit at any sample size."
+        f"This design resolves effects of {printed(smallest)} points or more, at 80% power. Below "
+        f"about {printed(analysis.drift_floor)}, drift is the limit at any sample size."
     )
 
 
@@ -253,8 +247,8 @@ def _map(analysis: Analysis) -> str | None:
             f"No area holds the {analysis.map.required:,} standpoints that a map of change needs."
         )
     changed = int((statuses == Status.CHANGED).sum())
-    mixed = int((analysis.map.areas["direction"] == "mixed").sum())
-    both = f", {mixed:,} of them up on one dimension and down on another" * bool(mixed)
+    mixed = int((analysis.map.areas["outcome"] == "mixed").sum())
+    both = f", {mixed:,} of them better on one dimension and worse on another" * bool(mixed)
     return (
         f"Of {count(tested, 'area')} large enough to test, {changed:,} changed beyond drift{both}."
     )
@@ -291,15 +285,21 @@ def methods(analysis: Analysis, scores: Scores) -> str:
         "such standpoints in a city, with cities weighted by their standpoints. Intervals for it, "
         "the noise and their ratio come from a grouped jackknife over standpoints.",
         (
-            "Contrasts regress transitions on a change indicator: pooled, with controls weighted "
-            "to the cities of the changes, and so weighted while adjusting for "
+            "The dated contrast is the mean by which a change exceeds what the controls of its "
+            "city did between the same two dates, from period effects fitted on control "
+            "transitions alone"
+            + f", adjusting for {listed(scores.covariates, 50)}"
+            * bool(scores.covariates)
+            + ". Its errors allow for that fit, are clustered by standpoint and are corrected for "
+            "leverage. The other contrasts regress transitions on a change indicator: pooled, with "
+            "controls weighted to the cities of the changes, and so weighted while adjusting for "
             f"{listed(['the interval', *scores.covariates], 50)}."
-            + " Controls were matched to the dates of the changes."
+            + " Their controls too were matched to the dates of the changes."
             * bool(analysis.effects)
-            if analysis.best_contrast is not None
+            if analysis.dated_contrast is not None
             else ""
         ),
-        f"{'Other standard' if analysis.effects else 'Standard'} errors are CR2, in "
+        f"{'Other standard' if panel.labelled else 'Standard'} errors are CR2, in "
         f"{count(panel.standpoints['cluster'].nunique(), 'cluster')} "
         "of standpoints (joined where they share a panorama), with Satterthwaite's degrees of "
         "freedom, and p-values carry Holm's correction over dimensions.",
@@ -314,7 +314,7 @@ def methods(analysis: Analysis, scores: Scores) -> str:
             + ("H3 cells were merged until" if analysis.map.hexagons else "areas were kept if")
             + f" they held {analysis.map.required:,} standpoints, and each area's mean difference "
             "was tested against the drift expected "
-            "over its interval, with Benjamini and Hochberg's correction at 5%."
+            "over its dates, with Benjamini and Hochberg's correction at 5%."
             if analysis.map is not None and len(analysis.map.tests)
             else ""
         ),

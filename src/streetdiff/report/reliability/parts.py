@@ -3,15 +3,16 @@
 import io
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Concatenate, ParamSpec, TypeAlias
+from typing import Any, Concatenate, ParamSpec, TypeAlias
 
 import matplotlib.figure
 import pandas as pd
 
-from streetdiff.panel.scores import as_reported
+from streetdiff.panel.scores import FLIPPED, as_reported, change_in_words
 from streetdiff.report import style
 from streetdiff.report.page import Figure, Part, Table
 from streetdiff.stats.analysis import Analysis
+from streetdiff.wording import decimals_to_show, with_interval
 
 P = ParamSpec("P")
 
@@ -68,8 +69,20 @@ def table(
     if "dimension" in rows:
         labels = {name: label(analysis, name) for name in analysis.panel.dimensions}
         rows = rows.assign(dimension=rows["dimension"].map(lambda name: labels.get(name, name)))
-    rows = rows.fillna({name: "" for name in ("reason", "rose", "fell") if name in rows})
+    rows = rows.fillna({name: "" for name in ("reason", "change") if name in rows})
+    decimals += max(map(analysis.panel.decimals, analysis.panel.dimensions)) - 2
+    if "ci_low" in rows:
+        decimals = decimals_to_show((rows["ci_high"] - rows["ci_low"]).min() / 2, decimals)
     return Table(rows.rename(columns=_HEADINGS), caption, decimals, folded)
+
+
+def estimate(analysis: Analysis, row: Any, label: str = "") -> str:
+    """A row's estimate and interval. That of a reversed dimension also says what it means."""
+    decimals = analysis.panel.decimals(row.dimension)
+    text = with_interval(row.estimate, row.ci_low, row.ci_high, decimals, label)
+    if row.dimension in FLIPPED and row.ci_low * row.ci_high > 0:
+        return f"{text.removesuffix(')')}: {change_in_words(row.dimension, row.estimate)})"
+    return text
 
 
 def label(analysis: Analysis, dimension: str) -> str:

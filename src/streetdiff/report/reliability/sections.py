@@ -8,7 +8,7 @@ from streetdiff.panel.scores import Scores
 from streetdiff.panel.transitions import Role
 from streetdiff.report.page import Note, Paragraph, Part, Section, Table
 from streetdiff.report.reliability import areas, charts, effects
-from streetdiff.report.reliability.findings import METHOD_NAMES, accounting, methods
+from streetdiff.report.reliability.findings import accounting, methods
 from streetdiff.report.reliability.parts import ESTIMATE, Chart, Piece, chart, table
 from streetdiff.stats.analysis import Analysis
 from streetdiff.stats.contrast import variability
@@ -109,8 +109,9 @@ def _noise(analysis: Analysis) -> list[Piece]:
     if means["one_view"] > 0:
         parts.append(
             Paragraph(
-                f"Averaging a standpoint's views takes the difference from {means['one_view']:.2f} "
-                f"to {means['views_averaged']:.2f} points, or to "
+                f"Averaging a standpoint's views takes the difference from "
+                f"{analysis.panel.printed(means['one_view'])} to "
+                f"{analysis.panel.printed(means['views_averaged'])} points, or to "
                 f"{means['views_averaged'] / means['one_view']:.0%} of one view's."
             )
         )
@@ -129,7 +130,7 @@ def _standpoint(analysis: Analysis) -> list[Piece]:
     candidates = (changes if len(changes) else panel.pairs).about["standpoint"].unique()
     standpoint = panel.standpoints["epochs"][candidates].idxmax()
     names = analysis.overall_dimensions or panel.averaged
-    if (contrast := analysis.best_contrast) is not None:
+    if (contrast := analysis.dated_contrast) is not None:
         names = list(contrast.set_index("dimension")["p"][names].sort_values().index)
     caption = (
         f"Left: the {'changed ' * bool(len(changes))}standpoint with the most visits, averaged "
@@ -142,44 +143,35 @@ def _standpoint(analysis: Analysis) -> list[Piece]:
 
 
 def _contrast(analysis: Analysis) -> list[Piece]:
-    rows, best = analysis.contrast, analysis.best_contrast
+    rows, dated = analysis.contrast, analysis.dated_contrast
     if rows is None or analysis.contrast_by_city is None:
         return []
-    if best is None:
-        return [Note(f"No contrast can be estimated: {rows['reason'].iloc[0]}.", "neutral")]
-    cities = analysis.cities
-    weighting = (
-        "Pooling partly compares cities, so controls are also weighted to the changes' cities."
-        if len(cities) > 1
-        else "With one city, the pooled and city-weighted contrasts are the same."
-    )
+    if dated is None:
+        return [Note(f"No contrast can be estimated: {analysis.why_no_contrast}.", "neutral")]
     text = (
-        "Each estimate is how much further scores moved across a labelled change than across a "
-        f"control transition. {weighting} Changes tend to fall in long gaps, which drift further, "
-        "so the adjusted contrast also holds the interval equal."
+        "Each estimate is how much further scores moved across a labelled change than the controls "
+        "of its city moved over the same dates. A shift of the whole city is therefore no finding. "
+    ) + (
+        "Unlike the effect, this takes just the one step across each change."
+        if analysis.effects
+        else "The pooled, city-weighted and adjusted contrasts ignore dates, and are given only "
+        "for comparison with published figures."
     )
-    if analysis.effects:
-        text += (
-            " Only controls that span the same dates are used. Unlike the effect, this takes just "
-            "the one step across each change."
-        )
     parts: list[Piece] = [Paragraph(text)]
+    cities = analysis.cities
     one_sided = (cities[["control_transitions", "change_transitions"]] == 0).any(axis=1)
     if one_sided.any():
         names = listed(cities["city"][one_sided])
-        parts.append(Note(f"The weighted contrasts leave out {names}: no changes or no controls."))
+        parts.append(Note(f"Only the pooled contrast includes {names}: no changes or no controls."))
     caption = "Estimates with 95% intervals, each for one dimension and clustered by standpoint."
-    method = METHOD_NAMES[best["method"].iloc[0]]
+    columns = ["dimension", *ESTIMATE]
+    by_city = analysis.contrast_by_city[["city", *columns]]
     return [
         *parts,
         chart("contrast", 1.2 * _height(analysis), caption, charts.contrast, analysis, rows),
-        table(analysis, best[["dimension", *ESTIMATE]], f"The contrast {method}.", folded=False),
-        table(analysis, rows[["dimension", "method", *ESTIMATE]], "Table: all three methods"),
-        table(
-            analysis,
-            analysis.contrast_by_city[["city", "dimension", *ESTIMATE]],
-            "Table: city by city",
-        ),
+        table(analysis, dated[columns], "Against controls over the same dates.", folded=False),
+        table(analysis, rows[["dimension", "method", *ESTIMATE]], "Table: every method"),
+        table(analysis, by_city, "Table: city by city, over the same dates"),
     ]
 
 
@@ -198,7 +190,8 @@ def _drift(analysis: Analysis) -> list[Piece]:
         verb = "shows no clear trend" if row.p >= ALPHA else "rises" if row.slope > 0 else "falls"
         p = p_value(row.p).replace("<", "< ") if row.p < 0.001 else f"= {p_value(row.p)}"
         sentences.append(
-            f"It {verb} with the {row.against} ({signed(row.slope, 3)} points a year, "
+            f"It {verb} with the {row.against} "
+            f"({signed(row.slope, analysis.panel.decimals() + 1)} points a year, "
             f"r = {signed(row.r, 3)}, clustered p {p})."
         )
     caption = (
@@ -230,14 +223,15 @@ def _groups(analysis: Analysis) -> list[Piece]:
         Paragraph(
             "Each group is analysed on its own, with Holm's correction over all groups and "
             "dimensions. A mean change includes drift, so it counts only if its whole interval is "
-            f"beyond {analysis.drift_floor:.2f} points, or more where visits are years apart."
+            f"beyond {analysis.panel.printed(analysis.drift_floor)} points, or more where visits "
+            "are years apart. A contrast uses the group's own controls, over the same dates."
         )
     ]
     if (best := analysis.best_group_estimates) is not None:
         drawn = min(best["group"].nunique(), charts.GROUPS_SHOWN)
         caption = (
             f"The {spaced(best['quantity'].iloc[0])} in points, for {count(drawn, 'group')}. Blue "
-            "rose and orange fell. Grey is unresolved, which does not mean unchanged."
+            "is better and orange worse. Grey is unresolved, which does not mean unchanged."
         )
         height_in = 1 + 0.25 * drawn
         parts.append(chart("groups", height_in, caption, charts.groups, analysis, best))
@@ -275,7 +269,8 @@ def _power(analysis: Analysis) -> list[Piece]:
     caption = (
         "Change transitions needed for 80% power at the 5% level on one typical dimension, "
         f"against {spread.controls:,} controls. Transitions have a standard deviation of "
-        f"{spread.sd_control:.2f} at controls and {spread.sd_change:.2f} across a change"
+        f"{analysis.panel.printed(spread.sd_control)} at controls and "
+        f"{analysis.panel.printed(spread.sd_change)} across a change"
         f"{' (assumed)' if analysis.power['sd_change'].isna().all() else ''}. "
         "streetdiff plan --from DIR gives the figure for any effect or dimension."
     )

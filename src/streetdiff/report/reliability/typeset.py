@@ -1,6 +1,7 @@
 """The main tables of an analysis as LaTeX and Markdown, to paste into a paper."""
 
 import re
+from dataclasses import replace
 
 from streetdiff.report.page import Table
 from streetdiff.report.reliability import effects
@@ -46,7 +47,8 @@ def main_tables(analysis: Analysis) -> dict[str, Table]:
         rows = analysis.contrast[["dimension", "method", *_ESTIMATE]]
         found["contrast"] = (
             rows.assign(method=rows["method"].map(spaced)),
-            "Transitions across a change, less those of controls.",
+            "Transitions across a change, less those of controls. Only the dated contrast takes "
+            "out what the whole city did over the same dates.",
         )
     if analysis.effects:
         found["effect"] = (
@@ -58,7 +60,7 @@ def main_tables(analysis: Analysis) -> dict[str, Table]:
             "Event study, against each standpoint's mean before treatment.",
         )
     return {
-        name: Table(table(analysis, rows, "").rows, caption, 3, limit=len(rows))
+        name: replace(table(analysis, rows, caption, folded=False, decimals=3), limit=len(rows))
         for name, (rows, caption) in found.items()
         if len(rows)
     }
