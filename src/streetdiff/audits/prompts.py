@@ -51,10 +51,15 @@ _COLUMNS = (
 
 
 def known_pairs(
-    source: TableSource, store: Store, log: RunLog, *, day_first: bool | None = None
+    source: TableSource,
+    store: Store,
+    log: RunLog,
+    *,
+    day_first: bool | None = None,
+    encoding: str | None = None,
 ) -> tuple[dict[str, Pair], pd.DataFrame]:
     """The pairs by id, and on that index their `changed` and `interval_days`."""
-    table = read_table(source, _COLUMNS, day_first=day_first)
+    table = read_table(source, _COLUMNS, day_first=day_first, encoding=encoding)
     rows = table.rows
     if "changed" not in rows and "mask" not in rows:
         raise InputError(
@@ -62,9 +67,9 @@ def known_pairs(
             "mask, or a frames table with change_point."
         )
     if "before" not in rows and "id" not in rows:
-        pairs, rows = _from_frames(source, store, log, day_first)
+        pairs, rows = _from_frames(source, store, log, day_first, encoding)
     else:
-        pairs = read_pairs(source)
+        pairs = read_pairs(source, encoding=encoding)
         if "changed" not in rows:
             rows = rows.assign(changed=_from_masks(source, log))
     dates = rows.reindex(columns=_DATES).astype("datetime64[s]")
@@ -91,10 +96,10 @@ def _from_masks(source: TableSource, log: RunLog) -> list[bool | None]:
 
 
 def _from_frames(
-    source: TableSource, store: Store, log: RunLog, day_first: bool | None
+    source: TableSource, store: Store, log: RunLog, day_first: bool | None, encoding: str | None
 ) -> tuple[list[Pair], pd.DataFrame]:
     """A pair changed if any visit after its first month, up to its second, is a change point."""
-    pairing = pair_up(read_panel(source, day_first=day_first), Gates(), store)
+    pairing = pair_up(read_panel(source, day_first=day_first, encoding=encoding), Gates(), store)
     log.extend(pairing.failures)
     if pairing.table.empty:
         raise InputError(pairing.why_no_pair())

@@ -135,7 +135,7 @@ class Sample:
     unreadable: dict[str, str]
 
 
-def list_photographs(source: TableSource) -> Table:
+def list_photographs(source: TableSource, encoding: str | None = None) -> Table:
     """A table with `path`, a folder or one photograph. Labels come back in lower case."""
     if not isinstance(source, pd.DataFrame):
         path = Path(source)
@@ -145,7 +145,7 @@ def list_photographs(source: TableSource) -> Table:
         elif path.is_dir() or path.suffix.lower() in IMAGE_SUFFIXES:
             files = photographs_in(path) if path.is_dir() else [path.absolute()]
             return Table(str(path), pd.DataFrame({"path": list(map(str, files))}), path.absolute())
-    table = read_table(source, _COLUMNS)
+    table = read_table(source, _COLUMNS, encoding=encoding)
     settle_cameras(table)
     rows = table.rows.dropna(subset="path").drop_duplicates("path")
     if rows.empty:

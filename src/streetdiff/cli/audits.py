@@ -68,11 +68,21 @@ def audit_noise(
     seed: Seed = 0,
     device: options.Device = "auto",
     engine: Engine = "local",
+    encoding: options.Encoding = None,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure how far scores move on a repeat call, a re-encoding and reordered questions."""
     result = streetdiff.audit_noise(
-        photographs, out=out, vlm=vlm, sample=sample, seed=seed, device=device, engine=engine
+        photographs,
+        out=out,
+        vlm=vlm,
+        sample=sample,
+        seed=seed,
+        device=device,
+        engine=engine,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 
@@ -98,6 +108,8 @@ def audit_perturb(
     seed: Seed = 0,
     device: options.Device = "auto",
     engine: Engine = "local",
+    encoding: options.Encoding = None,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure what fog, blur and 14 other degradations do to scores, or to the detector."""
@@ -114,6 +126,8 @@ def audit_perturb(
         seed=seed,
         device=device,
         engine=engine,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 
@@ -132,6 +146,8 @@ def audit_optics(
     seed: Seed = 0,
     device: options.Device = "auto",
     engine: Engine = "local",
+    encoding: options.Encoding = None,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Measure the change reported when one scene is seen through two cameras."""
@@ -145,6 +161,8 @@ def audit_optics(
         seed=seed,
         device=device,
         engine=engine,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 
@@ -159,10 +177,20 @@ def audit_prompts(
     vlm: VlmSettings,
     day_first: options.DayFirst = None,
     engine: Engine = "local",
+    encoding: options.Encoding = None,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Score the three change prompts against labelled pairs. It needs a served model."""
-    result = streetdiff.audit_prompts(pairs, out=out, vlm=vlm, day_first=day_first, engine=engine)
+    result = streetdiff.audit_prompts(
+        pairs,
+        out=out,
+        vlm=vlm,
+        day_first=day_first,
+        engine=engine,
+        encoding=encoding,
+        overwrite=overwrite,
+    )
     finish(result, as_json)
 
 
@@ -180,6 +208,8 @@ def audit_conditions(
     ] = False,
     device: options.Device = "auto",
     engine: Engine = "local",
+    encoding: options.Encoding = None,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Profile real weather and light, and fit the perturbations' strengths to them."""
@@ -191,6 +221,8 @@ def audit_conditions(
         dry_run=dry_run,
         device=device,
         engine=engine,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 
@@ -209,6 +241,8 @@ def audit_validity(
     ] = None,
     device: Device = "auto",
     engine: Engine = "local",
+    encoding: options.Encoding = None,
+    overwrite: options.Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Compare an instrument's scores with human ratings of the same photographs."""
@@ -217,7 +251,14 @@ def audit_validity(
         raise typer.BadParameter("write COLUMN=DIMENSION, as in q1=safe.", param_hint="--rated")
     columns = {column: dimension for column, _, dimension in pairs}
     result = streetdiff.audit_validity(
-        ratings, out=out, rated=columns, vlm=vlm, device=device, engine=engine
+        ratings,
+        out=out,
+        rated=columns,
+        vlm=vlm,
+        device=device,
+        engine=engine,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 
@@ -231,11 +272,20 @@ def perturb(
     ] = None,
     seed: Seed = 0,
     device: options.Device = "auto",
+    encoding: options.Encoding = None,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Write a photograph under fog, blur and 14 other degradations, at 57 levels."""
     result = streetdiff.perturb(
-        image, out=out, families=families, source_fov_deg=source_fov, seed=seed, device=device
+        image,
+        out=out,
+        families=families,
+        source_fov_deg=source_fov,
+        seed=seed,
+        device=device,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 

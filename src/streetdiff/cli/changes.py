@@ -25,10 +25,11 @@ def demo(
     out: Out = Path("streetdiff-demo"),
     device: Device = "auto",
     vlm: VlmSettings,
+    overwrite: options.Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Run a small study on bundled photographs. It needs no key."""
-    finish(streetdiff.demo(out=out, vlm=vlm, device=device), as_json)
+    finish(streetdiff.demo(out=out, vlm=vlm, device=device, overwrite=overwrite), as_json)
 
 
 _ANALYSIS = "Analysis"
@@ -77,6 +78,8 @@ def study(
     vlm: VlmSettings,
     engine: Engine = "local",
     redetect: Redetect = None,
+    encoding: options.Encoding = None,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Find what changed in repeat photographs, score them, and set both against the noise."""
@@ -102,6 +105,8 @@ def study(
         day_first=day_first,
         engine=engine,
         redetect=redetect or (),
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 
@@ -124,6 +129,8 @@ def compare(
     vlm: VlmSettings,
     engine: Engine = "local",
     redetect: Redetect = None,
+    encoding: options.Encoding = None,
+    overwrite: options.Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Outline and name what changed between two photographs, for one pair or many."""
@@ -136,6 +143,8 @@ def compare(
         vlm=vlm,
         engine=engine,
         redetect=redetect or (),
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 
@@ -166,6 +175,8 @@ def annotate(
     device: Device = "auto",
     engine: Engine = "local",
     redetect: Redetect = None,
+    encoding: options.Encoding = None,
+    overwrite: options.Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Propose change masks for unlabelled pairs, to review and then train on."""
@@ -181,6 +192,8 @@ def annotate(
         vlm=vlm,
         engine=engine,
         redetect=redetect or (),
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 

@@ -84,6 +84,8 @@ def pair(
     ] = False,
     day_first: options.DayFirst = None,
     device: options.Device = "auto",
+    encoding: options.Encoding = None,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Find standpoints and pairs of repeat photographs, with no scoring."""
@@ -96,6 +98,8 @@ def pair(
         table_only=table_only,
         day_first=day_first,
         device=device,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 
@@ -116,6 +120,7 @@ def view(
     source_heading: Annotated[
         float | None, typer.Option(help="The heading of IMAGE's centre.", show_default="tags, or 0")
     ] = None,
+    overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
     """Render what a virtual pinhole camera sees of a photograph."""
@@ -131,5 +136,6 @@ def view(
         source_projection=source_projection,
         source_fov_deg=source_fov,
         source_heading_deg=source_heading,
+        overwrite=overwrite,
     )
     finish(result, as_json)

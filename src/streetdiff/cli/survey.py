@@ -7,7 +7,7 @@ import typer
 
 import streetdiff
 from streetdiff.cli.detector_options import with_detector_options
-from streetdiff.cli.options import DayFirst, Engine, Json, Out, finish
+from streetdiff.cli.options import DayFirst, Engine, Json, Out, Overwrite, finish
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 
@@ -101,6 +101,7 @@ def export(
         float,
         typer.Option(metavar="C", help="In a layer, leave out unaccepted changes below this."),
     ] = 0.0,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a folder's changes, with the corrections of its review, for other tools."""
@@ -111,5 +112,6 @@ def export(
         unreviewed=unreviewed,
         temporary=temporary,
         min_confidence=min_confidence,
+        overwrite=overwrite,
     )
     finish(result, as_json)

@@ -47,9 +47,9 @@ def without_folders(message: str) -> str:
 def model_name(model: str) -> str:
     """A model that was given as a folder keeps that folder's name. One from the hub stays whole."""
     prefix = "local:" if model.startswith("local:") else ""
-    path = model.removeprefix(prefix)
-    on_disk = os.path.isabs(path) or path.startswith((".", "~")) or os.path.exists(path)
-    return prefix + os.path.basename(path.rstrip("/\\")) if on_disk else model
+    given = model.removeprefix(prefix)
+    on_disk = Path(given).is_absolute() or given.startswith((".", "~")) or Path(given).exists()
+    return prefix + Path(given).name if on_disk else model
 
 
 def short_names(paths: Iterable[str]) -> dict[str, str]:

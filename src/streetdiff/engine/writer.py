@@ -76,6 +76,15 @@ class Writer:
         known = self._digests.get(self._name(path))
         return bool(known and path.is_file() and file_digest(path) in known)
 
+    def wrote(self, path: Path) -> bool:
+        """Whether this run has written `path`."""
+        return self._name(path) in self._written
+
+    def inherits(self, path: Path) -> bool:
+        """Whether `path` is there, and is older than the listing."""
+        inherited = _INHERITED in self._digests.get(self._name(path), ())
+        return inherited and self._aside is not None and path.is_file()
+
     def write(self, path: Path, content: bytes | str) -> None:
         """The file appears whole or not at all. One that has this content already is left alone."""
         data = content.encode() if isinstance(content, str) else content
@@ -98,7 +107,7 @@ class Writer:
         for path in paths:
             if self.owns(path):
                 path.unlink()
-            elif self._is_inherited(path):
+            elif self.inherits(path):
                 self._set_aside(path)
             else:
                 continue
@@ -121,7 +130,7 @@ class Writer:
             if path.is_dir():
                 raise InputError(f"{path} is a folder, where a file is to go. Move or rename it.")
             self.check([path])
-            if self._is_inherited(path):
+            if self.inherits(path):
                 self._set_aside(path)
         if digest not in self._digests.get(self._name(path), ()):
             self._list(path, digest)
@@ -129,11 +138,8 @@ class Writer:
         return differs
 
     def _gives_way(self, path: Path) -> bool:
-        return self._is_inherited(path) or self.owns(path)
-
-    def _is_inherited(self, path: Path) -> bool:
-        inherited = _INHERITED in self._digests.get(self._name(path), ())
-        return inherited and self._aside is not None and path.is_file()
+        is_empty = path.is_file() and not path.stat().st_size
+        return is_empty or self.inherits(path) or self.owns(path)
 
     def _set_aside(self, path: Path) -> None:
         assert self._aside is not None

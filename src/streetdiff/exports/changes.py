@@ -1,20 +1,22 @@
 """A folder's changes as features, and what the formats of `export` share."""
 
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
+from streetdiff.engine.paths import shown
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.exports.layers import Layer, write_layer
+from streetdiff.exports.targets import layer_writer
 from streetdiff.places.persistence import Status, Track
 from streetdiff.results import Result
-from streetdiff.runs.folder import STORE, OutputFolder, output_folder
-from streetdiff.runs.index import CHANGES, route, with_tags
+from streetdiff.runs.folder import STORE
+from streetdiff.runs.index import CHANGES, with_tags
+from streetdiff.runs.pair_files import overlay_path
 from streetdiff.runs.reviewed import REVIEWED, ReviewedPair, reviewed_pairs, states
 from streetdiff.runs.survey import SurveyReview, is_survey, standing
 from streetdiff.runs.survey_files import (
@@ -51,20 +53,6 @@ class Selection:
             )
 
 
-@contextmanager
-def export_folder(out: Path, format: str, root: Path) -> Iterator[OutputFolder]:
-    if out.resolve() == root.resolve():
-        raise InputError(f"{out} is the folder being exported. Choose another --out.")
-    with output_folder(out, f"export --format {format}") as folder:
-        yield folder
-
-
-def remove_others(files: Iterable[Path], written: Iterable[Path]) -> None:
-    """What an earlier export held, such as the photographs of a pair that was since discarded."""
-    for outdated in set(files) - set(written):
-        outdated.unlink()
-
-
 _STANDING = (Status.LASTING, Status.UNCONFIRMED)
 _OWN_FILES = (CHANGES, CHANGES_LAYER, COVERAGE_LAYER)
 _PAIR_COLUMNS = dict.fromkeys(("id", "name", "direction"), "str") | {"confidence": float}
@@ -72,11 +60,18 @@ _PAIR_COLUMNS = dict.fromkeys(("id", "name", "direction"), "str") | {"confidence
 
 
 def write_changes(
-    chosen: Selection, format: str, path: Path, *, temporary: bool, min_confidence: float
+    chosen: Selection,
+    format: str,
+    path: Path,
+    *,
+    temporary: bool,
+    min_confidence: float,
+    overwrite: bool,
 ) -> ExportResult:
     """The changes of a survey, or of a folder of pairs, as a map layer."""
     if path.resolve() in {(chosen.root / name).resolve() for name in _OWN_FILES}:
         raise InputError(f"{path} belongs to the folder being exported. Choose another --out.")
+    files = layer_writer(chosen.root, path, overwrite=overwrite)
     surveyed = is_survey(chosen.root)
     layer = _survey_layer(chosen, path.parent) if surveyed else _pairs_layer(chosen, path.parent)
     every = layer.changes
@@ -92,7 +87,7 @@ def write_changes(
     unplaced = sum(one["geometry"] is None for one in features)
     if format == "maproulette" and features and unplaced == len(features):
         raise InputError(f"No change of {chosen.root} has a position, so none can be a task.")
-    write_layer(path, format, replace(layer, changes=features))
+    write_layer(files, path, format, replace(layer, changes=features))
     summary = {
         "changes": len(features) - (unplaced if format == "maproulette" else 0),
         "did_not_last": sum(fleeting),
@@ -143,10 +138,10 @@ def _features(chosen: Selection, folder: Path) -> Iterator[dict[str, Any]]:
         for timeline in timelines(tagged, recalled(store)):
             for track in timeline.tracks:
                 if chosen.takes(timeline.steps[track.visit - 1]):
-                    yield _feature(timeline, track, folder)
+                    yield _feature(timeline, track, chosen.root, folder)
 
 
-def _feature(timeline: Timeline, track: Track, folder: Path) -> dict[str, Any]:
+def _feature(timeline: Timeline, track: Track, root: Path, folder: Path) -> dict[str, Any]:
     step = timeline.steps[track.visit - 1]
     pair, row = step.pair, timeline.row(track)
     about = {k: f"{v:%Y-%m-%d}" if isinstance(v, pd.Timestamp) else v for k, v in row.items()}
@@ -155,6 +150,7 @@ def _feature(timeline: Timeline, track: Track, folder: Path) -> dict[str, Any]:
         lon = pair.lon - 360 if pair.lon > 180 else pair.lon
         point = {"type": "Point", "coordinates": [round(lon, 7), round(pair.lat, 7)]}
     name = "/".join(map(str, (pair.id, *track.key)))
+    heading = pair.comparison.headings[track.key[0]] if pair.comparison else None
     properties = {
         "id": name,
         "name": about.pop("label"),
@@ -163,7 +159,8 @@ def _feature(timeline: Timeline, track: Track, folder: Path) -> dict[str, Any]:
         **about,
         "substantial": step.review and step.review.substantial,
         "labels": step.labels,
-        "before": route(pair.before.path, folder),
-        "after": route(pair.after.path, folder),
+        "before": shown(pair.before.path, root, folder),
+        "after": shown(pair.after.path, root, folder),
+        "overlay": shown(overlay_path(pair.folder, heading), root, folder),
     }
     return {"type": "Feature", "id": name, "geometry": point, "properties": properties}

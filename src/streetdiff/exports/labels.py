@@ -14,16 +14,18 @@ import pandas as pd
 from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import NOT_IN_VIEW_ID, SIDES, Side, encode_map
 from streetdiff.detect.rectify import size_on
-from streetdiff.engine.files import as_json, write_bytes, write_json, write_text
+from streetdiff.engine.files import as_json
 from streetdiff.engine.progress import track, warn
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
-from streetdiff.exports.changes import ExportResult, Selection, export_folder, remove_others
+from streetdiff.exports.changes import ExportResult, Selection
 from streetdiff.exports.credits import CHANGES_MADE, Attribution, Credits
+from streetdiff.exports.targets import folder_writer
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import encode
 from streetdiff.imagery.rendering import mask_on_source
 from streetdiff.learn import curation
-from streetdiff.panel.tables import write_csv
+from streetdiff.panel.writing import write_table
 from streetdiff.results import Failure
 from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.index import ComparedPair, compared_pairs
@@ -32,6 +34,8 @@ from streetdiff.runs.reviewed import MODEL_LABELLED, reviewed_pairs
 from streetdiff.wording import count, listed
 
 IMAGES, MASKS, CREDITS = "images", "masks", "credits.csv"
+_COPIES, _NUMBERED = f"{IMAGES}/{'?' * 24}.jpg", f"{MASKS}/{'[0-9]' * 6}.png"
+"""Where an earlier export may have left files, such as those of a pair since discarded."""
 
 
 @dataclass(frozen=True)
@@ -47,14 +51,18 @@ class _Example:
 
 @dataclass
 class _Examples:
-    """The chosen pairs, one at a time, with their photographs copied upright into `out`."""
+    """The chosen pairs, one at a time, with their photographs copied upright."""
 
     chosen: Selection
-    out: Path
+    files: Writer
     failures: list[Failure] = field(default_factory=list)
     counts: Counter[str] = field(default_factory=Counter)
     caption_errors: list[tuple[str, str, str]] = field(default_factory=list)
     exported: list[dict[str, str]] = field(default_factory=list)
+
+    @property
+    def out(self) -> Path:
+        return self.files.root
 
     def __iter__(self) -> Iterator[_Example]:
         root, copied, ids = self.chosen.root, set(), set()
@@ -88,8 +96,8 @@ class _Examples:
         if not self.exported:
             causes = [failure.cause for failure in self.failures] or ["None could be compared."]
             raise InputError(f"No pair of {root} can be exported. {causes[0]}")
-        remove_others((self.out / IMAGES).glob("*.jpg"), copied)
-        _write_credits(self.out / CREDITS, attributions)
+        self.files.remove(*set(self.out.glob(_COPIES)) - copied)
+        _write_credits(self.files, self.out / CREDITS, attributions)
 
     def result(self, path: Path) -> ExportResult:
         sizes = Counter(about["split"] for about in self.exported)
@@ -99,9 +107,9 @@ class _Examples:
             "model_labelled": by_model,
             "splits": dict(sizes),
         }
-        write_json(self.out / "curation.json", summary)
+        self.files.write_json(self.out / "curation.json", summary)
         errors = pd.DataFrame(self.caption_errors, columns=["id", "error", "phrase"])
-        write_csv(self.out / "caption_errors.csv", errors)
+        write_table(self.files, self.out / "caption_errors.csv", errors)
         shares = listed(f"{size:,} {split}" for split, size in sizes.most_common())
         lines = [
             f"Wrote {count(len(self.exported), 'pair')} to {path}: {shares}.",
@@ -125,14 +133,14 @@ class _Examples:
     def _copied(self, picture: Picture) -> str:
         name = f"{IMAGES}/{picture.digest[:24]}.jpg"
         if not (self.out / name).exists():
-            write_bytes(self.out / name, encode(picture.load(), "JPEG", quality=95))
+            self.files.write(self.out / name, encode(picture.load(), "JPEG", quality=95))
         return name
 
 
-def _write_credits(path: Path, by_image: dict[str, Attribution]) -> None:
+def _write_credits(files: Writer, path: Path, by_image: dict[str, Attribution]) -> None:
     rows = [(name, *astuple(one), one.licence_url, CHANGES_MADE) for name, one in by_image.items()]
     columns = ["image", "credit", "licence", "licence_url", "changes"]
-    write_csv(path, pd.DataFrame(rows, columns=columns))
+    write_table(files, path, pd.DataFrame(rows, columns=columns))
     if unknown := sum(not (one.credit and one.licence) for one in by_image.values()):
         warn(
             f"{path} lacks the credit or the licence of {count(unknown, 'photograph')}. If they "
@@ -140,7 +148,7 @@ def _write_credits(path: Path, by_image: dict[str, Attribution]) -> None:
         )
 
 
-def write_dataset(chosen: Selection, out: Path) -> ExportResult:
+def write_dataset(chosen: Selection, out: Path, *, overwrite: bool) -> ExportResult:
     """A caption is the VLM's own, uncorrected, since a trained model will get no better one.
 
     The names that a local VLM gave to regions are no caption: they would give away the mask.
@@ -148,53 +156,53 @@ def write_dataset(chosen: Selection, out: Path) -> ExportResult:
     chosen.require_some()
     vlm = (read_manifest(chosen.root) or {}).get("vlm")
     captioned = vlm and not vlm["model"].startswith("local")
-    with export_folder(out, "dataset", chosen.root):
-        examples = _Examples(chosen, out)
-        rows: list[dict[str, str]] = []
-        for example in examples:
-            detection, mask = example.sight.detection, f"{MASKS}/{len(rows):06}.png"
-            write_bytes(out / mask, palette_png(detection.mask()))
-            row = {"id": example.id, **example.images, "mask": mask, **example.about}
-            row["objects"] = "; ".join(map(described, detection.lasting))
-            for side, attribution in example.credits.items():
-                row |= {f"{side}_{name}": text for name, text in asdict(attribution).items()}
-            if captioned:
-                phrases = chain(*astuple(detection.captions)) if detection.captions else ()
-                row["caption"] = ". ".join(dict.fromkeys(phrases))
-            rows.append(row)
-        write_csv(out / "pairs.csv", pd.DataFrame(rows))
-        remove_others((out / MASKS).glob("*.png"), (out / row["mask"] for row in rows))
-        return examples.result(out / "pairs.csv")
+    files = folder_writer(chosen.root, out, "dataset", overwrite=overwrite)
+    examples = _Examples(chosen, files)
+    rows: list[dict[str, str]] = []
+    for example in examples:
+        detection, mask = example.sight.detection, f"{MASKS}/{len(rows):06}.png"
+        files.write(out / mask, palette_png(detection.mask()))
+        row = {"id": example.id, **example.images, "mask": mask, **example.about}
+        row["objects"] = "; ".join(map(described, detection.lasting))
+        for side, attribution in example.credits.items():
+            row |= {f"{side}_{name}": text for name, text in asdict(attribution).items()}
+        if captioned:
+            phrases = chain(*astuple(detection.captions)) if detection.captions else ()
+            row["caption"] = ". ".join(dict.fromkeys(phrases))
+        rows.append(row)
+    write_table(files, out / "pairs.csv", pd.DataFrame(rows))
+    files.remove(*set(out.glob(_NUMBERED)) - {out / row["mask"] for row in rows})
+    return examples.result(out / "pairs.csv")
 
 
-def write_coco(chosen: Selection, out: Path) -> ExportResult:
+def write_coco(chosen: Selection, out: Path, *, overwrite: bool) -> ExportResult:
     chosen.require_some()
-    with export_folder(out, "coco", chosen.root):
-        examples = _Examples(chosen, out)
-        images: list[dict[str, Any]] = []
-        annotations: list[dict[str, Any]] = []
-        licences: dict[str, dict[str, Any]] = {}
-        for example in examples:
-            for side, credit in example.credits.items():
-                images.append({"id": len(images) + 1, **_image(example, side)})
-                if name := credit.licence:
-                    licence = {"id": len(licences) + 1, "name": name, "url": credit.licence_url}
-                    images[-1]["license"] = licences.setdefault(name, licence)["id"]
-                for annotation in _annotations(example.sight, side):
-                    numbers = {"id": len(annotations) + 1, "image_id": len(images)}
-                    annotations.append(numbers | annotation)
-        document = {
-            "info": {
-                "description": "Changes between photographs, exported by streetdiff",
-                "changes": CHANGES_MADE,
-            },
-            "licenses": list(licences.values()),
-            "categories": [{"id": kind, "name": name} for kind, name in sorted(LEGEND.items())],
-            "images": images,
-            "annotations": annotations,
-        }
-        write_text(out / "annotations.json", as_json(document))
-        return examples.result(out / "annotations.json")
+    files = folder_writer(chosen.root, out, "coco", overwrite=overwrite)
+    examples = _Examples(chosen, files)
+    images: list[dict[str, Any]] = []
+    annotations: list[dict[str, Any]] = []
+    licences: dict[str, dict[str, Any]] = {}
+    for example in examples:
+        for side, credit in example.credits.items():
+            images.append({"id": len(images) + 1, **_image(example, side)})
+            if name := credit.licence:
+                licence = {"id": len(licences) + 1, "name": name, "url": credit.licence_url}
+                images[-1]["license"] = licences.setdefault(name, licence)["id"]
+            for annotation in _annotations(example.sight, side):
+                numbers = {"id": len(annotations) + 1, "image_id": len(images)}
+                annotations.append(numbers | annotation)
+    document = {
+        "info": {
+            "description": "Changes between photographs, exported by streetdiff",
+            "changes": CHANGES_MADE,
+        },
+        "licenses": list(licences.values()),
+        "categories": [{"id": kind, "name": name} for kind, name in sorted(LEGEND.items())],
+        "images": images,
+        "annotations": annotations,
+    }
+    files.write(out / "annotations.json", as_json(document))
+    return examples.result(out / "annotations.json")
 
 
 def _image(example: _Example, side: Side) -> dict[str, Any]:
@@ -222,7 +230,12 @@ def _annotations(sight: Sight, side: Side) -> Iterator[dict[str, Any]]:
 
 
 def _comparable(pair: ComparedPair) -> list[Sight]:
-    """The sights that have a verdict. A panorama paired with a flat photograph gives its view."""
+    """The sights that have a verdict. A panorama paired with a flat photograph gives its view.
+
+    A pair that is `cannot_tell` gives none, even if some of its views look unchanged.
+    """
+    if pair.verdict == "cannot_tell":
+        return []
     sights = [sight for sight in pair.sights if not sight.detection.obstacle]
     framing = pair.comparison.framing if pair.comparison else None
     if not (sights and framing and framing.before and framing.after and framing.views):

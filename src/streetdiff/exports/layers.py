@@ -5,32 +5,29 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
-from streetdiff.engine.files import as_json, whole_file, write_text
-from streetdiff.errors import InputError
-from streetdiff.panel.tables import write_csv
-from streetdiff.runs.survey_files import Feature, as_table, write_features
+from streetdiff.engine.files import as_json
+from streetdiff.engine.writer import Writer
+from streetdiff.panel.writing import write_table
+from streetdiff.runs.survey_files import Feature, as_table
 
 LayerFormat: TypeAlias = Literal["geojson", "gpkg", "csv", "maproulette"]
 
 
 @dataclass(frozen=True)
 class _Kind:
-    title: str
     file_name: str
     suffixes: tuple[str, ...]
-    signature: bytes
-    """What an earlier export holds. A file without it is someone else's."""
 
 
 KINDS: Mapping[str, _Kind] = {
-    "geojson": _Kind("GeoJSON", "changes.geojson", (".geojson", ".json"), b'"FeatureCollection"'),
-    "gpkg": _Kind("a GeoPackage of changes", "changes.gpkg", (".gpkg",), b"Made by streetdiff"),
-    "csv": _Kind("a table of changes", "changes.csv", (".csv",), b"id,lat,lon,"),
-    "maproulette": _Kind("a challenge", "challenge.geojson", (".geojson", ".json"), b"\x1e{"),
+    "geojson": _Kind("changes.geojson", (".geojson", ".json")),
+    "gpkg": _Kind("changes.gpkg", (".gpkg",)),
+    "csv": _Kind("changes.csv", (".csv",)),
+    "maproulette": _Kind("challenge.geojson", (".geojson", ".json")),
 }
 
 _RECORD_SEPARATOR = "\x1e"
-_LOCAL = ("before", "after")
+_LOCAL = ("before", "after", "overlay")
 """Paths on this machine, which mean nothing to a mapper elsewhere."""
 
 
@@ -42,33 +39,29 @@ class Layer:
     coverage: Sequence[Feature] = ()
 
 
-def write_layer(path: Path, format: str, layer: Layer) -> None:
+def write_layer(files: Writer, path: Path, format: str, layer: Layer) -> None:
     """Only a GeoPackage has room for the coverage. A challenge leaves out what has no position."""
-    kind = KINDS[format]
-    if path.is_file() and (content := path.read_bytes()) and kind.signature not in content:
-        raise InputError(f"{path} exists and is not {kind.title}. Choose another --out.")
     match format:
         case "geojson":
-            write_features(path, layer.changes)
+            files.write_json(path, {"type": "FeatureCollection", "features": layer.changes})
         case "csv":
-            write_csv(path, as_table(layer.changes, layer.columns))
+            write_table(files, path, as_table(layer.changes, layer.columns))
         case "gpkg":
-            _write_geopackage(path, layer)
+            _write_geopackage(files, path, layer)
         case _:
-            write_text(path, "".join(_task(one) for one in layer.changes if one["geometry"]))
+            files.write(path, "".join(_task(one) for one in layer.changes if one["geometry"]))
 
 
-def _write_geopackage(path: Path, layer: Layer) -> None:
+def _write_geopackage(files: Writer, path: Path, layer: Layer) -> None:
     # Imported here, because they take a second to load.
     import geopandas
     from shapely.geometry import shape
 
-    if path.is_file() and set(geopandas.list_layers(path)["name"]) - {"changes", "coverage"}:
-        raise InputError(f"{path} has other layers, which would be lost. Choose another --out.")
+    files.check([path])
     rows = as_table(layer.changes, layer.columns).drop(columns=["lat", "lon"])
     points = [one["geometry"] and shape(one["geometry"]) for one in layer.changes]
-    about = {"DESCRIPTION": KINDS["gpkg"].signature.decode()}
-    with whole_file(path) as scratch:
+    about = {"DESCRIPTION": "Made by streetdiff"}
+    with files.writing(path) as scratch:
         changes = geopandas.GeoDataFrame(rows, geometry=points, crs="EPSG:4326")
         changes.to_file(scratch, layer="changes", geometry_type="Point", layer_options=about)
         if layer.coverage:

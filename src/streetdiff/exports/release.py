@@ -2,18 +2,21 @@
 
 import json
 from collections.abc import Iterator
-from itertools import takewhile
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from streetdiff.engine.files import as_json, whole_file, write_bytes, write_json, write_text
+from streetdiff.engine.files import as_json
+from streetdiff.engine.paths import model_name, without_folders
+from streetdiff.engine.progress import warn
 from streetdiff.engine.store import Store
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
-from streetdiff.exports.changes import ExportResult, export_folder, remove_others
+from streetdiff.exports.changes import ExportResult
+from streetdiff.exports.targets import folder_writer, kind_of
 from streetdiff.panel.pairs import SIDES
-from streetdiff.panel.tables import write_csv, write_parquet
+from streetdiff.panel.writing import write_table
 from streetdiff.runs.folder import (
     MANIFEST,
     SCORES,
@@ -22,13 +25,21 @@ from streetdiff.runs.folder import (
     TABLES,
     read_manifest,
     read_summary,
+    write_manifest,
+    writer_of,
 )
 from streetdiff.runs.index import INDEX
 from streetdiff.runs.reviewed import REVIEWED_SCORES, reviewed_pairs, reviewed_scores, states
-from streetdiff.wording import count
+from streetdiff.wording import count, listed
 
 REPLIES = "replies.jsonl"
 
+_INTRODUCTION = "README.md"
+_HEADER = ("format_version", "kind", "streetdiff")
+_MODELS = ("model", "served_models", "features", "segmenter", "movers", "grounder")
+"""The keys whose values may be folders."""
+
+_AREAS = f"{TABLES}/areas.parquet"
 _README = """\
 # A streetdiff release
 
@@ -51,72 +62,104 @@ _HOLDS = {
     REPLIES: "Every stored exchange with a VLM: prompt, image digests and raw reply",
     f"{TABLES}/{SCORES}": "A row for each visit and view: ids, date, position, label and scores",
     f"{TABLES}/{REVIEWED_SCORES}": "The same with a review's change points, for `analyze`",
+    _AREAS: "The areas of the map, which `analyze` uses again",
     "pairs.csv": "Each pair's dates and role, the detector's verdict, and what a review made of it",
     "objects.csv": "Each changed object, after the review's corrections",
     SUMMARY: "The headline figures, as published. The other tables are in `tables/`",
 }
 
 
-def write_release(root: Path, out: Path) -> ExportResult:
+_UNLISTED_TABLES = (
+    "accounting", "acquisition", "area_tests", "areas", "by_interval", "cities", "contrast",
+    "contrast_by_city", "drift", "drift_by_era", "effect", "event_study", "excluded",
+    "group_estimates", "groups", "ladder", "noise", "overall", "power", "pre_trends", "recall",
+    "timelines", "timing", "verdict_rates", "vlm_change",
+)  # fmt: skip
+"""The tables that the releases without a list of files could write."""
+_REQUEST_FIELDS = ("extra", "request_fields")
+"""Where a manifest may hold what was given with --vlm-field, such as an account's name."""
+
+
+def write_release(root: Path, out: Path, *, overwrite: bool) -> ExportResult:
     scored, compared = (root / TABLES / SCORES).is_file(), (root / INDEX).is_file()
     if not (scored or compared):
         raise InputError(f"{root} holds neither scores nor compared pairs to release.")
-    manifest = read_manifest(root) or {}
-    with export_folder(out, "release", root) as folder:
-        earlier = [out / name for name in _HOLDS] + list((out / TABLES).glob("*"))
-        remove_others(filter(Path.is_file, earlier), ())
-        summary = {
-            "replies": _write_replies(root, out),
-            "scores": _write_scores(root, out) if scored else 0,
-            "pairs": _write_pairs(root, out) if compared else 0,
-        }
-        for table in (root / TABLES).glob("*.csv"):
-            write_bytes(out / TABLES / table.name, table.read_bytes())
-        kept = {k: v for k, v in manifest.items() if k not in ("format_version", "kind")}
-        folder.describe(**_without_paths(kept), release_of=manifest["kind"])
-        files = (f"| `{name}` | {text} |" for name, text in _HOLDS.items() if (out / name).exists())
-        readme = _README.format(files="\n".join(files)) + _REGENERATE * scored
-        write_text(out / "README.md", readme)
+    manifest, tables = read_manifest(root) or {}, _own_tables(root)
+    files = folder_writer(root, out, "release", overwrite=overwrite)
+    files.check(out / name for name in (*_HOLDS, _INTRODUCTION, *tables))
+    summary = {
+        "replies": _write_replies(root, files),
+        "scores": _write_scores(root, files) if scored else 0,
+        "pairs": _write_pairs(root, files) if compared else 0,
+    }
+    for name in tables:
+        files.write(out / name, (root / name).read_bytes())
+    kept = {k: v for k, v in manifest.items() if k not in _HEADER}
+    write_manifest(
+        files,
+        kind_of("release"),
+        _public(kept) | {"release_of": manifest["kind"], "run_by": manifest["streetdiff"]},
+    )
+    files.remove(*(out / name for name in _HOLDS if not files.wrote(out / name)))
+    files.prune(out / TABLES)
+    rows = (f"| `{name}` | {text} |" for name, text in _HOLDS.items() if files.wrote(out / name))
+    files.write(out / _INTRODUCTION, _README.format(files="\n".join(rows)) + _REGENERATE * scored)
     headline = (
         f"Wrote {count(summary['scores'], 'row')} of scores, {count(summary['pairs'], 'pair')} and "
         f"{count(summary['replies'], 'reply', 'replies')} to {out}, with no images."
     )
-    return ExportResult(headline=headline, summary=summary | {"path": out}, path=out / "README.md")
+    return ExportResult(
+        headline=headline, summary=summary | {"path": out}, path=out / _INTRODUCTION
+    )
 
 
-def _write_replies(root: Path, out: Path) -> int:
+def _own_tables(root: Path) -> list[str]:
+    """The tables to copy: those that the run wrote, unless someone has edited them."""
+    run, own, others = writer_of(root), [], []
+    for path in sorted([*(root / TABLES).glob("*.csv"), *root.glob(_AREAS)]):
+        ours = run.owns(path) or (run.inherits(path) and path.stem in _UNLISTED_TABLES)
+        (own if ours else others).append(f"{TABLES}/{path.name}")
+    if others:
+        warn(f"Left out, as streetdiff did not write them or they were edited: {listed(others)}.")
+    return own
+
+
+def _write_replies(root: Path, files: Writer) -> int:
+    out = files.root
     if not (path := root / STORE / "replies.sqlite").exists():
         return 0
     written = 0
     with (
         Store(path) as store,
-        whole_file(out / REPLIES) as scratch,
+        files.writing(out / REPLIES) as scratch,
         scratch.open("w", encoding="utf-8") as lines,
     ):
         for value in map(json.loads, store.values()):
             if isinstance(value, list):  # The store also remembers models' revisions.
-                exchange = value[0] | {"model": _without_paths(value[0]["model"])}
+                exchange = value[0] | {"model": model_name(value[0]["model"])}
                 print(as_json(exchange), file=lines)
                 written += 1
     return written
 
 
-def _write_scores(root: Path, out: Path) -> int:
+def _write_scores(root: Path, files: Writer) -> int:
+    out = files.root
     scores = pd.read_parquet(root / TABLES / SCORES)
-    write_parquet(out / TABLES / SCORES, _with_bare_names(scores, ["path"]))
+    write_table(files, out / TABLES / SCORES, _with_bare_names(scores, ["path"]))
     if (reviewed := reviewed_scores(root)) is not None:
-        write_parquet(out / TABLES / REVIEWED_SCORES, _with_bare_names(reviewed, ["path"]))
-    write_json(out / SUMMARY, _without_paths(read_summary(root)))
+        write_table(files, out / TABLES / REVIEWED_SCORES, _with_bare_names(reviewed, ["path"]))
+    files.write_json(out / SUMMARY, _public(read_summary(root)))
     return len(scores)
 
 
-def _write_pairs(root: Path, out: Path) -> int:
+def _write_pairs(root: Path, files: Writer) -> int:
+    out = files.root
     pairs = states(root).drop(columns="folder").astype({"change_point": "Int64"})
     # Where nothing was compared, the reason is an error message that names a file.
     pairs["reason"] = pairs["reason"].mask(pairs["common_view"].isna())
-    write_csv(out / "pairs.csv", _with_bare_names(pairs, list(SIDES)))
+    write_table(files, out / "pairs.csv", _with_bare_names(pairs, list(SIDES)))
     columns = ["id", "view", "class", "direction", "label", "bbox", "confidence", "labels"]
-    write_csv(out / "objects.csv", pd.DataFrame(_objects(root), columns=columns))
+    write_table(files, out / "objects.csv", pd.DataFrame(_objects(root), columns=columns))
     return len(pairs)
 
 
@@ -130,25 +173,30 @@ def _objects(root: Path) -> Iterator[tuple[Any, ...]]:
 
 
 def _with_bare_names(rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
-    """With paths cut down to what tells them apart."""
     paths = rows.filter(columns).astype("str")
-    folders = {tuple(Path(path).parts[:-1]) for path in paths.stack().dropna()}
-    shared = len([*takewhile(lambda names: len(set(names)) == 1, zip(*folders, strict=False))])
-
-    def bare(path: str) -> str:
-        return "/".join(part for part in Path(path).parts[shared:] if part != "..")
-
-    return rows.assign(**{name: paths[name].map(bare, na_action="ignore") for name in paths})
+    names = {name: paths[name].str.replace(r".*[/\\]", "", regex=True) for name in paths}
+    return rows.assign(**names)
 
 
-def _without_paths(value: Any) -> Any:
-    """A model that was given as a folder keeps only that folder's name."""
+def _public(value: Any, key: str = "") -> Any:
+    """Part of a manifest, summary or exchange, with no folder's name and no request field."""
     match value:
+        case dict() if key != "prompts":
+            return {k: _public(item, k) for k, item in value.items() if k not in _REQUEST_FIELDS}
         case dict():
-            return {key: _without_paths(item) for key, item in value.items()}
+            return {name: _prompts(one) for name, one in value.items()}
         case list():
-            return list(map(_without_paths, value))
-        case str() if Path(value.removeprefix("local:")).is_absolute():
-            return Path(value).name
+            return [_public(item, key) for item in value]
+        case str() if key in _MODELS:
+            return model_name(value)
+        case str():
+            return without_folders(value)
         case _:
             return value
+
+
+def _prompts(questions: Any) -> Any:
+    """Their words stay exactly as they were sent."""
+    if not isinstance(questions, list):
+        return questions
+    return [{k: v for k, v in one.items() if k not in _REQUEST_FIELDS} for one in questions]

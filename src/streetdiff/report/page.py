@@ -214,6 +214,7 @@ def write_page(files: Writer | Path, page: Page) -> None:
         if isinstance(part, Figure):
             files.write(root / FIGURES / f"{part.name}.svg", part.svg)
         elif isinstance(part, ChangeList):
+            used |= {name for change in part.changes for name in change.originals or ()}
             for pictures in filter(None, (change.pictures for change in part.changes)):
                 used |= {pictures.script, *pictures.photographs}
     html = render(page, files)

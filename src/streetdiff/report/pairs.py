@@ -16,9 +16,11 @@ from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import SIDES, Side
 from streetdiff.detect.rectify import Decoded
 from streetdiff.detect.settings import DetectorSettings
+from streetdiff.engine.paths import model_name, without_folders
 from streetdiff.engine.progress import track
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
+from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.report import style
 from streetdiff.report.maps import BY_DIRECTION, Feature, Look, Map, Position
 from streetdiff.report.page import (
@@ -34,9 +36,9 @@ from streetdiff.report.page import (
     Table,
     Tone,
 )
-from streetdiff.report.viewer import Change, Pictures, View, write_views
+from streetdiff.report.viewer import Change, Pictures, View, write_copy, write_views
 from streetdiff.runs.folder import REPORT, as_writer
-from streetdiff.runs.index import ComparedPair, compared_pairs, with_tags
+from streetdiff.runs.index import ComparedPair, compared_pairs, read_index, with_tags
 from streetdiff.runs.overlays import COLOURS, LEGEND, described, marked
 from streetdiff.runs.pair_files import RESULT, VIEWS
 from streetdiff.runs.reviewed import (
@@ -137,7 +139,7 @@ def review_notes(root: Path, changes: pd.DataFrame | None) -> list[Note]:
 
 
 def failures_section(failures: Sequence[tuple[str, str]]) -> list[Section]:
-    rows = pd.DataFrame(failures, columns=["item", "cause"])
+    rows = pd.DataFrame(failures, columns=["item", "cause"]).map(without_folders)
     caption = "Running the same command again tries these again."
     return [Section(f"{count(len(rows), 'failure')}", [Table(rows, caption)])] if failures else []
 
@@ -147,7 +149,7 @@ def pictured_changes(
 ) -> Section:
     notes = []
     if vlm and detector.names and changes["objects"].any():
-        notes.append(f"Objects are named by {vlm.name}.")
+        notes.append(f"Objects are named by {model_name(vlm.name)}.")
         if vlm.is_local:
             notes.append("It sees one crop at a time, and a small model often names one wrongly.")
     if detector.phrases:
@@ -164,7 +166,7 @@ def changes_section(files: Writer | Path, changes: pd.DataFrame, note: str) -> S
     root, rows = files.root, as_reviewed(changes)
     first = _worth_showing(rows)
     pictured = [*dict.fromkeys([*first, *rows["id"][rows["verdict"] == "changed"]])]
-    own = {change.id: change for change in _unpictured(root, rows)}
+    own = {change.id: change for change in _unpictured(files, rows)}
     shown: list[Card] = []
     spots: list[Feature] = []
     for reviewed in track(reviewed_pairs(root, pictured), "Writing the report", len(pictured)):
@@ -250,16 +252,29 @@ def _pictures(files: Writer, pair: ComparedPair, sights: Sequence[Sight]) -> Pic
     return write_views(files, views) if views else None
 
 
-def _unpictured(root: Path, rows: pd.DataFrame) -> Iterator[Change]:
-    """Each pair from its row alone. The viewer shows the user's own files, which costs no copy."""
-    for row in rows.to_dict("records"):
-        files = (Path(row["folder"], name) for name in _LINKED)
-        links: dict[str, str] = {side: row[side] for side in SIDES}
-        links |= {file.name: file.as_posix() for file in files if (root / file).exists()}
+def _unpictured(files: Writer, rows: pd.DataFrame) -> Iterator[Change]:
+    """Each pair from its row alone, with copies of its photographs that lack outlines.
+
+    A link to the user's own files would name their folders.
+    """
+    root = files.root
+    index = read_index(root).set_index("id")
+
+    @cache
+    def copy(path: str) -> str:
+        return write_copy(files, PhotoFile(root / path))
+
+    for row in track(rows.to_dict("records"), "Copying the photographs", len(rows)):
+        copies = None
+        if pd.notna(row["common_view"]):
+            with suppress(ItemError):
+                copies = copy(index["before"][row["id"]]), copy(index["after"][row["id"]])
+        own = (Path(row["folder"], name) for name in _LINKED)
+        links: dict[str, str] = dict(zip(SIDES, copies or (), strict=False))
+        links |= {file.name: file.as_posix() for file in own if (root / file).exists()}
         placed = pd.notna(row.get("lat")) and pd.notna(row.get("lon"))
         position = Position(row["lat"], row["lon"], at_camera=True) if placed else None
-        originals = row["before"], row["after"]
-        yield Change(row["id"], row["reason"], None, links, position, originals)
+        yield Change(row["id"], row["reason"], None, links, position, copies)
 
 
 def _camera(pair: ComparedPair, bearing_deg: float | None = None) -> Position | None:

@@ -1,14 +1,13 @@
 """Writing a study: its tables, summary, manifest and report. Nothing is computed here."""
 
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from dataclasses import dataclass, field
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from streetdiff.engine.files import write_json
-from streetdiff.panel.tables import write_csv, write_parquet
+from streetdiff.engine.writer import Writer
+from streetdiff.panel.writing import write_table
 from streetdiff.report import pairs as pair_report
 from streetdiff.report import timelines, verdicts
 from streetdiff.report.page import FIGURES, Bullets, Note, Page, Part, Section, Table, write_page
@@ -23,7 +22,7 @@ from streetdiff.runs.folder import (
     OutputFolder,
     read_manifest,
 )
-from streetdiff.runs.runner import clear_others
+from streetdiff.runs.runner import clear_others, described_vlm
 from streetdiff.runs.study import Analysed, Study
 from streetdiff.wording import count
 
@@ -48,23 +47,23 @@ class Contents:
     tables: dict[str, pd.DataFrame] = field(default_factory=dict)
     headline: str = ""
 
-    def add_table(self, root: Path, name: str, table: pd.DataFrame) -> None:
-        write_csv(root / TABLES / f"{name}.csv", table)
+    def add_table(self, files: Writer, name: str, table: pd.DataFrame) -> None:
+        write_table(files, files.root / TABLES / f"{name}.csv", table)
         self.tables[name] = table
 
 
 def write_study(
     run: Study, folder: OutputFolder, *, title: str, notes: Sequence[Note] = ()
 ) -> Contents:
-    root = folder.path
-    _remove_outdated(run, folder)
+    root, files = folder.path, folder.files
     contents = Contents(dict.fromkeys(_FROM_SCORES + _TRANSITIONS), [*notes, *_cautions(run)])
-    _add_verdicts(contents, run, root)
-    _add_timelines(contents, run, root)
+    _add_verdicts(contents, run, files)
+    _add_timelines(contents, run, files)
     if run.analysed:
-        _add_scores(contents, run.analysed, root)
+        _add_scores(contents, run.analysed, files)
     elif run.readings:
         contents.findings.append("No photograph was scored.")
+    _remove_outdated(run, files, contents.tables)
     reviewed = pair_report.review_notes(root, run.changes)
     contents.notes += reviewed
     if run.changes is not None and "review" in run.changes:
@@ -77,29 +76,29 @@ def write_study(
 
     finding, *others = contents.findings
     lead: list[Part] = [*([Bullets(others)] if others else []), *contents.notes]
-    write_page(root / REPORT, Page(title, finding, contents.sections, lead))
+    write_page(files, Page(title, finding, contents.sections, lead))
     cautions = [*(note.text for note in contents.notes), *contents.summary.get("notes", ())]
     contents.summary |= _counts(run) | {"finding": finding, "notes": list(dict.fromkeys(cautions))}
-    write_json(root / SUMMARY, contents.summary)
+    files.write_json(root / SUMMARY, contents.summary)
     _describe(run, folder, list(contents.tables))
     lines = [*contents.findings[:4], *(f"Note: {note.text}" for note in (*notes, *reviewed))]
     contents.headline = "\n".join([*lines, f"Report: {root / REPORT}"])
     return contents
 
 
-def _remove_outdated(run: Study, folder: OutputFolder) -> None:
+def _remove_outdated(run: Study, files: Writer, tables: Collection[str]) -> None:
     """A folder shows its latest run. What an earlier one computed stays in the store."""
-    root = folder.path
+    root = files.root
     earlier = (read_manifest(root) or {}).get("tables", ())
-    outdated = [file for file in (root / TABLES).glob("*.csv") if file.stem in earlier]
+    files.remove(*(root / TABLES / f"{name}.csv" for name in earlier if name not in tables))
     if run.changes is None:
-        clear_others(folder.files, root / PAIRS, ())
-        outdated += [root / index.CHANGES, root / index.INDEX]
+        clear_others(files, root / PAIRS, ())
+        files.remove(root / index.CHANGES, root / index.INDEX)
+    if run.followed is None:
+        files.remove(root / FIGURES / f"{timelines.FIGURE}.svg")
     if run.analysed is None:
-        outdated += [root / TABLES / name for name in _PER_FRAME]
+        files.remove(*(root / TABLES / name for name in _PER_FRAME))
         remove_drawn_files(root)
-    for file in outdated:
-        file.unlink(missing_ok=True)
 
 
 def _cautions(run: Study) -> list[Note]:
@@ -116,18 +115,18 @@ def _cautions(run: Study) -> list[Note]:
     return notes + [Note(text, "neutral") for text in run.labelled.notes]
 
 
-def _add_verdicts(contents: Contents, run: Study, root: Path) -> None:
+def _add_verdicts(contents: Contents, run: Study, files: Writer) -> None:
     if run.rates is None:
         return
     if run.changes is not None:
-        _add_changes(contents, run, run.changes, root)
+        _add_changes(contents, run, run.changes, files)
     elif run.opinions is not None:
         rows = run.with_places(run.opinions)
         contents.findings.append(verdicts.opinions_finding(rows))
         contents.sections.append(verdicts.opinions_section(rows))
-    contents.add_table(root, "verdict_rates", run.rates)
+    contents.add_table(files, "verdict_rates", run.rates)
     if run.opinions is not None:
-        contents.add_table(root, "vlm_change", run.opinions)
+        contents.add_table(files, "vlm_change", run.opinions)
     contents.findings[1:1] = verdicts.rate_findings(run.rates)
     if run.calibration:
         contents.findings.insert(1, run.calibration.finding)
@@ -137,34 +136,33 @@ def _add_verdicts(contents: Contents, run: Study, root: Path) -> None:
     contents.summary["verdict_rates"] = run.rates.to_dict("records")
 
 
-def _add_changes(contents: Contents, run: Study, changes: pd.DataFrame, root: Path) -> None:
+def _add_changes(contents: Contents, run: Study, changes: pd.DataFrame, files: Writer) -> None:
     contents.summary |= pair_report.tally(changes)
     if changes.empty:
         return
     contents.findings.append(pair_report.finding(changes))
     contents.sections.append(
-        pair_report.pictured_changes(root, changes, run.vlm, run.design.detector)
+        pair_report.pictured_changes(files, changes, run.vlm, run.design.detector)
     )
     if run.opinions is not None:
-        cards = pair_report.cards(root, verdicts.disagreements_to_show(changes))
+        cards = pair_report.cards(files.root, verdicts.disagreements_to_show(changes))
         contents.findings.append(verdicts.disagreement_finding(changes))
         contents.sections.append(verdicts.disagreement_section(changes, cards))
         contents.summary["disagreements"] = len(verdicts.disagreements(changes))
 
 
-def _add_timelines(contents: Contents, run: Study, root: Path) -> None:
+def _add_timelines(contents: Contents, run: Study, files: Writer) -> None:
     if (followed := run.followed) is None:
-        (root / FIGURES / f"{timelines.FIGURE}.svg").unlink(missing_ok=True)
         return
-    contents.add_table(root, "timelines", followed.table)
+    contents.add_table(files, "timelines", followed.table)
     contents.findings.append(timelines.finding(followed.table))
     contents.sections.insert(1, timelines.section(followed.lines, followed.table))
     contents.summary |= followed.summary
 
 
-def _add_scores(contents: Contents, found: Analysed, root: Path) -> None:
-    written = write_files(found.analysis, found.scores, root, validity=found.validity)
-    write_parquet(root / TABLES / "evidence.parquet", found.evidence)
+def _add_scores(contents: Contents, found: Analysed, files: Writer) -> None:
+    written = write_files(found.analysis, found.scores, files.root, validity=found.validity)
+    write_table(files, files.root / TABLES / "evidence.parquet", found.evidence)
     # With too few pairs for the scores to show anything, the masks have more to say.
     if not found.analysis.has_findings and contents.findings:
         contents.findings.append(" ".join([written.finding, *written.findings]))
@@ -204,21 +202,10 @@ def _counts(run: Study) -> dict[str, Any]:
 
 
 def _describe(run: Study, folder: OutputFolder, tables: list[str]) -> None:
-    design = run.design
     folder.describe(
         detector=run.detector,
-        vlm=run.vlm and run.vlm.describe(),
+        vlm=described_vlm(run.vlm, folder.path),
         instrument=run.readings and run.readings.instrument,
-        options={
-            "masks": design.masks,
-            "scores": design.scored,
-            "ask_change": design.ask_change,
-            "noise_floor": design.noise_floor,
-            "pair_by": run.panel.by,
-            "gates": design.gates,
-            "headings_deg": list(design.headings_deg),
-            "shares": design.shares,
-            **design.analysis.described,
-        },
+        options=run.design.options | {"pair_by": run.panel.by},
         tables=tables,
     )

@@ -46,10 +46,11 @@ def section(lines: Sequence[Line], table: pd.DataFrame) -> Section:
     )
     parts: list[Part] = [Paragraph(text), _figure(lines)]
     if len(table):
-        shown = table.drop(columns=["view", "last_seen", "gone_by", "confidence"])
+        hidden = ["view", "last_seen_absent", "first_seen", "last_seen", "gone_by", "confidence"]
+        shown = table.drop(columns=hidden)
         caption = (
-            "Those that still stand come first, as in tables/timelines.csv. For a removal, the "
-            "dates are those of the gap that it left."
+            "Those that still stand come first, as in tables/timelines.csv. Each happened between "
+            "its two dates. “Still there” is of the thing, so it is no for one that stays removed."
         )
         parts.append(ChangeList(shown, caption, key="pair", filters=["status", "direction"]))
     return Section("What lasted", parts)

@@ -120,7 +120,7 @@ def write_views(files: Writer | Path, views: Iterable[View]) -> Pictures:
     photographs: list[str] = []
     for number, view in enumerate(views):
         view = replace(view, before=Decoded(view.before), after=Decoded(view.after))
-        sources = {side: _copy(files, view.picture(side)) for side in SIDES}
+        sources = {side: write_copy(files, view.picture(side)) for side in SIDES}
         data.append(view.data(number) | {"sources": sources})
         photographs += sources.values()
     return Pictures(write_script(files, as_json(data)), tuple(photographs))
@@ -162,7 +162,8 @@ def outlined(detection: Detection, number: int) -> dict[str, Any]:
     }
 
 
-def _copy(files: Writer, picture: Picture) -> str:
+def write_copy(files: Writer, picture: Picture) -> str:
+    """A copy that any browser shows, by its path from the report. May raise ItemError."""
     name = f"{SIDE_FILES}/{content_key(picture.digest)[:24]}.jpg"
     if not (files.root / name).is_file():
         files.write(files.root / name, jpeg(picture))

@@ -22,6 +22,7 @@ from streetdiff.errors import InputError
 from streetdiff.models.precision import keeping
 from streetdiff.panel.tables import Column, TableSource, read_table
 from streetdiff.stats import noise
+from streetdiff.wording import listed
 
 FORMAT_VERSION = 1
 MANIFEST = "manifest.json"
@@ -32,6 +33,7 @@ LISTING = ".streetdiff-files"
 REPLACED = Path(STORE, "replaced")
 
 _LOCK = ".lock"
+_SUBJECTS = "subjects"
 _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
@@ -41,6 +43,7 @@ class OutputFolder:
         self.path = path = files.root
         self._kind = kind
         self._stack = stack
+        self._subjects: list[str] | None = None
         kept = {file.name for file in (path / STORE).glob("results.*sqlite")}
         self.has_all_results = kept == {"results.sqlite"}
         """False if that store was deleted before this run, or has ever been damaged."""
@@ -62,13 +65,20 @@ class OutputFolder:
 
     def describe(self, **details: Any) -> None:
         """Record the run's models, prompts and options in the manifest."""
-        header = {
-            "format_version": FORMAT_VERSION,
-            "kind": self._kind,
-            "streetdiff": streetdiff.__version__,
-        }
-        manifest = header | {"precision": self._precision.value} | details
-        self.files.write_json(self.path / MANIFEST, manifest)
+        write_manifest(self.files, self._kind, {"precision": self._precision.value} | details)
+
+    def covers(self, subjects: Iterable[str]) -> None:
+        """Say what this run has results for, and refuse to drop any of the last finished run's."""
+        self._subjects = list(subjects)
+        earlier = json.loads(self.results.get(_SUBJECTS) or "[]")
+        if dropped := sorted(set(earlier) - set(self._subjects)):
+            self.files.permit(
+                f"{self.path} holds results that this run would drop: {listed(dropped, limit=4)}."
+            )
+
+    def finish(self) -> None:
+        if self._subjects is not None:
+            self.results.put(_SUBJECTS, json.dumps(self._subjects))
 
     def _record_precision(self) -> None:
         """At once, so that an interrupted run resumes in it."""
@@ -90,7 +100,7 @@ def output_folder(
     the names in `writes`. `overwrite` lifts each refusal. While it is held, stages run on `engine`.
     """
     path = Path(out)
-    _refuse_if_foreign(Writer(path, overwrite=overwrite), kind)
+    refuse_if_foreign(Writer(path, overwrite=overwrite), kind)
     with ExitStack() as stack:
         stack.enter_context(using(engine))
         try:
@@ -115,6 +125,7 @@ def output_folder(
         except KeyboardInterrupt:
             notice("Interrupted. Finished work is kept: run the same command again to resume.")
             raise
+        folder.finish()
 
 
 def writer_of(root: Path, *, overwrite: bool = False) -> Writer:
@@ -128,6 +139,11 @@ def writer_of(root: Path, *, overwrite: bool = False) -> Writer:
 
 def as_writer(files: Writer | Path) -> Writer:
     return Writer(files, files / LISTING, overwrite=True) if isinstance(files, Path) else files
+
+
+def write_manifest(files: Writer, kind: str, details: Mapping[str, Any]) -> None:
+    header = {"format_version": FORMAT_VERSION, "kind": kind, "streetdiff": streetdiff.__version__}
+    files.write_json(files.root / MANIFEST, header | dict(details))
 
 
 def read_manifest(path: Path) -> dict[str, Any] | None:
@@ -158,7 +174,8 @@ def _has_store(path: Path) -> bool:
     return any((path / STORE / f"{name}.sqlite").is_file() for name in names)
 
 
-def _refuse_if_foreign(files: Writer, kind: str) -> None:
+def refuse_if_foreign(files: Writer, kind: str) -> None:
+    """Unless its folder is new, empty, or the output of the command `kind`."""
     path = files.root
     if not path.exists():
         return

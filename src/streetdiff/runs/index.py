@@ -11,6 +11,7 @@ import pandas as pd
 
 from streetdiff.detect.comparison import Comparison, Sight
 from streetdiff.detect.detection import Verdict
+from streetdiff.engine.paths import route
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile
@@ -143,13 +144,6 @@ def likeliest_first(rows: pd.DataFrame) -> pd.DataFrame:
     return rows.loc[order.sort_values(["rank", "doubt"]).index]
 
 
-def route(path: str | Path, root: Path) -> str:
-    """The way from `root` to `path`, so that the two can be moved together."""
-    file = Path(path).parent.resolve() / Path(path).name
-    same_drive = file.drive == root.resolve().drive
-    return Path(os.path.relpath(file, root.resolve()) if same_drive else file).as_posix()
-
-
 def _row(outcome: Outcome, folder: Path, root: Path) -> dict[str, Any]:
     lasting = outcome.comparison.lasting if outcome.comparison else []
     paths = pair_files.photograph_paths(folder, outcome.pair)
@@ -175,10 +169,10 @@ _COLUMNS = (
 )
 
 
-def places_in(table: TableSource) -> pd.DataFrame:
+def places_in(table: TableSource, encoding: str | None = None) -> pd.DataFrame:
     """The `id` of a table of pairs, and the columns of place and date that it has."""
     # `before` and `after` only help to find the header.
-    rows = read_table(table, [*_COLUMNS, Column("before"), Column("after")]).rows
+    rows = read_table(table, [*_COLUMNS, Column("before"), Column("after")], encoding=encoding).rows
     return rows.filter([column.name for column in _COLUMNS])
 
 

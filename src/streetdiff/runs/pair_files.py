@@ -11,6 +11,7 @@ from streetdiff.detect.comparison import Comparison, Sight
 from streetdiff.detect.detection import ChangedObject, Detection
 from streetdiff.detect.rectify import Decoded
 from streetdiff.engine.files import json_file
+from streetdiff.engine.paths import without_folders
 from streetdiff.engine.writer import Writer
 from streetdiff.imagery.pictures import InMemory, PhotoFile
 from streetdiff.imagery.pixels import encode
@@ -82,6 +83,10 @@ def photograph_paths(folder: Path, pair: Pair) -> list[Path]:
     ]
 
 
+def overlay_path(folder: Path, heading: str | None) -> Path:
+    return _view_folder(folder, heading) / "overlay.png"
+
+
 def drawn(pair: Pair, record: Record) -> dict[str, bytes]:
     """Each of the pair's files, by its path within the folder, in the order of writing."""
     comparison, pictures = record.comparison, (pair.before.picture, pair.after.picture)
@@ -110,7 +115,7 @@ def write_no_result(files: Writer, folder: Path, reason: str) -> None:
 
 
 def no_result(reason: str) -> dict[str, Any]:
-    return {"verdict": "cannot_tell", "reason": reason, "objects": []}
+    return {"verdict": "cannot_tell", "reason": without_folders(reason), "objects": []}
 
 
 def result_of(comparison: Comparison) -> dict[str, Any]:

@@ -10,13 +10,14 @@ from pathlib import Path
 
 import pandas as pd
 
+from streetdiff.engine.paths import route
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import ItemError, RunStoppedError
 from streetdiff.imagery.pictures import PhotoFile, verify, with_digests
 from streetdiff.panel.pairs import SIDES
 from streetdiff.results import RunLog
 from streetdiff.runs.folder import SCORES, TABLES, OutputFolder
-from streetdiff.runs.index import INDEX, read_index, route
+from streetdiff.runs.index import INDEX, read_index
 from streetdiff.wording import count, listed
 
 

@@ -8,7 +8,9 @@ from typing import Any
 import pandas as pd
 
 from streetdiff.detect.corrections import Judge, Review, Status
+from streetdiff.engine.paths import shown
 from streetdiff.engine.writer import Writer
+from streetdiff.panel.pairs import SIDES
 from streetdiff.panel.writing import write_table
 from streetdiff.runs import index
 from streetdiff.runs.decisions import Decisions, Entry, basis_or_none
@@ -105,6 +107,8 @@ def write_changes(files: Writer | Path, rows: pd.DataFrame) -> pd.DataFrame:
     files = as_writer(files)
     write_table(files, files.root / INDEX, rows)
     changes = _with_review(files.root, index.likeliest_first(rows).reset_index(drop=True))
+    for side in SIDES:
+        changes[side] = changes[side].map(lambda path: shown(files.root / path, files.root))
     write_table(files, files.root / index.CHANGES, changes)
     return changes
 

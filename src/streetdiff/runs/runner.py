@@ -12,6 +12,7 @@ from streetdiff.detect.explain import ExplainPairs
 from streetdiff.detect.pipeline import Pipeline
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
+from streetdiff.engine.paths import route
 from streetdiff.engine.progress import notice
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.engine.store import Store
@@ -20,8 +21,9 @@ from streetdiff.errors import ItemError
 from streetdiff.panel.pairs import SIDES, Pair
 from streetdiff.results import RunLog
 from streetdiff.runs import pair_files
-from streetdiff.runs.folder import BLANKED, PAIRS, OutputFolder
-from streetdiff.runs.index import INDEX, NOT_REACHED, Outcome, read_index, route
+from streetdiff.runs.decisions import Decisions
+from streetdiff.runs.folder import BLANKED, PAIRS, OutputFolder, read_manifest
+from streetdiff.runs.index import INDEX, NOT_REACHED, Outcome, read_index
 from streetdiff.runs.pair_files import Record
 from streetdiff.runs.seen import keep_seen, seen_records
 from streetdiff.runs.threshold import calibrated
@@ -46,10 +48,11 @@ class PairRunner:
         *,
         words: Callable[[DetectorSettings, Vlm | None], ExplainPairs] = ExplainPairs,
         controls: Sequence[Pair] = (),
+        encoding: str | None = None,
     ) -> None:
         """With a false-alarm rate in `settings`, the threshold is set here. See `calibrated`."""
         self.vlm, self.log = vlm, log or RunLog()
-        settings, self.calibration = calibrated(settings, vlm, store, self.log, controls)
+        settings, self.calibration = calibrated(settings, vlm, store, self.log, controls, encoding)
         self.settings = settings
         self._pipeline = Pipeline(settings, store, self.log, vlm=vlm, words=words(settings, vlm))
 
@@ -187,6 +190,15 @@ class DrawPairs(Stage[Draft, _Drawn]):
     def __call__(self, item: Draft) -> _Drawn:
         record = Record(item.key, item.reprojected(), pair_files.digests_of(item.pair))
         return _Drawn(record.comparison, pair_files.drawn(item.pair, record))
+
+
+def described_vlm(vlm: Vlm | None, root: Path) -> dict[str, Any] | None:
+    """For a manifest. A reviewed pair is not asked about again, so earlier prompts stay listed."""
+    now = vlm.describe() if vlm else None
+    earlier = (read_manifest(root) or {}).get("vlm")
+    if not (earlier and Decisions(root).by_pair()):
+        return now
+    return now | {"prompts": earlier["prompts"] | now["prompts"]} if now else dict(earlier)
 
 
 def folders_for(ids: Iterable[str], parent: Path, reserved: Collection[str]) -> dict[str, Path]:

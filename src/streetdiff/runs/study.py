@@ -47,6 +47,7 @@ class Design:
     columns: pd.DataFrame | None = None
     """The frames table's columns that the analysis names."""
     redetect: bool | Collection[str] = False
+    encoding: str | None = None
 
     def __post_init__(self) -> None:
         if self.ask_change and self.vlm.model == "none":
@@ -59,6 +60,32 @@ class Design:
             raise InputError("--noise-floor needs scores, so leave out --no-scores and --vlm none.")
         if self.detector.phrases and not self.masks:
             raise InputError("--look-for chooses among masks, so leave out --no-masks.")
+        analysis = self.analysis
+        asked = {
+            "--by": analysis.by,
+            "--areas": analysis.areas is not None,
+            "--covariate": analysis.covariates,
+            "--cluster": analysis.cluster,
+        }
+        if (flag := next(filter(asked.get, asked), None)) and not (self.scored or self.shares):
+            raise InputError(
+                f"{flag} applies to scores, so leave out --no-scores and --vlm none, or add "
+                "--shares."
+            )
+
+    @property
+    def options(self) -> dict[str, Any]:
+        """For a manifest."""
+        return {
+            "masks": self.masks,
+            "scores": self.scored,
+            "ask_change": self.ask_change,
+            "noise_floor": self.noise_floor,
+            "gates": self.gates,
+            "headings_deg": list(self.headings_deg),
+            "shares": self.shares,
+            **self.analysis.described,
+        }
 
     @property
     def scored(self) -> bool:

@@ -51,6 +51,7 @@ def calibrated(
     store: Store,
     log: RunLog,
     controls: Sequence[Pair] = (),
+    encoding: str | None = None,
 ) -> tuple[DetectorSettings, Calibration | None]:
     """The settings with the threshold that they ask for, if they ask for one.
 
@@ -59,7 +60,8 @@ def calibrated(
     """
     if (rate := settings.false_alarm_rate) is None:
         return settings, None
-    pairs = _by_place(read_pairs(settings.unchanged) if settings.unchanged else controls)
+    table = settings.unchanged
+    pairs = _by_place(read_pairs(table, encoding=encoding) if table else controls)
     _require_enough(len(pairs), rate)
 
     def at(threshold: float) -> DetectorSettings:
@@ -84,10 +86,14 @@ def calibrated(
     return at(threshold), Calibration(rate, threshold, len(scores), held_out)
 
 
-def unchanged_among(pairs: Sequence[Pair], table: TableSource) -> list[Pair]:
+def unchanged_among(
+    pairs: Sequence[Pair], table: TableSource, encoding: str | None = None
+) -> list[Pair]:
     """Those that a table of pairs labels so: by `changed`, or else by a blank `mask`."""
     columns = [Column("id", required=True), Column("before"), Column("after")]
-    rows = read_table(table, [*columns, Column("changed", "flag"), Column("mask")]).rows
+    rows = read_table(
+        table, [*columns, Column("changed", "flag"), Column("mask")], encoding=encoding
+    ).rows
     if "changed" in rows:
         unchanged = ~rows["changed"].fillna(True).astype(bool)
     elif "mask" in rows:

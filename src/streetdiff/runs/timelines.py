@@ -26,10 +26,10 @@ from streetdiff.runs.index import read_index
 from streetdiff.runs.reviewed import ReviewedPair, reviewed_pairs
 
 _COLUMNS = {
-    **dict.fromkeys(["standpoint", "view", "label", "direction", "status"], "str"),
+    **dict.fromkeys(["standpoint", "view", "label", "direction", "status", "visits"], "str"),
+    **dict.fromkeys(["before_date", "after_date"], "datetime64[s]"),
     **dict.fromkeys(["last_seen_absent", "first_seen", "last_seen", "gone_by"], "datetime64[s]"),
     "still_there": "boolean",
-    "visits": "str",
     "confidence": "float",
     "pair": "str",
 }
@@ -55,24 +55,35 @@ class Timeline:
         return [self.steps[0].pair.before_date, *(step.pair.after_date for step in self.steps)]
 
     def row(self, track: Track) -> dict[str, object]:
+        """`status` and `visits` are of the change, and the dates after them of the thing itself."""
         pair, dates = self.steps[track.visit - 1].pair, self.dates
-        there = [visit for visit, holds in track.holds.items() if holds]
-        gone = [visit for visit, holds in track.holds.items() if not holds]
-        newest = track.holds.get(len(dates) - 1)
         return {
             "standpoint": pair.standpoint,
             "view": pair.view,
             "label": track.found.label,
             "direction": track.found.direction,
             "status": str(track.status),
-            "last_seen_absent": dates[track.first - 1],
-            "first_seen": dates[track.first],
-            "last_seen": dates[there[-1]],
-            "gone_by": dates[gone[0]] if gone else None,
-            "still_there": False if gone else newest,
             "visits": in_symbols(track, len(dates)),
+            "before_date": dates[max(visit for visit in track.known if visit < track.first)],
+            "after_date": dates[track.first],
+            **self._presence(track),
             "confidence": round(track.found.confidence, 3),
             "pair": pair.id,
+        }
+
+    def _presence(self, track: Track) -> dict[str, object]:
+        """When the thing was there. Where a removal holds, it is not."""
+        dates, removed = self.dates, track.found.direction == "removed"
+        there = {visit: holds != removed for visit, holds in sorted(track.known.items())}
+        seen = [visit for visit in there if there[visit]]
+        absent = [visit for visit in there if not there[visit]]
+        gone = [visit for visit in absent if visit > seen[-1]]
+        return {
+            "last_seen_absent": dates[absent[-1] if removed else absent[0]],
+            "first_seen": None if removed else dates[seen[0]],
+            "last_seen": dates[seen[-1]],
+            "gone_by": dates[gone[0]] if gone else None,
+            "still_there": False if gone else there.get(len(dates) - 1),
         }
 
 

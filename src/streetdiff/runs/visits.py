@@ -10,7 +10,6 @@ import pandas as pd
 from pydantic import TypeAdapter, ValidationError
 from scipy.spatial import KDTree
 
-from streetdiff.engine.files import write_json
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.imagery.statistics import STATISTICS
@@ -51,7 +50,7 @@ def visits_of(
     frames = pairing.frames
     stored = _stored_views(folder.path / VIEWS_FILE)
     views, sightings = fix_views(frames, stored, headings_deg, folder.results)
-    write_json(folder.path / VIEWS_FILE, views)
+    folder.files.write_json(folder.path / VIEWS_FILE, views)
     for missed in (sighting for sighting in sightings if sighting.picture is None):
         warn(f"{frames['path'][missed.row]} does not cover the view {missed.view}: not scored.")
     seen = [sighting for sighting in sightings if sighting.picture]
@@ -108,7 +107,7 @@ class Labelled:
 
 
 def read_columns(
-    source: TableSource, panel: PanelInput, settings: AnalysisSettings
+    source: TableSource, panel: PanelInput, settings: AnalysisSettings, encoding: str | None
 ) -> pd.DataFrame | None:
     """The frames table's columns that the analysis names, on the index of its frames."""
     by, covariates = settings.by, _given(settings.covariates)
@@ -123,6 +122,7 @@ def read_columns(
         table = read_table(
             source if isinstance(source, pd.DataFrame) else panel.name,
             [Column("path"), Column("date"), *required],
+            encoding=encoding,
         )
     except InputError as error:
         raise InputError(f"{error}{hint}") from None

@@ -14,26 +14,26 @@ from streetdiff.detect.explain import ExplainPairs
 from streetdiff.detect.rectify import FramedPair
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine import running
-from streetdiff.engine.files import write_bytes
 from streetdiff.engine.progress import notice
 from streetdiff.engine.running import EngineName
 from streetdiff.engine.stage import Done, content_key
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.calibration import columns_of
 from streetdiff.imagery.pictures import PhotoFile, Picture
-from streetdiff.panel.encodings import reads_tables
-from streetdiff.panel.pairs import Pair, Photograph
+from streetdiff.panel.pairs import SIDES, Pair, Photograph
 from streetdiff.panel.tables import TableSource
 from streetdiff.report import pairs as report
 from streetdiff.report.page import Note, Page, write_page
 from streetdiff.runs import index
 from streetdiff.runs.folder import BLANKED, REPORT, OutputFolder, output_folder
 from streetdiff.runs.index import places_in
+from streetdiff.runs.reruns import check_pairs
 from streetdiff.runs.reviewed import MODEL_LABELLED, review_note, write_changes
-from streetdiff.runs.runner import PairRunner, folders_for
+from streetdiff.runs.runner import PairRunner, described_vlm, folders_for
 from streetdiff.vlm.client import Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
-from streetdiff.workflows.compare import RESERVED, CompareResult, dry_run, read_input
+from streetdiff.workflows.compare import RESERVED, WRITES, CompareResult, dry_run, read_input
 
 METHOD_VERSION = 1
 """Raise this with any change to detect/langscd/annotation.py that alters masks."""
@@ -44,7 +44,6 @@ _UNCOUNTED = (
 )
 
 
-@reads_tables
 def annotate(
     pairs: TableSource,
     new: str | os.PathLike[str] | None = None,
@@ -57,6 +56,7 @@ def annotate(
     engine: EngineName = "local",
     redetect: bool | Collection[str] = False,
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> CompareResult:
     """Propose masks by the pipeline that made NYC-CD, in the layout of `compare`.
 
@@ -72,6 +72,7 @@ def annotate(
         redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
             keeps the detection that its reviewer saw.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `changes`, with a row for each pair, and the `report`. The masks are model-labelled.
@@ -86,32 +87,43 @@ def annotate(
     if settings.geometric or settings.semantic or settings.phrases:
         raise InputError("annotate does its own matching: drop look_for, geometric and semantic.")
     if new is None:
-        chosen, places = read_input(None, None, pairs)[0], places_in(pairs)
+        chosen, places = read_input(None, None, pairs, encoding)[0], places_in(pairs, encoding)
     elif isinstance(pairs, str | os.PathLike):
         chosen, places = read_input(pairs, new, None)[0], None
     else:
         raise InputError("Give a table of pairs alone, or two folders.")
-    with output_folder(out, "annotate", engine=engine) as folder:
-        root, model = folder.path, open_vlm(vlm, folder.replies, device=settings.device)
+    with output_folder(
+        out, "annotate", overwrite=overwrite, writes=WRITES, engine=engine
+    ) as folder:
+        root, files = folder.path, folder.files
+        folders = folders_for((pair.id for pair in chosen), root, RESERVED)
+        if not as_settings(vlm).dry_run:
+            check_pairs(files, chosen, folders)
+        model = open_vlm(vlm, folder.replies, device=settings.device)
         runner = PairRunner(
-            settings, model, folder.results, words=partial(_AnnotatePairs, blanked=blank)
+            settings,
+            model,
+            folder.results,
+            words=partial(_AnnotatePairs, blanked=blank),
+            encoding=encoding,
         )
         chosen = _blanked(chosen, Blank(settings), folder) if blank else chosen
         if as_settings(vlm).dry_run:
             if model and model.compares_images and settings.grounder == "vlm":
                 notice(_UNCOUNTED)
             return dry_run(runner, chosen, folder)
-        folders = folders_for((pair.id for pair in chosen), root, RESERVED)
         rows = index.tabulate(runner.write(chosen, folders, folder, redetect), folders, root)
         rows = rows if places is None else index.with_places(rows, places)
-        changes = write_changes(root, rows.assign(labels=MODEL_LABELLED))
+        changes = write_changes(files, rows.assign(labels=MODEL_LABELLED))
         folder.describe(
             labels=MODEL_LABELLED,
             options={"blank": blank},
             detector=runner.describe(),
-            vlm=model and model.describe(),
+            vlm=described_vlm(model, root),
         )
-        return _reported(runner, changes, root)
+        if blank:
+            _prune_copies(files, rows)
+        return _reported(runner, changes, files)
 
 
 class _AnnotatePairs(ExplainPairs):
@@ -156,23 +168,28 @@ def _blanked(pairs: Sequence[Pair], stage: Blank, folder: OutputFolder) -> list[
     needed = [photograph for copy, photograph in copies.items() if copy and not copy.exists()]
     for outcome in running.run(stage, needed, folder.results):
         if isinstance(outcome, Done) and (copy := copy_of(outcome.item)):
-            write_bytes(copy, outcome.value)
-    if None not in copies:  # Otherwise some copy may be all that is left of a photograph.
-        for outdated in set((folder.path / BLANKED).glob("*.jpg")) - copies.keys():
-            outdated.unlink()
+            folder.files.write(copy, outcome.value)
     return [replace(one, before=blanked(one.before), after=blanked(one.after)) for one in pairs]
 
 
-def _reported(runner: PairRunner, changes: pd.DataFrame, root: Path) -> CompareResult:
+def _prune_copies(files: Writer, rows: pd.DataFrame) -> None:
+    """Unless a photograph could not be read, since a copy may then be all that is left of it."""
+    used = [path for side in SIDES for path in rows[side]]
+    if all(path.startswith(f"{BLANKED}/") for path in used):
+        files.prune(files.root / BLANKED, keep=(files.root / path for path in used))
+
+
+def _reported(runner: PairRunner, changes: pd.DataFrame, files: Writer) -> CompareResult:
+    root = files.root
     vlm, set_aside = runner.vlm, review_note(root)
     sections = [
-        report.pictured_changes(root, changes, vlm, runner.settings),
+        report.pictured_changes(files, changes, vlm, runner.settings),
         *report.failures_section(list(runner.log.causes.items())),
     ]
     cautions = [runner.log.stopped, *(vlm.warnings if vlm else ())]
     finding = report.finding(changes)
     notes = [*report.review_notes(root, changes), *(Note(text) for text in cautions if text)]
-    write_page(root / REPORT, Page("Proposed labels", finding, sections, notes))
+    write_page(files, Page("Proposed labels", finding, sections, notes))
     advice = f"The masks are {MODEL_LABELLED}. Next: streetdiff review {root}"
     return CompareResult(
         headline="\n".join(

@@ -26,19 +26,20 @@ from streetdiff.audits.sample import (
 )
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine import running
-from streetdiff.engine.files import write_json
+from streetdiff.engine.paths import short_names, without_folders
 from streetdiff.engine.running import EngineName
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.perturbations.families import levels_of, need_lens, need_regions
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.statistics import STATISTICS
-from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.pairs import SIDES
-from streetdiff.panel.tables import Table, TableSource, write_csv, write_parquet
+from streetdiff.panel.tables import Table, TableSource
+from streetdiff.panel.writing import write_table
 from streetdiff.report.audits.parts import assumed_lens, sample_section
 from streetdiff.report.audits.photographs import conditions_page, optics_page, perturb_page
 from streetdiff.report.audits.vlm import noise_page, prompts_page
-from streetdiff.report.page import FIGURES, Figure, Note, Page, write_page
+from streetdiff.report.page import FIGURES, Note, Page, write_page
 from streetdiff.report.pairs import failures_section
 from streetdiff.results import Failure, Result, RunLog
 from streetdiff.runs.folder import (
@@ -47,7 +48,6 @@ from streetdiff.runs.folder import (
     TABLES,
     OutputFolder,
     output_folder,
-    read_manifest,
 )
 from streetdiff.runs.readings import MeasureStatistics, ask_about
 from streetdiff.stats.rates import alarm_rates, family_rates
@@ -62,6 +62,8 @@ Vlms: TypeAlias = VlmLike | Sequence[VlmLike]
 
 _PER_FRAME = "scores"
 """This table is Parquet, as in a study. The others are CSV."""
+_NAMING = ["path", "photograph"]
+"""The columns that hold a photograph's path."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -129,13 +131,12 @@ class Audit:
             "warnings": warnings,
         }
         page = replace(page, lead=[*page.lead, *cautions], sections=sections)
-        files = _replace_files(root, page, tables)
-        write_json(root / SUMMARY, summary)
+        _replace_files(self.folder.files, page, with_short_names(tables))
+        self.folder.files.write_json(root / SUMMARY, summary)
         self.folder.describe(
             vlms=[vlm.describe() for vlm in self.vlms],
             detector=detector and detector.fingerprint(),
             options=options,
-            files=files,
         )
         return AuditResult(
             headline=f"{page.finding}\nReport: {root / REPORT}",
@@ -160,10 +161,16 @@ def auditing(
     *,
     device: str,
     engine: EngineName,
+    overwrite: bool,
+    subjects: Iterable[str] = (),
 ) -> Iterator[Audit]:
-    """Claim `out` for `audit NAME`, and open the models over its reply cache."""
+    """Claim `out` for `audit NAME`, and open the models over its reply cache.
+
+    `subjects` are what it has results for, besides the models and the sample.
+    """
     dry_run = any(one.dry_run for one in settings)
-    with output_folder(out, f"audit {name}", engine=engine) as folder:
+    kind, writes = f"audit {name}", (REPORT, SUMMARY)
+    with output_folder(out, kind, overwrite=overwrite, writes=writes, engine=engine) as folder:
         vlms = [
             Vlm(replace(one, dry_run=dry_run), folder.replies, device=device)
             for one in settings
@@ -172,6 +179,9 @@ def auditing(
         names = [vlm.name for vlm in vlms]
         if repeated := [name for name in names if names.count(name) > 1]:
             raise InputError(f"--vlm names {repeated[0]} twice. Give each model once.")
+        if sample and not dry_run:
+            drawn = (without_folders(base.picture.name) for base in sample.bases)
+            folder.covers([*names, *drawn, *subjects])
         yield Audit(
             folder, vlms, dry_run, sample, RunLog(dict(sample.unreadable if sample else {}))
         )
@@ -195,27 +205,30 @@ def statistics_of(pictures: Mapping[Any, Picture], audit: Audit) -> pd.DataFrame
     return pd.DataFrame(list(rows.values()), pd.Index(list(rows)), STATISTICS, dtype=float)
 
 
-def _replace_files(root: Path, page: Page, tables: Mapping[str, pd.DataFrame]) -> list[str]:
-    """Write the page and the tables, remove those of an earlier run, and list the new ones."""
-    parts = (part for section in page.sections for part in section.parts)
-    files = [f"{FIGURES}/{part.name}.svg" for part in parts if isinstance(part, Figure)]
+def _replace_files(files: Writer, page: Page, tables: Mapping[str, pd.DataFrame]) -> None:
+    """Write the page and the tables, and remove those of an earlier run."""
     for name, rows in tables.items():
-        suffix, write = ("parquet", write_parquet) if name == _PER_FRAME else ("csv", write_csv)
-        files.append(f"{TABLES}/{name}.{suffix}")
-        write(root / files[-1], rows)
-    write_page(root / REPORT, page)
-    stale = set((read_manifest(root) or {}).get("files", ())) - set(files)
-    for path in (*root.glob(f"{TABLES}/*"), *root.glob(f"{FIGURES}/*")):
-        if path.relative_to(root).as_posix() in stale:
-            path.unlink()
-    return files
+        suffix = "parquet" if name == _PER_FRAME else "csv"
+        write_table(files, files.root / TABLES / f"{name}.{suffix}", rows)
+    write_page(files, page)
+    files.prune(files.root / TABLES)
+    files.prune(files.root / FIGURES)
+
+
+def with_short_names(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """The tables as they are written, where a photograph goes by its file's name."""
+    columns = {name: rows.filter(_NAMING) for name, rows in tables.items()}
+    short = short_names(name for rows in columns.values() for name in rows.stack().dropna())
+    return {
+        name: rows.assign(**{column: rows[column].map(short) for column in columns[name]})
+        for name, rows in tables.items()
+    }
 
 
 def _records(rows: pd.DataFrame) -> list[dict[str, Any]]:
     return list(rows.astype(object).where(rows.notna(), None).to_dict("records"))
 
 
-@reads_tables
 def audit_noise(
     photographs: TableSource,
     *,
@@ -226,6 +239,7 @@ def audit_noise(
     device: str = "auto",
     engine: EngineName = "local",
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> AuditResult:
     """Score photographs again, re-encoded, in another order and without the artefact block.
 
@@ -240,6 +254,7 @@ def audit_noise(
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `tables` by name, and the `report`.
@@ -251,9 +266,11 @@ def audit_noise(
         >>> streetdiff.audit_noise("photos", out="noise", sample=20).tables["ladder"]
     """
     settings = one_model(vlm, "noise")
-    drawn = draw(list_photographs(photographs), sample, admit=flat, seed=seed)
+    drawn = draw(list_photographs(photographs, encoding), sample, admit=flat, seed=seed)
     pictures = {base.picture.name: base.picture for base in drawn.bases}
-    with auditing(out, "noise", settings, drawn, device=device, engine=engine) as audit:
+    with auditing(
+        out, "noise", settings, drawn, device=device, engine=engine, overwrite=overwrite
+    ) as audit:
         (model,) = audit.vlms
         noise = noise_floor(model, pictures, audit.log)
         block = block_effect(model, pictures, noise, audit.log)
@@ -271,7 +288,6 @@ def audit_noise(
 _PERTURB_SUMMARY = ("response", "direction", "agreement", "correlations", "false_alarms")
 
 
-@reads_tables
 def audit_perturb(
     photographs: TableSource,
     *,
@@ -287,6 +303,7 @@ def audit_perturb(
     device: str = "auto",
     engine: EngineName = "local",
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> AuditResult:
     """Perturb a sample of photographs, and measure each instrument's response.
 
@@ -306,6 +323,7 @@ def audit_perturb(
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `tables` by name, and the `report`.
@@ -317,9 +335,19 @@ def audit_perturb(
         >>> streetdiff.audit_perturb("photos", out="fog", vlm="none").tables["false_alarms"]
     """
     settings, levels = all_settings(vlm), levels_of(families, strongest=strongest)
-    listed = list_photographs(photographs)
+    listed = list_photographs(photographs, encoding)
     drawn = draw(listed, sample, admit=flat, only_clean=only_clean, seed=seed)
-    with auditing(out, "perturb", settings, drawn, device=device, engine=engine) as audit:
+    subjects = [f"{one.family} {one.value:g}" for one in levels] + [DETECTOR] * bool(detector)
+    with auditing(
+        out,
+        "perturb",
+        settings,
+        drawn,
+        device=device,
+        engine=engine,
+        overwrite=overwrite,
+        subjects=subjects,
+    ) as audit:
         store, log = audit.folder.results, audit.log
         masker = None
         if detector or not audit.vlms:
@@ -356,7 +384,6 @@ def audit_perturb(
 _OPTICS_SUMMARY = ("false_change", "tests", "kinds", "perception", "keypoints")
 
 
-@reads_tables
 def audit_optics(
     panoramas: TableSource,
     *,
@@ -369,6 +396,7 @@ def audit_optics(
     device: str = "auto",
     engine: EngineName = "local",
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> AuditResult:
     """Render each panorama through a narrow and a wide camera, and ask what changed.
 
@@ -385,6 +413,7 @@ def audit_optics(
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `tables` by name, and the `report`.
@@ -398,9 +427,18 @@ def audit_optics(
     if prompt not in CHANGE_PROMPTS:
         raise InputError(f"--prompt {prompt}: choose one of {', '.join(CHANGE_PROMPTS)}.")
     settings = all_settings(vlm)
-    drawn = draw(list_photographs(panoramas), sample, admit=optics.as_panorama, seed=seed)
+    drawn = draw(list_photographs(panoramas, encoding), sample, admit=optics.as_panorama, seed=seed)
     pairs = optics.pairs_of(drawn.bases)
-    with auditing(out, "optics", settings, drawn, device=device, engine=engine) as audit:
+    with auditing(
+        out,
+        "optics",
+        settings,
+        drawn,
+        device=device,
+        engine=engine,
+        overwrite=overwrite,
+        subjects=[DETECTOR] * bool(detector),
+    ) as audit:
         store, log = audit.folder.results, audit.log
         judges, masker = [model for model in audit.vlms if model.compares_images], None
         if detector or not judges:
@@ -431,7 +469,6 @@ def audit_optics(
         )
 
 
-@reads_tables
 def audit_prompts(
     pairs: TableSource,
     *,
@@ -440,6 +477,7 @@ def audit_prompts(
     day_first: bool | None = None,
     engine: EngineName = "local",
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> AuditResult:
     """Ask a served model whether each pair changed, under each of the three prompts.
 
@@ -453,6 +491,7 @@ def audit_prompts(
         day_first: How to read a date such as 03/04/2019.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `tables` by name, and the `report`.
@@ -464,9 +503,13 @@ def audit_prompts(
         >>> streetdiff.audit_prompts("pairs.csv", out="prompts", vlm="ollama:MODEL")
     """
     settings = one_model(vlm, "prompts")
-    with auditing(out, "prompts", settings, None, device="auto", engine=engine) as audit:
+    with auditing(
+        out, "prompts", settings, None, device="auto", engine=engine, overwrite=overwrite
+    ) as audit:
         (model,), store, log = audit.vlms, audit.folder.results, audit.log
-        by_id, labels = known_pairs(pairs, store, log, day_first=day_first)
+        by_id, labels = known_pairs(pairs, store, log, day_first=day_first, encoding=encoding)
+        if not audit.dry_run:
+            audit.folder.covers([model.name, *labels.index])
         try:
             require_two_images(model)
         except RunStoppedError as error:
@@ -490,7 +533,6 @@ def audit_prompts(
         return audit.publish(prompts_page(model.name, scores, doubtful, by_id), tables, ["prompts"])
 
 
-@reads_tables
 def audit_conditions(
     photographs: TableSource,
     *,
@@ -501,6 +543,7 @@ def audit_conditions(
     device: str = "auto",
     engine: EngineName = "local",
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> AuditResult:
     """Profile each labelled condition, and fit the perturbations that imitate one to it.
 
@@ -514,6 +557,7 @@ def audit_conditions(
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `tables` by name, and the `report`.
@@ -524,7 +568,7 @@ def audit_conditions(
     Example:
         >>> streetdiff.audit_conditions("weather", out="conditions").tables["fits"]
     """
-    table = _labelled(list_photographs(photographs))
+    table = _labelled(list_photographs(photographs, encoding))
     labels = table.rows.set_index("path")[conditions.label_columns(table.rows)]
     reference = replace(table, rows=table.rows[is_clean(table.rows[labels.columns[0]])])
     if reference.rows.empty:
@@ -534,7 +578,9 @@ def audit_conditions(
         )
     clean = draw(reference, sample, admit=flat, only_clean=True, seed=seed)
     settings = [VlmSettings("none", dry_run=dry_run)]
-    with auditing(out, "conditions", settings, clean, device=device, engine=engine) as audit:
+    with auditing(
+        out, "conditions", settings, clean, device=device, engine=engine, overwrite=overwrite
+    ) as audit:
         if dry_run:
             return audit.rehearsal()
         statistics = statistics_of({path: PhotoFile(Path(path)) for path in labels.index}, audit)

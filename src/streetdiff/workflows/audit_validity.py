@@ -8,17 +8,17 @@ from pathlib import Path
 import pandas as pd
 
 from streetdiff.audits import validity
-from streetdiff.engine.files import write_json
+from streetdiff.engine.paths import short_names, without_folders
 from streetdiff.engine.running import EngineName
 from streetdiff.engine.stage import Failed
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.pictures import PhotoFile
-from streetdiff.panel.encodings import reads_tables
-from streetdiff.panel.tables import Column, TableSource, read_table, write_csv, write_parquet
+from streetdiff.panel.tables import Column, TableSource, read_table
+from streetdiff.panel.writing import write_table
 from streetdiff.report.audits.vlm import validity_page
 from streetdiff.report.page import write_page
 from streetdiff.results import Failure, Result
-from streetdiff.runs.folder import OutputFolder, output_folder
+from streetdiff.runs.folder import REPORT, SCORES, SUMMARY, TABLES, OutputFolder, output_folder
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.instrument import load_instrument
 from streetdiff.vlm.perception import Reading, score, score_fingerprint
@@ -38,7 +38,6 @@ class ValidityResult(Result):
     """None after a dry run, whose tables are empty."""
 
 
-@reads_tables
 def audit_validity(
     ratings: TableSource,
     *,
@@ -48,6 +47,7 @@ def audit_validity(
     device: str = "auto",
     engine: EngineName = "local",
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> ValidityResult:
     """Score the photographs in a table, and compare the scores with its human ratings.
 
@@ -61,6 +61,7 @@ def audit_validity(
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         The `agreement` of each rated column, as Spearman's correlation with its interval, and the
@@ -76,9 +77,13 @@ def audit_validity(
     if settings.model == "none":
         raise InputError("audit validity needs a model to audit, so --vlm cannot be none.")
     dimensions = list(load_instrument(settings.instrument).dimensions)
-    people, rated = _read_ratings(ratings, rated, dimensions)
-    with output_folder(out, "audit validity", engine=engine) as folder:
+    people, rated = _read_ratings(ratings, rated, dimensions, encoding)
+    with output_folder(
+        out, "audit validity", overwrite=overwrite, writes=(REPORT, SUMMARY), engine=engine
+    ) as folder:
         model = Vlm(settings, folder.replies, device=device)
+        if not settings.dry_run:
+            folder.covers([model.name, *map(os.path.basename, people.index)])
         readings: dict[str, Reading] = {}
         failures, stopped = [], None
         try:
@@ -103,10 +108,13 @@ def audit_validity(
 
 
 def _read_ratings(
-    source: TableSource, rated: Mapping[str, str] | None, dimensions: list[str]
+    source: TableSource,
+    rated: Mapping[str, str] | None,
+    dimensions: list[str],
+    encoding: str | None,
 ) -> tuple[pd.DataFrame, dict[str, str]]:
     named = [Column(column, "number", required=True) for column in rated or ()]
-    table = read_table(source, [_PATH, *named])
+    table = read_table(source, [_PATH, *named], encoding=encoding)
     rated = dict(rated or validity.match_columns(table.rows, dimensions))
     if not rated:
         raise InputError(
@@ -143,8 +151,9 @@ def _publish(
     instrument = score_fingerprint(model)
 
     frames = scores.assign(instrument=instrument).join(evidence.add_suffix("_evidence"))
-    write_parquet(folder.path / "tables" / "scores.parquet", frames.reset_index())
-    write_csv(folder.path / "tables" / "validity.csv", agreement)
+    named = frames.rename(index=short_names(frames.index)).reset_index()
+    write_table(folder.files, folder.path / TABLES / SCORES, named)
+    write_table(folder.files, folder.path / TABLES / "validity.csv", agreement)
     page = validity_page(
         model.name,
         scores,
@@ -153,11 +162,12 @@ def _publish(
         humans,
         cautions=list(filter(None, [stopped, *model.warnings, validity_of(model).measured])),
         failures=[
-            failure.cause if failure.item in failure.cause else f"{failure.item}: {failure.cause}"
-            for failure in failures
+            without_folders(one.cause if one.item in one.cause else f"{one.item}: {one.cause}")
+            for one in failures
         ],
     )
-    write_page(report := folder.path / "report.html", page)
+    write_page(folder.files, page)
+    report = folder.path / REPORT
     summary = {
         "photographs": len(scores),
         "failed": len(failures),
@@ -167,7 +177,7 @@ def _publish(
         "human_agreement": humans.to_dict("records"),
         "warnings": model.warnings,
     }
-    write_json(folder.path / "summary.json", summary)
+    folder.files.write_json(folder.path / SUMMARY, summary)
     folder.describe(vlm=model.describe(), rated=rated)
     return ValidityResult(
         headline=f"{page.finding}\nReport: {report}",

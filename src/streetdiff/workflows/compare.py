@@ -20,7 +20,6 @@ from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import ImageLike, PhotoFile, as_picture
 from streetdiff.imagery.pixels import encode
 from streetdiff.panel.doubts import check_tags
-from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
 from streetdiff.panel.tables import TableSource
 from streetdiff.report import pairs as report
@@ -30,14 +29,16 @@ from streetdiff.runs import index, pair_files
 from streetdiff.runs.folder import MANIFEST, REPORT, STORE, OutputFolder, output_folder
 from streetdiff.runs.index import Outcome, places_in
 from streetdiff.runs.overlays import overlay
+from streetdiff.runs.reruns import check_pairs
 from streetdiff.runs.reviewed import review_note, write_changes
-from streetdiff.runs.runner import PairRunner, folders_for
+from streetdiff.runs.runner import PairRunner, described_vlm, folders_for
 from streetdiff.runs.threshold import unchanged_among
 from streetdiff.sources.folders import namesakes
 from streetdiff.vlm.client import Estimate, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.wording import count, listed
 
+WRITES = (REPORT, index.CHANGES, str(index.INDEX))
 RESERVED = {REPORT, MANIFEST, STORE, FIGURES, index.CHANGES, *index.INDEX.parts[:1]}
 RESERVED |= {*pair_files.NAMES, "review.csv", "export", "blanked", "reviewed"}
 """What this command, a review or an export may put beside the pairs' folders."""
@@ -102,6 +103,7 @@ def compare(
     engine: EngineName = ...,
     redetect: bool | Collection[str] = ...,
     encoding: str | None = ...,
+    overwrite: bool = ...,
 ) -> OnePairResult: ...
 @overload
 def compare(
@@ -117,8 +119,8 @@ def compare(
     engine: EngineName = ...,
     redetect: bool | Collection[str] = ...,
     encoding: str | None = ...,
+    overwrite: bool = ...,
 ) -> CompareResult: ...
-@reads_tables
 def compare(
     before: ImageLike | None = None,
     after: ImageLike | None = None,
@@ -132,6 +134,7 @@ def compare(
     engine: EngineName = "local",
     redetect: bool | Collection[str] = False,
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> CompareResult:
     """Outline and name what changed, or say that the photographs cannot tell.
 
@@ -150,6 +153,7 @@ def compare(
         redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
             keeps the detection that its reviewer saw.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         For two photographs, a OnePairResult with `verdict`, `reason`, `objects` and `mask`.
@@ -164,26 +168,30 @@ def compare(
         >>> result.verdict, result.objects, result.mask
     """
     settings = detector_settings(detector, look_for, device)
-    chosen, alone = read_input(before, after, pairs)
-    places = None if pairs is None else places_in(pairs)
+    chosen, alone = read_input(before, after, pairs, encoding)
+    places = None if pairs is None else places_in(pairs, encoding)
     if out is None:
         if not alone:
             raise InputError("Many pairs need a folder for their masks: give out.")
         with Store() as store:
-            runner = PairRunner(settings, open_vlm(vlm, store, device=settings.device), store)
+            runner = PairRunner(
+                settings, open_vlm(vlm, store, device=settings.device), store, encoding=encoding
+            )
             return _unwritten(runner, chosen[0])
-    with output_folder(out, "compare", engine=engine) as folder:
-        model = open_vlm(vlm, folder.replies, device=settings.device)
-        controls = (
-            unchanged_among(chosen, pairs)
-            if settings.false_alarm_rate and pairs is not None
-            else ()
-        )
-        runner = PairRunner(settings, model, folder.results, controls=controls)
+    with output_folder(out, "compare", overwrite=overwrite, writes=WRITES, engine=engine) as folder:
         if alone:
             folders = {chosen[0].id: folder.path}
         else:
             folders = folders_for((pair.id for pair in chosen), folder.path, RESERVED)
+        if not as_settings(vlm).dry_run:
+            check_pairs(folder.files, chosen, folders)
+        model = open_vlm(vlm, folder.replies, device=settings.device)
+        controls = (
+            unchanged_among(chosen, pairs, encoding)
+            if settings.false_alarm_rate and pairs is not None
+            else ()
+        )
+        runner = PairRunner(settings, model, folder.results, controls=controls, encoding=encoding)
         if as_settings(vlm).dry_run:
             return dry_run(runner, chosen, folder)
         return _written(
@@ -192,11 +200,14 @@ def compare(
 
 
 def read_input(
-    before: ImageLike | None, after: ImageLike | None, table: TableSource | None
+    before: ImageLike | None,
+    after: ImageLike | None,
+    table: TableSource | None,
+    encoding: str | None = None,
 ) -> tuple[list[Pair], bool]:
     """The pairs, and whether they are one pair given by itself."""
     if table is not None and before is None and after is None:
-        return read_pairs(table), False
+        return read_pairs(table, encoding=encoding), False
     if table is not None or before is None or after is None:
         raise InputError("Give two photographs, or two folders, or --pairs TABLE.")
     first, second = as_picture(before), as_picture(after)
@@ -257,9 +268,11 @@ def _written(
     alone = root in folders.values()
     outcomes = [*written] if alone else None
     rows = index.tabulate(outcomes or written, folders, root)
-    changes = write_changes(root, rows if places is None else index.with_places(rows, places))
+    changes = write_changes(
+        folder.files, rows if places is None else index.with_places(rows, places)
+    )
     sections = [
-        report.pictured_changes(root, changes, vlm, runner.settings),
+        report.pictured_changes(folder.files, changes, vlm, runner.settings),
         *report.failures_section(list(runner.log.causes.items())),
     ]
     if set_aside := review_note(root):
@@ -268,8 +281,8 @@ def _written(
         None, [runner.log.stopped, set_aside, *runner.findings, *(vlm.warnings if vlm else ())]
     )
     page = Page("Comparison", report.finding(changes), sections, [*map(Note, cautions)])
-    write_page(root / REPORT, page)
-    folder.describe(detector=runner.describe(), vlm=vlm and vlm.describe())
+    write_page(folder.files, page)
+    folder.describe(detector=runner.describe(), vlm=described_vlm(vlm, root))
     return _result(runner, changes, root / REPORT, outcomes[0] if outcomes else None)
 
 

@@ -10,6 +10,7 @@ from streetdiff.exports.changes import ExportResult, Selection, write_changes
 from streetdiff.exports.labels import write_coco, write_dataset
 from streetdiff.exports.layers import KINDS
 from streetdiff.exports.release import write_release
+from streetdiff.exports.targets import EXPORT
 from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.index import read_index
 from streetdiff.runs.reviewed import review_note
@@ -30,6 +31,7 @@ def export(
     unreviewed: bool | None = None,
     temporary: bool = False,
     min_confidence: float = 0.0,
+    overwrite: bool = False,
 ) -> ExportResult:
     """Write a folder's changes, as its review leaves them, for another tool. It runs no model.
 
@@ -43,6 +45,7 @@ def export(
             every format but `dataset` does. What was discarded is left out.
         temporary: In a layer, also the changes that did not last.
         min_confidence: In a layer, leave out changes below this, unless a person accepted them.
+        overwrite: Replace another run's export, or files that streetdiff did not write.
 
     Returns:
         The `path` of the main file, and counts of what was written and left out.
@@ -75,16 +78,21 @@ def export(
         warn(set_aside)
     chosen = Selection(root, format != "dataset" if unreviewed is None else unreviewed)
     if format in KINDS:
-        path = _layer_path(root / "export" if out is None else Path(out), format)
+        path = _layer_path(root / EXPORT if out is None else Path(out), format)
         return write_changes(
-            chosen, format, path, temporary=temporary, min_confidence=min_confidence
+            chosen,
+            format,
+            path,
+            temporary=temporary,
+            min_confidence=min_confidence,
+            overwrite=overwrite,
         )
-    target = root / "export" / format if out is None else Path(out)
+    target = root / EXPORT / format if out is None else Path(out)
     if target.suffix.lower() in _FILE_SUFFIXES:
         raise InputError(f"--format {format} writes several files, so give --out a folder.")
     if format == "release":
-        return write_release(root, target)
-    return (write_coco if format == "coco" else write_dataset)(chosen, target)
+        return write_release(root, target, overwrite=overwrite)
+    return (write_coco if format == "coco" else write_dataset)(chosen, target, overwrite=overwrite)
 
 
 def _layer_path(target: Path, format: str) -> Path:

@@ -8,7 +8,6 @@ import pandas as pd
 
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
-from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.frames import COLUMNS
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.pairs import write_with_paths
@@ -16,6 +15,8 @@ from streetdiff.panel.tables import TableSource
 from streetdiff.places.pairing import By, Pairing, PanelInput, pair_up, read_panel
 from streetdiff.results import Result
 from streetdiff.runs.folder import output_folder
+
+_WRITES = ("frames.csv", "pairs.csv", "rejected.csv", "funnel.csv")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -26,7 +27,6 @@ class PairResult(Result):
     out: Path
 
 
-@reads_tables
 def pair(
     panel: TableSource,
     new: str | os.PathLike[str] | None = None,
@@ -38,6 +38,7 @@ def pair(
     day_first: bool | None = None,
     device: str = "auto",
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> PairResult:
     """Pair the consecutive visits of each standpoint, and say why other photographs are left.
 
@@ -52,6 +53,7 @@ def pair(
         day_first: How to read a date such as 03/04/2019.
         device: Where pairing by appearance runs: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `pairs`; the `rejected` photographs, each with its reason and nearest miss; and the
@@ -64,9 +66,12 @@ def pair(
         >>> streetdiff.pair("photos", out="pairs").pairs[["before", "after", "distance_m"]]
     """
     gates = gates or Gates()
-    given = read_panel(panel, new, by=by, day_first=day_first)
+    given = read_panel(panel, new, by=by, day_first=day_first, encoding=encoding)
     open_files = _opens_files(given, table_only)
-    with output_folder(out, "pair") as folder:
+    with output_folder(out, "pair", overwrite=overwrite, writes=_WRITES) as folder:
+        if Path(given.name).resolve() in {(folder.path / name).resolve() for name in _WRITES}:
+            folder.files.permit(f"{given.name} is the input, and this run would replace it.")
+        folder.covers(given.frames["path"].dropna().map(os.path.basename))
         pairing = pair_up(given, gates, folder.results, device=device, open_files=open_files)
         pairing.write(folder.files)
         write_with_paths(folder.path / "frames.csv", _paired_frames(pairing), ["path"])

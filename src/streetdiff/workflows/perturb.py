@@ -11,10 +11,11 @@ import pandas as pd
 
 from streetdiff.audits.sample import FindRegions, open_base, perturbations
 from streetdiff.detect.settings import DetectorSettings
-from streetdiff.engine.files import write_bytes
+from streetdiff.engine.paths import without_folders
 from streetdiff.engine.progress import track
 from streetdiff.engine.running import run_one
 from streetdiff.engine.store import Store
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.perturbations.families import (
     FAMILIES,
@@ -27,15 +28,15 @@ from streetdiff.imagery.perturbations.families import (
 )
 from streetdiff.imagery.perturbations.scene import Regions
 from streetdiff.imagery.pictures import ImageLike, as_picture
-from streetdiff.panel.encodings import reads_tables
-from streetdiff.panel.tables import write_csv
+from streetdiff.panel.writing import write_table
 from streetdiff.report.audits.parts import assumed_lens
 from streetdiff.report.page import Card, Gallery, Note, Page, Photo, Section, write_page
 from streetdiff.results import Result
-from streetdiff.runs.folder import REPORT, output_folder
+from streetdiff.runs.folder import REPORT, OutputFolder, output_folder
 from streetdiff.runs.overlays import quick_png
 from streetdiff.wording import count, spaced
 
+_LEVELS = "levels.csv"
 _THUMBNAIL_SIDE = 400
 
 
@@ -47,7 +48,6 @@ class PerturbResult(Result):
     """A row per level, with its `path` in the output folder or the `reason` that it was skipped."""
 
 
-@reads_tables
 def perturb(
     image: ImageLike,
     *,
@@ -58,6 +58,7 @@ def perturb(
     seed: int = 0,
     device: str = "auto",
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> PerturbResult:
     """Degrade a photograph in sixteen ways.
 
@@ -70,7 +71,8 @@ def perturb(
             detector finds them.
         seed: Places the dirt, drops, glare and reflection, and the patches of turning leaves.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
+        encoding: It has no effect, since no table is read.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `pictures` by family and level, each drawn when it is loaded, and a table of the `levels`.
@@ -89,7 +91,12 @@ def perturb(
     except ItemError as error:
         raise InputError(str(error)) from None
     with ExitStack() as stack:
-        folder = None if out is None else stack.enter_context(output_folder(out, "perturb"))
+        folder = None
+        if out is not None:
+            writes = [REPORT, _LEVELS, *map(_file, levels)]
+            claim = output_folder(out, "perturb", overwrite=overwrite, writes=writes)
+            folder = stack.enter_context(claim)
+            _check_source(folder, base, levels)
         if regions is None and need_regions(levels):
             store = folder.results if folder else stack.enter_context(Store())
             regions = run_one(FindRegions(DetectorSettings(device=device)), base.picture, store)
@@ -100,7 +107,8 @@ def perturb(
             for one in levels
         ).set_axis(["family", "level", "unit", "path", "reason"], axis=1)
         rows["path"] = rows["path"].where(rows["reason"].isna())
-        finding = f"{base.picture.name} at {len(pictures)} of {count(len(levels), 'level')}."
+        name = without_folders(base.picture.name)
+        finding = f"{name} at {len(pictures)} of {count(len(levels), 'level')}."
         notes = [
             f"Skipped {spaced(one.family)} {one.level:g}: {one.reason}."
             for one in skipped.itertuples()
@@ -108,10 +116,10 @@ def perturb(
         if base.lens_is_assumed and need_lens(levels):
             notes.append(f"{assumed_lens('the photograph')} Pass --source-fov to say otherwise.")
         if folder:
-            sections = _write_levels(folder.path, base, pictures)
+            sections = _write_levels(folder.files, base, pictures)
             lead = [Note(note, "neutral") for note in notes]
-            write_page(folder.path / REPORT, Page("Perturbations", finding, sections, lead))
-            write_csv(folder.path / "levels.csv", rows)
+            write_page(folder.files, Page("Perturbations", finding, sections, lead))
+            write_table(folder.files, folder.path / _LEVELS, rows)
             folder.describe(camera=base.camera, seed=seed, levels=levels)
             notes.append(f"Report: {folder.path / REPORT}")
     return PerturbResult(
@@ -131,13 +139,17 @@ def _file(level: Level) -> str:
     return f"{level.family}/{level.value:g}.png"
 
 
-def _write_levels(root: Path, base: Base, pictures: list[Perturbed]) -> list[Section]:
+def _check_source(folder: OutputFolder, base: Base, levels: Iterable[Level]) -> None:
+    """Refuse to write over the photograph itself, or to drop an earlier run's levels."""
+    name = base.picture.name
+    if Path(name).resolve() in {(folder.path / _file(level)).resolve() for level in levels_of()}:
+        raise InputError(f"{name} would be overwritten. Choose another --out.")
+    source = f"{without_folders(name)} ({base.picture.digest[:8]})"
+    folder.covers([source, *map(_file, levels)])
+
+
+def _write_levels(files: Writer, base: Base, pictures: list[Perturbed]) -> list[Section]:
     """Replace the folder's images, and return a contact sheet of them."""
-    files = {(root / _file(level)).resolve() for level in levels_of()}
-    if Path(base.picture.name).resolve() in files:
-        raise InputError(f"{base.picture.name} would be overwritten. Choose another --out.")
-    for file in files:
-        file.unlink(missing_ok=True)
     source = Photo.of(base.picture.load(), longest_side=_THUMBNAIL_SIDE)
     sections = [Section("source", [Gallery([Card("as given", [source])])])]
     drawn = track(pictures, "Perturbing", len(pictures))
@@ -145,8 +157,10 @@ def _write_levels(root: Path, base: Base, pictures: list[Perturbed]) -> list[Sec
         cards = []
         for picture in own:
             pixels = picture.load()
-            write_bytes(root / _file(picture.level), quick_png(pixels))
+            files.write(files.root / _file(picture.level), quick_png(pixels))
             title = f"{picture.level.value:g} ({FAMILIES[family].unit})"
             cards.append(Card(title, [Photo.of(pixels, longest_side=_THUMBNAIL_SIDE)]))
         sections.append(Section(spaced(family), [Gallery(cards)]))
+    drawn_now = {picture.level for picture in pictures}
+    files.remove(*(files.root / _file(level) for level in levels_of() if level not in drawn_now))
     return sections

@@ -10,12 +10,11 @@ import pandas as pd
 
 from streetdiff.audits.noise import study_rungs
 from streetdiff.detect.settings import DetectorLike, detector_settings
-from streetdiff.engine.files import write_bytes
 from streetdiff.engine.running import EngineName
 from streetdiff.errors import InputError, RunStoppedError
-from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.layers import LayerSource
+from streetdiff.panel.pairs import Pair
 from streetdiff.panel.tables import TableSource
 from streetdiff.places.pairing import By, PanelInput, pair_up, read_panel
 from streetdiff.report.page import Note
@@ -23,8 +22,9 @@ from streetdiff.report.study import write_study
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import index, readings, timelines
 from streetdiff.runs.analysis import AnalysisSettings
-from streetdiff.runs.folder import PAIRS, REPORT, OutputFolder, output_folder
+from streetdiff.runs.folder import PAIRS, REPORT, SUMMARY, OutputFolder, output_folder
 from streetdiff.runs.photographs import keeping_results
+from streetdiff.runs.reruns import check_study
 from streetdiff.runs.reviewed import write_changes
 from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.runs.seen import keep_seen
@@ -36,6 +36,8 @@ from streetdiff.vlm.client import Estimate, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.vlm.validity import validity_of
 from streetdiff.workflows.analyze import reanalyse
+
+_WRITES = (REPORT, SUMMARY, index.CHANGES, "pairs.csv", "rejected.csv", "funnel.csv", "methods.md")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +52,6 @@ class StudyResult(Result):
     """None after a dry run."""
 
 
-@reads_tables
 def study(
     panel: TableSource,
     new: str | os.PathLike[str] | None = None,
@@ -79,6 +80,7 @@ def study(
     engine: EngineName = "local",
     redetect: bool | Collection[str] = False,
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> StudyResult:
     """Pair each standpoint's visits, mark what changed, score every visit, and report.
 
@@ -113,6 +115,7 @@ def study(
         redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
             keeps the detection that its reviewer saw.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `changes` by pair, `scores` by visit and view, the analysis in `tables`, and the `report`.
@@ -134,7 +137,9 @@ def study(
         areas=areas,
         day_first=day_first,
     )
-    given = read_panel(panel, new, by=pair_by, day_first=day_first, by_flag="--pair-by")
+    given = read_panel(
+        panel, new, by=pair_by, day_first=day_first, encoding=encoding, by_flag="--pair-by"
+    )
     given.require_one_city_each()
     design = Design(
         detector=detector_settings(detector, look_for, device),
@@ -147,10 +152,11 @@ def study(
         headings_deg=headings_deg,
         shares=shares,
         analysis=analysis,
-        columns=read_columns(panel, given, analysis),
+        columns=read_columns(panel, given, analysis, encoding),
         redetect=redetect,
+        encoding=encoding,
     )
-    with output_folder(out, "study", engine=engine) as folder:
+    with output_folder(out, "study", overwrite=overwrite, writes=_WRITES, engine=engine) as folder:
         title = f"Study of {Path(given.name).name}" if new is None else "Study of two folders"
         return _run(given, design, folder, title)
 
@@ -165,7 +171,11 @@ _STAGED = Note(
 
 
 def demo(
-    *, out: str | os.PathLike[str], vlm: VlmLike = "local", device: str | None = None
+    *,
+    out: str | os.PathLike[str],
+    vlm: VlmLike = "local",
+    device: str | None = None,
+    overwrite: bool = False,
 ) -> StudyResult:
     """Run `study` on six staged pairs. They are copied to `out`/panel, as an input to imitate.
 
@@ -173,6 +183,7 @@ def demo(
         out: The output folder. Running again resumes in it.
         vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         As `study`.
@@ -184,9 +195,9 @@ def demo(
         >>> streetdiff.demo(out="demo").changes
     """
     design = Design(detector=detector_settings("default", None, device), vlm=as_settings(vlm))
-    with output_folder(out, "demo") as folder:
+    with output_folder(out, "demo", overwrite=overwrite, writes=_WRITES) as folder:
         for file in _BUNDLED.iterdir():
-            write_bytes(folder.path / "panel" / file.name, file.read_bytes())
+            folder.files.write(folder.path / "panel" / file.name, file.read_bytes())
         panel = read_panel(folder.path / "panel" / "frames.csv")
         return _run(panel, design, folder, "Demo: a study of six staged pairs", [_STAGED])
 
@@ -225,6 +236,9 @@ def _pair(panel: PanelInput, design: Design, folder: OutputFolder, log: RunLog) 
     device = design.detector.device
     vlm = open_vlm(design.vlm, folder.replies, device=device)
     pairing = pair_up(panel, design.gates, folder.results, device=device)
+    if not design.vlm.dry_run:
+        folders = _folders(pairing.pairs, folder) if design.masks else {}
+        check_study(folder.files, design.options, pairing.frames, pairing.pairs, folders)
     keep_seen(folder, pairing.pairs)
     if not design.vlm.dry_run:
         pairing.write(folder.files)
@@ -238,10 +252,14 @@ def _pair(panel: PanelInput, design: Design, folder: OutputFolder, log: RunLog) 
     run = Study(panel, design, vlm, pairing, labelled, log)
     if design.masks:
         detector, run.calibration = calibrated(
-            design.detector, vlm, folder.results, log, run.controls
+            design.detector, vlm, folder.results, log, run.controls, design.encoding
         )
         run.design = replace(design, detector=detector)
     return run
+
+
+def _folders(pairs: Sequence[Pair], folder: OutputFolder) -> dict[str, Path]:
+    return folders_for((pair.id for pair in pairs), folder.path / PAIRS, ())
 
 
 def _score(run: Study, folder: OutputFolder) -> None:
@@ -270,12 +288,12 @@ def _detect(run: Study, folder: OutputFolder) -> None:
     if design.vlm.dry_run:
         runner.rehearse(pairs, folder)
         return
-    folders = folders_for((pair.id for pair in pairs), root / PAIRS, ())
+    folders = _folders(pairs, folder)
     outcomes = runner.write(pairs, folders, folder, design.redetect)
     rows = run.with_places(index.tabulate(outcomes, folders, root))
     if run.opinions is not None:
         rows = rows.merge(run.opinions, on="id")
-    run.changes, run.detector = write_changes(root, rows), runner.describe()
+    run.changes, run.detector = write_changes(folder.files, rows), runner.describe()
 
 
 def _follow(run: Study, folder: OutputFolder) -> None:

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from PIL import Image
 
-from streetdiff.engine.files import whole_file
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.calibration import PROJECTIONS, camera_of
 from streetdiff.imagery.cameras import Camera
@@ -38,6 +38,7 @@ def view(
     source_projection: str | None = None,
     source_fov_deg: float | None = None,
     source_heading_deg: float | None = None,
+    overwrite: bool = False,
 ) -> ViewResult:
     """Render what a virtual pinhole camera sees of a panorama or a photograph with a known lens.
 
@@ -51,6 +52,7 @@ def view(
         size: Width and height in pixels.
         source_projection, source_fov_deg, source_heading_deg: The photograph's own, in place of
             what its tags say. The projection is `perspective`, `fisheye` or `equirectangular`.
+        overwrite: Replace `out` if it is another picture.
 
     Returns:
         The view's `pixels`, and the share of them that is `outside` the photograph, and black.
@@ -80,7 +82,7 @@ def view(
         )
     rendered = render(pixels, camera, virtual)
     if target:
-        with whole_file(target) as scratch:
+        with Writer(target.parent, overwrite=overwrite).writing(target) as scratch:
             Image.fromarray(rendered).save(scratch, quality=95)
     headline = f"Rendered {fov_deg:g}° facing {virtual.heading_deg:g}°"
     headline += f" to {target}." if target else "."
