@@ -183,7 +183,7 @@ def test_release_regenerates_every_table_with_no_image_or_local_path(study, tmp_
         (["--format", "coco", "--out", "{home}/photos"], "holds other files"),
         (["--format", "dataset", "--unreviewed", "--out", "{home}/study"], "being exported"),
         (["--format", "coco", "--out", "{home}/a.json"], "give --out a folder"),
-        (["--format", "geojson", "--out", "{home}/study/summary.json"], "is not GeoJSON"),
+        (["--format", "geojson", "--out", "{home}/study/summary.json"], "being exported"),
         (["--format", "coco", "--temporary"], "only to --format geojson"),
     ],
 )

@@ -76,7 +76,7 @@ def test_new_image_bytes_and_a_dropped_pair_leave_nothing_stale(table, out):
     streetdiff.compare(pairs=table, out=out, vlm="none")
     save(table.parent / "large.png", street(1, 5))
     table.write_text("id,before,after\nlarge,old.png,large.png\n")
-    streetdiff.compare(pairs=table, out=out, vlm="none")
+    streetdiff.compare(pairs=table, out=out, vlm="none", overwrite=True)
     assert result_in(out / "large")["verdict"] == "unchanged"
     assert not (out / "small").exists()
 

@@ -65,7 +65,8 @@ def test_a_pair_keeps_its_result_only_for_its_own_photographs(panel, out):
     new.unlink()
     again = streetdiff.compare(old, new, out=out, vlm="none")
     assert (again.verdict, again.complete) == ("changed", False)
-    assert streetdiff.compare(old, out / new.name, out=out, vlm="none").verdict == "cannot_tell"
+    other = streetdiff.compare(old, out / new.name, out=out, vlm="none", overwrite=True)
+    assert other.verdict == "cannot_tell"
 
 
 @pytest.mark.parametrize(

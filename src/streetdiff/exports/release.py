@@ -16,13 +16,17 @@ from streetdiff.errors import InputError
 from streetdiff.exports.changes import ExportResult
 from streetdiff.exports.targets import folder_writer, kind_of
 from streetdiff.panel.pairs import SIDES
+from streetdiff.panel.scores import DECLARED
+from streetdiff.panel.tables import header_key
 from streetdiff.panel.writing import write_table
+from streetdiff.report.reliability.files import OWN_AREAS
 from streetdiff.runs.folder import (
     MANIFEST,
     SCORES,
     STORE,
     SUMMARY,
     TABLES,
+    provenance,
     read_manifest,
     read_summary,
     write_manifest,
@@ -39,7 +43,7 @@ _HEADER = ("format_version", "kind", "streetdiff")
 _MODELS = ("model", "served_models", "features", "segmenter", "movers", "grounder")
 """The keys whose values may be folders."""
 
-_AREAS = f"{TABLES}/areas.parquet"
+_AREAS = f"{TABLES}/{OWN_AREAS}"
 _README = """\
 # A streetdiff release
 
@@ -145,11 +149,28 @@ def _write_replies(root: Path, files: Writer) -> int:
 def _write_scores(root: Path, files: Writer) -> int:
     out = files.root
     scores = pd.read_parquet(root / TABLES / SCORES)
-    write_table(files, out / TABLES / SCORES, _with_bare_names(scores, ["path"]))
+    write_table(
+        files,
+        out / TABLES / SCORES,
+        _with_bare_names(scores[_used_columns(root, scores)], ["path"]),
+    )
     if (reviewed := reviewed_scores(root)) is not None:
-        write_table(files, out / TABLES / REVIEWED_SCORES, _with_bare_names(reviewed, ["path"]))
+        write_table(
+            files,
+            out / TABLES / REVIEWED_SCORES,
+            _with_bare_names(reviewed[_used_columns(root, reviewed)], ["path"]),
+        )
     files.write_json(out / SUMMARY, _public(read_summary(root)))
     return len(scores)
+
+
+def _used_columns(root: Path, scores: pd.DataFrame) -> list[str]:
+    """An analysis keeps every column of the user's table. A release has those that it read."""
+    options = provenance(root).options
+    named = [options.get("by"), options.get("cluster"), *(options.get("covariates") or ())]
+    known = [*DECLARED, "path", "image", *options["dimensions"], *filter(None, named)]
+    keys = set(map(header_key, known))
+    return [name for name in scores if header_key(name) in keys]
 
 
 def _write_pairs(root: Path, files: Writer) -> int:

@@ -262,7 +262,7 @@ def _unpictured(files: Writer, rows: pd.DataFrame) -> Iterator[Change]:
 
     @cache
     def copy(path: str) -> str:
-        return write_copy(files, PhotoFile(root / path))
+        return write_copy(files, PhotoFile((root / path).resolve()))
 
     for row in track(rows.to_dict("records"), "Copying the photographs", len(rows)):
         copies = None

@@ -6,6 +6,7 @@ from typing import Any
 
 import pandas as pd
 
+from streetdiff.engine.paths import without_folders
 from streetdiff.engine.writer import Writer
 from streetdiff.panel.writing import write_table
 from streetdiff.report import pairs as pair_report
@@ -98,11 +99,15 @@ def _remove_outdated(run: Study, files: Writer, tables: Collection[str]) -> None
         files.remove(root / FIGURES / f"{timelines.FIGURE}.svg")
     if run.analysed is None:
         files.remove(*(root / TABLES / name for name in _PER_FRAME))
-        remove_drawn_files(root)
+        remove_drawn_files(files)
 
 
 def _cautions(run: Study) -> list[Note]:
-    notes = [Note(f"This run is unfinished. {run.log.stopped}", "alert")] if run.log.stopped else []
+    notes = (
+        [Note(f"This run is unfinished. {without_folders(run.log.stopped)}", "alert")]
+        if run.log.stopped
+        else []
+    )
     if run.log.failures:
         notes.append(Note(f"{count(len(run.log.failures), 'item')} failed: see the last section."))
     if not run.pairing.dated and run.readings:
@@ -111,6 +116,10 @@ def _cautions(run: Study) -> list[Note]:
             "old and new, so figures about intervals and the calendar mean nothing."
         )
         notes.append(Note(text))
+    if run.kept_masks:
+        notes.append(
+            Note("The masks are an earlier run's. This one skipped the detector.", "neutral")
+        )
     notes += map(Note, run.vlm.warnings if run.vlm else ())
     return notes + [Note(text, "neutral") for text in run.labelled.notes]
 
@@ -142,7 +151,9 @@ def _add_changes(contents: Contents, run: Study, changes: pd.DataFrame, files: W
         return
     contents.findings.append(pair_report.finding(changes))
     contents.sections.append(
-        pair_report.pictured_changes(files, changes, run.vlm, run.design.detector)
+        pair_report.pictured_changes(
+            files, changes, run.vlm if run.design.masks else None, run.design.detector
+        )
     )
     if run.opinions is not None:
         cards = pair_report.cards(files.root, verdicts.disagreements_to_show(changes))
@@ -161,7 +172,7 @@ def _add_timelines(contents: Contents, run: Study, files: Writer) -> None:
 
 
 def _add_scores(contents: Contents, found: Analysed, files: Writer) -> None:
-    written = write_files(found.analysis, found.scores, files.root, validity=found.validity)
+    written = write_files(found.analysis, found.scores, files, validity=found.validity)
     write_table(files, files.root / TABLES / "evidence.parquet", found.evidence)
     # With too few pairs for the scores to show anything, the masks have more to say.
     if not found.analysis.has_findings and contents.findings:
@@ -204,8 +215,8 @@ def _counts(run: Study) -> dict[str, Any]:
 def _describe(run: Study, folder: OutputFolder, tables: list[str]) -> None:
     folder.describe(
         detector=run.detector,
-        vlm=described_vlm(run.vlm, folder.path),
+        vlm=described_vlm(run.vlm, folder.path, kept=run.kept_masks),
         instrument=run.readings and run.readings.instrument,
-        options=run.design.options | {"pair_by": run.panel.by},
+        options=run.design.options | {"masks": run.changes is not None, "pair_by": run.panel.by},
         tables=tables,
     )

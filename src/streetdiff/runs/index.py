@@ -44,6 +44,8 @@ _FOUND = {
     "before": "str",
     "after": "str",
 }
+FOUND = list(_FOUND)
+"""The columns that `tabulate` gives."""
 _RANK = {"changed": 0, "cannot_tell": 1, "unchanged": 2}
 
 
@@ -131,7 +133,7 @@ def read_index(folder: Path) -> pd.DataFrame:
 def tabulate(outcomes: Iterable[Outcome], folders: Mapping[str, Path], root: Path) -> pd.DataFrame:
     """A row per pair, in the order of `folders`."""
     rows = {one.pair.id: _row(one, folders[one.pair.id], root) for one in outcomes}
-    return pd.DataFrame([rows[name] for name in folders], columns=list(_FOUND)).astype(_FOUND)
+    return pd.DataFrame([rows[name] for name in folders], columns=FOUND).astype(_FOUND)
 
 
 def with_places(found: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame:

@@ -17,8 +17,9 @@ from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.panel.pairs import SIDES, Pair
 from streetdiff.runs import pair_files
 from streetdiff.runs.decisions import Decisions
-from streetdiff.runs.folder import BLANKED, PAIRS, SCORES, TABLES, read_manifest
+from streetdiff.runs.folder import BLANKED, PAIRS, SCORES, TABLES, read_manifest, writer_of
 from streetdiff.runs.index import INDEX
+from streetdiff.runs.reviewed import REVIEWED
 from streetdiff.wording import count, listed
 
 _PARTS = {
@@ -59,6 +60,8 @@ def check_study(
             "earlier options, a rerun repeats no work."
         )
     _check_new_folders(files, folders)
+    if (root / REVIEWED).is_dir():
+        writer_of(root / REVIEWED, overwrite=files.overwrite).check_edits()
     given = {route(path, root) for path in frames["path"].dropna()}
     lost, index = _lost_pairs(root, pairs, folders), _compared(root)
     grew = set(index["before"]) | set(index["after"]) <= given and len(pairs) >= len(index)
@@ -70,6 +73,25 @@ def check_study(
             f"({listed(reviewed, limit=4)}). The decisions are kept, but apply to no new pair."
         )
     _permit_loss(files, _lost_visits(root, frames, given), "scored photograph")
+
+
+def masks_stand(root: Path, pairs: Sequence[Pair]) -> bool:
+    """Whether the folder has compared pairs, and each is among `pairs` with its photographs."""
+    if not (root / INDEX).is_file():
+        return False
+    by_id = {pair.id: pair for pair in pairs}
+    for row in pd.read_parquet(root / INDEX).to_dict("records"):
+        if (pair := by_id.get(row["id"])) is None:
+            return False
+        paths = [route(path, root) for path in pair_files.photograph_paths(root, pair)]
+        record = pair_files.read_record(root / row["folder"])
+        digests = record and record.photographs
+        with suppress(ItemError):
+            if paths != [row[side] for side in SIDES] or (
+                digests and digests != pair_files.digests_of(pair)
+            ):
+                return False
+    return True
 
 
 def _permit_loss(files: Writer, names: Sequence[str], noun: str) -> None:

@@ -192,11 +192,11 @@ class DrawPairs(Stage[Draft, _Drawn]):
         return _Drawn(record.comparison, pair_files.drawn(item.pair, record))
 
 
-def described_vlm(vlm: Vlm | None, root: Path) -> dict[str, Any] | None:
-    """For a manifest. A reviewed pair is not asked about again, so earlier prompts stay listed."""
+def described_vlm(vlm: Vlm | None, root: Path, *, kept: bool = False) -> dict[str, Any] | None:
+    """For a manifest. A reviewed or `kept` pair is not asked about again, so its prompts stay."""
     now = vlm.describe() if vlm else None
     earlier = (read_manifest(root) or {}).get("vlm")
-    if not (earlier and Decisions(root).by_pair()):
+    if not (earlier and (kept or Decisions(root).by_pair())):
         return now
     return now | {"prompts": earlier["prompts"] | now["prompts"]} if now else dict(earlier)
 

@@ -114,6 +114,8 @@ class Study:
     labelled: Labelled
     log: RunLog
     calibration: Calibration | None = None
+    kept_masks: bool = False
+    """Whether the design has no masks, and those of an earlier run stay."""
     readings: Readings | None = None
     rungs: Sequence[Rung] = ()
     opinions: pd.DataFrame | None = None

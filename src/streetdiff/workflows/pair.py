@@ -10,8 +10,8 @@ from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.panel.frames import COLUMNS
 from streetdiff.panel.gates import Gates
-from streetdiff.panel.pairs import write_with_paths
 from streetdiff.panel.tables import TableSource
+from streetdiff.panel.writing import write_with_paths
 from streetdiff.places.pairing import By, Pairing, PanelInput, pair_up, read_panel
 from streetdiff.results import Result
 from streetdiff.runs.folder import output_folder
@@ -74,7 +74,9 @@ def pair(
         folder.covers(given.frames["path"].dropna().map(os.path.basename))
         pairing = pair_up(given, gates, folder.results, device=device, open_files=open_files)
         pairing.write(folder.files)
-        write_with_paths(folder.path / "frames.csv", _paired_frames(pairing), ["path"])
+        write_with_paths(
+            folder.files, folder.path / "frames.csv", _paired_frames(pairing), ["path"]
+        )
         folder.describe(options={"by": by, "gates": gates})
     funnel = pairing.funnel
     removed = {gate: int(count) for gate, count, _ in funnel.to_numpy() if count}

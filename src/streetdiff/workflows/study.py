@@ -22,9 +22,16 @@ from streetdiff.report.study import write_study
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import index, readings, timelines
 from streetdiff.runs.analysis import AnalysisSettings
-from streetdiff.runs.folder import PAIRS, REPORT, SUMMARY, OutputFolder, output_folder
+from streetdiff.runs.folder import (
+    PAIRS,
+    REPORT,
+    SUMMARY,
+    OutputFolder,
+    output_folder,
+    read_manifest,
+)
 from streetdiff.runs.photographs import keeping_results
-from streetdiff.runs.reruns import check_study
+from streetdiff.runs.reruns import check_study, masks_stand
 from streetdiff.runs.reviewed import write_changes
 from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.runs.seen import keep_seen
@@ -88,7 +95,7 @@ def study(
         panel: A frames table or a folder of photographs, or the old folder if `new` is given.
         new: The folder of newer photographs.
         out: The output folder. Running again resumes in it.
-        masks: Whether to run the detector.
+        masks: Whether to run the detector. Without it, an earlier run's masks stay.
         scores: Whether to score the visits. With `vlm="none"` there are no scores.
         shares: Also measure the percentage of each view that is green, sky and built, as the
             dimensions `green_share`, `sky_share` and `building_share`. They need no VLM.
@@ -218,7 +225,7 @@ def _run(
         _follow(run, folder)
         _analyse(run, folder)
         written = write_study(run, folder, title=title, notes=notes)
-    reanalyse(folder.path)
+        reanalyse(folder.files)
     return StudyResult(
         headline=written.headline,
         summary=written.summary,
@@ -236,9 +243,11 @@ def _pair(panel: PanelInput, design: Design, folder: OutputFolder, log: RunLog) 
     device = design.detector.device
     vlm = open_vlm(design.vlm, folder.replies, device=device)
     pairing = pair_up(panel, design.gates, folder.results, device=device)
+    kept = not (design.masks or folder.files.overwrite) and masks_stand(folder.path, pairing.pairs)
     if not design.vlm.dry_run:
-        folders = _folders(pairing.pairs, folder) if design.masks else {}
-        check_study(folder.files, design.options, pairing.frames, pairing.pairs, folders)
+        folders = _folders(pairing.pairs, folder) if design.masks or kept else {}
+        options = design.options | {"masks": design.masks or kept}
+        check_study(folder.files, options, pairing.frames, pairing.pairs, folders)
     keep_seen(folder, pairing.pairs)
     if not design.vlm.dry_run:
         pairing.write(folder.files)
@@ -249,7 +258,7 @@ def _pair(panel: PanelInput, design: Design, folder: OutputFolder, log: RunLog) 
     )
     labelled = label(visits, panel.name, design.analysis)
     log.extend(pairing.failures)
-    run = Study(panel, design, vlm, pairing, labelled, log)
+    run = Study(panel, design, vlm, pairing, labelled, log, kept_masks=kept)
     if design.masks:
         detector, run.calibration = calibrated(
             design.detector, vlm, folder.results, log, run.controls, design.encoding
@@ -282,6 +291,9 @@ def _score(run: Study, folder: OutputFolder) -> None:
 
 def _detect(run: Study, folder: OutputFolder) -> None:
     design, pairs, root = run.design, run.pairing.pairs, folder.path
+    if run.kept_masks and not design.vlm.dry_run:
+        _tabulate(run, folder, index.read_index(root)[index.FOUND])
+        run.detector = (read_manifest(root) or {}).get("detector")
     if not design.masks:
         return
     runner = PairRunner(design.detector, run.vlm, folder.results, run.log)
@@ -290,16 +302,21 @@ def _detect(run: Study, folder: OutputFolder) -> None:
         return
     folders = _folders(pairs, folder)
     outcomes = runner.write(pairs, folders, folder, design.redetect)
-    rows = run.with_places(index.tabulate(outcomes, folders, root))
+    _tabulate(run, folder, index.tabulate(outcomes, folders, root))
+    run.detector = runner.describe()
+
+
+def _tabulate(run: Study, folder: OutputFolder, found: pd.DataFrame) -> None:
+    rows = run.with_places(found)
     if run.opinions is not None:
         rows = rows.merge(run.opinions, on="id")
-    run.changes, run.detector = write_changes(folder.files, rows), runner.describe()
+    run.changes = write_changes(folder.files, rows)
 
 
 def _follow(run: Study, folder: OutputFolder) -> None:
     if run.changes is None or run.changes.empty:
         return
-    if run.log.stopped:
+    if run.log.stopped or run.kept_masks:
         look = timelines.recalled(folder.results)
     else:
         look = timelines.second_looks(run.pairing.pairs, run.design.detector, folder)
