@@ -15,11 +15,12 @@ from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.exports.changes import ExportResult
 from streetdiff.exports.targets import folder_writer, kind_of
+from streetdiff.panel.layers import as_geoparquet, read_layer
 from streetdiff.panel.pairs import SIDES
 from streetdiff.panel.scores import DECLARED
 from streetdiff.panel.tables import header_key
 from streetdiff.panel.writing import write_table
-from streetdiff.report.reliability.files import OWN_AREAS
+from streetdiff.report.reliability.files import AREAS, OWN_AREAS
 from streetdiff.runs.folder import (
     MANIFEST,
     SCORES,
@@ -98,6 +99,8 @@ def write_release(root: Path, out: Path, *, overwrite: bool) -> ExportResult:
     }
     for name in tables:
         files.write(out / name, (root / name).read_bytes())
+    if _AREAS not in tables and manifest.get("options", {}).get("areas") and scored:
+        _write_mapped_areas(root, files)
     kept = {k: v for k, v in manifest.items() if k not in _HEADER}
     write_manifest(
         files,
@@ -126,6 +129,15 @@ def _own_tables(root: Path) -> list[str]:
     if others:
         warn(f"Left out, as streetdiff did not write them or they were edited: {listed(others)}.")
     return own
+
+
+def _write_mapped_areas(root: Path, files: Writer) -> None:
+    """Releases before 0.3.0 kept the user's areas only as their map."""
+    if (root / AREAS).is_file():
+        layer = read_layer(root / AREAS)
+        files.write(
+            files.root / _AREAS, as_geoparquet(layer.shapes.set_axis(layer.table.rows["area"]))
+        )
 
 
 def _write_replies(root: Path, files: Writer) -> int:

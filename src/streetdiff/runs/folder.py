@@ -29,7 +29,7 @@ MANIFEST = "manifest.json"
 STORE = "store"
 PAIRS = "pairs"
 BLANKED = "blanked"
-LISTING = ".streetdiff-files"
+LISTING = Path(STORE, "files.jsonl")
 REPLACED = Path(STORE, "replaced")
 
 _LOCK = ".lock"
@@ -170,8 +170,8 @@ def read_manifest(path: Path) -> dict[str, Any] | None:
 
 
 def _has_store(path: Path) -> bool:
-    names = ("results", "replies", "decisions")
-    return any((path / STORE / f"{name}.sqlite").is_file() for name in names)
+    names = ("results.sqlite", "replies.sqlite", "decisions.sqlite", LISTING.name)
+    return any((path / STORE / name).is_file() for name in names)
 
 
 def refuse_if_foreign(files: Writer, kind: str) -> None:
@@ -185,8 +185,11 @@ def refuse_if_foreign(files: Writer, kind: str) -> None:
     if manifest is None and _has_store(path) and not (path / MANIFEST).exists():
         return
     if manifest is None:
-        names = {entry.name for entry in path.iterdir() if not entry.match(PARTIAL_FILES)}
-        if others := sorted(names - {_LOCK, LISTING} - _LEFT_BY_FILE_BROWSERS):
+        # A run that was killed as it began leaves a store with nothing whole in it.
+        entries = [*path.iterdir(), *(path / STORE).glob("*")]
+        names = {one.name for one in entries if not one.match(PARTIAL_FILES)}
+        names -= {STORE} if (path / STORE).is_dir() else set()
+        if others := sorted(names - {_LOCK} - _LEFT_BY_FILE_BROWSERS):
             files.permit(f"{path} holds other files, such as {others[0]}.")
     elif manifest["kind"] != kind:
         files.permit(f"{path} holds the output of `streetdiff {manifest['kind']}`.")
