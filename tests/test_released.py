@@ -1,7 +1,8 @@
-"""Everything public in release 0.1.0, as released_0.1.0.json lists it, is still there."""
+"""Every name that the last release documented, as released.json lists them, is still there."""
 
 import json
 import logging
+import re
 from pathlib import Path
 
 import pandas as pd
@@ -11,7 +12,7 @@ from support import surface
 import streetdiff
 from streetdiff.engine.progress import notice, track
 
-RELEASED = json.loads(Path(__file__).with_name("released_0.1.0.json").read_text())
+RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
 
 
 @pytest.mark.parametrize("name", RELEASED["arguments"])
@@ -23,12 +24,21 @@ def test_released_arguments_keep_their_places_and_defaults(name):
     assert all("=" in added for added in set(now) - set(then))
 
 
-def test_released_flags_and_errors_exist():
+def test_released_names_flags_and_errors_exist():
+    assert set(RELEASED["names"]) <= set(streetdiff.__all__)
     now = {name: set(surface.flags(command)) for name, command in surface.commands()}
     lost = {name: set(flags) - now[name] for name, flags in RELEASED["flags"].items()}
     assert not any(lost.values()), lost
     for name in RELEASED["errors"]:
         assert issubclass(getattr(streetdiff, name), streetdiff.StreetdiffError)
+
+
+def test_every_command_that_writes_takes_overwrite():
+    for name, command in surface.commands():
+        if "--out" in surface.flags(command):
+            assert "--overwrite" in surface.flags(command), name
+            function = getattr(streetdiff, re.sub("[ -]", "_", name))
+            assert "*overwrite=False" in surface.arguments(function), name
 
 
 def test_released_results_keep_their_attributes():

@@ -160,7 +160,7 @@ def test_a_release_has_no_request_field_keeps_its_areas_and_spares_the_users_fil
 ):
     halves = [shapely.box(12, 51, 14, 52.0015), shapely.box(12, 52.0015, 14, 53)]
     areas = geopandas.GeoDataFrame({"name": ["south", "north"]}, geometry=halves, crs=4326)
-    vlm = server.settings(fields={"user": "secret-account"})
+    vlm = server.settings(extra={"user": "secret-account"})
     streetdiff.study(panel, out=out, masks=False, vlm=vlm, areas=areas)
     release = streetdiff.export(out, format="release").path.parent
     (release / "tables" / "mine.csv").write_text("mine")

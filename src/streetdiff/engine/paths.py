@@ -46,10 +46,10 @@ def without_folders(message: str) -> str:
 
 def model_name(model: str) -> str:
     """A model that was given as a folder keeps that folder's name. One from the hub stays whole."""
-    prefix = "local:" if model.startswith("local:") else ""
-    given = model.removeprefix(prefix)
+    given = re.sub(r"^[a-z]{2,}:", "", model)
+    provider = model.removesuffix(given)
     on_disk = Path(given).is_absolute() or given.startswith((".", "~")) or Path(given).exists()
-    return prefix + Path(given).name if on_disk else model
+    return provider + Path(given).name if on_disk else model
 
 
 def short_names(paths: Iterable[str]) -> dict[str, str]:

@@ -35,13 +35,15 @@ from streetdiff.runs.folder import (
 )
 from streetdiff.runs.index import INDEX
 from streetdiff.runs.reviewed import REVIEWED_SCORES, reviewed_pairs, reviewed_scores, states
+from streetdiff.vlm.client import without_private
 from streetdiff.wording import count, listed
 
 REPLIES = "replies.jsonl"
 
 _INTRODUCTION = "README.md"
+_STOPPED = "It was cut short."
 _HEADER = ("format_version", "kind", "streetdiff")
-_MODELS = ("model", "served_models", "features", "segmenter", "movers", "grounder")
+_MODELS = ("model", "features", "segmenter", "movers", "grounder")
 """The keys whose values may be folders."""
 
 _AREAS = f"{TABLES}/{OWN_AREAS}"
@@ -81,8 +83,6 @@ _UNLISTED_TABLES = (
     "timelines", "timing", "verdict_rates", "vlm_change",
 )  # fmt: skip
 """The tables that the releases without a list of files could write."""
-_REQUEST_FIELDS = ("extra", "request_fields")
-"""Where a manifest may hold what was given with --vlm-field, such as an account's name."""
 
 
 def write_release(root: Path, out: Path, *, overwrite: bool) -> ExportResult:
@@ -172,7 +172,11 @@ def _write_scores(root: Path, files: Writer) -> int:
             out / TABLES / REVIEWED_SCORES,
             _with_bare_names(reviewed[_used_columns(root, reviewed)], ["path"]),
         )
-    files.write_json(out / SUMMARY, _public(read_summary(root)))
+    summary = _public(read_summary(root))
+    if cause := summary.get("stopped"):  # It may name a server.
+        notes = [note.replace(cause, _STOPPED) for note in summary["notes"]]
+        summary |= {"stopped": _STOPPED, "notes": notes}
+    files.write_json(out / SUMMARY, summary)
     return len(scores)
 
 
@@ -212,24 +216,15 @@ def _with_bare_names(rows: pd.DataFrame, columns: list[str]) -> pd.DataFrame:
 
 
 def _public(value: Any, key: str = "") -> Any:
-    """Part of a manifest, summary or exchange, with no folder's name and no request field."""
+    """Part of a manifest or a summary, with no folder's name and no request field."""
     match value:
+        case dict() if key == "vlm":
+            return without_private(value)
         case dict() if key != "prompts":
-            return {k: _public(item, k) for k, item in value.items() if k not in _REQUEST_FIELDS}
-        case dict():
-            return {name: _prompts(one) for name, one in value.items()}
+            return {name: _public(item, name) for name, item in value.items()}
         case list():
             return [_public(item, key) for item in value]
-        case str() if key in _MODELS:
-            return model_name(value)
         case str():
-            return without_folders(value)
+            return model_name(value) if key in _MODELS else without_folders(value)
         case _:
             return value
-
-
-def _prompts(questions: Any) -> Any:
-    """Their words stay exactly as they were sent."""
-    if not isinstance(questions, list):
-        return questions
-    return [{k: v for k, v in one.items() if k not in _REQUEST_FIELDS} for one in questions]

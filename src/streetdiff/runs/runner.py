@@ -27,7 +27,7 @@ from streetdiff.runs.index import INDEX, NOT_REACHED, Outcome, read_index
 from streetdiff.runs.pair_files import Record
 from streetdiff.runs.seen import keep_seen, seen_records
 from streetdiff.runs.threshold import calibrated
-from streetdiff.vlm.client import Vlm
+from streetdiff.vlm.client import Vlm, without_private
 from streetdiff.wording import count
 
 _NOT_ON_WINDOWS = re.compile(
@@ -198,7 +198,8 @@ def described_vlm(vlm: Vlm | None, root: Path, *, kept: bool = False) -> dict[st
     earlier = (read_manifest(root) or {}).get("vlm")
     if not (earlier and (kept or Decisions(root).by_pair())):
         return now
-    return now | {"prompts": earlier["prompts"] | now["prompts"]} if now else dict(earlier)
+    earlier = without_private(earlier)
+    return now | {"prompts": earlier["prompts"] | now["prompts"]} if now else earlier
 
 
 def folders_for(ids: Iterable[str], parent: Path, reserved: Collection[str]) -> dict[str, Path]:
