@@ -210,7 +210,7 @@ def test_visits_within_a_month_pair_when_asked(tmp_path, place):
     frames = pd.DataFrame({"path": list("abcde"), "date": dates, **place})
     options = {"out": tmp_path, "table_only": True}
     assert named(streetdiff.pair(frames, **options).pairs) == [("a", "e")]
-    assert "--min-gap-days" in streetdiff.pair(frames[:4], **options).headline
+    assert "--min-gap-days" in streetdiff.pair(frames[:4], overwrite=True, **options).headline
     asked = streetdiff.pair(frames, gates=Gates(min_gap_days=7), **options)
     assert (named(asked.pairs), gates(asked)) == (
         [("a", "d"), ("d", "e")],

@@ -1,5 +1,6 @@
 """The `streetdiff` command: its subcommands, and errors turned into messages and exit statuses."""
 
+import errno
 import io
 import sqlite3
 import sys
@@ -107,7 +108,18 @@ def main() -> None:
     except StreetdiffError as error:
         _exit(str(error), status=1)
     except (OSError, sqlite3.OperationalError) as error:
-        _exit(f"{error}. Finished work is kept: run the same command again to resume.", status=1)
+        _exit(
+            f"{_cause(error)} Finished work is kept: run the same command again to resume.",
+            status=1,
+        )
+
+
+def _cause(error: Exception) -> str:
+    if not (isinstance(error, OSError) and error.filename):
+        return f"{error}."
+    if error.errno in (errno.ENOSPC, errno.EDQUOT):
+        return f"The disk is full ({error.strerror}), so {error.filename} cannot be written."
+    return f"{error.filename}: {error.strerror}."
 
 
 def _exit(message: str, *, status: int) -> NoReturn:
