@@ -1,3 +1,5 @@
+import json
+
 import geopandas
 import pandas as pd
 import pyproj
@@ -7,8 +9,9 @@ from support.scores import table
 
 from streetdiff import InputError
 from streetdiff.panel.intervention import label_intervention, treatment_of
-from streetdiff.panel.layers import reached, read_layer
+from streetdiff.panel.layers import reached, read_areas, read_layer, read_polygons
 from streetdiff.panel.scores import read_scores
+from streetdiff.panel.transitions import build_panel
 
 
 def layer_of(shapes, **columns):
@@ -18,7 +21,7 @@ def layer_of(shapes, **columns):
 @pytest.mark.parametrize("suffix", ["geojson", "gpkg", "shp", "parquet"])
 def test_a_layer_in_feet_is_read_in_degrees(tmp_path, suffix):
     line = shapely.LineString([(-73.99, 40.7), (-73.95, 40.7)])
-    layer = layer_of([line, None], name=["Æ", "lost"]).to_crs(2263)
+    layer = layer_of([line], name=["Æ"]).to_crs(2263)
     path = tmp_path / f"lanes.{suffix}"
     layer.to_parquet(path) if suffix == "parquet" else layer.to_file(path)
     found = read_layer(path)
@@ -85,3 +88,73 @@ def test_the_first_feature_dates_a_standpoint_and_a_vague_date_stays_vague():
         label_intervention(scores, layer, "opened")
     with pytest.raises(InputError, match="which has: Opened"):
         label_intervention(scores, layer, "built", buffer_m=10)
+
+
+FLAT = shapely.Polygon([(8, 50), (9, 50), (10, 50)])
+
+
+@pytest.mark.parametrize("suffix", ["geojson", "gpkg", "shp", "parquet"])
+@pytest.mark.parametrize("lost", [None, shapely.Polygon(), FLAT])
+def test_a_feature_that_covers_nothing_is_refused_by_name(tmp_path, suffix, lost):
+    layer = layer_of([shapely.box(8, 50, 9, 51), lost], name=["Kept", "Lost"])
+    path = tmp_path / f"layer.{suffix}"
+    layer.to_parquet(path) if suffix == "parquet" else layer.to_file(path)
+    for read in (read_layer, read_areas):
+        with pytest.raises(InputError, match=r"no usable geometry for 1 feature: Lost\."):
+            read(path)
+    with pytest.raises(InputError, match="no usable geometry"):
+        read_polygons(layer.__geo_interface__)
+
+
+def test_a_polygon_that_crosses_itself_is_repaired_and_a_failed_geocode_is_refused():
+    bow_tie = shapely.Polygon([(8, 50), (10, 52), (10, 50), (8, 52)])
+    assert read_layer(layer_of([bow_tie])).shapes[1].area == pytest.approx(2)
+    with pytest.raises(InputError, match="Feature 2"):
+        read_layer(layer_of([shapely.Point(8, 50), shapely.Point(0, 0)]))
+
+
+def test_scores_with_no_geometry_are_kept_without_a_position(tmp_path):
+    layer = layer_of([shapely.Point(8, 50), None], standpoint=["a", "b"], date="2010-01", safe=4)
+    layer.to_file(tmp_path / "scores.gpkg")
+    rows = read_scores(tmp_path / "scores.gpkg").table.rows
+    assert rows[["safe", "lat"]].fillna(-1).to_numpy().tolist() == [[4, 50], [4, -1]]
+
+
+@pytest.mark.parametrize(
+    ("columns", "names"),
+    [
+        ({"OBJECTID": [1, 2], "population": [900, 700], "ward": [17.0, 4.0]}, ["17", "4"]),
+        ({"ward": [17, 4], "label": ["North", "South"]}, ["North", "South"]),
+        ({"population": [900, 700]}, ["Feature 1", "Feature 2"]),
+        ({"name": ["Mitte", "Mitte"]}, ["Mitte (Feature 1)", "Mitte (Feature 2)"]),
+    ],
+)
+def test_areas_keep_the_names_or_numbers_that_they_came_with(columns, names):
+    boxes = [shapely.box(west, 50, west + 1, 51) for west in (8, 9)]
+    assert read_areas(layer_of(boxes, **columns)).index.tolist() == names
+
+
+def treated_by(tmp_path, opened):
+    rows = [f"{at},{day},50,{at},5" for at in (1, 2) for day in ("2015-06", "2018-06")]
+    scores = read_scores(table("standpoint,date,lat,lon,safe " + " ".join(rows)))
+    features = [
+        {"type": "Feature", "properties": {"opened": when}, "geometry": point.__geo_interface__}
+        for when, point in zip([opened, 2016, opened], shapely.points([1, 1, 2], 50), strict=True)
+    ]
+    path = tmp_path / "lanes.geojson"
+    path.write_text(json.dumps({"type": "FeatureCollection", "features": features}))
+    return label_intervention(scores, read_layer(path), "opened", buffer_m=10)
+
+
+@pytest.mark.parametrize(
+    "never", [0, 0.0, "0", "Never", "not treated", "Inf", 9999, "9999-12-31", 10000]
+)
+def test_streets_at_a_feature_that_was_never_treated_are_controls(tmp_path, never):
+    panel = build_panel(treated_by(tmp_path, never))
+    assert panel.standpoints["role"].tolist() == ["change", "control"]
+
+
+@pytest.mark.parametrize("unreadable", ["soon", "2019-13-45", -1, "2019/20"])
+def test_an_unreadable_date_of_treatment_is_refused_by_its_row(tmp_path, unreadable):
+    with pytest.raises(InputError, match="row 1, column opened"):
+        treated_by(tmp_path, unreadable)

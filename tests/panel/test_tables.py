@@ -8,7 +8,9 @@ import pytest
 
 import streetdiff
 from streetdiff import InputError
-from streetdiff.panel.tables import LAT, LON, Column, read_table, write_csv, write_parquet
+from streetdiff.engine.writer import Writer
+from streetdiff.panel.tables import LAT, LON, Column, read_table
+from streetdiff.panel.writing import write_table
 
 COLUMNS = (
     Column("id", required=True, filled=True),
@@ -59,6 +61,9 @@ def test_declared_columns_get_their_kinds_and_ids_stay_text(read):
         CLEAN.replace(",1,", ",Yes,").replace(",0,", ",FALSE,"),
         CLEAN.replace("2019-06-25", "25/06/2019").replace("2021-03-04", "04/03/2021"),
         CLEAN.replace(",7,", ",7/10,").replace(",,", ",N/A,"),
+        CLEAN.replace("score,changed,lat,note", "Results,,Place,\n,,score,changed,lat,note"),
+        CLEAN.replace("id,date,score,changed,lat,note", ",,score,changed,lat,note\nid,date,,,,"),
+        CLEAN.replace("note\n", "note\n,yyyy-mm-dd,(0-10),,deg,\n"),
         CLEAN.replace("NA,", CLEAN.splitlines()[0] + "\nNA,"),
     ],
 )
@@ -103,6 +108,8 @@ def test_day_first_settles_an_ambiguous_date(read):
         ("id,score\na,11", 'row 2, column score: "11" is outside 0 to 10'),
         ("id,score\na,3/5", "not a number"),
         ("id,score\na,7,5", "row 2: it has more cells"),
+        ("id,path\na,#N/A", "row 2, column path: .* look-up that failed"),
+        ("id,path\na,#REF!", "row 2, column path: .* error #REF!"),
         ("id,changed\na,maybe", "neither 1 nor 0"),
         ("id,score\n,3", "row 2, column id: it is blank"),
         ("name,score\na,3", "no column id. Its columns are: name, score"),
@@ -128,8 +135,8 @@ def test_paths_start_from_the_table(read, tmp_path):
 def test_written_text_is_no_formula_and_comes_back_whole(tmp_path):
     ids = ["-Xy_z", "=1+1", "'=1", "@home", "+a", "'plain", "-12"]
     rows = pd.DataFrame({"id": ids, "lon": -83.5, "=note": "x"})
-    write_csv(tmp_path / "t.csv", rows)
-    write_parquet(tmp_path / "t.parquet", rows)
+    for name in ("t.csv", "t.parquet"):
+        write_table(Writer(tmp_path), tmp_path / name, rows)
     cells = {cell for row in csv.reader((tmp_path / "t.csv").read_text().split()) for cell in row}
     assert {cell for cell in cells if cell[0] in "=+-@"} == {"-12", "-83.5"}
     for source in (tmp_path / "t.csv", tmp_path / "t.parquet", rows):
@@ -140,11 +147,11 @@ def test_an_accent_has_one_spelling(read):
     assert read("id\nCafé\nCafe\N{COMBINING ACUTE ACCENT}\n")["id"].nunique() == 1
 
 
-def test_a_cell_may_span_lines_but_one_that_looks_like_rows_gets_a_warning(read, caplog):
+def test_a_cell_may_span_lines_but_one_that_looks_like_rows_is_refused(read, caplog):
     rows = read('id,score,note\na,1,"two\nlines, ""quoted"""\nb,2,5" tall\n')
     assert (rows["note"].tolist(), caplog.text) == (['two\nlines, "quoted"', '5" tall'], "")
-    assert len(read('id,score,note\na,1,"\nb,2,x\nc,3,"\n')) == 1
-    assert "row 2" in caplog.text
+    with pytest.raises(InputError, match="row 2: the quote"):
+        read('id,score,note\na,1,"\nb,2,x\nc,3,"\n')
 
 
 def test_a_workbook_reads_as_the_clean_table(read):

@@ -3,7 +3,7 @@
 import calendar
 import os
 import re
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable
 from datetime import datetime, timedelta
 from pathlib import Path
 
@@ -12,13 +12,21 @@ import pandas as pd
 from dateutil import parser
 
 from streetdiff.imagery.metadata import CLOCK_SLACK, CLOCK_STARTS
+from streetdiff.wording import listed
 
 MISSING = ("na", "n/a", "#n/a", "nan", "nat", "null", "none", "<na>", "-", "--", "–", "—", ".", "?")
+
+UNCALCULATED = "#UNCALCULATED"
+"""What a workbook's formula reads as if no result is stored with it."""
+# A CSV file may mean no more by #N/A than a missing number. In a workbook it has its address.
+_ERROR = r"#(?:DIV/0!|NAME\?|[A-Z]{3,9}!)|#[A-Z/_0]+[!?]? in [A-Z]+\d+"
+_FAILED_LOOKUP = "is a look-up that failed. Correct it, or leave it blank."
 
 _FLAGS = dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), True) | dict.fromkeys(
     ("0", "0.0", "0,0", "false", "f", "no", "n"), False
 )
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
+_ROUNDED = r"\d(?:[.,]\d+)?E\+\d\d"
 # Apostrophes are included so that text which already starts with one comes back as it was.
 _FORMULA = r"'*[=+\-@\t\r]"
 
@@ -36,6 +44,24 @@ def refuse(cells: pd.Series, bad: pd.Series, problem: str) -> None:
     if bad.any():
         row = bad.idxmax()
         raise CellError(row, f'"{cells[row]}" {problem}')
+
+
+def is_error(cells: pd.Series) -> pd.Series:
+    """Which cells hold a spreadsheet's error, such as #REF!, or an uncalculated formula."""
+    if cells.dtype != "str":
+        return pd.Series(False, cells.index)
+    return cells.str.fullmatch(_ERROR, na=False)
+
+
+def about_errors(errors: pd.Series) -> str:
+    """Name the cells, and say what to do."""
+    uncalculated = errors[errors.str.startswith(UNCALCULATED)].str.split().str[-1]
+    if len(uncalculated):
+        return (
+            f"formulas with no stored result, in {listed(uncalculated, 6)}. Open the workbook in "
+            "Excel or LibreOffice, have it calculate them, and save it."
+        )
+    return f"the spreadsheet error {listed(errors.unique(), 6)}. Correct it, or leave it blank."
 
 
 def guarded(text: pd.Series) -> pd.Series:
@@ -57,6 +83,20 @@ def as_text(cells: pd.Series) -> pd.Series:
         cells = cells.astype("Int64")
     text = cells.astype("str").mask(cells.isna()).str.strip()
     return text.mask(text == "")
+
+
+def as_names(cells: pd.Series) -> pd.Series:
+    """Text with one spelling of each accent and space."""
+    return as_text(cells).str.normalize("NFC").str.replace("\N{NO-BREAK SPACE}", " ")
+
+
+def as_ids(cells: pd.Series) -> pd.Series:
+    """Names that must tell things apart."""
+    names = as_names(cells)
+    problem = "is a long id that a spreadsheet rounded. Save the column as text, from its source."
+    refuse(names, names.str.fullmatch(_ROUNDED, na=False), problem)
+    refuse(names, names == "#N/A", _FAILED_LOOKUP)
+    return names
 
 
 def as_values(cells: pd.Series) -> pd.Series:
@@ -109,6 +149,7 @@ def as_paths(cells: pd.Series, folder: Path) -> pd.Series:
         # Joining strings is several times faster than pathlib, which tells over a million rows.
         return os.path.join(folder, os.path.expanduser(path.replace("\\", "/")))  # noqa: PTH111, PTH118
 
+    refuse(cells, as_text(cells) == "#N/A", _FAILED_LOOKUP)
     return as_text(as_values(cells).map(resolve, na_action="ignore"))
 
 
@@ -116,6 +157,7 @@ _DTYPE = "datetime64[us]"
 _UNIX_EPOCH = datetime(1970, 1, 1)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)
 _YEARS = (1826, 2100)  # The oldest surviving photograph, and a bound that catches typing errors.
+_NEARBY_YEARS = 3
 
 _ISO = r"\d{4}-\d\d(?:-\d\d(?:[T ].*)?)?"
 _ZONE = r"(:\d\d(?:\.\d+)?)\s*(?:Z|UTC|[+-]\d\d(?::?\d\d)?)$"
@@ -147,7 +189,8 @@ def _parse_all(spellings: pd.Series, day_first: bool | None) -> pd.Series:
     iso = spellings.where(spellings.str.fullmatch(_ISO)).str.replace(_ZONE, r"\1", regex=True)
     dates = pd.to_datetime(iso, format="ISO8601", errors="coerce").astype(_DTYPE)
     others = spellings[dates.isna()]
-    _refuse_lost_zero(others)
+    _refuse_decimals(others)
+    order_is_given = day_first is not None
     if day_first is None:
         day_first = _day_comes_first(others)
     parsed = {}
@@ -158,7 +201,10 @@ def _parse_all(spellings: pd.Series, day_first: bool | None) -> pd.Series:
             raise CellError(
                 row, f'"{spelling}" is not a date with a year and a month. Write it as 2019-03-04.'
             ) from None
-    return dates.fillna(pd.Series(parsed, dtype=_DTYPE))
+    dates = dates.fillna(pd.Series(parsed, dtype=_DTYPE))
+    if not order_is_given:
+        _refuse_if_year_may_be_first(others, dates)
+    return dates
 
 
 def _day_comes_first(spellings: pd.Series) -> bool:
@@ -228,55 +274,44 @@ def _full_year(year: str) -> int:
     return now - (now - int(year)) % 100 if len(year) == 2 else int(year)
 
 
-def _refuse_lost_zero(others: pd.Series) -> None:
-    """A spreadsheet saves 2019.10 as 2019.1, and leaves 2019.03 alone."""
-    if others.str.fullmatch(r"\d{4}\.0\d").any() and not others.str.endswith(".10").any():
+def _refuse_decimals(others: pd.Series) -> None:
+    """A spreadsheet saves 2019.10 as 2019.1, and 2019.5 may be the middle of the year."""
+    if not others.str.endswith(".10").any():
         problem = "could be January, or October with its last 0 lost. Write it as 2019-10."
         refuse(others, others.str.fullmatch(r"\d{4}\.1"), problem)
+    if not others.str.fullmatch(r"\d{4}\.(?:0[1-9]|1[0-2])").any():
+        problem = "could be a year and month, or a decimal year. Write it as 2019-03."
+        refuse(others, others.str.fullmatch(r"\d{4}\.\d"), problem)
 
 
-def doubts_about_dates(
-    cells: pd.Series, dates: pd.Series, day_first: bool | None
-) -> Iterator[tuple[Hashable, str]]:
-    """The first row of each kind that `as_dates` read but that may mean something else, and why."""
-    if (future := dates > datetime.now() + CLOCK_SLACK).any():
-        row = future.idxmax()
-        read = f"is read as {dates[row]:%Y-%m-%d}, which is in the future"
-        yield row, f'"{cells[row]}" {read}, so it counts as the latest visit. Correct it.'
-    firsts = cells[dates.notna()].drop_duplicates()
-    text, dates = as_values(firsts).str.normalize("NFKC"), dates[firsts.index]
-    starts = dates.dt.normalize().isin(pd.to_datetime(list(CLOCK_STARTS)))
-    if (unset := starts & ~text.str.fullmatch(r"\d{4}-\d\d")).any():
-        row = unset.idxmax()
-        read = (
-            f"is read as {dates[row]:%Y-%m-%d}, but that is where a clock starts before it is set"
+def _refuse_if_year_may_be_first(others: pd.Series, dates: pd.Series) -> None:
+    """Six digits, such as 15-03-04, where the whole column could also be year, month and day."""
+    others = others[~others.str.fullmatch(r"20\d{4}")]  # A year and a month.
+    digits = others.str.extract(r"^(\d\d)[-/.]?(\d\d)[-/.]?(\d\d)(?:[T, ]|$)").dropna()
+    other = pd.to_datetime(digits.sum(axis=1).astype("str"), format="%y%m%d", errors="coerce")
+    differs = other != dates[other.index].dt.normalize()
+    if (other <= datetime.now()).all() and differs.any():
+        row = differs.idxmax()
+        raise CellError(
+            row,
+            f'the date "{others[row]}" could be {dates[row]:%Y-%m-%d} or {other[row]:%Y-%m-%d}. '
+            "Write it that way, or pass --day-first or --month-first if its year comes last.",
         )
-        yield row, f'"{text[row]}" {read}. Leave it blank if the date is unknown.'
-    for row, other in _other_readings(text[~text.str.fullmatch(_ISO)], dates, day_first):
-        read = f"is read as {dates[row]:%Y-%m-%d}, but could be {other}"
-        yield row, f'"{text[row]}" {read}. Write dates as 2019-03-04.'
 
 
-def _other_readings(
-    text: pd.Series, dates: pd.Series, day_first: bool | None
-) -> Iterator[tuple[Hashable, str]]:
-    numeric = text.str.extract(r"^(\d\d)[-/.]?(\d\d)[-/.]?(\d\d)(?:[T, ]|$)").dropna()
-    year_first = pd.to_datetime(numeric.sum(axis=1).astype("str"), format="%y%m%d", errors="coerce")
-    could_be = (year_first <= datetime.now()).all() and day_first is None
-    differs = year_first != dates[year_first.index].dt.normalize()
-    short = text[~text.str.contains(r"\d{4}")]
-    if could_be and differs.any():
-        yield differs.idxmax(), f"{year_first[differs].iloc[0]:%Y-%m-%d}, with the year first"
-    elif len(short):
-        row = dates[short.index].idxmin()
-        year = dates[row].year
-        yield row, f"in {year + 100 if year < 2000 else year - 100}, as its year has two digits"
-    if not text.str.fullmatch(r"\d{4}\.10").any():
-        for row, cell in (
-            text[text.str.fullmatch(r"\d{4}\.\d")].sort_values(key=_tenths)[:1].items()
-        ):
-            yield row, "October with its last 0 lost" if cell[-1] == "1" else "a decimal year"
+def in_future(dates: pd.Series) -> pd.Series:
+    return dates > datetime.now() + CLOCK_SLACK
 
 
-def _tenths(text: pd.Series) -> pd.Series:
-    return text.str[-1]
+def is_unset_clock(cells: pd.Series, dates: pd.Series) -> pd.Series:
+    """Which dates are where a clock starts, such as 1980-01-01, and far from all the others.
+
+    A month alone is meant as written. So is a column in which each year is its 1 January.
+    """
+    starts = dates.dt.normalize().isin(pd.to_datetime(list(CLOCK_STARTS)))
+    if not starts.any() or (dates.dt.dayofyear.dropna() == 1).all():
+        return starts & False
+    years = dates[~starts].dt.year.dropna().unique()
+    nearby = {year + step for year in years for step in range(-_NEARBY_YEARS, _NEARBY_YEARS + 1)}
+    has_day = as_text(cells).str.count(r"\d") > len("201903")
+    return starts & has_day & ~dates.dt.year.isin(nearby)

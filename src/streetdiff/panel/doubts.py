@@ -1,4 +1,4 @@
-"""Warnings about frames and pairs that can be read, but are unlikely to be what the user meant."""
+"""Frames and pairs that can be read, but cannot be what they say."""
 
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
@@ -6,11 +6,12 @@ from contextlib import suppress
 import numpy as np
 import pandas as pd
 
-from streetdiff.errors import ItemError
+from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.calibration import why_no_camera
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.panel.frames import warn_of_photographs
+from streetdiff.panel.gates import Gate, Gates
 from streetdiff.panel.pairs import SIDES, Pair, Photograph
 from streetdiff.panel.standpoints import earth_centred_m
 from streetdiff.panel.tables import Table, warn_of
@@ -18,32 +19,40 @@ from streetdiff.panel.tables import Table, warn_of
 FAR_APART_M = 50
 """More than two phones' GPS tags differ at one spot, even between tall buildings."""
 
-_ROUNDED_ID = r"\d(?:[.,]\d+)?E\+\d\d"
-_RENAME = "They are taken as one place: give different places different names."
+
+def strays(rows: pd.DataFrame, limit_m: float = FAR_APART_M) -> pd.Series:
+    """Why each row that is not where the most of its standpoint's rows are cannot be used.
+
+    Where no place has more than half of them, nobody can tell which is meant, and all are strays.
+    """
+    placed = rows.reindex(columns=["standpoint", "lat", "lon"]).dropna()
+    if placed.empty:
+        return pd.Series(dtype="str")
+    standpoint = pd.Series(pd.factorize(placed["standpoint"])[0], placed.index)
+    at = pd.DataFrame(earth_centred_m(placed), placed.index)
+    off_middle = (at - at.groupby(standpoint).transform("median")).pow(2).sum(axis=1)
+    central = off_middle.groupby(standpoint).transform("idxmin")
+    apart_m = _apart_m(placed, placed.loc[central])
+    far = apart_m > limit_m
+    stray = far | (far.groupby(standpoint).transform("mean") >= 0.5)
+    spread_m = apart_m.groupby(standpoint).transform("max")[stray]
+    return spread_m.map(
+        lambda m: f"its standpoint's name is shared by places {_in_words(m)} apart"
+    ).astype("str")
+
+
+def without_strays(frames: pd.DataFrame, gates: Gates) -> pd.DataFrame:
+    """`frames`, with a gate on those that their standpoint's name would pair with another place."""
+    reasons = strays(frames[frames["gate"].isna()], max(FAR_APART_M, gates.max_distance_m))
+    warn_of(f"{frames['path'][row]} is set aside: {why}." for row, why in reasons.items())
+    gate = frames["gate"].mask(frames.index.isin(reasons.index), str(Gate.DISTANCE))
+    return frames.assign(gate=gate, reason=reasons.reindex(frames.index).fillna(frames["reason"]))
 
 
 def check_standpoints(table: Table) -> None:
-    """Warn of a standpoint's name that seems to stand for more than one place."""
-    if "standpoint" not in table.rows:
-        return
-    rows = table.rows.reindex(columns=["standpoint", "lat", "lon"]).dropna(subset="standpoint")
-    names = rows["standpoint"].drop_duplicates().astype("str")
-    if len(rounded := names[names.str.fullmatch(_ROUNDED_ID)]):
-        problem = (
-            f'"{rounded.iloc[0]}" looks like a long id that a spreadsheet rounded, so different '
-            "places may now share it. Save the column as text."
-        )
-        table.warn(rounded.index[0], "standpoint", problem)
-    placed = rows.dropna()
-    first = placed.index.to_series().groupby(placed["standpoint"]).transform("first")
-    apart_m = _apart_m(placed, placed.loc[first])
-    far = placed[apart_m > FAR_APART_M].drop_duplicates("standpoint")
-    warn_of(
-        f'{table.where(row, "standpoint")}: "{name}" is {_in_words(apart_m[row])} from where it '
-        f"is in row {first[row]}. {_RENAME}"
-        for row, name in far["standpoint"].items()
-    )
-    warn_of(two_cities(table.name, table.rows[~table.rows["standpoint"].isin(far["standpoint"])]))
+    """Refuse a standpoint that is in two cities."""
+    for problem in two_cities(table.name, table.rows):
+        raise InputError(problem)
 
 
 def two_cities(name: str, rows: pd.DataFrame) -> Iterator[str]:
@@ -60,17 +69,17 @@ def two_cities(name: str, rows: pd.DataFrame) -> Iterator[str]:
 
 
 def check_paths(table: Table) -> None:
-    """Warn of one file that is listed at two dates."""
+    """Refuse one file that is listed for two visits, which would show a street that never moves."""
     listed = table.rows[["path", "date"]].dropna().drop_duplicates()
-    if not (again := listed["path"].duplicated()).any():
-        return
-    first = listed.index.to_series().groupby(listed["path"]).transform("first")
-    warn_of(
-        f"{table.where(row, 'path')}: {path} is dated {date:%Y-%m-%d} here and "
-        f"{listed['date'][first[row]]:%Y-%m-%d} in row {first[row]}. One photograph has one date, "
-        "and paired with itself it can show no change."
-        for row, path, date in listed[again].itertuples()
-    )
+    if (again := listed["path"].duplicated()).any():
+        row = again.idxmax()
+        path, date = listed.loc[row]
+        first = (listed["path"] == path).idxmax()
+        problem = (
+            f"{path} is dated {date:%Y-%m-%d} here and {listed['date'][first]:%Y-%m-%d} in row "
+            f"{first}. One photograph has one date: correct the path or the date."
+        )
+        raise table.error(row, "path", problem)
 
 
 def check_copies(pairs: pd.DataFrame, frames: pd.DataFrame) -> None:

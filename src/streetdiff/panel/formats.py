@@ -8,10 +8,9 @@ import warnings
 import zipfile
 import zlib
 from collections.abc import Iterable, Iterator, Set
-from datetime import datetime
-from itertools import islice, product
+from itertools import product
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 import pandas as pd
 import pyarrow as pa
@@ -21,7 +20,8 @@ from pyarrow import parquet
 
 from streetdiff.errors import InputError
 from streetdiff.panel import cells
-from streetdiff.panel.encodings import given_encoding, warn_once
+from streetdiff.panel.encodings import given_encoding
+from streetdiff.panel.headers import Header, find_header
 
 MAX_TABLE_MB = 1_000
 """On disk, and again when it is decompressed and decoded."""
@@ -31,7 +31,6 @@ MAX_COLUMNS = 2_000
 
 _DELIMITERS = ",;\t|"
 _RULE = re.compile("[-–—=:`]{3,}")
-_ROWS_SEARCHED_FOR_HEADER = 50
 _ROWS_PER_CHUNK = 100_000  # Bounds the Python strings that are alive at once.
 _BYTES_PER_BATCH = 50_000_000
 
@@ -62,11 +61,6 @@ def decoded(content: bytes, encoding: str | None = None) -> str:
     """The text of a file that a user saved: Unicode or Windows-1252, unless `encoding` is given."""
     encodings = [encoding] if encoding else ["utf-8", "cp1252"]
     return UnicodeDammit(content, user_encodings=encodings).unicode_markup or ""
-
-
-def header_key(header: object) -> str:
-    """What is left of a header when case, spaces and punctuation are ignored."""
-    return re.sub(r"[\W_]+", "", str(header).casefold())
 
 
 def numbered(rows: pd.DataFrame) -> pd.DataFrame:
@@ -127,22 +121,13 @@ def _text_bytes(array: Any) -> int:
 
 
 def _parse_workbook(path: Path, content: bytes, known: Set[str]) -> pd.DataFrame:
-    """The first of the visible sheets whose header names the most known columns."""
-    import openpyxl
-
-    def likeness(sheet: Any) -> int:
-        sheet.reset_dimensions()  # Some programs write a wrong size, which would cut it short.
-        opening = islice(sheet.values, _ROWS_SEARCHED_FOR_HEADER)
-        return max((len(known & set(map(header_key, row))) for row in opening), default=-1)
+    from streetdiff.panel import workbooks  # It imports openpyxl, which is slow.
 
     try:
-        with zipfile.ZipFile(io.BytesIO(content)) as archive, warnings.catch_warnings():
-            warnings.simplefilter("ignore")  # They are about styles, which are not read.
+        with zipfile.ZipFile(io.BytesIO(content)) as archive:
             _refuse_if_large(path, size=sum(part.file_size for part in archive.infolist()))
-            book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=True)
-            found = {s: likeness(s) for s in book.worksheets if s.sheet_state == "visible"}
-            best, *others = (sheet for sheet in found if found[sheet] == max(found.values()))
-            text = _as_csv(path, best.values)
+        with warnings.catch_warnings(action="ignore"):  # They are about styles, which are not read.
+            text = _as_csv(path, workbooks.rows_of(path, content, known))
     except (
         zipfile.BadZipFile,
         zlib.error,
@@ -158,20 +143,14 @@ def _parse_workbook(path: Path, content: bytes, known: Set[str]) -> pd.DataFrame
         ) from None
     if not text.strip(',"\r\n'):
         raise InputError(f"{path} is empty.")
-    if others:
-        warn_once(
-            f'{path}: only the sheet "{best.title}" is read, though "{others[0].title}" has such '
-            "columns too. Put all the rows on one sheet."
-        )
-    return _rows_of(path, text, _find_header(text, known, ","))
+    return _rows_of(path, text, find_header(text, known, ","))
 
 
-def _as_csv(path: Path, rows: Iterable[tuple[Any, ...]]) -> str:
+def _as_csv(path: Path, rows: Iterable[list[str]]) -> str:
     """A sheet can hold one long text in every cell, so it is measured as it grows."""
     text = io.StringIO()
     writer = csv.writer(text)
-    for number, row in enumerate(rows, start=1):
-        values = list(map(_cell_text, row))
+    for number, values in enumerate(rows, start=1):
         while values and not values[-1]:
             values.pop()
         size = text.tell() + sum(map(len, values))
@@ -180,27 +159,13 @@ def _as_csv(path: Path, rows: Iterable[tuple[Any, ...]]) -> str:
     return text.getvalue()
 
 
-def _cell_text(value: Any) -> str:
-    if isinstance(value, datetime):
-        return value.isoformat(" ").removesuffix(" 00:00:00")
-    if isinstance(value, float) and value.is_integer():
-        return f"{value:.0f}"
-    return "" if value is None else str(value)
-
-
-class _Header(NamedTuple):
-    delimiter: str
-    row: int
-    cells: list[str]
-
-
 def _parse_csv(path: Path, text: str, known: Set[str]) -> pd.DataFrame:
-    header = _find_header(text, known, _DELIMITERS)
+    header = find_header(text, known, _DELIMITERS)
     _check_quotes(path, text, header)
     return _rows_of(path, text, header)
 
 
-def _check_quotes(path: Path, text: str, header: _Header) -> None:
+def _check_quotes(path: Path, text: str, header: Header) -> None:
     """A quote that is never closed swallows the rows after it, up to the next quote."""
     if '"' not in text:
         return
@@ -214,21 +179,22 @@ def _check_quotes(path: Path, text: str, header: _Header) -> None:
         row += len(text[position : found.start(1)].splitlines()) - 1
         position, inner = found.end(), found[1]
         closed = found[2] and re.compile(rf" *(?:[{edge}]|\Z)").match(text, position)
-        swallows = inner.count(header.delimiter) >= max(len(header.cells) - 1, 1)
+        swallows = inner.count(header.delimiter) >= max(len(header.names) - 1, 1)
         opening = (
             f'{path}, row {row}: the quote before "{inner.partition(chr(10))[0].strip()[:40]}"'
         )
         if not closed and (swallows or not found[2]):
             raise InputError(f"{opening} is never closed. Close it, or remove it.")
-        if swallows:
-            warn_once(
-                f"{opening} closes only on a later line, so {len(inner.splitlines())} lines are "
-                "read as one row. If they are rows of their own, close it."
+        # In prose a comma is followed by a space.
+        bare = len(re.findall(rf"{re.escape(header.delimiter)}(?! )", inner))
+        if swallows and bare >= len(header.names) - 1:
+            raise InputError(
+                f"{opening} closes only on a later line, which would make one cell of "
+                f"{len(inner.splitlines())} rows. Close it, or remove it."
             )
-            return
 
 
-def _rows_of(path: Path, text: str, found: _Header) -> pd.DataFrame:
+def _rows_of(path: Path, text: str, found: Header) -> pd.DataFrame:
     delimiter, header_row, header = found
     _refuse_if_large(path, rows=max(map(text.count, "\n\r")), columns=len(header))
     chunks = pd.read_csv(
@@ -244,10 +210,13 @@ def _rows_of(path: Path, text: str, found: _Header) -> pd.DataFrame:
     )
     rows = pd.concat(chunks, ignore_index=True)
     rows = rows.set_axis(rows.index + header_row).apply(cells.as_text).apply(cells.unguarded)
-    names = rows.iloc[0].dropna()
+    written = rows.iloc[0].dropna()
+    names = cells.unguarded(cells.as_text(pd.Series(header, dtype="str"))).dropna()
+    if (unread := cells.is_error(names)).any():
+        raise InputError(f"{path}: its header has {cells.about_errors(names[unread])}")
     body = rows.iloc[1:].dropna(how="all")
     # Joining files end to end repeats their header.
-    body = body[~(body[names.index] == names).all(axis=1)]
+    body = body[~(body[written.index] == written).all(axis=1)]
     # A rule below the header, or the fence of a table that was pasted from a page, is no row.
     ends = body.iloc[[0, -1]] if len(body) else body
     body = body.drop(
@@ -259,27 +228,3 @@ def _rows_of(path: Path, text: str, found: _Header) -> pd.DataFrame:
             f'Put quotes around any value that holds "{delimiter}".'
         )
     return body[names.index].set_axis(list(names), axis=1)
-
-
-def _find_header(text: str, known: Set[str], delimiters: str) -> _Header:
-    """The early row that names the most known columns."""
-    opening = text[: csv.field_size_limit()]
-    candidates = [
-        _Header(delimiter, number, row)
-        for delimiter in delimiters
-        for number, row in enumerate(
-            islice(
-                csv.reader(
-                    io.StringIO(opening, newline=""), delimiter=delimiter, skipinitialspace=True
-                ),
-                _ROWS_SEARCHED_FOR_HEADER,
-            ),
-            start=1,
-        )
-    ]
-
-    def likeness(candidate: _Header) -> tuple[int, int]:
-        keys = [key for cell in candidate.cells if (key := header_key(cell))]
-        return len(known & set(keys)), len(keys)
-
-    return max(candidates, key=likeness)

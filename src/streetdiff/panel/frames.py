@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from streetdiff.engine import running
+from streetdiff.engine.progress import warn
 from streetdiff.engine.stage import Failed, Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
@@ -23,9 +24,18 @@ from streetdiff.imagery.calibration import (
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile, verify
-from streetdiff.panel.encodings import warn_once
 from streetdiff.panel.gates import Gate
-from streetdiff.panel.tables import LAT, LON, Column, Table, TableSource, read_table, warn_of
+from streetdiff.panel.tables import (
+    LAT,
+    LON,
+    STANDPOINT,
+    Column,
+    Table,
+    TableSource,
+    read_table,
+    warn_of,
+    without_null_island,
+)
 
 PLACE_COLUMNS = ("path", "date", "standpoint", "lat", "lon", "heading", "city", "change_point")
 
@@ -72,7 +82,7 @@ _CAMERA = (
 _FRAMES = (
     Column("path", "path", ("file", "filename", "image"), required=True),
     Column("date", "date", ("captured_at", "datetime"), required=True),
-    Column("standpoint"),
+    STANDPOINT,
     LAT,
     LON,
     Column("view"),
@@ -90,14 +100,11 @@ def read_frames(
 ) -> Table:
     """The declared columns that the table has, converted and checked."""
     table = read_table(source, _FRAMES, day_first=day_first, encoding=encoding)
+    table = without_null_island(table)
     settle_cameras(table)
     rows = table.rows
     if ("lat" in rows) != ("lon" in rows):
         raise InputError(f"{table.name} has only one of the columns lat and lon. Add the other.")
-    if "lat" in rows and (no_fix := (rows["lat"] == 0) & (rows["lon"] == 0)).any():
-        problem = "0, 0 is what a GPS with no fix writes, so such positions are read as blank."
-        table.warn(no_fix.idxmax(), "lat", problem)
-        rows = rows.assign(**rows[["lat", "lon"]].mask(no_fix, axis=0))
     if not is_labelled(table.name, rows):
         rows = rows.drop(columns="change_point", errors="ignore")
     return replace(table, rows=rows[[column.name for column in _FRAMES if column.name in rows]])
@@ -187,15 +194,16 @@ class _Inspect(Stage[_File, _Findings]):
 def warn_of_photographs(doubts: Sequence[tuple[str, str]]) -> None:
     """From each one's name and doubt. A set of wide strips gets one warning."""
     if wide := next((name for name, text in doubts if text == MAY_BE_PANORAMA), None):
-        warn_once(f"{wide}, like any other as wide: {MAY_BE_PANORAMA}", about=MAY_BE_PANORAMA)
+        warn(f"{wide}, like any other as wide: {MAY_BE_PANORAMA}")
     warn_of(f"{name}: {text}" for name, text in doubts if text != MAY_BE_PANORAMA)
 
 
 def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataFrame:
     """`frames` with each `camera`, and with a `gate` and `reason` where the file is unusable.
 
-    With `use_tags`, a file's own date and position replace those in `frames`. Doubtful tags
-    get a warning if they are used. Each readable file also gets its `digest`.
+    With `use_tags`, a file's own date and position replace those in `frames`, unless its name
+    gives another date. Doubtful tags get a warning if they are used. Each readable file also gets
+    its `digest`.
     """
     present = frames.loc[frames["path"].notna(), ["path", *POSED_CAMERA_COLUMNS]]
 
@@ -205,6 +213,7 @@ def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataF
 
     learnt: dict[int, dict[str, Any]] = {}
     doubts: list[tuple[str, str]] = []
+    disputed: dict[int, str] = {}
     files = (file(*row) for row in present.itertuples())
     for outcome in running.run(_Inspect(), files, store, total=len(present)):
         if isinstance(outcome, Failed):
@@ -221,6 +230,10 @@ def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataF
             named = frames.at[item.row, "date"]
             if found.date and pd.notna(named) and abs(named - found.date) > _NAME_SLACK:
                 both = f"its name says {named:%Y-%m} and its tags say {found.date:%Y-%m}."
+                # A folder may be named for the day of an export, but a file's name is its own.
+                if str(named.year) in item.picture.path.stem:
+                    disputed[item.row] = f"{both} Correct one, or date it in a frames table"
+                    about["date"] = f"{both} It is taken to have no date."
                 about.setdefault("date", f"{both} The tags are used.")
         doubts += ((item.picture.name, text) for text in about.values())
         learnt[item.row] = columns
@@ -228,4 +241,9 @@ def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataF
     new = pd.DataFrame.from_dict(learnt, orient="index").dropna(axis=1, how="all")
     new = new.reindex(frames.index)
     frames = frames.assign(digest=None)
-    return frames.assign(**{name: new[name].where(new[name].notna(), frames[name]) for name in new})
+    frames = frames.assign(
+        **{name: new[name].where(new[name].notna(), frames[name]) for name in new}
+    )
+    for row, reason in disputed.items():
+        frames.loc[row, ["date", "reason"]] = pd.NaT, reason
+    return frames

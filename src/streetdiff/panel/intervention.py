@@ -19,6 +19,12 @@ MAPPED = "first_mapped"
 """The column in which `fetch osm` dates each feature."""
 
 _YEAR = r"\d{4}(?:\.0)?"
+# 0 is that of did and csdid, 10000 that of fixest, and the rest are databases' and people's.
+_NEVER = (
+    r"(?:0+|[2-9]999|10000|99999+)(?:\.0)?|[2-9]999[-/]\d\d.*|.*[-/.][2-9]999|\+?inf(?:inity)?|∞|"
+    r"no|false|control|untreated|planned|proposed|"
+    r"(?:never|not)(?:[ _-]?(?:yet|treated|built|open(?:ed)?))*"
+)
 
 
 def label_intervention(
@@ -35,15 +41,15 @@ def label_intervention(
     The table gains `treated_since` and `treated_by`, between which the change came, and
     `treated_feature`. It also gains the layer's column `cluster`, unless it has its own.
     """
-    table, rows = scores.table, scores.table.rows
+    table, rows = scores.table, scores.credible_rows
     if not {"lat", "lon"} <= set(rows):
         raise InputError(f"{table.name} needs the columns lat and lon for --treated.")
-    if not buffer_m and not layer.is_polygon.any():
+    features, dated_by = _dates(layer, since, day_first)
+    if not buffer_m and not (layer.is_polygon | features["never"]).all():
         raise InputError(
-            f"{layer.table.name} holds points or lines, and no polygon. "
+            f"{layer.table.name} holds points or lines, which have no inside. "
             "Say how many metres they reach with --buffer, such as --buffer 50."
         )
-    features, dated_by = _dates(layer, since, day_first)
     features["treated_feature"] = layer.feature_names()
     is_column = cluster and cluster not in (FEATURE, STANDPOINT)
     if cluster and is_column and not column_named(table, cluster) and layer.column(cluster):
@@ -59,24 +65,25 @@ def label_intervention(
             "GeoJSON gives longitude first, then latitude."
         )
     # A feature with no date may have come first, so it leaves the standpoint's date unknown.
-    near = near.sort_values(["treated_since", "distance_m", "feature"], na_position="first")
+    near = near.sort_values(
+        ["never", "treated_since", "distance_m", "feature"], na_position="first"
+    )
     first = near.drop_duplicates("point").set_index("point")[features.columns]
-    added = first.reindex(standpoint).set_axis(rows.index)
+    added = first.drop(columns="never").reindex(standpoint).set_axis(rows.index)
 
-    undated = first.index[first["treated_since"].isna()]
+    undated = first.index[first["treated_since"].isna() & ~first["never"]]
     unplaced = positions.index[positions.isna().any(axis=1)]
     wanted = f"{layer.table.name} was visited both before and after {dated_by}"
     labels = _labels(rows, added["treated_since"], wanted)
     added["change_point"] = labels.mask(standpoint.isin(undated.union(unplaced)))
-    rows = pd.concat([rows.drop(columns=added.columns, errors="ignore"), added], axis=1)
+    rows = pd.concat([table.rows.drop(columns=added.columns, errors="ignore"), added], axis=1)
 
     reach = f", widened by {buffer_m:g} m," if buffer_m else ""
     replaced = ", in place of the table's own" * ("change_point" in table.rows)
     notes = {
         f"Labels come from {layer.name}{reach} and {dated_by}{replaced}.": True,
-        "The layer's points and lines reach no standpoint without --buffer.": (
-            not buffer_m and not layer.is_polygon.all()
-        ),
+        f"Read as never treated, so that their streets are controls: "
+        f"{count(features['never'].sum(), 'feature')}.": features["never"].any(),
         f"Neither treated nor control: {count(len(undated), 'standpoint')} at a feature with no "
         f"date, and {len(unplaced):,} with no position.": len(undated) + len(unplaced),
         "Where a date is only a year, visits in that year are left out of the effect.": (
@@ -90,16 +97,20 @@ def label_intervention(
 
 
 def _dates(layer: Layer, since: str | date, day_first: bool | None) -> tuple[pd.DataFrame, str]:
-    """Each feature's `treated_since` and `treated_by`, and where they came from, in words."""
+    """Each feature's `treated_since`, `treated_by` and `never`, and their source in words."""
     attributes = layer.table.rows
     column = layer.column(since) if isinstance(since, str) else None
     text = as_values(attributes[column] if column else pd.Series(str(since), attributes.index))
+    never = text.str.fullmatch(_NEVER, case=False, na=False)
+    text = text.mask(never)
     only_year = text.str.fullmatch(_YEAR, na=False)
     try:
         start = as_dates(text.mask(only_year, text.str[:4] + "-01"), day_first)
     except CellError as error:
         if column:
-            raise layer.table.error(error.row, column, str(error)) from None
+            advice = 'Write "never" for a feature that was not built, or leave it blank if unknown.'
+            problem = f"{error} {advice}"
+            raise layer.table.error(error.row, column, problem) from None
         raise InputError(
             f"--since: {error} Or name a column of {layer.name}, "
             f"which has: {', '.join(attributes)[:300] or 'none'}."
@@ -109,7 +120,7 @@ def _dates(layer: Layer, since: str | date, day_first: bool | None) -> tuple[pd.
         raise InputError(f"--since: {what}. Write it as 2019-03-04.")
     end = start.mask(only_year, start + pd.DateOffset(years=1))
     dated_by = f"the dates in its column {column}" if column else f"the date {start.min():%Y-%m-%d}"
-    return pd.DataFrame({"treated_since": start, "treated_by": end}), dated_by
+    return pd.DataFrame({"treated_since": start, "treated_by": end, "never": never}), dated_by
 
 
 def _labels(rows: pd.DataFrame, since: pd.Series, wanted: str) -> pd.Series:
@@ -146,7 +157,7 @@ class Treatment:
 
 def treatment_of(scores: Scores, names: pd.Series, cluster: str | None = None) -> Treatment | None:
     """The treatment of the standpoints `names`, if the table dates one."""
-    rows = scores.table.rows
+    rows = scores.credible_rows
     if "treated_since" not in rows or rows["treated_since"].isna().all():
         if cluster:
             raise InputError("--cluster applies to an effect, so it needs --treated.")

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import re
 import warnings
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
@@ -15,7 +16,8 @@ import shapely
 
 from streetdiff.errors import InputError
 from streetdiff.panel.cells import as_text
-from streetdiff.panel.tables import Table, header_key
+from streetdiff.panel.tables import OPEN_SEA_DEG, Table, header_key
+from streetdiff.wording import count, listed
 
 LayerSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 """A file, FILE.gpkg:LAYER for one layer of several, or a GeoDataFrame."""
@@ -25,6 +27,10 @@ _WORLD = shapely.box(-180, -90, 180, 90)
 _METRES_PER_DEGREE = 110_000  # Rounded down, so that a margin in degrees is never too narrow.
 _SEGMENT_DEG = 0.01  # Over a kilometre, a line that is straight in degrees is straight in UTM.
 _FORMATS = "GeoJSON, GeoPackage, Shapefile or GeoParquet"
+_ROW_NUMBER = re.compile(r"(ogc_)?fid|objectid.*|gid|index|globalid", re.IGNORECASE)
+_MEASURE = re.compile(
+    r"pop|^shape|^area$|length|count$|total|year|_(m|km|m2|km2|ha)$", re.IGNORECASE
+)
 
 
 @dataclass(frozen=True)
@@ -47,13 +53,31 @@ class Layer:
         return next((c for c in self.table.rows if header_key(c) == header_key(name)), None)
 
     def feature_names(self) -> pd.Series:
-        """From the first attribute that tells all features apart, a name for preference."""
+        """From the likeliest attribute that tells all features apart: a name, text or a number."""
         rows = self.table.rows
-        texts = [c for c in rows if pd.api.types.is_string_dtype(rows[c])]
-        for column in sorted(texts, key=lambda c: "name" not in c.casefold()):
-            if (names := as_text(rows[column])).nunique() == len(rows):
-                return names
-        return "Feature " + rows.index.to_series().astype("str")
+        codes = {c: as_text(rows[c]) for c in rows if _could_name(c, rows[c])}
+        ranked = sorted(
+            codes,
+            key=lambda c: (
+                "name" not in c.casefold(),
+                bool(_ROW_NUMBER.fullmatch(c)),
+                pd.api.types.is_numeric_dtype(rows[c]),
+            ),
+        )
+        numbers = "Feature " + rows.index.to_series().astype("str")
+        for column in ranked:
+            if codes[column].nunique() == len(rows):
+                return codes[column]
+        if not ranked or "name" not in ranked[0].casefold():
+            return numbers
+        names = codes[ranked[0]].fillna(numbers)
+        return names.mask(names.duplicated(keep=False), names + " (" + numbers + ")")
+
+
+def _could_name(column: str, cells: pd.Series) -> bool:
+    if pd.api.types.is_numeric_dtype(cells):
+        return not _MEASURE.search(column) and bool((cells.dropna().astype(float) % 1 == 0).all())
+    return bool(pd.api.types.is_string_dtype(cells))
 
 
 def reached(shapes: pd.Series, positions: pd.DataFrame, buffer_m: float = 0) -> pd.DataFrame:
@@ -87,26 +111,55 @@ def _within(points: Any, shapes: Any, distance: float) -> pd.DataFrame:
 
 
 def read_layer(source: LayerSource) -> Layer:
-    """Read points, lines or polygons. Features with no geometry are dropped."""
+    """Read points, lines or polygons. A feature with no usable geometry is refused by name."""
+    layer = read_features(source)
+    if (lost := layer.shapes.isna()).any():
+        raise InputError(
+            f"{layer.table.name} has no usable geometry for {count(lost.sum(), 'feature')}: "
+            f"{listed(layer.feature_names()[lost])}. Nobody can tell which streets they cover. "
+            "Draw them again, or delete them if they cover none."
+        )
+    return layer
+
+
+def read_features(source: LayerSource) -> Layer:
+    """As `read_layer`, but a geometry that is absent, empty or past repair is None."""
     import geopandas
 
     name = "the layer" if isinstance(source, pd.DataFrame) else os.fspath(source)
     features = source if isinstance(source, pd.DataFrame) else _read_file(name)
     if not isinstance(features, geopandas.GeoDataFrame) or not features.active_geometry_name:
         raise InputError(f"{name} has no geometry. Give a layer as {_FORMATS}.")
-    features = features.set_axis(pd.RangeIndex(1, len(features) + 1))
-    features = features[~(shapely.is_missing(features.geometry) | features.is_empty)]
     if features.empty:
         raise InputError(f"{name} holds no feature.")
-    shapes = (features.geometry.to_crs(_WGS84) if features.crs else features.geometry).force_2d()
-    if not _WORLD.covers(shapely.box(*shapes.total_bounds).envelope):
+    features = features.set_axis(pd.RangeIndex(1, len(features) + 1))
+    drawn = features.geometry.force_2d()
+    shapes = _repaired(drawn.to_numpy())
+    if features.crs:
+        shapes = geopandas.GeoSeries(shapes, crs=features.crs).to_crs(_WGS84).to_numpy()
+    if not shapely.covers(_WORLD, shapes[shapely.is_geometry(shapes)]).all():
         raise InputError(
             f"{name} has coordinates that are not longitude and latitude, in that order, and does "
             "not say what they are. Keep a Shapefile's .prj beside it, or export it in WGS 84."
         )
     rows = pd.DataFrame(features.drop(columns=features.active_geometry_name)).rename(columns=str)
-    valid = pd.Series(shapes.make_valid().to_numpy(), rows.index)
-    return Layer(Table(name, rows, Path.cwd()), valid)
+    return Layer(Table(name, rows, Path.cwd()), pd.Series(shapes, rows.index))
+
+
+def _repaired(drawn: np.ndarray) -> np.ndarray:
+    """Valid shapes, and None for any that is empty, has no coordinates, or has collapsed."""
+    points, owner = shapely.get_coordinates(drawn, return_index=True)
+    not_finite = np.isin(np.arange(len(drawn)), owner[~np.isfinite(points).all(axis=1)])
+    shapes = shapely.make_valid(np.where(not_finite, None, drawn))  # type: ignore[call-overload]
+    collapsed = (shapely.get_dimensions(drawn) == 2) & (shapely.area(shapes) == 0)
+    lost = shapely.is_empty(shapes) | collapsed
+    # A failed geocoder writes 0, 0.
+    from_zero = shapely.distance(shapes, shapely.Point(0, 0))
+    elsewhere = from_zero[from_zero > 0]
+    if elsewhere.size and elsewhere.min() > OPEN_SEA_DEG:
+        lost |= shapely.equals(shapes, shapely.Point(0, 0))
+    shapes[lost] = None
+    return np.asarray(shapes)
 
 
 def _read_file(name: str) -> pd.DataFrame:
@@ -128,7 +181,9 @@ def _read_file(name: str) -> pd.DataFrame:
                 raise InputError(
                     f"{path} holds the layers {', '.join(layers)}. Choose one as {path}:LAYER."
                 )
-            return geopandas.read_file(path, layer=layer or next(iter(layers), None))
+            return geopandas.read_file(
+                path, layer=layer or next(iter(layers), None), on_invalid="fix"
+            )
     except InputError:
         raise
     except (OSError, RuntimeError, ValueError, shapely.errors.ShapelyError) as error:
@@ -166,12 +221,14 @@ def read_polygons(source: Path | Mapping[str, Any]) -> Any:
     name = str(source) if isinstance(source, Path) else "The area"
     try:
         geojson = json.loads(source.read_bytes()) if isinstance(source, Path) else source
-        shape = shapely.union_all([shapely.make_valid(polygon) for polygon in _polygons(geojson)])
+        polygons = _repaired(np.array(list(_polygons(geojson)), object))
     except OSError as error:
         raise InputError(f"{name} cannot be read as a GeoJSON file: {error.strerror}.") from None
     except (AttributeError, KeyError, TypeError, ValueError, shapely.errors.ShapelyError) as error:
         raise InputError(f"{name} is not GeoJSON: {error}.") from None
-    if not shape.area:
+    if not shapely.is_geometry(polygons).all():
+        raise InputError(f"{name} has a feature with no usable geometry. Draw it, or delete it.")
+    if not (shape := shapely.union_all(polygons)).area:
         raise InputError(f"{name} holds no polygon. Draw one round the streets that you mean.")
     if not _WORLD.covers(shape):
         raise InputError(
@@ -184,6 +241,8 @@ def read_polygons(source: Path | Mapping[str, Any]) -> Any:
 def _polygons(geojson: Mapping[str, Any]) -> Iterator[Any]:
     if geojson.get("type") in ("Polygon", "MultiPolygon"):
         yield shapely.geometry.shape(geojson)
+    if geojson.get("type") == "Feature" and not geojson.get("geometry"):
+        yield None
     members = (
         *geojson.get("features", ()),
         *geojson.get("geometries", ()),

@@ -3,7 +3,6 @@
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from contextlib import suppress
 from dataclasses import dataclass, field
 from functools import cache, cached_property
 from pathlib import Path
@@ -21,7 +20,7 @@ from streetdiff.panel.tables import Column, Table, TableSource, read_table, warn
 SIDES = ("before", "after")
 
 _COLUMNS = (
-    Column("id", required=True, filled=True),
+    Column("id", "id", required=True, filled=True),
     *(Column(side, "path", required=True, filled=True) for side in SIDES),
     Column("caption"),
     *(column for side in SIDES for column in camera_columns(f"{side}_")),
@@ -76,19 +75,25 @@ def read_pairs(source: TableSource, *, encoding: str | None = None) -> list[Pair
 
 
 def _check_order(table: Table) -> None:
-    """Warn of a file that is paired with itself, and of a before that is dated after its after."""
+    """Warn of a file that is paired with itself, and refuse a before that is the later one."""
     twice = table.rows["after"][table.rows["before"] == table.rows["after"]]
     warn_of(
         f"{table.where(row, 'after')}: {path} is paired with itself, so it can show no change."
         for row, path in twice.items()
     )
-    with suppress(KeyError, InputError):  # Dates are optional, and not every command uses them.
-        before, after = (table.read(Column(f"{side}_date", "date")) for side in SIDES)
-        warn_of(
-            f"{table.where(row, 'before_date')}: {date:%Y-%m-%d} is later than the after_date of "
-            f"{after[row]:%Y-%m-%d}, so what appeared would be reported as removed."
-            for row, date in before[before > after].items()
+    try:
+        before, after = (table.read(Column(f"{side}_date", "date", future=True)) for side in SIDES)
+    except (KeyError, InputError):  # Dates are optional, and not every command uses them.
+        return
+    # A month alone reads as its first day, so it is before no other day of that month.
+    after_by = after.mask(after.dt.day == 1, after + pd.offsets.MonthEnd())
+    if (backwards := before.dt.normalize() > after_by).any():
+        row = backwards.idxmax()
+        problem = (
+            f"{before[row]:%Y-%m-%d} is later than the after_date of {after[row]:%Y-%m-%d}, so "
+            "what appeared would read as removed. Swap the photographs, or correct the dates."
         )
+        raise table.error(row, "before_date", problem)
 
 
 def pairs_in(rows: pd.DataFrame) -> Iterator[Pair]:

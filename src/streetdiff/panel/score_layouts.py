@@ -10,7 +10,7 @@ import shapely
 
 from streetdiff.errors import InputError
 from streetdiff.panel.cells import as_text
-from streetdiff.panel.layers import read_layer
+from streetdiff.panel.layers import read_features
 from streetdiff.panel.tables import Column, Table, TableSource, header_key, read_table
 
 _LAYER_SUFFIXES = (".gpkg", ".shp", ".geojson")
@@ -25,10 +25,9 @@ def read_placed_table(
 ) -> Table:
     """As `read_table`. A layer's geometry gives `lat` and `lon`, where no columns do."""
     if not isinstance(source, pd.DataFrame) and Path(source).suffix.lower() in _LAYER_SUFFIXES:
-        layer = read_layer(source)
-        attributes = layer.table.rows.reindex(range(1, layer.table.rows.index[-1] + 1))
+        layer = read_features(source)
         try:
-            table = read_table(attributes, columns, day_first=day_first)
+            table = read_table(layer.table.rows, columns, day_first=day_first)
         except InputError as error:
             raise InputError(str(error).replace("the data frame", layer.table.name)) from None
         return _placed(replace(table, name=layer.table.name), layer.shapes)
@@ -37,7 +36,7 @@ def read_placed_table(
     if not geometry:
         return table
     table = replace(table, rows=table.rows.drop(columns=geometry))
-    return table if _has_position(table) else _placed(table, read_layer(source).shapes)
+    return table if _has_position(table) else _placed(table, read_features(source).shapes)
 
 
 def _is_geometry(cells: pd.Series) -> bool:

@@ -10,10 +10,20 @@ import pandas as pd
 
 from streetdiff.errors import InputError
 from streetdiff.imagery.statistics import STATISTICS
-from streetdiff.panel.cells import as_values
+from streetdiff.panel.cells import as_values, in_future, is_error
+from streetdiff.panel.doubts import strays
 from streetdiff.panel.score_layouts import LongForm, read_placed_table
-from streetdiff.panel.tables import LAT, LON, Column, Table, TableSource, header_key
-from streetdiff.wording import listed, spaced
+from streetdiff.panel.tables import (
+    LAT,
+    LON,
+    STANDPOINT,
+    Column,
+    Table,
+    TableSource,
+    header_key,
+    without_null_island,
+)
+from streetdiff.wording import count, listed, spaced
 
 Scale: TypeAlias = tuple[float, float]
 
@@ -40,8 +50,14 @@ _FRACTION = (0.0, 1.0)
 _LIKERT = (1.0, 5.0)
 
 _COLUMNS = (
-    Column("standpoint", aliases=("standpoint_id", "place", "place_id", "point_id"), required=True),
-    Column("date", "date", ("capture_date", "captured_at", "datetime", "timestamp"), required=True),
+    replace(STANDPOINT, aliases=("standpoint_id", "place", "place_id", "point_id"), required=True),
+    Column(
+        "date",
+        "date",
+        ("capture_date", "captured_at", "datetime", "timestamp"),
+        required=True,
+        future=True,
+    ),
     Column("view"),
     Column("heading", "number", ("heading_deg", "compass_angle", "bearing"), bounds=(-360, 720)),
     Column("city"),
@@ -49,9 +65,9 @@ _COLUMNS = (
     LAT,
     LON,
     Column("instrument"),
-    Column("panorama_id", aliases=("pano_id",)),
-    Column("treated_since", "date"),
-    Column("treated_by", "date"),
+    Column("panorama_id", "id", aliases=("pano_id",)),
+    Column("treated_since", "date", future=True),
+    Column("treated_by", "date", future=True),
     Column("treated_feature"),
     *(Column(name, "number") for name in STATISTICS),
 )
@@ -84,6 +100,8 @@ class Scores:
     """Each dimension's lowest and highest possible score."""
     excluded: pd.Series
     """Why each row that adds no score was set aside, by row number."""
+    misplaced: pd.Index
+    """Those of them whose date or position cannot be right."""
     instrument: str | None
     by: str | None
     """The column of the user's own groups."""
@@ -94,6 +112,14 @@ class Scores:
     @property
     def dimensions(self) -> tuple[str, ...]:
         return tuple(self.scales)
+
+    @property
+    def credible_rows(self) -> pd.DataFrame:
+        """Every row, without the date, position and city of those that are misplaced."""
+        rows = self.table.rows
+        wrong = rows.index.isin(self.misplaced)
+        where_and_when = rows.columns.intersection(["date", "lat", "lon", "city"])
+        return rows.assign(**{name: rows[name].mask(wrong) for name in where_and_when})
 
 
 def read_scores(
@@ -130,7 +156,7 @@ def read_scores(
     by = by and (_declared(by) or by)
     columns = [replace(c, required=True) if c.name == by else c for c in _COLUMNS]
     columns += [Column(by, required=True)] if by and not _declared(by) else []
-    table = read_placed_table(source, columns, day_first, encoding)
+    table = without_null_island(read_placed_table(source, columns, day_first, encoding))
     described = [column.name for column in columns]
     if long := LongForm.of(table, described, DIMENSIONS):
         table = long.spread(table)
@@ -158,8 +184,11 @@ def read_scores(
         notes.append(f"These dimensions have no scores and are left out: {', '.join(empty)}.")
     has_scores = table.rows[list(scored)].notna().any(axis=1)
     instrument, foreign = _one_instrument(table, has_scores, instrument)
-    excluded = _exclusions(table, has_scores, foreign)
-    return Scores(table, scored, excluded, instrument, by, adjusting, (*notes, *doubts))
+    _refuse_once_merged(table, has_scores)
+    misplaced, named_rows = _misplaced(table)
+    excluded = _exclusions(table, has_scores, foreign, misplaced)
+    said = (*notes, *doubts, *named_rows)
+    return Scores(table, scored, excluded, misplaced.index, instrument, by, adjusting, said)
 
 
 def column_named(table: Table, name: str) -> str | None:
@@ -190,7 +219,7 @@ def _declared(header: str) -> str | None:
 
 def _sampled_numbers(cells: pd.Series) -> pd.Series:
     """Some of the filled cells as numbers, missing where they are not."""
-    present = cells.dropna()
+    present = cells[~is_error(cells)].dropna()
     sample = as_values(present.iloc[:: len(present) // _CELLS_SAMPLED + 1]).dropna()
     plain = sample.str.replace(r"\s*/\s*\d+$", "", regex=True).str.replace(",", ".")
     return pd.to_numeric(plain, errors="coerce")
@@ -241,12 +270,15 @@ def _own_dimensions(
     """The other columns that look like scores, and notes on what was taken and left."""
     rows = table.rows
     has_revisits = rows["standpoint"].duplicated().any()
-    own, left = [], []
+    own, left, unread = [], [], []
     for name in rows.columns.difference(list(taken), sort=False):
         if header_key(name) in stated:
             own.append(name)
             continue
         numbers = _sampled_numbers(rows[name])
+        if numbers.empty and is_error(rows[name]).any() and not _BOOKKEEPING.fullmatch(name):
+            unread.append(name)
+            continue
         if _BOOKKEEPING.fullmatch(name) or not numbers.notna().mean() > 0.5:
             continue
         describes_place = has_revisits and rows.groupby("standpoint")[name].nunique().max() <= 1
@@ -256,7 +288,11 @@ def _own_dimensions(
             own.append(name)
         else:
             left.append(name)
+    if unread and not own and not set(taken) & set(DIMENSIONS):
+        return unread, []  # They must be the scores, and reading them will say what is wrong.
     notes = []
+    if unread:
+        notes.append(f"Not read, having only errors or uncalculated formulas: {', '.join(unread)}.")
     if own:
         notes.append(
             f"Read as your own dimensions, with higher taken as better: {', '.join(own)}. "
@@ -336,7 +372,40 @@ def _one_instrument(
     return chosen, has_scores & (names != chosen)
 
 
-def _exclusions(table: Table, has_scores: pd.Series, foreign: pd.Series) -> pd.Series:
+def _refuse_once_merged(table: Table, has_scores: pd.Series) -> None:
+    """Merged cells and pivot tables, saved as CSV, give a name only where it changes."""
+    names = table.rows["standpoint"]
+    blank = names.isna() & has_scores
+    if blank.sum() >= names.count() / 2 > 0 and names.dropna().is_unique:
+        problem = (
+            "it is blank, and no name is given twice, as when merged cells are saved as CSV. "
+            "Give the standpoint in every row, or give the .xlsx workbook."
+        )
+        raise table.error(blank.idxmax(), "standpoint", problem)
+
+
+def _misplaced(table: Table) -> tuple[pd.Series, list[str]]:
+    """Why each row's date or position cannot be right, and notes that name the rows."""
+    rows = table.rows
+    causes = {
+        "its standpoint's name is shared by places far apart": strays(rows).index,
+        "its date is in the future": rows.index[in_future(rows["date"])],
+    }
+    reasons = pd.Series(
+        {row: cause for cause, found in causes.items() for row in found}, dtype="str"
+    )
+    notes = [
+        f"Set aside, since {cause}: {count(len(found), 'row')} ({listed(map(str, found), 6)}), "
+        f"at {listed(rows['standpoint'][found].dropna().unique(), 6) or 'no standpoint'}."
+        for cause, found in causes.items()
+        if len(found)
+    ]
+    return reasons, notes
+
+
+def _exclusions(
+    table: Table, has_scores: pd.Series, foreign: pd.Series, misplaced: pd.Series
+) -> pd.Series:
     rows = table.rows
     visit = [name for name in ("standpoint", "date", "view", "heading") if name in rows]
     suspects = rows[rows.duplicated(visit, keep=False)].astype("str")
@@ -344,6 +413,7 @@ def _exclusions(table: Table, has_scores: pd.Series, foreign: pd.Series) -> pd.S
         "scored by another instrument": foreign,
         "no standpoint": rows["standpoint"].isna(),
         "no date, or a clock that was never set": rows["date"].isna(),
+        **{cause: misplaced.reindex(rows.index) == cause for cause in misplaced.unique()},
         "no scores (a lost visit, whose label still counts)": ~has_scores,
         "an exact copy of an earlier row": suspects.duplicated().reindex(
             rows.index, fill_value=False

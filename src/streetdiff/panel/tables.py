@@ -12,42 +12,44 @@ from typing import Literal, TypeAlias
 import pandas as pd
 
 from streetdiff.engine.files import whole_file
+from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.panel import cells
-from streetdiff.panel.cells import as_dates, doubts_about_dates
-from streetdiff.panel.encodings import warn_once
-from streetdiff.panel.formats import header_key as header_key
 from streetdiff.panel.formats import load, numbered
+from streetdiff.panel.headers import header_key as header_key
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
 WARNINGS_SHOWN = 3
-
-_DATA_FRAME = "the data frame"
+OPEN_SEA_DEG = 4.5
+"""No street is this near 0, 0. Positions that are must be made up, and 0, 0 is one of them."""
 
 
 @dataclass(frozen=True)
 class Column:
     """A column to look for. Case, spaces and punctuation in the header do not matter.
 
-    Text and paths come back as strings, numbers as floats, dates as times with no zone, and
+    Text, ids and paths come back as strings, numbers as floats, dates as times with no zone, and
     flags as nullable booleans. Blank cells are missing values: test them with `pd.isna`.
     """
 
     name: str
-    kind: Literal["text", "number", "date", "flag", "path"] = "text"
+    kind: Literal["text", "id", "number", "date", "flag", "path"] = "text"
     aliases: tuple[str, ...] = ()
     required: bool = False
     """The header must have it."""
     filled: bool = False
     """No cell of it may be blank."""
     bounds: tuple[float, float] = (-math.inf, math.inf)
+    future: bool = False
+    """Its dates may lie in the future."""
     advice: str = ""
     """What to do about a cell that cannot be read."""
 
 
 LAT = Column("lat", "number", ("latitude",), bounds=(-90, 90))
 LON = Column("lon", "number", ("lng", "long", "longitude"), bounds=(-180, 360))
+STANDPOINT = Column("standpoint", "id")
 
 
 @dataclass(frozen=True)
@@ -66,9 +68,6 @@ class Table:
     def error(self, row: Hashable, column: str, problem: str) -> InputError:
         return InputError(f"{self.where(row, column)}: {problem}")
 
-    def warn(self, row: Hashable, column: str, problem: str) -> None:
-        warn_once(f"{self.where(row, column)}: {problem}")
-
     def refuse_repeats(self, column: str) -> None:
         """Insist that no two rows share a value of `column`."""
         values = self.rows[column].dropna()
@@ -80,19 +79,22 @@ class Table:
     def read(self, column: Column, *, day_first: bool | None = None) -> pd.Series:
         """Convert the column headed exactly `column.name`, such as one not declared at first."""
         raw = self.rows[column.name]
+        if (errors := cells.is_error(raw)).any():
+            problem = f"the column has {cells.about_errors(raw[errors])}"
+            raise self.error(errors.idxmax(), column.name, problem)
         try:
             match column.kind:
                 case "text":
-                    text = cells.as_text(raw).str.normalize("NFC")  # One spelling of each accent.
-                    values = text.str.replace("\N{NO-BREAK SPACE}", " ")
+                    values = cells.as_names(raw)
+                case "id":
+                    values = cells.as_ids(raw)
                 case "number":
                     values = cells.as_numbers(raw, *column.bounds)
                 case "date":
-                    values = as_dates(raw, day_first)
-                    # Times in a data frame are a program's, such as those of a study's visits.
-                    if raw.dtype.kind != "M" or self.name != _DATA_FRAME:
-                        for row, doubt in doubts_about_dates(raw, values, day_first):
-                            self.warn(row, column.name, doubt)
+                    values = cells.as_dates(raw, day_first)
+                    values = values.mask(cells.is_unset_clock(raw, values))
+                    if not column.future:
+                        cells.refuse(raw, cells.in_future(values), "is in the future. Correct it.")
                 case "flag":
                     values = cells.as_flags(raw)
                 case "path":
@@ -122,7 +124,7 @@ def read_table(
         problem = "there is no such encoding. Try cp1251, gbk or shift_jis."
         raise InputError(f"--encoding {encoding}: {problem}") from None
     if isinstance(source, pd.DataFrame):
-        table = Table(_DATA_FRAME, numbered(source), Path.cwd())
+        table = Table("the data frame", numbered(source), Path.cwd())
     else:
         path = Path(source)
         known = {header_key(name) for column in columns for name in (column.name, *column.aliases)}
@@ -134,6 +136,17 @@ def read_table(
         if column.name in table.rows:
             table.rows[column.name] = table.read(column, day_first=day_first)
     return table
+
+
+def without_null_island(table: Table) -> Table:
+    """0, 0 is what a GPS with no fix writes, so that position is read as blank."""
+    rows = table.rows
+    position = rows.reindex(columns=["lat", "lon"])
+    no_fix = (position == 0).all(axis=1)
+    if not no_fix.any() or (position[~no_fix].abs() < OPEN_SEA_DEG).all(axis=1).any():
+        return table
+    warn(f"{table.where(no_fix.idxmax(), 'lat')}: 0, 0 means no fix, and is read as blank.")
+    return replace(table, rows=rows.assign(**position.mask(no_fix, axis=0)))
 
 
 def write_csv(path: Path, rows: pd.DataFrame) -> None:
@@ -156,9 +169,9 @@ def warn_of(problems: Iterable[str]) -> None:
     """Warn of the first few, and count the rest."""
     rest = iter(problems)
     for problem in islice(rest, WARNINGS_SHOWN):
-        warn_once(problem)
+        warn(problem)
     if more := sum(1 for _ in rest):
-        warn_once(f"... and {more:,} more of that kind.")
+        warn(f"... and {more:,} more of that kind.")
 
 
 def _under_declared_names(table: Table, columns: Sequence[Column]) -> pd.DataFrame:

@@ -129,7 +129,7 @@ class Panel:
 
 def build_panel(scores: Scores) -> Panel:
     table = scores.table
-    rows = table.rows[table.rows["standpoint"].notna()]
+    rows = scores.credible_rows.dropna(subset="standpoint")
     numbers, names = pd.factorize(rows["standpoint"], sort=True)
     keys = pd.DataFrame({"standpoint": numbers, "month": month_number(rows["date"])})
     labels = rows["change_point"].astype(float) if is_labelled(table.name, rows) else None

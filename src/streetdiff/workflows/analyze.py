@@ -10,7 +10,6 @@ import pandas as pd
 
 from streetdiff.engine.progress import notice
 from streetdiff.engine.writer import Writer
-from streetdiff.panel.doubts import check_standpoints
 from streetdiff.panel.intervention import with_one_date
 from streetdiff.panel.layers import LayerSource
 from streetdiff.panel.scores import Scores
@@ -24,13 +23,13 @@ from streetdiff.runs.folder import (
     MANIFEST,
     REPORT,
     SCORES,
-    STORE,
     SUMMARY,
     TABLES,
     as_writer,
     output_folder,
     provenance,
     read_manifest,
+    write_manifest,
     writer_of,
 )
 from streetdiff.runs.reviewed import REVIEWED, REVIEWED_SCORES, reviewed_scores
@@ -139,7 +138,6 @@ def analyze(
         instrument=instrument or earlier.get("instrument"),
         encoding=encoding,
     )
-    check_standpoints(read.table)
     read = settings.label(read)
     if earlier.get("since"):
         read = with_one_date(read, earlier["since"])
@@ -204,14 +202,17 @@ def reanalyse(files: Writer | Path) -> AnalyzeResult | None:
     """
     files = as_writer(files)
     table, out = files.root / TABLES / REVIEWED_SCORES, files.root / REVIEWED
-    # The earlier analysis follows from the study and its review, which keep what it showed.
-    if read_manifest(out):
-        earlier = writer_of(out, overwrite=files.overwrite)
-        earlier.check_edits()
-        drawn = (path for path in out.rglob("*") if out / STORE not in path.parents)
-        earlier.remove(*(path for path in drawn if path != out / MANIFEST))
-    if (scores := reviewed_scores(files.root)) is None:
+    scores = reviewed_scores(files.root)
+    if scores is None and not read_manifest(out):
+        return None
+    # The earlier analysis follows from the study and its review, so nothing is lost with it.
+    earlier = writer_of(out, overwrite=files.overwrite)
+    earlier.check_edits()
+    earlier.remove(out / REPORT, out / SUMMARY, out / TABLES / SCORES)
+    earlier.prune(out, keep=[out / MANIFEST])
+    if scores is None:
         files.remove(table)
         return None
+    write_manifest(earlier, "analyze", {})
     write_table(files, table, scores)
     return analyze(table, out=out, overwrite=files.overwrite)

@@ -71,6 +71,7 @@ def table(
         rows = rows.assign(dimension=rows["dimension"].map(lambda name: labels.get(name, name)))
     rows = rows.fillna({name: "" for name in ("reason", "change") if name in rows})
     decimals += max(map(analysis.panel.decimals, analysis.panel.dimensions)) - 2
+    decimals = decimals_to_show(rows.filter(regex="^se(_|$)").min().min(), decimals)
     if "ci_low" in rows:
         decimals = decimals_to_show((rows["ci_high"] - rows["ci_low"]).min() / 2, decimals)
     return Table(rows.rename(columns=_HEADINGS), caption, decimals, folded)
