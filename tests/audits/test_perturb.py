@@ -56,7 +56,8 @@ def test_a_planted_sign_reversal_between_two_models_is_found(serve, cli, audit, 
     assert agreement["wealthy"] == {"same_sign": False, "reversal": False}
     assert "lowers: boring" in result["finding"]
 
-    assert cli(*options, *models[2:]).json["vlm_calls"] == 0
+    assert cli(*options, *models[2:]).status == 2
+    assert cli(*options, *models[2:], "--overwrite").json["vlm_calls"] == 0
     assert not (tmp_path / "out" / "tables" / "agreement.csv").exists()
 
 
@@ -87,7 +88,8 @@ def test_perturb_writes_every_level_that_applies_and_reports_the_others(cli, tmp
     assert np.array_equal(Image.open(out / "exposure" / "-1.5.png"), darker.load())
 
     assert cli("perturb", out / "jpeg" / "25.png", "--out", out, "--families", "jpeg").status == 2
-    assert cli("perturb", image, "--out", out, "--families", "Motion blur").status == 0
+    fewer = ("perturb", image, "--out", out, "--families", "Motion blur")
+    assert (cli(*fewer).status, cli(*fewer, "--overwrite").status) == (2, 0)
     assert sorted(path.name for path in out.glob("*/*.png")) == ["11.png", "21.png", "5.png"]
 
 

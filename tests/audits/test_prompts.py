@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -45,7 +47,7 @@ def pairs(tmp_path):
 @pytest.fixture
 def audit(serve, tmp_path):
     vlm = serve(stricter_with_each_block).settings()
-    return lambda table: streetdiff.audit_prompts(table, out=tmp_path / "out", vlm=vlm)
+    return partial(streetdiff.audit_prompts, out=tmp_path / "out", vlm=vlm, overwrite=True)
 
 
 def counts(result):

@@ -23,6 +23,7 @@ from streetdiff.report.page import (
     write_page,
 )
 from streetdiff.report.viewer import SIDE_FILES, Change, View, write_views
+from streetdiff.runs.folder import writer_of
 
 expect = pytest.importorskip("playwright.sync_api").expect
 expect.set_options(timeout=60_000)
@@ -32,14 +33,16 @@ CAMERA = Position(52.5, 13.4, bearing_deg=90, at_camera=True)
 
 
 def written(folder, *parts):
-    write_page(folder / "report.html", Page("Title", "Finding.", [Section("Section", parts)]))
+    write_page(writer_of(folder), Page("Title", "Finding.", [Section("Section", parts)]))
     return (folder / "report.html").as_uri()
 
 
 def listing(folder, length=60):
     before, after = street(1), with_object(street(1))
     outline = {"after": [[(0.2, 0.15), (0.52, 0.15), (0.52, 0.63), (0.2, 0.63)]]}
-    pictures = write_views(folder, [View(InMemory(before), InMemory(after), outlines=outline)])
+    pictures = write_views(
+        writer_of(folder), [View(InMemory(before), InMemory(after), outlines=outline)]
+    )
     ids = [MARKUP, *map(str, range(2, length + 1))]
     rows = pd.DataFrame({"id": ids, "verdict": "changed", "area": np.arange(length) * 100 - 200})
     rows.loc[1, "verdict"] = "unchanged"
@@ -118,7 +121,7 @@ def test_pictures_that_no_change_uses_any_more_are_removed(tmp_path):
     written(tmp_path, *listing(tmp_path))
     assert len(list((tmp_path / SIDE_FILES).iterdir())) == 3
     written(tmp_path)
-    assert not list((tmp_path / SIDE_FILES).iterdir())
+    assert not (tmp_path / SIDE_FILES).exists()
 
 
 def test_point_gives_its_place_and_pictures_and_tiles_wait_to_be_asked_for(tab, tmp_path):

@@ -19,6 +19,7 @@ from streetdiff.report.page import (
     render,
     write_page,
 )
+from streetdiff.runs.folder import writer_of
 
 MARKUP = '"><script>alert(1)</script> $a^$ 東京'
 
@@ -39,7 +40,7 @@ def page():
 
 
 def test_users_text_stays_text_and_nothing_is_fetched(page, tmp_path):
-    write_page(tmp_path / "report.html", page)
+    write_page(writer_of(tmp_path), page)
     html = BeautifulSoup((tmp_path / "report.html").read_bytes(), "html.parser")
     assert not html.select("script, link")
     assert html.td.text == html.li.text == MARKUP
