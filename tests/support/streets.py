@@ -423,6 +423,7 @@ def write_video(path, pictures, fps, *, start=None, rotation_deg=0, quality=20):
         if start:
             container.metadata["creation_time"] = start.isoformat()
         options = {"crf": str(quality), "preset": "veryfast", "g": "10"}
+        options["x264-params"] = "threads=1:cpu-independent=1"  # Or no two runs write the same.
         stream = container.add_stream("libx264", Fraction(fps).limit_denominator(100), options)
         if rotation_deg:
             stream.set_display_rotation(rotation_deg)
