@@ -1,10 +1,12 @@
 import json
+from dataclasses import replace
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
 from support.kiosk import kiosk, placard, planted
+from support.panels import write_panel
 
 import streetdiff
 from streetdiff.detect.comparison import Comparison
@@ -82,6 +84,38 @@ def test_one_visit_object_is_temporary_even_if_its_coming_or_going_is_missed(mis
 
 def test_one_poor_second_look_does_not_drop_a_lasting_change():
     assert told("..AAA", missed={(1, 3)}) == ["appeared lasting ·○●●●"]
+
+
+@pytest.mark.parametrize(
+    ("cover", "filtered_out"), [(MaskClass.TRANSIENT, 0), (MaskClass.VEGETATION, 0), (None, 1)]
+)
+def test_spot_behind_a_van_a_bush_or_what_look_for_left_out_is_not_seen(cover, filtered_out):
+    plain = watching(".AB")
+
+    def look(earlier, later):
+        comparison = plain(earlier, later)
+        if later == 1:
+            return comparison
+        (one,) = comparison.detections
+        objects = tuple(replace(found, mask_class=cover) for found in one.objects if cover)
+        hidden = replace(one, objects=objects, filtered_out=filtered_out)
+        return replace(comparison, detections=(hidden,))
+
+    (track,) = follow(3, look)
+    assert (track.status, in_symbols(track, 3)) == ("unconfirmed", "○●·")
+
+
+def test_visit_that_could_not_tell_dates_nothing():
+    assert told(".?A..") == ["appeared temporary ○·●○·"]
+
+
+def test_study_that_could_not_tell_does_not_say_that_nothing_changed(detector, tmp_path):
+    plain = detector.detect
+    detector.detect = lambda *pair, **options: plain(*pair, **options).undecided("Glare.")
+    frames = write_panel(tmp_path / "photos", standpoints=1, years=(2016, 2018, 2020))
+    page = streetdiff.study(frames, out=tmp_path / "out", vlm="none").report.read_text()
+    assert "nothing is known of 2 of 2 pairs" in page
+    assert "No object changed" not in page
 
 
 def test_accepted_change_stands_where_the_detector_cannot_see_it():

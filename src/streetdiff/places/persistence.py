@@ -61,6 +61,8 @@ class Track:
     holds: Mapping[int, bool]
     """Whether the change is there, at each visit that could tell, from its first until it ends."""
     status: Status
+    last_without: int
+    """The last visit that showed the spot before the change."""
 
     @property
     def first(self) -> int:
@@ -69,7 +71,7 @@ class Track:
     @property
     def known(self) -> dict[int, bool]:
         """`holds`, with the last visit before the change."""
-        return {self.first - 1: False, **self.holds}
+        return {self.last_without: False, **self.holds}
 
 
 def follow(
@@ -125,10 +127,13 @@ class _Step:
     def _clear(self, side: Side) -> Mask:
         clear = np.zeros(self._size(side)[::-1], bool)
         for ids, detection in zip(self._ids[side], self.comparison.detections, strict=True):
-            hiding = (MaskClass.TRANSIENT, MaskClass.NOT_IN_VIEW)
-            hidden = [found.id for found in detection.objects if found.mask_class in hiding]
-            if not detection.obstacle:
-                clear |= ~np.isin(ids, [NOT_IN_VIEW_ID, *hidden])
+            if detection.obstacle:
+                continue
+            if detection.filtered_out:  # What `look_for` left out is in the map, but not listed.
+                clear |= np.isin(ids, [0, *(found.id for found in detection.lasting)])
+            else:
+                hiding = [one.id for one in detection.objects if one.mask_class != MaskClass.OBJECT]
+                clear |= ~np.isin(ids, [NOT_IN_VIEW_ID, *hiding])
         return clear
 
     @cached_property
@@ -175,7 +180,7 @@ class _Series:
             # The views of a panorama overlap, so two of them can hold one object.
             self._explained |= {(visit, k) for k in step.inside(region, "after") if k[0] != key[0]}
             holds = self._holds(visit, found, step.region(key, "before"), region)
-            yield Track(visit, key, found, holds, _status(holds))
+            yield Track(visit, key, found, holds, _status(holds), visit - 1)
 
     def checked(self, track: Track) -> Track:
         """Temporary after all, if the change depends on one photograph."""
@@ -184,15 +189,17 @@ class _Series:
             return track
         before, after = (step.region(track.key, side) for side in SIDES)
         later = [other for other, holds in track.holds.items() if holds and other > visit]
-        if _denied(self._differs(visit - 1, other, before, "before") for other in later):
-            return replace(track, holds={visit: True, later[0]: False}, status=Status.TEMPORARY)
+        gone = _denial(later, lambda other: self._differs(visit - 1, other, before, "before"))
+        if gone is not None:
+            return replace(track, holds={visit: True, gone: False}, status=Status.TEMPORARY)
         if track.found.direction == "removed":
             earlier = range(visit - 2, -1, -1)
-            if _denied(self._differs(other, visit, after, "after") for other in earlier):
+            absent = _denial(earlier, lambda other: self._differs(other, visit, after, "after"))
+            if absent is not None:
                 # What went had only just come, though its coming was missed.
                 came = replace(track.found, direction="appeared")
                 holds = {visit - 1: True, visit: False}
-                return Track(visit, track.key, came, holds, Status.TEMPORARY)
+                return Track(visit, track.key, came, holds, Status.TEMPORARY, absent)
         return track
 
     def _holds(
@@ -235,14 +242,15 @@ def _status(holds: Mapping[int, bool]) -> Status:
     return Status.ENDED if seen_again else Status.TEMPORARY
 
 
-def _denied(answers: Iterable[bool | None]) -> bool:
-    """Whether some of the first looks could tell, and none of them saw the change."""
-    denied = False
-    for answer in islice(answers, SECOND_LOOKS):
-        if answer:
-            return False
-        denied |= answer is False
-    return denied
+def _denial(visits: Iterable[int], shows_change: Callable[[int], bool | None]) -> int | None:
+    """The first of the first few visits that could tell, if none of them shows the change."""
+    denial = None
+    for visit in islice(visits, SECOND_LOOKS):
+        if answer := shows_change(visit):
+            return None
+        if answer is False and denial is None:
+            denial = visit
+    return denial
 
 
 def _share(region: Mask, other: Mask) -> float:

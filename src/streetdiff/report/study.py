@@ -166,8 +166,8 @@ def _add_timelines(contents: Contents, run: Study, files: Writer) -> None:
     if (followed := run.followed) is None:
         return
     contents.add_table(files, "timelines", followed.table)
-    contents.findings.append(timelines.finding(followed.table))
-    contents.sections.insert(1, timelines.section(followed.lines, followed.table))
+    contents.findings.append(timelines.finding(followed))
+    contents.sections.insert(1, timelines.section(followed))
     contents.summary |= followed.summary
 
 

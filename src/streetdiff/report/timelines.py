@@ -10,7 +10,7 @@ from matplotlib.lines import Line2D
 from streetdiff.places.persistence import Status, Track
 from streetdiff.report import style
 from streetdiff.report.page import ChangeList, Figure, Paragraph, Part, Section
-from streetdiff.runs.timelines import RANK, Line
+from streetdiff.runs.timelines import RANK, Followed, Line
 from streetdiff.wording import count
 
 FIGURE = "timelines"
@@ -29,7 +29,11 @@ _ROW_IN = 0.22
 _LONGEST_NAME = 30
 
 
-def finding(table: pd.DataFrame) -> str:
+def finding(followed: Followed) -> str:
+    table, judged = followed.table, followed.pairs - followed.unjudged
+    if table.empty and followed.unjudged:
+        unknown = f"nothing is known of {followed.unjudged:,} of {count(followed.pairs, 'pair')}"
+        return f"Over the visits, {unknown}." + " No object changed in the rest." * bool(judged)
     if table.empty:
         return "No object changed over the visits."
     lasting, unconfirmed, ended, temporary = (int((table["status"] == s).sum()) for s in Status)
@@ -39,9 +43,10 @@ def finding(table: pd.DataFrame) -> str:
     return f"{sentence} ({others})." if others else f"{sentence}."
 
 
-def section(lines: Sequence[Line], table: pd.DataFrame) -> Section:
+def section(followed: Followed) -> Section:
+    lines, table = followed.lines, followed.table
     text = (
-        f"{finding(table)} A change is lasting once a later visit shows it too, and for as long "
+        f"{finding(followed)} A change is lasting once a later visit shows it too, and for as long "
         "as none undoes it. What was seen only once was there briefly, or was a false alarm."
     )
     parts: list[Part] = [Paragraph(text), _figure(lines)]

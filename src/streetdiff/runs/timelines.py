@@ -64,7 +64,7 @@ class Timeline:
             "direction": track.found.direction,
             "status": str(track.status),
             "visits": in_symbols(track, len(dates)),
-            "before_date": dates[max(visit for visit in track.known if visit < track.first)],
+            "before_date": dates[track.last_without],
             "after_date": dates[track.first],
             **self._presence(track),
             "confidence": round(track.found.confidence, 3),
@@ -149,6 +149,9 @@ class Followed:
     lines: Sequence[Line]
     table: pd.DataFrame
     """A row for each change."""
+    pairs: int
+    unjudged: int
+    """Of those pairs, the ones that are `cannot_tell` or discarded."""
 
     @property
     def summary(self) -> dict[str, int]:
@@ -163,13 +166,17 @@ def follow_study(root: Path, second_look: SecondLook) -> Followed | None:
     if not index.duplicated(["standpoint", "view"]).any():
         return None
     rows: list[dict[str, object]] = []
-    lines = []
+    lines, unjudged = [], 0
     steps = with_progress(reviewed_pairs(root), "Following changes", len(index))
     for timeline in timelines(steps, second_look):
         first = timeline.steps[0].pair
         lines.append(Line(str(first.standpoint), str(first.view), timeline.dates, timeline.tracks))
         rows += map(timeline.row, timeline.tracks)
-    return Followed(lines, _table_of(rows))
+        unjudged += sum(
+            step.status == "discarded" or step.pair.verdict == "cannot_tell"
+            for step in timeline.steps
+        )
+    return Followed(lines, _table_of(rows), len(index), unjudged)
 
 
 def _runs(pairs: Iterable[ReviewedPair]) -> Iterator[list[ReviewedPair]]:
