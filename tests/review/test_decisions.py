@@ -1,5 +1,6 @@
 import json
 import re
+import shutil
 import sqlite3
 from contextlib import closing
 from dataclasses import replace
@@ -142,6 +143,26 @@ def test_decisions_outlive_a_rerun_and_wait_while_the_detection_differs(detector
     save("new/b.png", with_object(street(1)))
     assert "set aside" not in rerun().err
     assert states(out)["status"].tolist() == ["accepted", "accepted"]
+
+
+def test_reviewed_pair_outlasts_a_new_detector_even_without_its_folder(detector, tmp_path):
+    for name, pixels in (("old", street(1)), ("new", with_object(street(1)))):
+        (tmp_path / name).mkdir()
+        for pair in "ab":
+            Image.fromarray(pixels).save(tmp_path / name / f"{pair}.png")
+    given, out = (tmp_path / "old", tmp_path / "new"), tmp_path / "out"
+    streetdiff.compare(*given, out=out, vlm="none")
+    with serving(out) as (url, _):
+        name = httpx.post(f"{url}pairs/0/decide", json=ACCEPT).json()["id"]
+    seen = (out / name / "mask.png").read_bytes()
+    shutil.rmtree(out / name)
+    blind = streetdiff.DetectorSettings(alarm_threshold=1)
+    changes = streetdiff.compare(*given, out=out, vlm="none", detector=blind).changes
+    assert changes[["verdict", "review"]].to_numpy().tolist() == [
+        ["changed", "accepted"],
+        ["unchanged", "unreviewed"],
+    ]
+    assert (out / name / "mask.png").read_bytes() == seen
 
 
 def test_decision_survives_a_kill(study):

@@ -1,4 +1,5 @@
 import shutil
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -50,6 +51,12 @@ def compared(mask_class=None, *, old_only=0, new_only=0, obstacle=None):
 def test_only_a_change_in_full_view_replaces(comparison, action, because):
     advice = advise(comparison)
     assert (advice.action, because in advice.reason) == (action, True)
+
+
+def test_panorama_of_which_half_could_not_be_compared_replaces_nothing():
+    views = compared(MaskClass.OBJECT).detections + compared(obstacle="Glare.").detections
+    comparison = mock.Mock(detections=views, verdict="changed", reason="")
+    assert advise(comparison).action == "add"
 
 
 def test_recall_counts_the_rank_of_the_first_right_photograph():
@@ -126,7 +133,9 @@ def test_plan_gives_reasons_measures_recall_and_touches_no_photograph(surveys, t
     assert pd.read_csv(out / "tables" / "recall.csv").query("gap == 'all' and k == 20")[
         "recall"
     ].tolist() == [0.5, 1, 1]
-    assert streetdiff.refresh(old, new, out=out, vlm="none").summary["replace"] == 0
+    assert (
+        streetdiff.refresh(old, new, queries=queries, out=out, vlm="none").summary["replace"] == 0
+    )
 
     later = streetdiff.refresh(out / "database.csv", queries, out=tmp_path / "later", vlm="none")
     assert later.summary["sizes"]["never update"] == 4
@@ -139,6 +148,36 @@ def test_latest_photograph_decides_so_a_passing_object_replaces_nothing(surveys,
     plan = streetdiff.refresh(old, new, out=tmp_path / "out", vlm="none").plan
     assert "replace" not in set(plan["action"])
     assert plan.set_index("pair")["reason"]["new2"].startswith("A later")
+
+
+@pytest.mark.usefixtures("detector")
+def test_rerun_may_move_or_add_photographs_but_drops_none_unasked(surveys, tmp_path, cli):
+    old, new, queries = surveys
+    out = tmp_path / "out"
+
+    def rerun(*options):
+        return cli("refresh", old, new, "--out", out, "--vlm", "none", *options)
+
+    assert rerun().status == 0
+    new = new.rename(tmp_path / "acme ltd")
+    assert rerun("--queries", queries).status == 0
+    assert "acme" not in (out / "report.html").read_text()
+    plan = (out / "plan.csv").read_text()
+    assert "--overwrite" in rerun().err
+    (new / "new4.png").unlink()
+    ran = rerun("--queries", queries)
+    assert (ran.status, "(new4.png)" in ran.err, (out / "plan.csv").read_text()) == (2, True, plan)
+    assert rerun("--overwrite").status == 0
+    assert "new4" not in (out / "plan.csv").read_text()
+    assert not (out / "tables" / "recall.csv").exists()
+
+
+@pytest.mark.usefixtures("detector")
+def test_older_photograph_that_could_not_be_compared_is_added(surveys, tmp_path, detector):
+    plain = detector.detect
+    detector.detect = lambda *pair, **options: plain(*pair, **options).undecided("Glare.")
+    plan = streetdiff.refresh(surveys[1], surveys[0], out=tmp_path / "out", vlm="none").plan
+    assert plan.dropna()["action"].tolist() == ["add", "add"]
 
 
 @pytest.mark.usefixtures("detector")

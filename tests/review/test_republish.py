@@ -1,5 +1,6 @@
 import json
 import shutil
+from unittest import mock
 
 import pandas as pd
 import pytest
@@ -13,6 +14,8 @@ import streetdiff
 from streetdiff.detect.corrections import Classify, Judge, Weigh
 from streetdiff.detect.detection import MaskClass
 from streetdiff.runs.decisions import Decisions
+from streetdiff.runs.folder import LISTING
+from streetdiff.workflows.annotate import _AnnotatePairs
 
 REMOVE = Classify((0, 1), MaskClass.UNCHANGED)
 
@@ -93,6 +96,7 @@ def test_study_keeps_its_analysis_and_links_to_the_reviewed_one(study):
 
 
 def test_what_the_first_release_said_of_a_review_is_replaced(study):
+    (study / LISTING).unlink()
     (study / "report.html").write_text(
         '<header><h1>Study</h1><p class="finding">The detector found change in 2 of 16 pairs.</p>'
         "<ul><li>Over the visits, 2 of 2 changes lasted.</li><li>Scores &lt;b&gt; vary.</li></ul>"
@@ -108,6 +112,40 @@ def test_what_the_first_release_said_of_a_review_is_replaced(study):
         "Scores <b> vary.",
     ]
     assert [one.text for one in html.select("main h2")] == ["What changed", "Drift", "What lasted"]
+
+
+@pytest.mark.usefixtures("detector")
+@pytest.mark.parametrize("command", ["compare", "annotate", "study"])
+def test_every_pair_may_be_discarded(tmp_path, command):
+    frames, out = write_panel(tmp_path / "p", 1, (2020, 2022, 2024)), tmp_path / "out"
+    pairs = pd.DataFrame({"id": ["a"], "before": ["s0_2020.png"], "after": ["s0_2022.png"]})
+    pairs.to_csv(table := tmp_path / "p" / "pairs.csv", index=False)
+    given = {"panel": frames} if command == "study" else {"pairs": table}
+
+    def run():
+        with mock.patch.object(_AnnotatePairs, "explained", lambda _, found, *rest: (found, True)):
+            return getattr(streetdiff, command)(**given, out=out, vlm="none")
+
+    run()
+    for name in (ids := pd.read_csv(out / "changes.csv")["id"]):
+        decide(out, name, Judge("discarded"))
+    assert finish(out).summary["discarded"] == len(ids)
+    assert run().complete
+    assert set(pd.read_csv(out / "changes.csv")["reviewed_verdict"]) == {"discarded"}
+    assert streetdiff.export(out, format="geojson").summary["changes"] == 0
+
+
+def test_finishing_replaces_no_edited_file_and_deletes_none_of_the_users(study, cli):
+    decide(study, "s0_2020-06_2022-06", Weigh(True))
+    finish(study)
+    (mine := study / "reviewed" / "notes.txt").write_text("mine")
+    Decisions(study).set_undone(next(Decisions(study).undoable()), True)
+    finish(study)
+    assert mine.read_text() == "mine"
+    (study / "review.csv").write_text("my remarks")
+    ran = cli("review", study, "--no-browser")
+    assert (ran.status, "--overwrite" in ran.err) == (2, True)
+    assert (study / "review.csv").read_text() == "my remarks"
 
 
 def test_deleted_report_is_written_anew(study):

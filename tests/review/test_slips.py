@@ -135,7 +135,7 @@ def test_added_object_outlasts_the_detectors_second_look(page, tmp_path):
 def test_find_opens_the_very_id(page, study):
     rows = pd.read_parquet(study / INDEX).iloc[[0] * 1200]
     rows.assign(id=[str(n) for n in range(1200, 0, -1)]).to_parquet(study / INDEX, index=False)
-    with serving(study) as (url, _):
+    with serving(study, overwrite=True) as (url, _):
         visit(page, url)
         find(page, "17")
         assert page.inner_text("#title") == "17"
@@ -154,6 +154,64 @@ def test_list_find_and_filter_are_within_reach_in_a_narrow_window(opened, study)
         assert opened.inner_text("#title") == SECOND
         assert opened.evaluate("document.documentElement.scrollWidth") == width
     assert not Decisions(study).by_pair()
+
+
+def test_text_typed_after_a_search_with_no_match_stays_in_the_box(opened, study):
+    find(opened, "nowhere")
+    assert "Nothing in this list matches" in opened.inner_text("#message")
+    opened.keyboard.type("dax")
+    assert opened.input_value("#search") == "dax"
+    composing = {"key": "Enter", "isComposing": True, "bubbles": True}
+    opened.fill("#search", "s4")
+    opened.dispatch_event("#search", "keydown", composing)
+    opened.keyboard.type("dax")
+    settle(opened)
+    assert not Decisions(study).by_pair()
+
+
+@pytest.mark.parametrize(
+    ("first", "text"),
+    [([], "s4_2020"), (["Backspace"], "dad"), (["Control+a"], "dad"), (["Shift+R"], "dad")],
+)
+def test_text_typed_at_no_box_runs_no_shortcut(opened, study, first, text):
+    press(opened, *first)
+    opened.keyboard.type(text)
+    settle(opened)
+    assert not Decisions(study).by_pair()
+    press(opened, "Escape", "a")
+    assert opened.inner_text("#tally") == "1 of 16 reviewed"
+
+
+def test_stale_tab_overwrites_nothing_and_then_shows_how_things_stand(opened, study):
+    def statuses():
+        return states(study).set_index("id")["status"][[FIRST, SECOND]].tolist()
+
+    with opened.context.new_page() as other:
+        visit(other, opened.url)
+        press(other, "a", "a")
+    key_down = "document.body.dispatchEvent(new KeyboardEvent('keydown', {key, bubbles: true}))"
+    opened.evaluate(f"for (const key of 'ddx') {key_down}")  # All before the first is answered.
+    settle(opened)
+    assert "Another tab has changed" in opened.inner_text("#message")
+    assert (opened.inner_text("#status"), opened.inner_text("#tally")) == (
+        "Accepted",
+        "2 of 16 reviewed",
+    )
+    press(opened, "z")
+    assert "Reload this page" in opened.inner_text("#message")
+    assert sum(map(len, Decisions(study).by_pair().values())) == 2
+    assert statuses() == ["accepted", "accepted"]
+    press(opened, "d")
+    assert statuses() == ["discarded", "accepted"]
+
+
+def test_tab_moves_on_past_what_another_has_decided(opened, study):
+    with opened.context.new_page() as other:
+        visit(other, opened.url.replace(FIRST, SECOND))
+        press(other, "a")
+    press(opened, "d", "d")
+    assert states(study).set_index("id")["status"][SECOND] == "accepted"
+    assert opened.inner_text("#tally") == "3 of 16 reviewed"
 
 
 def test_list_follows_the_corrections_even_after_a_restart(page, study):

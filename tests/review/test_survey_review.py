@@ -1,4 +1,5 @@
 import json
+from dataclasses import replace
 
 import httpx
 import pytest
@@ -10,7 +11,15 @@ from streetdiff.errors import InputError
 from streetdiff.places.routes.stations import Span
 from streetdiff.reviewer.server import serving
 from streetdiff.runs.folder import output_folder
-from streetdiff.runs.survey import Change, Survey, write_survey
+from streetdiff.runs.survey import (
+    Change,
+    Describe,
+    Judge,
+    Merge,
+    Survey,
+    SurveyReview,
+    write_survey,
+)
 
 SQUARE = (((0.2, 0.2), (0.4, 0.2), (0.4, 0.5), (0.2, 0.5)),)
 DEGREES_PER_M = 1 / 111_267
@@ -79,6 +88,41 @@ def test_two_changes_are_merged_and_the_map_follows(page, survey):
     assert finish(survey).headline.startswith("1 change after review (the model found 3)")
     (feature,) = json.loads((survey / "changes.geojson").read_text())["features"]
     assert [feature["properties"][n] for n in ("id", "name", "merged")] == ["a", "stop sign", "c"]
+
+
+def test_accepted_change_stays_as_it_was_when_its_duplicate_takes_it_in(page, survey):
+    with serving(survey) as (url, _), page.context.new_page() as stale:
+        visit(stale, f"{url}#c")
+        visit(page, url)
+        press(page, "r")
+        page.keyboard.type("stop sign\n")
+        press(page, "a", "ArrowRight", "j")
+        page.keyboard.type("sad dad")
+        page.click("#merging li button")
+        settle(page)
+        assert (page.inner_text("#title"), page.inner_text("#objects b")) == ("a", "stop sign")
+        press(stale, "d")
+        assert "Another tab" in stale.inner_text("#message")
+    assert [one.status for one in SurveyReview(survey).changes()] == ["accepted", "unreviewed"]
+
+
+@pytest.mark.parametrize("merge", [Merge("dup", into="own"), Merge("own", into="dup")])
+@pytest.mark.parametrize("status", ["accepted", "unreviewed"])
+@pytest.mark.parametrize("duplicate", ["unreviewed", "discarded"])
+def test_merge_keeps_what_a_person_said_and_undo_parts_both(tmp_path, merge, status, duplicate):
+    closer = replace(change("dup", 4, 0.9), position_error_m=1, direction="removed", after="x.jpg")
+    review = SurveyReview(surveyed(tmp_path, change("own", 0, 0.5), closer))
+    review.decide(Describe("own", "stop sign", "traffic sign", "appeared"))
+    review.decide(Judge("own", status))
+    review.decide(Judge("dup", duplicate))
+    apart = review.changes()
+    review.decide(merge)
+    (one,) = review.changes()
+    assert (one.id, one.merged, one.status, one.after) == ("own", ("dup",), status, "street.jpg")
+    assert (one.label, one.kind, one.direction) == ("stop sign", "traffic sign", "appeared")
+    assert (one.lat == closer.lat) == (status == duplicate == "unreviewed")
+    review.undo()
+    assert review.changes() == apart
 
 
 def test_what_a_survey_cannot_take_gets_a_message(survey, tmp_path):

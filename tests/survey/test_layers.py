@@ -28,7 +28,7 @@ def test_a_geopackage_keeps_what_was_not_compared_and_a_users_own_layers(folder)
     coverage = geopandas.read_file(path, layer="coverage")
     assert set(coverage["compared"]) == {True, False}
     coverage.to_file(path, layer="my notes")
-    with pytest.raises(streetdiff.InputError, match="other layers"):
+    with pytest.raises(streetdiff.InputError, match="--overwrite"):
         streetdiff.export(folder, format="gpkg")
 
 
@@ -59,7 +59,7 @@ def test_min_confidence_spares_what_a_person_accepted(surveyed, folder, cli):
         ({"format": "csv", "unreviewed": False}, "No change of .* has been accepted"),
         ({"format": "csv", "min_confidence": 80}, "from 0 to 1"),
         ({"format": "csv", "out": "changes.gpkg"}, "a .csv file"),
-        ({"format": "csv", "out": "mine.csv"}, "exists and is not"),
+        ({"format": "csv", "out": "mine.csv"}, "would replace mine.csv"),
         ({"format": "geojson", "out": "."}, "belongs to the folder"),
     ],
 )

@@ -16,7 +16,7 @@ from streetdiff.errors import InputError
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.video import Video
 from streetdiff.places.routes import tracks
-from streetdiff.places.routes.passes import PassOptions, on_one_plane, read_pass
+from streetdiff.places.routes.passes import PassOptions, on_one_plane, open_pass, read_pass
 from streetdiff.places.routes.tracks import Plane, Track
 from streetdiff.results import RunLog
 
@@ -46,6 +46,7 @@ def filmed(drive, pictures, tmp_path):
 def read(tmp_path):
     def read(source, store=None, log=None, **options):
         options = PassOptions(3.0, **options)
+        source = open_pass(source, options)
         one = read_pass(source, options, tmp_path / "frames", store or Store(), log or RunLog())
         return on_one_plane(one, one)[0]
 

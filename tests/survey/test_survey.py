@@ -11,7 +11,9 @@ from PIL import Image
 from support import colour_detector, streets
 
 import streetdiff
+from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
 from streetdiff.imagery.cameras import Camera
+from streetdiff.runs.folder import writer_of
 from streetdiff.runs.survey import Describe, Judge, Merge, SurveyReview
 from streetdiff.workflows.survey import republish
 
@@ -105,27 +107,42 @@ def test_an_accepted_change_stays_when_a_later_run_misses_it(
     assert (folder / result.changes["after"][0]).is_file()
 
 
-def test_a_reviewed_folder_is_not_given_to_other_passes(surveyed, folder):
-    SurveyReview(folder).decide(Judge(surveyed.result.changes["id"][0], "accepted"))
-    with pytest.raises(streetdiff.InputError, match="review of another survey"):
-        streetdiff.survey(*surveyed.videos[::-1], out=folder, vlm="none")
+@pytest.mark.parametrize(("score", "marks"), [(0.2, False), (0.3, True)])
+def test_frames_that_their_score_does_not_settle_are_not_cleared(
+    surveyed, folder, detector, monkeypatch, score, marks
+):
+    """Under the survey's own threshold of 0.27, or over it and confirmed by no other view."""
+
+    def unsure(before, after, caption="", ignored=None):
+        ids = np.zeros(after.load().shape[:2], np.uint8)
+        ids[2:8, 2:8] = 1
+        box, png = (2, 2, 8, 8), encode_map(ids)
+        faint = ChangedObject(1, MaskClass.OBJECT, "appeared", "object", box, box, score)
+        obstacle = None if marks else "Light could explain it."
+        return Detection((faint,) * marks, png, png, 1.0, obstacle, score=score)
+
+    monkeypatch.setattr(detector, "detect", unsure)
+    monkeypatch.setattr(streetdiff.DetectorSettings, "fingerprint", lambda _: {"model": "unsure"})
+    result = surveyed.again(folder)
+    assert set(result.coverage["status"]) == {"cannot_tell", "only_old"}
+    assert result.headline.startswith("Nothing was compared")
 
 
 def test_two_changes_merge_into_one_and_part_again(surveyed, folder):
     first, second = surveyed.result.changes["id"]
     SurveyReview(folder).decide(Merge(second, into=first))
-    (merged,) = republish(folder).changes.to_dict("records")
+    (merged,) = republish(writer_of(folder)).changes.to_dict("records")
     assert (merged["id"], merged["merged"], merged["direction"]) == (first, second, "altered")
     with pytest.raises(streetdiff.InputError, match="no change"):
         SurveyReview(folder).decide(Merge(first, into=second))
     assert SurveyReview(folder).undo() == second
-    pd.testing.assert_frame_equal(republish(folder).changes, surveyed.result.changes)
+    pd.testing.assert_frame_equal(republish(writer_of(folder)).changes, surveyed.result.changes)
     assert SurveyReview(folder).redo() == first
 
 
 def test_with_no_positions_changes_are_listed_by_frame(surveyed, folder, detector, tmp_path):
     old, new = sorted((folder / "frames").iterdir(), key=lambda one: -len([*one.iterdir()]))
-    result = streetdiff.survey(old, new, out=folder, vlm="none")
+    result = streetdiff.survey(old, new, out=folder, vlm="none", overwrite=True)
     layer = features(folder / "changes.geojson")
     assert sorted(one["properties"]["direction"] for one in layer) == ["appeared", "removed"]
     assert [one["geometry"] for one in layer] == [None, None]

@@ -8,7 +8,7 @@ import typer
 import streetdiff
 from streetdiff.cli import analysis, options, photographs
 from streetdiff.cli.detector_options import MODELS, NoGate, with_detector_options
-from streetdiff.cli.options import DayFirst, Device, Engine, Json, Out, finish
+from streetdiff.cli.options import DayFirst, Device, Encoding, Engine, Json, Out, Overwrite, finish
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.panel.gates import Gates
@@ -208,10 +208,14 @@ def review(
     ] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     device: Device = "auto",
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Accept or correct the masks in a local page. Each decision is saved at once."""
-    finish(streetdiff.review(folder, port=port, browser=browser, device=device), as_json)
+    result = streetdiff.review(
+        folder, port=port, browser=browser, device=device, overwrite=overwrite
+    )
+    finish(result, as_json)
 
 
 @with_vlm_options
@@ -234,6 +238,8 @@ def refresh(
     day_first: DayFirst = None,
     engine: Engine = "local",
     redetect: Redetect = None,
+    encoding: Encoding = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Plan which photographs of a place-recognition database to keep, replace or add."""
@@ -248,5 +254,7 @@ def refresh(
         day_first=day_first,
         engine=engine,
         redetect=redetect or (),
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)

@@ -7,7 +7,7 @@ import typer
 
 import streetdiff
 from streetdiff.cli.detector_options import with_detector_options
-from streetdiff.cli.options import DayFirst, Engine, Json, Out, Overwrite, finish
+from streetdiff.cli.options import DayFirst, Encoding, Engine, Json, Out, Overwrite, finish
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 
@@ -43,6 +43,8 @@ def survey(
     vlm: VlmSettings,
     day_first: DayFirst = None,
     engine: Engine = "local",
+    encoding: Encoding = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """List each change between two drives or walks once, where the thing stands."""
@@ -57,16 +59,19 @@ def survey(
         vlm=vlm,
         day_first=day_first,
         engine=engine,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 
 
 def demo_drives(
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write them.")] = Path("drives"),
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write two short rendered drives, with their tracks, to try `survey` on."""
-    finish(streetdiff.demo_drives(out=out), as_json)
+    finish(streetdiff.demo_drives(out=out, overwrite=overwrite), as_json)
 
 
 def export(

@@ -20,10 +20,10 @@ from streetdiff.panel import doubts
 from streetdiff.panel.epochs import pair_epochs
 from streetdiff.panel.frames import COLUMNS, inspected, read_frames
 from streetdiff.panel.gates import Gate, Gates, funnel, heading_gap_deg
-from streetdiff.panel.pairs import Pair, pairs_in, unique_ids, write_with_paths
+from streetdiff.panel.pairs import Pair, pairs_in, unique_ids
 from streetdiff.panel.standpoints import earth_centred_m, pair_by_position
 from streetdiff.panel.tables import TableSource
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.writing import write_table, write_with_paths
 from streetdiff.results import Failure
 from streetdiff.sources.folders import frames_in, namesakes
 
@@ -174,7 +174,7 @@ class Pairing:
 
     def write(self, files: Writer) -> None:
         """pairs.csv, funnel.csv and rejected.csv, which names photographs without their paths."""
-        write_with_paths(files.root / "pairs.csv", self.table, ["before", "after"])
+        write_with_paths(files, files.root / "pairs.csv", self.table, ["before", "after"])
         rejected, names = self.rejected, short_names(self.frames["path"].dropna())
         shown = {column: rejected[column].map(names) for column in ("path", "candidate")}
         shown["reason"] = rejected["reason"].map(without_folders, na_action="ignore")

@@ -8,7 +8,7 @@ import numpy as np
 import pandas as pd
 
 from streetdiff.detect.comparison import Comparison
-from streetdiff.detect.detection import SIDES, MaskClass, Side
+from streetdiff.detect.detection import MaskClass, Side
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.panel.standpoints import earth_centred_m
 from streetdiff.stats.rates import wilson
@@ -36,13 +36,20 @@ def advise(comparison: Comparison) -> Advice:
     if comparison.verdict == "cannot_tell":
         return Advice(Action.ADD, f"It cannot be compared with the old one. {comparison.reason}")
 
-    def share(side: Side, kind: MaskClass) -> float:
-        return float(np.mean([(one.mask(side) == kind).mean() for one in comparison.detections]))
+    def share(side: Side, *kinds: MaskClass) -> float:
+        """A view of a panorama that could not be compared counts as out of view."""
+        shares = (
+            MaskClass.NOT_IN_VIEW in kinds
+            if one.obstacle
+            else np.isin(one.mask(side), kinds).mean()
+            for one in comparison.detections
+        )
+        return float(np.mean(list(shares)))
 
-    old_only, new_only = (share(side, MaskClass.NOT_IN_VIEW) for side in SIDES)
+    new_only = share("after", MaskClass.NOT_IN_VIEW)
     if comparison.verdict == "changed":
-        if 1 - old_only < COVERED:
-            lost = f"{old_only:.0%} of the old view is not in the new one."
+        if 1 - (unseen := share("before", MaskClass.NOT_IN_VIEW, MaskClass.TRANSIENT)) < COVERED:
+            lost = f"{unseen:.0%} of the old view is not seen in the new one."
             return Advice(Action.ADD, f"The place changed, but {lost} {comparison.reason}")
         return Advice(Action.REPLACE, f"The place changed. {comparison.reason}")
     if 1 - new_only < COVERED:

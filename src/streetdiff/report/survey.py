@@ -9,9 +9,12 @@ import pandas as pd
 from PIL import ImageColor
 
 from streetdiff.detect.detection import MaskClass
+from streetdiff.engine.paths import without_folders
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.imagery.pixels import Rgb, shrink_to, size_of
+from streetdiff.imagery.video import VIDEO_SUFFIXES
 from streetdiff.places.routes.stations import COMPARED, REASONS, Span
 from streetdiff.places.routes.things import COVERAGE
 from streetdiff.report import maps, viewer
@@ -42,6 +45,9 @@ _NOT_COMPARED = maps.Look("not compared", AMBER, dashed=True)
 
 def finding(review: SurveyReview) -> str:
     survey, changes = review.survey, standing(review.changes())
+    by_model = f" after review (the model found {len(survey.changes):,})" if review.begun else ""
+    if changes and not survey.compared_m:
+        return f"{count(len(changes), 'change')}{by_model}, but no stretch was compared in full."
     if not survey.compared_m:
         longest = max(survey.spans, key=lambda span: span.length_m)
         return f"Nothing was compared, so nothing is known about change. {longest.reason}"
@@ -52,21 +58,23 @@ def finding(review: SurveyReview) -> str:
         where = f"the {_length(survey.compared_m)} that could be compared, {share} of the route"
     else:
         where = f"the {share} of the frames that could be compared"
-    by_model = f" after review (the model found {len(survey.changes):,})" if review.begun else ""
     return f"{found}{by_model} in {where}."
 
 
-def page(root: Path, review: SurveyReview) -> Page:
+def page(files: Writer, review: SurveyReview) -> Page:
     survey, every = review.survey, review.changes()
     changes = standing(every)
     sections = [Section("Map", [_map(survey, changes)])] if survey.placed else []
     if every:
-        cards = [*_cards(root, changes[:CARDS])]
-        sections.append(Section("Changes", [Gallery(cards), _list(root, every, survey.placed)]))
+        cards = [*_cards(files.root, changes[:CARDS])]
+        sections.append(Section("Changes", [Gallery(cards), _list(files, every, survey.placed)]))
     sections.append(Section("What was compared", _coverage(survey)))
     sections += failures_section([(one.item, one.cause) for one in survey.failures])
-    cautions = filter(None, [survey.stopped, *survey.warnings])
-    title = f"Survey of {Path(survey.old).name} and {Path(survey.new).name}"
+    cautions = filter(None, [without_folders(survey.stopped or ""), *survey.cautions])
+    passes = Path(survey.old), Path(survey.new)
+    # Any other pass may go by the name of a folder, which is not for a page that is sent on.
+    filmed = all(path.suffix.lower() in VIDEO_SUFFIXES for path in passes)
+    title = f"Survey of {' and '.join(path.name for path in passes) if filmed else 'two passes'}"
     return Page(title, finding(review), sections, [*map(Note, cautions)])
 
 
@@ -165,7 +173,7 @@ def _outlined(path: Path, outline: Sequence[Polygon]) -> Rgb:
     return pixels
 
 
-def _list(root: Path, changes: Sequence[Change], placed: bool) -> ChangeList:
+def _list(files: Writer, changes: Sequence[Change], placed: bool) -> ChangeList:
     rows = pd.DataFrame(
         {
             "id": change.id,
@@ -180,16 +188,17 @@ def _list(root: Path, changes: Sequence[Change], placed: bool) -> ChangeList:
         for change in changes
     )
     caption = "Confidence ranks changes, and is not a probability. A row opens its pictures."
-    opened = [_opened(root, change) for change in changes]
+    opened = [_opened(files, change) for change in changes]
     return ChangeList(rows, caption, opened, filters=("direction", "kind", "review"))
 
 
-def _opened(root: Path, change: Change) -> viewer.Change:
+def _opened(files: Writer, change: Change) -> viewer.Change:
+    root = files.root
     try:
-        pictures = viewer.write_views(root, views_of(root, change))
+        pictures = viewer.write_views(files, views_of(root, change))
     except ItemError:
         pictures = None
-    overlays = {pair: f"{PAIRS}/{pair}/overlay.png" for pair in change.pairs}
+    overlays = {pair: f"{PAIRS}/{pair}/overlay.png" for pair in change.pairs if change.linked}
     links = {pair: file for pair, file in overlays.items() if (root / file).is_file()}
     caption = f"{_title(change)}. {_caption(change)}"
     return viewer.Change(change.id, caption, pictures, links, _position(change))

@@ -1,11 +1,11 @@
 """What a report says about an update plan for a place-recognition database."""
 
 from collections.abc import Mapping
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
+from streetdiff.engine.paths import short_names
 from streetdiff.places.upkeep import ALL, DEPTHS, Action
 from streetdiff.report import style
 from streetdiff.report.page import ChangeList, Figure, Note, Part, Section, Table
@@ -36,10 +36,7 @@ def recall_finding(recall: pd.DataFrame) -> str:
 
 
 def plan_section(plan: pd.DataFrame) -> Section:
-    def short(path: str) -> str:
-        return "/".join(Path(path).parts[-2:])
-
-    names = {side: plan[side].map(short, na_action="ignore") for side in ("old", "new")}
+    names = {side: plan[side].map(short_names(plan[side].dropna())) for side in ("old", "new")}
     rows = plan[["action", "old", "new", "reason", "pair"]].assign(**names)
     caption = "No file was touched. The plan is in plan.csv, and what it leaves in database.csv."
     return Section("The plan", [ChangeList(rows, caption, key="pair", filters=["action"])])

@@ -6,7 +6,7 @@ import socket
 import sqlite3
 import threading
 import webbrowser
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -22,10 +22,11 @@ from streetdiff.detect.corrections import Classify, Describe, Judge, ObjectKey, 
 from streetdiff.detect.detection import Side
 from streetdiff.engine.files import as_json
 from streetdiff.engine.progress import notice, warn
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, StreetdiffError
 from streetdiff.report.page import TEMPLATES
 from streetdiff.results import Result
-from streetdiff.reviewer.session import Session
+from streetdiff.reviewer.session import Session, Sheet
 from streetdiff.reviewer.survey import SurveySession
 from streetdiff.runs.decisions import Decisions
 from streetdiff.runs.folder import REPORT, output_folder, read_manifest
@@ -109,8 +110,36 @@ def create_app(session: AnySession) -> tuple[Flask, str]:
     return app, path
 
 
+class _Turns:
+    """Writes take turns, and none may rest on what another tab has changed since it was shown.
+
+    A page says in `If-Match` what it believes: the `revision` of the pair's sheet or, to undo and
+    redo, how many `writes` there have been.
+    """
+
+    def __init__(self, session: AnySession) -> None:
+        self._session, self.lock, self.writes = session, threading.Lock(), 0
+
+    def on_pair(self, number: int, write: Callable[[], Sheet]) -> Response:
+        with self.lock:
+            stale = "Another tab has changed this one, so nothing was saved. This is how it stands."
+            return self._written(write, self._session.revision(number), stale)
+
+    def on_log(self, write: Callable[[], Sheet]) -> Response:
+        with self.lock:
+            stale = "Another tab has made decisions too. Reload this page to undo or redo."
+            return self._written(write, str(self.writes), stale)
+
+    def _written(self, write: Callable[[], Sheet], current: str, stale: str) -> Response:
+        if request.if_match and current not in request.if_match:
+            abort(412, stale)
+        sheet = write()
+        self.writes += 1
+        return _json(sheet | {"writes": self.writes})
+
+
 def _routes(session: AnySession, app: Flask) -> Blueprint:
-    routes = Blueprint("review", __name__)
+    routes, turns = Blueprint("review", __name__), _Turns(session)
 
     @routes.get("")
     def page() -> Response:
@@ -122,7 +151,7 @@ def _routes(session: AnySession, app: Flask) -> Blueprint:
 
     @routes.get("queue")
     def queue() -> Response:
-        return _json(session.queue())
+        return _json({"writes": turns.writes} | session.queue())
 
     @routes.get("pairs/<int:number>")
     def pair(number: int) -> Response:
@@ -135,11 +164,11 @@ def _routes(session: AnySession, app: Flask) -> Blueprint:
 
     @routes.post("pairs/<int:number>/decide")
     def decide(number: int) -> Response:
-        return _json(session.decide(number, _body(_DECISION)))
+        return turns.on_pair(number, lambda: session.decide(number, _body(_DECISION)))
 
     @routes.post("<any(undo, redo):way>")
     def retrace(way: str) -> Response:
-        return _json(session.retrace(undoing=way == "undo"))
+        return turns.on_log(lambda: session.retrace(undoing=way == "undo"))
 
     @routes.post("finish")
     def finish() -> Response:
@@ -148,26 +177,29 @@ def _routes(session: AnySession, app: Flask) -> Blueprint:
         return response
 
     if isinstance(session, SurveySession):
-        _add_survey_routes(routes, session)
+        _add_survey_routes(routes, session, turns)
     else:
-        _add_pair_routes(routes, session)
+        _add_pair_routes(routes, session, turns)
     return routes
 
 
-def _add_pair_routes(routes: Blueprint, session: Session) -> None:
+def _add_pair_routes(routes: Blueprint, session: Session, turns: _Turns) -> None:
     @routes.post("pairs/<int:number>/outline")
     def outline(number: int) -> Response:
         click = _body(TypeAdapter(_Click))
-        return _json(session.outline(number, click.view, click.side, click.point))
+        return turns.on_pair(
+            number, lambda: session.outline(number, click.view, click.side, click.point)
+        )
 
     @routes.post("pairs/<int:number>/outline-again")
     def outline_again(number: int) -> Response:
         key: ObjectKey = _body(TypeAdapter(ObjectKey))
-        return _json(session.outline_again(number, key))
+        return turns.on_pair(number, lambda: session.outline_again(number, key))
 
     @routes.post("analyse")
     def analyse() -> Response:
-        return _json({"finding": session.analyse()})
+        with turns.lock:
+            return _json({"finding": session.analyse()})
 
     @routes.get("analysis")
     def analysis() -> Response:
@@ -175,14 +207,15 @@ def _add_pair_routes(routes: Blueprint, session: Session) -> None:
         return Response(session.analysis or abort(404), mimetype="text/html", headers=policy)
 
 
-def _add_survey_routes(routes: Blueprint, session: SurveySession) -> None:
+def _add_survey_routes(routes: Blueprint, session: SurveySession, turns: _Turns) -> None:
     @routes.get("pairs/<int:number>/nearest")
     def nearest(number: int) -> Response:
         return _json(session.nearest(number))
 
     @routes.post("pairs/<int:number>/merge")
     def merge(number: int) -> Response:
-        return _json(session.merge(number, _body(TypeAdapter(_Other)).other))
+        other = _body(TypeAdapter(_Other)).other
+        return turns.on_pair(number, lambda: session.merge(number, other))
 
 
 def _body(shape: TypeAdapter[T]) -> T:
@@ -205,7 +238,12 @@ class ReviewResult(Result):
 
 
 def review(
-    folder: str | os.PathLike[str], *, port: int = 0, browser: bool = True, device: str = "auto"
+    folder: str | os.PathLike[str],
+    *,
+    port: int = 0,
+    browser: bool = True,
+    device: str = "auto",
+    overwrite: bool = False,
 ) -> ReviewResult:
     """Serve a page on which a person accepts, corrects or discards what was found.
 
@@ -217,18 +255,20 @@ def review(
         port: On 127.0.0.1. With 0, any that is free.
         browser: Whether to open the page. Its address is printed either way.
         device: Where the model that outlines a clicked object runs: `auto`, `cpu`, `cuda` or `mps`.
+        overwrite: Replace the folder's report and tables even if someone has edited them.
 
     Returns:
         What became of each pair, or a survey's changes as the review leaves them.
 
     Raises:
-        InputError: If the folder holds nothing to review or is in use, or the port is taken.
+        InputError: If the folder holds nothing to review or is in use, one of its files was
+            edited, or the port is taken.
 
     Example:
         >>> streetdiff.review("out/study").summary["accepted"]
     """
     root = Path(folder)
-    with serving(root, port=port, device=device) as (url, session):
+    with serving(root, port=port, device=device, overwrite=overwrite) as (url, session):
         if session.set_aside:
             warn(session.set_aside)
         notice(f"Reviewing {root} at {url}")
@@ -240,18 +280,24 @@ def review(
             # On Windows, Ctrl-C cannot break an endless wait.
             while not session.finished.wait(0.2):
                 pass
-    with output_folder(root, (read_manifest(root) or {})["kind"]):
-        return _survey_concluded(root) if is_survey(root) else _concluded(root)
+    with output_folder(root, (read_manifest(root) or {})["kind"], overwrite=overwrite) as held:
+        return _survey_concluded(held.files) if is_survey(root) else _concluded(held.files)
 
 
 @contextmanager
-def serving(root: Path, *, port: int = 0, device: str = "auto") -> Iterator[tuple[str, AnySession]]:
+def serving(
+    root: Path, *, port: int = 0, device: str = "auto", overwrite: bool = False
+) -> Iterator[tuple[str, AnySession]]:
     """The page's address. The folder is held, so that no rerun changes it under the reviewer."""
     if not is_survey(root) and read_index(root).empty:
         raise InputError(f"{root} holds no pair to review.")
     manifest = read_manifest(root) or {}
-    with output_folder(root, manifest["kind"]), _listening(port) as listener:
-        session = SurveySession(root) if is_survey(root) else Session(root, manifest, device)
+    writes = [] if is_survey(root) else [REVIEW_TABLE]
+    with (
+        output_folder(root, manifest["kind"], overwrite=overwrite, writes=writes) as held,
+        _listening(port) as listener,
+    ):
+        session = SurveySession(root) if is_survey(root) else Session(held.files, manifest, device)
         app, path = create_app(session)
         server = make_server(
             LOOPBACK, port, app, threaded=True, request_handler=_Quiet, fd=listener.fileno()
@@ -277,15 +323,16 @@ def _listening(port: int) -> socket.socket:
         raise InputError(f"Port {port} is taken or not allowed. Leave out --port.") from None
 
 
-def _survey_concluded(root: Path) -> ReviewResult:
-    result = survey.republish(root)
+def _survey_concluded(files: Writer) -> ReviewResult:
+    result = survey.republish(files)
     return ReviewResult(
         headline=result.headline, summary=result.summary, pairs=result.changes, report=result.report
     )
 
 
-def _concluded(root: Path) -> ReviewResult:
-    rows = write_states(root / REVIEW_TABLE, states(root))
+def _concluded(files: Writer) -> ReviewResult:
+    root = files.root
+    rows = write_states(files, states(root))
     counts = {
         name: int((rows["status"] == name).sum())
         for name in ("accepted", "discarded", "unreviewed")
@@ -297,9 +344,9 @@ def _concluded(root: Path) -> ReviewResult:
     ]
     found: dict[str, Any] = {}
     if Decisions(root).path.exists():
-        finding, found = republish(root)
+        finding, found = republish(files)
         lines += [finding, f"Report: {root / REPORT}"]
-    if analysis := reanalyse(root):
+    if analysis := reanalyse(files):
         lines.append(f"With the review's change points: {analysis.headline}")
     summary = {**found, "pairs": len(rows), **counts, "set_aside": int(rows["set_aside"].sum())}
     return ReviewResult(

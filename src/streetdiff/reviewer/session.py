@@ -1,10 +1,9 @@
 """The state of a review: its queue of pairs, and what each request does to them."""
 
 import threading
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from dataclasses import replace
 from functools import lru_cache
-from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -23,13 +22,16 @@ from streetdiff.detect.detection import Side, encode_map
 from streetdiff.detect.kinds import KINDS
 from streetdiff.detect.masks import on_canvas
 from streetdiff.detect.settings import DetectorSettings
+from streetdiff.engine.stage import content_key
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.report import viewer
 from streetdiff.reviewer import serialisers
-from streetdiff.runs.decisions import Decisions, basis_or_none
+from streetdiff.runs.decisions import Decisions, Entry, basis_or_none
 from streetdiff.runs.folder import SCORES, TABLES
 from streetdiff.runs.index import ComparedPair, compared_pairs, likeliest_first, read_index
+from streetdiff.runs.pair_files import read_record
 from streetdiff.runs.reviewed import ReviewedPair, decided_pairs, set_aside_message
 from streetdiff.wording import listed
 from streetdiff.workflows.analyze import reanalyse
@@ -73,14 +75,14 @@ _WITHOUT_LOOKING = (Judge("discarded"), Judge("unreviewed"), Reset())
 
 
 class Session:
-    """Pairs are numbered from 0, the likeliest change first. Threads may share it."""
+    """Pairs are numbered from 0, the likeliest change first. One may write at a time."""
 
-    def __init__(self, root: Path, manifest: Mapping[str, Any], device: str) -> None:
+    def __init__(self, files: Writer, manifest: Mapping[str, Any], device: str) -> None:
+        self._files, root = files, files.root
         self._root, self._decisions = root, Decisions(root)
         self._is_study = manifest["kind"] in ("study", "demo")
         self._outliner = Outliner((manifest.get("detector") or {}).get("segmenter"), device)
         self._pair = lru_cache(maxsize=64)(self._read)
-        self._writing = threading.RLock()
         rows = likeliest_first(read_index(root))[_LISTED].fillna({"changes": "", "confidence": 0})
         self._rows = rows.assign(status="unreviewed", edited=False).to_dict("records")
         self._numbers = {row["id"]: number for number, row in enumerate(self._rows)}
@@ -106,34 +108,38 @@ class Session:
 
     def sheet(self, number: int) -> Sheet:
         pair = self._pair(number)
-        reviewed = ReviewedPair.of(pair, self._decisions.about(pair.id))
+        reviewed = ReviewedPair.of(pair, entries := self._decisions.about(pair.id))
         self._rows[number] = serialisers.row(reviewed)
-        return {"number": number, **serialisers.sheet(reviewed)}
+        return {"number": number, "revision": _revision(entries), **serialisers.sheet(reviewed)}
+
+    def revision(self, number: int) -> str:
+        """It changes with each decision about the pair."""
+        return _revision(self._decisions.about(self._pair(number).id))
 
     def jpeg(self, number: int, view: int, side: Side) -> bytes:
         return viewer.jpeg(self._picture(number, view, side))
 
     def decide(self, number: int, decision: Decision) -> Sheet:
         pair = self._pair(number)
-        with self._writing:
-            if decision not in _WITHOUT_LOOKING:
-                review = self._review(number)
-                if isinstance(decision, Classify | Describe) and decision.key not in _keys(review):
-                    raise InputError("This pair has no such object.")
-            self._decisions.record(pair.id, pair.comparison, decision)
-            return self.sheet(number)
+        if decision not in _WITHOUT_LOOKING:
+            review = self._review(number)
+            if isinstance(decision, Classify | Describe) and decision.key not in _keys(review):
+                raise InputError("This pair has no such object.")
+        if (record := read_record(pair.folder)) and record.photographs:
+            self._decisions.keep_seen(pair.id, record)
+        self._decisions.record(pair.id, pair.comparison, decision)
+        return self.sheet(number)
 
     def outline(self, number: int, view: int, side: Side, point: tuple[float, float]) -> Sheet:
         """Add the object at `point`, which is in shares of the picture's width and height."""
         outlines = self._outliner.at(self._picture(number, view, side), point)
-        with self._writing:
-            review = self._review(number)
-            if (free := review.free_id(view)) is None:
-                raise InputError("This pair cannot hold more objects. Start it again.")
-            addition = Add((view, free), side, outlines[0], point, reading=0, behind_smaller=True)
-            if twin := review.twin_of(addition):
-                return self.sheet(number) | {"selected": twin, "remark": "It is outlined already."}
-            return self._added(number, review, addition)
+        review = self._review(number)
+        if (free := review.free_id(view)) is None:
+            raise InputError("This pair cannot hold more objects. Start it again.")
+        addition = Add((view, free), side, outlines[0], point, reading=0, behind_smaller=True)
+        if twin := review.twin_of(addition):
+            return self.sheet(number) | {"selected": twin, "remark": "It is outlined already."}
+        return self._added(number, review, addition)
 
     def outline_again(self, number: int, key: ObjectKey) -> Sheet:
         """Give an added object the next of SAM2's outlines: a part of it, or a larger whole."""
@@ -159,20 +165,18 @@ class Session:
 
     def retrace(self, *, undoing: bool) -> Sheet:
         """Undo or redo one decision, on whichever pair it was. Those set aside are passed over."""
-        with self._writing:
-            for entry in self._decisions.undoable() if undoing else self._decisions.redoable():
-                number = self._numbers.get(entry.pair)
-                if number is None:
-                    continue
-                if basis_or_none(self._pair(number).comparison) == entry.basis:
-                    self._decisions.set_undone(entry, undoing)
-                    return self.sheet(number) | {"selected": getattr(entry.decision, "key", None)}
+        for entry in self._decisions.undoable() if undoing else self._decisions.redoable():
+            number = self._numbers.get(entry.pair)
+            if number is None:
+                continue
+            if basis_or_none(self._pair(number).comparison) == entry.basis:
+                self._decisions.set_undone(entry, undoing)
+                return self.sheet(number) | {"selected": getattr(entry.decision, "key", None)}
         raise InputError(f"There is nothing to {'undo' if undoing else 'redo'}.")
 
     def analyse(self) -> str:
-        with self._writing:
-            result = reanalyse(self._root)
-            self.analysis = result.report.read_bytes() if result else None
+        result = reanalyse(self._files)
+        self.analysis = result.report.read_bytes() if result else None
         if result is None:
             raise InputError("No step has a label yet. Say whether a change is substantial first.")
         return str(result.summary["finding"])
@@ -195,6 +199,10 @@ class Session:
         if view >= len(sights):
             raise InputError("This pair has no such view.")
         return sights[view].before if side == "before" else sights[view].after
+
+
+def _revision(entries: Iterable[Entry]) -> str:
+    return content_key([entry.number for entry in entries])
 
 
 def _keys(review: Review) -> set[ObjectKey]:

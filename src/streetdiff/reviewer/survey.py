@@ -9,6 +9,7 @@ from typing import Any
 from streetdiff.detect import corrections
 from streetdiff.detect.detection import SIDES, MaskClass, Side
 from streetdiff.detect.kinds import KINDS
+from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError, ItemError
 from streetdiff.report import viewer
 from streetdiff.report.survey import views_of
@@ -20,13 +21,12 @@ _NEAREST_SHOWN = 6
 
 
 class SurveySession:
-    """Changes are numbered from 0, and keep their numbers through merges. Threads may share it."""
+    """Changes are numbered from 0, and keep their numbers through merges. One write at a time."""
 
     set_aside = None
 
     def __init__(self, root: Path) -> None:
         self._root, self._review = root, SurveyReview(root)
-        self._writing = threading.RLock()
         self._ids: list[str] = []
         self._read()
         if not self._ids:
@@ -46,11 +46,17 @@ class SurveySession:
         change = self._change(number)
         return _row(change) | {
             "number": number,
+            "revision": _revision(change),
             "dates": {},
             "files": dict(zip(SIDES, (change.old_frame, change.new_frame), strict=True)),
             "reason": _evidence(change),
             "views": self._views(change),
         }
+
+    def revision(self, number: int) -> str:
+        """It changes with each decision about the change, and when that is merged into another."""
+        gone = number < len(self._ids) and self._ids[number] not in self._changes
+        return "merged" if gone else _revision(self._change(number))
 
     def jpeg(self, number: int, view: int, side: Side) -> bytes:
         views = views_of(self._root, self._change(number))
@@ -59,19 +65,18 @@ class SurveySession:
         return viewer.jpeg(views[view].picture(side))
 
     def decide(self, number: int, decision: corrections.Decision) -> Sheet:
-        with self._writing:
-            name = self._change(number).id
-            match decision:
-                case corrections.Judge(status):
-                    self._review.decide(Judge(name, status))
-                case corrections.Reset():
-                    self._review.decide(Judge(name, "unreviewed"))
-                case corrections.Describe(_, label, direction, object_kind=kind):
-                    self._review.decide(Describe(name, label, kind, direction))
-                case _:
-                    raise InputError("In a survey, discard a false change with D.")
-            self._read()
-            return self.sheet(number)
+        name = self._change(number).id
+        match decision:
+            case corrections.Judge(status):
+                self._review.decide(Judge(name, status))
+            case corrections.Reset():
+                self._review.decide(Judge(name, "unreviewed"))
+            case corrections.Describe(_, label, direction, object_kind=kind):
+                self._review.decide(Describe(name, label, kind, direction))
+            case _:
+                raise InputError("In a survey, discard a false change with D.")
+        self._read()
+        return self.sheet(number)
 
     def nearest(self, number: int) -> list[Sheet]:
         """The changes that may be the same thing, each with its distance."""
@@ -85,19 +90,20 @@ class SurveySession:
         return sheets
 
     def merge(self, number: int, other: int) -> Sheet:
-        """Fold the change `other` into this one."""
-        with self._writing:
-            self._review.decide(Merge(self._change(other).id, into=self._change(number).id))
-            self._read()
-            return self.sheet(number) | {"pairs": self._rows(), "remark": "Merged. Z undoes it."}
+        """Make one change of the two, and show it."""
+        name = self._review.decide(Merge(self._change(other).id, into=self._change(number).id))
+        self._read()
+        return self.sheet(self._ids.index(name)) | {
+            "pairs": self._rows(),
+            "remark": "Merged. Z undoes it.",
+        }
 
     def retrace(self, *, undoing: bool) -> Sheet:
-        with self._writing:
-            name = self._review.undo() if undoing else self._review.redo()
-            self._read()
-            # A decision may be about a change that the latest run did not find.
-            shown = name if name in self._changes else next(iter(self._changes))
-            return self.sheet(self._ids.index(shown)) | {"pairs": self._rows()}
+        name = self._review.undo() if undoing else self._review.redo()
+        self._read()
+        # A decision may be about a change that the latest run did not find.
+        shown = name if name in self._changes else next(iter(self._changes), name)
+        return self.sheet(self._ids.index(shown)) | {"pairs": self._rows()}
 
     def _read(self) -> None:
         self._changes = {change.id: change for change in self._review.changes()}
@@ -123,6 +129,10 @@ class SurveySession:
         except ItemError:
             return []
         return [view | {"objects": [one | about for one in view["objects"]]} for view in views]
+
+
+def _revision(change: Change) -> str:
+    return content_key(change.status, change.label, change.kind, change.direction, change.merged)
 
 
 def _row(change: Change) -> dict[str, Any]:

@@ -1,6 +1,8 @@
 """An old and a new survey of the same streets: their matches, the plan, and its recall."""
 
-from collections.abc import Callable, Iterable, Mapping
+import filecmp
+from collections import defaultdict
+from collections.abc import Callable, Collection, Iterable, Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -9,6 +11,8 @@ import numpy as np
 import pandas as pd
 
 from streetdiff.detect.settings import DetectorSettings
+from streetdiff.engine.files import write_bytes
+from streetdiff.engine.paths import route, without_folders
 from streetdiff.engine.progress import notice
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
@@ -16,13 +20,12 @@ from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.panel.frames import COLUMNS, POSED_CAMERA_COLUMNS, inspected
 from streetdiff.panel.pairs import SIDES, Pair, pairs_in, unique_ids
-from streetdiff.panel.tables import TableSource, write_parquet
+from streetdiff.panel.tables import TableSource
 from streetdiff.places import upkeep
 from streetdiff.places.pairing import PanelInput, read_panel
 from streetdiff.places.upkeep import Action, Advice, advise
 from streetdiff.results import Failure
 from streetdiff.runs.folder import STORE, read_manifest
-from streetdiff.runs.index import route
 from streetdiff.runs.reviewed import ReviewedPair
 from streetdiff.wording import count
 
@@ -37,11 +40,15 @@ _OVERRULED = Advice(Action.KEEP, "A later or closer photograph of this place dec
 
 
 def read_surveys(
-    old: TableSource, new: TableSource, queries: TableSource | None, day_first: bool | None
+    old: TableSource,
+    new: TableSource,
+    queries: TableSource | None,
+    day_first: bool | None,
+    encoding: str | None,
 ) -> dict[str, PanelInput]:
     sources = {"old": old, "new": new, "queries": queries}
     panels = {
-        name: read_panel(source, by="appearance", day_first=day_first)
+        name: read_panel(source, by="appearance", day_first=day_first, encoding=encoding)
         for name, source in sources.items()
         if source is not None
     }
@@ -165,8 +172,9 @@ class Matched:
         frames = self.frames.filter([*COLUMNS, "survey", "gate"])
         if self.vectors is not None:
             frames = frames.assign(vector=list(self.vectors))
-        write_parquet(root / _FRAMES, _with_paths(frames, lambda path: route(path, root)))
-        write_parquet(root / _TABLE, _with_paths(self.table, lambda path: route(path, root)))
+        for name, rows in ((_FRAMES, frames), (_TABLE, self.table)):
+            routed = _with_paths(rows, lambda path: route(path, root))
+            write_bytes(root / name, routed.to_parquet(index=False))
 
     @classmethod
     def read(cls, root: Path) -> "Matched | None":
@@ -180,6 +188,19 @@ class Matched:
         vectors = np.stack(list(frames.pop("vector"))) if "vector" in frames else None
         return cls(frames, table, (read_manifest(root) or {})["options"]["radius_m"], vectors)
 
+    def missing_from(self, panels: Mapping[str, PanelInput]) -> list[str]:
+        """The names of its photographs that the same survey of `panels` lacks, even moved."""
+        given: defaultdict[tuple[str, str], set[Path]] = defaultdict(set)
+        for survey, panel in panels.items():
+            for path in _files(panel.frames):
+                given[survey, path.name].add(path)
+        used = self.frames[self.frames["gate"].isna()]
+        return [
+            path.name
+            for survey, path in zip(used["survey"], map(_resolved, used["path"]), strict=True)
+            if not _is_among(path, given[survey, path.name])
+        ]
+
     def plan(self, compared: Iterable[ReviewedPair]) -> pd.DataFrame:
         """A row for each new photograph, and for each old one that no new one matches."""
         advice = {one.pair.id: _advice(one) for one in compared}
@@ -188,7 +209,7 @@ class Matched:
         for pair in self.table.itertuples():
             given = advice[pair.id]
             if pair.after_date < pair.before_date:
-                given = _NOT_NEWER
+                given = given if given.action == Action.ADD else _NOT_NEWER
             elif pair.before in settled and Action.REPLACE in (given.action, settled[pair.before]):
                 given = given if given.action == Action.ADD else _OVERRULED
             elif given.action != Action.ADD:
@@ -230,12 +251,23 @@ def _with_paths(rows: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFram
 def _advice(reviewed: ReviewedPair) -> Advice:
     pair = reviewed.pair
     if pair.comparison is None:
-        return Advice(Action.ADD, f"It was not compared with the old one. {pair.reason}")
+        return Advice(
+            Action.ADD, f"It was not compared with the old one. {without_folders(pair.reason)}"
+        )
     return _DISCARDED if reviewed.status == "discarded" else advise(pair.comparison)
 
 
 def _files(frames: pd.DataFrame) -> set[Path]:
     return set(map(_resolved, frames["path"].dropna()))
+
+
+def _is_among(path: Path, namesakes: Collection[Path]) -> bool:
+    """A file that is gone is taken to be its namesake, moved."""
+    if path in namesakes:
+        return True
+    if not path.is_file():
+        return bool(namesakes)
+    return any(other.is_file() and filecmp.cmp(path, other, shallow=False) for other in namesakes)
 
 
 def _resolved(path: str) -> Path:

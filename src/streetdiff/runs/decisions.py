@@ -11,6 +11,7 @@ from pydantic import ConfigDict, TypeAdapter, ValidationError
 from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.corrections import Decision, Review
 from streetdiff.engine import salvage
+from streetdiff.engine.files import naming_disk
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError
 from streetdiff.runs.folder import STORE
@@ -69,7 +70,6 @@ class Decisions:
         self.path = root / DECISIONS
 
     def record(self, pair: str, comparison: Comparison | None, decision: Decision) -> None:
-        self.path.parent.mkdir(exist_ok=True)
         with self._database() as database:
             # A new decision ends the chance to redo, as in any editor.
             database.execute("UPDATE decisions SET undone = 2 WHERE undone = 1")
@@ -135,8 +135,12 @@ class Decisions:
     @contextmanager
     def _database(self) -> Iterator[sqlite3.Connection]:
         """A connection for each use leaves one file, whole at any moment, to copy or back up."""
+        self.path.parent.mkdir(exist_ok=True)
         try:
-            with closing(sqlite3.connect(self.path, isolation_level=None, timeout=60)) as database:
+            with (
+                naming_disk(self.path),
+                closing(sqlite3.connect(self.path, isolation_level=None, timeout=60)) as database,
+            ):
                 database.executescript(_SCHEMA)
                 yield database
         except sqlite3.DatabaseError as error:

@@ -14,7 +14,7 @@ from streetdiff.panel.pairs import SIDES
 from streetdiff.panel.writing import write_table
 from streetdiff.runs import index
 from streetdiff.runs.decisions import Decisions, Entry, basis_or_none
-from streetdiff.runs.folder import SCORES, TABLES, as_writer
+from streetdiff.runs.folder import SCORES, TABLES
 from streetdiff.runs.index import INDEX, ComparedPair, compared_pairs, read_index
 from streetdiff.runs.overlays import described
 from streetdiff.wording import count, listed
@@ -102,9 +102,8 @@ def states(root: Path) -> pd.DataFrame:
     return pairs.join(pd.DataFrame(known, columns=list(_STATES)).astype(_STATES))
 
 
-def write_changes(files: Writer | Path, rows: pd.DataFrame) -> pd.DataFrame:
+def write_changes(files: Writer, rows: pd.DataFrame) -> pd.DataFrame:
     """Write the index and changes.csv, and return the rows of the latter."""
-    files = as_writer(files)
     write_table(files, files.root / INDEX, rows)
     changes = _with_review(files.root, index.likeliest_first(rows).reset_index(drop=True))
     for side in SIDES:
@@ -127,9 +126,8 @@ def _with_review(root: Path, changes: pd.DataFrame) -> pd.DataFrame:
     if not said:
         return changes
     own = changes[_FOUND].assign(review=_TO_DO).to_dict("records")
-    account = pd.DataFrame(
-        [said.get(name, row) for name, row in zip(changes["id"], own, strict=True)]
-    )
+    rows = [said.get(name, row) for name, row in zip(changes["id"], own, strict=True)]
+    account = pd.DataFrame(rows, columns=["review", *_FOUND])
     changes["review"] = account["review"]
     changes = changes.join(account[_FOUND].astype(changes.dtypes[_FOUND]).add_prefix("reviewed_"))
     if "labels" in changes:
@@ -169,12 +167,12 @@ def review_note(root: Path) -> str | None:
     return set_aside_message(one.pair.id for one in decided_pairs(root) if one.set_aside)
 
 
-def write_states(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
+def write_states(files: Writer, rows: pd.DataFrame) -> pd.DataFrame:
     """Write the columns of `states` that say what the review did, and return them."""
-    shown = rows.filter(["id", "standpoint", "before_date", "after_date", *_STATES])
-    shown = shown.astype({"change_point": "Int64"})
-    write_table(as_writer(path.parent), path, shown)
-    return shown
+    table = rows.filter(["id", "standpoint", "before_date", "after_date", *_STATES])
+    table = table.astype({"change_point": "Int64"})
+    write_table(files, files.root / REVIEW_TABLE, table)
+    return table
 
 
 def reviewed_scores(root: Path) -> pd.DataFrame | None:

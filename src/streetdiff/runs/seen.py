@@ -1,7 +1,8 @@
 """The detections that a reviewer saw, which outlast any rerun or upgrade.
 
-They are copied into the review's own file before a run touches the pairs' folders. A pair keeps its
-copy until its photographs change, or until the user asks for it to be detected again.
+They are copied into the review's own file with each decision, and any that is missing there before
+a run touches the pairs' folders. A pair keeps its copy until its photographs change, or until the
+user asks for it to be detected again.
 """
 
 from collections.abc import Collection, Iterable, Mapping

@@ -1,7 +1,9 @@
-"""A survey's folder: its changes, their ids from run to run, and the decisions of their review."""
+"""A survey's folder: the record of what it found, and the decisions of its review."""
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+import os
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, replace
+from functools import reduce
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias, TypeVar
 
@@ -12,6 +14,7 @@ from pyproj import Geod
 from streetdiff.detect.corrections import Status
 from streetdiff.detect.detection import Direction
 from streetdiff.engine.files import write_bytes
+from streetdiff.engine.paths import without_folders
 from streetdiff.errors import InputError
 from streetdiff.places.routes.stations import COMPARED, Span
 from streetdiff.results import Failure
@@ -20,9 +23,6 @@ from streetdiff.runs.folder import STORE, read_manifest
 KIND = "survey"
 RECORD = Path(STORE, "survey.json")
 DECISIONS = Path(STORE, "survey_decisions.json")
-
-SAME_PLACE_M = 3.0
-"""A change this near to one of an earlier run, in the same direction, takes its id."""
 
 Polygon: TypeAlias = tuple[tuple[float, float], ...]
 """Its corners, in shares of a picture's width and height."""
@@ -38,11 +38,6 @@ class Mark:
     azimuth_deg: float
     half_width_deg: float
     """From the camera's own axis."""
-
-    def overlaps(self, other: "Mark") -> bool:
-        apart_deg = abs((self.azimuth_deg - other.azimuth_deg + 180) % 360 - 180)
-        near = apart_deg <= max(self.half_width_deg, other.half_width_deg)
-        return self.frame == other.frame and near
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -69,6 +64,8 @@ class Change:
     pairs: tuple[str, ...]
     """The ids of the pairs in which it was sighted, the best first."""
     marks: tuple[Mark, ...]
+    linked: bool = True
+    """Whether the folders of those pairs are still its own, and not a later run's."""
     status: Status = "unreviewed"
     merged: tuple[str, ...] = ()
     """The ids of the changes that a reviewer merged into it."""
@@ -87,6 +84,8 @@ class Survey:
     new: str
     digests: tuple[tuple[str, ...], ...] = ((), ())
     """Of each pass's frames, so that ids and decisions never go to a survey of other passes."""
+    videos: tuple[str | None, ...] | None = None
+    """The digest of each pass that is a video. Records before release 0.3.0 have none."""
     changes: tuple[Change, ...]
     earlier: tuple[Change, ...] = ()
     """Those of earlier runs that this one did not find. They keep their ids and decisions."""
@@ -95,6 +94,15 @@ class Survey:
     warnings: tuple[str, ...]
     failures: tuple[Failure, ...]
     stopped: str | None
+
+    @property
+    def cautions(self) -> list[str]:
+        """The warnings, for a file that is sent on: they name no folder."""
+        texts = list(self.warnings)
+        folders = {str(Path(name).parent) for name in (self.old, self.new)} - {"."}
+        for folder in sorted(folders, key=len, reverse=True):
+            texts = [text.replace(folder + os.sep, "") for text in texts]
+        return list(map(without_folders, texts))
 
     @property
     def placed(self) -> bool:
@@ -137,53 +145,6 @@ def _read(path: Path, shape: TypeAdapter[_T]) -> _T:
         raise InputError(f"{path} is damaged. Restore it, or move it away.") from None
 
 
-def earlier_changes(root: Path, digests: Sequence[Collection[str]]) -> list[Change]:
-    """All that earlier runs found, if each pass shares a frame with theirs.
-
-    Raises InputError if other passes were reviewed in this folder.
-    """
-    if not (root / RECORD).is_file():
-        return []
-    survey = read_survey(root)
-    if all(set(now) & set(then) for now, then in zip(digests, survey.digests, strict=True)):
-        return [*survey.changes, *survey.earlier]
-    if (root / DECISIONS).is_file():
-        raise InputError(
-            f"{root} holds the review of another survey, of {survey.old} and {survey.new}. "
-            "Choose another --out."
-        )
-    return []
-
-
-def inherited_ids(found: Sequence[Change], earlier: Sequence[Change]) -> list[str]:
-    """Each change's id: that of the earlier change which it is, or else its own."""
-    by_frame: dict[str, set[int]] = {}
-    for place, old in enumerate(earlier):
-        for mark in old.marks:
-            by_frame.setdefault(mark.frame, set()).add(place)
-    lats = np.array([old.lat for old in earlier], float)
-    claims = []
-    for number, new in enumerate(found):
-        near = set(np.flatnonzero(np.abs(lats - (new.lat or np.nan)) < 1e-4).tolist())
-        for place in near.union(*(by_frame.get(mark.frame, ()) for mark in new.marks)):
-            old = earlier[place]
-            shared = sum(a.overlaps(b) for a in new.marks for b in old.marks)
-            apart_m = new.metres_from(old) if new.position == "triangulated" else np.inf
-            if shared or (apart_m < SAME_PLACE_M and new.direction == old.direction):
-                claims.append((new.id != old.id, -shared, apart_m, number, old.id))
-    ids: dict[int, str] = {}
-    for *_, number, name in sorted(claims):
-        if number not in ids and name not in ids.values():
-            ids[number] = name
-    taken = {old.id for old in earlier}
-    for number, new in enumerate(found):
-        name = new.id
-        while number not in ids and name in taken:
-            name += "x"
-        taken.add(ids.setdefault(number, name))
-    return [ids[number] for number in range(len(found))]
-
-
 @dataclass(frozen=True)
 class Judge:
     id: str
@@ -207,6 +168,8 @@ class Merge:
     id: str
     into: str
     action: Literal["merge"] = "merge"
+    keeps_accepted: bool = False
+    """An accepted change keeps its place and direction. Before release 0.3.0 it did not."""
 
 
 Decision: TypeAlias = Annotated[Judge | Describe | Merge, Field(discriminator="action")]
@@ -222,6 +185,25 @@ class _Log:
 _LOG = TypeAdapter(_Log)
 
 
+@dataclass(frozen=True)
+class _Reviewed:
+    change: Change
+    said: tuple[Describe, ...] = ()
+    """What a person said of it, which outweighs the model through any merge."""
+
+    def described(self, words: Describe) -> "_Reviewed":
+        """A label that only repeated the kind follows it."""
+        change = self.change
+        unnamed = words.kind if change.label == change.kind else None
+        change = replace(
+            change,
+            label=" ".join((words.label or "").split()) or unnamed or change.label,
+            kind=words.kind or change.kind,
+            direction=words.direction or change.direction,
+        )
+        return _Reviewed(change, (*self.said, words))
+
+
 class SurveyReview:
     """A survey's changes under the decisions about them. Each is saved at once."""
 
@@ -233,26 +215,18 @@ class SurveyReview:
     def begun(self) -> bool:
         return bool(self._log.made)
 
+    @property
+    def concerned(self) -> set[str]:
+        """The ids in any decision, even one that is undone and may yet be redone."""
+        return _ids((*self._log.made, *self._log.undone))
+
     def changes(self) -> list[Change]:
         """The likeliest first, discarded ones included.
 
-        One that a person accepted, described or merged stays, even if a later run misses it.
+        One that a person decided about stays, even if a later run misses it.
         """
-        every = {one.id: one for one in (*self.survey.changes, *self.survey.earlier)}
-        wanted = {one.id for one in self.survey.changes}
-        for decision in self._log.made:
-            if (change := every.get(decision.id)) is None:
-                continue
-            match decision:
-                case Judge(status=status):
-                    every[change.id] = replace(change, status=status)
-                case Describe(label=label, kind=kind, direction=direction):
-                    every[change.id] = _described(change, label, kind, direction)
-                    wanted.add(change.id)
-                case Merge(into=into) if into in every:
-                    every[into] = _merged(every[into], every.pop(change.id))
-                    wanted.add(into)
-        kept = (one for one in every.values() if one.id in wanted or one.status == "accepted")
+        wanted = {one.id for one in self.survey.changes} | _ids(self._log.made)
+        kept = (one.change for name, one in self._replayed().items() if name in wanted)
         return sorted(kept, key=lambda change: (-change.confidence, change.id))
 
     def nearest(self, id: str) -> list[Change]:
@@ -265,11 +239,17 @@ class SurveyReview:
 
         return sorted((other for other in self.changes() if other.id != id), key=apart)
 
-    def decide(self, decision: Decision) -> None:
+    def decide(self, decision: Decision) -> str:
+        """Returns the change's id. Of two merged, the one that the review ranks higher stays."""
         self._change(decision.id)
-        if isinstance(decision, Merge) and self._change(decision.into).id == decision.id:
-            raise InputError("A change cannot be merged into itself.")
+        if isinstance(decision, Merge):
+            if self._change(decision.into).id == decision.id:
+                raise InputError("A change cannot be merged into itself.")
+            every = self._replayed()
+            lead, other = _by_rank(every[decision.into], every[decision.id])
+            decision = Merge(other.change.id, lead.change.id, keeps_accepted=True)
         self._save(_Log((*self._log.made, decision)))
+        return _outcome(decision)
 
     def undo(self) -> str:
         """Returns the id of the change concerned."""
@@ -284,7 +264,21 @@ class SurveyReview:
             raise InputError("There is nothing to redo.")
         *undone, last = self._log.undone
         self._save(_Log((*self._log.made, last), tuple(undone)))
-        return last.into if isinstance(last, Merge) else last.id
+        return _outcome(last)
+
+    def _replayed(self) -> dict[str, _Reviewed]:
+        every = {one.id: _Reviewed(one) for one in (*self.survey.changes, *self.survey.earlier)}
+        for decision in self._log.made:
+            if (one := every.get(decision.id)) is None:
+                continue
+            match decision:
+                case Judge(status=status):
+                    every[decision.id] = replace(one, change=replace(one.change, status=status))
+                case Describe():
+                    every[decision.id] = one.described(decision)
+                case Merge(into=into) if into in every:
+                    every[into] = _merged(every[into], every.pop(decision.id), decision)
+        return every
 
     def _change(self, id: str) -> Change:
         for change in self.changes():
@@ -297,28 +291,43 @@ class SurveyReview:
         self._log = log
 
 
-def _described(
-    change: Change, label: str | None, kind: str | None, direction: Direction | None
-) -> Change:
-    """A label that only repeated the kind follows it."""
-    unnamed = kind if change.label == change.kind else None
-    return replace(
-        change,
-        label=" ".join((label or "").split()) or unnamed or change.label,
-        kind=kind or change.kind,
-        direction=direction or change.direction,
-    )
+def _outcome(decision: Decision) -> str:
+    return decision.into if isinstance(decision, Merge) else decision.id
 
 
-def _merged(kept: Change, other: Change) -> Change:
-    """With the id, name and pictures of `kept`, at the better known of the two positions."""
-    placed = min((kept, other), key=lambda change: change.position_error_m or np.inf)
-    pairs = tuple(dict.fromkeys(kept.pairs + other.pairs))
-    swapped = {kept.direction, other.direction} == {"appeared", "removed"}
+def _ids(decisions: Iterable[Decision]) -> set[str]:
+    return {name for one in decisions for name in (one.id, _outcome(one))}
+
+
+def _by_rank(*changes: _Reviewed) -> list[_Reviewed]:
+    """Accepted before unreviewed before discarded, then the described one, then as given."""
+    ranks = {"accepted": 0, "unreviewed": 1, "discarded": 2}
+    return sorted(changes, key=lambda one: (ranks[one.change.status], not one.said))
+
+
+def _merged(into: _Reviewed, folded: _Reviewed, merge: Merge) -> _Reviewed:
+    """The higher in rank gives its status and pictures. A discarded one gives only its id."""
+    lead, other = _by_rank(into, folded)
+    ids = (*into.change.merged, folded.change.id, *folded.change.merged)
+    change = replace(lead.change, id=into.change.id, merged=ids)
+    if other.change.status == "discarded":
+        return _Reviewed(change, lead.said)
+    accepted = merge.keeps_accepted and change.status == "accepted"
+    joined = _Reviewed(_joined(change, other.change, as_seen=accepted))
+    return reduce(_Reviewed.described, (*other.said, *lead.said), joined)
+
+
+def _joined(lead: Change, other: Change, *, as_seen: bool) -> Change:
+    """At the better known of the two positions, unless `lead` has a good one to stay `as_seen`."""
+    placed = min((lead, other), key=lambda change: change.position_error_m or np.inf)
+    placed = lead if as_seen and lead.position == "triangulated" else placed
+    pairs = tuple(dict.fromkeys(lead.pairs + other.pairs))
+    swapped = {lead.direction, other.direction} == {"appeared", "removed"}
+    replaced = swapped and (not as_seen or other.status == "accepted")
     return replace(
-        kept,
-        direction="altered" if swapped else kept.direction,
-        confidence=max(kept.confidence, other.confidence),
+        lead,
+        direction="altered" if replaced else lead.direction,
+        confidence=max(lead.confidence, other.confidence),
         sightings=len(set(map(_frame_number, pairs))),
         lat=placed.lat,
         lon=placed.lon,
@@ -326,10 +335,7 @@ def _merged(kept: Change, other: Change) -> Change:
         position_error_m=placed.position_error_m,
         bearing_deg=placed.bearing_deg,
         pairs=pairs,
-        status=other.status
-        if kept.status == "unreviewed" and other.status == "accepted"
-        else kept.status,
-        merged=(*kept.merged, other.id, *other.merged),
+        linked=lead.linked and other.linked,
     )
 
 

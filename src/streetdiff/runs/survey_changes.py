@@ -1,29 +1,31 @@
 """A survey's things as changes: their names and positions, and their best pictures on disk."""
 
-import shutil
 from collections import Counter, defaultdict
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import TypeVar
+from typing import TypeAlias, TypeVar
 
 import numpy as np
 
-from streetdiff.detect.comparison import Sight
-from streetdiff.detect.detection import SIDES, Direction, Side
+from streetdiff.detect.comparison import Comparison, Sight
+from streetdiff.detect.detection import Direction, Side
 from streetdiff.detect.masks import PLAIN_LABELS, crop_of
-from streetdiff.engine.files import write_bytes
 from streetdiff.engine.stage import content_key
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
+from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import encode, shrink_to, size_of
 from streetdiff.places.routes.sightings import Sighting
+from streetdiff.places.routes.stations import Station
 from streetdiff.places.routes.things import Thing
 from streetdiff.places.routes.tracks import Plane
 from streetdiff.results import RunLog
 from streetdiff.runs import pair_files
 from streetdiff.runs.folder import PAIRS
 from streetdiff.runs.overlays import polygons
-from streetdiff.runs.survey import Change, Mark, Polygon, inherited_ids
+from streetdiff.runs.survey import Change, Mark, Polygon
+from streetdiff.runs.survey_reruns import Earlier
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.crops import name_object
 
@@ -31,32 +33,58 @@ PICTURES = "changes"
 LONGEST_SIDE_PX = 2048
 
 _T = TypeVar("_T")
+ComparisonAt: TypeAlias = Callable[[Station], Comparison]
+"""May raise ItemError."""
 
 
-def write_changes(
-    root: Path,
+def changes_of(
     things: Sequence[Thing],
     plane: Plane | None,
-    earlier: Sequence[Change],
+    earlier: Earlier,
+    comparison_at: ComparisonAt,
     vlm: Vlm | None,
     log: RunLog,
-) -> list[Change]:
-    """The VLM names each thing once, from its best view. One that it cannot name keeps its kind."""
-    drafts = [_change(thing, plane) for thing in things]
-    changes = []
-    for thing, draft, name in zip(things, drafts, inherited_ids(drafts, earlier), strict=True):
-        change = replace(draft, id=name)
-        with log.noting(thing.best.station.id):
-            sight = _sight(root, thing.best)
-            changes.append(change := _pictured(root, change, thing.best, sight))
+) -> tuple[list[Change], dict[str, Picture]]:
+    """The changes, and the pictures to write by their paths. A reviewed change keeps its own.
+
+    The VLM names each thing once, from its best view. One that it cannot name keeps its kind.
+    """
+    changes, pictures = [], dict[str, Picture]()
+    drafts = earlier.reconciled([_change(thing, plane) for thing in things])
+    for thing, change in zip(things, drafts, strict=True):
+        if change.id in earlier.reviewed:
+            changes.append(change)
+            continue
+        best, station = thing.best, thing.best.station
+        with log.noting(station.id):
+            frames = station.before.frame.picture, station.after.frame.picture
+            sight = list(comparison_at(station).sights(*frames))[best.view]
+            change = _pictured(change, best, sight)
+            pictures |= {change.before: sight.before, change.after: sight.after}
+            changes.append(change)
             if vlm and not log.stopped:
-                changes[-1] = _named(change, thing.best, sight, vlm)
-    return changes
+                changes[-1] = _named(change, best, sight, vlm)
+    return changes, pictures
 
 
-def clear_pictures(root: Path, kept: Iterable[Change]) -> None:
-    for folder in set((root / PICTURES).glob("*/")) - {root / PICTURES / one.id for one in kept}:
-        shutil.rmtree(folder)
+def written_in(root: Path) -> ComparisonAt:
+    def comparison_at(station: Station) -> Comparison:
+        if (record := pair_files.read_record(root / PAIRS / station.id)) is None:
+            raise ItemError(f"The files of {station.id} were removed while the survey ran.")
+        return record.comparison
+
+    return comparison_at
+
+
+def write_pictures(files: Writer, pictures: Mapping[str, Picture]) -> None:
+    files.check(files.root / name for name in pictures)
+    for name, picture in pictures.items():
+        files.write(files.root / name, encode(shrink_to(picture.load(), LONGEST_SIDE_PX), "JPEG"))
+
+
+def clear_pictures(files: Writer, kept: Iterable[Change]) -> None:
+    paths = (files.root / name for one in kept for name in (one.before, one.after))
+    files.prune(files.root / PICTURES, keep=paths)
 
 
 def _change(thing: Thing, plane: Plane | None) -> Change:
@@ -117,22 +145,11 @@ def _mark(sighting: Sighting) -> Mark:
     return Mark(viewpoint.frame.picture.digest, round(azimuth_deg, 1), round(half_width_deg, 1))
 
 
-def _sight(root: Path, sighting: Sighting) -> Sight:
-    station = sighting.station
-    if (record := pair_files.read_record(root / PAIRS / station.id)) is None:
-        raise ItemError(f"The files of {station.id} were removed while the survey ran.")
-    pictures = station.before.frame.picture, station.after.frame.picture
-    return list(record.comparison.sights(*pictures))[sighting.view]
-
-
-def _pictured(root: Path, change: Change, best: Sighting, sight: Sight) -> Change:
-    paths = {side: f"{PICTURES}/{change.id}/{side}.jpg" for side in SIDES}
-    for side, picture in zip(SIDES, (sight.before, sight.after), strict=True):
-        write_bytes(root / paths[side], encode(shrink_to(picture.load(), LONGEST_SIDE_PX), "JPEG"))
+def _pictured(change: Change, best: Sighting, sight: Sight) -> Change:
     return replace(
         change,
-        before=paths["before"],
-        after=paths["after"],
+        before=f"{PICTURES}/{change.id}/before.jpg",
+        after=f"{PICTURES}/{change.id}/after.jpg",
         outline_before=_outline(sight, "before", best.found.id),
         outline_after=_outline(sight, "after", best.found.id),
     )

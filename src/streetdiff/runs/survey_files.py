@@ -7,16 +7,18 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from streetdiff.engine.files import write_json
-from streetdiff.panel.tables import write_csv
+from streetdiff.engine.paths import shown
+from streetdiff.engine.writer import Writer
+from streetdiff.panel.writing import write_table
 from streetdiff.places.routes.stations import COMPARED, Span
 from streetdiff.runs.folder import SUMMARY
-from streetdiff.runs.index import CHANGES, route
+from streetdiff.runs.index import CHANGES
 from streetdiff.runs.reviewed import MODEL_LABELLED, REVIEWED
 from streetdiff.runs.survey import Change, SurveyReview, standing
 
 CHANGES_LAYER = "changes.geojson"
 COVERAGE_LAYER = "coverage.geojson"
+FILES = (CHANGES_LAYER, COVERAGE_LAYER, CHANGES, SUMMARY)
 
 CHANGE_COLUMNS = {
     "id": "str",
@@ -40,11 +42,11 @@ Feature = dict[str, Any]
 
 
 def change_feature(change: Change, root: Path, folder: Path) -> Feature:
-    """Its pictures' paths start from `folder`."""
+    """Its pictures' paths start from `folder`, unless that would name a folder outside `root`."""
     properties = {name: getattr(change, name, None) for name in CHANGE_COLUMNS} | {
         "name": change.label,
-        "before": route(root / change.before, folder),
-        "after": route(root / change.after, folder),
+        "before": shown(root / change.before, root, folder),
+        "after": shown(root / change.after, root, folder),
         "labels": REVIEWED if change.status == "accepted" else MODEL_LABELLED,
         "merged": " ".join(change.merged) or None,
     }
@@ -78,8 +80,8 @@ def coverage_feature(span: Span) -> Feature:
     return {"type": "Feature", "geometry": line_of(span), "properties": properties}
 
 
-def write_features(path: Path, features: Iterable[Feature]) -> None:
-    write_json(path, {"type": "FeatureCollection", "features": list(features)})
+def collection(features: Iterable[Feature]) -> dict[str, Any]:
+    return {"type": "FeatureCollection", "features": list(features)}
 
 
 def as_table(features: Sequence[Feature], columns: Mapping[str, Any]) -> pd.DataFrame:
@@ -105,16 +107,17 @@ def summary_of(review: SurveyReview) -> dict[str, Any]:
         "compared_m": round(survey.compared_m, 1) if survey.placed else None,
         "route_m": round(survey.route_m, 1) if survey.placed else None,
         **survey.counts,
-        "warnings": list(survey.warnings),
+        "warnings": survey.cautions,
     }
 
 
-def write_files(root: Path, review: SurveyReview) -> tuple[pd.DataFrame, pd.DataFrame]:
+def write_files(files: Writer, review: SurveyReview) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Returns the changes and the coverage as tables."""
+    root = files.root
     changes = [change_feature(change, root, root) for change in standing(review.changes())]
     spans = list(map(coverage_feature, review.survey.spans))
-    write_features(root / CHANGES_LAYER, changes)
-    write_features(root / COVERAGE_LAYER, spans)
-    write_csv(root / CHANGES, table := as_table(changes, CHANGE_COLUMNS))
-    write_json(root / SUMMARY, summary_of(review))
+    files.write_json(root / CHANGES_LAYER, collection(changes))
+    files.write_json(root / COVERAGE_LAYER, collection(spans))
+    write_table(files, root / CHANGES, table := as_table(changes, CHANGE_COLUMNS))
+    files.write_json(root / SUMMARY, summary_of(review))
     return table, pd.DataFrame([span["properties"] for span in spans])

@@ -10,12 +10,13 @@ import numpy as np
 import pandas as pd
 
 from streetdiff.detect.settings import DetectorLike, detector_settings
+from streetdiff.engine.paths import without_folders
 from streetdiff.engine.running import EngineName
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
-from streetdiff.panel.encodings import reads_tables
 from streetdiff.panel.frames import COLUMNS
-from streetdiff.panel.pairs import write_with_paths
-from streetdiff.panel.tables import TableSource, write_csv
+from streetdiff.panel.tables import TableSource
+from streetdiff.panel.writing import write_table, write_with_paths
 from streetdiff.places.upkeep import Action
 from streetdiff.report import pairs as pair_report
 from streetdiff.report import upkeep as report
@@ -25,11 +26,16 @@ from streetdiff.runs import index
 from streetdiff.runs.database import Matched, Surveys, read_surveys
 from streetdiff.runs.folder import PAIRS, REPORT, TABLES, output_folder
 from streetdiff.runs.photographs import keeping_results
+from streetdiff.runs.reruns import check_pairs
 from streetdiff.runs.reviewed import review_note, reviewed_pairs, write_changes
 from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.vlm.client import open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
+from streetdiff.wording import count, listed
 from streetdiff.workflows.compare import dry_run
+
+PLAN, DATABASE = "plan.csv", "database.csv"
+_FILES = (PLAN, DATABASE, index.CHANGES, REPORT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +47,6 @@ class RefreshResult(Result):
     report: Path | None = None
 
 
-@reads_tables
 def refresh(
     old: TableSource,
     new: TableSource,
@@ -57,6 +62,7 @@ def refresh(
     engine: EngineName = "local",
     redetect: bool | Collection[str] = False,
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> RefreshResult:
     """Say which photographs to keep, replace or add, and what that does to size and recall.
 
@@ -79,12 +85,13 @@ def refresh(
         redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
             keeps the detection that its reviewer saw.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace a plan for other photographs, or files that streetdiff did not write.
 
     Returns:
         The `plan`, with an action and a reason in each row, and `recall` if there were queries.
 
     Raises:
-        InputError: The input or an option cannot be used.
+        InputError: The input or an option cannot be used, or the run would drop results of `out`.
 
     Example:
         >>> streetdiff.refresh("database", "new", out="update").plan
@@ -92,13 +99,20 @@ def refresh(
     if not 0 < radius_m < math.inf:
         raise InputError(f"--radius must be above 0 metres, not {radius_m:g}.")
     settings = detector_settings(detector, look_for, device)
-    given = read_surveys(old, new, queries, day_first)
+    given = read_surveys(old, new, queries, day_first, encoding)
     paths, log = (path for one in given.values() for path in one.frames["path"].dropna()), RunLog()
     with (
-        output_folder(out, "refresh", engine=engine) as folder,
+        output_folder(out, "refresh", overwrite=overwrite, writes=_FILES, engine=engine) as folder,
         keeping_results(paths, folder, log),
     ):
-        root, model = folder.path, open_vlm(vlm, folder.replies, device=settings.device)
+        files, root = folder.files, folder.path
+        earlier = Matched.read(root)
+        if earlier and (missing := earlier.missing_from(given)):
+            files.permit(
+                f"{root} holds a plan made with {count(len(missing), 'photograph')} that this run "
+                f"lacks ({listed(missing, limit=4)})."
+            )
+        model = open_vlm(vlm, folder.replies, device=settings.device)
         surveys = Surveys(given, radius_m, settings, folder.results)
         log.extend(surveys.failures)
         runner = PairRunner(settings, model, folder.results, log)
@@ -108,8 +122,11 @@ def refresh(
                 headline=estimate.headline, summary=estimate.summary, plan=pd.DataFrame()
             )
         folders = folders_for(surveys.table["id"], root / PAIRS, ())
+        # At the same radius, a pair can only give way to a better match among added photographs.
+        if not earlier or earlier.radius_m != radius_m:
+            check_pairs(files, surveys.pairs, folders)
         rows = index.tabulate(runner.write(surveys.pairs, folders, folder, redetect), folders, root)
-        changes = write_changes(root, index.with_places(rows, surveys.table))
+        changes = write_changes(files, index.with_places(rows, surveys.table))
         folder.describe(
             options={"radius_m": radius_m},
             detector=runner.describe(),
@@ -117,7 +134,7 @@ def refresh(
         )
         matched = surveys.matched
         matched.write(root)
-        return _published(write_plan(matched, root), runner, changes, root)
+        return _published(write_plan(matched, files), runner, changes, files)
 
 
 @dataclass(frozen=True)
@@ -129,41 +146,43 @@ class Planned:
     sections: list[Section]
 
 
-def write_plan(surveys: Matched, root: Path) -> Planned:
+def write_plan(surveys: Matched, files: Writer) -> Planned:
     """Write plan.csv, database.csv and the recall, as any review leaves them."""
+    root = files.root
     plan = surveys.plan(reviewed_pairs(root))
     databases = _databases(surveys.frames, plan)
     sizes = {policy: int(held.sum()) for policy, held in databases.items()}
     recall = surveys.recall(databases)
-    write_with_paths(root / "plan.csv", plan, ["old", "new"])
+    write_with_paths(files, root / PLAN, plan, ["old", "new"])
     kept = surveys.frames[databases[report.PLANNED]]
     used = [name for name in COLUMNS if name in ("path", "date") or kept[name].notna().any()]
-    write_with_paths(root / "database.csv", kept[used], ["path"])
+    write_with_paths(files, root / DATABASE, kept[used], ["path"])
     findings = [report.finding(plan, sizes)]
     if recall is None:
-        (root / TABLES / "recall.csv").unlink(missing_ok=True)
-        (root / FIGURES / "recall.svg").unlink(missing_ok=True)
+        files.remove(root / TABLES / "recall.csv", root / FIGURES / "recall.svg")
     else:
-        write_csv(root / TABLES / "recall.csv", recall.assign(size=recall["policy"].map(sizes)))
+        write_table(
+            files, root / TABLES / "recall.csv", recall.assign(size=recall["policy"].map(sizes))
+        )
         findings.append(report.recall_finding(recall))
     sections = [report.plan_section(plan), report.recall_section(recall, sizes)]
     return Planned(plan, sizes, recall, findings, sections)
 
 
 def _published(
-    planned: Planned, runner: PairRunner, changes: pd.DataFrame, root: Path
+    planned: Planned, runner: PairRunner, changes: pd.DataFrame, files: Writer
 ) -> RefreshResult:
-    plan, sizes, recall = planned.plan, planned.sizes, planned.recall
+    root, plan, sizes, recall = files.root, planned.plan, planned.sizes, planned.recall
     account = [pair_report.finding(changes)] if "review" in changes else []
     findings, sections = [*account, *planned.findings, *runner.findings], [*planned.sections]
     vlm, set_aside = runner.vlm, review_note(root)
     if len(changes):
-        sections.append(pair_report.pictured_changes(root, changes, vlm, runner.settings))
+        sections.append(pair_report.pictured_changes(files, changes, vlm, runner.settings))
     sections += pair_report.failures_section(list(runner.log.causes.items()))
     cautions = [runner.log.stopped, set_aside, *(vlm.warnings if vlm else ())]
     lead: list[Part] = [Bullets(findings[1:])] if findings[1:] else []
-    lead += [Note(text) for text in cautions if text]
-    write_page(root / REPORT, Page("Database update", findings[0], sections, lead))
+    lead += [Note(without_folders(text)) for text in cautions if text]
+    write_page(files, Page("Database update", findings[0], sections, lead))
     return RefreshResult(
         headline="\n".join(filter(None, [*findings, set_aside, f"Report: {root / REPORT}"])),
         summary={

@@ -5,32 +5,35 @@ import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeAlias
 
 import numpy as np
 import pandas as pd
 
+from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.detection import SIDES, Side
 from streetdiff.detect.langscd.config import reads_captions
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
-from streetdiff.engine.files import write_bytes
+from streetdiff.engine.paths import without_folders
 from streetdiff.engine.progress import notice, warn
 from streetdiff.engine.running import EngineName
-from streetdiff.errors import InputError
-from streetdiff.panel.encodings import reads_tables
+from streetdiff.engine.writer import Writer
+from streetdiff.errors import InputError, ItemError
 from streetdiff.panel.tables import TableSource
 from streetdiff.places.routes import alignment, passes, poses
-from streetdiff.places.routes.passes import Pass, PassOptions
+from streetdiff.places.routes.passes import Filmed, Pass, PassOptions
 from streetdiff.places.routes.sightings import Sighting, sightings
 from streetdiff.places.routes.stations import COMPARED, REASONS, Station, coverage, stations
-from streetdiff.places.routes.things import things
+from streetdiff.places.routes.things import Thing, things
 from streetdiff.report import survey as report
 from streetdiff.report.page import write_page
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import survey as stored
-from streetdiff.runs import survey_changes, survey_files
+from streetdiff.runs import survey_changes, survey_files, survey_reruns
 from streetdiff.runs.folder import PAIRS, REPORT, OutputFolder, output_folder
-from streetdiff.runs.index import Outcome
+from streetdiff.runs.index import NOT_REACHED, Outcome
 from streetdiff.runs.runner import PairRunner
+from streetdiff.runs.survey_changes import ComparisonAt
 from streetdiff.vlm.client import Estimate, Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 
@@ -42,6 +45,10 @@ CANDIDATE_THRESHOLD, SURE_THRESHOLD = 0.27, 0.5
 distant views of the development street's changes scored about 0.3. The second is its own threshold.
 """
 
+Statuses: TypeAlias = dict[str, tuple[str, str]]
+"""By a pair's id: `compared` or a key of REASONS, and the reason."""
+
+_FAINT = "cannot_tell", "Something differs, but too faintly to be a change or to be ruled out."
 _BUNDLED = Path(__file__).with_name("demo_drives")
 
 
@@ -55,7 +62,6 @@ class SurveyResult(Result):
     """None after a dry run."""
 
 
-@reads_tables
 def survey(
     old: TableSource,
     new: TableSource,
@@ -71,12 +77,13 @@ def survey(
     device: str | None = None,
     engine: EngineName = "local",
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> SurveyResult:
     """List each change between two passes along a route once, where the thing stands.
 
     The passes may differ in speed, lane, start and end, and may part and rejoin. A change is kept
     if several frames show it, or if no second frame could. With no positions, changes are listed by
-    frame. A rerun resumes, and keeps ids and review decisions.
+    frame. A rerun resumes and keeps ids. A reviewed change stays just as its reviewer saw it.
 
     Args:
         old, new: Each a video, a folder of photographs or a frames table, flat or 360°. A video's
@@ -94,34 +101,39 @@ def survey(
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace a survey of other passes, or files that streetdiff did not write.
 
     Returns:
         The changes and the coverage. `summary["compared_share"]` is the share that was compared of
         all the way that either pass went.
 
     Raises:
-        InputError: A pass cannot be read, a track has no times or does not cover its video, or the
-            two routes never meet.
+        InputError: A pass cannot be read, a track has no times or does not cover its video, the
+            two routes never meet, or `out` holds a survey of other passes.
 
     Example:
         >>> result = streetdiff.survey("may.mp4", "june.mp4", out="survey", hfov_deg=80)
         >>> result.changes[["kind", "direction", "lat", "lon", "position_error_m"]]
     """
     settings = detector_settings(detector, look_for, device)
-    sources: dict[Side, TableSource] = {"before": old, "after": new}
+    given: dict[Side, TableSource] = {"before": old, "after": new}
     options = _options(spacing_m, hfov_deg, time_offset_s, day_first)
-    for side in SIDES:
-        passes.check_pass(sources[side], options[side])
-    with output_folder(out, stored.KIND, engine=engine) as folder:
+    opened = {side: passes.open_pass(given[side], options[side], encoding) for side in SIDES}
+    sources, dry_run = list(opened.values()), as_settings(vlm).dry_run
+    writes = [REPORT, *survey_files.FILES]
+    with output_folder(
+        out, stored.KIND, overwrite=overwrite, writes=writes, engine=engine
+    ) as folder:
         log, root, store = RunLog(), folder.path, folder.results
+        survey_reruns.check_passes(folder.files, sources)
         before, after = passes.on_one_plane(
-            *(passes.read_pass(sources[s], options[s], root / FRAMES, store, log) for s in SIDES)
+            *(passes.read_pass(opened[s], options[s], root / FRAMES, store, log) for s in SIDES)
         )
         cautions = _cautions(before, after)
         for caution in cautions:
             warn(caution)
         digests = tuple(tuple(f.picture.digest for f in one.frames) for one in (before, after))
-        earlier = stored.earlier_changes(root, digests)
+        earlier = survey_reruns.earlier_runs(folder.files, sources, digests)
         found = _stations(before, after, settings, folder, log)
 
         model = open_vlm(vlm, folder.replies, device=settings.device)
@@ -130,15 +142,21 @@ def survey(
         )
         asked = replace(settings, alarm_threshold=CANDIDATE_THRESHOLD) if lenient else settings
         runner = PairRunner(asked, model if _reads_words(settings) else None, store, log)
-        seen, outcomes = _compare(runner, found, {"before": before, "after": after}, folder)
+        both: dict[Side, Pass] = {"before": before, "after": after}
+        done, comparison_at = (
+            _rehearsed(runner, found, both) if dry_run else _written(runner, found, both, folder)
+        )
+        seen, outcomes = _sighted(_along_the_route(done, found, after), found, log)
+        sure = SURE_THRESHOLD if lenient else 0
         compared = {n for n, station in enumerate(found) if outcomes[station.id][0] == COMPARED}
-        confirmed = things(seen, found, compared, SURE_THRESHOLD if lenient else 0)
-        namer = model if settings.names else None
-        changes = survey_changes.write_changes(root, confirmed, after.plane, earlier, namer, log)
-        if as_settings(vlm).dry_run:
+        confirmed = things(seen, found, compared, sure)
+        changes, pictures = survey_changes.changes_of(
+            confirmed, after.plane, earlier, comparison_at, model if settings.names else None, log
+        )
+        if dry_run:
             return _estimate(model)
 
-        ids = {change.id for change in changes}
+        cleared = _cleared(found, outcomes | _unsettled(seen, confirmed, sure))
         counts = {
             "old_frames": len(before.frames),
             "new_frames": len(after.frames),
@@ -150,21 +168,23 @@ def survey(
             old=before.name,
             new=after.name,
             digests=digests,
+            videos=tuple(one.clip.digest if isinstance(one, Filmed) else None for one in sources),
             changes=tuple(changes),
-            earlier=tuple(change for change in earlier if change.id not in ids),
-            spans=tuple(coverage(before, after, found, outcomes)),
+            earlier=earlier.missed_by(changes),
+            spans=tuple(coverage(before, after, found, cleared)),
             counts=counts | runner.summary | {"vlm_calls": model.calls if model else 0},
             warnings=(*cautions, *runner.findings, *(model.warnings if model else ())),
             failures=log.failures,
             stopped=log.stopped,
         )
-        stored.write_survey(root, record)
-        survey_changes.clear_pictures(root, [*changes, *earlier])
+        survey_changes.write_pictures(folder.files, pictures)
+        survey_reruns.replace_survey(root, record, earlier)
+        survey_changes.clear_pictures(folder.files, [*changes, *record.earlier])
         folder.describe(detector=runner.describe(), vlm=model and model.describe(), options=options)
-        return republish(root)
+        return republish(folder.files)
 
 
-def demo_drives(*, out: str | os.PathLike[str] = "drives") -> Result:
+def demo_drives(*, out: str | os.PathLike[str] = "drives", overwrite: bool = False) -> Result:
     """Write two short drives to try `survey` on: old.mp4 and new.mp4, each with its GPX track.
 
     They are rendered, through a lens 80° across. Between them a sign was put up and a kiosk taken
@@ -172,6 +192,7 @@ def demo_drives(*, out: str | os.PathLike[str] = "drives") -> Result:
 
     Args:
         out: The folder to write them to.
+        overwrite: Replace other files of those names.
 
     Returns:
         The paths of the two videos, as `summary["old"]` and `summary["new"]`.
@@ -184,11 +205,10 @@ def demo_drives(*, out: str | os.PathLike[str] = "drives") -> Result:
         >>> streetdiff.survey(drives["old"], drives["new"], out="survey", hfov_deg=80)
     """
     copies = {Path(out, file.name): file.read_bytes() for file in sorted(_BUNDLED.iterdir())}
+    files = Writer(Path(out), overwrite=overwrite)
+    files.check(path for path in copies if not path.is_file() or path.read_bytes() != copies[path])
     for path, content in copies.items():
-        if path.exists() and path.read_bytes() != content:
-            raise InputError(f"{path} exists. Choose another --out.")
-    for path, content in copies.items():
-        write_bytes(path, content)
+        files.write(path, content)
     old, new = Path(out, "old.mp4"), Path(out, "new.mp4")
     return Result(
         headline=f"Wrote two drives. Next: streetdiff survey {old} {new} --hfov 80 --out survey",
@@ -196,11 +216,12 @@ def demo_drives(*, out: str | os.PathLike[str] = "drives") -> Result:
     )
 
 
-def republish(root: Path) -> SurveyResult:
+def republish(files: Writer) -> SurveyResult:
     """Write a survey's layers, summary and report from its findings and its review."""
+    root = files.root
     review = stored.SurveyReview(root)
-    changes, spans = survey_files.write_files(root, review)
-    write_page(root / REPORT, report.page(root, review))
+    changes, spans = survey_files.write_files(files, review)
+    write_page(files, report.page(files, review))
     return SurveyResult(
         headline=f"{report.finding(review)}\nReport: {root / REPORT}",
         summary=survey_files.summary_of(review),
@@ -272,27 +293,65 @@ def _reads_words(settings: DetectorSettings) -> bool:
     return bool(settings.phrases or settings.semantic or reads_captions(settings))
 
 
-def _compare(
+def _written(
     runner: PairRunner, found: Sequence[Station], both: Mapping[Side, Pass], folder: OutputFolder
-) -> tuple[list[Sighting], dict[str, tuple[str, str]]]:
-    """The sightings, and each pair's status with its reason. Masks are not kept in memory."""
+) -> tuple[Iterator[Outcome], ComparisonAt]:
+    pairs = [look.pair(both) for station in found for look in station.looks]
+    folders = {pair.id: folder.path / PAIRS / pair.id for pair in pairs}
+    return runner.write(pairs, folders, folder), survey_changes.written_in(folder.path)
+
+
+def _rehearsed(
+    runner: PairRunner, found: Sequence[Station], both: Mapping[Side, Pass]
+) -> tuple[Iterator[Outcome], ComparisonAt]:
+    """As `_written`, for a dry run, which leaves the folder's pairs as they are."""
+
+    def outcomes() -> Iterator[Outcome]:
+        for look in runner.log.each([look for one in found for look in one.looks], "Comparing"):
+            done = Outcome(look.pair(both), None)
+            with runner.log.noting(look.id):
+                done = runner.unwritten(done.pair)
+            yield done
+
+    def comparison_at(look: Station) -> Comparison:
+        if (comparison := runner.unwritten(look.pair(both)).comparison) is None:
+            raise ItemError(NOT_REACHED)
+        return comparison
+
+    return outcomes(), comparison_at
+
+
+def _sighted(
+    outcomes: Iterable[Outcome], found: Sequence[Station], log: RunLog
+) -> tuple[list[Sighting], Statuses]:
+    """The sightings, and each pair's status. Masks are not kept in memory."""
     looks = {look.id: (n, look) for n, station in enumerate(found) for look in station.looks}
-    folders = {name: folder.path / PAIRS / name for name in looks}
-    outcomes, seen = dict.fromkeys(looks, ("failed", REASONS["failed"])), list[Sighting]()
-    written = runner.write([look.pair(both) for _, look in looks.values()], folders, folder)
-    for done in _along_the_route(written, found, both["after"]):
+    statuses, seen = dict.fromkeys(looks, ("failed", REASONS["failed"])), list[Sighting]()
+    for done in outcomes:
         name, comparison = done.pair.id, done.comparison
         if comparison is None:
             continue
-        with runner.log.noting(name):
+        with log.noting(name):
             seen += sightings(*looks[name], comparison)
-            # A view with a score was compared, even if the score alone would not settle it.
-            unseen = (one for one in comparison.detections if one.score is None or done.problem)
-            obstacles = [one.obstacle for one in unseen if one.obstacle]
-            # A panorama counts as compared if most of the way round was.
-            undecided = 2 * len(obstacles) >= len(comparison.detections)
-            outcomes[name] = ("cannot_tell", obstacles[0]) if undecided else (COMPARED, "")
-    return seen, outcomes
+            # A closer look is an extra. It counts against its frame only if it doubts what it saw.
+            whole = looks[name][1].view is None
+            views = (one for one in comparison.detections if whole or one.score is not None)
+            obstacle = next((without_folders(one.obstacle) for one in views if one.obstacle), "")
+            statuses[name] = "cannot_tell" if obstacle else COMPARED, obstacle
+    return seen, statuses
+
+
+def _unsettled(seen: Sequence[Sighting], confirmed: Sequence[Thing], sure: float) -> Statuses:
+    """The pairs with only faint, unconfirmed sightings: `cannot_tell` at the usual threshold."""
+    settled = {one.station.id for thing in confirmed for one in thing.sightings}
+    settled |= {one.station.id for one in seen if one.found.confidence >= sure}
+    return {one.station.id: _FAINT for one in seen if one.station.id not in settled}
+
+
+def _cleared(found: Sequence[Station], statuses: Statuses) -> Statuses:
+    """A station counts as compared only if each look at it does."""
+    every = ((one.id, [statuses[look.id] for look in one.looks]) for one in found)
+    return {name: min(own, key=lambda status: status[0] == COMPARED) for name, own in every}
 
 
 def _along_the_route(

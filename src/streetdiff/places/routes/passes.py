@@ -2,17 +2,18 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
 from streetdiff.engine.store import Store
-from streetdiff.errors import InputError
+from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery import video
 from streetdiff.imagery.calibration import camera_from_columns, camera_of, columns_of
 from streetdiff.imagery.cameras import Camera
@@ -97,37 +98,68 @@ def on_one_plane(old: Pass, new: Pass) -> tuple[Pass, Pass]:
     return replace(old, plane=plane), replace(new, plane=plane)
 
 
-def check_pass(source: TableSource, options: PassOptions) -> None:
-    """Raise InputError for what can be seen to be wrong before any frame is decoded."""
-    if isinstance(source, pd.DataFrame):
-        return
-    path = Path(source)
-    if not path.exists():
-        raise InputError(f"{path}: there is no such file or folder.")
-    if path.is_file() and path.suffix.lower() in {*IMAGE_SUFFIXES, ".gpx"}:
-        raise InputError(
-            f"{path} is not a pass. Give a video, a folder of photographs or a frames table. "
-            "A track is found by its name, beside its video."
-        )
-    if _is_video(path):
-        _timed_track(video.Video.open(path), options.time_offset_s)
+@dataclass(frozen=True, eq=False)
+class Filmed:
+    clip: video.Video
+    track: Track | None
+    start_s: float
+    """The time on the track at which the video starts."""
+
+
+@dataclass(frozen=True, eq=False)
+class Photographed:
+    name: str
+    rows: pd.DataFrame
+    """A frames table, in the order of its rows or of the files' names."""
+
+    @cached_property
+    def digests(self) -> set[str]:
+        """Of the files that can be read."""
+        digests = set()
+        for path in self.rows["path"]:
+            with suppress(ItemError):
+                digests.add(PhotoFile(Path(path)).digest)
+        return digests
+
+
+Source: TypeAlias = Filmed | Photographed
+
+
+def open_pass(given: TableSource, options: PassOptions, encoding: str | None = None) -> Source:
+    """Raises InputError for what can be seen to be wrong before any frame is decoded."""
+    if not isinstance(given, pd.DataFrame):
+        path = Path(given)
+        if not path.exists():
+            raise InputError(f"{path}: there is no such file or folder.")
+        if path.is_dir():
+            if not (path / "frames.csv").is_file():
+                paths = sorted(map(str, photographs_in(path)), key=_numerically)
+                rows = pd.DataFrame({"path": paths}).reindex(columns=COLUMNS)
+                return Photographed(str(path), rows)
+            given = path / "frames.csv"
+        elif path.suffix.lower() in {*IMAGE_SUFFIXES, ".gpx"}:
+            raise InputError(
+                f"{path} is not a pass. Give a video, a folder of photographs or a frames table. "
+                "A track is found by its name, beside its video."
+            )
+        elif path.suffix.lower() in video.VIDEO_SUFFIXES:
+            clip = video.Video.open(path)
+            return Filmed(clip, *_timed_track(clip, options.time_offset_s))
+    table = read_frames(given, day_first=options.day_first, encoding=encoding)
+    return Photographed(table.name, table.rows.dropna(subset="path").reindex(columns=COLUMNS))
 
 
 def read_pass(
-    source: TableSource, options: PassOptions, frames_folder: Path, store: Store, log: RunLog
+    source: Source, options: PassOptions, frames_folder: Path, store: Store, log: RunLog
 ) -> Pass:
     """A video's frames are written to `frames_folder`. Unreadable photographs go in `log`."""
-    if isinstance(source, pd.DataFrame) or not _is_video(Path(source)):
-        return _from_photographs(source, options, store, log)
-    return _from_video(video.Video.open(Path(source)), options, frames_folder, store)
+    if isinstance(source, Filmed):
+        return _from_video(source, options, frames_folder, store)
+    return _from_photographs(source, options, store, log)
 
 
-def _is_video(path: Path) -> bool:
-    return path.is_file() and path.suffix.lower() in video.VIDEO_SUFFIXES
-
-
-def _from_video(clip: video.Video, options: PassOptions, folder: Path, store: Store) -> Pass:
-    track, start_s = _timed_track(clip, options.time_offset_s)
+def _from_video(source: Filmed, options: PassOptions, folder: Path, store: Store) -> Pass:
+    clip, track, start_s = source.clip, source.track, source.start_s
     times_s, motions = sampling.watched(clip, store)
     points = np.full((len(times_s), 2), np.nan)
     if track:
@@ -227,8 +259,10 @@ def _clock(seconds: float) -> str:
     return f"{minutes:.0f}:{rest:04.1f}"
 
 
-def _from_photographs(source: TableSource, options: PassOptions, store: Store, log: RunLog) -> Pass:
-    name, rows = _listed(source, options.day_first)
+def _from_photographs(
+    source: Photographed, options: PassOptions, store: Store, log: RunLog
+) -> Pass:
+    name, rows = source.name, source.rows
     untagged = rows["lat"].isna().all()
     rows = inspected(rows.assign(camera=None, gate=None, reason=None), store, use_tags=untagged)
     for path, reason in rows.loc[rows["gate"].notna(), ["path", "reason"]].to_numpy():
@@ -247,17 +281,6 @@ def _from_photographs(source: TableSource, options: PassOptions, store: Store, l
     spacing_m = options.spacing_m if plane else options.spacing_m / 3
     chosen = sampling.by_distance(points, motions, np.ones(len(frames)), spacing_m)
     return Pass(name, [_placed(frames[n], points[n], plane) for n in chosen], options.spacing_m)
-
-
-def _listed(source: TableSource, day_first: bool | None) -> tuple[str, pd.DataFrame]:
-    """The pass's name, and its frames table in the order of the rows or of the files' names."""
-    if not isinstance(source, pd.DataFrame) and (folder := Path(source)).is_dir():
-        if not (folder / "frames.csv").is_file():
-            paths = sorted(map(str, photographs_in(folder)), key=_numerically)
-            return str(folder), pd.DataFrame({"path": paths}).reindex(columns=COLUMNS)
-        source = folder / "frames.csv"
-    table = read_frames(source, day_first=day_first)
-    return table.name, table.rows.dropna(subset="path").reindex(columns=COLUMNS)
 
 
 def _numerically(name: str) -> list[int | str]:

@@ -9,31 +9,39 @@ import { Viewer } from "./viewer.js";
 const MODES = ["slider", "blink", "beside"];
 const DIRECTIONS = ["appeared", "removed", "altered"];
 const MESSAGE_MS = 6000;
+const TYPING_PAUSE_MS = 1500;
 const CHOOSE_FIRST = "Choose an object first, with ↑ and ↓ or a click.";
 
 const state = { sheet: null, view: 0, selected: null, problem: null };
 
 const photographOf = (number, view, side) => `pairs/${number}/${view}/${side}.jpg`;
 
-async function ask(path, body) {
-  const sending = { method: "POST", headers: { "Content-Type": "application/json" } };
-  const options = body === undefined ? {} : { ...sending, body: JSON.stringify(body) };
+// `believed` is what the page takes the server's state to be. See _Turns in server.py.
+async function ask(path, body, believed) {
+  const headers = { "Content-Type": "application/json", ...(believed && { "If-Match": `"${believed}"` }) };
+  const options = body === undefined ? {} : { method: "POST", headers, body: JSON.stringify(body) };
   const response = await fetch(path, options).catch(() => {
     throw new Error("The review has stopped. Run the command again: nothing saved is lost.");
   });
-  if (!response.ok) throw new Error((await response.json()).error);
-  return response.json();
+  if (response.ok) return response.json();
+  throw Object.assign(new Error((await response.json()).error), { stale: response.status === 412 });
 }
 
 // Actions run one after another, so that quick keys land on the pair that they were meant for.
+// Those that wait behind a stale one were meant for what is no longer so, and are dropped.
 let last = Promise.resolve();
 let waiting = 0;
+let refusals = 0;
 
 function run(action) {
+  const before = refusals;
   document.body.ariaBusy = ++waiting > 0;
   last = last
-    .then(action)
-    .catch((error) => say(error.message, "alert"))
+    .then(() => refusals === before && action())
+    .catch((error) => {
+      if (error.stale) refusals++;
+      say(error.message, "alert");
+    })
     .finally(() => (document.body.ariaBusy = --waiting > 0));
 }
 
@@ -88,20 +96,36 @@ async function open(number) {
   if (next !== undefined) load({ number: next, views: [0] }, 0);
 }
 
-async function save(path, body, then = show) {
+async function save(path, body, then = show, believed = state.sheet.revision) {
   $("#saved").textContent = "Saving…";
   try {
-    const sheet = await ask(path, body);
+    const sheet = await ask(path, body, believed);
     $("#saved").textContent = "Saved";
     say("");
-    if (sheet.pairs) queue.replace(sheet.pairs);
+    writes.known++;
+    if (sheet.writes !== ++writes.listed) await relist();
+    else if (sheet.pairs) queue.replace(sheet.pairs);
     await then(sheet);
     if (sheet.remark) say(sheet.remark);
   } catch (error) {
     $("#saved").textContent = "";
+    if (error.stale) {
+      await relist();
+      const { number } = state.sheet;
+      await open(queue.pairs[number].gone ? queue.pairs.findIndex(({ gone }) => !gone) : number);
+    }
     throw error;
   }
 }
+
+// Another tab has decided too. Without its decisions, the next pair to do could be one of its own.
+async function relist() {
+  const now = await ask("queue");
+  writes.listed = now.writes;
+  queue.replace(now.pairs);
+}
+
+const retrace = (way) => save(way, {}, arrive, String(writes.known));
 
 const decide = (decision) => save(`pairs/${state.sheet.number}/decide`, decision);
 
@@ -184,8 +208,8 @@ const actions = {
   accept: () => judge("accepted"),
   discard: () => judge("discarded"),
   reset: () => save(`pairs/${state.sheet.number}/decide`, { kind: "reset" }, arrive),
-  undo: () => save("undo", {}, arrive),
-  redo: () => save("redo", {}, arrive),
+  undo: () => retrace("undo"),
+  redo: () => retrace("redo"),
   pair: (step) => open(queue.neighbour(step)),
   object: stepObject,
   select: (key) => show(state.sheet, { selected: JSON.parse(key) }),
@@ -245,8 +269,8 @@ const KEYS = [
   ["↑ ↓", "Previous or next object", { ArrowUp: ["object", -1], ArrowDown: ["object", 1] }],
   ["X", "Remove a false object, or restore it", { x: ["remove"], Delete: ["remove"] }],
   ["1 2 3 4", "Change its class", Object.fromEntries([1, 2, 3, 4].map((n) => [n, ["classify", n]]))],
-  ["R", "Name it", { r: ["rename"] }],
-  ["K", "Set its kind", { k: ["rename", "kind"] }],
+  ["R", "Name it", { r: ["rename"], R: ["rename"] }],
+  ["K", "Set its kind", { k: ["rename", "kind"], K: ["rename", "kind"] }],
   ["T", "Appeared, removed or altered", { t: ["turn"] }],
   ["G", "Another outline for an added object", { g: ["again"] }],
   ["Y N", "In a study: substantial, or not", { y: ["weigh", "yes"], n: ["weigh", "no"] }],
@@ -277,27 +301,56 @@ function perform(name, value) {
   last.then(() => movingOn--);
 }
 
+// The box keeps the keys until a pair is found, so that the next try is typed into it.
+function onFieldKey({ key, target }) {
+  if (key === "Enter" && target.matches("#search")) {
+    const found = queue.bestMatch();
+    if (found === undefined) return (target.select(), say("Nothing in this list matches. Type again, or press Esc."));
+    run(() => open(found));
+  }
+  if (["Enter", "Escape"].includes(key)) target.blur();
+}
+
+// A key that only text has shows that someone is typing, with no box to take it. Until they pause,
+// press Esc or click, no letter is a shortcut.
+let typingUntil = 0;
+
+function isTyping(event, bound) {
+  const { key, timeStamp } = event;
+  const written = isChord(event) ? ["a", "v"].includes(key) : key.length === 1 || ["Backspace", "Delete"].includes(key);
+  if (key === "Escape" || key === "/") typingUntil = 0;
+  else if (written && (!bound || timeStamp < typingUntil)) typingUntil = timeStamp + TYPING_PAUSE_MS;
+  return written && timeStamp < typingUntil;
+}
+
+// On some keyboards a slash needs AltGr, which Windows reports as Ctrl and Alt.
+const isChord = (event) => (event.ctrlKey || event.metaKey || event.altKey) && !event.getModifierState("AltGraph");
+
 function onKey(event) {
+  if (event.isComposing) return;
   // Held on a button, Enter would press it again and again.
   if (event.key === "Enter" && event.repeat) return event.preventDefault();
-  if ($("dialog[open]")) return;
-  if (event.target.matches("input, select")) {
-    const found = event.key === "Enter" && event.target.matches("#search") ? queue.bestMatch() : undefined;
-    if (found !== undefined) run(() => open(found));
-    if (["Enter", "Escape"].includes(event.key)) event.target.blur();
-    return;
-  }
+  if ($("#naming").open) return;
+  // A space in what is typed at a dialog would press its button.
+  if ($("dialog[open]")) return isTyping(event, event.key === " ") && event.preventDefault();
+  if (event.target.matches("input, select")) return onFieldKey(event);
   // Caps Lock must not turn undo into redo.
   const letter = event.shiftKey ? event.key.toUpperCase() : event.key.toLowerCase();
   const [name, value] = BINDINGS[event.key.length === 1 ? letter : event.key] ?? [];
-  const browsers = (event.ctrlKey || event.metaKey || event.altKey) && !["undo", "redo"].includes(name);
-  if (!name || browsers || (name === "flip" && event.target.matches("button"))) return;
+  const bound = name && (!isChord(event) || ["undo", "redo"].includes(name));
+  if (isTyping(event, bound)) {
+    if (!isChord(event)) event.preventDefault();
+    return say("Keys are ignored while you type. Press / to find, or Esc and R to name.");
+  }
+  if (!bound || (name === "flip" && event.target.matches("button"))) return;
   event.preventDefault();
   // A held key must not accept pairs that nobody has seen.
   if (!event.repeat || (REPEATING.has(name) && !waiting)) perform(name, value);
 }
 
 const folder = await ask("queue");
+// Of the server's count of writes: those that this tab found or made, and those that its list shows.
+const writes = { known: folder.writes, listed: folder.writes };
 const queue = new Queue(folder.pairs, (number) => run(() => open(number)));
 const viewer = new Viewer({
   onSelect: (key) => perform("select", JSON.stringify(key)),
@@ -313,6 +366,7 @@ for (const [keys, text] of KEYS) {
   $("#help dl").append(make("div", {}, make("dt", {}, ...caps), make("dd", {}, text)));
 }
 document.addEventListener("keydown", onKey);
+document.addEventListener("pointerdown", () => (typingUntil = 0));
 document.addEventListener("click", ({ target, detail }) => {
   const control = target.closest("[data-do]");
   if (!control) return;
