@@ -158,3 +158,11 @@ def test_streets_at_a_feature_that_was_never_treated_are_controls(tmp_path, neve
 def test_an_unreadable_date_of_treatment_is_refused_by_its_row(tmp_path, unreadable):
     with pytest.raises(InputError, match="row 1, column opened"):
         treated_by(tmp_path, unreadable)
+
+
+def test_a_feature_that_is_not_geojson_is_not_skipped(tmp_path):
+    geojson = layer_of([shapely.Point(8, 50)] * 2).__geo_interface__
+    geojson["features"][0]["type"] = "FEATURE"
+    (path := tmp_path / "lanes.geojson").write_text(json.dumps(geojson))
+    with pytest.raises(InputError, match="2 features, of which 1 cannot be read"):
+        read_layer(path)

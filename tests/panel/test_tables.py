@@ -64,6 +64,7 @@ def test_declared_columns_get_their_kinds_and_ids_stay_text(read):
         CLEAN.replace("score,changed,lat,note", "Results,,Place,\n,,score,changed,lat,note"),
         CLEAN.replace("id,date,score,changed,lat,note", ",,score,changed,lat,note\nid,date,,,,"),
         CLEAN.replace("note\n", "note\n,yyyy-mm-dd,(0-10),,deg,\n"),
+        CLEAN + "Total,,14.5,1,42.125,\n",
         CLEAN.replace("NA,", CLEAN.splitlines()[0] + "\nNA,"),
     ],
 )

@@ -30,7 +30,8 @@ MAX_CELLS = 100_000_000
 MAX_COLUMNS = 2_000
 
 _DELIMITERS = ",;\t|"
-_RULE = re.compile("[-–—=:`]{3,}")
+_RULE = re.compile("[-–—=:`]+")
+_TOTAL = re.compile(r"(?:grand )?(?:totals?|sum|mean|average):?", re.IGNORECASE)
 _ROWS_PER_CHUNK = 100_000  # Bounds the Python strings that are alive at once.
 _BYTES_PER_BATCH = 50_000_000
 
@@ -222,9 +223,21 @@ def _rows_of(path: Path, text: str, found: Header) -> pd.DataFrame:
     body = body.drop(
         ends.index[[bool(_RULE.fullmatch(row.str.cat())) for _, row in ends.iterrows()]]
     )
+    if _ends_in_totals(body):
+        body = body.iloc[:-1]
     if (overflowing := body.loc[:, names.index.max() + 1 :].notna().any(axis=1)).any():
         raise InputError(
             f"{path}, row {overflowing.idxmax()}: it has more cells than the header. "
             f'Put quotes around any value that holds "{delimiter}".'
         )
     return body[names.index].set_axis(list(names), axis=1)
+
+
+def _ends_in_totals(body: pd.DataFrame) -> bool:
+    """Whether the last row is a word such as Total, some numbers, and a blank that no row has."""
+    if len(body) < 2 or body.iloc[-1].isna().all():
+        return False
+    label, *figures = body.iloc[-1].dropna()
+    lacks = body.iloc[-1].isna() & body.iloc[:-1].notna().all()
+    has_words = any(figure[0].isalpha() for figure in figures)
+    return bool(_TOTAL.fullmatch(label) and lacks.any() and not has_words)

@@ -61,9 +61,17 @@ def _is_lower_row(names: Sequence[str], row: Sequence[str], known: Set[str]) -> 
         for name, cell in zip_longest(names, row, fillvalue="")
         if header_key(cell) and cell != name
     ]
-    return bool(words) and all(
-        _UNIT.fullmatch(cell) or not (header_key(name) in known or _STARTS_AS_NUMBER.match(cell))
-        for name, cell in words
+    starts_with_value = any(
+        name and cell and cell != name for name, cell in zip(names[:1], row, strict=False)
+    )
+    return (
+        bool(words)
+        and not starts_with_value
+        and all(
+            _UNIT.fullmatch(cell)
+            or not (header_key(name) in known or _STARTS_AS_NUMBER.match(cell))
+            for name, cell in words
+        )
     )
 
 

@@ -15,7 +15,7 @@ import pandas as pd
 import shapely
 
 from streetdiff.errors import InputError
-from streetdiff.panel.cells import as_text
+from streetdiff.panel.cells import as_names
 from streetdiff.panel.tables import OPEN_SEA_DEG, Table, header_key
 from streetdiff.wording import count, listed
 
@@ -55,7 +55,7 @@ class Layer:
     def feature_names(self) -> pd.Series:
         """From the likeliest attribute that tells all features apart: a name, text or a number."""
         rows = self.table.rows
-        codes = {c: as_text(rows[c]) for c in rows if _could_name(c, rows[c])}
+        codes = {c: as_names(rows[c]) for c in rows if _could_name(c, rows[c])}
         ranked = sorted(
             codes,
             key=lambda c: (
@@ -174,8 +174,7 @@ def _read_file(name: str) -> pd.DataFrame:
             if path.suffix.lower() in (".parquet", ".geoparquet"):
                 return geopandas.read_parquet(path)
             if path.suffix.lower() in (".json", ".geojson"):
-                utf8 = json.dumps(json.loads(path.read_bytes())).encode()
-                return geopandas.read_file(io.BytesIO(utf8), on_invalid="fix")
+                return _read_geojson(path)
             layers = geopandas.list_layers(path).dropna(subset="geometry_type")["name"].tolist()
             if layer not in layers and (layer or len(layers) > 1):
                 raise InputError(
@@ -189,6 +188,20 @@ def _read_file(name: str) -> pd.DataFrame:
     except (OSError, RuntimeError, ValueError, shapely.errors.ShapelyError) as error:
         cause = str(error).split(";")[0].splitlines()[0].rstrip(".")
         raise InputError(f"{name} cannot be read as {_FORMATS}: {cause}.") from None
+
+
+def _read_geojson(path: Path) -> pd.DataFrame:
+    import geopandas
+
+    geojson = json.loads(path.read_bytes())
+    layer = geopandas.read_file(io.BytesIO(json.dumps(geojson).encode()), on_invalid="fix")
+    written = geojson.get("features") if isinstance(geojson, dict) else None
+    if isinstance(written, list) and len(layer) < len(written):  # GDAL skips them in silence.
+        raise InputError(
+            f"{path} lists {len(written):,} features, of which {len(written) - len(layer):,} "
+            'cannot be read. Each needs "type": "Feature".'
+        )
+    return layer
 
 
 def read_areas(source: LayerSource) -> pd.Series:
