@@ -100,6 +100,13 @@ def test_a_study_drops_no_results_unasked(run, frames, rerun):
     assert not (run / "changes.csv").exists()
 
 
+def test_a_run_that_stops_with_less_leaves_the_finished_one(run, frames, server, detector):
+    before, other = contents(run), replace(server.settings(max_calls=3), model="another")
+    with pytest.raises(streetdiff.RunStoppedError, match="--overwrite"):
+        streetdiff.study(frames, out=run, vlm=other)
+    assert contents(run) == before
+
+
 def test_a_visit_between_two_others_needs_no_flag(frames, rerun):
     save(frames.with_name("between.png"), street(1, 7))
     frames.write_text(frames.read_text() + "s1,2019-06,between.png,0,52.001,13,west\n")

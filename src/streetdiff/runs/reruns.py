@@ -12,12 +12,21 @@ import pandas as pd
 from streetdiff.engine.paths import route
 from streetdiff.engine.progress import warn
 from streetdiff.engine.writer import Writer
-from streetdiff.errors import ItemError
+from streetdiff.errors import ItemError, RunStoppedError
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.panel.pairs import SIDES, Pair
 from streetdiff.runs import pair_files
 from streetdiff.runs.decisions import Decisions
-from streetdiff.runs.folder import BLANKED, PAIRS, SCORES, TABLES, read_manifest, writer_of
+from streetdiff.runs.folder import (
+    BLANKED,
+    PAIRS,
+    SCORES,
+    SUMMARY,
+    TABLES,
+    read_manifest,
+    read_summary,
+    writer_of,
+)
 from streetdiff.runs.index import INDEX
 from streetdiff.runs.reviewed import REVIEWED
 from streetdiff.wording import count, listed
@@ -73,6 +82,25 @@ def check_study(
             f"({listed(reviewed, limit=4)}). The decisions are kept, but apply to no new pair."
         )
     _permit_loss(files, _lost_visits(root, frames, given), "scored photograph")
+
+
+def stop_before_loss(files: Writer, cause: str) -> None:
+    """For a run that was cut short with less than its folder holds, as under a mistyped key."""
+    if not files.overwrite:
+        raise RunStoppedError(
+            f"{cause} The earlier report and tables in {files.root} are kept. To replace them with "
+            "those of an unfinished run, pass --overwrite."
+        )
+
+
+def scored_before(root: Path) -> int:
+    """The number of views that the folder has a VLM's scores for."""
+    if not ((root / TABLES / SCORES).is_file() and (root / SUMMARY).is_file()):
+        return 0
+    names = [
+        name for name in read_summary(root).get("dimensions", ()) if not name.endswith("_share")
+    ]
+    return len(pd.read_parquet(root / TABLES / SCORES, columns=names).dropna(how="all"))
 
 
 def masks_stand(root: Path, pairs: Sequence[Pair]) -> bool:

@@ -25,6 +25,7 @@ from streetdiff.runs.decisions import Decisions
 from streetdiff.runs.folder import BLANKED, PAIRS, OutputFolder, read_manifest
 from streetdiff.runs.index import INDEX, NOT_REACHED, Outcome, read_index
 from streetdiff.runs.pair_files import Record
+from streetdiff.runs.reruns import stop_before_loss
 from streetdiff.runs.seen import keep_seen, seen_records
 from streetdiff.runs.threshold import calibrated
 from streetdiff.vlm.client import Vlm, without_private
@@ -121,6 +122,9 @@ class PairRunner:
                 pair = unfinished.pop(done.item.pair.id)
                 pair_files.write_files(out.files, folders[pair.id], done.value.files)
                 yield Outcome(pair, done.value.comparison, done.item.problem)
+        records = (pair_files.whole_record(folders[name]) for name in unfinished)
+        if self.log.stopped and any(record and record.key for record in records):
+            stop_before_loss(out.files, self.log.stopped)
         same = _at_the_same_paths(unfinished, out.path)
         for pair in unfinished.values():
             yield self._failed(out.files, pair, folders[pair.id], known=pair.id in same)

@@ -31,7 +31,7 @@ from streetdiff.runs.folder import (
     read_manifest,
 )
 from streetdiff.runs.photographs import keeping_results
-from streetdiff.runs.reruns import check_study, masks_stand
+from streetdiff.runs.reruns import check_study, masks_stand, scored_before, stop_before_loss
 from streetdiff.runs.reviewed import write_changes
 from streetdiff.runs.runner import PairRunner, folders_for
 from streetdiff.runs.seen import keep_seen
@@ -283,6 +283,10 @@ def _score(run: Study, folder: OutputFolder) -> None:
             vlm.limiter.stop(run.log.stopped)
     if design.scored:
         run.readings = readings.read_visits(visits, vlm, run.log)
+        if run.log.stopped and not design.vlm.dry_run:
+            scored = visits["picture"].isin(run.readings.scores.index).sum()
+            if scored < scored_before(folder.path):
+                stop_before_loss(folder.files, run.log.stopped)
     if design.noise_floor:
         run.rungs = study_rungs(visits, design.noise_floor, vlm, run.log)
     if design.ask_change:
