@@ -122,7 +122,7 @@ def write_release(root: Path, out: Path, *, overwrite: bool) -> ExportResult:
 
 def _own_tables(root: Path) -> list[str]:
     """The tables to copy: those that the run wrote, unless someone has edited them."""
-    run, own, others = writer_of(root), [], []
+    run, own, others = writer_of(root), list[str](), list[str]()
     for path in sorted([*(root / TABLES).glob("*.csv"), *root.glob(_AREAS)]):
         ours = run.owns(path) or (run.inherits(path) and path.stem in _UNLISTED_TABLES)
         (own if ours else others).append(f"{TABLES}/{path.name}")

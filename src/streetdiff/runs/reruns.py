@@ -153,7 +153,8 @@ def _lost_pairs(root: Path, pairs: Sequence[Pair], folders: Mapping[str, Path]) 
     exchanged = (
         ids[folder]
         for pair in pairs
-        if (folder := folders.get(pair.id)) in paths
+        if (folder := folders.get(pair.id)) is not None
+        and folder in paths
         and any(_other_photographs(pair, paths[folder], folder, root))
     )
     return [*dropped, *exchanged]
