@@ -16,7 +16,7 @@ from streetdiff.places.pairing import By, Pairing, PanelInput, pair_up, read_pan
 from streetdiff.results import Result
 from streetdiff.runs.folder import output_folder
 
-_WRITES = ("frames.csv", "rejected.csv", "funnel.csv")
+_WRITES = ("frames.csv", "pairs.csv", "rejected.csv", "funnel.csv")
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -44,7 +44,7 @@ from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.vlm.validity import validity_of
 from streetdiff.workflows.analyze import reanalyse
 
-_WRITES = (REPORT, SUMMARY, index.CHANGES, "rejected.csv", "funnel.csv", "methods.md")
+_WRITES = (REPORT, SUMMARY, index.CHANGES, "pairs.csv", "rejected.csv", "funnel.csv", "methods.md")
 
 
 @dataclass(frozen=True, kw_only=True)
