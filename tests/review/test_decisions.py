@@ -22,6 +22,7 @@ from streetdiff.detect.rectify import Framing
 from streetdiff.errors import InputError
 from streetdiff.reviewer.server import serving
 from streetdiff.runs.decisions import Decisions
+from streetdiff.runs.folder import writer_of
 from streetdiff.runs.reviewed import states
 from streetdiff.workflows.analyze import reanalyse
 
@@ -184,7 +185,7 @@ def test_answers_become_change_points_and_unreviewed_steps_stay_unknown(study, c
     for pair in ("s4_2022-06_2024-06", "s1_2020-06_2022-06"):
         decide(study, pair, Judge("accepted"))
 
-    summary = reanalyse(study).summary  # The VLM's server has long since closed.
+    summary = reanalyse(writer_of(study)).summary  # The VLM's server has long since closed.
 
     scores = pd.read_parquet(study / "tables" / "scores_reviewed.parquet")
     labels = scores.groupby("standpoint")["change_point"].agg(lambda s: s.tolist()[1:])
@@ -199,7 +200,7 @@ def test_answers_become_change_points_and_unreviewed_steps_stay_unknown(study, c
 
     for entry in Decisions(study).undoable():
         Decisions(study).set_undone(entry, True)
-    assert reanalyse(study) is None
+    assert reanalyse(writer_of(study)) is None
     assert not (study / "reviewed" / "report.html").exists()
 
 

@@ -202,8 +202,8 @@ def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataF
     """`frames` with each `camera`, and with a `gate` and `reason` where the file is unusable.
 
     With `use_tags`, a file's own date and position replace those in `frames`, unless its name
-    gives another date. Doubtful tags get a warning if they are used. Each readable file also gets
-    its `digest`.
+    gives an earlier date. Doubtful tags get a warning if they are used. Each readable file also
+    gets its `digest`.
     """
     present = frames.loc[frames["path"].notna(), ["path", *POSED_CAMERA_COLUMNS]]
 
@@ -230,8 +230,8 @@ def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataF
             named = frames.at[item.row, "date"]
             if found.date and pd.notna(named) and abs(named - found.date) > _NAME_SLACK:
                 both = f"its name says {named:%Y-%m} and its tags say {found.date:%Y-%m}."
-                # A folder may be named for the day of an export, but a file's name is its own.
-                if str(named.year) in item.picture.path.stem:
+                # A later name is that of an export. Under an earlier one, the tags may be a scan's.
+                if named < found.date and str(named.year) in item.picture.path.stem:
                     disputed[item.row] = f"{both} Correct one, or date it in a frames table"
                     about["date"] = f"{both} It is taken to have no date."
                 about.setdefault("date", f"{both} The tags are used.")

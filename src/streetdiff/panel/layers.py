@@ -212,6 +212,16 @@ def read_areas(source: LayerSource) -> pd.Series:
     return layer.shapes.set_axis(layer.feature_names())[layer.is_polygon.to_numpy()]
 
 
+def point_on(shape: Any) -> tuple[float, float]:
+    """The longitude and latitude of a point inside an area, or halfway along a line."""
+    west, _, east, _ = shape.bounds
+    if east - west > 180:  # It lies across the 180th meridian.
+        shape = shapely.transform(shape, lambda xy: np.column_stack([xy[:, 0] % 360, xy[:, 1]]))
+    is_line = shape.geom_type.endswith("LineString")
+    point = shape.interpolate(0.5, normalized=True) if is_line else shape.point_on_surface()
+    return round((point.x + 180) % 360 - 180, 6), round(point.y, 6)
+
+
 def as_geoparquet(areas: pd.Series) -> bytes:
     """A layer from which `read_areas` gives `areas` back."""
     import geopandas

@@ -4,6 +4,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
 from typing import Any, Literal
 
+from shapely.geometry import shape
+
+from streetdiff.panel.layers import point_on
 from streetdiff.report.style import AMBER, BLUE, RED
 
 
@@ -84,6 +87,7 @@ class Map:
             return {
                 "geometry": where.geometry if isinstance(where, Position) else where,
                 "position": where.data if isinstance(where, Position) else None,
+                "middle": None if isinstance(where, Position) else point_on(shape(where)),
                 "look": looks.index(feature.look),
                 "title": feature.title,
                 "facts": list(feature.facts.items()),

@@ -9,7 +9,7 @@ import pandas as pd
 import shapely
 from scipy import special
 
-from streetdiff.panel.layers import area_of
+from streetdiff.panel.layers import area_of, point_on
 from streetdiff.panel.scores import change_in_words, score_rose
 from streetdiff.panel.transitions import Panel, Role, Scored
 from streetdiff.stats.contrast import drift_floor, standpoints_needed
@@ -140,8 +140,8 @@ def area_map(
     tests["p_adjusted"] = _benjamini_hochberg(tests["p"])
     tests["resolved"] = tests["p_adjusted"] <= ALPHA
     areas = _statuses(points, tests)
-    middle = shapely.point_on_surface(shapes[areas["area"]].to_numpy())
-    areas = areas.assign(lat=shapely.get_y(middle).round(6), lon=shapely.get_x(middle).round(6))
+    lon, lat = zip(*map(point_on, shapes[areas["area"]]), strict=True)
+    areas = areas.assign(lat=lat, lon=lon)
     return AreaMap(required, margin, points, tests, areas, shapes, neighbourhoods is None)
 
 

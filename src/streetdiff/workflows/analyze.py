@@ -25,7 +25,6 @@ from streetdiff.runs.folder import (
     SCORES,
     SUMMARY,
     TABLES,
-    as_writer,
     output_folder,
     provenance,
     read_manifest,
@@ -194,13 +193,12 @@ def _losses(
             yield f"with {TABLES}/{name}.csv, which this one would not have"
 
 
-def reanalyse(files: Writer | Path) -> AnalyzeResult | None:
+def reanalyse(files: Writer) -> AnalyzeResult | None:
     """Write a study's analysis with the review's labels to reviewed/, if there are any.
 
     The study's own report keeps its own labels. A few reviewed steps make a panel labelled and
     leave it almost no controls, which would empty that report's measure of the noise.
     """
-    files = as_writer(files)
     table, out = files.root / TABLES / REVIEWED_SCORES, files.root / REVIEWED
     scores = reviewed_scores(files.root)
     if scores is None and not read_manifest(out):

@@ -2,7 +2,6 @@
 
 from collections.abc import Collection, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -17,7 +16,7 @@ from streetdiff.report.page import FIGURES, Bullets, Note, Part, Section
 from streetdiff.report.reliability import areas, findings, sections, typeset
 from streetdiff.report.reliability.findings import accounting
 from streetdiff.report.reliability.parts import Chart
-from streetdiff.runs.folder import SCORES, TABLES, as_writer
+from streetdiff.runs.folder import SCORES, TABLES
 from streetdiff.stats import synthetic
 from streetdiff.stats.analysis import Analysis
 from streetdiff.stats.effects import Effects
@@ -52,13 +51,12 @@ class Written:
 
 
 def write_files(
-    analysis: Analysis, scores: Scores, files: Writer | Path, *, validity: str | None = None
+    analysis: Analysis, scores: Scores, files: Writer, *, validity: str | None = None
 ) -> Written:
     """Write what applies, and remove what an earlier run wrote that no longer does.
 
     `validity` says what the instrument is known to measure.
     """
-    files = as_writer(files)
     panel, root = analysis.panel, files.root
     tables = tables_of(analysis, scores)
     built, charts = sections.sections(analysis, scores)
@@ -97,9 +95,8 @@ def write_files(
     )
 
 
-def remove_drawn_files(files: Writer | Path, keep: Collection[str] = ()) -> None:
+def remove_drawn_files(files: Writer, keep: Collection[str] = ()) -> None:
     """The map, the figures and the files for print that an earlier analysis left."""
-    files = as_writer(files)
     figures = [
         f"{FIGURES}/{name}.{end}" for name in sections.FIGURE_NAMES for end in ("svg", "pdf")
     ]

@@ -119,7 +119,7 @@ function setUpMap(box, { looks, features }) {
     const pointToLayer = (_, at) => new SymbolMarker(at, style.point);
     const shape = L.GeoJSON.geometryToLayer(feature.geometry, { ...style[form], coordsToLatLng, pointToLayer });
     const bounds = shape.getBounds?.() ?? L.latLngBounds([shape.getLatLng()]);
-    const middle = bounds.getCenter();
+    const middle = feature.middle ? coordsToLatLng(feature.middle) : bounds.getCenter();
     const layers = [...(feature.position ? surroundings(feature.position, middle, looks[feature.look].colour) : []), shape];
     if (form !== "point" && style.point.symbol) layers.push(new SymbolMarker(middle, style.point));
     return { feature, form, bounds, middle, layer: L.featureGroup(layers) };
