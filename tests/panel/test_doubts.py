@@ -36,10 +36,9 @@ def dated(*dates):
         (["2019.6", "2019.1"], "row 3.*January, or October"),
         (["2019.03", "2019.1"], "row 3.*January, or October"),
         (["2019.5"], "decimal year"),
-        (["2019-06", "2091-06"], "row 3.*future"),
     ],
 )
-def test_a_date_that_has_two_readings_or_cannot_be_is_refused(read, dates, cause):
+def test_a_date_that_has_two_readings_is_refused(read, dates, cause):
     with pytest.raises(streetdiff.InputError, match=cause):
         read(dated(*dates))
 
@@ -104,6 +103,14 @@ def test_a_photograph_whose_name_and_tags_disagree_on_its_date_is_in_no_pair(tmp
         save(tmp_path / f"in/mill/{name}.jpg", photograph(year, size=(64, 48)), date=tagged)
     assert len(streetdiff.pair(tmp_path / "in", out=tmp_path / "out").pairs) == 1
     assert "its name says 1965-06" in (tmp_path / "out/rejected.csv").read_text()
+
+
+def test_a_photograph_from_the_future_is_set_aside_by_name(tmp_path, caplog):
+    rows = table(dated("2018-06", "2019-06", "2091-06"))
+    pairs = streetdiff.pair(rows, out=tmp_path, table_only=True).pairs
+    assert pairs["id"].tolist() == ["s_2018-06_2019-06"]
+    assert "row 3, column date: 2091-06-01 is in the future" in caplog.text
+    assert "2.jpg" in (tmp_path / "rejected.csv").read_text()
 
 
 def test_a_pair_of_one_file_gets_a_warning(tmp_path, caplog):

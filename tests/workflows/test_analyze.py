@@ -277,3 +277,10 @@ def test_small_scales_keep_their_digits_and_a_reversed_score_says_which_way_it_w
     dated = result.summary["contrast"]["boring"]
     smallest = streetdiff.plan(tmp_path, dimension="boring").summary["smallest_effect_dated"]
     assert smallest == pytest.approx(2.8 / 1.96 * (dated["ci_high"] - dated["estimate"]), rel=0.02)
+
+
+def test_image_statistics_that_explain_the_noise_get_their_figure(tmp_path):
+    scores = shocked(controls=40, changed=0)
+    result = streetdiff.analyze(scores.assign(dark_channel=scores["safe"] / 10), out=tmp_path)
+    assert result.tables["acquisition"]["r_dark_channel"].item() == pytest.approx(1)
+    assert (tmp_path / "figures/acquisition.svg").is_file()

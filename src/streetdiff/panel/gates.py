@@ -97,7 +97,7 @@ class Gates:
         period = "on the same day" if self.within_month else "in the same month"
         return {
             Gate.FILE: "it has no photograph",
-            Gate.DATE: "it has no date, or its clock was never set",
+            Gate.DATE: "it has no date, or its clock was never set or ran ahead",
             Gate.POSITION: "it has neither a standpoint nor a position",
             Gate.DISTANCE: f"no other photograph is within {self.max_distance_m:g} m",
             Gate.HEADING: f"no photograph there faces within {self.max_heading_deg:g}° of it",

@@ -42,7 +42,7 @@ class Column:
     """No cell of it may be blank."""
     bounds: tuple[float, float] = (-math.inf, math.inf)
     future: bool = False
-    """Its dates may lie in the future."""
+    """Keep dates that lie in the future. Otherwise they are missing."""
     advice: str = ""
     """What to do about a cell that cannot be read."""
 
@@ -94,7 +94,7 @@ class Table:
                     values = cells.as_dates(raw, day_first)
                     values = values.mask(cells.is_unset_clock(raw, values))
                     if not column.future:
-                        cells.refuse(raw, cells.in_future(values), "is in the future. Correct it.")
+                        values = self._without_future(values, column.name)
                 case "flag":
                     values = cells.as_flags(raw)
                 case "path":
@@ -104,6 +104,14 @@ class Table:
         if column.filled and (blank := values.isna()).any():
             raise self.error(blank.idxmax(), column.name, "it is blank. Fill it or remove the row.")
         return values
+
+    def _without_future(self, dates: pd.Series, column: str) -> pd.Series:
+        future = cells.in_future(dates)
+        warn_of(
+            f"{self.where(row, column)}: {date:%Y-%m-%d} is in the future, so it is not used."
+            for row, date in dates[future].items()
+        )
+        return dates.mask(future)
 
 
 def read_table(

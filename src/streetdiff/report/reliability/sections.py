@@ -258,7 +258,7 @@ def _acquisition(analysis: Analysis) -> list[Piece]:
     )
     return [
         Paragraph(text),
-        chart("acquisition", _height(analysis) + 0.4, caption, charts.acquisition, analysis, table),
+        chart("acquisition", _height(analysis) + 0.4, caption, charts.acquisition, analysis, rows),
         table(analysis, rows, "Table: image statistics", decimals=3),
     ]
 
