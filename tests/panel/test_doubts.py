@@ -128,13 +128,12 @@ def test_a_pair_dated_backwards_is_refused():
         read_pairs(pd.DataFrame({"id": ["p"], "before": "a.jpg", "after": "b.jpg", **dates}))
 
 
-def test_namesakes_from_far_apart_get_a_warning(tmp_path, caplog):
+def test_namesakes_from_far_apart_are_set_aside(tmp_path):
     for name, lat in {"old/a": 48, "new/a": 48.01, "old/b": 48, "new/b": 48.0001}.items():
         save(tmp_path / f"{name}.jpg", photograph(lat, size=(64, 48)), at=(lat, 7))
     result = streetdiff.pair(tmp_path / "old", tmp_path / "new", out=tmp_path / "out")
-    assert len(result.pairs) == 2
-    assert "a.jpg pair by name, but their GPS tags are 1,112 m apart" in caplog.text
-    assert "b.jpg" not in caplog.text
+    assert len(result.pairs) == 1
+    assert "shared by places 1,112 m apart" in (tmp_path / "out" / "rejected.csv").read_text()
 
 
 def test_a_doubtful_clock_matters_only_where_no_table_gives_the_date(tmp_path, caplog):

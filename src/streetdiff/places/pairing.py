@@ -125,12 +125,6 @@ class PanelInput:
     by: By
     labelled: bool
 
-    def require_one_city_each(self) -> None:
-        """Raise InputError if a named standpoint is in two cities, which an analysis refuses."""
-        if self.by in ("auto", "name"):
-            for problem in doubts.two_cities(self.name, self.frames):
-                raise InputError(problem)
-
 
 @dataclass(frozen=True)
 class Pairing:
@@ -238,6 +232,8 @@ def pair_up(
     if open_files:
         frames = inspected(frames, store, use_tags=panel.kind != "table")
     frames = _set_aside(frames, frames["path"].isna(), Gate.FILE)
+    if panel.by in ("auto", "name"):
+        frames = doubts.without_strays(frames, gates)
     dated = True
     if panel.kind == "two folders" and panel.by != "position":
         frames, dated = _old_against_new(frames, panel.by, gates, store, device)
@@ -252,8 +248,6 @@ def pair_up(
     if panel.kind == "two folders" and panel.by != "position":
         table["id"] = table["standpoint"]
     doubts.check_copies(table, frames)
-    if panel.kind != "table" and panel.by in ("auto", "name"):
-        doubts.check_distances(table[table["standpoint"].isin(panel.frames["standpoint"])])
     if not dated:
         warn("Not every pair has dates with the old visit first, so dates are not used.")
         table[["before_date", "after_date"]] = pd.NaT

@@ -147,7 +147,6 @@ def study(
     given = read_panel(
         panel, new, by=pair_by, day_first=day_first, encoding=encoding, by_flag="--pair-by"
     )
-    given.require_one_city_each()
     design = Design(
         detector=detector_settings(detector, look_for, device),
         vlm=as_settings(vlm),
