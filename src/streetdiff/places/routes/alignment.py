@@ -161,7 +161,10 @@ def _states(old: Pass, new: Pass, index: int, similarity: Array, verified: int |
     stated = not np.isnan(old.stated_headings_deg + new.stated_headings_deg[index]).all()
     if not (old.all_round or new.all_round or stated):
         return _States(chosen, np.ones_like(chosen), scores)
-    return _States(np.tile(chosen, 2), np.repeat([1, -1], len(chosen)), np.tile(scores, 2))
+    both, ways = np.tile(chosen, 2), np.repeat([1, -1], len(chosen))
+    # Where both tracks have a course, they say which way the old pass went. NaN rules nothing out.
+    denied = ways * np.cos(np.radians(old.courses_deg[both] - new.courses_deg[index])) < -0.5
+    return _States(both[~denied], ways[~denied], np.tile(scores, 2)[~denied])
 
 
 def _frames_per_frame(old: Pass, new: Pass) -> float:

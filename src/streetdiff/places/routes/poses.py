@@ -26,7 +26,7 @@ from streetdiff.places.routes.passes import Frame, Pass
 from streetdiff.places.routes.tracks import Array
 from streetdiff.results import RunLog
 
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 WINDOW, OVERLAP = 48, 10
 """In new frames. At the default spacing a window is 144 m, over which GPS errors are averaged."""
 OLD_MARGIN = 3
@@ -278,6 +278,11 @@ def _first_guess(window: _Window, edges: Edges) -> tuple[Array, Array, bool]:
     # Stated headings decide only where the route is too short to have a direction.
     spin += np.nansum(np.exp(1j * (facing_rad - headings)))
     path = (path - path[known].mean()) * np.exp(1j * np.angle(spin)) + fixes[known].mean()
+    # In a street that looks alike throughout, appearance can match every frame with the same few.
+    # The old cameras would then start in a heap, and shrink the whole solution.
+    matched_m = np.ptp(np.interp(window.places, np.arange(olds), window.along_m[:olds]))
+    if known.all() and matched_m < np.ptp(window.along_m[olds:]) / 2:
+        path[:olds] = fixes[:olds]
     return np.column_stack([path.imag, path.real]), headings + np.angle(spin), True
 
 
