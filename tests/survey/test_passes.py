@@ -185,6 +185,12 @@ def test_a_table_is_in_the_order_of_its_times(drive, read, tmp_path):
     assert [frame.name for frame in read(rows[::-1]).frames] == [f"frame{n}.jpg" for n in range(7)]
 
 
+def test_a_table_is_read_in_the_encoding_given(tmp_path):
+    (table := tmp_path / "frames.csv").write_text("path,date\nулица.jpg,2024-05-04", "cp1251")
+    rows = open_pass(table, PassOptions(3.0), "cp1251").rows
+    assert rows["path"].tolist() == [str(tmp_path / "улица.jpg")]
+
+
 def test_metres_hold_across_180_degrees():
     east, north = Plane(0, 179.9999).metres(0, -179.9999)
     assert (east, north) == pytest.approx((0.0002 * 111_319.5, 0), abs=0.01)
