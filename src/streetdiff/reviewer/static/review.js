@@ -375,6 +375,7 @@ document.addEventListener("click", ({ target, detail }) => {
   if (MOVING_ON.has(control.dataset.do) && (detail > 1 || movingOn)) return;
   perform(control.dataset.do, control.dataset.value);
 });
+$("#naming").addEventListener("cancel", () => document.activeElement.blur());
 $("#naming form").addEventListener("submit", saveName);
 $("#naming select").addEventListener("keydown", (event) => {
   if (event.key !== "Enter") return;
