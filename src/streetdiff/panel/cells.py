@@ -309,7 +309,7 @@ def is_unset_clock(cells: pd.Series, dates: pd.Series) -> pd.Series:
     A month alone is meant as written. So is a column in which each year is its 1 January.
     """
     starts = dates.dt.normalize().isin(pd.to_datetime(list(CLOCK_STARTS)))
-    if not starts.any() or (dates.dt.dayofyear.dropna() == 1).all():
+    if not starts.any() or (dates.dt.day_of_year.dropna() == 1).all():
         return starts & False
     years = dates[~starts].dt.year.dropna().unique()
     nearby = {year + step for year in years for step in range(-_NEARBY_YEARS, _NEARBY_YEARS + 1)}

@@ -4,7 +4,7 @@ import csv
 import io
 import re
 from collections import Counter
-from collections.abc import Sequence, Set
+from collections.abc import Iterator, Sequence, Set
 from itertools import accumulate, islice, zip_longest
 from typing import NamedTuple
 
@@ -89,7 +89,8 @@ def _is_upper_row(row: Sequence[str], names: Sequence[str], known: Set[str]) -> 
 def _combined(upper: Sequence[str], lower: Sequence[str], known: Set[str]) -> list[str]:
     """One name from a column's two, where an upper one also spans the blanks to its right."""
     pairs = list(zip_longest(upper, lower, fillvalue=""))
-    groups = accumulate((top for top, _ in pairs), lambda last, top: top or last)
+    tops = [top for top, _ in pairs]
+    groups: Iterator[str] = accumulate(tops, lambda last, top: top or last)
     lowers, uppers = Counter(lower), Counter(upper)
 
     def name(group: str, top: str, bottom: str) -> str:
