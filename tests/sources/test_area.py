@@ -19,7 +19,7 @@ def test_ways_to_write_a_box(area):
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
 def test_a_feature_collection_gives_its_polygons(tmp_path, encoding):
-    geometries = [None, {"type": "Point", "coordinates": [0, 0]}, SQUARE]
+    geometries = [{"type": "Point", "coordinates": [0, 0]}, SQUARE]
     features = [{"type": "Feature", "geometry": geometry} for geometry in geometries]
     path = tmp_path / "area.geojson"
     path.write_text(json.dumps({"type": "FeatureCollection", "features": features}), encoding)

@@ -147,3 +147,24 @@ def test_zensvi_details_halves_and_kartaview(tmp_path, out):
     ]
     kartaview = frames.iloc[-1][["credit", "licence", "date"]].astype(str).tolist()
     assert kartaview == ["user 44, KartaView", "CC-BY-SA-4.0", "2023-03-06 02:29:12"]
+
+
+def test_an_import_replaces_no_other_unasked_and_takes_an_encoding(cli, tmp_path, out):
+    def download(name):
+        index = MAPILLARY.replace("26003698152608405", name).replace("drive", "Київ")
+        files = {"mly_pids.csv": index.encode("cp1251"), f"mly_svi/batch_1/{name}.png": jpeg()}
+        return (
+            "import",
+            "zensvi",
+            save(tmp_path / name, files),
+            "--out",
+            out,
+            "--encoding",
+            "cp1251",
+        )
+
+    assert [cli(*download(name)).status for name in ("11", "11", "12")] == [0, 0, 2]
+    assert pd.read_csv(out / "frames.csv")[["source_id", "sequence"]].to_numpy().tolist() == [
+        [11, "Київ"]
+    ]
+    assert cli(*download("12"), "--overwrite").status == 0

@@ -99,3 +99,16 @@ def test_a_refusal_names_its_cause(server, out, cli, monkeypatch, key, osm_filte
     options = ["--filter", osm_filter, "--out", out, "--base-url", server.url]
     ran = cli("fetch", "osm", "--area", AREA, *options)
     assert (ran.status, words in ran.err) == (status, True), ran.err
+
+
+def test_a_layer_keeps_features_that_a_rerun_would_drop(server, out, monkeypatch):
+    def fetch(**options):
+        return streetdiff.fetch_osm(
+            AREA, osm_filter=FILTER, out=out, base_url=server.url, **options
+        )
+
+    assert len(fetch().features) == len(fetch().features) == 4
+    monkeypatch.setitem(globals(), "VERSIONS", VERSIONS[:3])
+    with pytest.raises(streetdiff.InputError, match=r"node/1 and way/3.*--overwrite"):
+        fetch()
+    assert len(fetch(overwrite=True).features) == 2

@@ -205,10 +205,26 @@ def test_a_portraits_field_of_view_is_across_its_width(fetch, server):
     assert fetch().frames["hfov"].tolist() == pytest.approx([54.5, 69], abs=0.1)
 
 
-def test_a_yaw_leaves_the_heading_unknown_unless_it_repeats_the_azimuth(fetch, server):
-    def photo(year, yaw):
-        about = {"datetime": f"{year}-06-01T09:00:00Z", "view:azimuth": 40, "pers:yaw": yaw}
+def test_a_yaw_turns_the_heading_unless_it_repeats_the_azimuth(fetch, server):
+    def photo(year, azimuth, yaw):
+        about = {"datetime": f"{year}-06-01T09:00:00Z", "view:azimuth": azimuth, "pers:yaw": yaw}
         return Photo(str(year), f"{year}-06-01", fields={"properties": about})
 
-    server.photos = [photo(2019, 0), photo(2020, 40.2), photo(2021, 90)]
-    assert fetch().frames["heading"].fillna(-1).tolist() == [40, 40, -1]
+    angles = [(250, 0), (250, 250.2), (70, 180), (340, 90), (None, 180)]
+    server.photos = [photo(year, *both) for year, both in enumerate(angles, start=2018)]
+    result = fetch()
+    assert result.frames["heading"].tolist() == [250] * 4
+    assert result.set_aside.to_numpy().tolist() == [["2022", "a yaw and no azimuth"]]
+
+
+def test_a_rerun_may_add_photographs_but_drops_none_and_spares_an_edited_table(fetch, server):
+    server.photos += [Photo("2025-0", "2025-06-01", east_m=-120, north_m=7)]
+    assert len(fetch(until=2023).frames) == 4
+    table = fetch().table
+    with pytest.raises(streetdiff.InputError, match=r"2025-0.*--overwrite"):
+        fetch(until=2023)
+    table.write_text(edited := table.read_text().replace("Panoramax", "mine"))
+    with pytest.raises(streetdiff.InputError, match=r"frames\.csv.*--overwrite"):
+        fetch()
+    assert table.read_text() == edited
+    assert len(fetch(until=2023, overwrite=True).frames) == 4

@@ -229,3 +229,14 @@ def test_an_indexs_own_headings_are_requested_only_when_named(fetch, index):
     index.write_text("site,panoid,heading\nlot,old,90\nlot,old,270\nlot,-new,\n")
     assert fetch(dry_run=True).frames["heading"].tolist() == [0, 180, 0, 180]
     assert fetch(columns={"heading": "heading"}).frames["heading"].tolist() == [90, 270, 0, 180]
+
+
+def test_a_rerun_drops_no_visit_or_heading_unasked(fetch, index, command):
+    first = fetch(headings=[0, -90.5]).table.read_text()
+    assert fetch(headings=[0, -90.5]).table.read_text() == first
+    refused = command("--heading", 0)
+    assert (refused.status, "--overwrite" in refused.err) == (2, True)
+    index.write_text(INDEX.replace("-new", "other"))
+    with pytest.raises(streetdiff.InputError, match="-new"):
+        fetch(headings=[0, -90.5], dry_run=True)
+    assert command("--overwrite").status == 0

@@ -10,7 +10,7 @@ import typer
 import streetdiff
 from streetdiff.cli import options
 from streetdiff.cli.detector_options import MODELS, NoGate
-from streetdiff.cli.options import Device, Engine, Json, Out, finish, option_group
+from streetdiff.cli.options import Device, Engine, Json, Out, Overwrite, finish, option_group
 from streetdiff.cli.vlm_options import VlmSettings, vlm_settings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 
@@ -292,11 +292,12 @@ def perturb(
 
 def instrument(
     out: Annotated[Path, typer.Option(metavar="FILE", help="A new TOML file.")],
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a copy of the built-in prompts, to edit and pass with --instrument."""
 
-    finish(streetdiff.instrument(out=out), as_json)
+    finish(streetdiff.instrument(out=out, overwrite=overwrite), as_json)
 
 
 def _audited(detector: str | None, no_gate: bool) -> DetectorSettings | None:

@@ -6,7 +6,7 @@ from typing import Annotated
 import typer
 
 import streetdiff
-from streetdiff.cli.options import Command, DayFirst, Json, Out, finish
+from streetdiff.cli.options import Command, DayFirst, Encoding, Json, Out, Overwrite, finish
 from streetdiff.cli.photographs import with_gates
 from streetdiff.panel.gates import Gates
 
@@ -47,6 +47,7 @@ def area_command(function: str, description: str) -> Command:
         ] = False,
         dry_run: DryRun = False,
         base_url: BaseUrl = None,
+        overwrite: Overwrite = False,
         as_json: Json = False,
     ) -> None:
         result = getattr(streetdiff, function)(
@@ -59,6 +60,7 @@ def area_command(function: str, description: str) -> Command:
             refresh=refresh,
             dry_run=dry_run,
             base_url=base_url,
+            overwrite=overwrite,
         )
         finish(result, as_json)
 
@@ -102,6 +104,8 @@ def fetch_streetview(
     ] = None,
     dry_run: DryRun = False,
     base_url: BaseUrl = None,
+    encoding: Encoding = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Download the panoramas of an index that still exist. Needs GOOGLE_MAPS_API_KEY."""
@@ -118,6 +122,8 @@ def fetch_streetview(
         headings=heading or (0, 180),
         dry_run=dry_run,
         base_url=base_url,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 
@@ -125,10 +131,13 @@ def fetch_streetview(
 def import_zensvi(
     folder: Annotated[Path, typer.Argument(help="Where gsv_, mly_ or kv_pids.csv is.")],
     out: Out,
+    encoding: Encoding = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a frames table for ZenSVI's Street View, Mapillary or KartaView downloads."""
-    finish(streetdiff.import_zensvi(folder, out=out), as_json)
+    result = streetdiff.import_zensvi(folder, out=out, encoding=encoding, overwrite=overwrite)
+    finish(result, as_json)
 
 
 def import_streetscapes(
@@ -137,7 +146,12 @@ def import_streetscapes(
     images: Annotated[
         Path | None, typer.Option(metavar="DIR", help="Where the photographs are, if elsewhere.")
     ] = None,
+    encoding: Encoding = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Write a frames table for the Global Streetscapes photographs on this machine."""
-    finish(streetdiff.import_streetscapes(folder, out=out, images=images), as_json)
+    result = streetdiff.import_streetscapes(
+        folder, out=out, images=images, encoding=encoding, overwrite=overwrite
+    )
+    finish(result, as_json)

@@ -18,6 +18,7 @@ KEPT_DAYS = 30
 """A file that has not been read for this long belongs to an earlier release or model."""
 
 _CHECKSUM_BYTES = 4
+_KEY_DIGITS = 20
 
 
 def cache_folder() -> Path:
@@ -30,7 +31,7 @@ def cached(title: str, key: object, make: Callable[[], bytes]) -> bytes:
 
     A damaged file is made again. Of two processes that lack one, the second waits for the first.
     """
-    path = cache_folder() / f"{title}-{content_key(key)[:20]}.bin"
+    path = cache_folder() / f"{title}-{content_key(key)[:_KEY_DIGITS]}.bin"
     if (content := _read(path)) is not None:
         return content
     with ExitStack() as stack:
@@ -68,7 +69,7 @@ def _write(path: Path, content: bytes) -> None:
             "networks again. Set STREETDIFF_CACHE to another folder."
         )
         return
-    for other in path.parent.glob("*.bin"):
+    for other in path.parent.glob(f"*-{'[0-9a-f]' * _KEY_DIGITS}.bin"):
         with suppress(OSError):
             if time.time() - other.stat().st_mtime > KEPT_DAYS * 86400:
                 other.unlink()

@@ -75,14 +75,14 @@ _COLUMNS = (
 _NAMES = [column.name for column in _COLUMNS]
 
 
-def read_tables(folder: Path, uuids: Collection[str]) -> pd.DataFrame:
+def read_tables(folder: Path, uuids: Collection[str], encoding: str | None = None) -> pd.DataFrame:
     """A row for each of `uuids`, in the columns of a frames table and of CONDITIONS."""
     joined = pd.DataFrame(
         index=pd.Index(sorted(uuids), name="uuid"), columns=_NAMES[1:], dtype=object
     )
     headers: set[str] = set()
     for path in _tables_in(folder):
-        rows = _rows_about(joined.index, path)
+        rows = _rows_about(joined.index, path, encoding)
         joined.update(rows.astype(object))
         headers.update(rows.columns)
     if missing := [name for name in ("lat", "lon", "datetime_local") if name not in headers]:
@@ -99,12 +99,14 @@ def read_tables(folder: Path, uuids: Collection[str]) -> pd.DataFrame:
     )
 
 
-def _rows_about(uuids: pd.Index, path: Path) -> pd.DataFrame:
+def _rows_about(uuids: pd.Index, path: Path, encoding: str | None) -> pd.DataFrame:
     """Only these rows are converted, so a bad cell among millions of others does no harm."""
     source = _excerpt(path, uuids) if path.stat().st_size > WHOLE_TABLE_BYTES else path
     if isinstance(source, pd.DataFrame) and source.empty:
         return source.set_index("uuid")
-    table = read_table(source, [replace(column, kind="text") for column in _COLUMNS])
+    table = read_table(
+        source, [replace(column, kind="text") for column in _COLUMNS], encoding=encoding
+    )
     table = replace(table, rows=table.rows[table.rows["uuid"].isin(uuids)].drop_duplicates("uuid"))
     cells = {column.name: table.read(column) for column in _COLUMNS if column.name in table.rows}
     return pd.DataFrame(cells).set_index("uuid")

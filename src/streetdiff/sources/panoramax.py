@@ -23,8 +23,10 @@ SEARCH_LIMIT = 2_000
 SMALLEST_BOX_DEG = 1e-6
 PER_MINUTE = 600
 """Panoramax publishes no limit, and volunteers run its servers."""
-NEGLIGIBLE_YAW_DEG = 5
-"""Less than a compass errs by."""
+AZIMUTH_STEP_DEG = 1
+"""The catalogue gives azimuths in whole degrees."""
+_READING = 2
+"""Raise this with any change to how an item is read, so that stored listings go stale."""
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,9 @@ class Panoramax:
                     survey.failed.append(Failed(box, cause))
                 records += done.value
         rows = as_rows(records)
-        return survey.sought(rows.replace({"source_id": {"": None}}))
+        rows = survey.sought(rows.replace({"source_id": {"": None}}))
+        # The file has that yaw as its heading, which would be taken for a bearing.
+        return survey.sieve.keep(rows, ~rows["false_heading"].astype(bool), "a yaw and no azimuth")
 
     def photograph(self, wanted: Wanted, *, original: bool) -> bytes:
         return self.pictures.get(wanted.address, read_photograph)
@@ -73,7 +77,9 @@ class SearchBox(Stage[Box, list[Record]]):
     threads = 4
 
     def key(self, item: Box) -> str:
-        return content_key("panoramax search", self.service.url, self.edition, SEARCH_LIMIT, item)
+        return content_key(
+            "panoramax", _READING, self.service.url, self.edition, SEARCH_LIMIT, item
+        )
 
     def __call__(self, item: Box) -> list[Record]:
         # The catalogue ignores `datetime`, so dates are filtered afterwards.
@@ -125,15 +131,14 @@ class _Properties(Reply):
 
     @property
     def heading_deg(self) -> float | None:
-        """The azimuth, unless a yaw leaves it in doubt.
+        """The bearing of the image's centre. The yaw is the azimuth's angle from that centre.
 
-        A yaw is either an offset from the azimuth, of no documented sign, or a copy of the file's
-        own bearing. The azimuth holds under both only if the yaw is 0 or repeats it.
+        A yaw that repeats the azimuth, though, was copied from the file's own bearing.
         """
         if self.azimuth is None:
             return None
-        gaps_deg = (heading_gap_deg(self.yaw or 0, other) for other in (0, self.azimuth))
-        return self.azimuth % 360 if min(gaps_deg) <= NEGLIGIBLE_YAW_DEG else None
+        copied = heading_gap_deg(self.yaw or 0, self.azimuth) < AZIMUTH_STEP_DEG
+        return (self.azimuth - (0 if copied else self.yaw or 0)) % 360
 
 
 class _Asset(Reply):
@@ -172,6 +177,7 @@ class _Item(Reply):
             lat=lat,
             lon=lon,
             heading=about.heading_deg,
+            false_heading=about.azimuth is None and bool(about.yaw),
             projection="equirectangular" if panorama else "perspective" if flat else None,
             hfov=lens.field_of_view if flat else None,
             pitch=about.pitch,

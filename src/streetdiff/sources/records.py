@@ -52,6 +52,8 @@ class Record:
     lat: float | None = None
     lon: float | None = None
     heading: float | None = None
+    false_heading: bool = False
+    """The file's own tag is known to be no compass bearing, and `heading` cannot replace it."""
     projection: str | None = None
     hfov: float | None = None
     """Across the longer side, until `with_upright_hfov` has seen which side that is."""

@@ -153,6 +153,11 @@ class Search:
             raise InputError(f"--since {since} is later than --until {until}.")
         return cls(Area.of(area), gates, first, last)
 
+    def holds(self, rows: pd.DataFrame) -> pd.Series:
+        """Whether each photograph lies in the area and the period."""
+        inside = self.area.holds(rows["lon"], rows["lat"])
+        return rows["date"].between(self.since, self.until) & inside
+
 
 @dataclass
 class Survey:

@@ -211,6 +211,7 @@ def read_index(
     date_format: str | None,
     day_first: bool | None,
     change_labels: Collection[str],
+    encoding: str | None = None,
 ) -> pd.DataFrame:
     """A row per visit, with the COLUMNS other than the year and month.
 
@@ -224,7 +225,7 @@ def read_index(
         columns["change_point"] = replace(columns["change_point"], kind="text", required=True)
     columns = _under_headers(columns, headers)
     unasked = None if "heading" in headers else columns.pop("heading", None)
-    table = read_table(source, list(columns.values()), day_first=day_first)
+    table = read_table(source, list(columns.values()), day_first=day_first, encoding=encoding)
     if unasked and (found := [name for name in table.rows if header_key(name) == "heading"]):
         notice(
             f"The index's own headings are not used. For them, pass --column heading={found[0]}."

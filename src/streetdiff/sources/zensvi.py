@@ -52,14 +52,16 @@ _DETAILS = (
 )
 
 
-def read_download(folder: Path) -> pd.DataFrame:
+def read_download(folder: Path, encoding: str | None = None) -> pd.DataFrame:
     """A row for each id in any index. `path` is blank where there is no image."""
     readers = {
         "gsv_pids.csv": _street_view_rows,
         "mly_pids.csv": _mapillary_rows,
         "kv_pids.csv": _kartaview_rows,
     }
-    found = [read(folder / name) for name, read in readers.items() if (folder / name).exists()]
+    found = [
+        read(folder / name, encoding) for name, read in readers.items() if (folder / name).exists()
+    ]
     if not found:
         raise InputError(
             f"{folder} has neither {' nor '.join(readers)}. "
@@ -68,8 +70,8 @@ def read_download(folder: Path) -> pd.DataFrame:
     return _with_halves(pd.concat(found, ignore_index=True))
 
 
-def _street_view_rows(index: Path) -> pd.DataFrame:
-    listed = read_table(index, _STREET_VIEW_COLUMNS).rows
+def _street_view_rows(index: Path, encoding: str | None) -> pd.DataFrame:
+    listed = read_table(index, _STREET_VIEW_COLUMNS, encoding=encoding).rows
     return listed[["lat", "lon"]].assign(
         path=listed["panoid"].map(paths_by_id(index.parent / "gsv_panorama")),
         date=pd.to_datetime(listed[["year", "month"]].assign(day=1), errors="coerce"),
@@ -82,11 +84,11 @@ def _street_view_rows(index: Path) -> pd.DataFrame:
     )
 
 
-def _mapillary_rows(index: Path) -> pd.DataFrame:
-    listed = _read(index, _MAPILLARY_COLUMNS)
+def _mapillary_rows(index: Path, encoding: str | None) -> pd.DataFrame:
+    listed = _read(index, _MAPILLARY_COLUMNS, encoding)
     details = pd.DataFrame(columns=[column.name for column in _DETAILS])
     if (index.parent / MAPILLARY_DETAILS).exists():
-        details = _read(index.parent / MAPILLARY_DETAILS, _DETAILS)
+        details = _read(index.parent / MAPILLARY_DETAILS, _DETAILS, encoding)
     listed = listed.join(details.dropna(subset="id").drop_duplicates("id").set_index("id"), on="id")
     cells = listed.astype(object).where(listed.notna(), None).to_dict("records")
     width, height = (listed[side].astype(float).to_numpy() for side in ("width", "height"))
@@ -108,8 +110,8 @@ def _mapillary_record(row: Mapping[str, Any]) -> Record:
     return ImageFields.model_validate({**row, **literals, **fields}).record()
 
 
-def _kartaview_rows(index: Path) -> pd.DataFrame:
-    listed = _read(index, _KARTAVIEW_COLUMNS)
+def _kartaview_rows(index: Path, encoding: str | None) -> pd.DataFrame:
+    listed = _read(index, _KARTAVIEW_COLUMNS, encoding)
     return listed[["lat", "lon"]].assign(
         path=listed["id"].map(paths_by_id(index.parent / "kv_svi")),
         date=pd.to_datetime(listed["shotDate"].map(believable, na_action="ignore")),
@@ -123,9 +125,11 @@ def _kartaview_rows(index: Path) -> pd.DataFrame:
     )
 
 
-def _read(index: Path, columns: tuple[Column, ...]) -> pd.DataFrame:
+def _read(index: Path, columns: tuple[Column, ...], encoding: str | None) -> pd.DataFrame:
     """With every column. pandas writes a column of ids with a blank in it as floats."""
-    rows = read_table(index, columns).rows.reindex(columns=[column.name for column in columns])
+    rows = read_table(index, columns, encoding=encoding).rows.reindex(
+        columns=[column.name for column in columns]
+    )
     ids = (name for name in rows if name.casefold().endswith("id"))
     return rows.assign(**{name: rows[name].astype("str").str.removesuffix(".0") for name in ids})
 

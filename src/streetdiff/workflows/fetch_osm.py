@@ -6,14 +6,13 @@ from pathlib import Path
 
 import geopandas
 
-from streetdiff.engine.files import write_text
 from streetdiff.errors import InputError
 from streetdiff.panel.intervention import MAPPED
 from streetdiff.results import Result
 from streetdiff.runs.folder import output_folder
 from streetdiff.sources.osm import CREDIT, Ohsome
 from streetdiff.sources.search import Area, AreaLike
-from streetdiff.wording import count
+from streetdiff.wording import count, listed
 
 LAYER = "features.geojson"
 _CAUTION = (
@@ -29,7 +28,12 @@ class OsmResult(Result):
 
 
 def fetch_osm(
-    area: AreaLike, *, osm_filter: str, out: str | os.PathLike[str], base_url: str | None = None
+    area: AreaLike,
+    *,
+    osm_filter: str,
+    out: str | os.PathLike[str],
+    base_url: str | None = None,
+    overwrite: bool = False,
 ) -> OsmResult:
     """Build a layer of today's OpenStreetMap features, with the date when each was first mapped.
 
@@ -41,6 +45,7 @@ def fetch_osm(
         osm_filter: In ohsome's filter language, such as `highway=cycleway and geometry:line`.
         out: The folder in which to write features.geojson.
         base_url: Ask this server in place of the public one.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         The path of the `layer`, and its `features`: `osm` (type and id), the tags `name` and
@@ -62,10 +67,16 @@ def fetch_osm(
     if not osm_filter.strip():
         raise InputError('--filter is empty. Give one such as "highway=cycleway".')
     where, ohsome = Area.of(area), Ohsome.at(base_url)
-    with output_folder(out, "fetch osm") as folder:
+    with output_folder(out, "fetch osm", overwrite=overwrite, writes=[LAYER]) as folder:
         features = geopandas.GeoDataFrame(ohsome.features(where, osm_filter), crs=4326)
         layer = folder.path / LAYER
-        write_text(layer, features.to_json(drop_id=True))
+        earlier = set(geopandas.read_file(layer)["osm"]) if layer.exists() and not overwrite else ()
+        if lost := sorted(set(earlier) - set(features["osm"])):
+            folder.files.permit(
+                f"{layer} has {count(len(lost), 'feature')} that this run would drop "
+                f"({listed(lost, limit=4)})."
+            )
+        folder.files.write(layer, features.to_json(drop_id=True))
         folder.describe(options={"filter": osm_filter, "boxes": where.boxes()}, credit=CREDIT)
     first, last = features[MAPPED].agg(["min", "max"])
     lines = [

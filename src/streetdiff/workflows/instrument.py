@@ -3,29 +3,27 @@
 import os
 from pathlib import Path
 
-from streetdiff.engine.files import write_bytes
-from streetdiff.errors import InputError
+from streetdiff.engine.writer import Writer
 from streetdiff.results import Result
 from streetdiff.vlm.instrument import BUILT_IN
 
 
-def instrument(*, out: str | os.PathLike[str]) -> Result:
+def instrument(*, out: str | os.PathLike[str], overwrite: bool = False) -> Result:
     """Write a copy of the built-in prompts, dimensions and generation settings, to edit.
 
     Args:
-        out: A TOML file that does not exist yet. Pass it later as `VlmSettings(instrument=...)`.
+        out: A TOML file. Pass it later as `VlmSettings(instrument=...)`.
+        overwrite: Replace a file that is there already.
 
     Returns:
         A result whose summary has the file's `path`.
 
     Raises:
-        InputError: If `out` exists.
+        InputError: If `out` exists, with other contents.
 
     Example:
         >>> streetdiff.instrument(out="mine.toml")
     """
     path = Path(out)
-    if path.exists():
-        raise InputError(f"{path} already exists. Give --out a new file, such as mine.toml.")
-    write_bytes(path, BUILT_IN.read_bytes())
+    Writer(path.parent, overwrite=overwrite).write(path, BUILT_IN.read_bytes())
     return Result(headline=f"Edit {path}, and pass it with --instrument.", summary={"path": path})
