@@ -131,3 +131,10 @@ def test_a_name_that_leads_nowhere_is_refused_and_a_folder_wins(tmp_path, monkey
     }.items():
         with pytest.raises(InputError, match=message):
             mask_by(name)
+
+
+def test_a_functions_probabilities_are_the_confidences():
+    probs = np.where(MASKS["red box"], 0.875, 0.125)
+    settings = DetectorSettings(lambda before, after: probs, gate=False)
+    result = streetdiff.compare(BEFORE, AFTER, detector=settings, vlm="none")
+    assert [found.confidence for found in result.objects] == [0.875]

@@ -3,8 +3,9 @@ import json
 import numpy as np
 import pandas as pd
 import pytest
-from support.labelled import write_image
+from support.labelled import write_dataset, write_image
 
+import streetdiff
 from streetdiff.runs.overlays import palette_png
 
 
@@ -105,3 +106,19 @@ def test_the_report_names_each_rule_and_shows_the_worst_pair_first(scored, tmp_p
         assert words in ran.out
         assert words in page
     assert page.index("<h3>&lt;poor&gt;") < page.index("<h3>fair")
+
+
+def test_a_rerun_may_add_a_model_but_drops_no_score_unasked(tmp_path):
+    table, out = write_dataset(tmp_path / "set", train=0, test=2), tmp_path / "scores"
+    masks = {"A": tmp_path / "set" / "mask"}
+    streetdiff.evaluate(table, predictions=masks, out=out)
+    streetdiff.evaluate(table, predictions=(both := masks | {"B": masks["A"]}), out=out)
+    for fewer, lost in (({"predictions": masks}, "model B"), ({"limit": 1}, "pair p1")):
+        with pytest.raises(streetdiff.InputError, match=f"{lost}.*--overwrite"):
+            streetdiff.evaluate(table, out=out, **{"predictions": both} | fewer)
+    assert len(pd.read_csv(out / "tables" / "models.csv")) == 2
+    (out / "tables" / "mine.csv").write_text("mine")
+    streetdiff.evaluate(table, predictions=masks, out=out, overwrite=True)
+    assert (out / "tables" / "mine.csv").exists()
+    texts = (path for path in out.rglob("*.*") if "store" not in path.parts)
+    assert not [path.name for path in texts if str(tmp_path).encode() in path.read_bytes()]

@@ -3,7 +3,6 @@ import pickle
 import shutil
 from pathlib import Path
 
-import cv2
 import numpy as np
 import pytest
 import torch
@@ -27,6 +26,10 @@ STORED = Path(__file__).with_name("model_format_1")
 """Written by the first release. Never regenerate it: every later release must open it."""
 
 
+def marks_of(model, *pair):
+    return marker_for(str(model), "auto").marks(*pair)["after"]
+
+
 def iou(first, second):
     return (first & second).sum() / (first | second).sum()
 
@@ -44,14 +47,14 @@ def edit_config(model, **changes):
 @pytest.mark.parametrize("thing", ["red box", "blue ball"])
 def test_a_model_of_format_1_still_marks_what_its_caption_names(thing):
     before, after, masks = scene(1000)
-    marked = marker_for(str(STORED), "auto").mark(InMemory(before), InMemory(after), thing)
+    marked = marks_of(STORED, InMemory(before), InMemory(after), thing).labels
     assert iou(marked > 0, masks[thing]) > 0.6
 
 
 @pytest.mark.parametrize(("old", "new"), [((50, 300), (40, 900)), ((200, 90), (3, 3))])
 def test_photographs_of_any_two_shapes_and_an_empty_caption_give_a_mask(old, new):
     pictures = (InMemory(np.zeros((*shape, 3), np.uint8)) for shape in (old, new))
-    assert marker_for(str(STORED), "auto").mark(*pictures, "").shape == new
+    assert marks_of(STORED, *pictures, "").labels.shape == new
 
 
 def test_a_newer_format_is_refused(copy):
@@ -94,10 +97,9 @@ def test_a_model_of_format_1_keeps_the_key_of_its_stored_results():
 def test_a_pair_below_the_alarm_is_not_marked_but_keeps_its_probabilities(copy):
     edit_config(copy, alarm=1.1)
     before, after, masks = scene(1000)
-    marker, pair = marker_for(str(copy), "auto"), (InMemory(before), InMemory(after), "red box")
-    assert not marker.mark(*pair).any()
-    probs = cv2.resize(marker.probabilities(*pair), before.shape[1::-1])
-    assert iou(probs > 0.5, masks["red box"]) > 0.6
+    marks = marks_of(copy, InMemory(before), InMemory(after), "red box")
+    assert not marks.labels.any()
+    assert iou(marks.probs > 0.5, masks["red box"]) > 0.6
 
 
 def test_the_search_finds_a_patch_that_parallax_moved_and_not_a_new_one():
@@ -150,7 +152,13 @@ def test_rscds_attention_really_crosses():
 def test_gescf_marks_new_objects_without_training():
     before, after, masks = scene(3, side=256)
     marker = marker_for("gescf", "auto")
-    assert iou(marker.mark(InMemory(before), InMemory(after)) > 0, sum(masks.values()) > 0) > 0.7
+    assert (
+        iou(
+            marker.marks(InMemory(before), InMemory(after))["after"].labels > 0,
+            sum(masks.values()) > 0,
+        )
+        > 0.7
+    )
 
 
 def test_gescf_lays_a_turned_photograph_over_the_other():

@@ -14,8 +14,12 @@ from support.labelled import SIDE_PX, scene, write_dataset, write_image
 
 import streetdiff
 from streetdiff.detect.langscd.config import read_config
+from streetdiff.detect.langscd.network import trained_in
+from streetdiff.imagery.pictures import InMemory
 from streetdiff.learn import fitting, segmentation
-from streetdiff.learn.options import TrainSettings
+from streetdiff.learn.datasets import read_datasets
+from streetdiff.learn.examples import Example, lacks_unchanged, retaken
+from streetdiff.learn.options import LabelSettings, TrainSettings
 from streetdiff.learn.recipes import design_for, recipe_for
 
 
@@ -52,7 +56,7 @@ def test_a_model_learns_and_its_folder_holds_no_pickle(trained):
     assert trained.summary["f1"] > 0.8
     assert (trained.summary["training_pairs"], trained.summary["validation_pairs"]) == (10, 2)
     suffixes = {path.suffix for path in trained.model.rglob("*.*") if path.name != ".lock"}
-    assert suffixes == {".json", ".safetensors", ".md", ".html", ".svg"}
+    assert suffixes == {".json", ".safetensors", ".md", ".html", ".svg", ".jsonl"}
     assert "10 of boxes" in (trained.model / "README.md").read_text()
 
 
@@ -118,10 +122,60 @@ def test_two_processes_train_the_model_that_one_would(table, small, tmp_path):
     assert gap_with(2) < 0.2 * gap_with(1)
 
 
-def test_other_options_in_the_same_folder_train_afresh(trained, table, small, tmp_path):
-    model = shutil.copytree(trained.model, tmp_path / "model")
-    result = streetdiff.train(table, out=model, training=replace(small, steps=1))
+def test_a_model_gives_way_only_when_asked_and_a_users_files_never(trained, table, small, tmp_path):
+    model, other = shutil.copytree(trained.model, tmp_path / "model"), replace(small, steps=1)
+    (model / "notes.txt").write_text("mine")
+    with pytest.raises(streetdiff.InputError, match=r"holds a model.*--overwrite"):
+        streetdiff.train(table, out=model, training=other)
+    (model / "README.md").write_text("mine")
+    with pytest.raises(streetdiff.InputError, match=r"README\.md.*--overwrite"):
+        streetdiff.train(table, out=model, training=small)
+    assert weights(model) == weights(trained.model)
+    result = streetdiff.train(table, out=model, training=other, overwrite=True)
     assert result.summary["f1"] < trained.summary["f1"]
+    assert (model / "notes.txt").read_text() == "mine"
+
+
+def test_a_models_folder_names_no_other_folder(trained, table):
+    texts = (path for path in trained.model.iterdir() if path.suffix in (".json", ".md", ".html"))
+    assert not [path.name for path in texts if str(table.parents[2]) in path.read_text()]
+
+
+def test_masks_on_the_before_photograph_are_learned_and_scored_there(small, tmp_path):
+    rows = []
+    for number in range(10):
+        bare, with_things, masks = scene(number)
+        images = {"before": with_things, "after": np.roll(bare, 28, axis=1)}
+        images["mask"] = sum(masks.values()) * 255
+        paths = {c: write_image(tmp_path / c / f"{number}.png", images[c]) for c in images}
+        rows.append({"id": number, "split": "train" if number < 8 else "test", **paths})
+    pairs = pd.DataFrame(rows).assign(mask_side="before")
+    result = streetdiff.train(pairs, out=tmp_path / "model", training=small)
+    assert (result.summary["f1"] > 0.8, read_config(result.model).sides) == (True, ("before",))
+    ungated = streetdiff.DetectorSettings(str(result.model), gate=False)
+    assert streetdiff.evaluate(pairs, detector=ungated).f1 == result.summary["f1"]
+
+
+def test_a_model_that_saw_only_change_is_quiet_where_its_things_are_in_both_photographs(trained):
+    marker = trained_in(trained.model, "auto")
+    for seed in range(100, 104):
+        _, with_things, _ = scene(seed)
+        again = np.roll(with_things, 8, axis=1) // 10 * 8
+        assert marker.marks(InMemory(again), InMemory(with_things))["after"].labels.mean() < 0.01
+
+
+def test_unchanged_pairs_are_made_only_where_real_ones_are_too_few(table):
+    changed = [Example.of(pair) for pair in read_datasets([table], LabelSettings())[:4]]
+    still = [replace(one, classes=frozenset({0})) for one in changed]
+    assert (lacks_unchanged(changed + still[:2]), lacks_unchanged(changed + still[:1])) == (
+        False,
+        True,
+    )
+    made = list(retaken(changed + still[:1], seed=0))
+    assert len(made) == len(changed)
+    for one in made:
+        assert not one.labels(one.size).any()
+        assert (one.before.load() != one.after.load()).mean() > 0.5
 
 
 def test_fine_tuning_starts_from_the_given_model(trained, table, small, tmp_path):

@@ -8,7 +8,7 @@ import typer
 
 import streetdiff
 from streetdiff.cli.detector_options import with_several_detectors
-from streetdiff.cli.options import Json, finish, option_group
+from streetdiff.cli.options import Encoding, Json, Overwrite, finish, option_group
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.learn.options import LabelSettings, ProtocolName, model_names
@@ -107,6 +107,8 @@ def evaluate(
     labels: LabelSettings,
     detectors: tuple[list[str], DetectorSettings],
     vlm: VlmSettings,
+    encoding: Encoding = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Score detectors against labels, side by side, false alarms included."""
@@ -130,5 +132,7 @@ def evaluate(
         recall_at=recall_at,
         labels=labels,
         vlm=vlm,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)

@@ -8,7 +8,7 @@ import typer
 import streetdiff
 from streetdiff.cli.detector_options import with_detector_options
 from streetdiff.cli.evaluation import DATASET_HELP, Limit, with_label_options
-from streetdiff.cli.options import Device, Json, Out, finish, option_group
+from streetdiff.cli.options import Device, Encoding, Json, Out, Overwrite, finish, option_group
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.learn.options import LabelSettings, TrainSettings
@@ -102,6 +102,8 @@ def train(
     labels: LabelSettings,
     vlm: VlmSettings,
     device: Device = "auto",
+    encoding: Encoding = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Train a detector, or fine-tune the default one, for use as --detector MODEL."""
@@ -113,6 +115,8 @@ def train(
         labels=labels,
         vlm=vlm,
         device=device,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     if Processes.launched().is_first:
         finish(result, as_json)
@@ -134,6 +138,8 @@ def ablate(
     labels: LabelSettings,
     vlm: VlmSettings,
     device: Device = "auto",
+    encoding: Encoding = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Measure what language and each matching add to a backbone, which may also be gescf."""
@@ -147,6 +153,8 @@ def ablate(
         labels=labels,
         vlm=vlm,
         device=device,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)
 
@@ -166,6 +174,8 @@ def sweep(
     labels: LabelSettings,
     detector: DetectorSettings,
     vlm: VlmSettings,
+    encoding: Encoding = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Score a detector at each threshold of geometric and semantic matching."""
@@ -178,5 +188,7 @@ def sweep(
         seed=seed,
         labels=labels,
         vlm=vlm,
+        encoding=encoding,
+        overwrite=overwrite,
     )
     finish(result, as_json)

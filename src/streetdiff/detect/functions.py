@@ -3,7 +3,7 @@
 import sys
 import uuid
 from dataclasses import dataclass
-from functools import cache
+from functools import lru_cache
 from importlib.machinery import ModuleSpec
 from importlib.util import find_spec, module_from_spec, spec_from_file_location
 from pathlib import Path
@@ -13,13 +13,15 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
-from streetdiff.detect.detection import Labels, MaskClass
+from streetdiff.detect.detection import MaskClass, Side
+from streetdiff.detect.function_files import files_named_in, sources_of, version_of
+from streetdiff.detect.mask_models import Marks
 from streetdiff.detect.masks import enlarged
 from streetdiff.detect.settings import DetectorSettings, MaskFunction
-from streetdiff.engine.stage import content_key, file_digest
+from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import Floats, Mask, Rgb, size_of
+from streetdiff.imagery.pixels import Rgb, size_of
 
 CUT = 0.5
 """Probabilities above this are change."""
@@ -36,18 +38,20 @@ class FunctionMarker:
         function = _load(model, fingerprint(model)) if isinstance(model, str) else model
         return cls(function, settings.name)
 
-    def mark(self, before: Picture, after: Picture, caption: str = "") -> Mask | Labels:
+    def marks(self, before: Picture, after: Picture, caption: str = "") -> dict[Side, Marks]:
         old, new = before.load().copy(), after.load().copy()
         where = f"On {before.name} and {after.name}, the detector {self.name}"
         try:
             answer = _off_device(self.function(old, new))
         except Exception as error:  # It is the user's code, which may raise anything.
             raise ItemError(f"{where} raised {type(error).__name__}: {error}") from error
-        marks = as_marks(answer, f"{where} returned")
-        if marks.dtype.kind == "f":
-            return np.asarray(_stretched(marks, new) > CUT)
-        labels = enlarged(marks.astype(np.uint8), size_of(new))
-        return labels > 0 if marks.dtype == bool else labels
+        if isinstance(answer, Marks):
+            return {"after": answer}
+        plane = as_marks(answer, f"{where} returned")
+        if plane.dtype.kind == "f":
+            return {"after": _cut(plane, new, CUT)}
+        labels = enlarged(plane.astype(np.uint8), size_of(new))
+        return {"after": Marks(labels > 0 if plane.dtype == bool else labels)}
 
 
 class Recorder:
@@ -56,16 +60,15 @@ class Recorder:
     def __init__(self, settings: DetectorSettings, threshold: float) -> None:
         self._function, self._threshold = FunctionMarker.of(settings).function, threshold
         self.__qualname__ = settings.name
-        self.probs: list[Floats] = []
+        self.answers: list[Marks] = []
 
     def __call__(self, before: Rgb, after: Rgb) -> object:
         answer = _off_device(self._function(before, after))
         array = np.asarray(answer)
         if array.dtype.kind != "f" or _fault(array, answer):
             return answer
-        probs = _stretched(as_marks(array, ""), after)
-        self.probs.append(probs)
-        return probs > self._threshold
+        self.answers.append(_cut(as_marks(array, ""), after, self._threshold))
+        return self.answers[-1]
 
 
 def as_marks(answer: object, whose: str) -> NDArray[Any]:
@@ -87,8 +90,9 @@ def as_marks(answer: object, whose: str) -> NDArray[Any]:
     return plane > 0 if plane.dtype == bool or _black_and_white(plane) else plane.astype(np.uint8)
 
 
-def _stretched(probs: NDArray[Any], photograph: Rgb) -> Floats:
-    return np.asarray(cv2.resize(probs, size_of(photograph)), np.float32)
+def _cut(probs: NDArray[Any], photograph: Rgb, threshold: float) -> Marks:
+    stretched = np.asarray(cv2.resize(probs, size_of(photograph)), np.float32)
+    return Marks(stretched > threshold, stretched)
 
 
 def _off_device(answer: Any) -> object:
@@ -98,15 +102,13 @@ def _off_device(answer: Any) -> object:
 
 
 def fingerprint(model: str | MaskFunction) -> str:
-    """Of the source that a name leads to. A function may hold any state, so each call differs."""
+    """Of the code and files that a name leads to. A function may hold any state, so each call
+    differs."""
     if not isinstance(model, str):
         return uuid.uuid4().hex
-    spec = _find(model)
-    files = [Path(str(spec.origin))]
-    files += (
-        file for root in spec.submodule_search_locations or () for file in Path(root).rglob("*.py")
-    )
-    return content_key(model.rpartition(":")[2], sorted(map(file_digest, files)))
+    sources = sources_of(_find(model))
+    versions = map(version_of, sources | files_named_in(sources))
+    return content_key(model.rpartition(":")[2], sorted(versions))
 
 
 def _find(name: str) -> ModuleSpec:
@@ -130,10 +132,14 @@ def _find(name: str) -> ModuleSpec:
     return spec
 
 
-@cache
+@lru_cache(maxsize=8)
 def _load(name: str, _version: str) -> MaskFunction:
     """From the source itself: an import would serve an earlier version of an edited file."""
     spec = _find(name)
+    own = sources_of(spec)
+    for imported, earlier in list(sys.modules.items()):  # One of them may hold the weights.
+        if imported != "__main__" and _file_of(earlier) in own:
+            del sys.modules[imported]
     module = sys.modules[spec.name] = module_from_spec(spec)
     try:
         origin = str(spec.origin)
@@ -146,6 +152,12 @@ def _load(name: str, _version: str) -> MaskFunction:
     if not callable(function):
         raise InputError(f"--detector {name}: {where} has no function {attribute}.")
     return function
+
+
+def _file_of(module: object) -> Path | None:
+    """Not by getattr, which makes a lazy module load."""
+    file = getattr(module, "__dict__", {}).get("__file__")
+    return Path(file).absolute() if isinstance(file, str) else None
 
 
 def _fault(array: np.ndarray, answer: object) -> str | None:

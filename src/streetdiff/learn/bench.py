@@ -14,7 +14,7 @@ from streetdiff.errors import InputError
 from streetdiff.learn.datasets import LabelledPair, in_split, in_split_if_any, read_datasets, spread
 from streetdiff.learn.leaderboard import Entry
 from streetdiff.learn.metrics import PLAIN, Predictor
-from streetdiff.learn.options import LabelSettings, model_names
+from streetdiff.learn.options import LabelSettings, described, model_names
 from streetdiff.learn.predictions import from_detector, score
 from streetdiff.learn.protocols import Protocol
 from streetdiff.learn.saved import SavedPredictions
@@ -39,6 +39,8 @@ class Bench:
     labels: LabelSettings
     protocol: Protocol | None
     threshold: float
+    encoding: str | None = None
+    """Of the user's tables."""
 
     @classmethod
     def of(
@@ -50,22 +52,23 @@ class Bench:
         split: str | None,
         limit: int | None,
         threshold: float,
+        encoding: str | None,
     ) -> Self:
         """A protocol governs the first data set. Further ones then count only by their verdicts."""
         if not (sources := [source for _, source in _listed(datasets)]):
             raise InputError("Give at least one data set.")
         if protocol and protocol.has_classes:
             labels = replace(labels, count_not_in_view=True)
-        every = read_datasets(sources, labels, pair_labels=True)
+        every = read_datasets(sources, labels, pair_labels=True, encoding=encoding)
         first, *further = ([p for p in every if p.dataset == n] for n in range(len(sources)))
-        pairs, name = (protocol.in_split if protocol else in_split)(first, split)
+        pairs, name = (protocol.in_split if protocol else in_split)(first, split, encoding)
         pairs = spread(pairs, limit)
         others = spread([pair for own in further for pair in in_split_if_any(own, split)], limit)
         if protocol:
             pairs = [part for pair in pairs for part in protocol.applied(pair)]
             others = [replace(pair, verdict_only=True) for pair in others]
         pairs += others
-        return cls(pairs, name, _controls(every, pairs), labels, protocol, threshold)
+        return cls(pairs, name, _controls(every, pairs), labels, protocol, threshold, encoding)
 
     def models(
         self,
@@ -93,6 +96,12 @@ class Bench:
         ]
         if not models:
             raise InputError("Give at least one detector, or a folder of predictions.")
+        cuts = (isinstance(one, SavedPredictions) or one.source == "function" for one in models)
+        if self.threshold != functions.CUT and not any(cuts):
+            raise InputError(
+                "--threshold cuts the probabilities of --predictions or of a function. For this "
+                "detector, give --alarm-threshold."
+            )
         if baseline not in (None, *names):
             raise InputError(f"baseline {baseline} is not one of: {', '.join(names)}.")
         return dict(sorted(zip(names, models, strict=True), key=lambda one: one[0] != baseline))
@@ -118,11 +127,16 @@ class Bench:
         predictor: Predictor
         source: dict[str, Any]
         if isinstance(model, SavedPredictions):
-            predictor, source, calibration, cut = model, {"predictions": model.root}, None, True
+            predictor, source, calibration, cut = (
+                model,
+                {"predictions": model.root.resolve().name},
+                None,
+                True,
+            )
         else:
-            settings, calibration = calibrated(model, vlm, store, log, self.controls)
+            settings, calibration = calibrated(model, vlm, store, log, self.controls, self.encoding)
             predictor = from_detector(settings, vlm, store, self.threshold)
-            source, cut = {"detector": settings.as_dict()}, settings.source == "function"
+            source, cut = {"detector": described(settings)}, settings.source == "function"
         averaging = self.protocol.averaging if self.protocol else PLAIN
         classes = self.labels.change_classes
         board = score(self.pairs, predictor, classes, log, averaging, f"Scoring {name}")

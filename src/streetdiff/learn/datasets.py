@@ -24,7 +24,7 @@ from streetdiff.imagery.pixels import Floats, Rgb, resize, size_of
 from streetdiff.learn import layouts
 from streetdiff.learn.layouts import Encoding, read_mask
 from streetdiff.learn.options import LabelSettings
-from streetdiff.panel.encodings import decoded
+from streetdiff.panel.formats import decoded
 from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
 from streetdiff.panel.tables import Column, Table, TableSource, read_table
 
@@ -122,6 +122,15 @@ class LabelledPair:
         return (self.pair.before if self.mask_side == "before" else self.pair.after).picture
 
     @property
+    def by_side(self) -> list["LabelledPair"]:
+        """A pair for each mask. Of PSCD's two, the first is drawn on the other photograph."""
+        if len(self.masks) < 2:
+            return [self]
+        first, second = self.masks
+        other = replace(self, masks=(first,), mask_side=_other(self.mask_side))
+        return [other, replace(self, masks=(second,))]
+
+    @property
     def digest(self) -> str:
         """Of the photographs and their labels. May raise ItemError."""
         files = [self.pair.before.picture, self.pair.after.picture, *map(PhotoFile, self.masks)]
@@ -181,6 +190,7 @@ def read_datasets(
     unchanged: Sequence[TableSource] = (),
     *,
     pair_labels: bool = False,
+    encoding: str | None = None,
 ) -> list[LabelledPair]:
     """The pairs of every source. Tables in `unchanged` need no `mask` column.
 
@@ -194,16 +204,18 @@ def read_datasets(
             source = Path(source, "pairs.csv")
         if isinstance(source, pd.DataFrame) or not Path(source).is_dir():
             labelled = number < len(sources)
-            found = _from_table(source, name, labelled=labelled, pair_labels=pair_labels)
+            found = _from_table(source, name, encoding, labelled=labelled, pair_labels=pair_labels)
         else:
             found = _from_folders(Path(source), name, settings)
         if settings.swap and number < len(sources):
             found = list(map(_swapped, found))
         pairs += (replace(one, dataset=number) for one in _with_polarity(found, settings))
-    return _without(pairs, Path(settings.exclude)) if settings.exclude else pairs
+    return _without(pairs, Path(settings.exclude), encoding) if settings.exclude else pairs
 
 
-def in_split(pairs: Sequence[LabelledPair], split: str | None) -> tuple[list[LabelledPair], str]:
+def in_split(
+    pairs: Sequence[LabelledPair], split: str | None, encoding: str | None = None
+) -> tuple[list[LabelledPair], str]:
     """The pairs of a split, and its name. By default that is `test` if there is one, or `all`.
 
     A split may also be a file that lists its ids.
@@ -213,7 +225,7 @@ def in_split(pairs: Sequence[LabelledPair], split: str | None) -> tuple[list[Lab
     if split == "all":
         return list(pairs), split
     if (name := _SPLITS.get(split.casefold())) is None and Path(split).is_file():
-        if not (listed := _ids_in(Path(split), pairs, "--split")):
+        if not (listed := _ids_in(Path(split), pairs, "--split", encoding)):
             raise InputError(f"--split {split} lists no ids.")
         return [pair for pair in pairs if pair.id in listed], "listed"
     if name not in present:
@@ -279,10 +291,10 @@ def _name(source: TableSource) -> str:
 
 
 def _from_table(
-    source: TableSource, name: str, *, labelled: bool, pair_labels: bool
+    source: TableSource, name: str, encoding: str | None, *, labelled: bool, pair_labels: bool
 ) -> list[LabelledPair]:
-    table = read_table(source, [*_COLUMNS, *(_LABELS if labelled else ())])
-    pairs = read_pairs(source)
+    table = read_table(source, [*_COLUMNS, *(_LABELS if labelled else ())], encoding=encoding)
+    pairs = read_pairs(source, encoding=encoding)
     table.rows["pair_only"] = _pair_only(table, allowed=pair_labels) if labelled else False
     table.rows["split"] = _choice(table, "split", _SPLITS)
     table.rows["mask_side"] = _choice(table, "mask_side", _SIDES)
@@ -403,20 +415,24 @@ def _with_polarity(pairs: list[LabelledPair], settings: LabelSettings) -> list[L
 
 def _swapped(one: LabelledPair) -> LabelledPair:
     pair = replace(one.pair, before=one.pair.after, after=one.pair.before)
-    return replace(one, pair=pair, mask_side="after" if one.mask_side == "before" else "before")
+    return replace(one, pair=pair, mask_side=_other(one.mask_side))
 
 
-def _without(pairs: list[LabelledPair], path: Path) -> list[LabelledPair]:
-    listed = _ids_in(path, pairs, "--exclude")
+def _other(side: Side) -> Side:
+    return "after" if side == "before" else "before"
+
+
+def _without(pairs: list[LabelledPair], path: Path, encoding: str | None) -> list[LabelledPair]:
+    listed = _ids_in(path, pairs, "--exclude", encoding)
     if kept := [pair for pair in pairs if pair.id not in listed]:
         return kept
     raise InputError(f"{path} excludes every pair.")
 
 
-def _ids_in(path: Path, pairs: Sequence[LabelledPair], flag: str) -> set[str]:
+def _ids_in(path: Path, pairs: Sequence[LabelledPair], flag: str, encoding: str | None) -> set[str]:
     """One to a line, with or without a file's suffix."""
     try:
-        text = decoded(path, path.read_bytes())
+        text = decoded(path.read_bytes(), encoding)
     except OSError as error:
         raise InputError(f"{flag} {path} cannot be read: {error.strerror}.") from None
     ids = {pair.id for pair in pairs}

@@ -6,8 +6,10 @@ import os
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import PurePath
-from typing import Literal, TypeAlias
+from typing import Any, Literal, TypeAlias
 
+from streetdiff.detect.settings import DetectorSettings
+from streetdiff.engine.paths import model_name, short_names
 from streetdiff.errors import InputError
 
 ProtocolName: TypeAlias = Literal[
@@ -56,12 +58,22 @@ class LabelSettings:
 def model_names(models: Sequence[tuple[str | None, str]]) -> list[str]:
     """From each model's stated name, if any, and its path: names that differ, and are short."""
     short = [name or PurePath(path).name or path for name, path in models]
+    distinct = short_names(path for _, path in models)
     names: list[str] = []
     for (stated, path), name in zip(models, short, strict=True):
-        name = stated or path if short.count(name) > 1 else name
+        name = stated or distinct[path] if short.count(name) > 1 else name
         copies = (f"{name} ({number})" for number in itertools.count(2))
         names.append(next(one for one in itertools.chain([name], copies) if one not in names))
     return names
+
+
+_PATHS = ("model", "ignore", "unchanged", "exclude", "start_from", "cache", "encoder", "text_model")
+
+
+def described(settings: "LabelSettings | TrainSettings | DetectorSettings") -> dict[str, Any]:
+    """For a manifest, which is sent on with a model or a report, and so names no folder."""
+    given = settings.as_dict() if isinstance(settings, DetectorSettings) else vars(settings)
+    return given | {name: model_name(os.fspath(given[name])) for name in _PATHS if given.get(name)}
 
 
 _DESIGN_FIELDS = ("backbone", "language", "classes", "side_px", "encoder", "text_model")

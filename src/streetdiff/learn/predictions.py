@@ -4,6 +4,7 @@ import io
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from pathlib import Path
 
 import cv2
 import numpy as np
@@ -14,8 +15,8 @@ from streetdiff.detect.comparison import Comparison, Draft
 from streetdiff.detect.detection import Labels, MaskClass, Side
 from streetdiff.detect.explain import ExplainPairs
 from streetdiff.detect.functions import CUT, Recorder
-from streetdiff.detect.langscd.config import reads_captions
-from streetdiff.detect.masks import enlarged
+from streetdiff.detect.langscd.config import reads_captions, sides_marked
+from streetdiff.detect.mask_models import Marks
 from streetdiff.detect.pipeline import Pipeline
 from streetdiff.detect.rectify import FramePairs
 from streetdiff.detect.settings import DetectorSettings, MaskFunction
@@ -24,7 +25,7 @@ from streetdiff.engine.progress import stopwatch
 from streetdiff.engine.stage import Item, Stage, Value, content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
-from streetdiff.imagery.pixels import Floats, size_of
+from streetdiff.imagery.pixels import size_of
 from streetdiff.imagery.rendering import mask_on_source
 from streetdiff.learn.datasets import LabelledPair
 from streetdiff.learn.metrics import (
@@ -88,7 +89,7 @@ def vlm_if_needed(
 def as_trained(settings: DetectorSettings) -> bool:
     """Whether to score a model's own mask as `train` does.
 
-    It then sees the whole photographs, and its mask is stretched over the labelled one.
+    It then sees the whole photographs, and no pair is `cannot_tell`.
     """
     return settings.source != "default" and not settings.gate
 
@@ -131,7 +132,7 @@ class Timed:
     peak: float | None = None
     """The model's highest probability, if it gives any."""
     levels: bytes | None = None
-    """Its probabilities in LEVELS steps, as a 16-bit PNG, if they lie on the after photograph."""
+    """Its probabilities in LEVELS steps, as a 16-bit PNG, if they lie on the scored side."""
 
 
 class Predict(DetectorStage[LabelledPair, Timed]):
@@ -141,41 +142,48 @@ class Predict(DetectorStage[LabelledPair, Timed]):
     def __init__(self, settings: DetectorSettings, vlm: Vlm | None, threshold: float) -> None:
         self._recorder = Recorder(settings, threshold) if settings.source == "function" else None
         super().__init__(settings, vlm, self._recorder)
-        self._threshold = threshold
+        self._threshold, self._sides = threshold, sides_marked(settings)
         edited = settings.geometric or settings.semantic or settings.phrases or settings.ignore
         self._mask_is_own = not edited and settings.alarm_threshold is None
 
     def key(self, item: LabelledPair) -> str:
         if self.settings.source in ("default", "gescf"):
             return self.pair_key(item)
-        return content_key(self.pair_key(item), self._threshold if self._recorder else None)
+        threshold = self._threshold if self._recorder else None
+        return content_key(self.pair_key(item), threshold, self.side_scored(item))
+
+    def side_scored(self, pair: LabelledPair) -> Side:
+        """The labelled photograph. A paper's protocol, though, moves no model's mask."""
+        if pair.window and as_trained(self.settings) and pair.mask_side not in self._sides:
+            return self._sides[0]
+        return pair.mask_side
 
     def __call__(self, item: LabelledPair) -> Timed:
         if self._recorder:
-            self._recorder.probs = []
+            self._recorder.answers = []
         with stopwatch() as seconds:
             draft = self.draft(item)
             comparison = draft.reprojected()
-        if not (self._mask_is_own and (views := self._probabilities(draft))):
+        marked = self._marks(draft) if self._mask_is_own else []
+        probs = [(side, one.probs) for side, one in marked if one.probs is not None]
+        if not probs:
             return Timed(comparison, seconds)
-        levels = None
-        if not comparison.framing.views:
-            levels = cv2.imencode(".png", in_levels(views[0]))[1].tobytes()
-        return Timed(comparison, seconds, max(float(view.max()) for view in views), levels)
+        levels, side = None, self.side_scored(item)
+        if not comparison.framing.views and side in dict(probs):
+            levels = cv2.imencode(".png", in_levels(dict(probs)[side]))[1].tobytes()
+        return Timed(comparison, seconds, max(float(one.max()) for _, one in probs), levels)
 
-    def _probabilities(self, draft: Draft) -> list[Floats]:
-        """For each view. There are none where the model gives only a mask."""
+    def _marks(self, draft: Draft) -> list[tuple[Side, Marks]]:
+        """The model's own, for each view, if it may have probabilities."""
         if self._recorder:
-            return self._recorder.probs
+            return [("after", marks) for marks in self._recorder.answers]
         if self.settings.source != "folder" or not as_trained(self.settings):
             return []
-        from streetdiff.detect.langscd.network import marker_for
+        from streetdiff.detect.langscd.network import trained_in
 
-        marker = marker_for(self.settings.name, self.settings.device, self.settings.segmenter)
-        if not hasattr(marker, "probabilities"):
-            return []
-        pair, captions = draft.pair, draft.framed.captions
-        return [marker.probabilities(pair.before.picture, pair.after.picture, *captions)]
+        marker, pair = trained_in(Path(self.settings.name), self.settings.device), draft.pair
+        shown = pair.before.picture, pair.after.picture, *draft.framed.captions
+        return list(marker.marks(*shown).items())
 
 
 def from_detector(
@@ -186,13 +194,11 @@ def from_detector(
 
     def predict(pair: LabelledPair) -> Prediction:
         timed = running.run_one(stage, pair, store)
-        comparison, side = timed.comparison, "after" if own else pair.mask_side
-        mask, probs = mask_of(comparison, side), None
+        comparison = timed.comparison
+        mask, probs = mask_of(comparison, stage.side_scored(pair)), None
         if pair.window:
             mask = pair.fitted(mask)
-        elif side != pair.mask_side:
-            mask = enlarged(mask, pair.scored_size())
-        if timed.levels and side == "after":
+        if timed.levels:
             levels = np.array(Image.open(io.BytesIO(timed.levels)), np.float32)
             probs = np.asarray(cv2.resize(levels / LEVELS, size_of(mask)), np.float32)
         # The confidence of another model's objects is the default detector's opinion of them.

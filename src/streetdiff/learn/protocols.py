@@ -73,12 +73,12 @@ class Protocol:
         return f"{self.averaging.meaning}, {size}"
 
     def in_split(
-        self, pairs: Sequence[LabelledPair], split: str | None
+        self, pairs: Sequence[LabelledPair], split: str | None, encoding: str | None = None
     ) -> tuple[list[LabelledPair], str]:
         """The protocol's own split of that name or, failing that, the data set's."""
         split = split or next(iter(self.splits))
         if split not in self.splits:
-            return in_split(pairs, split)
+            return in_split(pairs, split, encoding)
         if chosen := list(filter(self.splits[split], pairs)):
             return chosen, split
         advice = self.advice or "Give the benchmark's own folder, or choose pairs with --split."

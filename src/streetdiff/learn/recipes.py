@@ -53,6 +53,8 @@ class Recipe:
     """Sets with masks get at least about this share of the batches, beside those with no change."""
     accumulate: int = field(default=1, metadata=ADDED)
     """The batches whose gradients make one step."""
+    guards: bool = field(default=False, metadata=ADDED)
+    """Where unchanged pairs are too few: make some, and limit the model to what is unlike."""
 
     def length(self, pairs: int) -> int:
         """In steps."""
@@ -83,6 +85,7 @@ _QUICK = Recipe(
     twin_share=0.05,
     silent_share=0.1,
     plants=True,
+    guards=True,
     thresholds=(0.3, 0.35, 0.4, 0.45, 0.5),
 )
 

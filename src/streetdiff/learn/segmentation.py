@@ -1,5 +1,6 @@
 """What LangSCD's networks learn: a mask for each pair."""
 
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
@@ -8,21 +9,30 @@ import numpy as np
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
+from streetdiff.detect.detection import MaskClass
+from streetdiff.detect.langscd.likeness import likeness
 from streetdiff.detect.langscd.network import Network, decided, peak_probability
 from streetdiff.learn.batches import LABELS_PER_CELL, Batch, Features, batch_at
-from streetdiff.learn.examples import Example
+from streetdiff.learn.examples import Example, lacks_unchanged, sides_labelled
 from streetdiff.learn.recipes import Check, Recipe
 
 ENHANCER_RATE_CAP = 1e-3
 """At the quick preset's rate, the enhancer's attention collapses before it learns to read."""
+CHANGE_KEPT = 0.92
+"""The share of the labelled change that a limit on likeness lets through. It was chosen on the
+`train` rows of TSUNAMI and of the unchanged pairs."""
+_PAIRS_SAMPLED = 48
 
 
 class Segmentation:
     """An Objective."""
 
-    def __init__(self, network: Network, features: Features, recipe: Recipe) -> None:
+    def __init__(
+        self, network: Network, features: Features, recipe: Recipe, training: Sequence[Example]
+    ) -> None:
         self.network: nn.Module = network
         self._network, self._features, self._recipe = network, features, recipe
+        self._training = training
 
     def peak_rates(self) -> list[tuple[nn.Module, float]]:
         network, rate = self._network, self._recipe.learning_rate
@@ -54,7 +64,26 @@ class Segmentation:
         return replace(check, validation=score, threshold=threshold, alarm=alarm)
 
     def save(self, folder: Path, best: Check) -> None:
-        self._network.save(folder, best.threshold, best.alarm)
+        guarded = self._recipe.guards and lacks_unchanged(self._training)
+        self._network.save(
+            folder,
+            threshold=best.threshold,
+            alarm=best.alarm,
+            sides=sides_labelled(self._training),
+            most_alike=self._most_alike() if guarded else None,
+        )
+
+    def _most_alike(self) -> float | None:
+        """The likeness under which most of the labelled change lies. Each pair weighs the same."""
+        design, device = self._network.design, str(self._network.runtime.device)
+        changed = [one for one in self._training if any(one.classes) and not one.made]
+        samples = []
+        for one in changed[:: math.ceil(len(changed) / _PAIRS_SAMPLED)]:
+            drawn = ~np.isin(one.labels(one.size), (MaskClass.UNCHANGED, MaskClass.NOT_IN_VIEW))
+            if drawn.any():
+                alike = likeness(one.before, one.after, design, device)[drawn]
+                samples.append(np.quantile(alike, np.linspace(0, 1, 101)))
+        return round(float(np.quantile(samples, CHANGE_KEPT)), 3) if samples else None
 
     def _logits(self, batch: Batch) -> Tensor:
         shape = batch.labels.shape[1:]

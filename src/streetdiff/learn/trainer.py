@@ -13,9 +13,9 @@ from streetdiff.detect.langscd import config as model_folder
 from streetdiff.detect.langscd.config import Design, keyed
 from streetdiff.detect.rectify import FramePairs
 from streetdiff.detect.settings import HEAD_WEIGHTS, DetectorSettings
-from streetdiff.engine.files import write_json
 from streetdiff.engine.progress import notice, on_standard_error, track
 from streetdiff.engine.stage import content_key, file_digest
+from streetdiff.engine.writer import Writer
 from streetdiff.learn.examples import Example, balanced
 from streetdiff.learn.processes import Processes
 from streetdiff.learn.recipes import Check, Recipe, best_of
@@ -64,36 +64,50 @@ class Trainer:
         return DetectorSettings(str(self.start_from), device=device)
 
     def train(
-        self, model: Path, scratch: Path, cache: Path | None, device: str, processes: Processes
+        self, files: Writer, scratch: Path, cache: Path | None, device: str, processes: Processes
     ) -> list[Check]:
         """Write the model's weights and configuration. `scratch` is emptied once they are safe."""
+        model, record = files.root, _read_record(files.root)
         own, others = (_TRAINED, _TUNED) if self.design else (_TUNED, _TRAINED)
-        checks = self._finished(model, own)
-        if checks is None:
-            from streetdiff.models.runtime import Runtime
-
-            job = _Job(self, scratch, cache or scratch, Runtime.choose(device).precision)
-            objective, checks = processes.broadcast(job).run(device, processes)
-            objective.save(model, best_of(checks))
-            for name in others:
-                (model / name).unlink(missing_ok=True)
-            digest = file_digest(model / own[0])
-            write_json(model / RECORD, _Record(self.key, digest, self.recipe, checks))
-        else:
+        if record and record.key == self.key and _is_whole(model, own, record):
+            checks = record.checks
             processes.broadcast(None)
             notice(f"{model} was trained already, on these pairs and with these options.")
+        else:
+            from streetdiff.models.runtime import Runtime
+
+            if record and record.key != self.key:
+                files.permit(f"{model} holds a model trained on other pairs or with other options.")
+            files.check(model / name for name in (*own, *others, RECORD))
+            job = _Job(self, scratch, cache or scratch, Runtime.choose(device).precision)
+            objective, checks = processes.broadcast(job).run(device, processes)
+            objective.save(scratch, best_of(checks))
+            for name in own:
+                files.write(model / name, (scratch / name).read_bytes())
+            files.remove(*(model / name for name in others))
+            digest = file_digest(model / own[0])
+            files.write_json(model / RECORD, _Record(self.key, digest, self.recipe, checks))
         processes.leave()
-        shutil.rmtree(scratch, ignore_errors=True)
+        _checkpoint(scratch, self.key).unlink(missing_ok=True)
+        if not any(scratch.glob(_checkpoint(scratch, "*").name)):  # Another run may yet resume.
+            shutil.rmtree(scratch, ignore_errors=True)
         return checks
 
-    def _finished(self, model: Path, files: Sequence[str]) -> list[Check] | None:
-        try:
-            record = TypeAdapter(_Record).validate_json((model / RECORD).read_bytes())
-            whole = file_digest(model / files[0]) == record.weights_sha256
-        except (FileNotFoundError, ValidationError):
-            return None
-        current = record.key == self.key and all((model / name).exists() for name in files)
-        return record.checks if whole and current else None
+
+def _checkpoint(scratch: Path, key: str) -> Path:
+    return scratch / f"checkpoint-{key}.safetensors"
+
+
+def _read_record(model: Path) -> _Record | None:
+    try:
+        return TypeAdapter(_Record).validate_json((model / RECORD).read_bytes())
+    except (FileNotFoundError, ValidationError):
+        return None
+
+
+def _is_whole(model: Path, names: Sequence[str], record: _Record) -> bool:
+    present = all((model / name).is_file() for name in names)
+    return present and file_digest(model / names[0]) == record.weights_sha256
 
 
 def assist(device: str, processes: Processes) -> None:
@@ -129,7 +143,7 @@ class _Job:
             if cache.full:
                 notice(f"Not all features fit in {self.cache}. The rest are encoded at each use.")
             processes.add_up([torch.zeros(1)])  # Each waits for the others' features.
-            checkpoint = self.scratch / f"checkpoint-{trainer.key}.safetensors"
+            checkpoint = _checkpoint(self.scratch, trainer.key)
             fitting = Fitting(objective, trainer.recipe, checkpoint, processes)
             training = balanced(trainer.training, trainer.recipe.labelled_share)
             return objective, fitting.run(training, trainer.validation)
@@ -148,4 +162,4 @@ class _Job:
         if self.trainer.start_from:
             network.load(self.trainer.start_from)
         features = Features(design, self.trainer.change_classes, cache, device)
-        return Segmentation(network, features, recipe)
+        return Segmentation(network, features, recipe, self.trainer.training)

@@ -11,6 +11,8 @@ import pandas as pd
 
 import streetdiff
 from streetdiff.detect.langscd.config import Design
+from streetdiff.engine.paths import model_name
+from streetdiff.learn.examples import lacks_unchanged
 from streetdiff.learn.leaderboard import Leaderboard
 from streetdiff.learn.metrics import Scoreboard
 from streetdiff.learn.recipes import Check, best_of
@@ -58,11 +60,11 @@ class Trained:
 
     @property
     def training_pairs(self) -> int:
-        return sum(one.patch is None for one in self.trainer.training)
+        return sum(not one.made for one in self.trainer.training)
 
     @property
     def validation_pairs(self) -> int:
-        return sum(one.patch is None for one in self.trainer.validation)
+        return sum(not one.made for one in self.trainer.validation)
 
 
 def as_text(trained: Trained) -> str:
@@ -115,7 +117,7 @@ def _finding(trained: Trained) -> str:
 def _facts(trained: Trained) -> list[str]:
     trainer, best = trained.trainer, best_of(trained.checks)
     design, recipe = trainer.design, trainer.recipe
-    sets = Counter(one.source.set_name for one in trainer.training if one.patch is None)
+    sets = Counter(one.source.set_name for one in trainer.training if not one.made)
     facts = [
         _built(design) if design else "The default detector, with its change networks fine-tuned.",
         f"Pairs: {listed(f'{size:,} of {name}' for name, size in sets.items())}.",
@@ -126,7 +128,8 @@ def _facts(trained: Trained) -> list[str]:
     if design and (language := design.language):
         facts.append(
             f"Language: {count(language.layers, 'layer')} of width {language.width} on the frozen "
-            f"{language.text_model}, with captions from {trained.captioner or 'the table'}."
+            f"{model_name(language.text_model)}, with captions from "
+            f"{trained.captioner or 'the table'}."
         )
     if trainer.start_from:
         facts.append(f"Fine-tuned from {Path(trainer.start_from).resolve().name}.")
@@ -139,6 +142,12 @@ def _facts(trained: Trained) -> list[str]:
         facts.append(
             f"A pair is marked only if a part of it reaches a probability of {best.alarm:g}."
         )
+    if recipe.guards and lacks_unchanged(trainer.training):
+        facts.append(
+            "Few pairs were unchanged, so some were made from the photographs, and nothing is "
+            "marked where the two photographs are more alike than in most of the labelled change. "
+            "Real ones, given with --unchanged, make a quieter model."
+        )
     if trained.board and "val" in trained.split:
         facts.append("The val pairs also chose the weights, so their scores flatter it.")
     return facts
@@ -147,7 +156,7 @@ def _facts(trained: Trained) -> list[str]:
 def _built(design: Design) -> str:
     name = "ChangeCLIP-style" if design.backbone == "changeclip" else design.backbone
     return (
-        f"Backbone: {name}, {design.classes} classes, on the frozen {design.encoder} "
+        f"Backbone: {name}, {design.classes} classes, on the frozen {model_name(design.encoder)} "
         f"at the area of {design.side_px}×{design.side_px} pixels."
     )
 

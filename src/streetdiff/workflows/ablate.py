@@ -10,7 +10,8 @@ import pandas as pd
 
 from streetdiff.detect.langscd.config import Design
 from streetdiff.detect.settings import UNTRAINED, DetectorLike, DetectorSettings, detector_settings
-from streetdiff.engine.files import write_json
+from streetdiff.engine.paths import model_name
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.learn.datasets import (
     LabelledPair,
@@ -22,18 +23,19 @@ from streetdiff.learn.datasets import (
 )
 from streetdiff.learn.matching import Matcher, Overlaps, Trial
 from streetdiff.learn.metrics import MEASURES, Scoreboard
-from streetdiff.learn.options import LabelSettings, TrainSettings
+from streetdiff.learn.options import LabelSettings, TrainSettings, described
 from streetdiff.learn.predictions import from_detector, score, vlm_if_needed
 from streetdiff.learn.recipes import design_for
-from streetdiff.panel.encodings import reads_tables
-from streetdiff.panel.tables import TableSource, write_csv
+from streetdiff.panel.tables import TableSource
+from streetdiff.panel.writing import write_table
 from streetdiff.report import training as report
 from streetdiff.report.evaluation import printed
 from streetdiff.report.page import write_page
 from streetdiff.results import Result, RunLog
-from streetdiff.runs.folder import STORE, output_folder
+from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, output_folder
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
+from streetdiff.workflows.evaluate import subjects
 from streetdiff.workflows.train import Training, captioned, labelled, readable
 
 _GEOMETRIC, _SEMANTIC = DetectorSettings.geometric_overlap, DetectorSettings.semantic_overlap
@@ -54,7 +56,6 @@ class AblateResult(Result):
     report: Path
 
 
-@reads_tables
 def ablate(
     *datasets: TableSource,
     out: str | os.PathLike[str],
@@ -66,6 +67,7 @@ def ablate(
     vlm: VlmLike = "local",
     device: str = "auto",
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> AblateResult:
     """Train a backbone with and without language, then add each matching, and score every step.
 
@@ -80,6 +82,7 @@ def ablate(
         vlm: Writes captions. With `none`, semantic matching is left out.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         The scores of the `steps`, and each set with and without `language`.
@@ -94,7 +97,7 @@ def ablate(
     settings, labels = training or TrainSettings(), labels or LabelSettings()
     if settings.language is not None or settings.start_from is not None:
         raise InputError("ablate trains with and without language: drop --language, --start-from.")
-    pairs = labelled(datasets, unchanged, labels, settings.seed)
+    pairs = labelled(datasets, unchanged, labels, settings.seed, encoding=encoding)
     unseen, split = held_out(pairs)
     if not unseen:
         raise InputError("There are too few pairs to hold any out. Write test in `split` for some.")
@@ -102,7 +105,10 @@ def ablate(
     design = None if settings.backbone == UNTRAINED else design_for(settings, captions_at_hand=True)
     worded = as_settings(vlm).model != "none"
     detector = DetectorSettings(UNTRAINED, grounder=grounder, device=device)
-    with output_folder(out, "ablate") as folder:
+    writes = REPORT, SUMMARY, f"{TABLES}/steps.csv", f"{TABLES}/language.csv"
+    with output_folder(out, "ablate", overwrite=overwrite, writes=writes) as folder:
+        methods = [design.backbone if design else UNTRAINED, *["with semantic matching"] * worded]
+        folder.covers(subjects(methods, unseen))
         model = vlm_if_needed(replace(detector, semantic=worded), vlm, pairs, folder.replies)
         name, own = UNTRAINED, {}
         steps: dict[str, Scoreboard] = {}
@@ -110,7 +116,7 @@ def ablate(
             examples = captioned(readable(pairs, log), model, log)
             log.require(examples)
             plan = Training(examples, design, settings, labels, device)
-            own = _train_both(plan, design, folder.path, model, log)
+            own = _train_both(plan, design, folder.files, model, log)
             plain, detector = (replace(detector, model=str(folder.path / kind)) for kind in own)
             predictor = from_detector(plain, None, folder.results)
             steps[design.backbone] = score(unseen, predictor, labels.change_classes, log)
@@ -130,11 +136,14 @@ def ablate(
             "failed": len(failures),
             "vlm_calls": model.calls if model else 0,
         }
-        write_page(path := folder.path / "report.html", page)
+        write_page(folder.files, page)
         for key, table in tables.items():
-            write_csv(folder.path / "tables" / f"{key}.csv", table)
-        write_json(folder.path / "summary.json", summary)
-        folder.describe(training=settings, labels=labels, vlm=model and model.describe())
+            write_table(folder.files, folder.path / TABLES / f"{key}.csv", table)
+        folder.files.write_json(folder.path / SUMMARY, summary)
+        folder.describe(
+            training=described(settings), labels=described(labels), vlm=model and model.describe()
+        )
+    path = folder.path / REPORT
     return AblateResult(
         headline=f"{page.finding}\n\n{printed(tables['steps'])}\n\nReport: {path}",
         summary=summary,
@@ -146,15 +155,15 @@ def ablate(
 
 
 def _train_both(
-    plan: Training, design: Design, root: Path, vlm: Vlm | None, log: RunLog
+    plan: Training, design: Design, files: Writer, vlm: Vlm | None, log: RunLog
 ) -> dict[str, Scoreboard]:
-    """Two model folders in `root`, from the same features, and their scores by folder name."""
-    shared = root / STORE / "features"
+    """Two model folders beside `files`, from the same features, and their scores by name."""
+    shared = files.root / STORE / "features"
     plan = replace(plan, settings=replace(plan.settings, cache=plan.settings.cache or shared))
     boards = {}
     for kind, language in (("without_language", None), ("with_language", design.language)):
         variant = replace(plan, design=replace(design, language=language))
-        with output_folder(root / kind, "train") as folder:
+        with output_folder(files.root / kind, "train", overwrite=files.overwrite) as folder:
             boards[kind] = variant.run(folder, vlm, log).board or Scoreboard([])
     shutil.rmtree(shared, ignore_errors=True)
     return boards
@@ -181,7 +190,6 @@ class SweepResult(Result):
     report: Path
 
 
-@reads_tables
 def sweep(
     dataset: TableSource,
     *,
@@ -194,6 +202,7 @@ def sweep(
     vlm: VlmLike = "local",
     device: str | None = None,
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> SweepResult:
     """Score a detector at each threshold of geometric and semantic matching.
 
@@ -209,6 +218,7 @@ def sweep(
         vlm: With `none`, only the geometric threshold is swept.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         A `table` with a row for each threshold.
@@ -223,14 +233,19 @@ def sweep(
     settings, labels = detector_settings(detector, None, device), labels or LabelSettings()
     if settings.phrases:
         raise InputError("A sweep scores every change, so leave out --look-for.")
-    pairs, split = _chosen(read_datasets([dataset], labels), split, seed)
+    pairs, split = _chosen(
+        read_datasets([dataset], labels, encoding=encoding), split, seed, encoding
+    )
     pairs, log = spread(pairs, limit), RunLog()
     settings = replace(settings, semantic=as_settings(vlm).model != "none")
     sweeps = {"semantic": SEMANTIC, "geometric": GEOMETRIC}
     if not settings.semantic:
         sweeps = {"geometric": tuple(replace(point, semantic=None) for point in GEOMETRIC)}
     grid = [("none", Overlaps()), *((kind, point) for kind in sweeps for point in sweeps[kind])]
-    with output_folder(out, "sweep") as folder:
+    writes = REPORT, SUMMARY, f"{TABLES}/sweep.csv"
+    with output_folder(out, "sweep", overwrite=overwrite, writes=writes) as folder:
+        methods = [model_name(settings.name), *["with semantic matching"] * settings.semantic]
+        folder.covers(subjects(methods, pairs))
         model = vlm_if_needed(settings, vlm, pairs, folder.replies)
         matcher = Matcher(settings, model, folder.results, labels.change_classes)
         trials = matcher.trials(pairs, [point for _, point in grid], log)
@@ -246,10 +261,13 @@ def sweep(
             "failed": len(failures),
             "vlm_calls": model.calls if model else 0,
         }
-        write_page(path := folder.path / "report.html", page)
-        write_csv(folder.path / "tables" / "sweep.csv", table)
-        write_json(folder.path / "summary.json", summary)
-        folder.describe(detector=settings.as_dict(), labels=labels, vlm=model and model.describe())
+        write_page(folder.files, page)
+        write_table(folder.files, folder.path / TABLES / "sweep.csv", table)
+        folder.files.write_json(folder.path / SUMMARY, summary)
+        folder.describe(
+            detector=described(settings), labels=described(labels), vlm=model and model.describe()
+        )
+    path = folder.path / REPORT
     return SweepResult(
         headline=f"{page.finding}\n\n{printed(table)}\n\nReport: {path}",
         summary=summary,
@@ -261,13 +279,13 @@ def sweep(
 
 
 def _chosen(
-    pairs: Sequence[LabelledPair], split: str | None, seed: int
+    pairs: Sequence[LabelledPair], split: str | None, seed: int, encoding: str | None
 ) -> tuple[list[LabelledPair], str]:
     pairs = with_validation(pairs, seed)
     present = {pair.split for pair in pairs}
     if split is None and present == {"test"}:
         raise InputError("All the pairs are test pairs. To tune on them anyway, say --split test.")
-    return in_split(pairs, split or ("val" if "val" in present else "train"))
+    return in_split(pairs, split or ("val" if "val" in present else "train"), encoding)
 
 
 def _row(kind: str, trial: Trial) -> dict[str, object]:

@@ -1,7 +1,7 @@
 """`evaluate`: detectors, or folders of their predictions, against a labelled data set."""
 
 import os
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -11,27 +11,34 @@ import pandas as pd
 
 from streetdiff.detect.functions import CUT
 from streetdiff.detect.settings import DetectorLike, DetectorSettings
-from streetdiff.engine.files import write_json, write_text
 from streetdiff.engine.progress import warn
 from streetdiff.engine.store import Store
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
 from streetdiff.learn.bench import Bench, Several
+from streetdiff.learn.datasets import LabelledPair
 from streetdiff.learn.leaderboard import RECALL_AT, Leaderboard
 from streetdiff.learn.metrics import Predictor, Scoreboard
-from streetdiff.learn.options import LabelSettings
+from streetdiff.learn.options import LabelSettings, described
 from streetdiff.learn.predictions import vlm_if_needed
 from streetdiff.learn.protocols import protocol_named
-from streetdiff.panel.encodings import reads_tables
-from streetdiff.panel.tables import TableSource, write_csv
+from streetdiff.panel.tables import TableSource
+from streetdiff.panel.writing import write_table
 from streetdiff.report import evaluation
-from streetdiff.report.leaderboard import CURVES, ModelsReport
+from streetdiff.report.leaderboard import ModelsReport
 from streetdiff.report.page import FIGURES, Card, Note, Page, write_page
 from streetdiff.report.pairs import failures_section
 from streetdiff.results import Result, RunLog
-from streetdiff.runs.folder import output_folder
+from streetdiff.runs.folder import REPORT, SUMMARY, TABLES, output_folder
 from streetdiff.vlm.settings import VlmLike
 
 WORST_SHOWN = 6
+_FILES = (
+    REPORT,
+    SUMMARY,
+    *(f"{TABLES}/{name}.csv" for name in ("pairs", "sets", "models", "model_pairs", "curves")),
+    *(f"{TABLES}/models.{suffix}" for suffix in ("tex", "md")),
+)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -50,7 +57,6 @@ class EvaluateResult(Result):
     """Precision, recall and false alarms, by `model`, `level` and `threshold`."""
 
 
-@reads_tables
 def evaluate(
     dataset: TableSource | Sequence[TableSource],
     *,
@@ -67,6 +73,7 @@ def evaluate(
     vlm: VlmLike = "local",
     device: str | None = None,
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> EvaluateResult:
     """Score one or more detectors against labels, with their false alarms.
 
@@ -92,6 +99,7 @@ def evaluate(
         vlm: Used only if a detector needs words.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         A row for each of the `models`, and their `curves`. `f1`, `f1_pooled`, `pairs` and `summary`
@@ -109,11 +117,17 @@ def evaluate(
         if not 0 <= value < 1:
             raise InputError(f"{flag} must be from 0 to below 1, not {value:g}.")
     rules, labels = protocol_named(protocol) if protocol else None, labels or LabelSettings()
-    bench = Bench.of(dataset, labels, rules, split=split, limit=limit, threshold=threshold)
+    bench = Bench.of(
+        dataset, labels, rules, split=split, limit=limit, threshold=threshold, encoding=encoding
+    )
     models = bench.models(predictions, detector, baseline, device)
     log, words, page = RunLog(), None, None
     with ExitStack() as stack:
-        folder = None if out is None else stack.enter_context(output_folder(out, "evaluate"))
+        folder = None
+        if out is not None:
+            claim = output_folder(out, "evaluate", overwrite=overwrite, writes=_FILES)
+            folder = stack.enter_context(claim)
+            folder.covers(subjects(models, bench.pairs, protocol))
         store = folder.results if folder else stack.enter_context(Store())
         for model in models.values():
             if isinstance(model, DetectorSettings) and words is None:
@@ -124,14 +138,14 @@ def evaluate(
         first, report = board.entries[0], ModelsReport(board, bench.split, rules)
         summary = _summary(board, bench, log) | {"vlm_calls": words.calls if words else 0}
         if folder:
-            page = _write(folder.path, report, bench.labels.change_classes, log)
-            write_json(folder.path / "summary.json", summary)
+            page = _write(folder.files, report, bench.labels.change_classes, log)
+            folder.files.write_json(folder.path / SUMMARY, summary)
             folder.describe(
                 **first.source,
                 models={entry.name: entry.source for entry in board.entries},
                 protocol=protocol,
                 threshold=threshold,
-                labels=bench.labels,
+                labels=described(bench.labels),
                 vlm=words and words.describe(),
             )
     return EvaluateResult(
@@ -146,6 +160,15 @@ def evaluate(
         models=board.table,
         curves=board.curves,
     )
+
+
+def subjects(
+    models: Iterable[str], pairs: Iterable[LabelledPair], protocol: str | None = None
+) -> list[str]:
+    """What a folder of scores covers, and a rerun may add to but not drop."""
+    scored = (f"the pair {pair.whole_id} of {pair.set_name}" for pair in pairs)
+    rules = [f"the protocol {protocol}"] if protocol else []
+    return [*(f"the model {name}" for name in models), *rules, *dict.fromkeys(scored)]
 
 
 def worst_cards(
@@ -174,9 +197,9 @@ def _summary(board: Leaderboard, bench: Bench, log: RunLog) -> dict[str, Any]:
     }
 
 
-def _write(root: Path, report: ModelsReport, change_classes: Sequence[int], log: RunLog) -> Path:
+def _write(files: Writer, report: ModelsReport, change_classes: Sequence[int], log: RunLog) -> Path:
     """The tables, and the page, whose path is returned."""
-    board = report.board
+    board, root = report.board, files.root
     first, *others = board.entries
     tables = {
         "pairs": first.board.by_pair,
@@ -186,15 +209,15 @@ def _write(root: Path, report: ModelsReport, change_classes: Sequence[int], log:
         "curves": board.curves,
     }
     for name, rows in tables.items():
-        write_csv(root / "tables" / f"{name}.csv", rows)
-    write_text(root / "tables" / "models.tex", report.latex)
-    write_text(root / "tables" / "models.md", report.markdown)
+        write_table(files, root / TABLES / f"{name}.csv", rows)
+    files.write(root / TABLES / "models.tex", report.latex)
+    files.write(root / TABLES / "models.md", report.markdown)
     cards = worst_cards(first.board, first.predictor, change_classes)
     own = evaluation.sections(first.board, cards, change_classes)
     if others:
         own = [replace(section, title=f"{section.title} of {first.name}") for section in own]
     sections = [report.section, *own, *failures_section(list(log.causes.items()))]
     cautions = [Note(text) for text in (log.stopped, *report.cautions) if text]
-    (root / FIGURES / f"{CURVES}.svg").unlink(missing_ok=True)
-    write_page(root / "report.html", Page("Evaluation", report.finding, sections, cautions))
-    return root / "report.html"
+    write_page(files, Page("Evaluation", report.finding, sections, cautions))
+    files.prune(root / FIGURES)
+    return root / REPORT

@@ -15,7 +15,6 @@ from streetdiff.detect.langscd.captions import captions_of
 from streetdiff.detect.langscd.config import CARD, Design
 from streetdiff.detect.masks import enlarged
 from streetdiff.detect.settings import DetectorSettings
-from streetdiff.engine.files import write_json, write_text
 from streetdiff.engine.progress import notice, stopwatch, timed
 from streetdiff.engine.stage import Failed
 from streetdiff.errors import InputError
@@ -27,24 +26,33 @@ from streetdiff.learn.datasets import (
     read_datasets,
     with_validation,
 )
-from streetdiff.learn.examples import Example, lacking, planted
+from streetdiff.learn.examples import (
+    Example,
+    facing_labels,
+    lacking,
+    lacks_unchanged,
+    planted,
+    retaken,
+)
 from streetdiff.learn.leaderboard import RECALL_AT, Leaderboard
 from streetdiff.learn.metrics import Prediction, Predictor
-from streetdiff.learn.options import LabelSettings, TrainSettings
+from streetdiff.learn.options import LabelSettings, TrainSettings, described
 from streetdiff.learn.predictions import score
 from streetdiff.learn.processes import Processes
 from streetdiff.learn.recipes import best_of, design_for, recipe_for, tunes_default
 from streetdiff.learn.reviews import is_run, reviewed_labels
 from streetdiff.learn.trainer import Trainer, assist
-from streetdiff.panel.encodings import reads_tables
-from streetdiff.panel.tables import TableSource, write_csv
+from streetdiff.panel.tables import TableSource
+from streetdiff.panel.writing import write_table
 from streetdiff.report import training as report
 from streetdiff.report.page import write_page
 from streetdiff.results import Result, RunLog
-from streetdiff.runs.folder import STORE, OutputFolder, output_folder
+from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, OutputFolder, output_folder
 from streetdiff.vlm.client import Estimate, Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.workflows.evaluate import worst_cards
+
+_MODELS = Path(TABLES, "models.csv")
 
 
 def readable(pairs: Sequence[LabelledPair], log: RunLog) -> list[Example]:
@@ -85,13 +93,14 @@ class Training:
 
     def run(self, folder: OutputFolder, vlm: Vlm | None, log: RunLog) -> report.Trained:
         """Write the model, its card, and its scores on the pairs that it was not fitted to."""
-        trainer, root = self._trainer(), folder.path
+        trainer, files, root = self._trainer(), folder.files, folder.path
         cache = None if self.settings.cache is None else Path(self.settings.cache)
-        checks = trainer.train(root, root / STORE / "scratch", cache, self.device, self.processes)
+        checks = trainer.train(files, root / STORE / "scratch", cache, self.device, self.processes)
         unseen, split = held_out([one.source for one in self.examples])
         predictor, classes, gain = self._predictor(root), self.labels.change_classes, None
         if self.design or not unseen:
             board = score(unseen, predictor, classes, log)
+            files.remove(root / _MODELS)
         else:
             gain = self._gain(trainer, folder, unseen, split, log)
             board, predictor = gain.entries[-1].board, gain.entries[-1].predictor
@@ -106,10 +115,14 @@ class Training:
         )
         failures = list(log.causes.items())
         cards = worst_cards(board, predictor, classes)
-        write_page(root / "report.html", report.page(trained, cards, failures))
-        write_text(root / CARD, report.card(trained))
-        write_json(root / "summary.json", summary_of(trained, vlm, log))
-        folder.describe(training=self.settings, labels=self.labels, vlm=vlm and vlm.describe())
+        write_page(files, report.page(trained, cards, failures))
+        files.write(root / CARD, report.card(trained))
+        files.write_json(root / SUMMARY, summary_of(trained, vlm, log))
+        folder.describe(
+            training=described(self.settings),
+            labels=described(self.labels),
+            vlm=vlm and vlm.describe(),
+        )
         return trained
 
     def _in(self, split: str) -> list[Example]:
@@ -133,6 +146,11 @@ class Training:
                 f"With fewer than {FEWEST_PLACES_TO_CUT} places, none is held out for validation: "
                 "the last weights are kept."
             )
+        if design:
+            training, validation = (list(facing_labels(part)) for part in (training, validation))
+        if recipe.guards and lacks_unchanged(training):
+            training += retaken(training, recipe.seed)
+            validation += retaken(validation, recipe.seed)
         if recipe.plants:
             training += planted(training, recipe.seed)
             validation += planted(validation, recipe.seed)
@@ -164,7 +182,7 @@ class Training:
         models = {"untuned": trainer.detector(self.device), "tuned": tuned}
         bench = Bench(unseen, split, (), self.labels, None, CUT)
         gain = Leaderboard(list(bench.run(models, None, folder.results, log)), RECALL_AT)
-        write_csv(folder.path / "tables" / "models.csv", gain.table)
+        write_table(folder.files, folder.path / _MODELS, gain.table)
         return gain
 
     def _predictor(self, model: Path) -> Predictor:
@@ -172,14 +190,14 @@ class Training:
         by_source = {id(one.source): one for one in self.examples}
 
         def predict(pair: LabelledPair) -> Prediction:
-            from streetdiff.detect.langscd.network import marker_for
+            from streetdiff.detect.langscd.network import trained_in
 
-            one = by_source[id(pair)]
-            marker = marker_for(str(model.resolve()), self.device)
+            one, marker = by_source[id(pair)], trained_in(model.resolve(), self.device)
+            shown = one.before, one.after, one.caption
             with stopwatch() as seconds, timed("marking"):
-                marked = marker.mark(one.before, one.after, one.caption)
-            mask = marked.astype(np.uint8)
-            return Prediction(enlarged(mask, one.labelled_size), seconds=seconds)
+                found = [marker.marks_on(part.mask_side, *shown).labels for part in pair.by_side]
+            masks = [enlarged(labels.astype(np.uint8), one.labelled_size) for labels in found]
+            return Prediction(np.maximum.reduce(masks), seconds=seconds)
 
         return predict
 
@@ -212,7 +230,6 @@ class TrainResult(Result):
     """A row per data set: the scores on its test pairs or, without any, its validation pairs."""
 
 
-@reads_tables
 def train(
     *datasets: TableSource,
     out: str | os.PathLike[str],
@@ -223,6 +240,7 @@ def train(
     vlm: VlmLike = "local",
     device: str = "auto",
     encoding: str | None = None,
+    overwrite: bool = False,
 ) -> TrainResult:
     """Train a detector into the folder `out`. Killed and run again, it ends with the same weights.
 
@@ -239,6 +257,7 @@ def train(
         vlm: Writes the captions that a model with language needs and the table lacks.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         The `model` folder, and its scores on each of the `sets`.
@@ -266,12 +285,14 @@ def train(
             assist(device, processes)
         return TrainResult(headline="", summary={}, model=None, sets=pd.DataFrame())
     tunes = tunes_default(settings)
-    pairs = labelled(datasets, unchanged, labels, settings.seed, pair_labels=tunes)
+    pairs = labelled(
+        datasets, unchanged, labels, settings.seed, pair_labels=tunes, encoding=encoding
+    )
     served = as_settings(vlm).model.partition(":")[0] not in ("local", "none")
     at_hand = served or any(pair.caption for pair in pairs)
     design = None if tunes else design_for(settings, captions_at_hand=at_hand)
     log = RunLog()
-    with output_folder(out, "train") as folder:
+    with output_folder(out, "train", overwrite=overwrite, writes=[REPORT, SUMMARY, CARD]) as folder:
         examples, model = readable(pairs, log), None
         if design and design.language:
             if any(pair.caption is None for pair in pairs):
@@ -302,6 +323,7 @@ def labelled(
     seed: int,
     *,
     pair_labels: bool = False,
+    encoding: str | None = None,
 ) -> list[LabelledPair]:
     """The pairs of all the sources, each in the split train, val or test."""
     if not datasets:
@@ -318,5 +340,5 @@ def labelled(
     reviewed = [pair for root in runs for pair in reviewed_labels(root)]
     if runs and labels.exclude:
         raise InputError("--exclude is for tables. In a run, discard the pair in `review`.")
-    pairs = read_datasets(tables, labels, unchanged, pair_labels=pair_labels)
+    pairs = read_datasets(tables, labels, unchanged, pair_labels=pair_labels, encoding=encoding)
     return with_validation([*reviewed, *pairs], seed)

@@ -6,9 +6,10 @@ from dataclasses import dataclass, field, fields, is_dataclass
 from pathlib import Path
 from typing import Annotated, Any, Literal, TypeAlias
 
-from annotated_types import Interval
+from annotated_types import Interval, MinLen
 from pydantic import TypeAdapter, ValidationError
 
+from streetdiff.detect.detection import Side
 from streetdiff.detect.settings import UNTRAINED, DetectorSettings
 from streetdiff.engine.stage import file_digest
 from streetdiff.errors import InputError
@@ -78,6 +79,10 @@ class Config:
     weights_sha256: str
     alarm: float = field(default=0.0, metadata=ADDED)
     """Nothing is marked unless some patch and those around it reach this probability of change."""
+    sides: Annotated[tuple[Side, ...], MinLen(1)] = field(default=("after",), metadata=ADDED)
+    """The photographs that its training masks were drawn on, and that it marks."""
+    most_alike: float | None = field(default=None, metadata=ADDED)
+    """Nothing is marked where the two photographs have a higher `likeness`."""
 
 
 _CONFIG = TypeAdapter(Config)
@@ -115,6 +120,11 @@ def read_config(folder: Path) -> Config:
 def reads_captions(settings: DetectorSettings) -> bool:
     """Whether that detector has a language enhancer."""
     return settings.source == "folder" and bool(read_config(Path(settings.name)).design.language)
+
+
+def sides_marked(settings: DetectorSettings) -> tuple[Side, ...]:
+    """For any model but the default detector: the photographs that its own masks lie on."""
+    return read_config(Path(settings.name)).sides if settings.source == "folder" else ("after",)
 
 
 def keyed(settings: Any) -> dict[str, Any]:

@@ -9,7 +9,9 @@ from scipy.stats import median_abs_deviation, skew
 from torch.nn.functional import cosine_similarity
 
 from streetdiff.detect import networks
+from streetdiff.detect.detection import Side
 from streetdiff.detect.langscd.matching import segments_within
+from streetdiff.detect.mask_models import Marks
 from streetdiff.detect.masks import enlarged, on_canvas
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, size_of
@@ -36,7 +38,7 @@ class Gescf:
     segmenter: str
     device: str
 
-    def mark(self, before: Picture, after: Picture, caption: str = "") -> Mask:
+    def marks(self, before: Picture, after: Picture, caption: str = "") -> dict[Side, Marks]:
         """The caption is not read: with nothing to train, words enter by semantic matching."""
         photograph = after.load()
         new = on_canvas(photograph)
@@ -50,7 +52,7 @@ class Gescf:
             for mask in segments_within(rough, seen.segmenter, PROMPTS):
                 if rough[mask].mean() > COVERED and _likeness(first, second, mask) < ALIKE:
                     changed |= mask
-        return enlarged(changed.astype(np.uint8), size_of(photograph)) > 0
+        return {"after": Marks(enlarged(changed.astype(np.uint8), size_of(photograph)) > 0)}
 
 
 def aligned(old: Rgb, new: Rgb) -> tuple[Rgb, Mask]:

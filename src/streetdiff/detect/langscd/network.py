@@ -5,6 +5,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+import cv2
 import numpy as np
 import torch
 from cachetools import LRUCache
@@ -13,20 +14,21 @@ from safetensors.torch import load_file, save
 from torch import Tensor, nn
 from torch.nn.functional import avg_pool2d, interpolate
 
-from streetdiff.detect.detection import UNSORTED, Labels
+from streetdiff.detect.detection import UNSORTED, Labels, MaskClass, Side
 from streetdiff.detect.langscd.backbones import C3po, FirstCorrelation, Rscd
 from streetdiff.detect.langscd.changeclip import ChangeClip
 from streetdiff.detect.langscd.config import CONFIG, WEIGHTS, Config, Design, read_config
 from streetdiff.detect.langscd.correlation import Correlation, searched, with_matches
 from streetdiff.detect.langscd.encoders import image_encoder, text_encoder
-from streetdiff.detect.mask_models import Marker
+from streetdiff.detect.langscd.likeness import likeness
+from streetdiff.detect.mask_models import Marker, Marks
 from streetdiff.detect.masks import enlarged
 from streetdiff.detect.settings import UNTRAINED, DetectorSettings
 from streetdiff.engine.files import write_bytes, write_json
 from streetdiff.engine.stage import file_digest
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import Floats, Mask, resize, size_of
+from streetdiff.imagery.pixels import resize, size_of
 from streetdiff.models.runtime import Runtime
 
 BACKBONES = {"correlation": FirstCorrelation, "rscd": Rscd, "c3po": C3po}
@@ -77,12 +79,12 @@ class Network(nn.Module):
             return self.backbone(old, new, enhanced - new[-1])
         return self.backbone(old, [*new[:-1], enhanced])
 
-    def save(self, folder: Path, threshold: float, alarm: float) -> None:
+    def save(self, folder: Path, **decisions: Any) -> None:
+        """`decisions` are the fields of Config that turn logits into marks."""
         weights = {name: value.contiguous() for name, value in self.state_dict().items()}
         write_bytes(folder / WEIGHTS, save(weights))
         digest = file_digest(folder / WEIGHTS)
-        config = Config(design=self.design, threshold=threshold, weights_sha256=digest, alarm=alarm)
-        write_json(folder / CONFIG, config)
+        write_json(folder / CONFIG, Config(design=self.design, weights_sha256=digest, **decisions))
 
     def load(self, folder: Path) -> None:
         try:
@@ -108,11 +110,15 @@ def marker_for(model: str, device: str, segmenter: str = DetectorSettings.segmen
         from streetdiff.detect.langscd.gescf import Gescf
 
         return Gescf(segmenter, device)
-    return _loaded(Path(model), read_config(Path(model)), device)
+    return trained_in(Path(model), device)
+
+
+def trained_in(folder: Path, device: str) -> "Trained":
+    return _loaded(folder, read_config(folder), device)
 
 
 @cache
-def _loaded(folder: Path, config: Config, device: str) -> Marker:
+def _loaded(folder: Path, config: Config, device: str) -> "Trained":
     """Keyed by the configuration too, so that a folder trained again is loaded again."""
     with torch.random.fork_rng(devices=[]):
         network = Network(config.design, device)
@@ -124,24 +130,31 @@ class Trained:
     def __init__(self, network: Network, config: Config, device: str) -> None:
         self._network, self._config, self._device = network, config, device
         self._encoder = image_encoder(config.design.backbone, config.design.encoder, device)
-        self._latest: LRUCache[object, Tensor] = LRUCache(1)
+        self._latest: LRUCache[object, Tensor] = LRUCache(2)
 
-    def mark(self, before: Picture, after: Picture, caption: str = "") -> Mask | Labels:
-        config, logits = self._config, self._logits(before, after, caption)
+    def marks(self, before: Picture, after: Picture, caption: str = "") -> dict[Side, Marks]:
+        """On the photographs that its training masks were drawn on."""
+        return {side: self.marks_on(side, before, after, caption) for side in self._config.sides}
+
+    def marks_on(self, side: Side, before: Picture, after: Picture, caption: str = "") -> Marks:
+        """The network marks the second photograph that it is shown."""
+        other, own = (before, after) if side == "after" else (after, before)
+        config, logits = self._config, self._logits(other, own, caption)
+        size = size_of(own.load())
         alarmed = peak_probability(logits, self._encoder.cell_px) >= config.alarm
-        labels = enlarged(decided(logits, config.threshold) * alarmed, size_of(after.load()))
-        return labels > 0 if config.design.classes == 2 else labels
-
-    def probabilities(self, before: Picture, after: Picture, caption: str = "") -> Floats:
-        """Of any change, at the working size."""
-        return (1 - self._logits(before, after, caption).softmax(dim=0)[0]).cpu().numpy()
+        labels = enlarged(decided(logits, config.threshold) * alarmed, size)
+        probs = cv2.resize((1 - logits.softmax(dim=0)[0]).cpu().numpy(), size)
+        if config.most_alike is not None:
+            differs = likeness(other, own, config.design, self._device) <= config.most_alike
+            labels, probs = labels * (differs | (labels == MaskClass.NOT_IN_VIEW)), probs * differs
+        return Marks(labels > 0 if config.design.classes == 2 else labels, np.asarray(probs, "f4"))
 
     @torch.no_grad()
-    def _logits(self, before: Picture, after: Picture, caption: str) -> Tensor:
-        key = before.digest, after.digest, caption, Runtime.choose(self._device)
+    def _logits(self, first: Picture, second: Picture, caption: str) -> Tensor:
+        key = first.digest, second.digest, caption, Runtime.choose(self._device)
         if (known := self._latest.get(key)) is not None:
             return known
-        design, photographs = self._config.design, (before.load(), after.load())
+        design, photographs = self._config.design, (first.load(), second.load())
         size = design.working_size(size_of(photographs[1]), self._encoder.cell_px)
         old, new = (list(self._encoder.encode(resize(one, size))) for one in photographs)
         if design.searches:
