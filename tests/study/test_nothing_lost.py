@@ -128,6 +128,14 @@ def test_compare_takes_more_pairs_but_not_fewer_or_others(panel, out, detector, 
     assert not (out / "a").exists()
 
 
+def test_the_encoding_reaches_every_reading_of_a_table(panel, out, detector, cli):
+    rows = "id,before,after,standpoint\nмост,s0_2020.png,s0_2022.png,Тверская\n"
+    (table := panel.with_name("pairs.csv")).write_text(rows, encoding="cp1251")
+    cli("compare", "--pairs", table, "--out", out, "--vlm", "none", "--encoding", "cp1251")
+    changes = pd.read_csv(out / "changes.csv")
+    assert changes[["id", "standpoint"]].to_numpy().tolist() == [["мост", "Тверская"]]
+
+
 def test_pair_and_view_spare_what_is_there(panel, out):
     streetdiff.pair(panel, out=out)
     pd.read_csv(out / "frames.csv").assign(note="mine").to_csv(out / "frames.csv", index=False)

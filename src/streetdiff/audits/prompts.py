@@ -71,7 +71,7 @@ def known_pairs(
     else:
         pairs = read_pairs(source, encoding=encoding)
         if "changed" not in rows:
-            rows = rows.assign(changed=_from_masks(source, log))
+            rows = rows.assign(changed=_from_masks(source, log, encoding))
     dates = rows.reindex(columns=_DATES).astype("datetime64[s]")
     rows = rows.assign(interval_days=(dates["after_date"] - dates["before_date"]).dt.days.abs())
     labels = rows.dropna(subset="changed").set_index("id")[["changed", "interval_days"]]
@@ -83,9 +83,9 @@ def known_pairs(
     return known, labels.astype({"changed": bool})
 
 
-def _from_masks(source: TableSource, log: RunLog) -> list[bool | None]:
+def _from_masks(source: TableSource, log: RunLog, encoding: str | None) -> list[bool | None]:
     labels: list[bool | None] = []
-    for one in read_datasets([source], LabelSettings()):
+    for one in read_datasets([source], LabelSettings(), encoding=encoding):
         try:
             masks = (read_mask(path, one.encoding) for path in one.masks)
             labels.append(any((mask == MaskClass.OBJECT).any() for mask in masks))

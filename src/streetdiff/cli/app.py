@@ -19,7 +19,7 @@ from streetdiff.cli import (
     photographs,
     survey,
 )
-from streetdiff.cli.options import Command, with_encoding, with_quiet
+from streetdiff.cli.options import Command, with_quiet
 from streetdiff.errors import InputError, StreetdiffError
 
 _FIND, _WEIGH = "Find change", "Weigh it against the noise"
@@ -57,9 +57,6 @@ GROUPS = {
 }
 """The modules, panel and help of each group. `audit noise` is their `audit_noise`."""
 
-WITHOUT_TABLES = {"demo", "review", "export", "simulate", "instrument", "view"}
-WITHOUT_TABLES |= {"demo_drives", "fetch_mapillary", "fetch_osm", "fetch_panoramax"}
-
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
 
@@ -78,19 +75,15 @@ def _root(
     """Tell real street change from the noise of photographing a street twice."""
 
 
-def _with_options(name: str, command: Command) -> Command:
-    return with_quiet(command if name in WITHOUT_TABLES else with_encoding(command))
-
-
 def _add_commands() -> None:
     for panel, commands in PANELS.items():
         for command in commands:
-            app.command(rich_help_panel=panel)(_with_options(command.__name__, command))
+            app.command(rich_help_panel=panel)(with_quiet(command))
     for group, (modules, panel, text) in GROUPS.items():
         members = typer.Typer(help=text, no_args_is_help=True)
         for name, command in (item for module in modules for item in vars(module).items()):
             if name.startswith(f"{group}_"):
-                members.command(name.removeprefix(f"{group}_"))(_with_options(name, command))
+                members.command(name.removeprefix(f"{group}_"))(with_quiet(command))
         app.add_typer(members, name=group, rich_help_panel=panel)
 
 

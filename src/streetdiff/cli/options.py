@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Annotated, Any, Literal, TypeAlias
 import typer
 
 from streetdiff.engine.progress import on_standard_error
-from streetdiff.panel.encodings import text_encoding
 
 if TYPE_CHECKING:
     from streetdiff.results import Result
@@ -71,26 +70,6 @@ def with_quiet(command: Command) -> Command:
         "quiet", inspect.Parameter.KEYWORD_ONLY, default=False, annotation=Annotated[bool, flag]
     )
     return _taking([*inspect.signature(command).parameters.values(), quiet], run)
-
-
-def with_encoding(command: Command) -> Command:
-    """Adds --encoding, for every table that the command reads."""
-    if "encoding" in inspect.signature(command).parameters:
-        return command
-
-    @wraps(command)
-    def run(*, encoding: str | None, **arguments: Any) -> None:
-        with text_encoding(encoding):
-            command(**arguments)
-
-    flag = typer.Option(metavar="NAME", help="Of a table that is not Unicode, such as cp1251.")
-    option = inspect.Parameter(
-        "encoding",
-        inspect.Parameter.KEYWORD_ONLY,
-        default=None,
-        annotation=Annotated[str | None, flag],
-    )
-    return _taking([*inspect.signature(command).parameters.values(), option], run)
 
 
 def _taking(parameters: Iterable[inspect.Parameter], command: Command) -> Command:

@@ -25,7 +25,7 @@ from streetdiff.imagery.pixels import Rgb, encode, shrink_to
 from streetdiff.report import style
 from streetdiff.report.maps import Map
 from streetdiff.report.viewer import CLASSES, SIDE_FILES, Change, write_script
-from streetdiff.runs.folder import REPORT, as_writer
+from streetdiff.runs.folder import REPORT
 from streetdiff.wording import cell, spaced
 
 Tone: TypeAlias = Literal["neutral", "good", "warning", "alert"]
@@ -206,9 +206,8 @@ class Page:
             yield from section.parts
 
 
-def write_page(files: Writer | Path, page: Page) -> None:
+def write_page(files: Writer, page: Page) -> None:
     """Write report.html, and its figures to the folder figures/ beside it."""
-    files = as_writer(files.parent if isinstance(files, Path) else files)
     root, used = files.root, set()
     for part in page.parts:
         if isinstance(part, Figure):

@@ -37,7 +37,7 @@ from streetdiff.report.page import (
     Tone,
 )
 from streetdiff.report.viewer import Change, Pictures, View, write_copy, write_views
-from streetdiff.runs.folder import REPORT, as_writer
+from streetdiff.runs.folder import REPORT
 from streetdiff.runs.index import ComparedPair, compared_pairs, read_index, with_tags
 from streetdiff.runs.overlays import COLOURS, LEGEND, described, marked
 from streetdiff.runs.pair_files import RESULT, VIEWS
@@ -145,7 +145,7 @@ def failures_section(failures: Sequence[tuple[str, str]]) -> list[Section]:
 
 
 def pictured_changes(
-    files: Writer | Path, changes: pd.DataFrame, vlm: Vlm | None, detector: DetectorSettings
+    files: Writer, changes: pd.DataFrame, vlm: Vlm | None, detector: DetectorSettings
 ) -> Section:
     notes = []
     if vlm and detector.names and changes["objects"].any():
@@ -157,12 +157,11 @@ def pictured_changes(
     return changes_section(files, changes, " ".join(notes))
 
 
-def changes_section(files: Writer | Path, changes: pd.DataFrame, note: str) -> Section:
+def changes_section(files: Writer, changes: pd.DataFrame, note: str) -> Section:
     """The likeliest change, the map, the list of every pair, and further pictures.
 
     It writes the viewer's pictures beside the report.
     """
-    files = as_writer(files)
     root, rows = files.root, as_reviewed(changes)
     first = _worth_showing(rows)
     pictured = [*dict.fromkeys([*first, *rows["id"][rows["verdict"] == "changed"]])]

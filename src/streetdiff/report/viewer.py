@@ -5,7 +5,6 @@ Outlines are in pixels of the originals, scaled so that no side is above LONGEST
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Any, TypeAlias
 from urllib.parse import quote
 
@@ -27,7 +26,6 @@ from streetdiff.engine.writer import Writer
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, encode, shrink_to, size_of
 from streetdiff.report.maps import Position
-from streetdiff.runs.folder import as_writer
 from streetdiff.runs.overlays import COLOURS, LEGEND, polygons
 
 LONGEST_SIDE_PX = 2048
@@ -110,12 +108,11 @@ class Change:
         }
 
 
-def write_views(files: Writer | Path, views: Iterable[View]) -> Pictures:
+def write_views(files: Writer, views: Iterable[View]) -> Pictures:
     """Copy the photographs beside the report, unless they are there.
 
     May raise ItemError.
     """
-    files = as_writer(files)
     data = []
     photographs: list[str] = []
     for number, view in enumerate(views):

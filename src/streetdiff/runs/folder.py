@@ -137,10 +137,6 @@ def writer_of(root: Path, *, overwrite: bool = False) -> Writer:
     return files
 
 
-def as_writer(files: Writer | Path) -> Writer:
-    return Writer(files, files / LISTING, overwrite=True) if isinstance(files, Path) else files
-
-
 def write_manifest(files: Writer, kind: str, details: Mapping[str, Any]) -> None:
     header = {"format_version": FORMAT_VERSION, "kind": kind, "streetdiff": streetdiff.__version__}
     files.write_json(files.root / MANIFEST, header | dict(details))

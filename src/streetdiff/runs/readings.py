@@ -13,6 +13,7 @@ from streetdiff.detect.detection import Surface, Verdict
 from streetdiff.detect.rectify import FramePairs
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
+from streetdiff.engine.paths import route
 from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.imagery.pictures import Picture
@@ -20,7 +21,6 @@ from streetdiff.imagery.statistics import ImageStatistics, image_statistics
 from streetdiff.panel.pairs import Pair
 from streetdiff.panel.scores import PERCENT, SCALE, Scale
 from streetdiff.results import RunLog
-from streetdiff.runs.index import route
 from streetdiff.vlm.change import KINDS, ChangePrompt, ChangeVerdict, ask_change
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score, score_fingerprint
