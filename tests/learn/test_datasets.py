@@ -5,6 +5,7 @@ from support.labelled import write_image
 
 from streetdiff.errors import InputError
 from streetdiff.learn.datasets import read_datasets, with_validation
+from streetdiff.learn.examples import Example, facing_labels, sides_labelled
 from streetdiff.learn.options import LabelSettings
 
 CHANGE = np.zeros((8, 8), np.uint8)
@@ -93,6 +94,26 @@ def test_each_benchmark_layout_gives_the_same_pair(tmp_path, name):
 def test_swapping_leaves_the_mask_on_its_own_photograph(tmp_path):
     (one,) = read(lay_out(tmp_path, LAYOUTS["change_vpr"][0]), swap=True)
     assert (one.mask_side, one.labelled_picture.load().mean()) == ("before", 200)
+
+
+def test_each_of_pscds_masks_is_learned_on_its_own_photograph(tmp_path):
+    for number, time in enumerate(("t0", "t1")):
+        write_image(tmp_path / time / "a.png", np.full((4, 4, 3), number))
+        write_image(tmp_path / f"mask_{time}" / "a.png", np.eye(4, k=number) * 255)
+    examples = list(facing_labels(map(Example.of, read_datasets([tmp_path], LabelSettings()))))
+    assert sides_labelled(examples) == ("before", "after")
+    for number, one in enumerate(examples):
+        assert (one.after.load() == number).all()
+        assert (one.labels((4, 4)) == np.eye(4, k=number)).all()
+
+
+def test_a_table_and_a_list_of_ids_take_an_encoding(tmp_path):
+    (table := tmp_path / "pairs.csv").write_text(
+        "id,before,after,mask\nКиїв,a.png,b.png,\nЛьвів,a.png,c.png,", "cp1251"
+    )
+    (ids := tmp_path / "bad.txt").write_text("Київ", "cp1251")
+    (kept,) = read_datasets([table], LabelSettings(exclude=ids), encoding="cp1251")
+    assert kept.id == "Львів"
 
 
 def test_files_pair_by_name_and_a_pair_without_its_mask_is_left_out(tmp_path, caplog):

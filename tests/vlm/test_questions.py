@@ -164,3 +164,12 @@ def test_a_reply_that_declines_is_no_name_and_is_not_bought_again(serve, store, 
     server = serve(lambda call: {"name": said})
     assert [name_object(Vlm(server.settings(), store), grey(0)) for _ in range(2)] == [name, name]
     assert len(server.calls) == 1
+
+
+def test_an_edited_instrument_is_replaced_only_when_asked(cli, tmp_path):
+    (path := tmp_path / "mine.toml").write_text("name = 'mine'")
+    refused = cli("instrument", "--out", path)
+    assert (refused.status, "--overwrite" in refused.err) == (2, True)
+    assert path.read_text() == "name = 'mine'"
+    assert cli("instrument", "--out", path, "--overwrite").status == 0
+    assert load_instrument(path) == built_in()

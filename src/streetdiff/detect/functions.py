@@ -26,6 +26,8 @@ from streetdiff.imagery.pixels import Rgb, size_of
 CUT = 0.5
 """Probabilities above this are change."""
 
+_LOADED: set[str] = set()
+
 
 @dataclass(frozen=True)
 class FunctionMarker:
@@ -136,10 +138,12 @@ def _find(name: str) -> ModuleSpec:
 def _load(name: str, _version: str) -> MaskFunction:
     """From the source itself: an import would serve an earlier version of an edited file."""
     spec = _find(name)
-    own = sources_of(spec)
-    for imported, earlier in list(sys.modules.items()):  # One of them may hold the weights.
-        if imported != "__main__" and _file_of(earlier) in own:
-            del sys.modules[imported]
+    if name in _LOADED:  # Another of its modules may hold the earlier weights.
+        own = sources_of(spec)
+        for imported, earlier in list(sys.modules.items()):
+            if imported != "__main__" and _file_of(earlier) in own:
+                del sys.modules[imported]
+    _LOADED.add(name)
     module = sys.modules[spec.name] = module_from_spec(spec)
     try:
         origin = str(spec.origin)

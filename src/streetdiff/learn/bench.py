@@ -52,7 +52,7 @@ class Bench:
         split: str | None,
         limit: int | None,
         threshold: float,
-        encoding: str | None,
+        encoding: str | None = None,
     ) -> Self:
         """A protocol governs the first data set. Further ones then count only by their verdicts."""
         if not (sources := [source for _, source in _listed(datasets)]):
