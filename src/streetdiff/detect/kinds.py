@@ -7,34 +7,46 @@ from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from typing import Literal
 
 import numpy as np
+from numpy.typing import ArrayLike
 from safetensors.numpy import load_file
 
 from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, Side
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import Floats, Rgb
+from streetdiff.imagery.pixels import Floats, Rgb, size_of
 
 MODEL = "google/siglip-base-patch16-224"
-KIND_VECTORS = Path(__file__).parent / "default" / "kinds.safetensors"
-"""SigLIP's reading of each description, so that a run need not load its text model."""
+VECTORS = Path(__file__).parent / "default" / "vectors.safetensors"
+"""How SigLIP and OWL-ViT read each description, so that a run need not load their text models."""
 
 KINDS: dict[str, tuple[str, ...]] = {
-    "building": ("a building", "a house", "the facade of an apartment building"),
+    "building": ("a building", "a house", "a tower block", "the facade of a building"),
     "shop front": ("a shop front",),
     "door or window": ("a door", "a window", "a garage door"),
-    "scaffolding": ("scaffolding on a building",),
-    "construction site": ("a construction site", "a pile of rubble and debris", "a crane"),
+    "scaffolding": ("scaffolding", "a building covered in scaffolding"),
+    "construction site": (
+        "a construction site",
+        "a pile of rubble and debris",
+        "a building under construction",
+    ),
+    "crane": ("a tower crane",),
+    "hoarding": ("a construction hoarding",),
     "fence": ("a fence", "a gate", "a railing"),
     "wall": ("a wall",),
-    "barrier": ("a red and white roadworks barrier", "a concrete road barrier"),
+    "barrier": (
+        "a roadworks barrier",
+        "a red and white plastic barrier",
+        "an orange construction barrier",
+    ),
     "traffic cone": ("a traffic cone",),
     "bollard": ("a bollard",),
-    "pole": ("a utility pole", "a street lamp"),
+    "pole": ("a pole", "a street lamp"),
     "traffic light": ("a traffic light",),
     "traffic sign": ("a traffic sign", "a speed limit sign", "a street name sign"),
     "shop sign": ("a shop sign",),
-    "poster": ("a poster", "an advertising billboard", "an information board"),
+    "poster": ("a poster", "an advertising billboard", "a sandwich board sign"),
     "banner": ("a banner", "a flag"),
     "graffiti": ("graffiti", "a mural"),
     "awning": ("an awning", "a parasol"),
@@ -42,9 +54,10 @@ KINDS: dict[str, tuple[str, ...]] = {
     "kiosk": ("a kiosk", "a market stall", "a telephone booth"),
     "bench": ("a bench", "cafe tables and chairs"),
     "bin": ("a litter bin", "a wheelie bin", "a trash can"),
-    "container": ("a shipping container", "a dumpster", "a portable site cabin"),
+    "rubbish": ("garbage bags", "a cardboard box"),
+    "container": ("a shipping container", "a dumpster", "a portable toilet"),
     "post box": ("a post box",),
-    "utility box": ("an electrical utility cabinet", "a parking meter", "a ticket machine"),
+    "utility box": ("an electrical utility cabinet", "a parking meter"),
     "fire hydrant": ("a fire hydrant",),
     "planter": ("a planter with flowers",),
     "bicycle rack": ("a bicycle rack",),
@@ -57,23 +70,45 @@ KINDS: dict[str, tuple[str, ...]] = {
     "road marking": ("an arrow painted on a road", "white road markings"),
     "tree": ("a tree",),
     "vegetation": ("a hedge", "bushes"),
-    "vehicle": ("a car", "a van", "a truck", "a bus", "a bicycle", "a motorcycle"),
-    "person": ("a person",),
+    "vehicle": ("a car", "a van", "a truck", "a bus", "a train", "a bicycle", "a motorcycle"),
+    "person": ("a person", "a cyclist"),
 }
 """Each kind, and the descriptions by which it is known. `python -m recipe` embeds them."""
+DESCRIPTIONS = KINDS | {
+    "number plate": ("a license plate",),
+    "nothing": ("a shadow", "the sky", "a road", "a sidewalk", "lens flare", "a logo", "a street"),
+}
+"""The kinds, and what else a box or a crop may show."""
+LABELS = tuple(DESCRIPTIONS)
+LASTING_KINDS = LABELS[: LABELS.index("vegetation")]
 
-CONTEXT = 0.1
+CONTEXT = 0.15
 """The margin around an object, as a share of its width and height."""
 MIN_ASPECT = 0.6
 """A narrower crop is widened, because SigLIP squeezes it into a square."""
 PHRASE_MARGIN = 0.015
 """A phrase describes a crop if its cosine comes this close to the best kind's."""
 
-_DYNAMIC_KINDS = ("vehicle", "person")
-
 
 def caption(words: str) -> str:
     return f"a photo of {words}."
+
+
+@cache
+def description_vectors(model: Literal["siglip", "owlvit"]) -> Floats:
+    """A row for each description, in the order of DESCRIPTIONS."""
+    return load_file(VECTORS)[model]
+
+
+def by_label(scores: Floats) -> Floats:
+    """From a score for each description to the best one for each of LABELS, in the last axis."""
+    starts = np.cumsum([0, *map(len, DESCRIPTIONS.values())])[:-1]
+    return np.maximum.reduceat(scores, starts, axis=-1)
+
+
+def likeliest_kind(scores: Floats) -> str:
+    """Of a lasting change, from a score for each of LABELS."""
+    return LASTING_KINDS[scores[: len(LASTING_KINDS)].argmax()]
 
 
 def with_kinds(detection: Detection, before: Picture, after: Picture, device: str) -> Detection:
@@ -82,10 +117,8 @@ def with_kinds(detection: Detection, before: Picture, after: Picture, device: st
     kinds = {}
     if unknown:
         images = _embedded(unknown, {"before": before, "after": after}, device)
-        cosines = {kind: (images @ vectors.T).max(axis=1) for kind, vectors in _vectors().items()}
-        lasting = [kind for kind in KINDS if kind not in _DYNAMIC_KINDS]
-        best = np.argmax([cosines[kind] for kind in lasting], axis=0)
-        kinds = {found.id: lasting[index] for found, index in zip(unknown, best, strict=True)}
+        cosines = by_label(images @ description_vectors("siglip").T)
+        kinds = {found.id: likeliest_kind(row) for found, row in zip(unknown, cosines, strict=True)}
     objects = (
         replace(found, kind=found.kind or kinds.get(found.id) or _plain_kind(found))
         for found in detection.objects
@@ -111,7 +144,7 @@ def described_by(
 
 def leads(images: Floats, phrases: tuple[str, ...], device: str) -> Floats:
     """Images × phrases: how far the phrase's cosine with an embedding exceeds the best kind's."""
-    rivals = (images @ np.concatenate([*_vectors().values()]).T).max(axis=1, keepdims=True)
+    rivals = (images @ description_vectors("siglip").T).max(axis=1, keepdims=True)
     return np.asarray(images @ _phrase_vectors(phrases, device).T - rivals, np.float32)
 
 
@@ -127,22 +160,21 @@ def _embedded(
     from streetdiff.detect import networks
 
     pixels = {side: photographs[side].load() for side in {found.seen_in for found in objects}}
-    crops = [_crop(found, pixels[found.seen_in]) for found in objects]
+    crops = [
+        crop_around(pixels[one.seen_in], one.bbox if one.seen_in == "after" else one.bbox_before)
+        for one in objects
+    ]
     return networks.image_embedder(MODEL, device).embed(crops)
 
 
-def _crop(found: ChangedObject, photograph: Rgb) -> Rgb:
-    corners = np.reshape(found.bbox if found.seen_in == "after" else found.bbox_before, (2, 2))
-    sides = np.maximum(corners[1] - corners[0], 8)
-    half = np.maximum(sides, MIN_ASPECT * sides[::-1]) * (0.5 + CONTEXT)
-    centre = corners.mean(axis=0)
-    left, top, right, bottom = np.r_[centre - half, centre + half].clip(0).astype(int)
+def crop_around(photograph: Rgb, box: ArrayLike, context: float = CONTEXT) -> Rgb:
+    """A box in pixels with a margin, moved inside the photograph if it reaches past an edge."""
+    corners, size = np.reshape(box, (2, 2)), np.array(size_of(photograph))
+    sides = np.maximum(corners[1] - corners[0], 16)
+    sides = np.minimum(np.maximum(sides, MIN_ASPECT * sides[::-1]) * (1 + 2 * context), size)
+    corner = (corners.mean(axis=0) - sides / 2).clip(0, size - sides)
+    left, top, right, bottom = np.r_[corner, corner + sides].round().astype(int)
     return photograph[top:bottom, left:right]
-
-
-@cache
-def _vectors() -> dict[str, Floats]:
-    return load_file(KIND_VECTORS)
 
 
 @cache

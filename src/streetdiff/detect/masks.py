@@ -1,7 +1,7 @@
 """Masks on the working canvas: measuring them, and rasterising them as numbered objects."""
 
 import math
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Self
 
@@ -89,6 +89,11 @@ def spread_over(mask: Mask, count: int) -> Floats:
     return np.array(points, np.float32).reshape(-1, 2)
 
 
+def pieces(mask: Mask) -> Iterator[Mask]:
+    count, labels = cv2.connectedComponents(mask.astype(np.uint8))
+    return (labels == label for label in range(1, count))
+
+
 PLAIN_LABELS = {
     MaskClass.OBJECT: "object",
     MaskClass.VEGETATION: "vegetation",
@@ -149,12 +154,12 @@ class DenseWarp:
 
         The flow is only a guess where something changed, and following it would bend the outline.
         """
-        rows, columns = np.indices(self.in_view.shape)[:, ::16, ::16].reshape(2, -1)
+        near = cv2.dilate(mask[::4, ::4].astype(np.uint8), np.ones((5, 5))) > 0
+        if not (shown := near & self.in_view[::4, ::4]).any():
+            shown = np.ones_like(near)
+        rows, columns = (4 * index for index in np.nonzero(shown))
         design = np.c_[columns, rows, np.ones_like(rows)]
         affine = np.linalg.lstsq(design, self.to_other[rows, columns])[0].T
-        affine[:, 2] = (
-            self.to_other[mask].mean(axis=0) - affine[:, :2] @ np.argwhere(mask).mean(0)[::-1]
-        )
         return np.asarray(cv2.warpAffine(mask.astype(np.uint8), affine, size_of(other.in_view)) > 0)
 
     def pull(self, other: Mask) -> Mask:

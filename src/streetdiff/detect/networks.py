@@ -2,8 +2,9 @@
 
 from streetdiff.detect.default.head import DEPTHS, FEATURE_WIDTH
 from streetdiff.errors import InputError
-from streetdiff.models.detr import Detr, GroundingDino
 from streetdiff.models.dinov2 import Dinov2
+from streetdiff.models.grounding_dino import GroundingDino
+from streetdiff.models.owlvit import OwlVit
 from streetdiff.models.runtime import Runtime
 from streetdiff.models.sam2 import Sam2, Sam2Tracker
 from streetdiff.models.siglip import SiglipImages, SiglipPhrases
@@ -27,8 +28,8 @@ def tracker(name: str, device: str) -> Sam2Tracker:
     return Runtime.choose(device).shared(Sam2Tracker, name)
 
 
-def mover_finder(name: str, device: str) -> Detr:
-    return Runtime.choose(device).shared(Detr, name)
+def thing_finder(name: str, runtime: Runtime) -> OwlVit:
+    return runtime.shared(OwlVit, name)
 
 
 def phrase_finder(name: str, device: str) -> GroundingDino:

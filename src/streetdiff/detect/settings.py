@@ -9,8 +9,9 @@ from typing import Any, Literal, TypeAlias
 from streetdiff.errors import InputError
 
 HEAD_WEIGHTS = Path(__file__).parent / "default" / "head.safetensors"
+SCORE_WEIGHTS = HEAD_WEIGHTS.with_name("score.json")
 
-METHOD_VERSION = 9
+METHOD_VERSION = 10
 """Raise this with any change to the code that alters detections, so that stored ones go stale."""
 SORTING_VERSION = 2
 """The same, for the way in which another model's mask becomes objects."""
@@ -56,13 +57,14 @@ class DetectorSettings:
     """What turns words into masks: `vlm`, or the hub name or folder of a Grounding DINO."""
     features: str = "facebook/dinov2-small"
     segmenter: str = "facebook/sam2.1-hiera-tiny"
-    movers: str = "facebook/detr-resnet-50"
+    movers: str = "google/owlvit-base-patch32"
+    """Where OWL-ViT is, which finds people, vehicles and street things."""
     device: str = "auto"
     gate: bool = True
     """Whether to answer `cannot_tell` for too few matches or too little common view."""
     ignore: str | os.PathLike[str] | None = None
     """An image that is white on what to leave out of every photograph, such as a bonnet."""
-    trees: bool = False
+    trees: bool = True
     """Whether a felled or planted tree makes a pair `changed`."""
     alarm_threshold: float | None = None
     """The confidence from which a pair is `changed`. None is the detector's own."""
@@ -110,6 +112,12 @@ class DetectorSettings:
         return tuned if self.name != "default" and tuned.is_file() else HEAD_WEIGHTS
 
     @property
+    def score(self) -> Path:
+        """The weights of its score. A folder that was tuned with release 0.2 has only a head."""
+        tuned = self.head.with_name(SCORE_WEIGHTS.name)
+        return tuned if tuned.is_file() else SCORE_WEIGHTS
+
+    @property
     def source(self) -> Literal["default", "gescf", "folder", "function"]:
         """What `model` names. A folder that exists wins over `MODULE:NAME`."""
         if not isinstance(self.model, str):
@@ -155,7 +163,8 @@ class DetectorSettings:
             "model": model,
             "method": METHOD_VERSION,
             "head": file_digest(self.head),
-            "kinds": file_digest(kinds.KIND_VECTORS),
+            "score": file_digest(self.score),
+            "kinds": file_digest(kinds.VECTORS),
             "revisions": [checkpoint(name).revision for name in networks],
             **({"ignore": file_digest(Path(self.ignore))} if self.ignore else {}),
             **({} if self.source == "default" else {"sorting": SORTING_VERSION}),

@@ -1,7 +1,7 @@
-"""Fine-tuning the default detector's change networks, from masks or from pair labels alone.
+"""Fine-tuning the default detector's score, from masks or from pair labels alone.
 
-A changed pair must raise the alarm somewhere, and an unchanged one nowhere. Whatever the labels do
-not speak of is held to what the head said before, so that it is not forgotten.
+Some suspect of a changed pair must be likely, and none of an unchanged one. The score has few
+weights and each is held near its start, so a few dozen pairs can move it and not wreck it.
 """
 
 from collections.abc import Iterator, Sequence
@@ -13,47 +13,50 @@ from typing import NamedTuple
 import cv2
 import numpy as np
 import torch
-from safetensors.torch import save
+from scipy.special import logit
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits, max_pool2d, softplus
+from torch.nn.functional import binary_cross_entropy_with_logits
 
 from streetdiff.detect.default.comparability import obstacle
-from streetdiff.detect.default.correlation import correlate
 from streetdiff.detect.default.detector import default_detector
-from streetdiff.detect.default.head import CLASSES, Head, Logits
-from streetdiff.detect.default.predictions import Prediction
-from streetdiff.detect.detection import SIDES, MaskClass
+from streetdiff.detect.default.score import (
+    CONDITIONS,
+    WAYS_TO_DIFFER,
+    Evidence,
+    as_evidence,
+    surprise,
+)
+from streetdiff.detect.default.suspects import Suspect
+from streetdiff.detect.detection import MaskClass, Side
+from streetdiff.detect.masks import pieces
 from streetdiff.detect.rectify import FramedPair, FramePairs
-from streetdiff.detect.settings import HEAD_WEIGHTS, DetectorSettings
+from streetdiff.detect.settings import HEAD_WEIGHTS, SCORE_WEIGHTS, DetectorSettings
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.progress import notice
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
+from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.learn.batches import TensorCache, drawn
 from streetdiff.learn.examples import Example, lacking
 from streetdiff.learn.recipes import Check, Recipe
 from streetdiff.wording import count
 
-NOISE = 0.05
-"""Added to each of a pair's channels, so that a few pairs are not learned by heart."""
-ALARM_DRIFT = 0.01
-"""The cost of moving the alarm's log-odds by 1 at every patch."""
-SLACK = 2
-"""In patches: how far outside a mask an alarm is not yet false."""
-
-_NEVER = -30.0
-"""A logit that a maximum does not pick."""
+DRIFT = 1.0
+"""The cost, shared among the pairs, of moving a weight by 1 for evidence with a spread of 1."""
+FIRST_LOOK = (*WAYS_TO_DIFFER, *CONDITIONS)
+TUNED = (*FIRST_LOOK, "closer")
 
 
 class View(NamedTuple):
-    """One photograph of a pair, on the head's grid of patches."""
+    """The suspects of one view of a pair."""
 
-    channels: Tensor
-    offset: Tensor
-    """What the detector adds to the alarm's logits."""
-    compared: Tensor
-    shares: Tensor
-    """Of each patch, for each of CLASSES. Without a mask they say nothing."""
+    evidence: Tensor
+    """Suspects × the evidence of the first look."""
+    closer: Tensor
+    """The same for the likeliest suspects, followed by their crops' evidence."""
+    innocent: Tensor
+    fits: Tensor
+    """Changed things × suspects. Without a mask, a changed pair is one thing that all suspects fit."""
 
 
 class Tuning:
@@ -62,11 +65,12 @@ class Tuning:
     def __init__(self, start: DetectorSettings, recipe: Recipe, cache: TensorCache) -> None:
         self._start, self._recipe, self._cache = start, recipe, cache
         self._fingerprint = start.fingerprint()
-        self._untuned = Head.load(start.head)
-        self._head = deepcopy(self._untuned)
-        self.network: nn.Module = self._head.change.requires_grad_()
+        self._untuned = deepcopy(default_detector(start).score)
+        self._score = score = deepcopy(self._untuned)
+        self.network: nn.Module = nn.ModuleList(score[part] for part in TUNED).requires_grad_()
+        self._names = sorted({name for part in FIRST_LOOK for name in score[part].names})
+        self._all_names = sorted({*self._names, *score["closer"].names} - {"first_look"})
         self._groups: list[list[Example]] = []
-        self._classed: set[str] = set()
 
     def peak_rates(self) -> list[tuple[nn.Module, float]]:
         return [(self.network, self._recipe.learning_rate)]
@@ -76,95 +80,107 @@ class Tuning:
 
     def loss(self, number: int, examples: Sequence[Example]) -> Tensor:
         """Changed and unchanged pairs get equal shares of a batch, however rare either is."""
-        self._groups = self._groups or self._by_label(examples)
+        self._groups = self._groups or self._begun(examples)
         share = replace(self._recipe, batch=self._recipe.batch // len(self._groups))
         batch = (one for group in self._groups for one in drawn(number, group, share))
-        return torch.stack([self._loss(example) for example in batch]).mean()
+        drift = [(self._score[p].weight - self._untuned[p].weight).square().sum() for p in TUNED]
+        losses = torch.stack([self._loss(example) for example in batch])
+        return losses.mean() + DRIFT * torch.stack(drift).sum() / sum(map(len, self._groups))
 
     def validated(self, check: Check, examples: Sequence[Example]) -> Check:
-        """A pair's merit is the probability given to its label or, with a mask, F1 over patches."""
+        """A pair's merit is the probability given to its label, were the threshold even odds."""
         merits: dict[bool, list[float]] = {}
         for example in examples:
             if views := self._views(example):
-                merits.setdefault(example.changed, []).append(self._merit(example, views))
+                chance = float(self._lead(views).sigmoid())
+                merits.setdefault(example.changed, []).append(abs(chance - (not example.changed)))
         means = [np.mean(own) for own in merits.values()]
         return replace(check, validation=float(np.mean(means)) if means else None)
 
     def save(self, folder: Path, best: Check) -> None:
-        weights = {name: value.contiguous() for name, value in self._head.state_dict().items()}
-        write_bytes(folder / HEAD_WEIGHTS.name, save(weights))
+        write_bytes(folder / SCORE_WEIGHTS.name, self._score.as_file())
+        write_bytes(folder / HEAD_WEIGHTS.name, self._start.head.read_bytes())
 
-    def _by_label(self, examples: Sequence[Example]) -> list[list[Example]]:
+    def _begun(self, examples: Sequence[Example]) -> list[list[Example]]:
+        """The changed examples and the unchanged, to whose evidence the weights are now scaled."""
         usable = [example for example in examples if self._views(example)]
         if left_out := len(examples) - len(usable):
             notice(f"Left out, as the detector cannot compare them: {count(left_out, 'pair')}.")
         if problem := lacking(usable):
             raise InputError(f"Of the pairs that the detector can compare, {problem}")
-        self._classed = {one.source.set_name for one in usable if max(one.classes) > 1}
+        views = [view for example in usable for view in self._views(example)]
+        first = _named(torch.cat([view.evidence for view in views]), self._names)
+        closer = dict(_named(torch.cat([view.closer for view in views]), self._all_names))
+        closer["first_look"] = self._untuned.first_look(closer)
+        for score in (self._score, self._untuned):
+            for part in TUNED:
+                score[part].standardise(closer if part == "closer" else first)
         groups = ([one for one in usable if one.changed is label] for label in (True, False))
         return [group for group in groups if group]
 
     def _loss(self, example: Example) -> Tensor:
-        views = [_augmented(view) for view in self._views(example)]
-        logits = [self._head.change_logits(view.channels[None]) for view in views]
-        with torch.no_grad():
-            untuned = [self._untuned.change_logits(view.channels[None]) for view in views]
-        dense = [self._dense(example, *each) for each in zip(views, logits, untuned, strict=True)]
-        return torch.stack(dense).mean() + _alarm_loss(example, views, logits)
-
-    def _dense(self, example: Example, view: View, logits: Logits, untuned: Logits) -> Tensor:
-        target = untuned.classes[0].softmax(dim=0)
-        if example.source.masks:
-            shares = view.shares
-            if example.source.set_name not in self._classed:
-                # A binary mask says that something changed, and the head still says what.
-                kinds = untuned.classes[0, 1:].softmax(dim=0)
-                shares = torch.cat([shares[:1], (1 - shares[:1]) * kinds])
-            target = torch.where(view.compared, shares, target)
-        return (
-            -(target * logits.classes[0].log_softmax(dim=0)).sum(dim=0).mean()
-            + binary_cross_entropy_with_logits(logits.holds, untuned.holds.sigmoid())
-            + binary_cross_entropy_with_logits(logits.same_place, untuned.same_place.sigmoid())
-            + ALARM_DRIFT * (logits.alarm - untuned.alarm).square().mean()
+        views = self._views(example)
+        log_odds = self._score.first_look(
+            _named(torch.cat([v.evidence for v in views]), self._names)
         )
+        innocent, fits = (
+            torch.cat([v.innocent for v in views]),
+            torch.hstack([v.fits for v in views]),
+        )
+        label = torch.tensor(float(example.changed))
+        verdict = binary_cross_entropy_with_logits(self._lead(views), label)
+        return surprise(log_odds, innocent, fits) + verdict
 
-    def _merit(self, example: Example, views: Sequence[View]) -> float:
-        logits = [self._head.change_logits(view.channels[None].float()) for view in views]
-        if not (example.source.masks and example.changed):
-            confidence = float(_peak(views, logits).sigmoid())
-            return confidence if example.changed else 1 - confidence
-        marked = torch.cat([(one.classes[0].softmax(dim=0)[0] < 0.5).flatten() for one in logits])
-        changed = torch.cat([(view.shares[0] < 0.5).flatten() for view in views])
-        return float(2 * (marked & changed).sum() / (marked.sum() + changed.sum()).clamp(min=1))
+    def _lead(self, views: Sequence[View]) -> Tensor:
+        """By how much, in log-odds, the pair's confidence exceeds the threshold."""
+        closer = _named(torch.cat([view.closer for view in views]), self._all_names)
+        likeliest = self._score.closer_look(closer).max()
+        return self._score.of_pair(likeliest) - float(logit(self._score.changed_from))
 
     def _views(self, example: Example) -> list[View]:
-        """Both photographs of each view that the detector can compare."""
+        """Of each view that the detector can compare."""
 
         def compute() -> list[Tensor]:
-            seen = (view for shown in _shown(example) for view in self._seen(example, *shown))
-            return [tensor for view in seen for tensor in view]
+            seen = (self._seen(example, *shown) for shown in _shown(example))
+            return [tensor for view in seen for tensor in view or ()]
 
         key = "tuning", self._fingerprint, example.digest, FramePairs().key(example.source.pair)
-        kept, fields = self._cache.kept(key, compute), len(View._fields)
+        kept, fields = self._cache.kept((key, example.changed), compute), len(View._fields)
         return [View(*kept[start : start + fields]) for start in range(0, len(kept), fields)]
 
-    @torch.no_grad()
-    def _seen(self, example: Example, before: Picture, after: Picture) -> list[View]:
-        predictions = default_detector(self._start).predict(before, after)
-        if obstacle(predictions):
-            return []
-        drawn_on = example.source.mask_side
-        shares = _shares(example, predictions[drawn_on])
-        correlations = correlate(*(predictions[side].own.patches for side in SIDES))
-        views = []
-        for side, correlation in zip(SIDES, correlations, strict=True):
-            own, channels = predictions[side], correlation.channels
-            offset = (
-                own.alarm.logit(eps=1e-6) - self._untuned.change_logits(channels[None]).alarm[0]
-            )
-            labels = shares if side == drawn_on else own.flow.pull(shares)
-            views.append(View(channels.half(), offset, own.compared, labels))
-        return views
+    def _seen(self, example: Example, before: Picture, after: Picture) -> View | None:
+        detector = default_detector(self._start)
+        predictions = detector.predict(before, after)
+        suspects, evidence = detector.suspects(predictions, detector.changed_patches(predictions))
+        if obstacle(predictions, detector.score) or not suspects:
+            return None
+        closer, _ = detector.looked_closer(suspects, evidence, before, after)
+        if example.source.masks:
+            side = example.source.mask_side
+            lasting = example.labels(predictions[side].own.size) == MaskClass.OBJECT
+            on, fits = on_mask(suspects, lasting, side)
+        else:
+            on = np.full(len(suspects), example.changed)
+            fits = np.ones((int(example.changed), len(suspects)), np.float32)
+        tables = as_evidence(evidence[self._names]), as_evidence(closer[self._all_names])
+        stacked = (torch.column_stack([*table.values()]) for table in tables)
+        return View(next(stacked), next(stacked), ~torch.tensor(on), torch.tensor(fits))
+
+
+def on_mask(suspects: Sequence[Suspect], mask: Mask, side: Side) -> tuple[Mask, Floats]:
+    """Whether each suspect lies on a mask of that photograph, and how much of each piece it fills."""
+    covers = np.array([one.covers[side] for one in suspects])
+    grid = covers.shape[2], covers.shape[1]
+    changed = cv2.resize(mask.astype(np.float32), grid, interpolation=cv2.INTER_AREA)
+    share = (covers * changed).sum(axis=(1, 2)) / (covers.sum(axis=(1, 2)) + 1e-6)
+    parts = [part for part in pieces(changed > 0.5) if part.sum() > 0.02 * changed.sum()]
+    filled = [(covers * part).sum(axis=(1, 2)) / part.sum() for part in parts]
+    fits = (np.reshape(filled, (-1, len(suspects))) * (share > 0.55)).astype(np.float32)
+    return share > 0.25, fits[fits.any(axis=1)]
+
+
+def _named(rows: Tensor, names: Sequence[str]) -> Evidence:
+    return dict(zip(names, rows.T, strict=True))
 
 
 def _shown(example: Example) -> Iterator[tuple[Picture, Picture]]:
@@ -173,40 +189,3 @@ def _shown(example: Example) -> Iterator[tuple[Picture, Picture]]:
         yield example.before, example.after
     elif not (framing := FramePairs()(example.source.pair)).obstacle:
         yield from FramedPair(example.source.pair, framing).shown()
-
-
-def _shares(example: Example, prediction: Prediction) -> Tensor:
-    left, top, right, bottom = prediction.own.window
-    labels = example.labels(prediction.own.size)[top:bottom, left:right]
-    layers = np.dstack([labels == kind for kind in CLASSES[1:]]).astype(np.float32)
-    grid = prediction.own.patches.shape[::-1]
-    changed = torch.from_numpy(cv2.resize(layers, grid, interpolation=cv2.INTER_AREA))
-    return torch.cat([1 - changed.sum(dim=2, keepdim=True), changed], dim=2).permute(2, 0, 1)
-
-
-def _augmented(view: View) -> View:
-    noisy = view.channels.float() + NOISE * torch.randn(len(view.channels), 1, 1)
-    view = view._replace(channels=noisy)
-    return View(*(layer.flip(-1) for layer in view)) if torch.rand(()) < 0.5 else view
-
-
-def _alarm_loss(example: Example, views: Sequence[View], logits: Sequence[Logits]) -> Tensor:
-    if not example.source.masks:
-        peak = _peak(views, logits)
-        return softplus(-peak if example.changed else peak)
-    things = [view.shares[CLASSES.index(MaskClass.OBJECT)] > 0.3 for view in views]
-    away = [max_pool2d(one[None].float(), 2 * SLACK + 1, 1, SLACK)[0] == 0 for one in things]
-    false_alarm, found = (_peak(views, logits, within) for within in (away, things))
-    return softplus(false_alarm) + softplus(-found) * (found > _NEVER)
-
-
-def _peak(
-    views: Sequence[View], logits: Sequence[Logits], within: Sequence[Tensor] | None = None
-) -> Tensor:
-    """The log-odds of the highest alarm, which is what decides a pair."""
-    within = within or [view.compared for view in views]
-    alarms = (
-        (own.alarm[0] + view.offset).masked_fill(~(view.compared & part), _NEVER)
-        for view, own, part in zip(views, logits, within, strict=True)
-    )
-    return torch.stack([alarm.max() for alarm in alarms]).max()

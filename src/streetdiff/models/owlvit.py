@@ -37,10 +37,10 @@ class Boxes:
 
 class OwlVit:
     def __init__(self, name: str, runtime: Runtime) -> None:
-        if checkpoint(name).config.get("model_type") != "owlvit":
-            raise InputError(
-                f"The model {name} is not an OWL-ViT, such as google/owlvit-base-patch32."
-            )
+        config = checkpoint(name).config
+        patch_px = config.get("vision_config", {}).get("patch_size", PATCH_PX)
+        if (config.get("model_type"), patch_px) != ("owlvit", PATCH_PX):
+            raise InputError(f"The model {name} is not a copy of google/owlvit-base-patch32.")
         self._name, self._runtime = name, runtime
 
     def boxes(self, image: Rgb) -> Boxes:
@@ -97,7 +97,9 @@ class _OwlVit(Graph):
 
         places = embed.position_embedding.weight
         whole = (embed.class_embedding + places[0])[None, None]
-        tokens = torch.cat([whole, patches.flatten(2).transpose(1, 2) + of_patches(places[1:])], dim=1)
+        tokens = torch.cat(
+            [whole, patches.flatten(2).transpose(1, 2) + of_patches(places[1:])], dim=1
+        )
         tokens = self.vision.encoder(self.vision.pre_layernorm(tokens))[0]
         tokens = self.vision.post_layernorm(tokens)
         tokens = self.norm(tokens[:, 1:] * tokens[:, :1])

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from torch.nn.functional import avg_pool2d, conv2d, normalize, pad
 
-from streetdiff.detect.default.flow import Flow, Shape, correspond, positions
+from streetdiff.detect.default.flow import Flow, Shape, positions
 from streetdiff.detect.detection import Surface
 from streetdiff.detect.masks import PATCH_PX
 from streetdiff.imagery.pixels import Rgb
@@ -42,8 +42,6 @@ class Patches:
     """Unit vectors, patches × width: for place, for identity, an early block's and the last's."""
     surfaces: torch.Tensor
     """Surface × rows × columns, as probabilities."""
-    signs: torch.Tensor
-    """Rows × columns: the probability that the patch is part of a lettered sign."""
     grey: torch.Tensor
     """The lightness, from 0 to 1, at half the resolution."""
     colour: torch.Tensor
@@ -58,6 +56,11 @@ class Patches:
     @property
     def shape(self) -> Shape:
         return self.surfaces.shape[1], self.surfaces.shape[2]
+
+    @property
+    def fixed(self) -> torch.Tensor:
+        """Rows × columns. Clouds and traffic move, so they say nothing about the viewpoint."""
+        return (self.surfaces[[Surface.SKY, Surface.MOVER]].sum(dim=0) < 0.5) & ~self.ignored
 
     @property
     def chroma(self) -> torch.Tensor:
@@ -108,11 +111,12 @@ def _squared_distances(shape: Shape, device: torch.device) -> torch.Tensor:
     return torch.cdist(positions(shape), positions(shape)).square().round().to(device)
 
 
-def correlate(first: Patches, second: Patches) -> tuple[Correlation, Correlation]:
+def correlate(
+    first: Patches, second: Patches, flows: tuple[Flow, Flow]
+) -> tuple[Correlation, Correlation]:
     pairs = zip(first.descriptors, second.descriptors, strict=True)
     similarity = [ours @ theirs.T for ours, theirs in pairs]
     blended = (similarity[0] + similarity[-1]) / 2
-    flows = correspond(blended, (_fixed(first), _fixed(second)))
     blocks = _block_similarity(blended, first.shape, second.shape)
     own = (
         _channels(first, second, flows, [*similarity, blocks, blended]),
@@ -122,19 +126,6 @@ def correlate(first: Patches, second: Patches) -> tuple[Correlation, Correlation
         Correlation(flows[0], torch.cat([own[0], flows[0].pull(own[1])])),
         Correlation(flows[1], torch.cat([own[1], flows[1].pull(own[0])])),
     )
-
-
-def rough_flows(first: Patches, second: Patches) -> tuple[Flow, Flow]:
-    """From the last block alone. The other descriptors favour a patch's own place in the frame,
-    which helps once the two frames show the same part of the street, and hides a zoom until then.
-    """
-    similarity = first.descriptors[-1] @ second.descriptors[-1].T
-    return correspond(similarity, (_fixed(first), _fixed(second)))
-
-
-def _fixed(patches: Patches) -> torch.Tensor:
-    """Clouds and traffic move, so they must not steer the flow."""
-    return (patches.surfaces[[Surface.SKY, Surface.MOVER]].sum(dim=0) < 0.5) & ~patches.ignored
 
 
 def _block_similarity(similarity: torch.Tensor, first: Shape, second: Shape) -> torch.Tensor:
@@ -160,7 +151,7 @@ def _search(
         another partner, as it does when a new window stands among like ones.
     """
     *similarity, blocks, blended = volumes
-    windows = [_window(flow, *reach).to(blended.device) for reach in SEARCHES]
+    windows = [window(flow, *reach).to(blended.device) for reach in SEARCHES]
     searched = [[each.gather(1, window).amax(1) for each in similarity] for window in windows]
     searched.append([each.amax(1) for each in similarity])
     # A thing is found or lost as a whole, though a part of it may have been hidden.
@@ -196,16 +187,16 @@ def _channels(
         torch.full(own.shape, min(flow.parallax, 8) / 3),
         own.colour,
         recoloured,
-        _template_scores(own, other, match),
+        template_scores(own, other, match),
         (own.self_similarity - 0.6) * 4,
         2 * (own.affinity @ flow.anchored.flatten().to(own.affinity)).cpu(),
         returned.norm(dim=1).log1p(),
-        _occlusion(flow, stray[0], (outbid.view(own.shape) < 0.01) & _fixed(own)),
+        _occlusion(flow, stray[0], (outbid.view(own.shape) < 0.01) & own.fixed),
     ]
     return torch.cat([each.reshape(-1, *own.shape) for each in channels])
 
 
-def _window(flow: Flow, across: int, down: int) -> torch.Tensor:
+def window(flow: Flow, across: int, down: int) -> torch.Tensor:
     """For each patch, the numbers of the other's patches around where the flow puts it."""
     rows, columns = flow.target_shape
     offsets = positions((2 * down + 1, 2 * across + 1)).long() - torch.tensor([across, down])
@@ -235,7 +226,7 @@ def _occlusion(flow: Flow, stray: torch.Tensor, sure: torch.Tensor) -> torch.Ten
     return torch.stack([*layers, variance.clamp(min=0).sqrt().log1p()])
 
 
-def _template_scores(own: Patches, other: Patches, match: torch.Tensor) -> torch.Tensor:
+def template_scores(own: Patches, other: Patches, match: torch.Tensor) -> torch.Tensor:
     """The best normalised cross-correlation of the pixels around each patch, near its match."""
     stride = PATCH_PX // 2
     templates = _tiles(own.grey, PATCH_PX, stride).flatten(0, 1).flatten(1)

@@ -1,81 +1,83 @@
 """The default detector: its steps, in order."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import cache
 from itertools import chain, groupby, islice
 
+import cv2
 import numpy as np
+import pandas as pd
+import torch
 from cachetools import LRUCache
 from scipy.special import expit, logit
+from torch import Tensor
 
-from streetdiff.detect import networks
-from streetdiff.detect.default import light, regions
+from streetdiff.detect import kinds, networks
+from streetdiff.detect.default import closer
 from streetdiff.detect.default.comparability import obstacle
-from streetdiff.detect.default.correlation import Patches, correlate, rough_flows
-from streetdiff.detect.default.features import ImageFeatures, affine_between, closer_window
-from streetdiff.detect.default.head import Head
-from streetdiff.detect.default.outlines import outlined
-from streetdiff.detect.default.predictions import Prediction, predict
-from streetdiff.detect.default.signs import reworded
+from streetdiff.detect.default.features import ImageFeatures, affine_between
+from streetdiff.detect.default.head import CLASSES, Head
+from streetdiff.detect.default.matching import COARSE_PATCHES, Descriptors, Keypoints, Landmarks
+from streetdiff.detect.default.outlines import outlines, passing_things
+from streetdiff.detect.default.predictions import Predictions, opposite, patch_evidence, predict
+from streetdiff.detect.default.score import Score, as_evidence
+from streetdiff.detect.default.suspects import Suspect, suspects_in
+from streetdiff.detect.default.things import Things
 from streetdiff.detect.detection import (
     SIDES,
-    Box,
     Detection,
+    Direction,
     Ignored,
     Labels,
     MaskClass,
     Side,
     encode_map,
 )
-from streetdiff.detect.kinds import with_kinds
 from streetdiff.detect.mask_models import PairContext
-from streetdiff.detect.masks import Region, enlarged, on_canvas, on_grid, rasterise
+from streetdiff.detect.masks import Region, canvas_size, enlarged, on_canvas, on_grid, rasterise
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, Rgb, size_of
-from streetdiff.models.detr import Sighting
 from streetdiff.models.runtime import Runtime, device_named
 from streetdiff.models.sam2 import Sam2
 
-THRESHOLD = 0.5
-DOUBT = 1.2
-"""In log-odds below the threshold: the band of `cannot_tell`. Chosen on the `train` rows."""
-PLAIN, FAINT = 0.5, 0.12
-"""In a changed pair, a region under the threshold is marked if its probability of change exceeds
-the first and its confidence the second."""
-CLOSE_CALL = (0.14, 0.65)
-"""Confidences within 0.6 in log-odds of the default's band of `cannot_tell`. int8 moves them by
-0.4, as a standard deviation, so these pairs are judged again in float32."""
-DETR_FROM = 0.2
-"""The confidence from which DETR checks a region. It is fixed, so that no score depends on the
-threshold that scores are to set."""
-DETR_CONFIDENCE = 0.7
-REMEMBERED_PHOTOGRAPHS = 16
+REMEMBERED_PHOTOGRAPHS = 12
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
 GPU_BATCH = 8
 """Photographs: four pairs, or the views of two panoramas."""
 
 
+@dataclass(frozen=True)
+class Finding:
+    """A suspect after the closer look."""
+
+    suspect: Suspect
+    kind: str
+    confidence: float
+    """The probability that it is a lasting change."""
+    pair_confidence: float
+    """The probability that the pair has changed, if this is its likeliest suspect."""
+
+
 def default_detector(settings: DetectorSettings) -> "Detector":
-    return _loaded(settings, settings.head.stat().st_mtime_ns)
+    return _loaded(settings, *(path.stat().st_mtime_ns for path in (settings.head, settings.score)))
 
 
 @cache
-def _loaded(settings: DetectorSettings, _written: int) -> "Detector":
-    """Keyed by the weights' date too, so that a folder tuned again is loaded again."""
+def _loaded(settings: DetectorSettings, *_written: int) -> "Detector":
+    """Keyed by the weights' dates too, so that a folder tuned again is loaded again."""
     return Detector(settings)
 
 
 class Detector:
     def __init__(self, settings: DetectorSettings) -> None:
         self.settings = settings
+        self.score = Score.load(settings.score)
         self._head = Head.load(settings.head)
         self._remembered: LRUCache[object, ImageFeatures] = LRUCache(REMEMBERED_PHOTOGRAPHS)
-        chosen = settings.alarm_threshold
-        self._threshold = THRESHOLD if chosen is None else chosen
 
     @property
     def sam(self) -> Sam2:
@@ -87,37 +89,65 @@ class Detector:
         after: Picture,
         caption: str = "",
         ignored: Ignored | None = None,
+        placed: bool = False,
     ) -> Detection:
-        """A comparable pair is `changed` exactly if its score reaches the threshold.
-
-        `ignored` masks what to leave out of either photograph, at that photograph's size.
-        """
+        """A comparable pair is `changed` exactly if its score reaches the threshold."""
         if before.digest == after.digest and not ignored:
             return _identical(after.load())
-        fast = self._runtime
-        movers = cache(lambda side: self._sightings(predictions[side].own.canvas))
-        for runtime in dict.fromkeys((fast, replace(fast, precision="float32"))):
-            predictions = self._predicted(before, after, ignored, runtime)
-            why_not = obstacle(predictions) if self.settings.gate else None
-            found, score = ([], None) if why_not else self._regions(predictions, movers)
-            if score is not None and CLOSE_CALL[0] < score < light.SURE:
-                predictions = self._in_even_light(before, after, predictions, runtime)
-                found, score = self._regions(predictions, movers)
-            if score is None or not CLOSE_CALL[0] < score < CLOSE_CALL[1]:
-                break
-        if score is not None and score < self._threshold:
-            if self.settings.gate and score >= self._lowered(DOUBT):
-                why_not = _doubt(found, score, self._threshold)
-            found = [each for each in found if not _is_lasting(each) and each.confidence > PLAIN]
-        elif found:
-            found = self._outlined(found, predictions)
-        detection = replace(
-            rasterise(found, {side: each.warp for side, each in predictions.items()}),
-            obstacle=why_not,
-            before_to_after=_affine(predictions["before"]),
-            score=score,
+        predictions = self.predict(before, after, ignored)
+        if self.settings.gate and (why := obstacle(predictions, self.score, placed=placed)):
+            return replace(_drawn([], predictions), obstacle=why)
+        changed = self.changed_patches(predictions)
+        findings = self._findings(*self.suspects(predictions, changed), before, after)
+        threshold = self.settings.alarm_threshold or self.score.changed_from
+        changes = [one for one in findings if one.pair_confidence >= threshold]
+        regions = [*self._outlined(changes, predictions)]
+        for side, own in predictions.items():
+            regions += passing_things(own, changed[side])
+        score = max((one.pair_confidence for one in findings), default=0.0)
+        detection = replace(_drawn(regions, predictions), score=score)
+        if detection.lasting or not self.settings.gate:
+            return detection
+        # Positions can prove the place, but only the photographs can show that it is unchanged.
+        unverified = obstacle(predictions, self.score) if placed else None
+        return replace(detection, obstacle=unverified or self._doubt(findings, threshold))
+
+    def predict(
+        self, before: Picture, after: Picture, ignored: Ignored | None = None
+    ) -> Predictions:
+        """`ignored` masks what to leave out of either photograph, at that photograph's size."""
+        features = dict(zip(SIDES, map(self._features, (before, after)), strict=True))
+        features |= {side: features[side].without(mask) for side, mask in (ignored or {}).items()}
+        return predict(self._head, *features.values())
+
+    def changed_patches(self, predictions: Predictions) -> dict[Side, Tensor]:
+        """The probability that each patch is part of a change, were the pair known to have one."""
+        return {s: self.score["patch"](patch_evidence(predictions, s)).sigmoid() for s in SIDES}
+
+    def suspects(
+        self, predictions: Predictions, changed: Mapping[Side, Tensor]
+    ) -> tuple[list[Suspect], pd.DataFrame]:
+        """Of both photographs, and a row of evidence for each."""
+        suspects, tables = zip(
+            *(
+                suspects_in(own, opposite(predictions, own), changed[side])
+                for side, own in predictions.items()
+            ),
+            strict=True,
         )
-        return with_kinds(detection, before, after, self.settings.device)
+        return [*chain(*suspects)], pd.concat(tables, ignore_index=True)
+
+    def looked_closer(
+        self, suspects: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture
+    ) -> tuple[pd.DataFrame, list[str]]:
+        """The likeliest suspects' rows, with their crops' evidence too; and their kinds."""
+        chosen = closer.shortlist(suspects, self.score.first_look(as_evidence(evidence)).numpy())
+        photographs: dict[Side, Rgb] = {"before": before.load(), "after": after.load()}
+        crops = [crop for n in chosen for crop in closer.crops_of(suspects[n], photographs)]
+        vectors = networks.image_embedder(kinds.MODEL, self.settings.device).embed(crops)
+        seen, logits = closer.crop_evidence(vectors.reshape(len(chosen), 2, -1))
+        named = map(kinds.likeliest_kind, logits + [suspects[n].logits for n in chosen])
+        return evidence.iloc[chosen].join(seen.set_axis(chosen)), [*named]
 
     def prepare(self, coming: Iterable[Picture]) -> None:
         """Encode the next few pairs' pictures at once, which pays only on a GPU."""
@@ -130,175 +160,122 @@ class Detector:
             if any(picture.digest in new for picture in pictures[:2]):
                 self._remember(list(new.values()), runtime)
 
-    def context(self, before: Picture, after: Picture) -> PairContext:
+    def context(self, before: Picture, after: Picture, placed: bool = False) -> PairContext:
         """What this detector can say about the pixels that another model marks."""
         predictions = self.predict(before, after)
-        new = predictions["after"]
+        old, new = predictions.values()
+        probs = torch.stack([new.of(mask_class) for mask_class in CLASSES[1:]], dim=-1)
+        likeliest = new.own.on_canvas(probs / probs.sum(-1, keepdim=True).clamp(min=1e-12))
         return PairContext(
-            obstacle(predictions) if self.settings.gate else None,
+            obstacle(predictions, self.score, placed=placed) if self.settings.gate else None,
             {side: prediction.warp for side, prediction in predictions.items()},
-            _affine(predictions["before"]),
-            regions.likeliest_classes(new),
-            *map(new.own.on_canvas, (new.changed, new.holds, new.other_holds)),
+            _affine(predictions),
+            np.take(np.array(CLASSES[1:], np.uint8), likeliest.argmax(axis=2)),
+            *map(new.own.on_canvas, (probs.sum(-1), new.holds, new.pull(old.holds))),
         )
-
-    def predict(
-        self, before: Picture, after: Picture, ignored: Ignored | None = None
-    ) -> dict[Side, Prediction]:
-        return self._predicted(before, after, ignored, self._runtime)
 
     def surfaces(self, picture: Picture) -> Labels:
         """A Surface for each pixel."""
-        features = self._features(picture, self._runtime)
-        probs = features.on_canvas(features.patches.surfaces.permute(1, 2, 0))
-        return enlarged(probs.argmax(axis=2).astype(np.uint8), features.size)
+        photograph = picture.load()
+        (features,) = self._encoded([on_grid(photograph)], self._runtime)
+        probs = self._head.surface_logits(features).softmax(dim=0).permute(1, 2, 0).cpu()
+        return _likeliest(probs, size_of(photograph))
 
     def movers(self, picture: Picture) -> Mask:
         """The pixels of people and vehicles."""
         photograph = picture.load()
-        canvas = on_canvas(photograph)
-        boxes = np.array([seen.box for seen in self._sightings(canvas)])
+        canvas, things = on_canvas(photograph), self._things(photograph, self._runtime)
+        boxes = things.boxes[things.movers(0.5)] * np.tile(size_of(canvas), 2)
         found = np.zeros(canvas.shape[:2], np.uint8)
         for readings in self.sam.look_at(canvas).in_boxes(boxes):
             found |= max(readings, key=lambda segment: segment.quality).mask
         return enlarged(found, size_of(photograph)) > 0
+
+    def _findings(
+        self, suspects: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture
+    ) -> list[Finding]:
+        if not suspects:
+            return []
+        table, named = self.looked_closer(suspects, evidence, before, after)
+        log_odds = self.score.closer_look(as_evidence(table))
+        chances = (one.sigmoid().tolist() for one in (log_odds, self.score.of_pair(log_odds)))
+        findings = map(Finding, (suspects[n] for n in table.index), named, *chances)
+        return [one for one in findings if self.settings.trees or one.kind != "tree"]
+
+    def _outlined(self, changes: Sequence[Finding], predictions: Predictions) -> Iterator[Region]:
+        """SAM2 sees only a photograph that shows a lasting change."""
+        for side, own in predictions.items():
+            if not (shown := [one for one in changes if one.suspect.side == side]):
+                continue
+            held_there = own.pull(opposite(predictions, own).holds).numpy()
+            masks = outlines([one.suspect for one in shown], own, self.sam.look_at(own.own.canvas))
+            for one, mask in zip(shown, masks, strict=True):
+                direction: Direction = "removed" if side == "before" else "appeared"
+                if min(map(one.suspect.share_in, (own.holds.numpy(), held_there))) > 0.5:
+                    direction = "altered"
+                yield Region(mask, MaskClass.OBJECT, direction, one.confidence, side, kind=one.kind)
+
+    def _doubt(self, findings: Sequence[Finding], threshold: float) -> str | None:
+        """Why a pair just under the threshold is not called unchanged, and where to look."""
+        band = logit(self.score.changed_from) - logit(self.score.unchanged_below)
+        best = max(findings, key=lambda one: one.confidence, default=None)
+        if best is None or best.pair_confidence < expit(logit(threshold) - band):
+            return None
+        column, row = (best.suspect.box.reshape(2, 2).mean(axis=0) * 3).astype(int)
+        part = f"{('upper', 'middle', 'lower')[row]} {('left', 'centre', 'right')[column]}"
+        return (
+            f"Something in the {part} of the {best.suspect.side} photograph differs, but light or "
+            f"viewpoint could explain it: the confidence is {best.pair_confidence:.2f}, and a "
+            f"change needs {threshold:.2f}."
+        )
 
     @property
     def _runtime(self) -> Runtime:
         """Asked each time, since each output folder keeps a precision of its own."""
         return Runtime.choose(self.settings.device)
 
-    def _predicted(
-        self, before: Picture, after: Picture, ignored: Ignored | None, runtime: Runtime
-    ) -> dict[Side, Prediction]:
-        def masked(features: ImageFeatures, side: Side) -> ImageFeatures:
-            return features.without(ignored[side]) if ignored and side in ignored else features
-
-        old, new = map(masked, (self._features(each, runtime) for each in (before, after)), SIDES)
-        to_new, to_old = rough_flows(old.patches, new.patches)
-        old_window, new_window = closer_window(old, to_old), closer_window(new, to_new)
-        if old_window:
-            old = masked(next(self._encoded([(before.load(), old_window)], runtime)), "before")
-        if new_window:
-            new = masked(next(self._encoded([(after.load(), new_window)], runtime)), "after")
-        return predict(self._head, (old, new), correlate(old.patches, new.patches))
-
-    def _in_even_light(
-        self, before: Picture, after: Picture, first: Mapping[Side, Prediction], runtime: Runtime
-    ) -> dict[Side, Prediction]:
-        seen = first["before"].own, first["after"].own
-        grids = [
-            light.evened(_grid(picture.load(), features.window))
-            for picture, features in zip((before, after), seen, strict=True)
-        ]
-        old, new = (
-            replace(features, patches=replace(patches, ignored=features.patches.ignored))
-            for features, patches in zip(seen, self._patches(grids, runtime), strict=True)
-        )
-        second = predict(self._head, (old, new), correlate(old.patches, new.patches))
-        return {side: light.with_second_opinion(first[side], second[side]) for side in SIDES}
-
-    def _regions(
-        self, predictions: Mapping[Side, Prediction], movers: Callable[[Side], list[Sighting]]
-    ) -> tuple[list[Region], float]:
-        """The rough regions of both photographs, and the pair's score."""
-        found, scores, min_alarm = [], [], min(self._lowered(DOUBT), DETR_FROM)
-        for prediction in predictions.values():
-            own = list(regions.candidates(prediction, min_alarm))
-            if self.settings.trees:
-                own = [regions.with_trees(region, prediction) for region in own]
-            suspects = (each for each in own if _is_lasting(each) and each.confidence >= DETR_FROM)
-            if any(regions.may_be_dynamic(region, prediction) for region in suspects):
-                own = [regions.as_dynamic_object(each, movers(prediction.side)) for each in own]
-            found += own
-            scores.append(regions.peak_alarm(prediction, below=min_alarm))
-        signs = list(reworded(self._head, *predictions.values()))
-        found = regions.merged([*found, *(sign for sign in signs if sign.confidence >= min_alarm)])
-        scores += [sign.confidence for sign in signs]
-        scores += [region.confidence for region in found if _is_lasting(region)]
-        found = regions.without_replaced(found, predictions["before"].warp)
-        return regions.without_uncovered(found, predictions), max(scores)
-
-    def _outlined(
-        self, found: list[Region], predictions: Mapping[Side, Prediction]
-    ) -> list[Region]:
-        """SAM2 sees only a photograph that shows a lasting change."""
-        things = []
-        for side, prediction in predictions.items():
-            evidence = regions.evidence(prediction)
-            own = [
-                region
-                for region in found
-                if region.drawn_on == side
-                and region.confidence >= min(self._threshold, FAINT)
-                and (
-                    (_is_lasting(region) and region.confidence >= self._threshold)
-                    or evidence[region.mask].max() > PLAIN
-                )
-            ]
-            if any(map(_is_lasting, own)):
-                segmenter = self.sam.look_at(prediction.own.canvas)
-                own = outlined(own, segmenter, evidence)
-            things += own
-        return things
-
-    def _lowered(self, log_odds: float) -> float:
-        return float(expit(logit(self._threshold) - log_odds))
-
-    def _sightings(self, canvas: Rgb) -> list[Sighting]:
-        finder = networks.mover_finder(self.settings.movers, self.settings.device)
-        return finder.movers(canvas, min_confidence=DETR_CONFIDENCE)
-
-    def _features(self, picture: Picture, runtime: Runtime) -> ImageFeatures:
-        if (picture.digest, runtime) not in self._remembered:
-            self._remember([picture], runtime)
-        return self._remembered[picture.digest, runtime]
+    def _features(self, picture: Picture) -> ImageFeatures:
+        if (key := (picture.digest, self._runtime)) not in self._remembered:
+            self._remember([picture], key[1])
+        return self._remembered[key]
 
     def _remember(self, pictures: Sequence[Picture], runtime: Runtime) -> None:
         photographs = [picture.load() for picture in pictures]
-        wholes = [(photograph, (0, 0, *size_of(photograph))) for photograph in photographs]
-        keys = [(picture.digest, runtime) for picture in pictures]
-        self._remembered.update(zip(keys, self._encoded(wholes, runtime), strict=True))
+        grids = [on_grid(photograph) for photograph in photographs]
+        fine = self._encoded(grids, runtime)
+        coarse = self._encoded([on_grid(one, COARSE_PATCHES) for one in photographs], runtime)
+        for n, photograph in enumerate(photographs):
+            canvas = on_canvas(photograph)
+            self._remembered[pictures[n].digest, runtime] = ImageFeatures(
+                size_of(photograph),
+                canvas,
+                self._head.patches(grids[n], fine[n]),
+                Landmarks(Descriptors.of(fine[n]), Descriptors.of(coarse[n]), Keypoints.of(canvas)),
+                self._things(photograph, runtime),
+            )
 
-    def _encoded(
-        self, parts: Sequence[tuple[Rgb, Box]], runtime: Runtime
-    ) -> Iterator[ImageFeatures]:
-        """Each photograph within its window."""
-        grids = [_grid(photograph, window) for photograph, window in parts]
-        for (photograph, window), patches in zip(parts, self._patches(grids, runtime), strict=True):
-            yield ImageFeatures(size_of(photograph), on_canvas(photograph), window, patches)
-
-    def _patches(self, grids: Sequence[Rgb], runtime: Runtime) -> Iterator[Patches]:
-        """A run of like shape is one batch."""
+    def _encoded(self, grids: Sequence[Rgb], runtime: Runtime) -> list[Tensor]:
+        """DINOv2's features, batching neighbours of equal size."""
         network = networks.features(self.settings.features, runtime)
-        batches = (network.on_device(list(run)) for _, run in groupby(grids, key=size_of))
-        return map(self._head.patches, grids, chain(*batches))
+        return [*chain(*(network.on_device([*run]) for _, run in groupby(grids, key=size_of)))]
 
-
-def _grid(photograph: Rgb, window: Box) -> Rgb:
-    left, top, right, bottom = window
-    return on_grid(photograph[top:bottom, left:right])
+    def _things(self, photograph: Rgb, runtime: Runtime) -> Things:
+        return Things.of(networks.thing_finder(self.settings.movers, runtime).boxes(photograph))
 
 
 def _on_gpu(device: str) -> bool:
     return device_named(device).type != "cpu"
 
 
-def _is_lasting(region: Region) -> bool:
-    return region.mask_class == MaskClass.OBJECT
+def _likeliest(probs: Tensor, size: tuple[int, int]) -> Labels:
+    """From rows × columns × classes to each pixel's class."""
+    smooth = cv2.resize(probs.contiguous().numpy(), canvas_size(size))
+    return enlarged(smooth.argmax(axis=2).astype(np.uint8), size)
 
 
-def _doubt(found: list[Region], score: float, threshold: float) -> str:
-    """Why a pair just under the threshold is not called unchanged, and where to look."""
-    where = ""
-    if suspect := max(filter(_is_lasting, found), key=lambda r: r.confidence, default=None):
-        row, column = (np.argwhere(suspect.mask).mean(axis=0) * 3 // suspect.mask.shape).astype(int)
-        part = f"{('upper', 'middle', 'lower')[row]} {('left', 'centre', 'right')[column]}"
-        where = f" in the {part} of the {suspect.drawn_on} photograph"
-    return (
-        f"Something{where} differs, but light or viewpoint could explain it: "
-        f"the confidence is {score:.2f}, and a change needs {threshold:.2f}."
-    )
+def _drawn(regions: Iterable[Region], predictions: Predictions) -> Detection:
+    detection = rasterise(regions, {side: one.warp for side, one in predictions.items()})
+    return replace(detection, before_to_after=_affine(predictions))
 
 
 def _identical(photograph: Rgb) -> Detection:
@@ -307,5 +284,7 @@ def _identical(photograph: Rgb) -> Detection:
     return Detection((), blank, blank, common_view=1.0, before_to_after=same, score=0.0)
 
 
-def _affine(before: Prediction) -> tuple[float, ...]:
-    return tuple(affine_between(before.own, before.other, before.flow).ravel().tolist())
+def _affine(predictions: Predictions) -> tuple[float, ...]:
+    old = predictions["before"]
+    here, there = (one.grid_to(one.size) for one in (old.own, old.other))
+    return tuple(affine_between(here, old.flow, there).ravel().tolist())

@@ -1,4 +1,4 @@
-"""The default detector's only trained part: small networks on frozen DINOv2-small features.
+"""The default detector's head: small networks on frozen DINOv2-small features.
 
 head.md says what it was trained on, and how to rebuild it.
 """
@@ -10,7 +10,7 @@ import torch
 from safetensors import SafetensorError
 from safetensors.torch import load_file
 from torch import nn
-from torch.nn.functional import avg_pool2d, interpolate, normalize
+from torch.nn.functional import normalize
 
 from streetdiff.detect.default.correlation import (
     ANCHORED,
@@ -28,10 +28,8 @@ DEPTHS = (3, 6, 9, 12)
 FEATURE_WIDTH = 384
 CLASSES = (MaskClass.UNCHANGED, MaskClass.OBJECT, MaskClass.VEGETATION, MaskClass.TRANSIENT)
 MOVER_ODDS = 0.1
-"""A factor on the odds of a person or vehicle, as the change networks are shown them. DETR has the
-last word on those, and a bin that the head takes for a car would never reach it."""
-FACE_PX = (64, 48)
-"""The width and height at which signs are compared."""
+"""A factor on the odds of a person or vehicle, as the change networks are shown them. OWL-ViT has
+the last word on those, and the head takes some bins for cars."""
 
 _STACKED = len(DEPTHS) * FEATURE_WIDTH
 _PLACE, _IDENTITY = 96, 96
@@ -59,17 +57,15 @@ class Head(nn.Module):
             nn.Conv2d(_STACKED, 48, 1), nn.GELU(), nn.Conv2d(48, len(Surface), 3, padding=1)
         )
         self.change = nn.ModuleList([ChangeNetwork(), ChangeNetwork()])
-        self.sign_finder = nn.Sequential(
-            nn.Conv2d(_STACKED, 16, 1), nn.GELU(), nn.Conv2d(16, 1, 3, padding=1)
-        )
-        self.sign_reader = SignReader()
 
     @classmethod
     def load(cls, path: Path) -> Self:
         head = cls()
         try:
-            head.load_state_dict(load_file(path))
-        except (SafetensorError, RuntimeError):
+            # A head that was tuned with release 0.2 also holds networks that read signs.
+            stored = load_file(path)
+            head.load_state_dict({name: stored[name] for name in head.state_dict()})
+        except (SafetensorError, KeyError, RuntimeError):
             raise InputError(
                 f"{path} is damaged, or is not a head of the default detector. Copy it again."
             ) from None
@@ -80,15 +76,11 @@ class Head(nn.Module):
         logits: torch.Tensor = self.surface(_as_image(features))[0]
         return logits
 
-    def sign_logits(self, features: torch.Tensor) -> torch.Tensor:
-        logits: torch.Tensor = self.sign_finder(_as_image(features))[0, 0]
-        return logits
-
     def change_logits(self, channels: torch.Tensor) -> Logits:
         """From a batch of correlation features."""
         channels = channels.clone()
         surfaces = channels.unflatten(1, (2, -1))[:, :, SURFACES]
-        mover = surfaces[:, :, Surface.MOVER].clamp(0, 1)  # Fine-tuning adds noise to it.
+        mover = surfaces[:, :, Surface.MOVER]
         doubted = mover - mover * MOVER_ODDS / (mover * MOVER_ODDS + 1 - mover)
         surfaces[:, :, Surface.BUILT] += doubted
         surfaces[:, :, Surface.MOVER] -= doubted
@@ -100,14 +92,13 @@ class Head(nn.Module):
 
     def patches(self, pixels: Rgb, features: torch.Tensor) -> Patches:
         """From `features` on any device. Only the networks that read them need to be there."""
-        for network in (self.descriptor, self.surface, self.sign_finder):
+        for network in (self.descriptor, self.surface):
             network.to(features.device)
         early, last = (normalize(features[:, :, depth].flatten(0, 1), dim=1) for depth in (0, -1))
         place, identity = self.descriptor(features)
         return Patches(
             (place, identity, early, last),
             self.surface_logits(features).softmax(dim=0).cpu(),
-            self.sign_logits(features).sigmoid().cpu(),
             *appearance(pixels),
             *within(identity, last, (features.shape[0], features.shape[1])),
             ignored=torch.zeros(features.shape[:2], dtype=torch.bool),
@@ -158,34 +149,6 @@ class ChangeNetwork(nn.Module):
         return Logits(maps[:, :-2], maps[:, -2], maps[:, -1], overall[:, 0].float())
 
 
-class SignReader(nn.Module):
-    """From two registered faces, the log-odds that they are one sign with other words."""
-
-    def __init__(self) -> None:
-        super().__init__()
-        layers: list[nn.Module] = []
-        for inputs, outputs, stride in (
-            (3, 16, 2),
-            (16, 32, 1),
-            (32, 48, 2),
-            (48, 48, 1),
-            (48, 64, 2),
-        ):
-            layers += [nn.Conv2d(inputs, outputs, 3, stride, 1), nn.BatchNorm2d(outputs), nn.ReLU()]
-        self.layers = nn.Sequential(*layers)
-        self.verdict = nn.Sequential(nn.Linear(128, 64), nn.ReLU(), nn.Linear(64, 1))
-
-    def forward(self, faces: torch.Tensor) -> torch.Tensor:
-        # Local contrast alone, so that a shadow across one face is no difference.
-        detail = faces - _blurred(faces)
-        energy = _blurred(detail.square())
-        detail = detail / (energy + 0.2 * energy.mean(dim=(2, 3), keepdim=True) + 1e-4).sqrt()
-        stacked = torch.cat([detail, (detail[:, :1] - detail[:, 1:]).abs()], dim=1)
-        maps = self.layers(stacked.contiguous(memory_format=torch.channels_last))
-        logits: torch.Tensor = self.verdict(torch.cat([maps.amax((2, 3)), maps.mean((2, 3))], 1))
-        return logits[:, 0]
-
-
 class _Residual(nn.Module):
     def __init__(self, dilation: int) -> None:
         super().__init__()
@@ -203,7 +166,3 @@ class _Residual(nn.Module):
 
 def _as_image(features: torch.Tensor) -> torch.Tensor:
     return features.flatten(2)[None].permute(0, 3, 1, 2)
-
-
-def _blurred(faces: torch.Tensor) -> torch.Tensor:
-    return interpolate(avg_pool2d(faces, 8), faces.shape[2:], mode="bilinear")

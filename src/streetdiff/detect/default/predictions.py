@@ -1,134 +1,208 @@
-"""What the head predicts for each patch of the two photographs."""
+"""A pair compared patch by patch: where each lies in the other photograph, and how unlike it is."""
 
+from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
+from typing import TypeAlias
 
 import cv2
 import numpy as np
-import torch
+from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
-from streetdiff.detect.default.correlation import Correlation
-from streetdiff.detect.default.features import ImageFeatures
+from streetdiff.detect.default.correlation import correlate, template_scores, window
+from streetdiff.detect.default.features import ImageFeatures, affine_between
 from streetdiff.detect.default.flow import Flow
+from streetdiff.detect.default.geometry import Layout, Registration, register
 from streetdiff.detect.default.head import CLASSES, Head, Logits
-from streetdiff.detect.detection import SIDES, MaskClass, Side
+from streetdiff.detect.default.matching import Matches, match
+from streetdiff.detect.detection import SIDES, MaskClass, Side, Surface
 from streetdiff.detect.masks import DenseWarp, pixel_positions
 from streetdiff.imagery.pixels import size_of
 
-ALARM_BIAS = -0.7
-"""In log-odds. It puts the threshold that was chosen on the `train` rows at a confidence of 0.5."""
-CLASS_WEIGHT = 0.5
-"""Of the log-odds of a lasting change, in the alarm. The two outputs err in different places."""
+AT_ITS_PLACE, NEAR_ITS_PLACE = (1, 1), (4, 3)
+"""How many patches across and down a match is looked for."""
+
+
+@dataclass(frozen=True)
+class Likeness:
+    """Each patch's best cosine with the other photograph."""
+
+    near: Tensor
+    """Near its place, at any size."""
+    anywhere: Tensor
+    deep_here: Tensor
+    """At its place, in DINOv2's last block."""
+    deep_anywhere: Tensor
+    outbid: Tensor
+    """By how much the near match prefers another partner, as beside a new window among like ones."""
+    texture: Tensor
+    """How well the pixels correlate with the near match's."""
 
 
 @dataclass(frozen=True)
 class Prediction:
-    """About one photograph. Maps are on its patch grid, and hold probabilities."""
+    """About one photograph. Maps are on its patch grid."""
 
     side: Side
     own: ImageFeatures
     other: ImageFeatures
-    flow: Flow
-    classes: torch.Tensor
-    """CLASSES × rows × columns."""
-    holds: torch.Tensor
-    """That the changed thing is in this photograph."""
-    other_holds: torch.Tensor
-    """That it is in the other. Both are high where one thing has replaced another."""
-    alarm: torch.Tensor
-    """Its peak in a region is the confidence that the region is a lasting change."""
-    other_alarm: torch.Tensor
-    same_place: float
-
-    def of(self, mask_class: MaskClass) -> torch.Tensor:
-        return self.classes[CLASSES.index(mask_class)]
+    layout: Layout
+    registration: Registration
+    likeness: Likeness
+    logits: Logits
+    """The head's, as a batch of one."""
+    light_gap: float
+    """The median difference in CIELAB between matched spots. It is small within one drive."""
 
     @property
-    def changed(self) -> torch.Tensor:
-        return 1 - self.of(MaskClass.UNCHANGED)
+    def flow(self) -> Flow:
+        return self.registration.flow
 
-    @property
-    def shows_it(self) -> torch.Tensor:
-        """Where a change would be drawn on this photograph, and only carried to the other."""
-        return (self.holds > 0.5) | (self.holds >= self.other_holds)
+    def pull(self, other: Tensor) -> Tensor:
+        """A map of the other photograph, laid on this one."""
+        return self.flow.pull(other[None].float())[0]
+
+    def of(self, mask_class: MaskClass) -> Tensor:
+        """The head's probability."""
+        return self.logits.classes[0].softmax(dim=0)[CLASSES.index(mask_class)]
+
+    def surface(self, surface: Surface) -> Tensor:
+        return self.own.patches.surfaces[surface]
+
+    def other_surface(self, surface: Surface) -> Tensor:
+        return self.pull(self.other.patches.surfaces[surface])
 
     @cached_property
-    def shown_alarm(self) -> torch.Tensor:
-        """Either photograph's alarm, where this one shows the thing.
+    def holds(self) -> Tensor:
+        """The probability that a changed thing is in this photograph, and not only in the other.
 
-        A masked thing colours its neighbours' features, so they raise none.
+        The head's answer means little where little changed, so a thing's rim follows its middle.
         """
-        clear = max_pool2d(self._masked[None].float(), 3, 1, 1)[0] == 0
-        return torch.maximum(self.alarm, self.other_alarm) * self.shows_it * self.compared * clear
+        weights = (1 - self.of(MaskClass.UNCHANGED)[None]) ** 2 + 1e-9
+        total = avg_pool2d(self.logits.holds.sigmoid() * weights, 3, 1, 1)
+        return (total / avg_pool2d(weights, 3, 1, 1))[0]
 
     @cached_property
-    def compared(self) -> torch.Tensor:
-        """The patches that both photographs show, and that neither has masked out."""
-        return (self.flow.margin > 0) & ~self._masked
+    def colour_gap(self) -> Tensor:
+        """2 × rows × columns: the difference in a* and b*, each photograph's own cast aside."""
+        return self.own.patches.chroma - self.flow.pull(self.other.patches.chroma)
 
     @cached_property
-    def _masked(self) -> torch.Tensor:
-        in_other = self.flow.pull(self.other.patches.ignored[None].float())[0] > 0.5
-        return self.own.patches.ignored | in_other
+    def compared(self) -> Tensor:
+        """The patches that both photographs show, and that neither has masked out.
+
+        A masked thing colours its neighbours' features, so they are left out too.
+        """
+        masked = self.own.patches.ignored | (self.pull(self.other.patches.ignored) > 0.5)
+        return (self.flow.margin > 0) & (max_pool2d(masked[None].float(), 3, 1, 1)[0] == 0)
 
     @cached_property
     def warp(self) -> DenseWarp:
-        # The affine part is carried on exactly; only the bend is held level past the outer patches.
-        flow, own = self.flow, self.own
-        pixels = pixel_positions(size_of(own.canvas))
-        on_grid = cv2.transform(pixels, cv2.invertAffineTransform(own.grid_to_canvas))
-        target = cv2.transform(on_grid, flow.affine.numpy().T) + own.on_canvas(flow.bend)
-        to_other = np.asarray(cv2.transform(target, self.other.grid_to_canvas), np.float32)
-        in_view = _inside(on_grid, own.patches.shape) & _inside(target, flow.target_shape)
-        warp = DenseWarp(own.size, in_view, to_other)
+        # The affine part is carried on exactly; only the rest is held level past the outer patches.
+        own, other = self.own, self.other
+        here, there = (one.grid_to(size_of(one.canvas)) for one in (own, other))
+        straight = affine_between(here, self.flow, there)
+        rest = own.on_canvas(self.flow.target - self.flow.straight) * there.diagonal()[:2]
+        to_other = np.float32(cv2.transform(pixel_positions(size_of(own.canvas)), straight) + rest)
+        # Half a patch of slack, which is as well as the flow is known, keeps slivers off the edges.
+        slack = there.diagonal()[:2] / 2
+        in_view = np.asarray(cv2.inRange(to_other, -slack, slack + size_of(other.canvas)) > 0)
+        warp = DenseWarp(own.size, in_view, np.asarray(to_other))
         if own.ignored is not None:
             in_view = in_view & ~own.ignored
-        if self.other.ignored is not None:
-            in_view = in_view & ~warp.pull(self.other.ignored)
+        if other.ignored is not None:
+            in_view = in_view & ~warp.pull(other.ignored)
         return replace(warp, in_view=in_view)
 
 
-def predict(
-    head: Head,
-    features: tuple[ImageFeatures, ImageFeatures],
-    correlations: tuple[Correlation, Correlation],
-) -> dict[Side, Prediction]:
-    logits = [head.change_logits(correlation.channels[None]) for correlation in correlations]
-    flows = [correlation.flow for correlation in correlations]
-    holds = [_holds(each) for each in logits]
-    alarms = [_alarm(each) for each in logits]
-    same_place = float(((logits[0].same_place + logits[1].same_place) / 2).sigmoid())
+Predictions: TypeAlias = Mapping[Side, Prediction]
+
+
+def predict(head: Head, before: ImageFeatures, after: ImageFeatures) -> Predictions:
+    both = before, after
+    layouts = [Layout.of(one.patches.surfaces) for one in both]
+    matches, cosines, any_size = match(
+        before.landmarks, after.landmarks, (before.patches, after.patches)
+    )
+    registrations = [
+        register(
+            layouts[n], layouts[1 - n], own, (fine := both[n].landmarks.fine).deep_cosines(fine)
+        )
+        for n, own in enumerate((matches, matches.swapped))
+    ]
+    flows = registrations[0].flow, registrations[1].flow
+    correlations = correlate(before.patches, after.patches, flows)
+    volumes = cosines, any_size, before.landmarks.fine.deep_cosines(after.landmarks.fine)
+    light_gap = _light_gap(before, after, matches)
     return {
         side: Prediction(
             side,
-            features[own],
-            features[1 - own],
-            flows[own],
-            logits[own].classes[0].softmax(dim=0),
-            holds[own][0],
-            flows[own].pull(holds[1 - own])[0],
-            alarms[own][0],
-            flows[own].pull(alarms[1 - own] * (flows[1 - own].margin > 0))[0],
-            same_place,
+            both[n],
+            both[1 - n],
+            layouts[n],
+            registrations[n],
+            _likeness(both[n], both[1 - n], flows[n], *(one.T if n else one for one in volumes)),
+            head.change_logits(correlations[n].channels[None]),
+            light_gap,
         )
-        for own, side in enumerate(SIDES)
+        for n, side in enumerate(SIDES)
     }
 
 
-def _alarm(logits: Logits) -> torch.Tensor:
-    """Backed by the likeliest block of four patches that touches each patch."""
-    lasting = logits.classes.softmax(dim=1)[:, CLASSES.index(MaskClass.OBJECT)]
-    block = max_pool2d(avg_pool2d(lasting, 2, 1), 4, 1, 2)
-    return (logits.alarm + CLASS_WEIGHT * block.logit(eps=0.01) + ALARM_BIAS).sigmoid()
+def opposite(predictions: Predictions, one: Prediction) -> Prediction:
+    return predictions["after" if one.side == "before" else "before"]
 
 
-def _holds(logits: Logits) -> torch.Tensor:
-    """The head's answer means little where little changed, so a thing's rim follows its middle."""
-    weights = (1 - logits.classes.softmax(dim=1)[:, 0]) ** 2 + 1e-9
-    return avg_pool2d(logits.holds.sigmoid() * weights, 3, 1, 1) / avg_pool2d(weights, 3, 1, 1)
+def patch_evidence(predictions: Predictions, side: Side) -> dict[str, Tensor]:
+    """That a patch is part of a change in either photograph."""
+    own = predictions[side]
+    other = opposite(predictions, own)
+
+    def both(ours: Tensor, theirs: Tensor) -> Tensor:
+        return (ours + own.pull(theirs)) / 2
+
+    changed = [(1 - one.of(MaskClass.UNCHANGED)).logit(eps=0.01) for one in (own, other)]
+    bare = [one.surface(Surface.SKY) + one.surface(Surface.GROUND) for one in (own, other)]
+    return {
+        "head": both(*changed),
+        "likeness": both(own.likeness.near, other.likeness.near),
+        "deep_likeness": both(own.likeness.deep_here, other.likeness.deep_here),
+        "texture": own.likeness.texture,
+        "bare": bare[0].minimum(own.pull(bare[1])),
+        "sky": own.surface(Surface.SKY).minimum(own.other_surface(Surface.SKY)),
+    }
 
 
-def _inside(positions: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
-    # Half a patch of slack, which is as well as the flow is known, keeps slivers off the edges.
-    return np.asarray(cv2.inRange(positions, (-1, -1), shape[::-1]) > 0)
+def _likeness(
+    own: ImageFeatures,
+    other: ImageFeatures,
+    flow: Flow,
+    cosines: Tensor,
+    any_size: Tensor,
+    deep: Tensor,
+) -> Likeness:
+    here, near = window(flow, *AT_ITS_PLACE), window(flow, *NEAR_ITS_PLACE)
+    best, choice = cosines.gather(1, near).max(dim=1)
+    partner = near.gather(1, choice[:, None])[:, 0]
+    maps = (
+        any_size.gather(1, near).amax(1),
+        any_size.amax(1),
+        deep.gather(1, here).amax(1),
+        deep.amax(1),
+        cosines.amax(0)[partner] - best,
+        template_scores(own.patches, other.patches, partner),
+    )
+    return Likeness(*(one.view(own.patches.shape) for one in maps))
+
+
+def _light_gap(before: ImageFeatures, after: ImageFeatures, matches: Matches) -> float:
+    def colours(features: ImageFeatures, places: np.ndarray) -> np.ndarray:
+        grid = cv2.resize(features.canvas, features.patches.shape[::-1], None, 0, 0, cv2.INTER_AREA)
+        lab = cv2.cvtColor(np.float32(grid) / 255, cv2.COLOR_RGB2Lab)
+        return cv2.remap(lab, places[None], None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)[0]
+
+    if not len(matches.weights):
+        return 100.0
+    gaps = colours(before, matches.own) - colours(after, matches.other)
+    return float(np.median(np.linalg.norm(gaps * (1, 3, 3), axis=1)))

@@ -8,7 +8,6 @@ import numpy as np
 from scipy.special import expit
 
 from streetdiff.detect import kinds, networks
-from streetdiff.detect.default.regions import pieces
 from streetdiff.detect.detection import SIDES, ChangedObject, Detection, Side
 from streetdiff.detect.langscd.matching import (
     Proposal,
@@ -19,7 +18,7 @@ from streetdiff.detect.langscd.matching import (
     segments_within,
     uncovered,
 )
-from streetdiff.detect.masks import area, box_of, crop, crop_of, on_canvas, share_in, shrunk
+from streetdiff.detect.masks import area, box_of, crop, crop_of, on_canvas, pieces, share_in, shrunk
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture

@@ -1,19 +1,14 @@
-"""DETR and Grounding DINO: boxes around people and vehicles, or around what words describe."""
+"""Grounding DINO: boxes around what words describe."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from streetdiff.imagery.pixels import Rgb, shrink_to, size_of
-from streetdiff.models.graphs import Graph, batch_of, runnable
+from streetdiff.imagery.pixels import Rgb, size_of
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.runtime import Runtime, pretrained, standardised
-
-MOVERS = frozenset(
-    {"person", "bicycle", "car", "motorcycle", "bus", "train", "truck", "dog", "horse"}
-)
+from streetdiff.models.runtime import Runtime
 
 
 @dataclass(frozen=True)
@@ -24,41 +19,7 @@ class Sighting:
     confidence: float
 
 
-class Detr:
-    def __init__(self, name: str, runtime: Runtime) -> None:
-        self._name, self._runtime = name, runtime
-
-    def movers(self, image: Rgb, *, min_confidence: float) -> list[Sighting]:
-        logits, centred = runnable(_Detr, self._name, self._runtime)(batch_of(image))
-        confidences, classes = logits[0].float().softmax(-1)[:, :-1].max(-1)
-        names = checkpoint(self._name).config.get("id2label", {})
-        labels = (names.get(str(kind), "") for kind in classes.tolist())
-        boxes = corner_boxes(centred[0], size_of(image))
-        sightings = map(Sighting, labels, boxes, confidences.tolist())
-        return [s for s in sightings if s.label in MOVERS and s.confidence >= min_confidence]
-
-
-class _Detr(Graph):
-    shapes = ((1, -1, -1, 3),)
-
-    def __init__(self, name: str) -> None:
-        from transformers import DetrForObjectDetection
-
-        super().__init__()
-        self.network = pretrained(DetrForObjectDetection, name)
-
-    def example(self, photograph: Rgb) -> tuple[Tensor, ...]:
-        return (batch_of(shrink_to(photograph, 384)),)
-
-    def int8_parts(self) -> Sequence[nn.Module]:
-        return (self.network.model.backbone,)
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        output = self.network(standardised(pixels, self.network.dtype))
-        return output.logits, output.pred_boxes
-
-
-def corner_boxes(centred: Tensor, size: tuple[int, int]) -> list[tuple[float, ...]]:
+def _corner_boxes(centred: Tensor, size: tuple[int, int]) -> list[tuple[float, ...]]:
     """From centres and sides as fractions of an image, to edges in its pixels."""
     centres, sides = centred.float().cpu().split(2, dim=-1)
     corners = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1).clamp(0, 1)
@@ -86,6 +47,6 @@ class GroundingDino:
         odds = output.logits[0, :, : len(tokens)].sigmoid().cpu()
         confidences, words = (odds * worded).max(dim=1)
         labels = (phrases[min(number, len(phrases) - 1)] for number in stop.cumsum(0)[words])
-        boxes = corner_boxes(output.pred_boxes[0], size_of(image))
+        boxes = _corner_boxes(output.pred_boxes[0], size_of(image))
         sightings = map(Sighting, labels, boxes, confidences.tolist())
         return [sighting for sighting in sightings if sighting.confidence >= min_confidence]

@@ -1,0 +1,105 @@
+"""Each labelled pair as the detector sees it: its suspects, their evidence, and which are right."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+
+import cv2
+import numpy as np
+import pandas as pd
+import torch
+from torch import Tensor
+
+from recipe.alterations import altered, furnished, furniture_in
+from recipe.labelled import Labelled
+from streetdiff.detect.default.comparability import place_evidence
+from streetdiff.detect.default.detector import Detector
+from streetdiff.detect.default.predictions import Predictions, patch_evidence
+from streetdiff.detect.default.suspects import Suspect
+from streetdiff.detect.default.things import areas, ious, overlaps
+from streetdiff.engine.progress import track
+from streetdiff.imagery.pixels import Floats, Mask, Rgb
+from streetdiff.learn.tuning import on_mask
+
+MIN_VERIFIED = 15
+"""The weight of verified matches from which a pair is registered well enough to be altered."""
+
+
+@dataclass(frozen=True)
+class Studied:
+    pair: Labelled
+    place: dict[str, Tensor]
+    suspects: Sequence[Suspect]
+    evidence: pd.DataFrame
+    innocent: Tensor
+    """For each suspect: it is on nothing that changed, or may have."""
+    fits: Tensor
+    """Sure things × suspects, from 0 to 1."""
+
+    def only(self, evidence: pd.DataFrame) -> "Studied":
+        """With the suspects that have a row in `evidence`."""
+        rows = evidence.index.tolist()
+        return replace(
+            self,
+            suspects=[self.suspects[row] for row in rows],
+            evidence=evidence,
+            innocent=self.innocent[rows],
+            fits=self.fits[:, rows],
+        )
+
+
+def patch_table(detector: Detector, pairs: Sequence[Labelled]) -> pd.DataFrame:
+    """A row for each patch of the pairs that have masks: its evidence, and whether it `changed`."""
+    tables = []
+    for pair in track(pairs, "Comparing patches", len(pairs)):
+        if pair.mask is not None:
+            evidence = patch_evidence(detector.predict(pair.before, pair.after), "after")
+            grid = evidence["head"].shape[::-1]
+            truth = cv2.resize(pair.mask.astype(np.float32), grid, None, 0, 0, cv2.INTER_AREA) > 0.5
+            columns = {name: layer.flatten().numpy() for name, layer in evidence.items()}
+            tables.append(pd.DataFrame(columns | {"changed": truth.ravel()}))
+    return pd.concat(tables)
+
+
+def studies(detector: Detector, pairs: Sequence[Labelled]) -> Iterator[Studied]:
+    """Of each pair and, if it is unchanged and well registered, of changes made in it."""
+    rng = np.random.default_rng(0)
+    furniture: list[Rgb] = []
+    for pair in track(pairs, "Gathering evidence", len(pairs)):
+        predictions = detector.predict(pair.before, pair.after)
+        yield (real := _studied(detector, pair, predictions))
+        new = predictions["after"]
+        furniture += furniture_in(new.own.canvas, new.own.things.boxes, new.own.things.logits)
+        if pair.changed or pair.group == "one pass" or new.registration.verified < MIN_VERIFIED:
+            continue
+        made = [*altered(pair, predictions, real.suspects, real.evidence, rng)]
+        if pair.group != "london" and furniture:
+            made.append(furnished(pair, predictions, furniture, rng))
+        for one in made:
+            yield _studied(detector, one, detector.predict(one.before, one.after))
+
+
+def _studied(detector: Detector, pair: Labelled, predictions: Predictions) -> Studied:
+    suspects, evidence = detector.suspects(predictions, detector.changed_patches(predictions))
+    on, fits = _truth(pair, suspects) if suspects else (np.zeros(0, bool), np.zeros((0, 0)))
+    findable = torch.tensor(fits[fits.any(axis=1)]).float()
+    return Studied(
+        pair, place_evidence(predictions), suspects, evidence, ~torch.tensor(on), findable
+    )
+
+
+def _truth(pair: Labelled, suspects: Sequence[Suspect]) -> tuple[Mask, Floats]:
+    """Whether each suspect is on a change, and how well it fits each sure one."""
+    if pair.mask is not None:
+        return on_mask(suspects, pair.mask, "after")
+    if not pair.things:
+        return np.full(len(suspects), pair.changed), np.ones((int(pair.changed), len(suspects)))
+    on, fits = [], []
+    for thing in pair.things:
+        shown = np.array([one.side == thing.side for one in suspects])
+        boxes = np.array(
+            [s.box if s.side == thing.side else s.other_box.clip(0, 1) for s in suspects]
+        )
+        shared, iou = overlaps(boxes, thing.box[None])[:, 0], ious(boxes, thing.box[None])[:, 0]
+        on.append((iou >= 0.25) | (shared >= np.maximum(areas(boxes) / 2, areas(thing.box) / 10)))
+        fits.append(thing.sure * on[-1] * shown * np.minimum(iou / 0.6, 1))
+    return np.any(on, axis=0), np.array(fits)

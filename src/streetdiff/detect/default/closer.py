@@ -1,0 +1,63 @@
+"""A closer look at the likeliest suspects: SigLIP sees each, and its place in the other photograph.
+
+It knows a lorry from a site cabin, and scaffolding from a facade, far better than OWL-ViT does.
+"""
+
+from collections import defaultdict
+from collections.abc import Mapping, Sequence
+
+import numpy as np
+import pandas as pd
+
+from streetdiff.detect.default.suspects import Suspect, shares_of_groups
+from streetdiff.detect.detection import SIDES, Side
+from streetdiff.detect.kinds import by_label, crop_around, description_vectors
+from streetdiff.imagery.pixels import Floats, Rgb, size_of
+
+MOST_LOOKED_AT = 10
+MIN_LOG_ODDS = -5.5
+"""Of the first look. A closer look did not lift a suspect from below this on the `train` rows."""
+BOX_LEAD = 1.0
+"""In log-odds. A box is tighter than a region, and parts two things that stand side by side."""
+PLACE_CONTEXT = 0.3
+"""The margin around a suspect's place, which is known only roughly."""
+SHARPNESS = 70
+"""Logits for each unit of SigLIP's cosine."""
+
+
+def shortlist(suspects: Sequence[Suspect], log_odds: Floats) -> list[int]:
+    """The numbers of the likeliest, at least one, less any that mostly lie in likelier ones."""
+    ranks = log_odds + [0 if one.is_region else BOX_LEAD for one in suspects]
+    taken: dict[Side, Floats | float] = defaultdict(float)
+    chosen: list[int] = []
+    for number in np.argsort(-ranks, kind="stable").tolist():
+        one = suspects[number]
+        likely = log_odds[number] > MIN_LOG_ODDS or not chosen
+        if likely and one.share_in(taken[one.side]) < 0.5:
+            chosen.append(number)
+            for side, cover in one.covers.items():
+                taken[side] = np.maximum(taken[side], cover)
+    return chosen[:MOST_LOOKED_AT]
+
+
+def crops_of(suspect: Suspect, photographs: Mapping[Side, Rgb]) -> tuple[Rgb, Rgb]:
+    """The suspect, and its place."""
+    own, other = (photographs[side] for side in SIDES[:: 1 if suspect.side == "before" else -1])
+    box, place = suspect.box * np.tile(size_of(own), 2), suspect.other_box.clip(0, 1)
+    return crop_around(own, box), crop_around(
+        other, place * np.tile(size_of(other), 2), PLACE_CONTEXT
+    )
+
+
+def crop_evidence(vectors: Floats) -> tuple[pd.DataFrame, Floats]:
+    """From SigLIP's suspects × 2 × width: a row of evidence for each, and its logits over LABELS."""
+    logits = SHARPNESS * by_label(vectors @ description_vectors("siglip").T)
+    here, there = shares_of_groups(logits[:, 0]), shares_of_groups(logits[:, 1])
+    evidence = {
+        "recognised": logits[:, 0].max(axis=1),
+        "crop_likeness": (vectors[:, 0] * vectors[:, 1]).sum(axis=1),
+        **{f"crop_{group}": share for group, share in here.items()},
+        **{f"place_{group}": share for group, share in there.items()},
+        **{f"new_{group}": here[group] * (1 - there[group]) for group in here},
+    }
+    return pd.DataFrame(evidence), logits[:, 0]

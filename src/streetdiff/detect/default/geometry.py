@@ -1,0 +1,257 @@
+"""Where each patch of one photograph lies in the other, and whether the other shows it at all.
+
+The matches give a relative pose: a point x appears at Hx + ρe, where H turns the camera, e is the
+direction of travel, and ρ is the distance travelled over the point's depth. Matches tell ρ where
+they are. Elsewhere it follows from the ground plane, since a thing is no nearer than its foot. So
+what the other camera has driven past lands outside its frame, although nothing there matches.
+
+The numbers here were chosen on neighbouring frames of London's passes, against their GPS.
+"""
+
+from dataclasses import dataclass
+from typing import Self, TypeAlias
+
+import cv2
+import numpy as np
+import torch
+from numpy.typing import NDArray
+from scipy.optimize import least_squares
+from scipy.spatial.distance import cdist
+
+from streetdiff.detect.default.flow import MIN_ANCHORS, Flow, Shape, margin_within, positions
+from streetdiff.detect.default.matching import Matches
+from streetdiff.detect.detection import Surface
+
+Array: TypeAlias = NDArray[np.floating]
+
+FOCAL = 0.75
+"""As a share of the longer side. H absorbs most of what this gets wrong."""
+MATCH_ERROR = 0.8
+"""In patches, across the epipolar line."""
+POSE_SPREAD = np.array([0.1, 0.03, 0.12, 0.03, 0.6, 0.4, 0.2, 0.14, 0.7, 0.1])
+"""The usual size of each of `_Pose.of`'s numbers. They settle what the matches leave open."""
+NEAR = 0.15
+"""The nearness of a thing about seven camera heights away."""
+
+
+@dataclass(frozen=True)
+class Layout:
+    """One photograph as a street: a ground plane, and things that stand on it."""
+
+    nearness: Array
+    """Rows × columns: the camera's height over the depth. The sky's is 0."""
+    horizon: float
+    """Its row."""
+
+    @classmethod
+    def of(cls, surfaces: torch.Tensor) -> Self:
+        shown = surfaces.numpy() > 0.5
+        sky, ground, mover = shown[[Surface.SKY, Surface.GROUND, Surface.MOVER]]
+        rows, across = np.arange(len(sky))[:, None], ground.sum(axis=1)
+        broad = np.flatnonzero((across >= 2) & (np.convolve(across, [1, 1, 1, 0, 0])[2:-2] >= 8))
+        horizon = broad[0] - 1.5 if len(broad) else 0.8 * len(sky)
+        ground &= rows > horizon
+
+        def first_below(mask: NDArray[np.bool_]) -> NDArray[np.int_]:
+            return np.minimum.accumulate(np.where(mask, rows, len(sky) + 1)[::-1])[::-1]
+
+        foot, standing = first_below(ground), ~(sky | ground | mover)
+        hidden = standing & (first_below(mover) < foot)
+        drop = (foot - horizon - 0.5 * ~ground) * np.where(hidden, 0.5, 1)
+        # Where the foot is behind a vehicle or below the frame, the neighbours know better.
+        seen = np.where(hidden, 0.02, np.where(foot > len(sky), 0.3, 1)) * standing
+        total, weight = (cv2.GaussianBlur(one, (0, 0), 2, sigmaY=1) for one in (drop * seen, seen))
+        drop = np.where(standing, seen * drop + (1 - seen) * total / (weight + 1e-9), drop)
+        return cls(~sky * (drop.clip(0) / (FOCAL * max(sky.shape)) + 0.01), float(horizon))
+
+    @property
+    def shape(self) -> Shape:
+        return self.nearness.shape[0], self.nearness.shape[1]
+
+    @property
+    def focal(self) -> float:
+        return FOCAL * max(self.shape)
+
+    @property
+    def centre(self) -> Array:
+        return np.subtract(self.shape[::-1], 1) / 2
+
+    def rays(self, places: Array) -> Array:
+        return np.column_stack([(places - self.centre) / self.focal, np.ones(len(places))])
+
+    def places(self, rays: Array) -> Array:
+        """What is beside or behind the camera lands far outside the frame."""
+        return (rays[:, :2] / rays[:, 2:].clip(0.1)).clip(-3, 3) * self.focal + self.centre
+
+    def patch_at(self, places: Array) -> NDArray[np.int_]:
+        column, row = places.round().astype(int).T
+        return np.ravel_multi_index((row, column), self.shape, mode="clip")
+
+
+@dataclass(frozen=True)
+class Registration:
+    """Of one photograph on the other. Maps are rows × columns."""
+
+    flow: Flow
+    cautious_margin: torch.Tensor
+    """As the flow's margin, if everything were as near as its foot."""
+    shrinkage: torch.Tensor
+    """The logarithm of how much smaller a patch is in the other photograph."""
+    parallax: torch.Tensor
+    """How many patches from where it would be at the matches' usual depth."""
+    support: torch.Tensor
+    """The weight of the verified matches nearby."""
+    travel: float
+    """How far apart the cameras stood, in camera heights."""
+    verified: float
+    """The weight of all the matches that the flow explains."""
+    agreement: float
+    """Their share of all the matches."""
+
+
+def register(own: Layout, other: Layout, matches: Matches, likeness: torch.Tensor) -> Registration:
+    """`likeness` holds the cosine of every two of the photograph's own patches."""
+    if len(matches.weights) < MIN_ANCHORS:
+        return _frame_on_frame(own, other)
+    pose, fit = _fitted(own, other, matches)
+    grid, at = positions(own.shape).numpy(), own.patch_at(matches.own)
+    nearness, rays = own.nearness.ravel(), own.rays(grid)
+    depth = _Depth.of(fit, nearness[at])
+
+    # ρ spreads from each match to the patches near it that look alike and stand as far away.
+    nearby = (1 + cdist(grid, matches.own, "sqeuclidean") / 6) ** -2
+    alike = np.exp(6 * (likeness.numpy()[:, at] - 0.7)).clip(0, 1.5)
+    abreast = np.exp(-((np.log((nearness[:, None] + 0.05) / (nearness[at] + 0.05)) / 0.85) ** 2))
+    trusted = fit.weights * depth.plausible
+    kernel, usual = nearby * alike * abreast * trusted / (1 + (fit.errors / 0.1) ** 2), 1.0
+    for _ in range(2):
+        pull = kernel * usual
+        rho = (pull @ fit.rho + 0.05 * depth.expected(nearness)) / (pull.sum(axis=1) + 0.05)
+        usual = 1 / (1 + ((fit.rho - rho[at]) / (fit.errors + 0.05)) ** 2)
+    moved = pose.moved(rays, rho)
+    target = other.places(moved)
+
+    # What the pose leaves over, such as a lens's distortion, is smoothed and added.
+    left_over = matches.other - target[at] - (matches.own - grid[at])
+    pull = nearby * trusted * usual / (1 + (left_over**2).sum(axis=1) / 4)
+    bend = pull @ left_over / (pull.sum(axis=1, keepdims=True) + 0.15)
+    verified = trusted * (np.linalg.norm(left_over - bend[at], axis=1) < 1.2)
+
+    def as_map(values: Array) -> torch.Tensor:
+        return torch.tensor(values).float().unflatten(0, own.shape)
+
+    anchored = as_map(np.bincount(at, verified, len(grid))) > 0
+    flat, cautious = (pose.moved(rays, each) for each in (depth.usual, depth.travel * nearness))
+    return Registration(
+        Flow.through(as_map(target + bend), other.shape, anchored),
+        margin_within(other.shape, as_map(other.places(cautious))),
+        as_map(np.log(moved[:, 2].clip(0.1))),
+        as_map(np.linalg.norm(target - other.places(flat), axis=1)),
+        as_map(nearby @ verified),
+        abs(depth.travel) * (1 - depth.flatness),
+        float(verified.sum()),
+        float(verified.sum() / matches.weights.sum()),
+    )
+
+
+@dataclass(frozen=True)
+class _Pose:
+    turn: Array
+    """H."""
+    heading: Array
+    """e."""
+
+    @classmethod
+    def of(cls, numbers: Array, horizon: float) -> Self:
+        """Travel is along the ground, so it heads for the horizon."""
+        zoom, stretch, roll, shear, pan, tilt, yaw, pitch, course, climb = numbers
+        turn = [
+            [1 + zoom + stretch, shear - roll, pan],
+            [shear + roll, 1 + zoom - stretch, tilt],
+            [yaw, pitch, 1],
+        ]
+        heading = [np.sin(course), climb + horizon * np.cos(course), np.cos(course)]
+        return cls(np.array(turn), np.array(heading))
+
+    def moved(self, rays: Array, rho: Array | float) -> Array:
+        return rays @ self.turn.T + np.reshape(rho, (-1, 1)) * self.heading
+
+    def triangulated(self, rays: Array, others: Array) -> tuple[Array, Array, Array]:
+        """For each match: its distance from its epipolar line, its ρ, and ρ's change per unit."""
+        turned, (*across, ahead) = rays @ self.turn.T, self.heading
+        along = others[:, :2] * ahead - across
+        gap = turned[:, :2] - others[:, :2] * turned[:, 2:]
+        length = np.hypot(*(turned[:, :2] * ahead - turned[:, 2:] * across).T) + 1e-3
+        squared = (along**2).sum(axis=1) + 1e-4
+        off_line = (along[:, 0] * gap[:, 1] - along[:, 1] * gap[:, 0]) / length
+        return off_line, (along * gap).sum(axis=1) / squared, length / squared
+
+
+@dataclass(frozen=True)
+class _Fit:
+    """For each match."""
+
+    rho: Array
+    errors: Array
+    """Of ρ, which a match near the direction of travel hardly tells."""
+    weights: Array
+    """Next to nothing for a match off its epipolar line."""
+
+
+def _fitted(own: Layout, other: Layout, matches: Matches) -> tuple[_Pose, _Fit]:
+    rays, others = own.rays(matches.own), other.rays(matches.other)
+    horizon, unit = (other.horizon - other.centre[1]) / other.focal, MATCH_ERROR / other.focal
+
+    def residuals(numbers: Array) -> Array:
+        off_line = _Pose.of(numbers, horizon).triangulated(rays, others)[0] / unit
+        robust = np.sign(off_line) * np.sqrt(matches.weights * np.log1p(off_line**2))
+        return np.concatenate([robust, 1.7 * np.arcsinh(numbers / POSE_SPREAD)])
+
+    shift = np.median((others - rays)[:80, :2], axis=0)
+    starts = (np.r_[0, 0, 0, 0, shift, 0, 0, course, 0] for course in (0, -1, 1))
+    tries = (least_squares(residuals, x, method="lm", max_nfev=200, ftol=1e-3) for x in starts)
+    pose = _Pose.of(min(tries, key=lambda one: one.cost).x, horizon)
+    off_line, rho, slope = pose.triangulated(rays, others)
+    weights = matches.weights / (1 + (off_line / unit) ** 2 / 2) ** 2
+    return pose, _Fit(rho, slope * 0.5 / other.focal, weights)
+
+
+@dataclass(frozen=True)
+class _Depth:
+    """How ρ grows with nearness."""
+
+    usual: float
+    """The matches' median ρ."""
+    travel: float
+    """In camera heights, with ρ's sign. The nearness is an upper bound, so this is an envelope."""
+    flatness: float
+    """From 0 to 1: how surely near things moved no more than far ones, as under a longer lens."""
+    plausible: Array
+    """For each match. A near one that moved less than the far ones is of a look-alike."""
+
+    @classmethod
+    def of(cls, fit: _Fit, nearness: Array) -> Self:
+        weights = fit.weights / (1 + (fit.errors / 0.05) ** 2) + 1e-9
+
+        def quantile(values: Array, share: float) -> float:
+            return float(np.quantile(values, share, weights=weights, method="inverted_cdf"))
+
+        usual, middling = quantile(fit.rho, 0.5), max(quantile(nearness, 0.5), 0.01)
+        sign, nearer = np.copysign(1, usual), nearness > 1.5 * middling
+        travel = sign * quantile(sign * fit.rho / np.sqrt(nearness.clip(0.01) * middling), 0.8)
+        near = weights * nearer * (nearness > NEAR)
+        like_the_rest = near @ np.exp(-(((fit.rho - usual) / (fit.errors + 0.03)) ** 2) / 2)
+        flatness = np.interp(like_the_rest / (near.sum() + 2), (0.25, 0.55), (0, 1))
+        lagging = nearer & (sign * fit.rho < 0.6 * abs(usual) - fit.errors)
+        return cls(usual, float(travel), float(flatness), np.where(lagging, 0.1, 1))
+
+    def expected(self, nearness: Array) -> Array:
+        return self.flatness * self.usual + (1 - self.flatness) * self.travel * nearness
+
+
+def _frame_on_frame(own: Layout, other: Layout) -> Registration:
+    scale = torch.tensor(other.shape[::-1]) / torch.tensor(own.shape[::-1])
+    target = ((positions(own.shape) + 0.5) * scale - 0.5).unflatten(0, own.shape)
+    zeros = torch.zeros(own.shape)
+    flow = Flow.through(target, other.shape, zeros > 0)
+    return Registration(flow, flow.margin, zeros, zeros, zeros, 0.0, 0.0, 0.0)

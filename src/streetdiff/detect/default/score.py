@@ -1,0 +1,130 @@
+"""The default detector's fitted score: a few small logistic regressions over named evidence.
+
+A suspect is a change if it differs in one of three ways, and the other photograph shows its place,
+and it is no person or vehicle. `score.json` holds the weights, and head.md says what they were
+fitted on.
+"""
+
+import json
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Self, TypeAlias
+
+import pandas as pd
+import torch
+from torch import Tensor, nn
+from torch.nn.functional import logsigmoid
+
+from streetdiff.engine.files import json_file
+from streetdiff.errors import InputError
+
+Evidence: TypeAlias = Mapping[str, Tensor]
+
+WAYS_TO_DIFFER = ("replaced", "repainted", "felled")
+CONDITIONS = ("shown", "lasting")
+
+
+class Regression(nn.Module):
+    """Log-odds, as a weighted sum of evidence."""
+
+    centre: Tensor
+    spread: Tensor
+
+    def __init__(self, weights: Mapping[str, float]) -> None:
+        super().__init__()
+        self.names = [name for name in weights if name != "bias"]
+        self.weight = nn.Parameter(torch.tensor([float(weights[name]) for name in self.names]))
+        self.bias = nn.Parameter(torch.tensor(float(weights["bias"])))
+        self.register_buffer("centre", torch.zeros(len(self.names)))
+        self.register_buffer("spread", torch.ones(len(self.names)))
+
+    def forward(self, evidence: Evidence) -> Tensor:
+        return (self._stacked(evidence) - self.centre) / self.spread @ self.weight + self.bias
+
+    @torch.no_grad()
+    def standardise(self, evidence: Evidence) -> None:
+        """Keep the function, but give the weights a common scale, at which they can be fitted."""
+        rows = self._stacked(evidence).flatten(0, -2)
+        centre, spread = rows.mean(dim=0), rows.std(dim=0, correction=0).clamp(min=0.02)
+        self.bias += (centre - self.centre) / self.spread @ self.weight
+        self.weight *= spread / self.spread
+        self.centre, self.spread = centre, spread
+
+    @torch.no_grad()
+    def plain(self) -> dict[str, float]:
+        weights = self.weight / self.spread
+        values = [*weights.tolist(), float(self.bias - weights @ self.centre)]
+        return {name: round(v, 4) for name, v in zip([*self.names, "bias"], values, strict=True)}
+
+    def _stacked(self, evidence: Evidence) -> Tensor:
+        return torch.stack([evidence[name] for name in self.names], dim=-1)
+
+
+class Score(nn.Module):
+    """
+    Attributes:
+        changed_from: The pair's probability from which it is `changed`.
+        unchanged_below: The one below which it is `unchanged`. Between them it is `cannot_tell`.
+    """
+
+    def __init__(
+        self, parts: Mapping[str, Mapping[str, float]], changed_from: float, unchanged_below: float
+    ) -> None:
+        super().__init__()
+        self.parts = nn.ModuleDict({name: Regression(weights) for name, weights in parts.items()})
+        self.changed_from, self.unchanged_below = changed_from, unchanged_below
+        self.requires_grad_(False)
+
+    @classmethod
+    def load(cls, path: Path) -> Self:
+        try:
+            return cls(**json.loads(path.read_bytes()))
+        except (ValueError, TypeError, KeyError):
+            raise InputError(
+                f"{path} is damaged, or is not a score of the default detector. Copy it again."
+            ) from None
+
+    def as_file(self) -> bytes:
+        return json_file(
+            {
+                "changed_from": round(self.changed_from, 3),
+                "unchanged_below": round(self.unchanged_below, 3),
+                "parts": {name: self[name].plain() for name in self.parts},
+            }
+        )
+
+    def __getitem__(self, name: str) -> Regression:
+        part = self.parts[name]
+        assert isinstance(part, Regression)
+        return part
+
+    def first_look(self, evidence: Evidence) -> Tensor:
+        """Each suspect's log-odds, from the evidence of the whole photographs."""
+        differs = torch.stack([self[way](evidence) for way in WAYS_TO_DIFFER]).logsumexp(dim=0)
+        chance = logsigmoid(differs) + sum(logsigmoid(self[one](evidence)) for one in CONDITIONS)
+        log_odds: Tensor = chance - (-chance.clamp(max=-1e-5).expm1()).log()
+        return log_odds
+
+    def closer_look(self, evidence: Evidence) -> Tensor:
+        """Each suspect's log-odds, from that evidence and its crops' too."""
+        log_odds: Tensor = self["closer"]({**evidence, "first_look": self.first_look(evidence)})
+        return log_odds
+
+    def of_pair(self, log_odds: Tensor) -> Tensor:
+        """The log-odds that a pair has changed, if its likeliest suspect has these."""
+        pair: Tensor = self["pair"]({"likeliest": log_odds})
+        return pair
+
+
+def as_evidence(table: pd.DataFrame) -> dict[str, Tensor]:
+    return {name: torch.tensor(table[name].to_numpy("float32")) for name in table}
+
+
+def surprise(log_odds: Tensor, innocent: Tensor, things: Sequence[Tensor] | Tensor) -> Tensor:
+    """The loss of one pair's suspects: none that is `innocent` should be likely, and some suspect
+    of each changed thing should. Each of `things` says how well each suspect fits it, from 0 to 1.
+    """
+    odds = log_odds.exp()
+    # Some things cannot be found, and some labels are wrong, so a miss costs only so much.
+    missed = [-(0.02 + (found := odds @ fits) / (1 + found)).log() for fits in things]
+    return (odds @ innocent.float()).log1p() + sum(missed) / max(len(missed), 1) ** 0.5
