@@ -16,8 +16,8 @@ from streetdiff.detect.settings import DetectorSettings
 from streetdiff.imagery.pixels import resize
 from streetdiff.models import compiler
 from streetdiff.models.cache import cache_folder, cached
-from streetdiff.models.detr import Detr
 from streetdiff.models.dinov2 import Dinov2
+from streetdiff.models.owlvit import OwlVit
 from streetdiff.models.quantisation import quantise
 from streetdiff.models.runtime import Runtime, imagenet_batch
 from streetdiff.models.sam2 import Sam2
@@ -63,15 +63,15 @@ def test_sam2_outlines_a_flower_as_transformers_does_from_a_box_and_from_a_point
 def test_a_second_process_needs_neither_transformers_nor_telemetry():
     script = """
 import sys, numpy as np
-from streetdiff.models import detr, runtime
-detr.Detr("facebook/detr-resnet-50", runtime.Runtime.choose("cpu")).movers(
-    np.zeros((64, 96, 3), np.uint8), min_confidence=0.5
+from streetdiff.models import owlvit, runtime
+owlvit.OwlVit("google/owlvit-base-patch32", runtime.Runtime.choose("cpu")).boxes(
+    np.zeros((32, 64, 3), np.uint8)
 )
 print([name for name in ("transformers", "openvino_telemetry") if sys.modules.get(name)])
 """
     if (runtime := Runtime.choose("cpu")).library != "openvino":
         pytest.skip("PyTorch is the faster here")
-    Detr("facebook/detr-resnet-50", runtime).movers(PAGODA[:64, :64], min_confidence=0.5)
+    OwlVit(DetectorSettings.movers, runtime).boxes(PAGODA[:32, :64])
     assert subprocess.check_output([sys.executable, "-c", script], text=True).strip() == "[]"
 
 

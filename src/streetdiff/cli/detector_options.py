@@ -57,7 +57,8 @@ def _settings(
         str, _option("--segmenter", "MODEL", "A SAM2 model.")
     ] = _DEFAULT.segmenter,
     movers: Annotated[
-        str, _option("--movers", "MODEL", "A DETR model, for people and vehicles.")
+        str,
+        _option("--movers", "MODEL", "Where OWL-ViT is, which finds street things and traffic."),
     ] = _DEFAULT.movers,
     no_gate: NoGate = False,
     ignore: Annotated[
@@ -65,8 +66,8 @@ def _settings(
         _option("--ignore", "MASK", "An image, white on what to leave out, such as a bonnet."),
     ] = None,
     trees: Annotated[
-        bool, _option("--trees", None, "Count felled and planted trees as changes.")
-    ] = False,
+        bool, _option("--trees/--no-trees", None, "Count felled and planted trees. On by default.")
+    ] = _DEFAULT.trees,
     false_alarm_rate: Annotated[
         float | None,
         _option(
@@ -83,7 +84,7 @@ def _settings(
     ] = None,
     alarm_threshold: Annotated[
         float | None,
-        _option("--alarm-threshold", "P", "The confidence from which a pair is changed."),
+        _option("--alarm-threshold", "P", "The pair's confidence from which it is changed."),
     ] = None,
     device: Device = _DEFAULT.device,
 ) -> DetectorSettings:

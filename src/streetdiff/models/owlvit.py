@@ -40,7 +40,9 @@ class OwlVit:
         config = checkpoint(name).config
         patch_px = config.get("vision_config", {}).get("patch_size", PATCH_PX)
         if (config.get("model_type"), patch_px) != ("owlvit", PATCH_PX):
-            raise InputError(f"The model {name} is not a copy of google/owlvit-base-patch32.")
+            raise InputError(
+                f"--movers {name}: give a copy of google/owlvit-base-patch32, or leave it out."
+            )
         self._name, self._runtime = name, runtime
 
     def boxes(self, image: Rgb) -> Boxes:

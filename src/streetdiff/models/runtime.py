@@ -121,7 +121,7 @@ def device_named(name: str) -> torch.device:
 
 
 def standardised(pixels: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """A batch of uint8 RGB images as DINOv2, SAM2 and DETR were trained on them, channels first."""
+    """A batch of uint8 RGB images as DINOv2 and SAM2 were trained on them, channels first."""
     mean = torch.tensor([0.485, 0.456, 0.406], device=pixels.device)[:, None, None] * 255
     sd = torch.tensor([0.229, 0.224, 0.225], device=pixels.device)[:, None, None] * 255
     return ((pixels.float().permute(0, 3, 1, 2) - mean) / sd).to(dtype)
