@@ -1,5 +1,7 @@
 """How another model's marks become objects, on a pair whose camera is known to have turned."""
 
+from dataclasses import replace
+
 import numpy as np
 import pytest
 
@@ -19,7 +21,7 @@ def box(left, value=True):
     return marked
 
 
-def context(before, after):
+def context(before, after, placed):
     def warp(shift):
         return DenseWarp(
             SIZE, np.ones(SIZE[::-1], bool), pixel_positions(SIZE) + np.float32([shift, 0])
@@ -56,6 +58,19 @@ def test_a_thing_marked_on_both_photographs_is_one_object(detect):
     boxes = sorted((one.bbox_before[0], one.bbox[0]) for one in found.objects)
     assert boxes == [(10, 31), (50, 70)]
     assert (found.mask("after") == box(31) | box(70)).all()
+
+
+def test_known_positions_reach_the_default_detectors_gate():
+    def gated(before, after, placed):
+        return replace(context(before, after, placed), obstacle=None if placed else "Elsewhere.")
+
+    marker = type("Marker", (), {"marks": lambda *_: {"after": Marks(box(10, False))}})()
+    model, picture = (
+        MaskModel(marker, gated, DetectorSettings()),
+        InMemory(np.zeros((60, 100, 3), np.uint8)),
+    )
+    assert model.detect(picture, picture).verdict == "cannot_tell"
+    assert model.detect(picture, picture, placed=True).verdict == "unchanged"
 
 
 def test_a_models_probabilities_are_the_confidences(detect):

@@ -16,8 +16,9 @@ from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, enc
 COLOURS = {"appeared": (255, 0, 255), "removed": (0, 255, 255)}
 
 
-def _detect(self, before, after, caption="", ignored=None):
+def _detect(self, before, after, caption="", ignored=None, placed=False):
     self.pairs += 1
+    self.placed.append(placed)
     objects, maps = [], []
     for picture, (direction, colour) in zip((after, before), COLOURS.items(), strict=True):
         pixels = picture.load()

@@ -27,14 +27,15 @@ def with_object(pixels, box=(20, 10, 50, 40)):
 
 class PixelDetector:
     def __init__(self):
-        self.pairs = 0
+        self.pairs, self.placed = 0, []
 
     def default_detector(self, settings):
         self.threshold = settings.alarm_threshold or 0
         return self
 
-    def detect(self, before, after, caption="", ignored=None):
+    def detect(self, before, after, caption="", ignored=None, placed=False):
         self.pairs += 1
+        self.placed.append(placed)
         old, new = (_magenta(picture.load()) for picture in (before, after))
         if old.any() == new.any():
             return Detection(

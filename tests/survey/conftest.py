@@ -15,6 +15,8 @@ class Surveyed:
     videos: list
     out: Path
     result: SurveyResult
+    placed: list
+    """What the detector was told of each pair."""
 
     def again(self, out, **options):
         return streetdiff.survey(*self.videos, out=out, hfov_deg=80, vlm="none", **options)
@@ -52,9 +54,9 @@ def surveyed(street, tmp_path_factory):
     streets.write_video(folder / "new.mp4", pictures, new.fps)
     new.write_gpx(folder / "new.gpx")
     videos = [old.write_video(folder / "old.mp4"), folder / "new.mp4"]
-    with colour_detector.installed():
+    with colour_detector.installed() as detector:
         result = streetdiff.survey(*videos, out=folder / "survey", hfov_deg=80, vlm="none")
-    return Surveyed((old, new), videos, folder / "survey", result)
+    return Surveyed((old, new), videos, folder / "survey", result, detector.placed)
 
 
 @pytest.fixture

@@ -38,6 +38,10 @@ def test_each_change_is_one_point_where_it_stands_and_a_glint_is_none(street, su
     assert surveyed.result.summary["unconfirmed_sightings"] >= 1
 
 
+def test_the_tracks_are_evidence_of_the_place(surveyed):
+    assert set(surveyed.placed) == {True}
+
+
 def test_a_change_has_its_pictures_and_is_outlined_on_the_one_that_shows_it(surveyed):
     for change in SurveyReview(surveyed.out).changes():
         side = "after" if change.direction == "appeared" else "before"

@@ -52,7 +52,8 @@ class ChangedObject:
     """On the after photograph. For a removed object, where it stood."""
     bbox_before: Box
     confidence: float
-    """From 0 to 1. It ranks objects; it is not a calibrated probability."""
+    """From 0 to 1. For the default detector's lasting objects, the probability that it is a real
+    change. For other objects and other detectors it only ranks."""
     kind: str | None = None
     """Its entry in the fixed list of street things, where one was sought."""
 
@@ -80,8 +81,8 @@ class Detection:
     initial: "Detection | None" = None
     """This detection before geometric matching, for as long as semantic matching may need it."""
     score: float | None = None
-    """The detector's confidence that something lasting changed, from 0 to 1, even if it marks
-    nothing. None if it has only its objects' confidences, or if the objects were edited."""
+    """The probability that something lasting changed, even if nothing is marked. None if the
+    detector has only its objects' confidences, or if the objects were edited."""
     filtered_out: int = 0
     """How many objects differ that the words of `look_for` do not describe."""
 
@@ -143,9 +144,18 @@ class ChangeDetector(Protocol):
     """What the pipeline asks of any detector."""
 
     def detect(
-        self, before: Picture, after: Picture, caption: str = "", ignored: Ignored | None = None
+        self,
+        before: Picture,
+        after: Picture,
+        caption: str = "",
+        ignored: Ignored | None = None,
+        placed: bool = False,
     ) -> Detection:
-        """What changed between two pictures of one scene. `caption` is for one that reads words."""
+        """What changed between two pictures of one scene.
+
+        `caption` is for a detector that reads words. `placed` says that the cameras are known to
+        have stood together, and are not known to have faced apart.
+        """
 
 
 @runtime_checkable

@@ -92,15 +92,21 @@ class PairContext:
 @dataclass(frozen=True)
 class MaskModel:
     marker: Marker
-    context: Callable[[Picture, Picture], PairContext]
+    context: Callable[[Picture, Picture, bool], PairContext]
+    """From the two pictures, and whether they are `placed`."""
     settings: DetectorSettings
 
     def detect(
-        self, before: Picture, after: Picture, caption: str = "", ignored: Ignored | None = None
+        self,
+        before: Picture,
+        after: Picture,
+        caption: str = "",
+        ignored: Ignored | None = None,
+        placed: bool = False,
     ) -> Detection:
         with timed("marking"):
             marked = self.marker.marks(before, after, caption)
-        context = self.context(before, after)
+        context = self.context(before, after, placed)
         if context.obstacle:
             detection = rasterise([], context.warps).undecided(context.obstacle)
         else:

@@ -144,7 +144,8 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
         return state | {"reader": ReadAhead()}
 
     def key(self, item: FramedPair) -> str:
-        return detect_key(self.fingerprint, item)
+        key = detect_key(self.fingerprint, item)
+        return content_key(key, "placed") if item.placed else key
 
     def __call__(self, item: FramedPair) -> tuple[Detection, ...]:
         if obstacle := item.framing.obstacle:
@@ -160,7 +161,7 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
             if isinstance(detector, Batching):
                 detector.prepare(self.reader.coming(item))
             return tuple(
-                self._matched(detector.detect(*pictures, caption, left_out), *pictures)
+                self._matched(detector.detect(*pictures, caption, left_out, item.placed), *pictures)
                 for pictures, caption, left_out in views
             )
 

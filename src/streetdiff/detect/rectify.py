@@ -183,6 +183,11 @@ class FramedPair:
     captions: tuple[str, ...] = ()
     """One for each view, for a detector that reads them."""
 
+    @property
+    def placed(self) -> bool:
+        """Whether positions and headings are evidence that what is shown is of one place."""
+        return self.pair.stood_together and (bool(self.framing.views) or not self.pair.faced_apart)
+
     def shown(self) -> Iterator[tuple[Picture, Picture]]:
         """As `Framing.shown`, decoding each photograph and rendering each view once."""
         photographs = Decoded(self.pair.before.picture), Decoded(self.pair.after.picture)

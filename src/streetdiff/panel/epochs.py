@@ -190,7 +190,7 @@ def _pairs_table(frames: pd.DataFrame, pairs: list[tuple[int, int, str]]) -> pd.
     of_each_side = {
         f"{name}_{column}": side[column]
         for name, side in zip(SIDES, (before, after), strict=True)
-        for column in (*POSED_CAMERA_COLUMNS, *ATTRIBUTION_COLUMNS)
+        for column in ("lat", "lon", *POSED_CAMERA_COLUMNS, *ATTRIBUTION_COLUMNS)
         if side[column].notna().any()
     }
     return pd.DataFrame(table | of_each_side, index=chosen.index)

@@ -1,31 +1,58 @@
 """Pairs of photographs, and the table that lists them with their cameras."""
 
+import math
 import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field
+from contextlib import suppress
+from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 
-from streetdiff.errors import InputError
+from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.calibration import camera_of, is_overruled
 from streetdiff.imagery.cameras import Camera
+from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.panel.frames import POSED_CAMERA_COLUMNS, camera_columns, settle_cameras
-from streetdiff.panel.tables import Column, Table, TableSource, read_table, warn_of, write_csv
+from streetdiff.panel.gates import heading_gap_deg
+from streetdiff.panel.standpoints import ground_distance_m
+from streetdiff.panel.tables import (
+    LAT,
+    LON,
+    Column,
+    Table,
+    TableSource,
+    read_table,
+    warn_of,
+    write_csv,
+)
 
 SIDES = ("before", "after")
+TOGETHER_M = 25
+"""Cameras within this distance stand at one place, allowing for two receivers' errors."""
+FACING_APART_DEG = 50
+"""Beyond this angle, two usual lenses share less than a quarter of their view."""
 
 _COLUMNS = (
     Column("id", "id", required=True, filled=True),
     *(Column(side, "path", required=True, filled=True) for side in SIDES),
     Column("caption"),
     *(column for side in SIDES for column in camera_columns(f"{side}_")),
+    *(replace(one, name=f"{side}_{one.name}", aliases=()) for side in SIDES for one in (LAT, LON)),
 )
 _LONGEST_ID = 200  # File systems allow 255 bytes.
+
+
+class Location(NamedTuple):
+    """Where a camera stood and which way it faced, in degrees. What is not known is NaN."""
+
+    lat: float = math.nan
+    lon: float = math.nan
+    heading_deg: float = math.nan
 
 
 @dataclass(frozen=True)
@@ -34,6 +61,8 @@ class Photograph:
 
     picture: Picture
     stated: Mapping[str, Any] = field(default_factory=dict)
+    located: Location | None = None
+    """From a table or a track."""
 
     def camera(self) -> Camera | None:
         """Opens the file, so it may raise ItemError."""
@@ -44,6 +73,19 @@ class Photograph:
         """What the picture and its camera follow from, for a `content_key`. May raise ItemError."""
         given = self.picture.digest, self.stated
         return (*given, self.camera()) if is_overruled(self.picture, self.stated) else given
+
+    @cached_property
+    def location(self) -> Location:
+        """From a table or a track, or else from the file's tags."""
+        tags: Mapping[str, Any] = {}
+        if isinstance(self.picture, PhotoFile):
+            with suppress(ItemError):  # It fails its pair when it is compared.
+                tags = read_metadata(self.picture.path).columns
+        found = self.located or Location(tags.get("lat", math.nan), tags.get("lon", math.nan))
+        heading = self.stated.get("heading", tags.get("heading"))
+        if heading is not None and math.isnan(found.heading_deg):
+            return found._replace(heading_deg=heading)
+        return found
 
 
 @dataclass(frozen=True)
@@ -56,6 +98,17 @@ class Pair:
     """What changed, in words. None if the table has no such column."""
     view: Camera | None = None
     """The only part to compare, for photographs whose cameras and poses are known exactly."""
+
+    @property
+    def stood_together(self) -> bool:
+        """Whether known positions put the two cameras at one place."""
+        return ground_distance_m(self.before.location[:2], self.after.location[:2]) <= TOGETHER_M
+
+    @property
+    def faced_apart(self) -> bool:
+        """Whether known headings say that the two cameras looked at different things."""
+        headings = self.before.location.heading_deg, self.after.location.heading_deg
+        return bool(heading_gap_deg(*headings) > FACING_APART_DEG)
 
 
 def read_pairs(source: TableSource, *, encoding: str | None = None) -> list[Pair]:
@@ -102,7 +155,12 @@ def pairs_in(rows: pd.DataFrame) -> Iterator[Pair]:
     def photograph(row: Mapping[str, Any], side: str) -> Photograph:
         cells = {name: row.get(f"{side}_{name}") for name in POSED_CAMERA_COLUMNS}
         stated = {name: value for name, value in cells.items() if pd.notna(value)}
-        return Photograph(PhotoFile(Path(row[side])), stated)
+        position = row.get(f"{side}_lat"), row.get(f"{side}_lon")
+        has_fix = all(map(pd.notna, position)) and any(position)  # Without one, a GPS writes 0, 0.
+        located = (
+            Location(float(row[f"{side}_lat"]), float(row[f"{side}_lon"])) if has_fix else None
+        )
+        return Photograph(PhotoFile(Path(row[side])), stated, located)
 
     rows = rows.fillna({"caption": ""}) if "caption" in rows else rows
     for values in rows.itertuples(index=False):

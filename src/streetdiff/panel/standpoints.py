@@ -57,7 +57,16 @@ def pair_by_position(frames: pd.DataFrame, gates: Gates) -> pd.DataFrame:
 
 def earth_centred_m(frames: pd.DataFrame) -> NDArray[np.float64]:
     """Points whose straight-line distances are ground distances, across 180° and the poles too."""
-    lat, lon = np.radians(frames[["lat", "lon"]].to_numpy(float, na_value=np.nan)).T
+    return _earth_centred_m(frames[["lat", "lon"]].to_numpy(float, na_value=np.nan))
+
+
+def ground_distance_m(first: tuple[float, float], second: tuple[float, float]) -> float:
+    """Between two nearby positions, each a latitude and a longitude."""
+    return math.dist(*_earth_centred_m(np.array([first, second])))
+
+
+def _earth_centred_m(positions: NDArray[np.float64]) -> NDArray[np.float64]:
+    lat, lon = np.radians(positions).T
     directions = [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
     return np.asarray(EARTH_RADIUS_M * np.column_stack(directions))
 

@@ -104,7 +104,8 @@ class Surveys:
         for side in SIDES:
             rows = self.frames.loc[matches[side]]
             table[side] = rows["path"].array
-            table |= {f"{side}_{n}": rows[n].array for n in ("date", *POSED_CAMERA_COLUMNS)}
+            columns = "date", "lat", "lon", *POSED_CAMERA_COLUMNS
+            table |= {f"{side}_{name}": rows[name].array for name in columns}
         return pd.DataFrame(table | {name: rows[name].array for name in ("lat", "lon")})
 
     @property

@@ -162,7 +162,8 @@ def _blanked(pairs: Sequence[Pair], stage: Blank, folder: OutputFolder) -> list[
         if not (copy and copy.exists()):
             return photograph
         camera = photograph.camera()
-        return Photograph(PhotoFile(copy), columns_of(camera) if camera else photograph.stated)
+        stated = columns_of(camera) if camera else photograph.stated
+        return Photograph(PhotoFile(copy), stated, photograph.location)
 
     copies = {copy_of(side): side for pair in pairs for side in (pair.before, pair.after)}
     needed = [photograph for copy, photograph in copies.items() if copy and not copy.exists()]

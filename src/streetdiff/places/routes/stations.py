@@ -10,7 +10,7 @@ from streetdiff.detect.detection import SIDES, Side
 from streetdiff.imagery.calibration import columns_of
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.shared_views import common_view
-from streetdiff.panel.pairs import Pair, Photograph
+from streetdiff.panel.pairs import Location, Pair, Photograph
 from streetdiff.places.routes.alignment import only_opposite
 from streetdiff.places.routes.passes import Frame, Pass, stated_camera
 from streetdiff.places.routes.poses import OLD_MARGIN, Pose, Posed, level
@@ -52,6 +52,10 @@ class Viewpoint:
     def camera(self) -> Camera:
         return self.frame.camera.turned_to(self.pose.rotation)
 
+    @property
+    def location(self) -> Location:
+        return Location(self.frame.lat, self.frame.lon, self.camera.heading_deg or 0.0)
+
 
 @dataclass(frozen=True)
 class Station:
@@ -91,7 +95,7 @@ class Station:
         """Flat frames through one lens are compared as they are, with no view to render."""
         if self.view:
             before, after = (
-                Photograph(at.frame.picture, columns_of(at.camera))
+                Photograph(at.frame.picture, columns_of(at.camera), at.location)
                 for at in (self.before, self.after)
             )
             return Pair(self.id, before, after, view=self.view)
@@ -101,7 +105,9 @@ class Station:
         for side in SIDES:
             at = self.side(side)
             stated = stated_camera(at.frame, passes[side].courses_deg[at.index])
-            photographs.append(Photograph(at.frame.picture, {} if as_they_are else stated))
+            photographs.append(
+                Photograph(at.frame.picture, {} if as_they_are else stated, at.location)
+            )
         return Pair(self.id, photographs[0], photographs[1])
 
 
