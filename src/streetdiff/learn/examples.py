@@ -10,6 +10,7 @@ import numpy as np
 
 from streetdiff.detect.detection import SIDES, Labels, MaskClass, Side
 from streetdiff.detect.masks import enlarged, pixel_positions
+from streetdiff.detect.rectify import FramePairs
 from streetdiff.engine.stage import content_key
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, shrink_to, size_of
@@ -154,6 +155,12 @@ class Example:
     def changed(self) -> bool:
         """Whether the verdict should be `changed`."""
         return self.source.pair_only or MaskClass.OBJECT in self.classes
+
+    @property
+    def tuning_key(self) -> tuple[object, ...]:
+        """What the default detector's tuning depends on, besides `digest`."""
+        pair = self.source.pair
+        return self.changed, FramePairs().key(pair), pair.stood_together, pair.faced_apart
 
     def labels(self, size: tuple[int, int]) -> Labels:
         """Stretched to `size`. They lie on the photograph that they were drawn on."""

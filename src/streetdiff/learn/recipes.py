@@ -124,7 +124,7 @@ PRESETS = {
     ),
 }
 
-TUNING = Recipe(learning_rate=3e-4, steps=150, warm_up_share=0.1)
+TUNING = Recipe(learning_rate=0.02, steps=150, warm_up_share=0.1)
 """For the default detector."""
 
 

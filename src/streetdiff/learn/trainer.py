@@ -11,8 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from streetdiff.detect.langscd import config as model_folder
 from streetdiff.detect.langscd.config import Design, keyed
-from streetdiff.detect.rectify import FramePairs
-from streetdiff.detect.settings import HEAD_WEIGHTS, DetectorSettings
+from streetdiff.detect.settings import HEAD_WEIGHTS, SCORE_WEIGHTS, DetectorSettings
 from streetdiff.engine.progress import notice, on_standard_error, track
 from streetdiff.engine.stage import content_key, file_digest
 from streetdiff.engine.writer import Writer
@@ -27,7 +26,8 @@ if TYPE_CHECKING:
 
 RECORD = "training.json"
 
-_TRAINED, _TUNED = (model_folder.WEIGHTS, model_folder.CONFIG), (HEAD_WEIGHTS.name,)
+_TRAINED = model_folder.WEIGHTS, model_folder.CONFIG
+_TUNED = SCORE_WEIGHTS.name, HEAD_WEIGHTS.name
 """The files of each kind of model, the weights first."""
 
 
@@ -54,7 +54,7 @@ class Trainer:
         parts, recipe = (self.training, self.validation), keyed(self.recipe)
         data = [[one.digest for one in part] for part in parts]
         if self.design is None:
-            labels = [(one.changed, FramePairs().key(one.source.pair)) for p in parts for one in p]
+            labels = [one.tuning_key for part in parts for one in part]
             return content_key(self.detector().fingerprint(), recipe, data, labels)
         start = self.start_from and model_folder.fingerprint(self.start_from)
         return content_key(keyed(self.design), recipe, data, self.change_classes, start)

@@ -29,7 +29,7 @@ from streetdiff.detect.default.score import (
 from streetdiff.detect.default.suspects import Suspect
 from streetdiff.detect.detection import MaskClass, Side
 from streetdiff.detect.masks import pieces
-from streetdiff.detect.rectify import FramedPair, FramePairs
+from streetdiff.detect.rectify import FramedPair, FramePairs, Framing
 from streetdiff.detect.settings import HEAD_WEIGHTS, SCORE_WEIGHTS, DetectorSettings
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.progress import notice
@@ -56,7 +56,7 @@ class View(NamedTuple):
     """The same for the likeliest suspects, followed by their crops' evidence."""
     innocent: Tensor
     fits: Tensor
-    """Changed things × suspects. Without a mask, a changed pair is one thing that all suspects fit."""
+    """Changed things × suspects. Without a mask, all suspects fit a changed pair's one thing."""
 
 
 class Tuning:
@@ -144,15 +144,15 @@ class Tuning:
             seen = (self._seen(example, *shown) for shown in _shown(example))
             return [tensor for view in seen for tensor in view or ()]
 
-        key = "tuning", self._fingerprint, example.digest, FramePairs().key(example.source.pair)
-        kept, fields = self._cache.kept((key, example.changed), compute), len(View._fields)
+        key = "tuning", self._fingerprint, example.digest, example.tuning_key
+        kept, fields = self._cache.kept(key, compute), len(View._fields)
         return [View(*kept[start : start + fields]) for start in range(0, len(kept), fields)]
 
-    def _seen(self, example: Example, before: Picture, after: Picture) -> View | None:
+    def _seen(self, example: Example, before: Picture, after: Picture, placed: bool) -> View | None:
         detector = default_detector(self._start)
         predictions = detector.predict(before, after)
         suspects, evidence = detector.suspects(predictions, detector.changed_patches(predictions))
-        if obstacle(predictions, detector.score) or not suspects:
+        if obstacle(predictions, detector.score, placed=placed) or not suspects:
             return None
         closer, _ = detector.looked_closer(suspects, evidence, before, after)
         if example.source.masks:
@@ -168,7 +168,7 @@ class Tuning:
 
 
 def on_mask(suspects: Sequence[Suspect], mask: Mask, side: Side) -> tuple[Mask, Floats]:
-    """Whether each suspect lies on a mask of that photograph, and how much of each piece it fills."""
+    """Whether each suspect lies on that photograph's mask, and how much of each piece it fills."""
     covers = np.array([one.covers[side] for one in suspects])
     grid = covers.shape[2], covers.shape[1]
     changed = cv2.resize(mask.astype(np.float32), grid, interpolation=cv2.INTER_AREA)
@@ -183,9 +183,13 @@ def _named(rows: Tensor, names: Sequence[str]) -> Evidence:
     return dict(zip(names, rows.T, strict=True))
 
 
-def _shown(example: Example) -> Iterator[tuple[Picture, Picture]]:
-    """As `compare` shows the pair to the detector, unless a mask ties it to the photographs."""
+def _shown(example: Example) -> Iterator[tuple[Picture, Picture, bool]]:
+    """The pictures, and whether they are `placed`, as `compare` shows them to the detector.
+
+    A mask ties a pair to its photographs as they are.
+    """
+    pair = example.source.pair
     if example.source.masks:
-        yield example.before, example.after
-    elif not (framing := FramePairs()(example.source.pair)).obstacle:
-        yield from FramedPair(example.source.pair, framing).shown()
+        yield example.before, example.after, FramedPair(pair, Framing(None, None)).placed
+    elif not (framed := FramedPair(pair, FramePairs()(pair))).framing.obstacle:
+        yield from ((before, after, framed.placed) for before, after in framed.shown())
