@@ -1,7 +1,10 @@
-"""Rebuilds the default detector's head from openly licensed photographs, with no change labels.
+"""Rebuilds all that is fitted in the default detector: `python -m recipe --help`.
 
-    python -m recipe PHOTOGRAPHS --out head.safetensors
+| File | Made by | From |
+|---|---|---|
+| `vectors.safetensors` | `vectors` | The descriptions of street things |
+| `head.safetensors` | `head` | Changes staged in openly licensed photographs |
+| `score.json` | `calibration` | Real pairs with labels, as the other two see them |
 
-Photographs get surface maps and give up cut-outs (streets), are staged into pairs whose truth is
-known (edits, viewpoints, conditions, pairs), and the head is fitted to those pairs (fit).
+`manifest.csv` has a checksum for each set of photographs that they read.
 """

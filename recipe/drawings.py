@@ -54,25 +54,6 @@ def sign_faces(rng: Generator) -> tuple[Rgba, Rgba]:
     return _lettered(board, first, font, ink, fill), _lettered(board, second, font, ink, fill)
 
 
-def notice_faces(rng: Generator) -> tuple[Rgba, Rgba]:
-    """A fascia or a notice of up to three lines, and the same with other words on some of them."""
-    count, paint = int(rng.choice([1, 1, 2, 3])), _any_colour(rng)
-    paint = WHITE if rng.random() < 0.3 else paint
-    strip = Image.new("RGBA", (int(rng.integers(140, 330)), 100 if count == 1 else 60), paint)
-    font, ink = FONTS[rng.integers(len(FONTS))], BLACK if sum(paint) > 380 else WHITE
-    alphabets = string.ascii_uppercase, string.ascii_lowercase, string.digits
-    letters, fill = list(alphabets[rng.choice(3, p=[0.6, 0.3, 0.1])]), rng.uniform(0.6, 0.92)
-    first, second = (
-        [
-            _lettered(strip, "".join(rng.choice(letters, rng.integers(3, 10))), font, ink, fill)
-            for _ in range(count)
-        ]
-        for _ in range(2)
-    )
-    kept = int(rng.integers(count))
-    return np.vstack(first), np.vstack(first[:kept] + second[kept:])
-
-
 def road_paint(rng: Generator) -> Rgba:
     """A crossing, a lane, hatching or lettering, seen from above with the far end at the top."""
     plan = np.zeros((256, 256, 4), np.uint8)

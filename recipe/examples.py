@@ -6,9 +6,10 @@ from typing import NamedTuple
 import torch
 from torch.nn.functional import max_pool2d
 
+from recipe.flow import correlate_staged
 from recipe.lookalikes import FRONT, Library, refronted
 from recipe.scenes import IN_VIEW_PX, PAIRS, Encoded, gaps_px, is_real
-from streetdiff.detect.default.correlation import Correlation, Patches, correlate
+from streetdiff.detect.default.correlation import Correlation, Patches
 from streetdiff.detect.default.head import CLASSES, Head
 from streetdiff.detect.detection import MaskClass, Surface
 from streetdiff.engine.progress import track
@@ -43,10 +44,10 @@ def examples(head: Head, scenes: Sequence[Encoded], library: Library) -> Example
             if (first, second) == PAIRS[-1]:
                 shown = refronted(scene, first, second, library)
                 other = other if shown is scene else _patches(head, shown["shots"][second])
-            forward, back = correlate(patches[first], other)
+            forward, back = correlate_staged(patches[first], other)
             found += [_example(shown, first, second, forward), _example(shown, second, first, back)]
         stranger = _patches(head, library.stranger(scene)["shots"][0])
-        found += map(_elsewhere, correlate(patches[0], stranger))
+        found += map(_elsewhere, correlate_staged(patches[0], stranger))
     return Example(*map(torch.stack, zip(*found, strict=True)))
 
 

@@ -11,10 +11,9 @@ from numpy.typing import NDArray
 from torch.nn.functional import normalize
 
 from recipe.streets import Street
-from streetdiff.detect.default.comparability import matched_keypoints
 from streetdiff.detect.detection import Surface
 from streetdiff.engine.progress import track
-from streetdiff.imagery.pixels import size_of
+from streetdiff.imagery.pixels import Floats, size_of
 
 CANDIDATES = 8
 MIN_INLIER_SHARE = 0.08
@@ -101,10 +100,26 @@ def _verified(
 
 
 def _keypoints(first: Street, second: Street, homography: NDArray[np.float64]) -> int:
-    source, target = matched_keypoints(
-        *((street.pixels, street.surfaces == Surface.BUILT) for street in (first, second))
-    )
+    source, target = matched_keypoints(first, second)
     if not len(source):
         return 0
     errors = np.linalg.norm(cv2.perspectiveTransform(source[None], homography)[0] - target, axis=1)
     return int((errors < KEYPOINT_PX).sum())
+
+
+def matched_keypoints(first: Street, second: Street) -> tuple[Floats, Floats]:
+    """The x and y, in each street, of the distinct SIFT matches on built surfaces."""
+    sift = cv2.SIFT.create(2000, contrastThreshold=0.02)
+    (ours, described), (theirs, others) = (
+        sift.detectAndCompute(street.pixels, (street.surfaces == Surface.BUILT).astype(np.uint8))
+        for street in (first, second)
+    )
+    enough = min(len(ours), len(theirs)) >= MIN_KEYPOINTS // 2
+    distinct = {
+        best.trainIdx: best.queryIdx
+        for best, rival in (cv2.BFMatcher().knnMatch(described, others, 2) if enough else ())
+        if best.distance < 0.8 * rival.distance
+    }
+    matches = [(ours[own].pt, theirs[other].pt) for other, own in distinct.items()]
+    points = np.array(matches, np.float32).reshape(-1, 2, 2)
+    return points[:, 0], points[:, 1]

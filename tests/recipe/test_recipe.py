@@ -1,0 +1,103 @@
+"""The command that rebuilds the fitted files, short of the hours that a real rebuild takes."""
+
+import hashlib
+import sys
+
+import numpy as np
+import pytest
+import torch
+from safetensors.numpy import load_file
+
+from recipe import __main__ as command
+from recipe import calibration, manifest
+from recipe.flow import correspond
+from streetdiff.detect import kinds
+from streetdiff.detect.default.score import Score
+
+LISTED = "name,read_by,folder,patterns,files,sha256\nlanes,score,--london,*/*.jpg pairs.csv,0,\n"
+
+
+@pytest.fixture
+def run(monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["recipe", *map(str, arguments)])
+        with pytest.raises(SystemExit) as stop:
+            command.main()
+        return stop.value.code, capsys.readouterr().err
+
+    return run
+
+
+@pytest.fixture
+def lanes(tmp_path, monkeypatch, run):
+    """A set of two files, and a manifest that lists only it."""
+    (folder := tmp_path / "lanes" / "old").mkdir(parents=True)
+    (folder / "a.jpg").write_text("a")
+    (folder.parent / "pairs.csv").write_text("b")
+    monkeypatch.setattr(manifest, "MANIFEST", tmp_path / "manifest.csv")
+    manifest.MANIFEST.write_text(LISTED)
+    assert run("--london", folder.parent, "--update-manifest") == (0, "")
+    return folder.parent
+
+
+def test_a_sets_checksum_is_that_of_what_sha256sum_prints(lanes):
+    a, b = (hashlib.sha256(content).hexdigest() for content in (b"a", b"b"))
+    expected = hashlib.sha256(f"{a}  old/a.jpg\n{b}  pairs.csv\n".encode()).hexdigest()
+    assert [(one.files, one.sha256) for one in manifest.data_sets()] == [(2, expected)]
+    for stray in ("old/._a.jpg", "notes.txt"):
+        (lanes / stray).write_text("no data")
+    manifest.check(["score"], {"--london": lanes})
+
+
+@pytest.mark.parametrize(
+    ("spoil", "cause"),
+    [
+        (lambda file: file.write_text("other"), "lanes has a file that was altered"),
+        (lambda file: file.rename(file.with_name("b.jpg")), "altered or renamed"),
+        (lambda file: file.unlink(), "lanes has 1 file, not 2"),
+    ],
+)
+def test_other_data_are_refused_before_any_work(run, lanes, tmp_path, spoil, cause):
+    spoil(lanes / "old" / "a.jpg")
+    status, message = run("--london", lanes, "--out", tmp_path / "out")
+    assert (status, cause in message, (tmp_path / "out").exists()) == (2, True, False)
+
+
+def test_a_missing_folder_is_asked_for_and_never_listed(run, lanes, tmp_path):
+    assert run("--only", "score") == (2, "The set lanes is needed. Give its folder as --london.\n")
+    listed = manifest.MANIFEST.read_text()
+    assert run("--london", tmp_path / "typo", "--update-manifest")[0] == 2
+    assert manifest.MANIFEST.read_text() == listed
+
+
+def test_the_manifest_lists_the_reference_data(data):
+    listed = [one for one in manifest.data_sets() if one.folder == "DATA"]
+    assert [one.as_found({"DATA": data}) for one in listed] == listed
+
+
+def test_the_vectors_alone_need_no_data_and_come_out_as_shipped(run, tmp_path):
+    assert run("--only", "vectors", "--out", tmp_path)[0] == 0
+    assert [file.name for file in tmp_path.iterdir()] == [kinds.VECTORS.name]
+    new, shipped = load_file(tmp_path / kinds.VECTORS.name), load_file(kinds.VECTORS)
+    for model in ("owlvit", "siglip"):
+        assert (new[model] * shipped[model]).sum(axis=1).min() > 0.99
+    # Directions are known only as a subspace.
+    shared = new["positions"] @ shipped["positions"].transpose(0, 2, 1)
+    assert np.square(shared).sum(axis=2).mean() > 0.9
+
+
+def test_a_regression_recovers_the_weights_that_made_its_labels():
+    random = torch.Generator().manual_seed(0)
+    evidence = {"width": 50 + 10 * torch.randn(20_000, generator=random)}
+    truth = torch.bernoulli((0.2 * evidence["width"] - 11).sigmoid(), generator=random)
+    score = Score({"part": {"width": 0, "bias": 0}}, 0.5, 0.5)
+    calibration.fit_regression(score, "part", evidence, truth)
+    assert score["part"].plain() == pytest.approx({"width": 0.2, "bias": -11}, rel=0.05)
+
+
+def test_the_training_flow_finds_a_known_shift():
+    street = torch.randn(12, 19, 32, generator=torch.Generator().manual_seed(0))
+    first, second = street[:, 3:].flatten(0, 1), street[:, :16].flatten(0, 1)
+    forward, back = correspond(first @ second.T, (torch.ones(12, 16, dtype=torch.bool),) * 2)
+    assert forward.target[5, 4].tolist() == pytest.approx([7, 5], abs=0.1)
+    assert back.target[5, 7].tolist() == pytest.approx([4, 5], abs=0.1)
