@@ -40,7 +40,7 @@ def sign_faces(rng: Generator) -> tuple[Rgba, Rgba]:
     if round_sign:
         paint, ink, rim = (WHITE, BLACK, RED) if rng.random() < 0.7 else (paint, ink, ink)
         ImageDraw.Draw(board).ellipse(edge, paint, rim, int(rng.integers(10, 24)))
-        letters, lengths = string.digits, (2, 2)
+        letters, lengths = string.digits, np.array([2, 2])
     else:
         ImageDraw.Draw(board).rectangle(edge, paint, ink, int(rng.integers(0, 8)))
         letters, lengths = (
@@ -112,7 +112,8 @@ def street_furniture(rng: Generator) -> Rgba:
     if style == "box":
         thing[(y < height * rng.uniform(0.05, 0.2)) | (x > width * rng.uniform(0.7, 1)), :3] //= 2
         corner = rng.integers(5, 30, 2)
-        cv2.rectangle(thing, corner, corner + rng.integers(10, 30, 2), (*_any_colour(rng), 255), -1)
+        opposite = corner + rng.integers(10, 30, 2)
+        cv2.rectangle(thing, corner.tolist(), opposite.tolist(), (*_any_colour(rng), 255), -1)
     elif style == "barrier":
         thing[(x + y * rng.integers(2)) % 40 < 20, :3] = WHITE
         thing[(y % (height // 2 + 1) > height // 3) & (x > 6) & (x < width - 6), 3] = 0
@@ -131,5 +132,6 @@ def _lettered(board: Image.Image, text: str, font: Path, ink: tuple[int, ...], f
     return np.array(lettered)
 
 
-def _any_colour(rng: Generator) -> tuple[int, ...]:
-    return tuple(int(level) for level in rng.integers(15, 240, 3))
+def _any_colour(rng: Generator) -> tuple[int, int, int]:
+    red, green, blue = rng.integers(15, 240, 3).tolist()
+    return red, green, blue

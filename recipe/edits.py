@@ -70,7 +70,9 @@ class Editor:
         spot, share = self._spot() - (0, 50), self._log_uniform(0.004, 0.03)
         squeeze, light = self.rng.uniform(0.7, 1), self.rng.uniform(0.6, 1)
         faces = (
-            np.uint8(cv2.resize(face, None, fx=squeeze, fy=1) * (light, light, light, 1))
+            np.asarray(
+                cv2.resize(face, None, fx=squeeze, fy=1) * (light, light, light, 1), np.uint8
+            )
             for face in drawings.sign_faces(self.rng)
         )
         return [self._placed(face, Surface.BUILT, share, spot) for face in faces]
@@ -81,7 +83,9 @@ class Editor:
         spot = self.rng.uniform((0.1, 0.3), (0.9, 0.8)) * (width, height)
         sprite, share = self._furniture(), self._log_uniform(0.01, 0.08)
         if self.rng.random() < 0.6:
-            sprite = cv2.resize(self._wall(), (int(self.rng.integers(25, 140)), 200))
+            sprite = np.asarray(
+                cv2.resize(self._wall(), (int(self.rng.integers(25, 140)), 200)), np.uint8
+            )
             spot[0] = width * self.rng.choice([0.03, 0.97]) + self.rng.normal(0, 25)
             share = self.rng.uniform(0.06, 0.3)
         layer = self._placed(sprite, Surface.BUILT, share, spot)
@@ -126,10 +130,12 @@ class Editor:
         wall, street = self._frontage(), self.street
         if wall.mean() < 0.03:
             return []
-        lab = np.float32(cv2.cvtColor(street.pixels, cv2.COLOR_RGB2Lab))
+        lab = np.asarray(cv2.cvtColor(street.pixels, cv2.COLOR_RGB2Lab), np.float32)
         turn = self.rng.uniform(0, 2 * np.pi)
         lab += (self.rng.normal(0, 30), 22 * np.cos(turn), 28 * np.sin(turn))
-        pixels = cv2.cvtColor(np.uint8(lab.clip(0, 255)), cv2.COLOR_Lab2RGB)
+        pixels = np.asarray(
+            cv2.cvtColor(np.asarray(lab.clip(0, 255), np.uint8), cv2.COLOR_Lab2RGB), np.uint8
+        )
         window = self._wall()[..., :3]
         for polygon in street.polygons.get("window", []):
             left, top, width, height = cv2.boundingRect(polygon.clip(0, len(wall) - 1))
@@ -160,7 +166,7 @@ class Editor:
         wall = self._frontage()
         if wall.mean() < 0.03:
             return []
-        left, top, width, height = cv2.boundingRect(np.uint8(wall))
+        left, top, width, height = cv2.boundingRect(np.asarray(wall, np.uint8))
         corners = np.add((left, top), np.multiply(_CORNERS, (width, height)))
         rgba = self._warped(drawings.scaffolding(self.rng), corners + self.rng.normal(0, 8, (4, 2)))
         rgba[..., 3] *= wall
@@ -174,10 +180,10 @@ class Editor:
             wall &= np.arange(len(wall))[:, None] > storey
         if wall.mean() < 0.01:
             return []
-        left, top, width, height = cv2.boundingRect(np.uint8(wall))
+        left, top, width, height = cv2.boundingRect(np.asarray(wall, np.uint8))
         front = self._building()[..., :3]
         zoom = max(width / front.shape[1], height / front.shape[0]) * self.rng.uniform(1.02, 1.5)
-        front = cv2.resize(front, None, fx=zoom, fy=zoom)
+        front = np.asarray(cv2.resize(front, None, fx=zoom, fy=zoom), np.uint8)
         x, y = (front.shape[1] - width) // 2, (len(front) - height) * 2 // 3
         pixels = self.street.pixels.copy()
         pixels[top : top + height, left : left + width] = front[y : y + height, x : x + width]
@@ -207,8 +213,10 @@ class Editor:
         x, y = np.meshgrid(np.arange(width, dtype=np.float32), np.arange(height, dtype=np.float32))
         step = self._log_uniform(0.8, 3.5)
         rows = [donor.horizon_row - street.horizon_row * step, donor.horizon_row, height * 0.8]
-        donor_y = np.float32(np.interp(y, [0, street.horizon_row, height], rows).clip(0))
-        donor_x = np.float32(x * step + rng.uniform(0, 500))
+        donor_y = np.asarray(
+            np.interp(y, [0, street.horizon_row, height], rows).clip(0), np.float32
+        )
+        donor_x = np.asarray(x * step + rng.uniform(0, 500), np.float32)
         pixels, surfaces = (
             cv2.remap(image, donor_x, donor_y, how, borderMode=cv2.BORDER_REFLECT)
             for image, how in (
@@ -219,14 +227,18 @@ class Editor:
         sky = street.pixels[street.surfaces == Surface.SKY][::50]
         if len(sky):
             surfaces[donor_y == 0] = Surface.SKY
-            open_sky = np.float32(cv2.blur(np.float32(surfaces == Surface.SKY), (3, 3)))
+            open_sky = np.asarray(
+                cv2.blur(np.asarray(surfaces == Surface.SKY, np.float32), (3, 3)), np.float32
+            )
             blue = np.full_like(pixels, np.median(sky, axis=0))
             pixels = cv2.blendLinear(blue, pixels, open_sky, 1 - open_sky)
         stretch = np.abs(x / width - rng.uniform(0, 1)) < rng.uniform(0.05, 0.3)
         if rng.random() < 0.3:  # Only what is low: a hoarding, a fence, rubble.
             stretch &= np.abs(y - street.horizon_row) < rng.uniform(0.06, 0.25) * height
         region = stretch & ((street.surfaces >= Surface.PLANT) | (surfaces >= Surface.PLANT))
-        return [Layer(_feathered(pixels, region), _where(region, surfaces), in_front=False)]
+        return [
+            Layer(_feathered(np.asarray(pixels), region), _where(region, surfaces), in_front=False)
+        ]
 
     def resurfacing(self, surface: Surface) -> list[Layer]:
         """Another street's sky, ground or foliage, as another day or season would bring."""
@@ -248,15 +260,15 @@ class Editor:
         width = built.shape[1]
         stretch = np.abs(np.arange(width) / width - self.rng.uniform(0.2, 0.8))
         if (polygons := street.polygons.get("facade")) and self.rng.random() < 0.6:
-            return (
+            return np.asarray(
                 built & street.mask_of(self._any(polygons)) & (stretch < self.rng.uniform(0.2, 0.7))
             )
-        return built & (stretch < self.rng.uniform(0.08, 0.3))
+        return np.asarray(built & (stretch < self.rng.uniform(0.08, 0.3)))
 
     def _building(self) -> Rgba:
         donor = self._any(self.facades)
         mask = donor.mask_of(max(donor.polygons["facade"], key=cv2.contourArea))
-        left, top, width, height = cv2.boundingRect(np.uint8(mask))
+        left, top, width, height = cv2.boundingRect(np.asarray(mask, np.uint8))
         return _feathered(donor.pixels, mask)[top : top + height, left : left + width]
 
     def _cladding(self) -> Rgba:
@@ -264,8 +276,10 @@ class Editor:
         front = self._building()[..., :3]
         side = int(self._log_uniform(20, min(front.shape[:2])))
         top, left = (self.rng.integers(length - side + 1) for length in front.shape[:2])
-        lit = np.uint8(front[top : top + side, left : left + side] * self.rng.uniform(0.2, 1))
-        return cv2.cvtColor(resize(lit, (200, 200)), cv2.COLOR_RGB2RGBA)
+        lit = np.asarray(
+            front[top : top + side, left : left + side] * self.rng.uniform(0.2, 1), np.uint8
+        )
+        return np.asarray(cv2.cvtColor(resize(lit, (200, 200)), cv2.COLOR_RGB2RGBA), np.uint8)
 
     def _partly(self, face: Rgba, other: Rgba, edge: float) -> Rgba:
         """`face`, with `other` along one edge: what the first viewpoint could not see."""
@@ -287,14 +301,14 @@ class Editor:
         pixels = donor.pixels[
             max(0, row - up) : row + up, max(0, column - across) : column + across
         ]
-        return cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA)
+        return np.asarray(cv2.cvtColor(pixels, cv2.COLOR_RGB2RGBA), np.uint8)
 
     def _cutout(self, surface: Surface) -> Rgba:
         cutout = self._any(self.cutouts[surface])
         pixels = cutout.pixels * self.rng.uniform(0.8, 1.4)
         if surface == Surface.BUILT and self.rng.random() < 0.3:
             pixels = pixels * self.rng.uniform(0.5, 1.5, 3)
-        return np.uint8(np.dstack([pixels.clip(0, 255), cutout.mask * 255]))
+        return np.asarray(np.dstack([pixels.clip(0, 255), cutout.mask * 255]), np.uint8)
 
     def _spot(self) -> NDArray[np.float64]:
         """Mostly near the horizon, where things stand."""
@@ -306,29 +320,36 @@ class Editor:
 
     def _placed(self, sprite: Rgba, surface: Surface, share: float, centre: ArrayLike) -> Layer:
         scale = np.sqrt(share * 0.75 * self.street.surfaces.size / (sprite[..., 3] > 0).sum())
-        size = tuple(max(2, round(side * scale)) for side in size_of(sprite))
+        width, height = (max(2, round(side * scale)) for side in size_of(sprite))
+        size = width, height
         corners = np.add(centre, np.multiply(np.subtract(_CORNERS, 0.5), size))
         rgba = self._warped(resize(sprite, size), corners)
         extent = _where(rgba[..., 3] > 127, surface)
         return Layer(rgba, extent, nearness=self.rng.uniform(0, 0.25))
 
     def _warped(self, sprite: Rgba, corners: ArrayLike) -> Rgba:
-        own = np.float32(np.multiply(_CORNERS, size_of(sprite)))
-        warp = cv2.getPerspectiveTransform(own, np.float32(corners))
-        return cv2.warpPerspective(sprite, warp, size_of(self.street.pixels))
+        own = np.asarray(np.multiply(_CORNERS, size_of(sprite)), np.float32)
+        warp = cv2.getPerspectiveTransform(own, np.asarray(corners, np.float32))
+        return np.asarray(cv2.warpPerspective(sprite, warp, size_of(self.street.pixels)), np.uint8)
 
     def _relit(self, pixels: Rgb, region: Mask) -> Rgb:
         """Towards the colour of what it replaces, so that colour alone does not give it away."""
         old, new = (
-            np.add(cv2.mean(p, np.uint8(region))[:3], 5) for p in (self.street.pixels, pixels)
+            np.add(cv2.mean(p, np.asarray(region, np.uint8))[:3], 5)
+            for p in (self.street.pixels, pixels)
         )
-        return cv2.transform(
-            np.ascontiguousarray(pixels), np.diag((old / new) ** self.rng.uniform(0.2, 1))
+        return np.asarray(
+            cv2.transform(
+                np.ascontiguousarray(pixels), np.diag((old / new) ** self.rng.uniform(0.2, 1))
+            ),
+            np.uint8,
         )
 
     def _stands_out(self, layer: Layer) -> bool:
         inside = (layer.surfaces != NOTHING) & (layer.rgba[..., 3] > 60)
-        difference = np.abs(np.float32(layer.rgba[inside][:, :3]) - self.street.pixels[inside])
+        difference = np.abs(
+            np.asarray(layer.rgba[inside][:, :3], np.float32) - self.street.pixels[inside]
+        )
         return bool(inside.sum() > 200 and difference.mean() > MIN_CONTRAST)
 
     def _log_uniform(self, low: float, high: float) -> float:
@@ -342,11 +363,11 @@ _CORNERS = ((0, 0), (1, 0), (1, 1), (0, 1))
 
 
 def _where(mask: Mask, surfaces: ArrayLike) -> NDArray[np.uint8]:
-    return np.where(mask, np.uint8(surfaces), np.uint8(NOTHING))
+    return np.where(mask, np.asarray(surfaces, np.uint8), np.uint8(NOTHING))
 
 
 def _feathered(pixels: Rgb, region: Mask) -> Rgba:
-    return np.dstack([pixels, cv2.GaussianBlur(np.uint8(region) * 255, (0, 0), 1.2)])
+    return np.dstack([pixels, cv2.GaussianBlur(np.asarray(region, np.uint8) * 255, (0, 0), 1.2)])
 
 
 def _largest_square(street: Street, surface: Surface) -> Rgb:

@@ -15,7 +15,7 @@ from torch.nn.functional import (
 from recipe.examples import Example
 from recipe.scenes import IN_VIEW_PX, PAIRS, Encoded, gaps_px, is_real
 from streetdiff.detect.default.correlation import COSINES, OWN_CHANNELS, SURFACES
-from streetdiff.detect.default.head import ChangeNetwork, Head
+from streetdiff.detect.default.head import Head
 from streetdiff.detect.detection import MaskClass, Surface
 from streetdiff.engine.progress import track
 
@@ -70,22 +70,23 @@ def fit_descriptor(head: Head, scenes: Sequence[Encoded], steps: int) -> None:
             * (passing.flatten() < 0.3)
             * (1 + 3 * changed + 20 * _smallness(changed[None])[0]).flatten()
         )
-        return (0.3 * lost * steady + judged * weight).mean()
+        return torch.mean(0.3 * lost * steady + judged * weight)
 
     def loss() -> torch.Tensor:
         scene = random.choice(scenes)
         described = [head.descriptor(shot["features"]) for shot in scene["shots"]]
-        return sum(of_pair(scene, *random.sample(pair, 2), described) for pair in PAIRS)
+        either_way = (random.sample(pair, 2) for pair in PAIRS)
+        return torch.stack([of_pair(scene, a, b, described) for a, b in either_way]).sum()
 
     descend(head.descriptor, loss, "Descriptors", steps, rate=1e-3)
 
 
-def fit_change(network: ChangeNetwork, examples: Example, steps: int) -> None:
+def fit_change(network: torch.nn.Module, examples: Example, steps: int) -> None:
     def loss() -> torch.Tensor:
         chosen = torch.randint(len(examples.channels), (12,))
         batch = Example(*(part[chosen] for part in examples))
         if random.random() < 0.5:
-            batch = Example(*(part.flip(-1) for part in batch[:-1]), batch.same_place)
+            batch = Example._make([*(part.flip(-1) for part in batch[:-1]), batch.same_place])
         logits = network(_jittered(batch.channels.float()))
         classes, log_probs = batch.classes.float(), logits.classes.log_softmax(dim=1)
         changed = 1 - classes[:, 0]

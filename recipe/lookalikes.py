@@ -43,7 +43,7 @@ class Library:
         similarity = normalize(self._wholes - centre) @ (
             _last(scene["shots"][0]).mean((0, 1)) - centre
         )
-        ranked = [self._scenes[number] for number in similarity.argsort(descending=True)]
+        ranked = [self._scenes[int(number)] for number in similarity.argsort(descending=True)]
         turned = [other for other in ranked if self._turned(scene, other)]
         if turned and random.random() < 0.6:
             return random.choice(turned[:4])
@@ -68,7 +68,7 @@ class Library:
 
     def _turned(self, scene: Encoded, other: Encoded) -> bool:
         """Another view from one spot, or the mirror image, which swaps the sides as a turn does."""
-        first, second = (self._streets[each["streets"][0]] for each in (scene, other))
+        first, second = (self._streets[int(each["streets"][0])] for each in (scene, other))
         if first.collection != second.collection or first.collection == "facades":
             return False
         if first is second:

@@ -29,7 +29,7 @@ KEYPOINT_PX = 30
 class Repeat:
     first: int
     second: int
-    homography: NDArray[np.float64]
+    homography: NDArray[np.floating]
     """From the first street's pixels to the second's. It fits the main facade, not the parallax."""
     keypoints: int
     """SIFT matches on built surfaces that agree with the homography."""
@@ -49,7 +49,7 @@ def find_repeats(streets: list[Street], grids: list[NDArray[np.float16]]) -> lis
         {tuple(sorted((one, other))) for one, row in enumerate(nearest) for other in row}
     )
     pairs = [(one, other) for one, other in pairs if _may_repeat(streets[one], streets[other])]
-    found = (_verified(*pair, streets, grids) for pair in track(pairs, "Matching", len(pairs)))
+    found = (_verified(a, b, streets, grids) for a, b in track(pairs, "Matching", len(pairs)))
     return [repeat for repeat in found if repeat]
 
 
@@ -83,7 +83,7 @@ def _verified(
         centres = np.indices(grid.shape[:2])[::-1].reshape(2, -1).T + 0.5
         features = normalize(torch.tensor(grid[:, :, -2:]).float().flatten(0, 1), dim=-1)
         pixels = centres * size_of(streets[number].pixels) / size_of(grid)
-        return features.flatten(1).bfloat16(), np.float32(pixels)
+        return features.flatten(1).bfloat16(), np.asarray(pixels, np.float32)
 
     (ours, source), (theirs, target) = patches(first), patches(second)
     similarity = (ours @ theirs.T).float().numpy()

@@ -175,7 +175,7 @@ class Stage:
 @dataclass(frozen=True)
 class _View:
     street: Street
-    to_first: NDArray[np.float64]
+    to_first: NDArray[np.floating]
     """The homography to the street that the layers were made for."""
     centre: NDArray[np.float64]
     step: float
@@ -253,7 +253,7 @@ def _shot(
     surfaces = cv2.remap(
         street.surfaces, on_view, None, cv2.INTER_NEAREST, borderMode=cv2.BORDER_REFLECT
     )
-    on_first = cv2.perspectiveTransform(on_view, view.to_first)
+    on_first = np.asarray(cv2.perspectiveTransform(on_view, view.to_first), np.float32)
     extents = [surfaces]
     for layer, visible in zip(layers, shown[number], strict=True):
         where = on_first.copy()
@@ -267,10 +267,12 @@ def _shot(
         if visible:
             face = layer.rgba if layer.other_face is None or number < 2 else layer.other_face
             rgba = cv2.remap(face, where, None, cv2.INTER_LINEAR, borderMode=edge)
-            alpha = rgba[..., 3] / np.float32(255) * cv2.blur(np.float32(allowed), (3, 3))
+            alpha = (
+                rgba[..., 3] / np.float32(255) * cv2.blur(np.asarray(allowed, np.float32), (3, 3))
+            )
             lit = cv2.transform(rgba, np.diag([*view.gain, 0])[:3])
             pixels = cv2.blendLinear(lit, pixels, alpha, 1 - alpha)
-    stack = np.stack(extents)[:, 1::2, 1::2]
+    stack = np.asarray(np.stack(extents)[:, 1::2, 1::2], np.uint8)
     in_front = np.array([False, *(layer.in_front for layer in layers)])
     states = np.array([[True, *state] for state in shown])
     others = [sum(pair) - number for pair in PAIRS if number in pair]
@@ -278,7 +280,7 @@ def _shot(
     surfaces[surfaces == PAINT] = Surface.GROUND
     on_frame = cv2.resize(surfaces, FRAME, interpolation=cv2.INTER_NEAREST)
     return Shot(
-        weather(pixels, on_frame),
+        weather(np.asarray(pixels), np.asarray(on_frame)),
         _per_patch(np.eye(len(Surface), dtype=np.float32)[surfaces]),
         _per_patch(on_first),
         {other: _truth(stack, in_front, states[number], states[other]) for other in others},
@@ -298,7 +300,9 @@ def _truth(stack: Labels, in_front: Mask, own: Mask, other: Mask) -> Truth:
     def held(top: Labels, surfaces: Labels, other_top: Labels, other_state: Mask) -> Labels:
         """The surface of the changed thing that a shot shows, or 0."""
         merely_hidden = in_front[other_top] & other_state[top] & (other_top > top)
-        return surfaces * ((top != other_top) & (surfaces >= Surface.PLANT) & ~merely_hidden)
+        return np.asarray(
+            surfaces * ((top != other_top) & (surfaces >= Surface.PLANT) & ~merely_hidden)
+        )
 
     both = np.stack([held(our_top, ours, their_top, other), held(their_top, theirs, our_top, own)])
     lasting = np.isin(both, (Surface.BUILT, PAINT))
@@ -308,7 +312,7 @@ def _truth(stack: Labels, in_front: Mask, own: Mask, other: Mask) -> Truth:
     centre = PATCH_PX // 4
     return Truth(
         _per_patch(np.eye(len(MaskClass), dtype=np.float32)[classes]),
-        _per_patch(np.float32(np.where(kinds[0], lasting[0], both[0] > 0))),
+        _per_patch(np.asarray(np.where(kinds[0], lasting[0], both[0] > 0), np.float32)),
         things[centre :: PATCH_PX // 2, centre :: PATCH_PX // 2].copy(),
     )
 
@@ -318,19 +322,24 @@ def _framing(view: _View, rng: Generator) -> Floats:
     street, size = view.street, np.array(size_of(view.street.pixels))
     half = np.array(FRAME) / 2 * (size / FRAME).min() * rng.uniform(0.74, 0.97)
     centre = np.clip(view.centre + rng.normal(0, (36, 16)), half, size - half)
-    corners = np.float32([[-1, -1], [1, -1], [1, 1], [-1, 1]])
+    corners = np.asarray([[-1, -1], [1, -1], [1, 1], [-1, 1]], np.float32)
     moved = centre + corners * half + rng.normal(0, 6, (4, 2))
-    warp = cv2.getPerspectiveTransform(np.float32((corners + 1) / 2 * FRAME), np.float32(moved))
+    warp = cv2.getPerspectiveTransform(
+        np.asarray((corners + 1) / 2 * FRAME, np.float32), np.asarray(moved, np.float32)
+    )
     frame = np.ascontiguousarray(np.indices(FRAME[::-1], dtype=np.float32)[::-1].transpose(1, 2, 0))
     where = cv2.perspectiveTransform(frame, warp)
     nearness = cv2.remap(
         _nearness(street), where, None, cv2.INTER_LINEAR, borderMode=cv2.BORDER_REPLICATE
     )
     forward = (
-        view.step * rng.normal(0, 1.5) * (where - np.float32([size[0] / 2, street.horizon_row]))
+        view.step
+        * rng.normal(0, 1.5)
+        * (where - np.asarray([size[0] / 2, street.horizon_row], np.float32))
     )
-    return np.float32(
-        where + nearness[..., None] * (np.float32([view.step * FRAME[0], 0]) - forward)
+    return np.asarray(
+        where + nearness[..., None] * (np.asarray([view.step * FRAME[0], 0], np.float32) - forward),
+        np.float32,
     )
 
 
@@ -340,8 +349,13 @@ def _nearness(street: Street) -> Floats:
     horizon = min(street.horizon_row, height * 3 // 4) - height // 10
     of_ground = ((np.arange(height) - horizon) / (height - horizon)).clip(0, 1)[:, None]
     # Whatever stands is as near as the first ground below it.
-    on_ground = np.where(street.surfaces == Surface.GROUND, np.float32(of_ground), np.float32(1))
-    return cv2.blur(np.ascontiguousarray(np.minimum.accumulate(on_ground[::-1])[::-1]), (91, 41))
+    on_ground = np.where(
+        street.surfaces == Surface.GROUND, np.asarray(of_ground, np.float32), np.float32(1)
+    )
+    return np.asarray(
+        cv2.blur(np.ascontiguousarray(np.minimum.accumulate(on_ground[::-1])[::-1]), (91, 41)),
+        np.float32,
+    )
 
 
 def _gain(first: Street, second: Street) -> NDArray[np.float64]:
@@ -351,11 +365,13 @@ def _gain(first: Street, second: Street) -> NDArray[np.float64]:
 def _per_patch(layers: Floats) -> Floats:
     rows, columns = GRID[::-1]
     blocks = layers.reshape(rows, len(layers) // rows, -1).mean(axis=1)
-    return blocks.reshape(rows, columns, len(layers) // rows, *layers.shape[2:]).mean(axis=2)
+    return np.asarray(
+        blocks.reshape(rows, columns, len(layers) // rows, *layers.shape[2:]).mean(axis=2)
+    )
 
 
 def _mirrored(shot: Shot) -> Shot:
-    def flip(layers: NDArray[np.generic]) -> NDArray[np.generic]:
+    def flip(layers: NDArray[Any]) -> NDArray[Any]:
         return layers[:, ::-1].copy()
 
     truths = {n: Truth(*map(flip, vars(truth).values())) for n, truth in shot.truths.items()}

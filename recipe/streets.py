@@ -118,17 +118,21 @@ def map_surfaces(
         drawn = _drawn_surfaces(photograph)
         for surface in set(POLYGON_SURFACES.values()):
             share = cv2.resize(
-                np.float32(drawn == surface), size_of(grid), None, 0, 0, cv2.INTER_AREA
+                np.asarray(drawn == surface, np.float32), size_of(grid), None, 0, 0, cv2.INTER_AREA
             )
             inside = grid[share > 0.99][:, -2:]
             for sample in rng.permutation(inside)[:2]:
                 samples.append(sample.ravel())
                 labels.append(surface)
-    probe = LogisticRegression(C=0.005, max_iter=300).fit(np.float32(samples), labels)
+    probe = LogisticRegression(C=0.005, max_iter=300).fit(np.asarray(samples, np.float32), labels)
 
     def street(photograph: Photograph, grid: NDArray[np.float16]) -> Street:
-        probs = probe.predict_proba(np.float32(grid[:, :, -2:]).reshape(-1, probe.n_features_in_))
-        probs = _along_edges(np.float32(probs).reshape(*grid.shape[:2], -1), photograph.pixels)
+        probs = probe.predict_proba(
+            np.asarray(grid[:, :, -2:], np.float32).reshape(-1, probe.n_features_in_)
+        )
+        probs = _along_edges(
+            np.asarray(probs, np.float32).reshape(*grid.shape[:2], -1), photograph.pixels
+        )
         surfaces = probs.argmax(axis=2).astype(np.uint8)
         surfaces[_drawn_surfaces(photograph) == Surface.MOVER] = Surface.MOVER
         return Street(photograph.name, photograph.pixels, photograph.polygons, surfaces=surfaces)
@@ -185,16 +189,16 @@ def _segments(
 
 def _along_edges(probs: Floats, pixels: Rgb) -> Floats:
     """Patch probabilities at the photograph's size, by a guided filter (He et al., 2010)."""
-    guide = np.float32(pixels[..., 2:]) / 255
-    probs = cv2.resize(probs, size_of(pixels))
+    guide = np.asarray(pixels[..., 2:], np.float32) / 255
+    probs = np.asarray(cv2.resize(probs, size_of(pixels)), np.float32)
 
-    def mean(layers: Floats) -> Floats:
-        return cv2.blur(layers, (31, 31)).reshape(*pixels.shape[:2], -1)
+    def mean(layers: NDArray[np.floating]) -> Floats:
+        return np.asarray(cv2.blur(layers, (31, 31)).reshape(*pixels.shape[:2], -1), np.float32)
 
     slope = (mean(guide * probs) - mean(guide) * mean(probs)) / (
-        mean(guide**2) - mean(guide) ** 2 + 2e-3
+        mean(guide**2) - np.square(mean(guide)) + 2e-3
     )
-    return mean(slope) * guide + mean(mean(probs) - slope * mean(guide))
+    return np.asarray(mean(slope) * guide + mean(mean(probs) - slope * mean(guide)), np.float32)
 
 
 def _drawn_surfaces(photograph: Photograph) -> NDArray[np.uint8]:
@@ -224,7 +228,7 @@ def _facades(data: Path) -> Iterator[Photograph]:
     for table in sorted(data.glob("facades/*/_annotations.coco.json")):
         coco = json.loads(table.read_text())
         categories = {category["id"]: category["name"] for category in coco["categories"]}
-        outlines = defaultdict(list)
+        outlines: dict[int, list[tuple[int, list[float]]]] = defaultdict(list)
         for drawn in coco["annotations"]:
             outlines[drawn["image_id"]] += [
                 (drawn["category_id"], p) for p in drawn["segmentation"]

@@ -1,7 +1,8 @@
 import pytest
 import torch
 
-from streetdiff.detect.default.flow import correspond, positions
+from recipe.flow import correspond
+from streetdiff.detect.default.flow import positions
 
 SHAPE = (20, 30)
 

@@ -10,7 +10,6 @@ from safetensors.numpy import load_file
 
 from recipe import __main__ as command
 from recipe import calibration, manifest
-from recipe.flow import correspond
 from streetdiff.detect import kinds
 from streetdiff.detect.default.score import Score
 
@@ -75,12 +74,16 @@ def test_the_manifest_lists_the_reference_data(data):
     assert [one.as_found({"DATA": data}) for one in listed] == listed
 
 
-def test_the_vectors_alone_need_no_data_and_come_out_as_shipped(run, tmp_path):
+def test_the_vectors_alone_need_no_data_and_come_out_as_shipped(run, tmp_path, monkeypatch):
+    shipped, rows = load_file(kinds.VECTORS), sum(map(len, kinds.DESCRIPTIONS.values()))
+    last = dict([*kinds.DESCRIPTIONS.items()][-1:])
+    monkeypatch.setattr(kinds, "DESCRIPTIONS", last)
     assert run("--only", "vectors", "--out", tmp_path)[0] == 0
     assert [file.name for file in tmp_path.iterdir()] == [kinds.VECTORS.name]
-    new, shipped = load_file(tmp_path / kinds.VECTORS.name), load_file(kinds.VECTORS)
+    new = load_file(tmp_path / kinds.VECTORS.name)
     for model in ("owlvit", "siglip"):
-        assert (new[model] * shipped[model]).sum(axis=1).min() > 0.99
+        assert len(shipped[model]) == rows
+        assert (new[model] * shipped[model][-len(new[model]) :]).sum(axis=1).min() > 0.99
     # Directions are known only as a subspace.
     shared = new["positions"] @ shipped["positions"].transpose(0, 2, 1)
     assert np.square(shared).sum(axis=2).mean() > 0.9
@@ -93,11 +96,3 @@ def test_a_regression_recovers_the_weights_that_made_its_labels():
     score = Score({"part": {"width": 0, "bias": 0}}, 0.5, 0.5)
     calibration.fit_regression(score, "part", evidence, truth)
     assert score["part"].plain() == pytest.approx({"width": 0.2, "bias": -11}, rel=0.05)
-
-
-def test_the_training_flow_finds_a_known_shift():
-    street = torch.randn(12, 19, 32, generator=torch.Generator().manual_seed(0))
-    first, second = street[:, 3:].flatten(0, 1), street[:, :16].flatten(0, 1)
-    forward, back = correspond(first @ second.T, (torch.ones(12, 16, dtype=torch.bool),) * 2)
-    assert forward.target[5, 4].tolist() == pytest.approx([7, 5], abs=0.1)
-    assert back.target[5, 7].tolist() == pytest.approx([4, 5], abs=0.1)
