@@ -13,11 +13,17 @@ import streetdiff
 from streetdiff.engine.progress import notice, track
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
+NEW_DEFAULTS = {
+    "*movers='facebook/detr-resnet-50'": "*movers='google/owlvit-base-patch32'",
+    "*trees=False": "*trees=True",
+}
+"""Each has its upgrade step in CHANGELOG.md."""
 
 
 @pytest.mark.parametrize("name", RELEASED["arguments"])
 def test_released_arguments_keep_their_places_and_defaults(name):
     then, now = RELEASED["arguments"][name], surface.arguments(getattr(streetdiff, name))
+    then = [NEW_DEFAULTS.get(one, one) for one in then]
     positional = [one for one in then if not one.startswith("*")]
     assert now[: len(positional)] == positional
     assert set(then) <= set(now)

@@ -1,11 +1,17 @@
-"""Which part of a region keeps the head's outline, given segments that are known."""
+"""Which outline a change gets, given segments that are known."""
+
+from types import SimpleNamespace
 
 import numpy as np
 
-from streetdiff.detect.default.outlines import outlined
-from streetdiff.detect.detection import MaskClass
-from streetdiff.detect.masks import Region, bounding_box
+from streetdiff.detect.default.features import ImageFeatures
+from streetdiff.detect.default.outlines import outlines
+from streetdiff.detect.default.suspects import Suspect
+from streetdiff.detect.default.things import coverage
+from streetdiff.detect.masks import bounding_box
 from streetdiff.models.sam2 import Segment
+
+SUSPECTED = (90, 90, 310, 310)
 
 
 def filled(left, top, right, bottom):
@@ -14,30 +20,26 @@ def filled(left, top, right, bottom):
     return mask
 
 
-HOUSE = filled(100, 100, 300, 300)
+def outline(segment, *, is_region=False):
+    box = np.divide(SUSPECTED, (600, 400, 600, 400))
+    cover = coverage(box[None], (40, 60))[0]
+    suspect = Suspect("after", box, box, {"after": cover}, cover, is_region, np.zeros(1))
+    features = ImageFeatures((600, 400), np.zeros((400, 600, 3), np.uint8), None, None, None)
+    segmenter = SimpleNamespace(in_boxes=lambda boxes: [[Segment(segment, 0.9)] for _ in boxes])
+    (mask,) = outlines([suspect], SimpleNamespace(side="after", own=features), segmenter)
+    return np.array(bounding_box(mask))
 
 
-class FindsTheHouse:
-    def in_boxes(self, prompts):
-        return [[Segment(HOUSE, 0.9)] for _ in prompts]
-
-    at_points = in_boxes
-
-
-def boxes(mask, mask_class=MaskClass.OBJECT):
-    region = Region(mask, mask_class, "appeared", 0.9, "after")
-    things = outlined([region], FindsTheHouse(), mask.astype(np.float32))
-    return [bounding_box(thing.mask) for thing in things]
+def test_a_segment_that_fills_its_box_is_the_outline_less_its_specks():
+    house = filled(100, 100, 300, 300) | filled(304, 304, 308, 308)
+    for is_region in (False, True):
+        assert outline(house, is_region=is_region).tolist() == [100, 100, 300, 300]
 
 
-def test_a_rim_around_a_segment_is_dropped():
-    assert boxes(filled(88, 88, 312, 312)) == [(100, 100, 300, 300)]
+def test_one_pole_of_a_scaffold_is_not_its_outline():
+    for is_region in (False, True):
+        assert np.abs(outline(filled(150, 90, 160, 310), is_region=is_region) - SUSPECTED).max() < 3
 
 
-def test_a_second_thing_that_no_segment_covers_is_kept():
-    shed = filled(300, 240, 400, 300)
-    assert boxes(HOUSE | shed) == [(100, 100, 300, 300), (308, 240, 400, 300)]
-
-
-def test_foliage_keeps_its_rough_outline():
-    assert boxes(filled(88, 88, 312, 312), MaskClass.VEGETATION) == [(88, 88, 312, 312)]
+def test_a_segment_that_spills_down_the_street_is_cut_at_its_box():
+    assert outline(filled(100, 100, 600, 300))[2] < 320

@@ -1,6 +1,7 @@
 """format_1/ is a study as release 0.1.0 wrote it, less its report, and with one correction.
+format_1_compare/ is the same of a comparison, as commit 8941abb wrote it.
 
-Every later release must open it. Never write it again: a new format gets a folder of its own.
+Every later release must open them. Never write them again: a new format gets a folder of its own.
 """
 
 import json
@@ -82,3 +83,19 @@ def test_its_review_does_not_outlast_an_exchanged_photograph(stored, rerun):
     for _ in range(2):
         assert "set aside" in rerun().headline
         assert labels_in(stored) == {}
+
+
+def test_a_comparison_by_the_detector_with_detr_opens_and_keeps_its_review(tmp_path, detector):
+    home = shutil.copytree(Path(__file__).with_name("format_1_compare"), tmp_path / "moved")
+    run, reviewed = home / "run", {"corner": ["news stand"]}
+    then = json.loads((run / "manifest.json").read_text())["detector"]
+    assert ("detr" in then["movers"], "trees" in then) == (True, False)
+    assert labels_in(run) == reviewed
+    exported = streetdiff.export(run, format="coco", out=tmp_path / "coco").path
+    assert "news stand" in "".join(file.read_text() for file in exported.parent.rglob("*.json"))
+    newer = streetdiff.DetectorSettings(alarm_threshold=1)
+    assert streetdiff.compare(
+        home / "old", home / "new", out=run, vlm="none", detector=newer
+    ).complete
+    assert (labels_in(run), detector.pairs) == (reviewed, 1)
+    assert [one.status for one in reviewed_pairs(run)] == ["accepted", "unreviewed"]

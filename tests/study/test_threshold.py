@@ -9,6 +9,7 @@ from support.pixel_detector import with_object
 
 import streetdiff
 from streetdiff import DetectorSettings, InputError
+from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.study import verdict_rates
 from streetdiff.stats.rates import alarm_rates, conformal_threshold
 
@@ -54,6 +55,15 @@ def test_a_study_sets_it_from_its_controls_or_says_how_many_it_needs(tmp_path, o
     assert server.calls == []
     result = streetdiff.study(panel, out=out, detector=lenient, vlm="none")
     assert "called changed 0 of 3 pairs" in result.headline
+
+
+@pytest.mark.parametrize(
+    ("flags", "trees"), [((), True), (("--trees",), True), (("--no-trees",), False)]
+)
+def test_trees_count_unless_they_are_turned_off(cli, tmp_path, out, flags, trees):
+    row = specks(tmp_path, [4], changed=0).iloc[0]
+    assert cli("compare", row.before, row.after, "--out", out, "--vlm", "none", *flags).status == 0
+    assert read_manifest(out)["detector"].get("trees", True) is trees
 
 
 def test_a_false_alarm_rate_counts_the_pairs_that_cannot_tell():
