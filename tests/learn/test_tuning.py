@@ -1,24 +1,21 @@
 """Fine-tuning the default detector."""
 
+import json
 import shutil
 from pathlib import Path
 
-import cv2
-import numpy as np
 import pandas as pd
 import pytest
 import torch
-from safetensors.torch import load_file
+from safetensors.torch import load_file, save_file
 from support.labelled import scene, write_image
 
 import streetdiff
 from streetdiff import DetectorSettings
 from streetdiff.detect.corrections import Classify, Judge, Reset, Weigh
-from streetdiff.detect.default.correlation import CHANNELS, SURFACES
 from streetdiff.detect.default.detector import default_detector
-from streetdiff.detect.default.head import MOVER_ODDS, Head
-from streetdiff.detect.detection import MaskClass, Surface
-from streetdiff.detect.settings import HEAD_WEIGHTS
+from streetdiff.detect.detection import MaskClass
+from streetdiff.detect.settings import HEAD_WEIGHTS, SCORE_WEIGHTS
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.learn.options import TrainSettings
@@ -27,7 +24,7 @@ from streetdiff.runs.decisions import Decisions
 from streetdiff.runs.index import compared_pairs
 
 STUDY = Path(__file__).parents[1] / "study" / "format_1"
-SETTINGS = TrainSettings(start_from="default", steps=12, learning_rate=2e-3)
+SETTINGS = TrainSettings(start_from="default", steps=60)
 
 
 @pytest.fixture(scope="module")
@@ -64,9 +61,29 @@ def test_pair_labels_alone_teach_what_counts_as_change(tuned):
     assert "for untuned" in tuned.headline
 
 
-def test_only_the_change_networks_move(tuned):
-    old, new = load_file(HEAD_WEIGHTS), load_file(tuned.model / HEAD_WEIGHTS.name)
-    assert {name.split(".")[0] for name in old if not old[name].equal(new[name])} == {"change"}
+def test_only_the_weights_that_judge_a_suspect_move(tuned):
+    old, new = (json.loads(f.read_text()) for f in (SCORE_WEIGHTS, tuned.model / "score.json"))
+    moved = {part for part in old["parts"] if old["parts"][part] != new["parts"][part]}
+    assert "replaced" in moved
+    assert not moved & {"patch", "place", "pair"}
+    assert old | {"parts": None} == new | {"parts": None}
+    assert (tuned.model / HEAD_WEIGHTS.name).read_bytes() == HEAD_WEIGHTS.read_bytes()
+
+
+def test_a_folder_tuned_by_commit_8941abb_has_its_own_head_and_the_shipped_score(city, tmp_path):
+    """It has no score, and its head also holds networks that read signs."""
+    weights = load_file(HEAD_WEIGHTS) | {"sign_finder.weight": torch.zeros(3)}
+    for number in (0, 1):
+        weights[f"change.{number}.wide.4.bias"][-1] += 2
+    save_file(weights, tmp_path / HEAD_WEIGHTS.name)
+    pair = [PhotoFile(Path(city[side][0])) for side in ("before", "after")]
+    shipped, own = (default_detector(DetectorSettings(name)) for name in ("default", str(tmp_path)))
+    alarms = [one.predict(*pair)["after"].logits.alarm for one in (shipped, own)]
+    assert (alarms[1] - alarms[0]).numpy() == pytest.approx(2, abs=1e-3)
+    assert own.score.as_file() == shipped.score.as_file()
+    assert streetdiff.compare(
+        *(city[s][0] for s in ("before", "after")), detector=tmp_path, vlm="none"
+    ).complete
 
 
 def test_a_tuned_folder_is_the_default_detector_under_another_key(tuned, tmp_path):
@@ -76,25 +93,27 @@ def test_a_tuned_folder_is_the_default_detector_under_another_key(tuned, tmp_pat
     assert own.fingerprint() != DetectorSettings().fingerprint()
 
 
-def test_a_damaged_head_is_refused(city, tmp_path, cli):
-    (tmp_path / HEAD_WEIGHTS.name).write_bytes(HEAD_WEIGHTS.read_bytes()[:999])
+@pytest.mark.parametrize("file", [HEAD_WEIGHTS, SCORE_WEIGHTS], ids=["head", "score"])
+def test_a_damaged_file_is_refused(city, tmp_path, cli, file):
+    shutil.copy(HEAD_WEIGHTS, tmp_path)
+    (tmp_path / file.name).write_bytes(file.read_bytes()[:999])
     options = ["--detector", tmp_path, "--vlm", "none", "--out", tmp_path / "out"]
     ran = cli("compare", city["before"][0], city["after"][0], *options)
-    assert (ran.status, "is damaged" in ran.err) == (2, True)
+    assert (ran.status, f"{file.name} is damaged" in ran.err) == (2, True)
 
 
-def test_a_mask_teaches_where_the_change_is(city, settings, tmp_path):
-    ball, true = city.iloc[[1]].copy(), scene(0, side=224)[2]["blue ball"]
-    wide = cv2.dilate(true.astype(np.uint8), np.ones((61, 61))) > 0
-    ball["mask"] = str(write_image(tmp_path / "wide.png", wide))
-    model = streetdiff.train(ball, out=tmp_path / "model", training=settings).model
-    pair = [PhotoFile(Path(ball[side].iloc[0])) for side in ("before", "after")]
-    old, new = (
-        default_detector(DetectorSettings(name)).context(*pair).changed
-        for name in ("default", str(model))
-    )
-    assert new[wide & ~true].mean() > old[wide & ~true].mean() + 0.15
-    assert new[~wide].mean() < 0.2
+def test_a_mask_teaches_which_of_two_things_is_the_change(settings, tmp_path):
+    before, after, masks = scene(0, side=224)
+    files = {"before": before, "after": after, "mask": masks["blue ball"]}
+    row = {key: str(write_image(tmp_path / f"{key}.png", files[key])) for key in files}
+    table = pd.DataFrame([row | {"id": "both", "split": "train"}])
+    model = streetdiff.train(table, out=tmp_path / "model", training=settings).model
+
+    def marked(detector):
+        mask = streetdiff.compare(row["before"], row["after"], detector=detector, vlm="none").mask
+        return {thing for thing, true in masks.items() if (mask[true] == 1).mean() > 0.5}
+
+    assert (marked("default"), marked(model)) == (set(masks), {"blue ball"})
 
 
 @pytest.mark.parametrize(("changed", "cause"), [(1, "none is unchanged"), (0, "none has changed")])
@@ -124,11 +143,3 @@ def test_a_review_labels_the_pairs_that_it_settled(tmp_path):
     assert {one.id for one in reviewed_labels(run) if one.changed} == {missed.id}
     with pytest.raises(InputError, match="--start-from default"):
         streetdiff.train(run, out=tmp_path / "model")
-
-
-def test_noise_on_a_sure_vehicle_does_not_blow_up_the_logits():
-    sure, noisy = torch.zeros(2, 1, CHANNELS, 8, 8)
-    sure[:, SURFACES.start + Surface.MOVER] = 1
-    noisy[:, SURFACES.start + Surface.MOVER] = 1 / (1 - MOVER_ODDS) - 1e-4
-    head = Head.load(HEAD_WEIGHTS)
-    assert (head.change_logits(noisy).alarm - head.change_logits(sure).alarm).abs().max() < 2

@@ -15,7 +15,7 @@ import numpy as np
 import torch
 from scipy.special import logit
 from torch import Tensor, nn
-from torch.nn.functional import binary_cross_entropy_with_logits
+from torch.nn.functional import softplus
 
 from streetdiff.detect.default.comparability import obstacle
 from streetdiff.detect.default.detector import default_detector
@@ -55,6 +55,8 @@ class View(NamedTuple):
     closer: Tensor
     """The same for the likeliest suspects, followed by their crops' evidence."""
     innocent: Tensor
+    """For each suspect: it is on nothing that changed."""
+    closer_innocent: Tensor
     fits: Tensor
     """Changed things × suspects. Without a mask, all suspects fit a changed pair's one thing."""
 
@@ -92,7 +94,7 @@ class Tuning:
         merits: dict[bool, list[float]] = {}
         for example in examples:
             if views := self._views(example):
-                chance = float(self._lead(views).sigmoid())
+                chance = float(self._leads(views).max().sigmoid())
                 merits.setdefault(example.changed, []).append(abs(chance - (not example.changed)))
         means = [np.mean(own) for own in merits.values()]
         return replace(check, validation=float(np.mean(means)) if means else None)
@@ -127,15 +129,17 @@ class Tuning:
             torch.cat([v.innocent for v in views]),
             torch.hstack([v.fits for v in views]),
         )
-        label = torch.tensor(float(example.changed))
-        verdict = binary_cross_entropy_with_logits(self._lead(views), label)
-        return surprise(log_odds, innocent, fits) + verdict
+        # Some suspect on a change should pass the threshold, and none beside it.
+        leads, wrong = self._leads(views), torch.cat([view.closer_innocent for view in views])
+        misses = [softplus(-leads[~wrong].max())] if not wrong.all() else []
+        alarms = [softplus(leads[wrong].max())] if wrong.any() else []
+        return torch.stack([surprise(log_odds, innocent, fits), *misses, *alarms]).sum()
 
-    def _lead(self, views: Sequence[View]) -> Tensor:
-        """By how much, in log-odds, the pair's confidence exceeds the threshold."""
+    def _leads(self, views: Sequence[View]) -> Tensor:
+        """By how much, in log-odds, each of the likeliest suspects passes the pair's threshold."""
         closer = _named(torch.cat([view.closer for view in views]), self._all_names)
-        likeliest = self._score.closer_look(closer).max()
-        return self._score.of_pair(likeliest) - float(logit(self._score.changed_from))
+        of_pair = self._score.of_pair(self._score.closer_look(closer))
+        return of_pair - float(logit(self._score.changed_from))
 
     def _views(self, example: Example) -> list[View]:
         """Of each view that the detector can compare."""
@@ -164,7 +168,9 @@ class Tuning:
             fits = np.ones((int(example.changed), len(suspects)), np.float32)
         tables = as_evidence(evidence[self._names]), as_evidence(closer[self._all_names])
         stacked = (torch.column_stack([*table.values()]) for table in tables)
-        return View(next(stacked), next(stacked), ~torch.tensor(on), torch.tensor(fits))
+        innocent = ~torch.tensor(on)
+        of_closer = innocent[closer.index.tolist()]
+        return View(next(stacked), next(stacked), innocent, of_closer, torch.tensor(fits))
 
 
 def on_mask(suspects: Sequence[Suspect], mask: Mask, side: Side) -> tuple[Mask, Floats]:
