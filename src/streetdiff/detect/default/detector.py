@@ -19,6 +19,7 @@ from streetdiff.detect.default import closer
 from streetdiff.detect.default.comparability import obstacle
 from streetdiff.detect.default.features import ImageFeatures, affine_between
 from streetdiff.detect.default.head import CLASSES, Head
+from streetdiff.detect.default.lettering import reworded_signs
 from streetdiff.detect.default.matching import COARSE_PATCHES, Descriptors, Keypoints, Landmarks
 from streetdiff.detect.default.outlines import outlines, passing_things
 from streetdiff.detect.default.predictions import Predictions, opposite, patch_evidence, predict
@@ -60,6 +61,7 @@ class Finding:
     """The probability that it is a lasting change."""
     pair_confidence: float
     """The probability that the pair has changed, if this is its likeliest suspect."""
+    reworded: bool = False
 
 
 def default_detector(settings: DetectorSettings) -> "Detector":
@@ -200,7 +202,18 @@ class Detector:
         log_odds = self.score.closer_look(as_evidence(table))
         chances = (one.sigmoid().tolist() for one in (log_odds, self.score.of_pair(log_odds)))
         findings = map(Finding, (suspects[n] for n in table.index), named, *chances)
-        return [one for one in findings if self.settings.trees or one.kind != "tree"]
+        kept = [one for one in findings if self.settings.trees or one.kind != "tree"]
+        for sign, chance in reworded_signs(suspects, evidence, before.load(), after.load()):
+            kept = self._with_rewording(kept, sign, chance)
+        return kept
+
+    def _with_rewording(self, found: list[Finding], sign: Suspect, chance: float) -> list[Finding]:
+        """A sign that says something new is one change, and takes the place of those on it."""
+        on = [one for one in found if one.suspect.share_in(sign.covers[one.suspect.side]) > 0.5]
+        chance = max([chance, *(one.confidence for one in on)])
+        of_pair = float(self.score.of_pair(torch.tensor(chance).logit()).sigmoid())
+        read = Finding(sign, kinds.likeliest_kind(sign.logits), chance, of_pair, reworded=True)
+        return [read, *(one for one in found if one not in on)]
 
     def _outlined(self, changes: Sequence[Finding], predictions: Predictions) -> Iterator[Region]:
         """SAM2 sees only a photograph that shows a lasting change."""
@@ -211,7 +224,8 @@ class Detector:
             masks = outlines([one.suspect for one in shown], own, self.sam.look_at(own.own.canvas))
             for one, mask in zip(shown, masks, strict=True):
                 direction: Direction = "removed" if side == "before" else "appeared"
-                if min(map(one.suspect.share_in, (own.holds.numpy(), held_there))) > 0.5:
+                in_both = min(map(one.suspect.share_in, (own.holds.numpy(), held_there))) > 0.5
+                if in_both or one.reworded:
                     direction = "altered"
                 yield Region(mask, MaskClass.OBJECT, direction, one.confidence, side, kind=one.kind)
 
@@ -219,7 +233,8 @@ class Detector:
         """Why a pair just under the threshold is not called unchanged, and where to look."""
         band = logit(self.score.changed_from) - logit(self.score.unchanged_below)
         best = max(findings, key=lambda one: one.confidence, default=None)
-        if best is None or best.pair_confidence < expit(logit(threshold) - band):
+        floor = max(expit(logit(threshold) - band), self.score.unchanged_below)
+        if best is None or best.pair_confidence < floor:
             return None
         column, row = (best.suspect.box.reshape(2, 2).mean(axis=0) * 3).astype(int)
         part = f"{('upper', 'middle', 'lower')[row]} {('left', 'centre', 'right')[column]}"
