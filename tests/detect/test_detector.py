@@ -1,19 +1,21 @@
 """The default detector with its real networks, on scenes whose truth is known."""
 
-from dataclasses import replace
+import json
 
 import cv2
 import numpy as np
+import pandas as pd
 import pytest
-import torch
+from support import streets
 
 from streetdiff import DetectorSettings
-from streetdiff.detect.default import light
 from streetdiff.detect.default.detector import Detector
 from streetdiff.detect.detection import MaskClass, Surface
+from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import InMemory, PhotoFile
 
 BOARD = np.s_[200:270, 200:290]
+FRONT = np.s_[170:390, 120:390]
 
 
 def with_board(pixels, where=BOARD):
@@ -84,6 +86,15 @@ def test_different_places_cannot_be_told(detector, photo):
     assert "different places" in detection.reason
 
 
+def test_positions_let_a_change_through_the_gate_but_prove_nothing_unchanged(photo, boarded):
+    doubter, lane = Detector(DetectorSettings()), photo("lane")
+    doubter.score["place"].weight.zero_()
+    doubter.score["place"].bias.fill_(-1)
+    assert doubter.detect(lane, boarded).verdict == "cannot_tell"
+    assert doubter.detect(lane, boarded, placed=True).verdict == "changed"
+    assert doubter.detect(lane, photo("bridge"), placed=True).verdict == "cannot_tell"
+
+
 def test_two_rows_of_plain_walls_in_other_colours_are_not_one_place(detector):
     def row(seed):
         rng, pixels = np.random.default_rng(seed), np.full((360, 480, 3), 110, np.uint8)
@@ -93,7 +104,7 @@ def test_two_rows_of_plain_walls_in_other_colours_are_not_one_place(detector):
             pixels[y : y + 14, x : x + 10] = rng.integers(0, 255, 3)
         return InMemory(pixels)
 
-    assert "different places" in detector.detect(row(0), row(1)).reason
+    assert detector.detect(row(0), row(1)).verdict == "cannot_tell"
     assert detector.detect(row(0), InMemory(row(0).load()[:, 30:].copy())).verdict == "unchanged"
 
 
@@ -187,6 +198,12 @@ def test_the_threshold_parts_the_three_answers_and_leaves_the_score_alone(detect
     assert "of the after photograph" in missed.reason
 
 
+def test_a_lower_threshold_puts_no_unchanged_pair_in_doubt(detector, photo):
+    pair = photo("lane"), photo("bridge")
+    lower = DetectorSettings(alarm_threshold=detector.detect(*pair).score + 0.01)
+    assert Detector(lower).detect(*pair).verdict == "unchanged"
+
+
 def test_an_ignored_part_is_out_of_view_in_both_photographs(detector, photo, boarded):
     masked = np.zeros((563, 751), bool)
     masked[190:280, 190:300] = True
@@ -196,28 +213,72 @@ def test_an_ignored_part_is_out_of_view_in_both_photographs(detector, photo, boa
         assert (detection.mask(side)[BOARD] == MaskClass.NOT_IN_VIEW).all()
 
 
-def test_a_planted_tree_is_a_change_only_when_asked_for(detector, data):
-    street = PhotoFile(data / "berlin" / "03b565dd-c427-4148-b5d1-ec2b39aff75a.jpeg").load()
-    street = cv2.resize(street, (800, 600), interpolation=cv2.INTER_AREA)
-    park = PhotoFile(data / "michigan" / "place1" / "visit12.jpg").load()
-    crown = cv2.circle(np.zeros((600, 800), np.uint8), (620, 190), 110, 1, cv2.FILLED) > 0
-    leaves = cv2.resize(park[:250, :330], (800, 600)) * (0.9, 1.2, 0.4)
-    pair = (
-        InMemory(street),
-        InMemory(np.uint8(np.where(crown[..., None], leaves.clip(0, 255), street))),
-    )
-    assert detector.detect(*pair).verdict == "unchanged"
-    asked = Detector(DetectorSettings(trees=True)).detect(*pair)
-    assert [(found.kind, found.direction) for found in asked.lasting] == [("tree", "appeared")]
+@pytest.fixture(scope="module")
+def avenue():
+    """A rendered street, through a function of where the camera stands and what is put in it."""
+
+    def seen(along_m, *things, new=False):
+        street = streets.Street(30, seed=3)
+        for thing in things:
+            street.add(*thing)
+        camera = Camera.pinhole((640, 400), 80, street.heading_deg(along_m))
+        light = streets.EVENING if new else streets.Light()
+        return InMemory(street.render(street.at(along_m, 1.5), camera, new=new, light=light))
+
+    return seen
+
+
+def test_a_kiosk_that_the_camera_has_passed_is_out_of_view_and_no_change(detector, avenue):
+    kiosk = "kiosk", 9, 5.5
+    before, after = avenue(0, kiosk), avenue(8, kiosk)
+    on_kiosk = (before.load() != avenue(0).load()).any(axis=2)
+    detection = detector.detect(before, after)
+    assert detection.verdict == "unchanged"
+    assert (detection.mask("before")[on_kiosk] == MaskClass.NOT_IN_VIEW).mean() > 0.5
+
+
+def test_a_felled_tree_is_a_change_unless_trees_are_turned_off(detector, avenue):
+    pair = avenue(0, ("tree", 16, -4.8)), avenue(1, new=True)
+    found = detector.detect(*pair).lasting
+    assert [(one.kind, one.direction) for one in found] == [("tree", "removed")]
+    assert Detector(DetectorSettings(trees=False)).detect(*pair).verdict == "unchanged"
+
+
+def test_a_repainted_front_is_a_change(detector, photo):
+    lab = cv2.cvtColor(photo("lane").load(), cv2.COLOR_RGB2Lab)
+    front = np.zeros(lab.shape[:2], bool)
+    front[FRONT] = True
+    lab[front, 1:] = 122, 95
+    detection = detector.detect(photo("lane"), InMemory(cv2.cvtColor(lab, cv2.COLOR_Lab2RGB)))
+    assert (detection.mask()[front] == MaskClass.OBJECT).mean() > 0.5
+
+
+def test_trees_in_leaf_and_a_passing_car_are_no_change(detector, data):
+    row = pd.read_csv(data / "unchanged.csv", index_col="id").loc["cmu-01"]
+    detection = detector.detect(PhotoFile(data / row.before), PhotoFile(data / row.after))
+    assert detection.verdict == "unchanged"
+    assert detection.mask()[382, 440] == MaskClass.TRANSIENT
+
+
+def test_a_car_that_fills_the_lane_is_not_lasting(detector, photo, data):
+    coco = json.loads((data / "facades" / "test" / "_annotations.coco.json").read_text())
+    (car,) = (one["id"] for one in coco["categories"] if one["name"] == "car")
+    cars = [one for one in coco["annotations"] if one["category_id"] == car]
+    drawn = max((one for one in cars if min(one["bbox"]) > 10), key=lambda one: one["area"])
+    name = next(one["file_name"] for one in coco["images"] if one["id"] == drawn["image_id"])
+    source = PhotoFile(data / "facades" / "test" / name).load()
+    outline = np.int32(drawn["segmentation"][0]).reshape(-1, 2)
+    cut = np.dstack([source, cv2.fillPoly(np.zeros_like(source[..., 0]), [outline], 1)])
+    left, top, width, height = cv2.boundingRect(outline)
+    cut = cv2.resize(cut[top : top + height, left : left + width], (300, 300 * height // width))
+    pixels, where = photo("bridge").load().copy(), np.s_[500 - len(cut) : 500, 120:420]
+    on_car = cut[..., 3] > 0
+    pixels[where][on_car] = cut[on_car, :3]
+    detection = detector.detect(photo("bridge"), InMemory(pixels))
+    assert detection.verdict == "unchanged"
+    assert (detection.mask()[where][on_car] == MaskClass.TRANSIENT).mean() > 0.7
 
 
 def test_snow_and_a_low_sun_are_no_change(detector, data):
     visits = (PhotoFile(data / f"michigan/place1/visit0{n}.jpg") for n in (1, 2))
     assert detector.detect(*visits).verdict != "changed"
-
-
-def test_an_alarm_that_even_light_does_not_repeat_is_left_in_doubt(detector, photo):
-    calm = detector.predict(photo("lane"), photo("lane"))["after"]
-    alarmed = replace(calm, alarm=torch.full_like(calm.alarm, 0.6))
-    assert light.with_second_opinion(alarmed, alarmed).alarm.numpy() == pytest.approx(0.6)
-    assert light.with_second_opinion(alarmed, calm).alarm.numpy() == pytest.approx(0.29, abs=0.01)

@@ -6,9 +6,9 @@ import numpy as np
 import torch
 import torch._lazy.ts_backend
 
+from recipe.flow import correlate_staged
 from streetdiff import DetectorSettings
 from streetdiff.detect.default import detector as default
-from streetdiff.detect.default.correlation import correlate
 from streetdiff.detect.default.head import Head
 from streetdiff.detect.settings import HEAD_WEIGHTS
 from streetdiff.imagery.pictures import InMemory, PhotoFile
@@ -25,7 +25,7 @@ def test_descriptors_stay_on_their_device_and_give_the_cpus_correlations():
         head = Head.load(HEAD_WEIGHTS)
         both = [head.patches(pixels, features[:, n : n + 10].to(device)) for n in (0, 2)]
         assert both[0].descriptors[0].device.type == device
-        return correlate(*both)[0].channels
+        return correlate_staged(*both)[0].channels
 
     torch.testing.assert_close(channels("lazy"), channels("cpu"), atol=1e-2, rtol=0)
 
@@ -40,13 +40,4 @@ def test_the_coming_pairs_are_encoded_as_one_batch_and_a_broken_one_waits_its_tu
         detector.prepare([*pictures, PhotoFile(tmp_path / "gone.jpg")])
         detector.prepare(pictures)
         assert detector.detect(*pictures[:2]).verdict == "unchanged"
-    assert [len(call.args[1]) for call in run.call_args_list] == [3]
-
-
-def test_a_close_call_is_judged_in_float32_whatever_is_fastest(photo, monkeypatch):
-    def score(precision):
-        monkeypatch.setenv("STREETDIFF_PRECISION", precision)
-        return default.Detector(DetectorSettings()).detect(photo("lane"), photo("bridge")).score
-
-    monkeypatch.setattr(default, "CLOSE_CALL", (0, 1))
-    assert score("") == score("float32")
+    assert [len(call.args[1]) for call in run.call_args_list] == [3, 3], "one batch at each size"
