@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
+from support import mannequin
 
 from streetdiff.cli.app import main
 
@@ -18,6 +19,13 @@ def data():
     if not SHARED_DATA.is_dir():
         pytest.skip("needs the reference data in ../shared/data")
     return SHARED_DATA
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _quick_blurring():
+    """Looking for people in every picture would take minutes. Some tests put the model back."""
+    with mannequin.installed():
+        yield
 
 
 @dataclass(frozen=True)

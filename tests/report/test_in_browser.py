@@ -48,7 +48,7 @@ def listing(folder, length=60):
     rows.loc[1, "verdict"] = "unchanged"
     links = {"mask": "a #1/mask.png"}
     changes = [Change(name, f"About {name}", pictures, links, CAMERA) for name in ids]
-    card = Card("First", [Photo.of(before), Photo.of(after)], change=MARKUP)
+    card = Card("First", [Photo.of(InMemory(before)), Photo.of(InMemory(after))], change=MARKUP)
     chosen = {"verdict": "changed"}
     return Gallery([card]), ChangeList(rows, "All", changes, filters=["verdict"], chosen=chosen)
 

@@ -4,6 +4,7 @@ import pandas as pd
 import pytest
 from bs4 import BeautifulSoup
 
+from streetdiff.imagery.pictures import InMemory
 from streetdiff.report import style
 from streetdiff.report.page import (
     Bullets,
@@ -28,7 +29,7 @@ MARKUP = '"><script>alert(1)</script> $a^$ 東京'
 def page():
     with style.drawing() as figure:
         figure.subplots().barh([MARKUP], [1])
-    photo = Photo.of(np.zeros((30, 40, 3), np.uint8), MARKUP)
+    photo = Photo.of(InMemory(np.zeros((30, 40, 3), np.uint8)), MARKUP)
     parts = [
         Paragraph(MARKUP),
         Bullets([MARKUP]),
@@ -52,7 +53,7 @@ def test_users_text_stays_text_and_nothing_is_fetched(page, tmp_path):
 
 def test_a_grainy_photograph_is_shrunk_until_fifty_fit_in_half_a_page():
     grain = np.random.default_rng(0).integers(0, 256, (900, 900, 3), np.uint8)
-    assert 100_000 < len(Photo.of(grain, longest_side=900).jpeg) <= 10e6 * 3 / 4 / 50
+    assert 100_000 < len(Photo.of(InMemory(grain), longest_side=900).jpeg) <= 10e6 * 3 / 4 / 50
 
 
 def test_drawing_leaves_the_callers_matplotlib_alone():

@@ -9,6 +9,7 @@ from contextlib import ExitStack, contextmanager
 from unittest import mock
 
 import numpy as np
+from support import mannequin
 
 from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
 from streetdiff.detect.settings import DetectorSettings
@@ -66,7 +67,10 @@ def installed():
     detector, real = PixelDetector(), sys.modules.get(MODULE)
     sys.modules[MODULE] = detector
     try:
-        with mock.patch.object(DetectorSettings, "fingerprint", _fingerprint):
+        with (
+            mock.patch.object(DetectorSettings, "fingerprint", _fingerprint),
+            mannequin.installed(),
+        ):
             yield detector
     finally:
         sys.modules.pop(MODULE, None)

@@ -40,11 +40,11 @@ def decide(root, pair, *decisions):
         Decisions(root).record(pair, found.comparison, decision)
 
 
-def finish(root):
+def finish(root, **options):
     """Run `review`, and press Finish at once."""
 
     def press_finish(url):
         httpx.post(f"{url}finish", json={})
 
     with mock.patch("webbrowser.open", press_finish):
-        return streetdiff.review(root)
+        return streetdiff.review(root, **options)

@@ -10,7 +10,16 @@ import typer
 import streetdiff
 from streetdiff.cli import options
 from streetdiff.cli.detector_options import MODELS, NoGate
-from streetdiff.cli.options import Device, Engine, Json, Out, Overwrite, finish, option_group
+from streetdiff.cli.options import (
+    Device,
+    Engine,
+    Json,
+    NoBlur,
+    Out,
+    Overwrite,
+    finish,
+    option_group,
+)
 from streetdiff.cli.vlm_options import VlmSettings, vlm_settings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 
@@ -109,6 +118,7 @@ def audit_perturb(
     device: options.Device = "auto",
     engine: Engine = "local",
     encoding: options.Encoding = None,
+    no_blur: NoBlur = False,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
@@ -127,6 +137,7 @@ def audit_perturb(
         device=device,
         engine=engine,
         encoding=encoding,
+        blur=not no_blur,
         overwrite=overwrite,
     )
     finish(result, as_json)
@@ -147,6 +158,7 @@ def audit_optics(
     device: options.Device = "auto",
     engine: Engine = "local",
     encoding: options.Encoding = None,
+    no_blur: NoBlur = False,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
@@ -162,6 +174,7 @@ def audit_optics(
         device=device,
         engine=engine,
         encoding=encoding,
+        blur=not no_blur,
         overwrite=overwrite,
     )
     finish(result, as_json)
@@ -178,6 +191,7 @@ def audit_prompts(
     day_first: options.DayFirst = None,
     engine: Engine = "local",
     encoding: options.Encoding = None,
+    no_blur: NoBlur = False,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
@@ -189,6 +203,7 @@ def audit_prompts(
         day_first=day_first,
         engine=engine,
         encoding=encoding,
+        blur=not no_blur,
         overwrite=overwrite,
     )
     finish(result, as_json)
@@ -273,6 +288,7 @@ def perturb(
     seed: Seed = 0,
     device: options.Device = "auto",
     encoding: options.Encoding = None,
+    no_blur: NoBlur = False,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
@@ -285,6 +301,7 @@ def perturb(
         seed=seed,
         device=device,
         encoding=encoding,
+        blur=not no_blur,
         overwrite=overwrite,
     )
     finish(result, as_json)

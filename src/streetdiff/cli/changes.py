@@ -8,7 +8,18 @@ import typer
 import streetdiff
 from streetdiff.cli import analysis, options, photographs
 from streetdiff.cli.detector_options import MODELS, NoGate, with_detector_options
-from streetdiff.cli.options import DayFirst, Device, Encoding, Engine, Json, Out, Overwrite, finish
+from streetdiff.cli.options import (
+    BlurAgain,
+    DayFirst,
+    Device,
+    Encoding,
+    Engine,
+    Json,
+    NoBlur,
+    Out,
+    Overwrite,
+    finish,
+)
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.panel.gates import Gates
@@ -25,11 +36,15 @@ def demo(
     out: Out = Path("streetdiff-demo"),
     device: Device = "auto",
     vlm: VlmSettings,
+    no_blur: NoBlur = False,
     overwrite: options.Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Run a small study on bundled photographs. It needs no key."""
-    finish(streetdiff.demo(out=out, vlm=vlm, device=device, overwrite=overwrite), as_json)
+    finish(
+        streetdiff.demo(out=out, vlm=vlm, device=device, blur=not no_blur, overwrite=overwrite),
+        as_json,
+    )
 
 
 _ANALYSIS = "Analysis"
@@ -79,6 +94,7 @@ def study(
     engine: Engine = "local",
     redetect: Redetect = None,
     encoding: options.Encoding = None,
+    no_blur: NoBlur = False,
     overwrite: options.Overwrite = False,
     as_json: options.Json = False,
 ) -> None:
@@ -106,6 +122,7 @@ def study(
         engine=engine,
         redetect=redetect or (),
         encoding=encoding,
+        blur=not no_blur,
         overwrite=overwrite,
     )
     finish(result, as_json)
@@ -130,6 +147,7 @@ def compare(
     engine: Engine = "local",
     redetect: Redetect = None,
     encoding: options.Encoding = None,
+    no_blur: NoBlur = False,
     overwrite: options.Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -144,6 +162,7 @@ def compare(
         engine=engine,
         redetect=redetect or (),
         encoding=encoding,
+        blur=not no_blur,
         overwrite=overwrite,
     )
     finish(result, as_json)
@@ -176,6 +195,7 @@ def annotate(
     engine: Engine = "local",
     redetect: Redetect = None,
     encoding: options.Encoding = None,
+    no_blur: NoBlur = False,
     overwrite: options.Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -193,6 +213,7 @@ def annotate(
         engine=engine,
         redetect=redetect or (),
         encoding=encoding,
+        blur=not no_blur,
         overwrite=overwrite,
     )
     finish(result, as_json)
@@ -208,12 +229,13 @@ def review(
     ] = 0,
     browser: Annotated[bool, typer.Option(help="Open the page in a browser.")] = True,
     device: Device = "auto",
+    blur: BlurAgain = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Accept or correct the masks in a local page. Each decision is saved at once."""
     result = streetdiff.review(
-        folder, port=port, browser=browser, device=device, overwrite=overwrite
+        folder, port=port, browser=browser, device=device, blur=blur, overwrite=overwrite
     )
     finish(result, as_json)
 
@@ -239,6 +261,7 @@ def refresh(
     engine: Engine = "local",
     redetect: Redetect = None,
     encoding: Encoding = None,
+    no_blur: NoBlur = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -255,6 +278,7 @@ def refresh(
         engine=engine,
         redetect=redetect or (),
         encoding=encoding,
+        blur=not no_blur,
         overwrite=overwrite,
     )
     finish(result, as_json)

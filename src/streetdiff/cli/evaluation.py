@@ -8,7 +8,14 @@ import typer
 
 import streetdiff
 from streetdiff.cli.detector_options import with_several_detectors
-from streetdiff.cli.options import Encoding, Json, Overwrite, finish, option_group
+from streetdiff.cli.options import (
+    Encoding,
+    Json,
+    NoBlur,
+    Overwrite,
+    finish,
+    option_group,
+)
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.learn.options import LabelSettings, ProtocolName, model_names
@@ -108,6 +115,7 @@ def evaluate(
     detectors: tuple[list[str], DetectorSettings],
     vlm: VlmSettings,
     encoding: Encoding = None,
+    no_blur: NoBlur = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -133,6 +141,7 @@ def evaluate(
         labels=labels,
         vlm=vlm,
         encoding=encoding,
+        blur=not no_blur,
         overwrite=overwrite,
     )
     finish(result, as_json)

@@ -8,7 +8,16 @@ import typer
 import streetdiff
 from streetdiff.cli.detector_options import with_detector_options
 from streetdiff.cli.evaluation import DATASET_HELP, Limit, with_label_options
-from streetdiff.cli.options import Device, Encoding, Json, Out, Overwrite, finish, option_group
+from streetdiff.cli.options import (
+    Device,
+    Encoding,
+    Json,
+    NoBlur,
+    Out,
+    Overwrite,
+    finish,
+    option_group,
+)
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.learn.options import LabelSettings, TrainSettings
@@ -103,6 +112,7 @@ def train(
     vlm: VlmSettings,
     device: Device = "auto",
     encoding: Encoding = None,
+    no_blur: NoBlur = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -116,6 +126,7 @@ def train(
         vlm=vlm,
         device=device,
         encoding=encoding,
+        blur=not no_blur,
         overwrite=overwrite,
     )
     if Processes.launched().is_first:
@@ -139,6 +150,7 @@ def ablate(
     vlm: VlmSettings,
     device: Device = "auto",
     encoding: Encoding = None,
+    no_blur: NoBlur = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -154,6 +166,7 @@ def ablate(
         vlm=vlm,
         device=device,
         encoding=encoding,
+        blur=not no_blur,
         overwrite=overwrite,
     )
     finish(result, as_json)

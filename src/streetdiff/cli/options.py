@@ -21,6 +21,17 @@ Overwrite = Annotated[
         "--overwrite", help="Replace another run's results, or files that streetdiff did not write."
     ),
 ]
+NoBlur = Annotated[
+    bool,
+    typer.Option("--no-blur", help="Leave people and number plates sharp in reports and exports."),
+]
+BlurAgain = Annotated[
+    bool | None,
+    typer.Option(
+        "--blur/--no-blur",
+        help="Whether to blur people and number plates. By default, as the run chose.",
+    ),
+]
 Encoding = Annotated[
     str | None, typer.Option(metavar="NAME", help="Of a table that is not Unicode, such as cp1251.")
 ]

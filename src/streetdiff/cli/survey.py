@@ -7,7 +7,17 @@ import typer
 
 import streetdiff
 from streetdiff.cli.detector_options import with_detector_options
-from streetdiff.cli.options import DayFirst, Encoding, Engine, Json, Out, Overwrite, finish
+from streetdiff.cli.options import (
+    BlurAgain,
+    DayFirst,
+    Encoding,
+    Engine,
+    Json,
+    NoBlur,
+    Out,
+    Overwrite,
+    finish,
+)
 from streetdiff.cli.vlm_options import VlmSettings, with_vlm_options
 from streetdiff.detect.settings import DetectorSettings
 
@@ -44,6 +54,7 @@ def survey(
     day_first: DayFirst = None,
     engine: Engine = "local",
     encoding: Encoding = None,
+    no_blur: NoBlur = False,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -60,6 +71,7 @@ def survey(
         day_first=day_first,
         engine=engine,
         encoding=encoding,
+        blur=not no_blur,
         overwrite=overwrite,
     )
     finish(result, as_json)
@@ -106,6 +118,7 @@ def export(
         float,
         typer.Option(metavar="C", help="In a layer, leave out unaccepted changes below this."),
     ] = 0.0,
+    blur: BlurAgain = None,
     overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
@@ -117,6 +130,7 @@ def export(
         unreviewed=unreviewed,
         temporary=temporary,
         min_confidence=min_confidence,
+        blur=blur,
         overwrite=overwrite,
     )
     finish(result, as_json)

@@ -110,7 +110,7 @@ def tiles(size: tuple[int, int]) -> Iterator[tuple[int, int, int, int]]:
     """In pixels: the whole photograph, and squares along the horizon, where people are small."""
     width, height = size
     yield 0, 0, width, height
-    # Each zoom is a square's side as a share of the longer one, and the rows that the squares cover.
+    # A zoom is a square's side as a share of the longer one, and the rows that the squares cover.
     zooms = [(9 / 16, 0.15, 0.9)] if max(size) > _TILED_OVER_PX else []
     if width >= max(1.9 * height, 2 * _TILED_OVER_PX):  # A panorama.
         zooms.append((1 / 5, 0.35, 0.75))

@@ -1,7 +1,9 @@
 """A folder's changes as features, and what the formats of `export` share."""
 
+import os
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -11,14 +13,18 @@ from streetdiff.engine.paths import shown
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.exports.layers import Layer, write_layer
+from streetdiff.exports.pictures import RunPicture, linked
 from streetdiff.exports.targets import layer_writer
 from streetdiff.places.persistence import Status, Track
 from streetdiff.results import Result
+from streetdiff.runs.blurring import Blur, blurring
 from streetdiff.runs.folder import STORE
 from streetdiff.runs.index import CHANGES, with_tags
+from streetdiff.runs.overlays import overlay, quick_png
 from streetdiff.runs.pair_files import overlay_path
 from streetdiff.runs.reviewed import REVIEWED, ReviewedPair, reviewed_pairs, states
-from streetdiff.runs.survey import SurveyReview, is_survey, standing
+from streetdiff.runs.survey import Change, SurveyReview, is_survey, standing
+from streetdiff.runs.survey_changes import published_picture
 from streetdiff.runs.survey_files import (
     CHANGE_COLUMNS,
     CHANGES_LAYER,
@@ -66,6 +72,7 @@ def write_changes(
     *,
     temporary: bool,
     min_confidence: float,
+    blur: Blur,
     overwrite: bool,
 ) -> ExportResult:
     """The changes of a survey, or of a folder of pairs, as a map layer."""
@@ -73,7 +80,7 @@ def write_changes(
         raise InputError(f"{path} belongs to the folder being exported. Choose another --out.")
     files = layer_writer(chosen.root, path, overwrite=overwrite)
     surveyed = is_survey(chosen.root)
-    layer = _survey_layer(chosen, path.parent) if surveyed else _pairs_layer(chosen, path.parent)
+    layer = _survey_layer(chosen) if surveyed else _pairs_layer(chosen, path.parent)
     every = layer.changes
     fleeting = [not surveyed and one["properties"]["status"] not in _STANDING for one in every]
     lasting = [one for one, gone in zip(every, fleeting, strict=True) if temporary or not gone]
@@ -87,6 +94,9 @@ def write_changes(
     unplaced = sum(one["geometry"] is None for one in features)
     if format == "maproulette" and features and unplaced == len(features):
         raise InputError(f"No change of {chosen.root} has a position, so none can be a task.")
+    if format != "maproulette":  # Its tasks have no pictures.
+        with _results(chosen.root) as store, blurring(blur, lambda: store):
+            features = linked(features, chosen.root, files, path)
     write_layer(files, path, format, replace(layer, changes=features))
     summary = {
         "changes": len(features) - (unplaced if format == "maproulette" else 0),
@@ -109,10 +119,23 @@ def write_changes(
     return ExportResult(headline="\n".join(lines), summary=summary | {"path": path}, path=path)
 
 
-def _survey_layer(chosen: Selection, folder: Path) -> Layer:
+def _results(root: Path) -> Store:
+    results = root / STORE / "results.sqlite"
+    return Store(results if results.exists() else None, keeps=os.access(results, os.W_OK))
+
+
+def _survey_feature(change: Change, root: Path) -> dict[str, Any]:
+    feature = change_feature(change)
+    for side, name in {"before": change.before, "after": change.after}.items():
+        draw = partial(published_picture, root, name)
+        feature["properties"][side] = RunPicture(root / name, draw)
+    return feature
+
+
+def _survey_layer(chosen: Selection) -> Layer:
     review = SurveyReview(chosen.root)
     changes = [
-        change_feature(change, chosen.root, folder)
+        _survey_feature(change, chosen.root)
         for change in standing(review.changes())
         if chosen.unreviewed or change.status == "accepted"
     ]
@@ -132,8 +155,7 @@ def _pairs_layer(chosen: Selection, folder: Path) -> Layer:
 
 
 def _features(chosen: Selection, folder: Path) -> Iterator[dict[str, Any]]:
-    results = chosen.root / STORE / "results.sqlite"
-    with Store(results if results.exists() else None) as store:
+    with _results(chosen.root) as store:
         tagged = (replace(one, pair=with_tags(one.pair)) for one in reviewed_pairs(chosen.root))
         for timeline in timelines(tagged, recalled(store)):
             for track in timeline.tracks:
@@ -161,6 +183,9 @@ def _feature(timeline: Timeline, track: Track, root: Path, folder: Path) -> dict
         "labels": step.labels,
         "before": shown(pair.before.path, root, folder),
         "after": shown(pair.after.path, root, folder),
-        "overlay": shown(overlay_path(pair.folder, heading), root, folder),
+        "overlay": RunPicture(
+            overlay_path(pair.folder, heading),
+            lambda: quick_png(overlay(pair.sights[track.key[0]])),
+        ),
     }
     return {"type": "Feature", "id": name, "geometry": point, "properties": properties}

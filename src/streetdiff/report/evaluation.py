@@ -9,7 +9,7 @@ from PIL import ImageColor
 
 from streetdiff.detect.detection import SIDES, Labels
 from streetdiff.detect.masks import enlarged
-from streetdiff.imagery.pixels import shrink_to, size_of
+from streetdiff.imagery.pixels import Rgb, size_of
 from streetdiff.learn.metrics import MEASURES, PLAIN, Scoreboard, Scored
 from streetdiff.report import style
 from streetdiff.report.page import Card, Gallery, Note, Paragraph, Part, Photo, Section, Table
@@ -110,24 +110,30 @@ def sections(
 
 def card(scored: Scored, mask: Labels, change_classes: Sequence[int]) -> Card:
     pair, tally = scored.pair, scored.tally
-    photos = [Photo.of(getattr(pair.pair, side).picture.load(), side) for side in SIDES]
+    photos = [Photo.of(getattr(pair.pair, side).picture, side) for side in SIDES]
     verdict = f"Verdict: {spaced(tally.outcome)}."
     if pair.pair_only:
         return Card(pair.id, photos, "labelled changed", "warning", verdict)
-    picture = shrink_to(pair.labelled_picture.load(), _SHOWN_PX)
-    changed, marked = (
-        np.isin(enlarged(labels, size_of(picture)), change_classes)
-        for labels in (pair.truth(size_of(mask)), mask * np.uint8(tally.verdict != "cannot_tell"))
-    )
-    drawn = np.repeat(picture.mean(axis=2, keepdims=True), 3, axis=2)
-    tints = {
-        style.SKY: changed & marked,
-        style.RED: marked & ~changed,
-        style.AMBER: changed & ~marked,
-    }
-    for colour, region in tints.items():
-        drawn[region] += _TINT * (ImageColor.getrgb(colour) - drawn[region])
-    photos.append(Photo.of(drawn.astype(np.uint8), "errors"))
+
+    def errors(picture: Rgb) -> Rgb:
+        changed, marked = (
+            np.isin(enlarged(labels, size_of(picture)), change_classes)
+            for labels in (
+                pair.truth(size_of(mask)),
+                mask * np.uint8(tally.verdict != "cannot_tell"),
+            )
+        )
+        drawn = np.repeat(picture.mean(axis=2, keepdims=True), 3, axis=2)
+        tints = {
+            style.SKY: changed & marked,
+            style.RED: marked & ~changed,
+            style.AMBER: changed & ~marked,
+        }
+        for colour, region in tints.items():
+            drawn[region] += _TINT * (ImageColor.getrgb(colour) - drawn[region])
+        return np.asarray(drawn, np.uint8)
+
+    photos.append(Photo.of(pair.labelled_picture, "errors", longest_side=_SHOWN_PX, draw=errors))
     badge = (
         f"F1 {tally.scores['f1']:.2f}" if tally.has_change else f"{tally.marked_share:.1%} marked"
     )

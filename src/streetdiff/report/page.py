@@ -8,7 +8,7 @@ import base64
 import hashlib
 import io
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -19,13 +19,18 @@ import matplotlib.figure
 import pandas as pd
 
 import streetdiff
+from streetdiff.detect.comparison import Sight
+from streetdiff.detect.detection import Side
 from streetdiff.engine.files import as_json
 from streetdiff.engine.writer import Writer
+from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Rgb, encode, shrink_to
 from streetdiff.report import style
 from streetdiff.report.maps import Map
 from streetdiff.report.viewer import CLASSES, SIDE_FILES, Change, write_script
+from streetdiff.runs.blurring import blur_in_force, publishable
 from streetdiff.runs.folder import REPORT
+from streetdiff.runs.overlays import marked
 from streetdiff.wording import cell, spaced
 
 Tone: TypeAlias = Literal["neutral", "good", "warning", "alert"]
@@ -116,15 +121,36 @@ class Table:
 
 @dataclass(frozen=True)
 class Photo:
+    """Make one with `of` or `marked`, which blur its people and number plates."""
+
     jpeg: bytes
-    label: str = ""
+    label: str
+    blurred: bool
 
     @classmethod
-    def of(cls, pixels: Rgb, label: str = "", *, longest_side: int = 640) -> "Photo":
-        jpeg = encode(shrink_to(pixels, longest_side), "JPEG", quality=_JPEG_QUALITY)
-        if len(jpeg) > _MOST_PHOTO_BYTES:
-            return cls.of(pixels, label, longest_side=int(0.85 * longest_side))
-        return cls(jpeg, label)
+    def of(
+        cls,
+        picture: Picture,
+        label: str = "",
+        *,
+        longest_side: int = 640,
+        draw: Callable[[Rgb], Rgb] = lambda pixels: pixels,
+    ) -> "Photo":
+        """`draw` gets the pixels once they are blurred and shrunk. May raise ItemError."""
+        return cls._fitted(draw(shrink_to(publishable(picture).load(), longest_side)), label)
+
+    @classmethod
+    def marked(cls, sight: Sight, side: Side, label: str, *, longest_side: int) -> "Photo":
+        return cls._fitted(marked(sight, side, longest_side), label)
+
+    @classmethod
+    def _fitted(cls, pixels: Rgb, label: str) -> "Photo":
+        side = max(pixels.shape[:2])
+        while True:
+            jpeg = encode(shrink_to(pixels, side), "JPEG", quality=_JPEG_QUALITY)
+            if len(jpeg) <= _MOST_PHOTO_BYTES:
+                return cls(jpeg, label, blur_in_force().enabled)
+            side = int(0.85 * side)
 
 
 @dataclass(frozen=True)
@@ -220,6 +246,9 @@ def write_page(files: Writer, page: Page) -> None:
     files.write(root / REPORT, html)
     used |= set(re.findall(r'data-script="(.+?)"', html))
     files.prune(root / SIDE_FILES, keep=(root / name for name in used))
+    # Those of a release that listed no files are sharp, and would be sent on with the rest.
+    copies = (root / SIDE_FILES).glob(f"{'[0-9a-f]' * 24}.jpg")
+    files.remove(*set(copies) - {root / name for name in used})
 
 
 def render(page: Page, files: Writer | None = None) -> str:

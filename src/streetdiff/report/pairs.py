@@ -17,10 +17,10 @@ from streetdiff.detect.detection import SIDES, Side
 from streetdiff.detect.rectify import Decoded
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.paths import model_name, without_folders
-from streetdiff.engine.progress import track
+from streetdiff.engine.progress import track, warn
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
-from streetdiff.imagery.pictures import PhotoFile
+from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.report import style
 from streetdiff.report.maps import BY_DIRECTION, Feature, Look, Map, Position
 from streetdiff.report.page import (
@@ -37,10 +37,11 @@ from streetdiff.report.page import (
     Tone,
 )
 from streetdiff.report.viewer import Change, Pictures, View, write_copy, write_views
+from streetdiff.runs.blurring import publishable
 from streetdiff.runs.folder import REPORT
 from streetdiff.runs.index import ComparedPair, compared_pairs, read_index, with_tags
-from streetdiff.runs.overlays import COLOURS, LEGEND, described, marked
-from streetdiff.runs.pair_files import RESULT, VIEWS
+from streetdiff.runs.overlays import COLOURS, LEGEND, described
+from streetdiff.runs.pair_files import OVERLAY, RESULT, VIEWS, update_pictures
 from streetdiff.runs.reviewed import (
     MODEL_LABELLED,
     REVIEWED,
@@ -60,7 +61,7 @@ _SIDE_PX = 900
 _TONES: dict[str, Tone] = {"changed": "alert", "unchanged": "good", "cannot_tell": "warning"}
 _LISTED = ["id", "verdict", "confidence", "changes", "review", "detector", "role"]
 _FILTERS = ("verdict", "review", "role")
-_LINKED = ("overlay.png", "mask.png", "mask_before.png", RESULT, VIEWS)
+_LINKED = (OVERLAY, "mask.png", "mask_before.png", RESULT, VIEWS)
 _QUIET_LOOKS = {
     "unchanged": Look("unchanged", style.GREY, "circle", "none"),
     "cannot_tell": Look("cannot tell", style.INK, "square", "none"),
@@ -209,7 +210,10 @@ def _sights(pair: ComparedPair) -> list[Sight]:
     """Of two panoramas, the view that decides the verdict comes first."""
     if pair.comparison is None:
         return []
-    sights = pair.comparison.sights(Decoded(pair.before), Decoded(pair.after))
+    photographs: list[Picture] = [pair.before, pair.after]
+    with suppress(ItemError):  # So that the views of a panorama share one blurred copy of it.
+        photographs = list(map(publishable, photographs))
+    sights = pair.comparison.sights(*map(Decoded, photographs))
     return sorted(
         sights, key=lambda s: (s.detection.verdict != pair.verdict, -s.detection.confidence)
     )
@@ -220,7 +224,7 @@ def _card(pair: ComparedPair, sights: Sequence[Sight], remark: str = "") -> Card
 
     def photo(side: Side, date: str) -> Photo:
         label = ", ".join(filter(None, [side.capitalize(), date]))
-        return Photo.of(marked(sights[0], side, _SIDE_PX), label, longest_side=_SIDE_PX)
+        return Photo.marked(sights[0], side, label, longest_side=_SIDE_PX)
 
     photos = list(map(photo, SIDES, _dates(pair)))
     caption = f"{_caption(sights)} {remark}".strip()
@@ -258,22 +262,33 @@ def _unpictured(files: Writer, rows: pd.DataFrame) -> Iterator[Change]:
     """
     root = files.root
     index = read_index(root).set_index("id")
+    outdated = []
 
     @cache
-    def copy(path: str) -> str:
-        return write_copy(files, PhotoFile((root / path).resolve()))
+    def photograph(path: str) -> PhotoFile:
+        return PhotoFile((root / path).resolve())
 
     for row in track(rows.to_dict("records"), "Copying the photographs", len(rows)):
         copies = None
+        before, after = (photograph(index[side][row["id"]]) for side in SIDES)
         if pd.notna(row["common_view"]):
             with suppress(ItemError):
-                copies = copy(index["before"][row["id"]]), copy(index["after"][row["id"]])
-        own = (Path(row["folder"], name) for name in _LINKED)
+                copies = write_copy(files, before), write_copy(files, after)
+        names = list(_LINKED)
+        if not update_pictures(files, root / row["folder"], (before, after)):
+            names = [name for name in names if name not in (OVERLAY, VIEWS)]
+            outdated.append(row["id"])
+        own = (Path(row["folder"], name) for name in names)
         links: dict[str, str] = dict(zip(SIDES, copies or (), strict=False))
         links |= {file.name: file.as_posix() for file in own if (root / file).exists()}
         placed = pd.notna(row.get("lat")) and pd.notna(row.get("lon"))
         position = Position(row["lat"], row["lon"], at_camera=True) if placed else None
         yield Change(row["id"], row["reason"], None, links, position, copies)
+    if outdated:
+        warn(
+            f"The overlays of {listed(outdated, limit=4)} cannot be drawn again without their "
+            "photographs. They may be sharp, so the report does not link to them."
+        )
 
 
 def _camera(pair: ComparedPair, bearing_deg: float | None = None) -> Position | None:

@@ -4,15 +4,20 @@ The page itself is the record of all the rest, such as a study's analysis and a 
 a revision needs no model and no input table, and works on the reports of release 0.1.0 too.
 """
 
+import base64
+import io
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 from bs4 import BeautifulSoup
+from PIL import Image
 
+from streetdiff.imagery.pictures import as_picture
 from streetdiff.report import pairs
-from streetdiff.report.page import Bullets, Link, Note, Page, Part, Section, Written
+from streetdiff.report.page import Bullets, Link, Note, Page, Part, Photo, Section, Written
+from streetdiff.runs.blurring import blur_in_force
 
 _OPENINGS = (
     "After review,",
@@ -27,6 +32,7 @@ _OPENINGS = (
     "The plan predates",
 )
 """Of each sentence above a report's sections that depends on the review, in any release."""
+_JPEG = "data:image/jpeg;base64,"
 
 
 @dataclass(frozen=True)
@@ -53,6 +59,8 @@ class Earlier:
             title = section.h2.extract().text
             if title == pairs.TITLE and (note := section.select_one(".note.neutral")):
                 naming = note.text
+            if title != pairs.TITLE and blur_in_force().enabled:
+                _blur_photographs(section)
             sections.append(Section(title, [Written(section.decode_contents().strip())]))
         return cls(
             html.h1.text,
@@ -74,6 +82,14 @@ class Earlier:
 
 def stands(sentence: str) -> bool:
     return not sentence.startswith(_OPENINGS)
+
+
+def _blur_photographs(section: Any) -> None:
+    """Those that were written sharp."""
+    for image in section.select(f'img[src^="{_JPEG}"]:not([data-blurred])'):
+        picture = as_picture(Image.open(io.BytesIO(base64.b64decode(image["src"][len(_JPEG) :]))))
+        photo = Photo.of(picture, longest_side=max(picture.load().shape))
+        image["src"], image["data-blurred"] = _JPEG + base64.b64encode(photo.jpeg).decode(), ""
 
 
 def _note(element: Any) -> Note:

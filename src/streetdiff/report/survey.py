@@ -1,6 +1,7 @@
 """The report of a survey: its finding, the map, each change's pictures, and the coverage."""
 
 from collections.abc import Iterator, Sequence
+from functools import partial
 from pathlib import Path
 
 import cv2
@@ -10,10 +11,10 @@ from PIL import ImageColor
 
 from streetdiff.detect.detection import MaskClass
 from streetdiff.engine.paths import without_folders
+from streetdiff.engine.progress import warn
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
-from streetdiff.imagery.pictures import PhotoFile
-from streetdiff.imagery.pixels import Rgb, shrink_to, size_of
+from streetdiff.imagery.pixels import Rgb, size_of
 from streetdiff.imagery.video import VIDEO_SUFFIXES
 from streetdiff.places.routes.stations import COMPARED, REASONS, Span
 from streetdiff.places.routes.things import COVERAGE
@@ -31,9 +32,11 @@ from streetdiff.report.page import (
 )
 from streetdiff.report.pairs import failures_section
 from streetdiff.report.style import AMBER
+from streetdiff.runs.blurring import is_as_chosen
 from streetdiff.runs.folder import PAIRS
 from streetdiff.runs.overlays import COLOURS
 from streetdiff.runs.survey import Change, Polygon, Survey, SurveyReview, standing
+from streetdiff.runs.survey_changes import sharp_picture
 from streetdiff.runs.survey_files import line_of
 from streetdiff.wording import count
 
@@ -68,6 +71,11 @@ def page(files: Writer, review: SurveyReview) -> Page:
     if every:
         cards = [*_cards(files.root, changes[:CARDS])]
         sections.append(Section("Changes", [Gallery(cards), _list(files, every, survey.placed)]))
+    if not all(map(is_as_chosen, (files.root / PAIRS).rglob("overlay.png"))):
+        warn(
+            f"{files.root / PAIRS} holds overlays that may be sharp, so the report does not link "
+            "to them. Run the survey again to draw them anew."
+        )
     sections.append(Section("What was compared", _coverage(survey)))
     sections += failures_section([(one.item, one.cause) for one in survey.failures])
     cautions = filter(None, [without_folders(survey.stopped or ""), *survey.cautions])
@@ -80,8 +88,8 @@ def page(files: Writer, review: SurveyReview) -> Page:
 
 def views_of(root: Path, change: Change) -> list[viewer.View]:
     view = viewer.View(
-        PhotoFile(root / change.before),
-        PhotoFile(root / change.after),
+        sharp_picture(root, change.before),
+        sharp_picture(root, change.after),
         outlines={"before": change.outline_before, "after": change.outline_after},
         labels=(change.old_frame, change.new_frame),
         direction=change.direction,
@@ -157,7 +165,12 @@ def _cards(root: Path, changes: Sequence[Change]) -> Iterator[Card]:
         )
         try:
             photos = [
-                Photo.of(_outlined(root / path, outline), label, longest_side=_CARD_PX)
+                Photo.of(
+                    sharp_picture(root, path),
+                    label,
+                    longest_side=_CARD_PX,
+                    draw=partial(_outlined, outline),
+                )
                 for path, outline, label in sides
             ]
         except ItemError:
@@ -166,8 +179,8 @@ def _cards(root: Path, changes: Sequence[Change]) -> Iterator[Card]:
         yield Card(_title(change), photos, badge, caption=_caption(change), change=change.id)
 
 
-def _outlined(path: Path, outline: Sequence[Polygon]) -> Rgb:
-    pixels = shrink_to(PhotoFile(path).load(), _CARD_PX).copy()
+def _outlined(outline: Sequence[Polygon], pixels: Rgb) -> Rgb:
+    pixels = pixels.copy()
     rings = [np.multiply(ring, size_of(pixels)).round().astype(np.int32) for ring in outline]
     cv2.polylines(pixels, rings, True, ImageColor.getrgb(COLOURS[MaskClass.OBJECT]), 2, cv2.LINE_AA)
     return pixels
@@ -199,7 +212,7 @@ def _opened(files: Writer, change: Change) -> viewer.Change:
     except ItemError:
         pictures = None
     overlays = {pair: f"{PAIRS}/{pair}/overlay.png" for pair in change.pairs if change.linked}
-    links = {pair: file for pair, file in overlays.items() if (root / file).is_file()}
+    links = {pair: file for pair, file in overlays.items() if is_as_chosen(root / file)}
     caption = f"{_title(change)}. {_caption(change)}"
     return viewer.Change(change.id, caption, pictures, links, _position(change))
 

@@ -26,6 +26,7 @@ from streetdiff.engine.writer import Writer
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, encode, shrink_to, size_of
 from streetdiff.report.maps import Position
+from streetdiff.runs.blurring import publishable
 from streetdiff.runs.overlays import COLOURS, LEGEND, polygons
 
 LONGEST_SIDE_PX = 2048
@@ -131,6 +132,7 @@ def write_script(files: Writer, json: str) -> str:
 
 
 def jpeg(picture: Picture) -> bytes:
+    """Just as it is, which suits the review page. A report takes `write_copy`."""
     return encode(shrink_to(picture.load(), LONGEST_SIDE_PX), "JPEG", quality=_JPEG_QUALITY)
 
 
@@ -161,6 +163,7 @@ def outlined(detection: Detection, number: int) -> dict[str, Any]:
 
 def write_copy(files: Writer, picture: Picture) -> str:
     """A copy that any browser shows, by its path from the report. May raise ItemError."""
+    picture = publishable(picture)
     name = f"{SIDE_FILES}/{content_key(picture.digest)[:24]}.jpg"
     if not (files.root / name).is_file():
         files.write(files.root / name, jpeg(picture))

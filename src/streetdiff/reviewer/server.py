@@ -8,7 +8,7 @@ import threading
 import webbrowser
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Annotated, Any, TypeAlias, TypeVar
 
@@ -28,6 +28,7 @@ from streetdiff.report.page import TEMPLATES
 from streetdiff.results import Result
 from streetdiff.reviewer.session import Session, Sheet
 from streetdiff.reviewer.survey import SurveySession
+from streetdiff.runs.blurring import Blur
 from streetdiff.runs.decisions import Decisions
 from streetdiff.runs.folder import REPORT, output_folder, read_manifest
 from streetdiff.runs.index import read_index
@@ -243,18 +244,21 @@ def review(
     port: int = 0,
     browser: bool = True,
     device: str = "auto",
+    blur: bool | None = None,
     overwrite: bool = False,
 ) -> ReviewResult:
     """Serve a page on which a person accepts, corrects or discards what was found.
 
     Each decision is saved at once. The call returns when Finish is pressed or it is interrupted,
-    and first brings the folder's report and changes.csv up to date, which needs no model.
+    and first brings the folder's report and changes.csv up to date. That detects nothing again.
 
     Args:
         folder: The output of `annotate`, `compare`, `study`, `refresh` or `survey`.
         port: On 127.0.0.1. With 0, any that is free.
         browser: Whether to open the page. Its address is printed either way.
         device: Where the model that outlines a clicked object runs: `auto`, `cpu`, `cuda` or `mps`.
+        blur: Whether the report blurs people and number plates. By default, as the run chose.
+            The review page is always sharp.
         overwrite: Replace the folder's report and tables even if someone has edited them.
 
     Returns:
@@ -280,8 +284,14 @@ def review(
             # On Windows, Ctrl-C cannot break an endless wait.
             while not session.finished.wait(0.2):
                 pass
-    with output_folder(root, (read_manifest(root) or {})["kind"], overwrite=overwrite) as held:
-        return _survey_concluded(held.files) if is_survey(root) else _concluded(held.files)
+    manifest = read_manifest(root) or {}
+    chosen = replace(Blur.recorded(manifest, blur), device=device)
+    with output_folder(root, manifest["kind"], overwrite=overwrite, blur=chosen) as held:
+        if blur is not None:
+            held.describe(**manifest)
+        if is_survey(root):
+            return _survey_concluded(held.files)
+        return _concluded(held.files, redraw=blur is not None)
 
 
 @contextmanager
@@ -330,7 +340,7 @@ def _survey_concluded(files: Writer) -> ReviewResult:
     )
 
 
-def _concluded(files: Writer) -> ReviewResult:
+def _concluded(files: Writer, *, redraw: bool = False) -> ReviewResult:
     root = files.root
     rows = write_states(files, states(root))
     counts = {
@@ -343,7 +353,7 @@ def _concluded(files: Writer) -> ReviewResult:
         + f". See {root / REVIEW_TABLE}."
     ]
     found: dict[str, Any] = {}
-    if Decisions(root).path.exists():
+    if redraw or Decisions(root).path.exists():
         finding, found = republish(files)
         lines += [finding, f"Report: {root / REPORT}"]
     if analysis := reanalyse(files):

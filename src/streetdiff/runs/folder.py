@@ -21,6 +21,7 @@ from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.models.precision import keeping
 from streetdiff.panel.tables import Column, TableSource, read_table
+from streetdiff.runs.blurring import Blur, blurring
 from streetdiff.stats import noise
 from streetdiff.wording import listed
 
@@ -38,7 +39,7 @@ _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class OutputFolder:
-    def __init__(self, files: Writer, kind: str, stack: ExitStack) -> None:
+    def __init__(self, files: Writer, kind: str, stack: ExitStack, blur: Blur | None) -> None:
         self.files = files
         self.path = path = files.root
         self._kind = kind
@@ -51,6 +52,10 @@ class OutputFolder:
         """Whether this run has copied the reviewed detections. Its lock keeps a review out."""
         self._precision = stack.enter_context(
             keeping(read_manifest(path) or {}, self._record_precision)
+        )
+        self._blur = blur.record if blur else {}
+        stack.enter_context(
+            blurring(blur or Blur.recorded(read_manifest(path)), lambda: self.results)
         )
 
     @cached_property
@@ -65,7 +70,8 @@ class OutputFolder:
 
     def describe(self, **details: Any) -> None:
         """Record the run's models, prompts and options in the manifest."""
-        write_manifest(self.files, self._kind, {"precision": self._precision.value} | details)
+        details = {"precision": self._precision.value} | details | self._blur
+        write_manifest(self.files, self._kind, details)
 
     def covers(self, subjects: Iterable[str]) -> None:
         """Say what this run has results for, and refuse to drop any of the last finished run's."""
@@ -93,11 +99,13 @@ def output_folder(
     overwrite: bool = False,
     writes: Iterable[str] = (),
     engine: EngineName = "local",
+    blur: Blur | None = None,
 ) -> Iterator[OutputFolder]:
     """Claim `out` for the command `kind`. It must be new, empty, or that command's own.
 
     It is refused if someone has edited a file of an earlier run, or if another's file has one of
-    the names in `writes`. `overwrite` lifts each refusal. While it is held, stages run on `engine`.
+    the names in `writes`. `overwrite` lifts each refusal. While it is held, stages run on `engine`,
+    and pictures follow `blur`, or else the choice that the folder records.
     """
     path = Path(out)
     refuse_if_foreign(Writer(path, overwrite=overwrite), kind)
@@ -117,7 +125,7 @@ def output_folder(
         files.check_edits()
         for abandoned in path.rglob(PARTIAL_FILES):
             abandoned.unlink()
-        folder = OutputFolder(files, kind, stack)
+        folder = OutputFolder(files, kind, stack, blur)
         if (read_manifest(path) or {}).get("kind") != kind:
             folder.describe()
         try:

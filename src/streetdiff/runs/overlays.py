@@ -12,6 +12,7 @@ from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import ChangedObject, Labels, MaskClass, Side
 from streetdiff.detect.masks import PLAIN_LABELS
 from streetdiff.imagery.pixels import Mask, Rgb, shrink_to, size_of
+from streetdiff.runs.blurring import publishable
 
 COLOURS = {
     MaskClass.UNCHANGED: "#000000",
@@ -63,7 +64,7 @@ def described(found: ChangedObject) -> str:
 def marked(sight: Sight, side: Side, longest_side: int) -> Rgb:
     """That photograph with its changes outlined. One that it does not show has no tint or tag."""
     detection = sight.detection
-    whole = (sight.before if side == "before" else sight.after).load()
+    whole = publishable(sight.before if side == "before" else sight.after).load()
     pixels = shrink_to(whole, longest_side).copy()
     if detection.obstacle:
         return pixels

@@ -1,6 +1,7 @@
 """The files of one compared pair."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
@@ -13,16 +14,19 @@ from streetdiff.detect.rectify import Decoded
 from streetdiff.engine.files import json_file
 from streetdiff.engine.paths import without_folders
 from streetdiff.engine.writer import Writer
-from streetdiff.imagery.pictures import InMemory, PhotoFile
+from streetdiff.errors import ItemError
+from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture
 from streetdiff.imagery.pixels import encode
 from streetdiff.panel.pairs import Pair
+from streetdiff.runs.blurring import is_as_chosen, publishable, write_picture
 from streetdiff.runs.overlays import overlay, palette_png, quick_png
 
 RESULT = "result.json"
 RECORD = "detection.json"
 VIEWS = "views"
+OVERLAY = "overlay.png"
 
-_DRAWN = ("mask.png", "mask_before.png", "overlay.png")
+_DRAWN = ("mask.png", "mask_before.png", OVERLAY)
 _RENDERED = ("before.jpg", "after.jpg")
 _COPIED = ("before.png", "after.png")
 
@@ -60,6 +64,10 @@ def read_record(folder: Path) -> Record | None:
         return None
 
 
+def pictures_of(pair: Pair) -> tuple[Picture, Picture]:
+    return pair.before.picture, pair.after.picture
+
+
 def digests_of(pair: Pair) -> tuple[str, str]:
     """May raise ItemError."""
     return pair.before.picture.digest, pair.after.picture.digest
@@ -84,20 +92,21 @@ def photograph_paths(folder: Path, pair: Pair) -> list[Path]:
 
 
 def overlay_path(folder: Path, heading: str | None) -> Path:
-    return _view_folder(folder, heading) / "overlay.png"
+    return _view_folder(folder, heading) / OVERLAY
 
 
-def drawn(pair: Pair, record: Record) -> dict[str, bytes]:
-    """Each of the pair's files, by its path within the folder, in the order of writing."""
-    comparison, pictures = record.comparison, (pair.before.picture, pair.after.picture)
+def drawn(pair: Pair, record: Record, shown: Sequence[Picture] = ()) -> dict[str, bytes]:
+    """Each of the pair's files, by its path within the folder, in the order of writing.
+
+    `shown` are its photographs made `publishable`, for a worker that has no store.
+    """
+    comparison, pictures = record.comparison, pictures_of(pair)
     files = {
         name: encode(picture.pixels, "PNG")
         for picture, name in zip(pictures, _COPIED, strict=True)
         if isinstance(picture, InMemory)
     }
-    for sight in comparison.sights(*map(Decoded, pictures)):
-        view = _view_folder(Path(), sight.heading)
-        files |= {str(view / name): content for name, content in _drawn(sight).items()}
+    files |= _of_each_view(comparison, shown or pictures)
     files[RESULT] = json_file(result_of(comparison))
     return files | {RECORD: record.as_json()}
 
@@ -106,8 +115,23 @@ def write_files(files: Writer, folder: Path, contents: Mapping[str, bytes]) -> N
     """`contents` take the place of whatever an earlier run wrote for the pair."""
     files.check(folder / name for name in contents)
     clear(files, folder)
-    for name, content in contents.items():
-        files.write(folder / name, content)
+    _write(files, folder, contents)
+
+
+def update_pictures(files: Writer, folder: Path, photographs: Sequence[Picture]) -> bool:
+    """Draw a pair's pictures again if they are not blurred, or sharp, as is now wanted.
+
+    False if they should be, but its photographs have gone or been exchanged.
+    """
+    overlays = [*folder.glob(OVERLAY), *folder.glob(f"{VIEWS}/*/{OVERLAY}")]
+    if all(map(is_as_chosen, overlays)):
+        return True
+    with suppress(ItemError):
+        record = read_record(folder)
+        if record and record.photographs in (None, tuple(one.digest for one in photographs)):
+            _write(files, folder, _of_each_view(record.comparison, photographs))
+            return True
+    return False
 
 
 def write_no_result(files: Writer, folder: Path, reason: str) -> None:
@@ -142,14 +166,31 @@ def _view_folder(folder: Path, heading: str | None) -> Path:
     return folder if heading is None else folder / VIEWS / heading
 
 
+def _write(files: Writer, folder: Path, contents: Mapping[str, bytes]) -> None:
+    for name, content in contents.items():
+        if Path(name).name == OVERLAY:
+            write_picture(files, folder / name, content)
+        else:
+            files.write(folder / name, content)
+
+
+def _of_each_view(comparison: Comparison, photographs: Sequence[Picture]) -> dict[str, bytes]:
+    return {
+        str(_view_folder(Path(), sight.heading) / name): content
+        for sight in comparison.sights(*(Decoded(publishable(one)) for one in photographs))
+        for name, content in _drawn(sight).items()
+    }
+
+
 def _drawn(sight: Sight) -> dict[str, bytes]:
     masks = [palette_png(sight.detection.mask(side)) for side in ("after", "before")]
-    files = dict(zip(_DRAWN, [*masks, quick_png(overlay(sight))], strict=True))
+    files = {}
     if sight.heading is not None:
         for name, picture in zip(_RENDERED, (sight.before, sight.after), strict=True):
             files[name] = encode(picture.load(), "JPEG")
         files[RESULT] = json_file(_result(sight.detection))
-    return files
+    # The overlay comes last, since it vouches for how the others were drawn.
+    return files | dict(zip(_DRAWN, [*masks, quick_png(overlay(sight))], strict=True))
 
 
 def _result(detection: Detection) -> dict[str, Any]:

@@ -18,13 +18,15 @@ from streetdiff.engine.stage import Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
+from streetdiff.imagery.pictures import Picture
 from streetdiff.panel.pairs import SIDES, Pair
 from streetdiff.results import RunLog
 from streetdiff.runs import pair_files
+from streetdiff.runs.blurring import publishable, search_on_cluster
 from streetdiff.runs.decisions import Decisions
 from streetdiff.runs.folder import BLANKED, PAIRS, OutputFolder, read_manifest
 from streetdiff.runs.index import INDEX, NOT_REACHED, Outcome, read_index
-from streetdiff.runs.pair_files import Record
+from streetdiff.runs.pair_files import Record, pictures_of
 from streetdiff.runs.reruns import stop_before_loss
 from streetdiff.runs.seen import keep_seen, seen_records
 from streetdiff.runs.threshold import calibrated
@@ -112,22 +114,35 @@ class PairRunner:
         for framed in self._pipeline.rectified(list(unfinished.values())):
             kept = pair_files.whole_record(folders[framed.pair.id])
             if kept and kept.key == self._pipeline.key(framed):
+                pair_files.update_pictures(
+                    out.files, folders[framed.pair.id], pictures_of(framed.pair)
+                )
                 yield Outcome(unfinished.pop(framed.pair.id), kept.comparison)
             else:
                 stale.append(framed)
         if stale and not self.log.stopped:
-            drafts, store = self._pipeline.finish(stale), self._pipeline.store
+            search_on_cluster(one for framed in stale for one in pictures_of(framed.pair))
+            drafts, store = self._to_draw(self._pipeline.finish(stale)), self._pipeline.store
             drawn = running.run(DrawPairs(), drafts, store, total=len(stale), chained=True)
-            for done in self.log.kept(drawn, lambda draft: draft.pair.id):
-                pair = unfinished.pop(done.item.pair.id)
+            for done in self.log.kept(drawn, lambda item: item.draft.pair.id):
+                pair = unfinished.pop(done.item.draft.pair.id)
                 pair_files.write_files(out.files, folders[pair.id], done.value.files)
-                yield Outcome(pair, done.value.comparison, done.item.problem)
+                yield Outcome(pair, done.value.comparison, done.item.draft.problem)
         records = (pair_files.whole_record(folders[name]) for name in unfinished)
         if self.log.stopped and any(record and record.key for record in records):
             stop_before_loss(out.files, self.log.stopped)
         same = _at_the_same_paths(unfinished, out.path)
         for pair in unfinished.values():
             yield self._failed(out.files, pair, folders[pair.id], known=pair.id in same)
+
+    def _to_draw(self, drafts: Iterable[Draft]) -> Iterator["_ToDraw"]:
+        for draft in drafts:
+            try:
+                shown = tuple(map(publishable, pictures_of(draft.pair)))
+            except ItemError as error:
+                self.log.fail(draft.pair.id, str(error))
+            else:
+                yield _ToDraw(draft, shown)
 
     def _seen(
         self, out: OutputFolder, pairs: Sequence[Pair], redetect: bool | Collection[str]
@@ -177,23 +192,30 @@ def _unreadable(pair: Pair) -> bool:
 
 
 @dataclass(frozen=True)
+class _ToDraw:
+    draft: Draft
+    shown: tuple[Picture, ...]
+
+
+@dataclass(frozen=True)
 class _Drawn:
     comparison: Comparison
     files: dict[str, bytes]
 
 
-class DrawPairs(Stage[Draft, _Drawn]):
+class DrawPairs(Stage[_ToDraw, _Drawn]):
     title = "Drawing masks"
     value_type = _Drawn
     stored = False
     threads = 2  # So that drawing goes on beside the next pair's detection.
 
-    def key(self, item: Draft) -> str:
-        return content_key("draw", item.pair.id)
+    def key(self, item: _ToDraw) -> str:
+        return content_key("draw", item.draft.pair.id)
 
-    def __call__(self, item: Draft) -> _Drawn:
-        record = Record(item.key, item.reprojected(), pair_files.digests_of(item.pair))
-        return _Drawn(record.comparison, pair_files.drawn(item.pair, record))
+    def __call__(self, item: _ToDraw) -> _Drawn:
+        draft = item.draft
+        record = Record(draft.key, draft.reprojected(), pair_files.digests_of(draft.pair))
+        return _Drawn(record.comparison, pair_files.drawn(draft.pair, record, item.shown))
 
 
 def described_vlm(vlm: Vlm | None, root: Path, *, kept: bool = False) -> dict[str, Any] | None:

@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterable, Mapping, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import TypeAlias, TypeVar
@@ -14,7 +15,7 @@ from streetdiff.detect.masks import PLAIN_LABELS, crop_of
 from streetdiff.engine.stage import content_key
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
-from streetdiff.imagery.pictures import Picture
+from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.pixels import encode, shrink_to, size_of
 from streetdiff.places.routes.sightings import Sighting
 from streetdiff.places.routes.stations import Station
@@ -22,7 +23,8 @@ from streetdiff.places.routes.things import Thing
 from streetdiff.places.routes.tracks import Plane
 from streetdiff.results import RunLog
 from streetdiff.runs import pair_files
-from streetdiff.runs.folder import PAIRS
+from streetdiff.runs.blurring import publishable, write_picture
+from streetdiff.runs.folder import PAIRS, STORE
 from streetdiff.runs.overlays import polygons
 from streetdiff.runs.survey import Change, Mark, Polygon
 from streetdiff.runs.survey_reruns import Earlier
@@ -76,15 +78,39 @@ def written_in(root: Path) -> ComparisonAt:
     return comparison_at
 
 
-def write_pictures(files: Writer, pictures: Mapping[str, Picture]) -> None:
+def keep_pictures(files: Writer, pictures: Mapping[str, Picture]) -> None:
+    """Keep them in the store, sharp: for the review, and for `publish_pictures` to draw from."""
     files.check(files.root / name for name in pictures)
     for name, picture in pictures.items():
-        files.write(files.root / name, encode(shrink_to(picture.load(), LONGEST_SIDE_PX), "JPEG"))
+        jpeg = encode(shrink_to(picture.load(), LONGEST_SIDE_PX), "JPEG")
+        files.write(files.root / STORE / name, jpeg)
+
+
+def sharp_picture(root: Path, name: str) -> PhotoFile:
+    """Releases that blurred nothing kept no copy in the store."""
+    return PhotoFile(root / STORE / name if (root / STORE / name).is_file() else root / name)
+
+
+def published_picture(root: Path, name: str) -> bytes:
+    """May raise ItemError."""
+    shown = publishable(sharp := sharp_picture(root, name))
+    return sharp.path.read_bytes() if shown.digest == sharp.digest else encode(shown.load(), "JPEG")
+
+
+def publish_pictures(files: Writer, changes: Iterable[Change]) -> None:
+    """Write each change's pictures where its layers say that they are."""
+    root = files.root
+    for name in (name for one in changes for name in (one.before, one.after)):
+        with suppress(ItemError):
+            content = published_picture(root, name)
+            files.write(root / STORE / name, sharp_picture(root, name).path.read_bytes())
+            write_picture(files, root / name, content)
 
 
 def clear_pictures(files: Writer, kept: Iterable[Change]) -> None:
-    paths = (files.root / name for one in kept for name in (one.before, one.after))
-    files.prune(files.root / PICTURES, keep=paths)
+    names = [name for one in kept for name in (one.before, one.after)]
+    for parent in (files.root, files.root / STORE):
+        files.prune(parent / PICTURES, keep=(parent / name for name in names))
 
 
 def _change(thing: Thing, plane: Plane | None) -> Change:

@@ -1,13 +1,11 @@
 """The files that a survey's readers open: its changes and coverage as GeoJSON, and its summary."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from streetdiff.engine.paths import shown
 from streetdiff.engine.writer import Writer
 from streetdiff.panel.writing import write_table
 from streetdiff.places.routes.stations import COMPARED, Span
@@ -41,12 +39,10 @@ CHANGE_COLUMNS = {
 Feature = dict[str, Any]
 
 
-def change_feature(change: Change, root: Path, folder: Path) -> Feature:
-    """Its pictures' paths start from `folder`, unless that would name a folder outside `root`."""
+def change_feature(change: Change) -> Feature:
+    """Its pictures' paths start from the survey's folder."""
     properties = {name: getattr(change, name, None) for name in CHANGE_COLUMNS} | {
         "name": change.label,
-        "before": shown(root / change.before, root, folder),
-        "after": shown(root / change.after, root, folder),
         "labels": REVIEWED if change.status == "accepted" else MODEL_LABELLED,
         "merged": " ".join(change.merged) or None,
     }
@@ -114,7 +110,7 @@ def summary_of(review: SurveyReview) -> dict[str, Any]:
 def write_files(files: Writer, review: SurveyReview) -> tuple[pd.DataFrame, pd.DataFrame]:
     """Returns the changes and the coverage as tables."""
     root = files.root
-    changes = [change_feature(change, root, root) for change in standing(review.changes())]
+    changes = [change_feature(change) for change in standing(review.changes())]
     spans = list(map(coverage_feature, review.survey.spans))
     files.write_json(root / CHANGES_LAYER, collection(changes))
     files.write_json(root / COVERAGE_LAYER, collection(spans))

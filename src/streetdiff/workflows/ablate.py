@@ -32,6 +32,7 @@ from streetdiff.report import training as report
 from streetdiff.report.evaluation import printed
 from streetdiff.report.page import write_page
 from streetdiff.results import Result, RunLog
+from streetdiff.runs.blurring import Blur, blur_in_force
 from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, output_folder
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
@@ -67,6 +68,7 @@ def ablate(
     vlm: VlmLike = "local",
     device: str = "auto",
     encoding: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> AblateResult:
     """Train a backbone with and without language, then add each matching, and score every step.
@@ -82,6 +84,7 @@ def ablate(
         vlm: Writes captions. With `none`, semantic matching is left out.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
@@ -106,7 +109,9 @@ def ablate(
     worded = as_settings(vlm).model != "none"
     detector = DetectorSettings(UNTRAINED, grounder=grounder, device=device)
     writes = REPORT, SUMMARY, f"{TABLES}/steps.csv", f"{TABLES}/language.csv"
-    with output_folder(out, "ablate", overwrite=overwrite, writes=writes) as folder:
+    with output_folder(
+        out, "ablate", overwrite=overwrite, writes=writes, blur=Blur(blur, device=device)
+    ) as folder:
         methods = [design.backbone if design else UNTRAINED, *["with semantic matching"] * worded]
         folder.covers(subjects(methods, unseen))
         model = vlm_if_needed(replace(detector, semantic=worded), vlm, pairs, folder.replies)
@@ -163,7 +168,9 @@ def _train_both(
     boards = {}
     for kind, language in (("without_language", None), ("with_language", design.language)):
         variant = replace(plan, design=replace(design, language=language))
-        with output_folder(files.root / kind, "train", overwrite=files.overwrite) as folder:
+        with output_folder(
+            files.root / kind, "train", overwrite=files.overwrite, blur=blur_in_force()
+        ) as folder:
             boards[kind] = variant.run(folder, vlm, log).board or Scoreboard([])
     shutil.rmtree(shared, ignore_errors=True)
     return boards

@@ -26,6 +26,7 @@ from streetdiff.panel.tables import TableSource
 from streetdiff.report import pairs as report
 from streetdiff.report.page import Note, Page, write_page
 from streetdiff.runs import index
+from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import BLANKED, REPORT, OutputFolder, output_folder
 from streetdiff.runs.index import places_in
 from streetdiff.runs.reruns import check_pairs
@@ -56,6 +57,7 @@ def annotate(
     engine: EngineName = "local",
     redetect: bool | Collection[str] = False,
     encoding: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> CompareResult:
     """Propose masks by the pipeline that made NYC-CD, in the layout of `compare`.
@@ -72,6 +74,7 @@ def annotate(
         redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
             keeps the detection that its reviewer saw.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
@@ -93,7 +96,12 @@ def annotate(
     else:
         raise InputError("Give a table of pairs alone, or two folders.")
     with output_folder(
-        out, "annotate", overwrite=overwrite, writes=WRITES, engine=engine
+        out,
+        "annotate",
+        overwrite=overwrite,
+        writes=WRITES,
+        engine=engine,
+        blur=Blur.of(blur, settings),
     ) as folder:
         root, files = folder.path, folder.files
         folders = folders_for((pair.id for pair in chosen), root, RESERVED)

@@ -42,6 +42,7 @@ from streetdiff.report.audits.vlm import noise_page, prompts_page
 from streetdiff.report.page import FIGURES, Note, Page, write_page
 from streetdiff.report.pairs import failures_section
 from streetdiff.results import Failure, Result, RunLog
+from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import (
     REPORT,
     SUMMARY,
@@ -163,6 +164,7 @@ def auditing(
     engine: EngineName,
     overwrite: bool,
     subjects: Iterable[str] = (),
+    blur: bool = True,
 ) -> Iterator[Audit]:
     """Claim `out` for `audit NAME`, and open the models over its reply cache.
 
@@ -170,7 +172,9 @@ def auditing(
     """
     dry_run = any(one.dry_run for one in settings)
     kind, writes = f"audit {name}", (REPORT, SUMMARY)
-    with output_folder(out, kind, overwrite=overwrite, writes=writes, engine=engine) as folder:
+    with output_folder(
+        out, kind, overwrite=overwrite, writes=writes, engine=engine, blur=Blur(blur, device=device)
+    ) as folder:
         vlms = [
             Vlm(replace(one, dry_run=dry_run), folder.replies, device=device)
             for one in settings
@@ -303,6 +307,7 @@ def audit_perturb(
     device: str = "auto",
     engine: EngineName = "local",
     encoding: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> AuditResult:
     """Perturb a sample of photographs, and measure each instrument's response.
@@ -323,6 +328,7 @@ def audit_perturb(
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
@@ -345,6 +351,7 @@ def audit_perturb(
         drawn,
         device=device,
         engine=engine,
+        blur=blur,
         overwrite=overwrite,
         subjects=subjects,
     ) as audit:
@@ -396,6 +403,7 @@ def audit_optics(
     device: str = "auto",
     engine: EngineName = "local",
     encoding: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> AuditResult:
     """Render each panorama through a narrow and a wide camera, and ask what changed.
@@ -413,6 +421,7 @@ def audit_optics(
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
@@ -436,6 +445,7 @@ def audit_optics(
         drawn,
         device=device,
         engine=engine,
+        blur=blur,
         overwrite=overwrite,
         subjects=[DETECTOR] * bool(detector),
     ) as audit:
@@ -477,6 +487,7 @@ def audit_prompts(
     day_first: bool | None = None,
     engine: EngineName = "local",
     encoding: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> AuditResult:
     """Ask a served model whether each pair changed, under each of the three prompts.
@@ -491,6 +502,7 @@ def audit_prompts(
         day_first: How to read a date such as 03/04/2019.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
@@ -504,7 +516,7 @@ def audit_prompts(
     """
     settings = one_model(vlm, "prompts")
     with auditing(
-        out, "prompts", settings, None, device="auto", engine=engine, overwrite=overwrite
+        out, "prompts", settings, None, device="auto", engine=engine, blur=blur, overwrite=overwrite
     ) as audit:
         (model,), store, log = audit.vlms, audit.folder.results, audit.log
         by_id, labels = known_pairs(pairs, store, log, day_first=day_first, encoding=encoding)

@@ -4,7 +4,7 @@ import base64
 import os
 from collections.abc import Collection, Iterable, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, overload
 
@@ -26,6 +26,7 @@ from streetdiff.report import pairs as report
 from streetdiff.report.page import FIGURES, Note, Page, write_page
 from streetdiff.results import Result
 from streetdiff.runs import index, pair_files
+from streetdiff.runs.blurring import Blur, blur_in_force, blurring
 from streetdiff.runs.folder import MANIFEST, REPORT, STORE, OutputFolder, output_folder
 from streetdiff.runs.index import Outcome, places_in
 from streetdiff.runs.overlays import overlay
@@ -58,6 +59,7 @@ class OnePairResult(CompareResult):
     reason: str
     views: tuple[Sight, ...]
     """One for each heading of two panoramas, and otherwise one on the photographs themselves."""
+    _blur: Blur = field(default_factory=blur_in_force, repr=False)
 
     @property
     def objects(self) -> tuple[ChangedObject, ...]:
@@ -75,7 +77,7 @@ class OnePairResult(CompareResult):
     def _repr_html_(self) -> str:
         """For a notebook: also the photographs, with what changed outlined."""
         pictures = ""
-        with suppress(ItemError):
+        with suppress(ItemError), blurring(self._blur):
             for view in [view for view in self.views if view.detection.verdict == self.verdict]:
                 jpeg = base64.b64encode(encode(overlay(view), "JPEG")).decode()
                 pictures += f'<img src="data:image/jpeg;base64,{jpeg}" alt="Before and after">'
@@ -103,6 +105,7 @@ def compare(
     engine: EngineName = ...,
     redetect: bool | Collection[str] = ...,
     encoding: str | None = ...,
+    blur: bool = ...,
     overwrite: bool = ...,
 ) -> OnePairResult: ...
 @overload
@@ -119,6 +122,7 @@ def compare(
     engine: EngineName = ...,
     redetect: bool | Collection[str] = ...,
     encoding: str | None = ...,
+    blur: bool = ...,
     overwrite: bool = ...,
 ) -> CompareResult: ...
 def compare(
@@ -134,6 +138,7 @@ def compare(
     engine: EngineName = "local",
     redetect: bool | Collection[str] = False,
     encoding: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> CompareResult:
     """Outline and name what changed, or say that the photographs cannot tell.
@@ -153,6 +158,7 @@ def compare(
         redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
             keeps the detection that its reviewer saw.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
@@ -173,12 +179,19 @@ def compare(
     if out is None:
         if not alone:
             raise InputError("Many pairs need a folder for their masks: give out.")
-        with Store() as store:
+        with Store() as store, blurring(Blur.of(blur, settings)):
             runner = PairRunner(
                 settings, open_vlm(vlm, store, device=settings.device), store, encoding=encoding
             )
             return _unwritten(runner, chosen[0])
-    with output_folder(out, "compare", overwrite=overwrite, writes=WRITES, engine=engine) as folder:
+    with output_folder(
+        out,
+        "compare",
+        overwrite=overwrite,
+        writes=WRITES,
+        engine=engine,
+        blur=Blur.of(blur, settings),
+    ) as folder:
         if alone:
             folders = {chosen[0].id: folder.path}
         else:

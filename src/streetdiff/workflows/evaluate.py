@@ -29,6 +29,7 @@ from streetdiff.report.leaderboard import ModelsReport
 from streetdiff.report.page import FIGURES, Card, Note, Page, write_page
 from streetdiff.report.pairs import failures_section
 from streetdiff.results import Result, RunLog
+from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import REPORT, SUMMARY, TABLES, output_folder
 from streetdiff.vlm.settings import VlmLike
 
@@ -73,6 +74,7 @@ def evaluate(
     vlm: VlmLike = "local",
     device: str | None = None,
     encoding: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> EvaluateResult:
     """Score one or more detectors against labels, with their false alarms.
@@ -99,6 +101,7 @@ def evaluate(
         vlm: Used only if a detector needs words.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
@@ -125,7 +128,13 @@ def evaluate(
     with ExitStack() as stack:
         folder = None
         if out is not None:
-            claim = output_folder(out, "evaluate", overwrite=overwrite, writes=_FILES)
+            claim = output_folder(
+                out,
+                "evaluate",
+                overwrite=overwrite,
+                writes=_FILES,
+                blur=_blur(blur, models.values(), device),
+            )
             folder = stack.enter_context(claim)
             folder.covers(subjects(models, bench.pairs, protocol))
         store = folder.results if folder else stack.enter_context(Store())
@@ -169,6 +178,11 @@ def subjects(
     scored = (f"the pair {pair.whole_id} of {pair.set_name}" for pair in pairs)
     rules = [f"the protocol {protocol}"] if protocol else []
     return [*(f"the model {name}" for name in models), *rules, *dict.fromkeys(scored)]
+
+
+def _blur(enabled: bool, models: Iterable[object], device: str | None) -> Blur:
+    detectors = (model for model in models if isinstance(model, DetectorSettings))
+    return Blur.of(enabled, next(detectors, DetectorSettings(device=device or "auto")))
 
 
 def worst_cards(

@@ -11,6 +11,7 @@ from streetdiff.exports.labels import write_coco, write_dataset
 from streetdiff.exports.layers import KINDS
 from streetdiff.exports.release import write_release
 from streetdiff.exports.targets import EXPORT
+from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.index import read_index
 from streetdiff.runs.reviewed import review_note
@@ -31,9 +32,10 @@ def export(
     unreviewed: bool | None = None,
     temporary: bool = False,
     min_confidence: float = 0.0,
+    blur: bool | None = None,
     overwrite: bool = False,
 ) -> ExportResult:
-    """Write a folder's changes, as its review leaves them, for another tool. It runs no model.
+    """Write a folder's changes, as its review leaves them, for another tool.
 
     Args:
         folder: The output of `annotate`, `compare`, `study` or `survey`.
@@ -45,6 +47,8 @@ def export(
             every format but `dataset` does. What was discarded is left out.
         temporary: In a layer, also the changes that did not last.
         min_confidence: In a layer, leave out changes below this, unless a person accepted them.
+        blur: Whether a layer's pictures have people and number plates blurred. By default, as the
+            run chose. `coco` and `dataset` are training sets, and always sharp.
         overwrite: Replace another run's export, or files that streetdiff did not write.
 
     Returns:
@@ -65,6 +69,11 @@ def export(
         if temporary or min_confidence:
             flag = "--temporary" if temporary else "--min-confidence"
             raise InputError(f"{flag} applies only to --format {_LAYERS}.")
+        if blur and format != "release":
+            raise InputError(
+                f"--format {format} is a training set, which stays sharp. `annotate --blank` makes "
+                "one without people and vehicles."
+            )
         if is_survey(root):
             raise InputError(f"{root} is a survey, whose formats are {_LAYERS}.")
     if format == "release":
@@ -85,6 +94,7 @@ def export(
             path,
             temporary=temporary,
             min_confidence=min_confidence,
+            blur=Blur.recorded(read_manifest(root), blur),
             overwrite=overwrite,
         )
     target = root / EXPORT / format if out is None else Path(out)

@@ -32,6 +32,7 @@ from streetdiff.panel.writing import write_table
 from streetdiff.report.audits.parts import assumed_lens
 from streetdiff.report.page import Card, Gallery, Note, Page, Photo, Section, write_page
 from streetdiff.results import Result
+from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import REPORT, OutputFolder, output_folder
 from streetdiff.runs.overlays import quick_png
 from streetdiff.wording import count, spaced
@@ -58,6 +59,7 @@ def perturb(
     seed: int = 0,
     device: str = "auto",
     encoding: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> PerturbResult:
     """Degrade a photograph in sixteen ways.
@@ -72,6 +74,7 @@ def perturb(
         seed: Places the dirt, drops, glare and reflection, and the patches of turning leaves.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         encoding: It has no effect, since no table is read.
+        blur: Whether to blur people and number plates in the report. The levels' files are sharp.
         overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
@@ -94,7 +97,9 @@ def perturb(
         folder = None
         if out is not None:
             writes = [REPORT, _LEVELS, *map(_file, levels)]
-            claim = output_folder(out, "perturb", overwrite=overwrite, writes=writes)
+            claim = output_folder(
+                out, "perturb", overwrite=overwrite, writes=writes, blur=Blur(blur, device=device)
+            )
             folder = stack.enter_context(claim)
             _check_source(folder, base, levels)
         if regions is None and need_regions(levels):
@@ -150,16 +155,15 @@ def _check_source(folder: OutputFolder, base: Base, levels: Iterable[Level]) -> 
 
 def _write_levels(files: Writer, base: Base, pictures: list[Perturbed]) -> list[Section]:
     """Replace the folder's images, and return a contact sheet of them."""
-    source = Photo.of(base.picture.load(), longest_side=_THUMBNAIL_SIDE)
+    source = Photo.of(base.picture, longest_side=_THUMBNAIL_SIDE)
     sections = [Section("source", [Gallery([Card("as given", [source])])])]
     drawn = track(pictures, "Perturbing", len(pictures))
     for family, own in groupby(drawn, lambda picture: picture.level.family):
         cards = []
         for picture in own:
-            pixels = picture.load()
-            files.write(files.root / _file(picture.level), quick_png(pixels))
+            files.write(files.root / _file(picture.level), quick_png(picture.load()))
             title = f"{picture.level.value:g} ({FAMILIES[family].unit})"
-            cards.append(Card(title, [Photo.of(pixels, longest_side=_THUMBNAIL_SIDE)]))
+            cards.append(Card(title, [Photo.of(picture, longest_side=_THUMBNAIL_SIDE)]))
         sections.append(Section(spaced(family), [Gallery(cards)]))
     drawn_now = {picture.level for picture in pictures}
     files.remove(*(files.root / _file(level) for level in levels_of() if level not in drawn_now))

@@ -23,6 +23,7 @@ from streetdiff.report import upkeep as report
 from streetdiff.report.page import FIGURES, Bullets, Note, Page, Part, Section, write_page
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import index
+from streetdiff.runs.blurring import Blur
 from streetdiff.runs.database import Matched, Surveys, read_surveys
 from streetdiff.runs.folder import PAIRS, REPORT, TABLES, output_folder
 from streetdiff.runs.photographs import keeping_results
@@ -62,6 +63,7 @@ def refresh(
     engine: EngineName = "local",
     redetect: bool | Collection[str] = False,
     encoding: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> RefreshResult:
     """Say which photographs to keep, replace or add, and what that does to size and recall.
@@ -85,6 +87,7 @@ def refresh(
         redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
             keeps the detection that its reviewer saw.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace a plan for other photographs, or files that streetdiff did not write.
 
     Returns:
@@ -102,7 +105,14 @@ def refresh(
     given = read_surveys(old, new, queries, day_first, encoding)
     paths, log = (path for one in given.values() for path in one.frames["path"].dropna()), RunLog()
     with (
-        output_folder(out, "refresh", overwrite=overwrite, writes=_FILES, engine=engine) as folder,
+        output_folder(
+            out,
+            "refresh",
+            overwrite=overwrite,
+            writes=_FILES,
+            engine=engine,
+            blur=Blur.of(blur, settings),
+        ) as folder,
         keeping_results(paths, folder, log),
     ):
         files, root = folder.files, folder.path

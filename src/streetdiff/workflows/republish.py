@@ -1,4 +1,4 @@
-"""Bringing a folder of pairs up to date with its review. It runs no model."""
+"""Bringing a folder of pairs up to date with its review. It detects nothing."""
 
 import json
 from pathlib import Path

@@ -22,6 +22,7 @@ from streetdiff.report.study import write_study
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import index, readings, timelines
 from streetdiff.runs.analysis import AnalysisSettings
+from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import (
     PAIRS,
     REPORT,
@@ -87,6 +88,7 @@ def study(
     engine: EngineName = "local",
     redetect: bool | Collection[str] = False,
     encoding: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> StudyResult:
     """Pair each standpoint's visits, mark what changed, score every visit, and report.
@@ -122,6 +124,7 @@ def study(
         redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
             keeps the detection that its reviewer saw.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
@@ -162,7 +165,14 @@ def study(
         redetect=redetect,
         encoding=encoding,
     )
-    with output_folder(out, "study", overwrite=overwrite, writes=_WRITES, engine=engine) as folder:
+    with output_folder(
+        out,
+        "study",
+        overwrite=overwrite,
+        writes=_WRITES,
+        engine=engine,
+        blur=Blur.of(blur, design.detector),
+    ) as folder:
         title = f"Study of {Path(given.name).name}" if new is None else "Study of two folders"
         return _run(given, design, folder, title)
 
@@ -181,6 +191,7 @@ def demo(
     out: str | os.PathLike[str],
     vlm: VlmLike = "local",
     device: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> StudyResult:
     """Run `study` on six staged pairs. They are copied to `out`/panel, as an input to imitate.
@@ -189,6 +200,7 @@ def demo(
         out: The output folder. Running again resumes in it.
         vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
@@ -201,7 +213,9 @@ def demo(
         >>> streetdiff.demo(out="demo").changes
     """
     design = Design(detector=detector_settings("default", None, device), vlm=as_settings(vlm))
-    with output_folder(out, "demo", overwrite=overwrite, writes=_WRITES) as folder:
+    with output_folder(
+        out, "demo", overwrite=overwrite, writes=_WRITES, blur=Blur.of(blur, design.detector)
+    ) as folder:
         for file in _BUNDLED.iterdir():
             folder.files.write(folder.path / "panel" / file.name, file.read_bytes())
         panel = read_panel(folder.path / "panel" / "frames.csv")

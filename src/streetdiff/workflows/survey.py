@@ -30,6 +30,7 @@ from streetdiff.report.page import write_page
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import survey as stored
 from streetdiff.runs import survey_changes, survey_files, survey_reruns
+from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import PAIRS, REPORT, OutputFolder, output_folder
 from streetdiff.runs.index import NOT_REACHED, Outcome
 from streetdiff.runs.runner import PairRunner
@@ -77,6 +78,7 @@ def survey(
     device: str | None = None,
     engine: EngineName = "local",
     encoding: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> SurveyResult:
     """List each change between two passes along a route once, where the thing stands.
@@ -101,6 +103,7 @@ def survey(
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace a survey of other passes, or files that streetdiff did not write.
 
     Returns:
@@ -122,7 +125,12 @@ def survey(
     sources, dry_run = list(opened.values()), as_settings(vlm).dry_run
     writes = [REPORT, *survey_files.FILES]
     with output_folder(
-        out, stored.KIND, overwrite=overwrite, writes=writes, engine=engine
+        out,
+        stored.KIND,
+        overwrite=overwrite,
+        writes=writes,
+        engine=engine,
+        blur=Blur.of(blur, settings),
     ) as folder:
         log, root, store = RunLog(), folder.path, folder.results
         survey_reruns.check_passes(folder.files, sources)
@@ -177,7 +185,7 @@ def survey(
             failures=log.failures,
             stopped=log.stopped,
         )
-        survey_changes.write_pictures(folder.files, pictures)
+        survey_changes.keep_pictures(folder.files, pictures)
         survey_reruns.replace_survey(root, record, earlier)
         survey_changes.clear_pictures(folder.files, [*changes, *record.earlier])
         folder.describe(detector=runner.describe(), vlm=model and model.describe(), options=options)
@@ -220,6 +228,7 @@ def republish(files: Writer) -> SurveyResult:
     """Write a survey's layers, summary and report from its findings and its review."""
     root = files.root
     review = stored.SurveyReview(root)
+    survey_changes.publish_pictures(files, [*review.survey.changes, *review.survey.earlier])
     changes, spans = survey_files.write_files(files, review)
     write_page(files, report.page(files, review))
     return SurveyResult(

@@ -47,6 +47,7 @@ from streetdiff.panel.writing import write_table
 from streetdiff.report import training as report
 from streetdiff.report.page import write_page
 from streetdiff.results import Result, RunLog
+from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, OutputFolder, output_folder
 from streetdiff.vlm.client import Estimate, Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
@@ -240,6 +241,7 @@ def train(
     vlm: VlmLike = "local",
     device: str = "auto",
     encoding: str | None = None,
+    blur: bool = True,
     overwrite: bool = False,
 ) -> TrainResult:
     """Train a detector into the folder `out`. Killed and run again, it ends with the same weights.
@@ -257,6 +259,7 @@ def train(
         vlm: Writes the captions that a model with language needs and the table lacks.
         device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
         encoding: Of a table that is not Unicode, such as `cp1251`.
+        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
@@ -292,7 +295,13 @@ def train(
     at_hand = served or any(pair.caption for pair in pairs)
     design = None if tunes else design_for(settings, captions_at_hand=at_hand)
     log = RunLog()
-    with output_folder(out, "train", overwrite=overwrite, writes=[REPORT, SUMMARY, CARD]) as folder:
+    with output_folder(
+        out,
+        "train",
+        overwrite=overwrite,
+        writes=[REPORT, SUMMARY, CARD],
+        blur=Blur(blur, device=device),
+    ) as folder:
         examples, model = readable(pairs, log), None
         if design and design.language:
             if any(pair.caption is None for pair in pairs):

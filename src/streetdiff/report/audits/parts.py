@@ -9,6 +9,7 @@ import pandas as pd
 from streetdiff.audits.false_alarms import Case
 from streetdiff.audits.sample import Sample
 from streetdiff.detect.comparison import Sight
+from streetdiff.detect.detection import SIDES
 from streetdiff.imagery.perturbations.families import ASSUMED_HFOV_DEG
 from streetdiff.report import style
 from streetdiff.report.page import (
@@ -22,7 +23,6 @@ from streetdiff.report.page import (
     Section,
     Table,
 )
-from streetdiff.runs.overlays import marked
 from streetdiff.stats.response import FEWEST_PHOTOGRAPHS
 from streetdiff.wording import count, spaced
 
@@ -67,7 +67,7 @@ def alarm_gallery(worst: Mapping[Case, Sight]) -> list[Part]:
     cards = [
         Card(
             " ".join(spaced(part) if isinstance(part, str) else f"{part:g}" for part in group),
-            [Photo.of(marked(sight, side, PHOTO_SIDE), side) for side in ("before", "after")],
+            [Photo.marked(sight, side, side, longest_side=PHOTO_SIDE) for side in SIDES],
             badge="false alarm",
             tone="alert",
             caption=f"{Path(photograph).name}. {sight.detection.reason}",

@@ -224,7 +224,7 @@ def _cameras_section(pairs: Pairs) -> Section:
         Card(
             f"{Path(name).name}, {condition}",
             [
-                Photo.of(picture.load(), label, longest_side=PHOTO_SIDE)
+                Photo.of(picture, label, longest_side=PHOTO_SIDE)
                 for picture, label in zip(pairs[name, condition], ("narrow", "wide"), strict=True)
             ],
         )

@@ -169,7 +169,7 @@ def _gallery(false_positives: pd.DataFrame, pairs: Mapping[str, Pair]) -> Sectio
     cards = []
     for one in false_positives.head(SHOWN).itertuples():
         sides = {"before": pairs[one.id].before, "after": pairs[one.id].after}
-        photos = [Photo.of(s.picture.load(), n, longest_side=PHOTO_SIDE) for n, s in sides.items()]
+        photos = [Photo.of(s.picture, n, longest_side=PHOTO_SIDE) for n, s in sides.items()]
         facts = f"Acquisition difference {cell(one.acquisition_difference, '', 2)}"
         if pd.notna(one.interval_days):
             facts += f", {count(round(one.interval_days), 'day')} apart"

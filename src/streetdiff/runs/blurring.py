@@ -1,0 +1,117 @@
+"""The one way by which a photograph gets into a picture that is sent on: `publishable`.
+
+It follows the choice of the output folder in use, whose store keeps what was found in each
+photograph. Outside any folder it blurs.
+"""
+
+import hashlib
+from collections import deque
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass, replace
+from functools import cache
+from pathlib import Path
+from typing import Any, Self
+
+from streetdiff.detect.privacy import METHOD_VERSION, Blurred, FindPrivate
+from streetdiff.detect.rectify import Decoded
+from streetdiff.detect.settings import DetectorSettings
+from streetdiff.engine import running
+from streetdiff.engine.stage import content_key, file_digest
+from streetdiff.engine.store import Store
+from streetdiff.engine.writer import Writer
+from streetdiff.imagery.perturbations.families import Perturbed
+from streetdiff.imagery.pictures import Picture
+from streetdiff.imagery.rendering import VirtualView
+
+
+@dataclass(frozen=True)
+class Blur:
+    """Whether people and number plates are blurred, and where the model that finds them is."""
+
+    enabled: bool = True
+    model: str = DetectorSettings.movers
+    device: str = "auto"
+
+    @classmethod
+    def of(cls, enabled: bool, detector: DetectorSettings) -> Self:
+        return cls(enabled, detector.movers, detector.device)
+
+    @classmethod
+    def recorded(cls, manifest: Mapping[str, Any] | None, enabled: bool | None = None) -> Self:
+        """The run's own choice, unless `enabled` is given. A folder that records none blurs."""
+        own = cls(**(manifest or {}).get("blur", {}))
+        return own if enabled is None else replace(own, enabled=enabled)
+
+    @property
+    def record(self) -> dict[str, Any]:
+        """For a manifest."""
+        return {"blur": {"enabled": self.enabled, "model": self.model}}
+
+
+_OUTSIDE_A_FOLDER = Blur(), cache(Store)
+_IN_FORCE: ContextVar[tuple[Blur, Callable[[], Store]]] = ContextVar(
+    "blur", default=_OUTSIDE_A_FOLDER
+)
+
+
+@contextmanager
+def blurring(blur: Blur, store: Callable[[], Store] = _OUTSIDE_A_FOLDER[1]) -> Iterator[None]:
+    """Within the block, `publishable` follows `blur`. `store` is called only if it is needed."""
+    token = _IN_FORCE.set((blur, store))
+    try:
+        yield
+    finally:
+        _IN_FORCE.reset(token)
+
+
+def blur_in_force() -> Blur:
+    return _IN_FORCE.get()[0]
+
+
+def publishable(picture: Picture) -> Picture:
+    """`picture` as it may be sent on. A view or a perturbation is made from the blurred photograph.
+
+    Raises ItemError if that cannot be read, and InputError if the model cannot run.
+    """
+    match picture:
+        case Blurred() | Decoded(source=Blurred()):
+            return picture
+        case Decoded(source=VirtualView() | Perturbed() | Decoded() as source):
+            return Decoded(publishable(source))
+        case VirtualView(source=source):
+            return replace(picture, source=publishable(source))
+        case Perturbed(base=base):
+            return replace(picture, base=replace(base, picture=publishable(base.picture)))
+    blur, store = _IN_FORCE.get()
+    if not blur.enabled:
+        return Blurred(picture)
+    return Blurred(picture, running.run_one(FindPrivate(blur.model, blur.device), picture, store()))
+
+
+def search_on_cluster(photographs: Iterable[Picture]) -> None:
+    """With Ray, let the workers find what `publishable` would otherwise look for here."""
+    blur, store = _IN_FORCE.get()
+    if blur.enabled and running.on_cluster():
+        deque(running.run(FindPrivate(blur.model, blur.device), list(photographs), store()), 0)
+
+
+def write_picture(files: Writer, path: Path, content: bytes) -> None:
+    """Write a picture that outlasts the run, and remember how it was drawn."""
+    blur, store = _IN_FORCE.get()
+    store().put(_drawn_key(hashlib.sha256(content).hexdigest(), blur.enabled), "true")
+    files.write(path, content)
+
+
+def is_as_chosen(path: Path) -> bool:
+    """Whether that picture is blurred, or sharp, as is now wanted. An unknown one is sharp."""
+    if not path.is_file():
+        return False
+    (blur, store), digest = _IN_FORCE.get(), file_digest(path)
+    blurred, sharp = (store().get(_drawn_key(digest, enabled)) for enabled in (True, False))
+    return bool(blurred if blur.enabled else sharp or not blurred)
+
+
+def _drawn_key(digest: str, blurred: bool) -> str:
+    return content_key("picture", digest, METHOD_VERSION if blurred else None)
