@@ -14,7 +14,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import mannequin, pixel_detector
+from support import colour_detector, mannequin, pixel_detector
 from support.chat_server import ChatServer
 from support.mannequin import is_sharp, with_mannequin
 from support.panels import observer, results_in, street, write_panel
@@ -77,6 +77,12 @@ def photos(tmp_path, monkeypatch):
     pd.DataFrame(pair).to_csv(folder / "pairs.csv", index=False)
     pd.read_csv(folder / "frames.csv")[:1].to_csv(folder / "old.csv", index=False)
     pd.read_csv(folder / "frames.csv")[1:].to_csv(folder / "new.csv", index=False)
+    (folder / "spheres").mkdir()
+    sphere = with_mannequin(np.full((256, 512, 3), 90, np.uint8), 240, 112)
+    pd.DataFrame({"path": ["spheres/a.png"], "hfov": 360}).to_csv(
+        folder / "spheres.csv", index=False
+    )
+    Image.fromarray(sphere).save(folder / "spheres" / "a.png")
     monkeypatch.chdir(folder)
     with pixel_detector.installed():
         yield folder
@@ -99,6 +105,9 @@ def alarmed(call):
     [
         "compare s0_2020.png s0_2022.png --vlm none",
         "study frames.csv --vlm none",
+        "annotate pairs.csv --vlm none",
+        "refresh old.csv new.csv --vlm none",
+        "audit optics spheres.csv --vlm none",
         "evaluate pairs.csv --vlm none",
         "perturb s0_2020.png --families exposure",
         "audit prompts pairs.csv --vlm any --vlm-url URL",
@@ -220,6 +229,20 @@ def test_a_released_survey_is_blurred_and_its_review_stays_sharp(tmp_path):
     )
 
 
+def test_a_new_survey_writes_only_blurred_pictures(tmp_path):
+    videos = [TESTS / "survey" / "format_1" / "drives" / name for name in ("old.mp4", "new.mp4")]
+    with colour_detector.installed(), mannequin.installed(everything):
+        streetdiff.survey(*videos, out=tmp_path, hfov_deg=80, vlm="none")
+    pictures = pictures_in(tmp_path)
+    assert {Path(name).parts[0].split()[0] for name in pictures} == {
+        "report.html",
+        "figures",
+        "changes",
+        "pairs",
+    }
+    assert all(map(is_flat, pictures.values()))
+
+
 def test_photographs_that_a_revised_report_keeps_are_blurred(tmp_path):
     with blurring(Blur(enabled=False)):
         card = Card("A", [Photo.of(InMemory(with_mannequin(street(1))))])
@@ -260,3 +283,21 @@ def detail_left(photograph, *boxes):
         for one in (photograph, blurred)
     )
     return [now[t:b, x:r].sum() / then[t:b, x:r].sum() for x, t, r, b in boxes]
+
+
+def test_the_real_model_blurs_a_cyclist_and_a_plate_and_spares_the_street(data):
+    (path,) = (data / "berlin").glob("39f18706*")
+    helmet, jacket = (1480, 480, 1590, 520), (1380, 620, 1560, 740)
+    bin_, bus_stop = (220, 460, 400, 720), (590, 30, 760, 620)
+    left = detail_left(PhotoFile(path), helmet, jacket, bin_, bus_stop)
+    assert max(left[:2]) < 0.35
+    assert min(left[2:]) > 0.95
+    (path,) = (data / "berlin").glob("03b565dd*")
+    plate_and_grille = (1580, 900, 1730, 1020)
+    assert detail_left(PhotoFile(path), plate_and_grille)[0] < 0.35
+
+
+def test_the_real_model_spares_a_street_with_nobody_in_it():
+    lane = PhotoFile(Path(streetdiff.__file__).parent / "workflows/demo_panel/lane_banner.jpg")
+    banner, whole = detail_left(lane, (130, 175, 178, 300), (0, 0, 751, 563))
+    assert (banner, whole > 0.95) == (1, True)

@@ -20,6 +20,7 @@ from streetdiff.report.page import (
     render,
     write_page,
 )
+from streetdiff.runs.blurring import Blur, blurring
 from streetdiff.runs.folder import writer_of
 
 MARKUP = '"><script>alert(1)</script> $a^$ 東京'
@@ -53,7 +54,8 @@ def test_users_text_stays_text_and_nothing_is_fetched(page, tmp_path):
 
 def test_a_grainy_photograph_is_shrunk_until_fifty_fit_in_half_a_page():
     grain = np.random.default_rng(0).integers(0, 256, (900, 900, 3), np.uint8)
-    assert 100_000 < len(Photo.of(InMemory(grain), longest_side=900).jpeg) <= 10e6 * 3 / 4 / 50
+    with blurring(Blur(enabled=False)):
+        assert 100_000 < len(Photo.of(InMemory(grain), longest_side=900).jpeg) <= 10e6 * 3 / 4 / 50
 
 
 def test_drawing_leaves_the_callers_matplotlib_alone():

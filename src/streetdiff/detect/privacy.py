@@ -25,10 +25,10 @@ Box: TypeAlias = tuple[float, float, float, float]
 METHOD_VERSION = 1
 """Raise this with any change to what is blurred, so that stored boxes and pictures go stale."""
 
-_PHRASES = list(chain(*kinds.DESCRIPTIONS.values()))
-_PEOPLE, _PLATES = kinds.DESCRIPTIONS["person"], kinds.DESCRIPTIONS["number plate"]
+# These are among the descriptions in kinds.py, whose vectors are shipped.
+_PEOPLE, _PLATES = ("a person", "a cyclist"), ("a license plate",)
 _MOTOR_VEHICLES = ("a car", "a van", "a truck", "a bus", "a motorcycle")
-_NO_RIVALS = (*_PEOPLE, *_PLATES, *kinds.DESCRIPTIONS["vehicle"])
+_NO_RIVALS = (*_PEOPLE, *_PLATES, *_MOTOR_VEHICLES, "a train", "a bicycle")
 
 
 @dataclass(frozen=True)
@@ -56,7 +56,7 @@ _TARGETS = (
     _Target(_PEOPLE, -2.8, (-0.12, -0.08, 1.12, 1.02), cells=6),
     _Target(_PLATES, -2.0, (-0.15, -0.2, 1.15, 1.2), cells=3, max_area=0.02),
     # OWL-ViT takes wheels and lamps for plates, so finding one excuses no vehicle.
-    _Target(_MOTOR_VEHICLES, -1.7, (-0.02, 0.38, 1.02, 0.96), cells=8),
+    _Target(_MOTOR_VEHICLES, -1.7, (-0.02, 0.38, 1.02, 1.02), cells=8),
 )
 _MAX_LEAD = 1.5
 """More earns nothing: a featureless patch leads every fixed thing by far."""
@@ -131,13 +131,14 @@ def _spans(start: float, end: float, side: float, length: int) -> list[tuple[int
 
 def _patches_in(tile: Floats, boxes: Floats, logits: Floats, *, zoomed: bool) -> Iterator[Patch]:
     """From OWL-ViT's boxes in one tile, and their logits for each phrase."""
-    rivals = logits[:, ~np.isin(_PHRASES, _NO_RIVALS)].max(axis=1)
+    phrases = list(chain(*kinds.DESCRIPTIONS.values()))
+    rivals = logits[:, ~np.isin(phrases, _NO_RIVALS)].max(axis=1)
     sides = boxes[:, 2:] - boxes[:, :2]
     areas, sized = sides.prod(axis=1), np.column_stack([boxes[:, :2], sides]).tolist()
     own_bonnet = (sides[:, 0] > 0.8) & (boxes[:, 1] > 0.3) & (boxes[:, 3] > 0.95)
     possible = (areas <= _MAX_ZOOMED_AREA) if zoomed else ~own_bonnet
     for target in _TARGETS:
-        own = logits[:, np.isin(_PHRASES, target.phrases)].max(axis=1)
+        own = logits[:, np.isin(phrases, target.phrases)].max(axis=1)
         lead = (own - rivals).clip(max=_MAX_LEAD)
         margin = own + lead - target.min_score - _SCORE_PER_SIDE * np.sqrt(areas)
         margin *= possible & (lead > 0) & (areas <= target.max_area)
