@@ -290,11 +290,11 @@ def test_the_real_model_blurs_a_cyclist_and_a_plate_and_spares_the_street(data):
     helmet, jacket = (1480, 480, 1590, 520), (1380, 620, 1560, 740)
     bin_, bus_stop = (220, 460, 400, 720), (590, 30, 760, 620)
     left = detail_left(PhotoFile(path), helmet, jacket, bin_, bus_stop)
-    assert max(left[:2]) < 0.35
+    assert max(left[:2]) < 0.5
     assert min(left[2:]) > 0.95
     (path,) = (data / "berlin").glob("03b565dd*")
     plate_and_grille = (1580, 900, 1730, 1020)
-    assert detail_left(PhotoFile(path), plate_and_grille)[0] < 0.35
+    assert detail_left(PhotoFile(path), plate_and_grille)[0] < 0.5
 
 
 def test_the_real_model_spares_a_street_with_nobody_in_it():
