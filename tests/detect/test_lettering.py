@@ -58,6 +58,7 @@ def test_a_crop_without_lettering_is_not_reworded(shape):
         (["ZONE 30"], ["ZONE 50"], 1),
         (["ZONE", "30"], ["ZONE", "50"], 1),
         (["Smith's", "BAKERY"], ["Smith's", "DENTIST"], 1),
+        (["Salem-Spital"], ["OPTIK"], 1),
         (["POSTICHE"], ["FISTICHE"], 0),
         (["POSTICHE"], ["TICHE"], 0),
         (["CAFÉ"], ["cafe"], 0),

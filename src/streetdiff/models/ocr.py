@@ -4,7 +4,7 @@ import os
 from dataclasses import dataclass
 from functools import cache
 from importlib.resources import files
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import torch
@@ -42,7 +42,7 @@ def read_lines(image: Rgb) -> list[Line]:
     lines = []
     for outline in sorted(outlines, key=lambda each: -np.ptp(each, axis=0).prod())[:_MOST_LINES]:
         strip = get_rotate_crop_image(bgr, (outline * size / scaled).astype(np.float32))
-        read = _reader(detects=False)(strip)
+        read: Any = _reader(detects=False)(strip)
         box = np.concatenate([outline.min(axis=0), outline.max(axis=0)]) / np.tile(scaled - 1, 2)
         lines.append(Line(read.txts[0], float(read.scores[0]), box))
     return lines

@@ -225,7 +225,7 @@ class Detector:
             for one, mask in zip(shown, masks, strict=True):
                 direction: Direction = "removed" if side == "before" else "appeared"
                 in_both = min(map(one.suspect.share_in, (own.holds.numpy(), held_there))) > 0.5
-                if in_both or one.reworded:
+                if side == "after" and (in_both or one.reworded):
                     direction = "altered"
                 yield Region(mask, MaskClass.OBJECT, direction, one.confidence, side, kind=one.kind)
 

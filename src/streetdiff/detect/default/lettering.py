@@ -26,6 +26,8 @@ MIN_SIDE_PX = 16
 """Of a sign's shorter side. Lettering on a smaller one cannot be read."""
 MIN_IOU = 0.3
 """Between a sign's place in the other photograph and a sign there, for the two to be one."""
+CONTEXT = 0.35
+"""The margin around a sign, since a box often cuts its lettering."""
 SUREST = 0.9
 """That two clear and different readings are a real change. By judgement: it may be another sign."""
 
@@ -38,7 +40,7 @@ MIN_LETTERS = 3
 MIN_OVERLAP = 0.3
 """Two lines are at one place on the sign if this share of the smaller lies in the larger."""
 SHARED_LETTERS = 0.6
-"""Two readings are of one text if this share of the shorter is also in the longer."""
+"""Two readings are of one text if this share of the shorter is in the longer, in runs of letters."""
 
 _LOOKALIKES = str.maketrans("oilsb", "01158")
 _NUMBER = re.compile(r"\b\d{2,3}\b")
@@ -51,7 +53,8 @@ def reworded_signs(
     photographs: dict[Side, Rgb] = {"before": before, "after": after}
     for old, new in _in_both(suspects, evidence, photographs)[:MOST_READ]:
         crops = (
-            crop_around(photographs[one.side], _in_pixels(one, photographs)) for one in (old, new)
+            crop_around(photographs[one.side], _in_pixels(one, photographs), CONTEXT)
+            for one in (old, new)
         )
         if probability := reworded(*crops):
             yield new, SUREST * probability
@@ -138,7 +141,7 @@ def _alike(line: Line, other: Line) -> bool:
     if len(short) < MIN_LETTERS:
         return len(short) > 1 and short in long
     blocks = SequenceMatcher(None, short, long, autojunk=False).get_matching_blocks()
-    return sum(block.size for block in blocks) >= SHARED_LETTERS * len(short)
+    return sum(block.size for block in blocks if block.size > 1) >= SHARED_LETTERS * len(short)
 
 
 def _letters(line: Line) -> str:
