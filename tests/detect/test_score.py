@@ -27,6 +27,12 @@ def test_no_difference_outweighs_being_unseen_or_a_vehicle():
     assert first_look(replaced=1e9, shown=1, lasting=1 / 9) == pytest.approx(0.05, rel=1e-3)
 
 
+def test_a_sure_suspect_is_one_that_brings_its_pair_to_the_threshold():
+    """The pair's odds are 2 √(the suspect's), and must reach 4."""
+    score = Score({"pair": {"likeliest": 0.5, "bias": math.log(2)}}, 0.8, 0.3)
+    assert score.sure_from == pytest.approx(4 / 5)
+
+
 def test_scaling_the_weights_for_fitting_changes_no_answer():
     weights = {"width": 0.5, "constant": -2.0, "bias": 1.0}
     evidence = {"width": torch.tensor([10.0, 30, 80]), "constant": torch.ones(3)}

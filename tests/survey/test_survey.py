@@ -11,7 +11,9 @@ from PIL import Image
 from support import colour_detector, streets
 
 import streetdiff
+from streetdiff.detect.default.score import Score
 from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
+from streetdiff.detect.settings import SCORE_WEIGHTS
 from streetdiff.imagery.cameras import Camera
 from streetdiff.runs.folder import writer_of
 from streetdiff.runs.survey import Describe, Judge, Merge, SurveyReview
@@ -111,13 +113,14 @@ def test_an_accepted_change_stays_when_a_later_run_misses_it(
     assert (folder / result.changes["after"][0]).is_file()
 
 
-@pytest.mark.parametrize(("score", "marks"), [(0.2, False), (0.3, True)])
+@pytest.mark.parametrize("marks", [False, True])
 def test_frames_that_their_score_does_not_settle_are_not_cleared(
-    surveyed, folder, detector, monkeypatch, score, marks
+    surveyed, folder, detector, monkeypatch, marks
 ):
-    """Under the survey's own threshold of 0.27, or over it and confirmed by no other view."""
+    """In the detector's doubt, or sighted faintly and confirmed by no other view."""
+    score = Score.load(SCORE_WEIGHTS).sure_from / 2
 
-    def unsure(before, after, caption="", ignored=None):
+    def unsure(before, after, caption="", ignored=None, placed=False):
         ids = np.zeros(after.load().shape[:2], np.uint8)
         ids[2:8, 2:8] = 1
         box, png = (2, 2, 8, 8), encode_map(ids)
@@ -130,6 +133,26 @@ def test_frames_that_their_score_does_not_settle_are_not_cleared(
     result = surveyed.again(folder)
     assert set(result.coverage["status"]) == {"cannot_tell", "only_old"}
     assert result.headline.startswith("Nothing was compared")
+
+
+def test_a_closer_look_that_matches_too_little_leaves_its_frame_compared(
+    surveyed, folder, detector, monkeypatch
+):
+    """The tracks let it through the gate, so it has a score, although it verifies nothing."""
+    strips = []
+
+    def calm(before, after, caption="", ignored=None, placed=False):
+        height, width = after.load().shape[:2]
+        png = encode_map(np.zeros((height, width), np.uint8))
+        strips.append(width > 2.5 * height)
+        return Detection(
+            (), png, png, 1.0, "Too little matches." if strips[-1] else None, score=0.01
+        )
+
+    monkeypatch.setattr(detector, "detect", calm)
+    monkeypatch.setattr(streetdiff.DetectorSettings, "fingerprint", lambda _: {"model": "calm"})
+    assert set(surveyed.again(folder).coverage["status"]) == {"compared", "only_old"}
+    assert any(strips)
 
 
 def test_two_changes_merge_into_one_and_part_again(surveyed, folder):

@@ -41,10 +41,6 @@ from streetdiff.vlm.settings import VlmLike, as_settings
 SPACING_M = 3.0
 """A sign at the kerb is then large enough to judge in about four frames."""
 FRAMES = "frames"
-CANDIDATE_THRESHOLD, SURE_THRESHOLD = 0.27, 0.5
-"""For the default detector. From the first, a sighting is a candidate for other views to confirm:
-distant views of the development street's changes scored about 0.3. The second is its own threshold.
-"""
 
 Statuses: TypeAlias = dict[str, tuple[str, str]]
 """By a pair's id: `compared` or a key of REASONS, and the reason."""
@@ -148,14 +144,15 @@ def survey(
         lenient = settings.source == "default" and not (
             settings.alarm_threshold or settings.false_alarm_rate
         )
-        asked = replace(settings, alarm_threshold=CANDIDATE_THRESHOLD) if lenient else settings
+        candidate, sure = _thresholds(settings)
+        asked = replace(settings, alarm_threshold=candidate) if lenient else settings
         runner = PairRunner(asked, model if _reads_words(settings) else None, store, log)
         both: dict[Side, Pass] = {"before": before, "after": after}
         done, comparison_at = (
             _rehearsed(runner, found, both) if dry_run else _written(runner, found, both, folder)
         )
-        seen, outcomes = _sighted(_along_the_route(done, found, after), found, log)
-        sure = SURE_THRESHOLD if lenient else 0
+        seen, outcomes = _sighted(_along_the_route(done, found, after), found, candidate, log)
+        sure = sure if lenient else 0
         compared = {n for n, station in enumerate(found) if outcomes[station.id][0] == COMPARED}
         confirmed = things(seen, found, compared, sure)
         changes, pictures = survey_changes.changes_of(
@@ -297,6 +294,17 @@ def _stations(
     return found
 
 
+def _thresholds(settings: DetectorSettings) -> tuple[float, float]:
+    """For the default detector: the pair's confidence from which it is not `unchanged`, so that
+    other views may confirm its sightings; and the object's confidence that makes it `changed`."""
+    if settings.source != "default":
+        return 0.0, 0.0
+    from streetdiff.detect.default.score import Score  # It loads torch.
+
+    score = Score.load(settings.score)
+    return score.unchanged_below, score.sure_from
+
+
 def _reads_words(settings: DetectorSettings) -> bool:
     """Whether each pair needs the VLM. Otherwise it is asked only about confirmed changes."""
     return bool(settings.phrases or settings.semantic or reads_captions(settings))
@@ -331,7 +339,7 @@ def _rehearsed(
 
 
 def _sighted(
-    outcomes: Iterable[Outcome], found: Sequence[Station], log: RunLog
+    outcomes: Iterable[Outcome], found: Sequence[Station], candidate: float, log: RunLog
 ) -> tuple[list[Sighting], Statuses]:
     """The sightings, and each pair's status. Masks are not kept in memory."""
     looks = {look.id: (n, look) for n, station in enumerate(found) for look in station.looks}
@@ -344,7 +352,11 @@ def _sighted(
             seen += sightings(*looks[name], comparison)
             # A closer look is an extra. It counts against its frame only if it doubts what it saw.
             whole = looks[name][1].view is None
-            views = (one for one in comparison.detections if whole or one.score is not None)
+            views = (
+                one
+                for one in comparison.detections
+                if whole or (one.score and one.score >= candidate)
+            )
             obstacle = next((without_folders(one.obstacle) for one in views if one.obstacle), "")
             statuses[name] = "cannot_tell" if obstacle else COMPARED, obstacle
     return seen, statuses

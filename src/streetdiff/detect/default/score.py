@@ -98,6 +98,13 @@ class Score(nn.Module):
         assert isinstance(part, Regression)
         return part
 
+    @property
+    def sure_from(self) -> float:
+        """The probability from which one suspect makes its pair `changed`."""
+        at_even_odds, at_one = self.of_pair(torch.tensor([0.0, 1.0]))
+        needed = torch.tensor(self.changed_from).logit() - at_even_odds
+        return float((needed / (at_one - at_even_odds)).sigmoid())
+
     def first_look(self, evidence: Evidence) -> Tensor:
         """Each suspect's log-odds, from the evidence of the whole photographs."""
         differs = torch.stack([self[way](evidence) for way in WAYS_TO_DIFFER]).logsumexp(dim=0)
