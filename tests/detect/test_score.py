@@ -14,7 +14,7 @@ def first_look(**odds):
     """The probability of a suspect for which each part gives those odds."""
     odds = dict.fromkeys(WAYS_TO_DIFFER, 1e-9) | dict.fromkeys(CONDITIONS, 1e9) | odds
     score = Score({part: {"one": math.log(odds[part]), "bias": 0} for part in odds}, 0.5, 0.3)
-    return float(score.first_look({"one": torch.ones(1)}).sigmoid())
+    return float(score.first_look({"one": torch.ones(1), "region": torch.zeros(1)}).sigmoid())
 
 
 def test_any_way_to_differ_will_do_and_their_odds_add_up():
