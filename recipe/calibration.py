@@ -9,13 +9,15 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
+from recipe.alterations import furniture_in
 from recipe.labelled import Labelled, other_places
 from recipe.study import Studied, patch_table, studies
 from streetdiff.detect.default.comparability import place_evidence
 from streetdiff.detect.default.detector import Detector
 from streetdiff.detect.default.score import (
     CONDITIONS,
-    WAYS_TO_DIFFER,
+    RARE_WAYS,
+    USUAL_WAYS,
     Evidence,
     Score,
     as_evidence,
@@ -24,31 +26,32 @@ from streetdiff.detect.default.score import (
 from streetdiff.engine.progress import track
 
 DESIGN = {
-    "patch": "head likeness deep_likeness texture bare sky",
-    "place": "verified agreement head",
-    "replaced": "",
-    "repainted": "tint area",
-    "felled": "plant_gone tree",
-    "shown": "",
-    "lasting": "",
-    "closer": "first_look",
+    "patch": "head likeness bare sky",
+    "place": "verified agreement likeness texture light_gap",
+    "replaced": "alarm twin likeness_anywhere likeness_around likeness_overall "
+    "thing level area crane barrier advert loose",
+    "rebuilt": "head changed deep_likeness_anywhere likeness_around area",
+    "repainted": "tint tint_overall area likeness",
+    "felled": "plant_gone tree sky area verified travel",
+    "shown": "hidden at_edge one_drive",
+    "lasting": "mover in_mover",
+    "closer": "usual head deep_likeness_anywhere common in_mover nothing works_here loose_there",
     "pair": "likeliest",
 }
-"""The evidence that each part weighs."""
-START = {"replaced": -4.0, "repainted": -8.0, "felled": -8.0, "shown": 1.0, "lasting": 1.0}
+"""The evidence that each part weighs. It was chosen by cross-validation over places."""
+START = (
+    dict.fromkeys(USUAL_WAYS, -5.0)
+    | dict.fromkeys(RARE_WAYS, -30.0)
+    | dict.fromkeys(CONDITIONS, 1.0)
+)
 """The biases from which fitting starts. The others start from 0."""
-WEIGHTS = {
-    "tsunami": 0.2,
-    "rebuilds": 0.4,
-    "removed": 0.4,
-    "felled": 0.4,
-    "repainted": 0.4,
-    "added": 0.4,
-}
-"""Of each group's pairs, against 1 for the rest. London and the unchanged sets count most."""
-SHRINKAGE = 2.0
+WEIGHTS = dict.fromkeys(("tsunami", "rebuilds", *RARE_WAYS), 0.4) | {"added": 0.8, "one pass": 1.5}
+"""Of each group's pairs, against 1 for the rest."""
+MIN_FIT = 0.7
+"""A staged change that no suspect fits so well teaches nothing."""
+SHRINKAGE = 1.0
 """The cost of a weight of 1, for evidence that has a standard deviation of 1."""
-FALSE_ALARMS, MISSES, STRANGERS = 0.08, 0.12, 0.01
+FALSE_ALARMS, MISSES, STRANGERS = 0.12, 0.12, 0.02
 """The shares that the thresholds allow: of London's unchanged pairs, `changed`; of its changed
 pairs, `unchanged`; and of the pairs of different places, through the gate."""
 
@@ -66,16 +69,20 @@ def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> S
     detector.score = score = unfitted()
     patches = as_evidence(patch_table(detector, pairs))
     fit_regression(score, "patch", patches, patches["changed"])
-    studied = [one for one in studies(detector, pairs) if one.suspects]
+    studied = [
+        one for one in studies(detector, pairs, furniture_in(detector, data)) if one.suspects
+    ]
     strangers = [
         place_evidence(detector.predict(one.before, one.after)) for one in other_places(pairs, data)
     ]
     fit_gate(score, studied, strangers)
-    fit_first_look(score, studied)
+    fit_usual_ways(score, [one for one in studied if one.pair.group not in RARE_WAYS])
+    for way in RARE_WAYS:
+        fit_rare_way(score, way, studied)
     closer = [
         looked_closer(detector, one) for one in track(studied, "Looking closer", len(studied))
     ]
-    fit_closer_look(score, closer)
+    fit_closer_look(score, [one for one in closer if one.pair.group not in RARE_WAYS])
     fit_verdicts(score, closer)
     return score
 
@@ -86,28 +93,42 @@ def looked_closer(detector: Detector, one: Studied) -> Studied:
 
 
 def fit_gate(score: Score, studied: Sequence[Studied], strangers: Sequence[Evidence]) -> None:
-    rows = [*(one.place for one in studied if one.pair.group == "london"), *strangers]
+    repeats = ("london", "tsunami", "gardens_point", "cmu_seasons")
+    rows = [*(one.place for one in studied if one.pair.group in repeats), *strangers]
     evidence = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
     same = torch.arange(len(rows)) < len(rows) - len(strangers)
     fit_regression(score, "place", evidence, same)
     score["place"].bias -= score["place"](evidence)[~same].quantile(1 - STRANGERS)
 
 
-def fit_first_look(score: Score, studied: Sequence[Studied]) -> None:
+def fit_usual_ways(score: Score, studied: Sequence[Studied]) -> None:
     evidence = as_evidence(pd.concat([one.evidence for one in studied]))
 
     def loss() -> Tensor:
-        each = score.first_look(evidence).split([len(one.suspects) for one in studied])
+        each = score.usual(evidence).split([len(one.suspects) for one in studied])
         losses = map(surprise, each, *zip(*((s.innocent, s.fits) for s in studied), strict=True))
         return torch.stack([*losses]) @ torch.tensor([_weight(one) for one in studied])
 
-    _minimise(score, (*WAYS_TO_DIFFER, *CONDITIONS), evidence, loss)
+    _minimise(score, (*USUAL_WAYS, *CONDITIONS), evidence, loss)
+
+
+def fit_rare_way(score: Score, way: str, studied: Sequence[Studied]) -> None:
+    """The suspect that best fits each staged change, against all that are on no real one."""
+    staged = [
+        one.evidence.iloc[[int(one.fits[0].argmax())]]
+        for one in studied
+        if one.pair.group == way and (one.fits > MIN_FIT).any()
+    ]
+    real = [s.evidence[s.innocent.numpy()] for s in studied if s.pair.group not in RARE_WAYS]
+    evidence = as_evidence(pd.concat([*staged, *real]))
+    score[way].bias.zero_()
+    fit_regression(score, way, evidence, torch.arange(len(evidence["area"])) < len(staged))
 
 
 def fit_closer_look(score: Score, closer: Sequence[Studied]) -> None:
     """By plain likelihood, so that the result is the probability of being on a change."""
     evidence = as_evidence(pd.concat([one.evidence for one in closer]))
-    evidence["first_look"] = score.first_look(evidence)
+    evidence["usual"] = score.usual(evidence)
     weights = torch.cat([torch.full((len(one.suspects),), _weight(one)) for one in closer])
     fit_regression(score, "closer", evidence, ~torch.cat([one.innocent for one in closer]), weights)
 
@@ -147,7 +168,7 @@ def _minimise(
         regression.standardise(evidence)
     optimiser = torch.optim.LBFGS(
         [each for one in regressions for each in one.parameters()],
-        max_iter=60,
+        max_iter=150,
         line_search_fn="strong_wolfe",
     )
 

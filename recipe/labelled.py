@@ -1,15 +1,15 @@
 """The real pairs on which the score is fitted: the `train` rows of each set, and no others."""
 
+import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
-from itertools import pairwise
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from streetdiff.detect.detection import Side
+from streetdiff.detect.detection import SIDES, Side
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture, load_rgb
 from streetdiff.imagery.pixels import Floats, Mask, size_of
@@ -21,6 +21,7 @@ FACADES = ("n00", "n02", "n03", "n04", "n05", "n06", "n07", "n11")
 """The `train` rows of `same_building.csv`, which has no column for it."""
 METRES_PER_DEGREE = (69_200, 111_200)
 """East and north, in London."""
+FAR_APART_M = 500
 
 
 @dataclass(frozen=True)
@@ -41,30 +42,32 @@ class Labelled:
     things: Sequence[Thing] = ()
     mask: Mask | None = None
     """Of the change, on the after photograph."""
+    place_m: Sequence[float] = ()
+    """East and north, where they are known."""
 
 
 def real_pairs(data: Path, london: Path, rebuilds: Path) -> list[Labelled]:
     streets = [*_london(london)]
-    return [*streets, *_passes(london, streets), *_others(data, rebuilds)]
+    return [*streets, *_passes(london, streets), *_others(data, rebuilds), *_lenses(data)]
 
 
 def other_places(pairs: Sequence[Labelled], data: Path) -> Iterator[Labelled]:
     """Photographs of one collection, so that camera and architecture are alike, from far apart."""
     for group in ("london", "tsunami", "rebuilds", "gardens_point"):
         own = [one for one in pairs if one.group == group]
-        for first, second in zip(own[::3], own[len(own) // 2 :: 3], strict=False):
-            yield Labelled(group, f"{first.name}-{second.name}", first.before, second.after, False)
+        for first, second in zip(own, own[(len(own) + 1) // 2 :], strict=False):
+            if group != "london" or math.dist(first.place_m, second.place_m) > FAR_APART_M:
+                name = f"{first.name}-{second.name}"
+                yield Labelled(group, name, first.before, second.after, False)
     for path in sorted(data.glob("panoramas/*.jpg")):
-        pixels = load_rgb(path)
-        sphere = Camera("equirectangular", size_of(pixels))
-        views = (render(pixels, sphere, Camera.pinhole((640, 480), 90, way)) for way in (0, 180))
-        ahead, behind = map(InMemory, views)
-        yield Labelled("opposite", path.stem, ahead, behind, False)
+        views = (Camera.pinhole((640, 480), 90, heading) for heading in (0, 180))
+        yield Labelled("opposite", path.stem, *_rendered(path, *views), False)
 
 
 def _london(folder: Path) -> Iterator[Labelled]:
     pairs = pd.concat([_train(folder / "pairs.csv"), pd.read_csv(MORE_PAIRS)])
     things = pd.concat(map(pd.read_csv, (folder / "things.csv", MORE_THINGS)))
+    places = pd.read_csv(folder / "photographs.csv", index_col="path")[["lon", "lat"]]
     for row in pairs.itertuples():
         sizes = {
             side: size_of(load_rgb(folder / getattr(row, side))) for side in ("before", "after")
@@ -73,22 +76,44 @@ def _london(folder: Path) -> Iterator[Labelled]:
             Thing(t.side, np.divide((t.left, t.top, t.right, t.bottom), sizes[t.side] * 2), t.sure)
             for t in things[things["id"] == row.id].itertuples()
         ]
-        yield Labelled("london", row.id, *_files(folder, row), bool(row.changed), own)
+        place_m = (places.loc[row.before] * METRES_PER_DEGREE).tolist()
+        yield Labelled(
+            "london", row.id, *_files(folder, row), bool(row.changed), own, None, place_m
+        )
 
 
 def _passes(folder: Path, streets: Sequence[Labelled]) -> Iterator[Labelled]:
-    """A photograph of a changed thing and the next of its pass, so that a kind alone is no clue."""
+    """A photograph and the next of its pass: of a changed thing, so that a kind alone is no clue;
+    and wherever else the camera hardly moved."""
     frames = pd.read_csv(folder / "photographs.csv")
-    frames["place"] = [*frames[["lon", "lat"]].to_numpy() * METRES_PER_DEGREE]
-    showing = {
-        getattr(one, thing.side).name for one in streets for thing in one.things if thing.sure
-    }
-    for first, second in pairwise(frames.itertuples()):
-        near = 4 < np.linalg.norm(first.place - second.place) < 16
-        if near and frames["pass"][first.Index] == frames["pass"][second.Index]:
-            pictures = PhotoFile(folder / first.path), PhotoFile(folder / second.path)
-            if pictures[0].name in showing:
-                yield Labelled("one pass", Path(first.path).stem, *pictures, False)
+    steps = frames.groupby("pass")[["lon", "lat"]].diff(-1) * METRES_PER_DEGREE
+    frames["step_m"], frames["next"] = (
+        np.hypot(steps["lon"], steps["lat"]),
+        frames["path"].shift(-1),
+    )
+    labelled = {getattr(one, side).name for one in streets for side in SIDES}
+    showing = {getattr(one, t.side).name for one in streets for t in one.things if t.sure}
+    for row in frames.dropna().itertuples():
+        pictures = PhotoFile(folder / row.path), PhotoFile(folder / row.next)
+        if row.step_m < 4 and pictures[0].name in labelled:
+            yield Labelled("short step", Path(row.path).stem, *pictures, False)
+        elif row.step_m < 16 and pictures[0].name in showing:
+            yield Labelled("one pass", Path(row.path).stem, *pictures, False)
+
+
+def _lenses(data: Path) -> Iterator[Labelled]:
+    """One moment through two lenses, and through one lens turned a little."""
+    for number, path in enumerate(sorted(data.glob("panoramas/*.jpg"))):
+        heading = 75 * number
+        second = ((1024, 576), 96, heading + 4) if number % 2 else ((800, 600), 64, heading + 2)
+        views = Camera.pinhole((800, 600), 61, heading), Camera.pinhole(*second)
+        yield Labelled("lenses", path.stem, *_rendered(path, *views), False)
+
+
+def _rendered(path: Path, first: Camera, second: Camera) -> tuple[Picture, Picture]:
+    pixels = load_rgb(path)
+    sphere = Camera("equirectangular", size_of(pixels))
+    return InMemory(render(pixels, sphere, first)), InMemory(render(pixels, sphere, second))
 
 
 def _others(data: Path, rebuilds: Path) -> Iterator[Labelled]:

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recipe.alterations import altered, furnished, furniture_in
+from recipe.alterations import Furniture, altered, furnished
 from recipe.labelled import Labelled
 from streetdiff.detect.default.comparability import place_evidence
 from streetdiff.detect.default.detector import Detector
@@ -17,11 +17,15 @@ from streetdiff.detect.default.predictions import Predictions, patch_evidence
 from streetdiff.detect.default.suspects import Suspect
 from streetdiff.detect.default.things import areas, ious, overlaps
 from streetdiff.engine.progress import track
-from streetdiff.imagery.pixels import Floats, Mask, Rgb
+from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.learn.tuning import on_mask
 
 MIN_VERIFIED = 15
 """The weight of verified matches from which a pair is registered well enough to be altered."""
+MAX_ONE_DRIVE = 0.3
+"""Nothing is staged between two frames of one drive, since nothing changes so fast."""
+MAX_TRAVEL = 1.0
+"""In camera heights. From further apart, a pasted thing's place may not be in both views."""
 
 
 @dataclass(frozen=True)
@@ -60,21 +64,21 @@ def patch_table(detector: Detector, pairs: Sequence[Labelled]) -> pd.DataFrame:
     return pd.concat(tables)
 
 
-def studies(detector: Detector, pairs: Sequence[Labelled]) -> Iterator[Studied]:
+def studies(
+    detector: Detector, pairs: Sequence[Labelled], furniture: Furniture
+) -> Iterator[Studied]:
     """Of each pair and, if it is unchanged and well registered, of changes made in it."""
     rng = np.random.default_rng(0)
-    furniture: list[Rgb] = []
     for pair in track(pairs, "Gathering evidence", len(pairs)):
         predictions = detector.predict(pair.before, pair.after)
         yield (real := _studied(detector, pair, predictions))
-        new = predictions["after"]
-        furniture += furniture_in(new.own.canvas, new.own.things.boxes, new.own.things.logits)
-        if pair.changed or pair.group == "one pass" or new.registration.verified < MIN_VERIFIED:
+        registration = predictions["after"].registration
+        if pair.changed or pair.group == "one pass" or registration.verified < MIN_VERIFIED:
             continue
         made = [*altered(pair, predictions, real.suspects, real.evidence, rng)]
-        if pair.group != "london" and furniture:
+        if pair.group != "london" or registration.travel < MAX_TRAVEL:
             made.append(furnished(pair, predictions, furniture, rng))
-        for one in made:
+        for one in made if real.evidence["one_drive"].max() < MAX_ONE_DRIVE else ():
             yield _studied(detector, one, detector.predict(one.before, one.after))
 
 

@@ -70,8 +70,8 @@ class Tuning:
         self._untuned = deepcopy(default_detector(start).score)
         self._score = score = deepcopy(self._untuned)
         self.network: nn.Module = nn.ModuleList(score[part] for part in TUNED).requires_grad_()
-        self._names = sorted({name for part in FIRST_LOOK for name in score[part].names})
-        self._all_names = sorted({*self._names, *score["closer"].names} - {"first_look"})
+        self._names = sorted({"region"}.union(*(score[part].names for part in FIRST_LOOK)))
+        self._all_names = sorted({*self._names, *score["closer"].names} - {"usual"})
         self._groups: list[list[Example]] = []
 
     def peak_rates(self) -> list[tuple[nn.Module, float]]:
@@ -113,7 +113,7 @@ class Tuning:
         views = [view for example in usable for view in self._views(example)]
         first = _named(torch.cat([view.evidence for view in views]), self._names)
         closer = dict(_named(torch.cat([view.closer for view in views]), self._all_names))
-        closer["first_look"] = self._untuned.first_look(closer)
+        closer["usual"] = self._untuned.usual(closer)
         for score in (self._score, self._untuned):
             for part in TUNED:
                 score[part].standardise(closer if part == "closer" else first)

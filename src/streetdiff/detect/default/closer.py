@@ -1,6 +1,6 @@
 """A closer look at the likeliest suspects: SigLIP sees each, and its place in the other photograph.
 
-It knows a lorry from a site cabin, and scaffolding from a facade, far better than OWL-ViT does.
+It knows scaffolding from a facade far better than OWL-ViT does, and names things better too.
 """
 
 from collections import defaultdict
@@ -53,11 +53,5 @@ def crop_evidence(vectors: Floats) -> tuple[pd.DataFrame, Floats]:
     """From SigLIP's suspects × 2 × width: a row of evidence for each, and its logits over LABELS."""
     logits = SHARPNESS * by_label(vectors @ description_vectors("siglip").T)
     here, there = shares_of_groups(logits[:, 0]), shares_of_groups(logits[:, 1])
-    evidence = {
-        "recognised": logits[:, 0].max(axis=1),
-        "crop_likeness": (vectors[:, 0] * vectors[:, 1]).sum(axis=1),
-        **{f"crop_{group}": share for group, share in here.items()},
-        **{f"place_{group}": share for group, share in there.items()},
-        **{f"new_{group}": here[group] * (1 - there[group]) for group in here},
-    }
+    evidence = {"works_here": here["works"], "loose_there": there["loose"]}
     return pd.DataFrame(evidence), logits[:, 0]

@@ -4,8 +4,9 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from streetdiff.detect.default.predictions import Predictions
+from streetdiff.detect.default.predictions import Prediction, Predictions
 from streetdiff.detect.default.score import Score
+from streetdiff.detect.detection import Surface
 
 MIN_CONTRAST = 4
 """A photograph's standard deviation, in levels of 255. A night street has about 20."""
@@ -14,8 +15,8 @@ POSITIONS_LOG_ODDS = 3.0
 """What it adds to know that the cameras stood together. By judgement: some still face apart."""
 
 UNMATCHED = (
-    "Too little matches: the photographs show different places or face different ways, "
-    "or nearly all changed."
+    "The two photographs have too little in common: they show different places or face different "
+    "ways, or nearly all changed."
 )
 
 
@@ -34,10 +35,18 @@ def obstacle(predictions: Predictions, score: Score, *, placed: bool = False) ->
 
 def place_evidence(predictions: Predictions) -> dict[str, Tensor]:
     """That the two photographs show one place, and that their registration can be trusted."""
-    rows = [
-        (np.log1p(one.registration.verified), one.registration.agreement, one.logits.same_place)
-        for one in predictions.values()
-    ]
-    return dict(
-        zip(("verified", "agreement", "head"), torch.tensor(rows).float().mean(0), strict=True)
-    )
+    rows = [_of_place(one) for one in predictions.values()]
+    return {name: torch.tensor([row[name] for row in rows]).float().mean() for name in rows[0]}
+
+
+def _of_place(own: Prediction) -> dict[str, float]:
+    """Any two roads are alike, so the ground counts for little."""
+    weights = own.own.patches.fixed * own.compared * (1.05 - own.surface(Surface.GROUND))
+    weights /= weights.sum() + 1e-6
+    return {
+        "verified": np.log1p(own.registration.verified),
+        "agreement": own.registration.agreement,
+        "likeness": float((weights * own.likeness.near).sum()),
+        "texture": float((weights * own.likeness.texture).sum()),
+        "light_gap": np.log1p(own.light_gap),
+    }

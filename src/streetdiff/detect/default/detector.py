@@ -21,7 +21,7 @@ from streetdiff.detect.default.features import ImageFeatures, affine_between
 from streetdiff.detect.default.head import CLASSES, Head
 from streetdiff.detect.default.lettering import reworded_signs
 from streetdiff.detect.default.matching import COARSE_PATCHES, Descriptors, Keypoints, Landmarks
-from streetdiff.detect.default.outlines import outlines, passing_things
+from streetdiff.detect.default.outlines import is_widespread, outlines, passing_things, remainder
 from streetdiff.detect.default.predictions import Predictions, opposite, patch_evidence, predict
 from streetdiff.detect.default.score import Score, as_evidence
 from streetdiff.detect.default.suspects import Suspect, suspects_in
@@ -106,6 +106,9 @@ class Detector:
         regions = [*self._outlined(changes, predictions)]
         for side, own in predictions.items():
             regions += passing_things(own, changed[side])
+        old, new = predictions.values()
+        if is_widespread(old, new, changed["after"]):
+            regions += [*remainder(new, changed["after"], regions, old.warp)]
         score = max((one.pair_confidence for one in findings), default=0.0)
         detection = replace(_drawn(regions, predictions), score=score)
         if detection.lasting or not self.settings.gate:
@@ -176,6 +179,10 @@ class Detector:
             *map(new.own.on_canvas, (probs.sum(-1), new.holds, new.pull(old.holds))),
         )
 
+    def things(self, photograph: Rgb) -> Things:
+        finder = networks.thing_finder(self.settings.movers, self._runtime)
+        return Things.of(finder.boxes(photograph))
+
     def surfaces(self, picture: Picture) -> Labels:
         """A Surface for each pixel."""
         photograph = picture.load()
@@ -186,7 +193,7 @@ class Detector:
     def movers(self, picture: Picture) -> Mask:
         """The pixels of people and vehicles."""
         photograph = picture.load()
-        canvas, things = on_canvas(photograph), self._things(photograph, self._runtime)
+        canvas, things = on_canvas(photograph), self.things(photograph)
         boxes = things.boxes[things.movers(0.5)] * np.tile(size_of(canvas), 2)
         found = np.zeros(canvas.shape[:2], np.uint8)
         for readings in self.sam.look_at(canvas).in_boxes(boxes):
@@ -266,16 +273,13 @@ class Detector:
                 canvas,
                 self._head.patches(grids[n], fine[n]),
                 Landmarks(Descriptors.of(fine[n]), Descriptors.of(coarse[n]), Keypoints.of(canvas)),
-                self._things(photograph, runtime),
+                self.things(photograph),
             )
 
     def _encoded(self, grids: Sequence[Rgb], runtime: Runtime) -> list[Tensor]:
         """DINOv2's features, batching neighbours of equal size."""
         network = networks.features(self.settings.features, runtime)
         return [*chain(*(network.on_device([*run]) for _, run in groupby(grids, key=size_of)))]
-
-    def _things(self, photograph: Rgb, runtime: Runtime) -> Things:
-        return Things.of(networks.thing_finder(self.settings.movers, runtime).boxes(photograph))
 
 
 def _on_gpu(device: str) -> bool:

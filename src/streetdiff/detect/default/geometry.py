@@ -18,7 +18,7 @@ from numpy.typing import NDArray
 from scipy.optimize import least_squares
 from scipy.spatial.distance import cdist
 
-from streetdiff.detect.default.flow import MIN_ANCHORS, Flow, Shape, margin_within, positions
+from streetdiff.detect.default.flow import MIN_ANCHORS, Flow, Shape, positions
 from streetdiff.detect.default.matching import Matches
 from streetdiff.detect.detection import Surface
 
@@ -30,6 +30,8 @@ MATCH_ERROR = 0.8
 """In patches, across the epipolar line."""
 POSE_SPREAD = np.array([0.1, 0.03, 0.12, 0.03, 0.6, 0.4, 0.2, 0.14, 0.7, 0.1])
 """The usual size of each of `_Pose.of`'s numbers. They settle what the matches leave open."""
+FLAT_SHARE = 0.86, 0.95
+"""Of the matches, that one homography explains: at most after a drive, at least from one spot."""
 NEAR = 0.15
 """The nearness of a thing about seven camera heights away."""
 
@@ -90,17 +92,9 @@ class Layout:
 
 @dataclass(frozen=True)
 class Registration:
-    """Of one photograph on the other. Maps are rows × columns."""
+    """Of one photograph on the other."""
 
     flow: Flow
-    cautious_margin: torch.Tensor
-    """As the flow's margin, if everything were as near as its foot."""
-    shrinkage: torch.Tensor
-    """The logarithm of how much smaller a patch is in the other photograph."""
-    parallax: torch.Tensor
-    """How many patches from where it would be at the matches' usual depth."""
-    support: torch.Tensor
-    """The weight of the verified matches nearby."""
     travel: float
     """How far apart the cameras stood, in camera heights."""
     verified: float
@@ -116,7 +110,7 @@ def register(own: Layout, other: Layout, matches: Matches, likeness: torch.Tenso
     pose, fit = _fitted(own, other, matches)
     grid, at = positions(own.shape).numpy(), own.patch_at(matches.own)
     nearness, rays = own.nearness.ravel(), own.rays(grid)
-    depth = _Depth.of(fit, nearness[at])
+    depth = _Depth.of(fit, nearness[at], _one_viewpoint(matches))
 
     # ρ spreads from each match to the patches near it that look alike and stand as far away.
     nearby = (1 + cdist(grid, matches.own, "sqeuclidean") / 6) ** -2
@@ -128,8 +122,7 @@ def register(own: Layout, other: Layout, matches: Matches, likeness: torch.Tenso
         pull = kernel * usual
         rho = (pull @ fit.rho + 0.05 * depth.expected(nearness)) / (pull.sum(axis=1) + 0.05)
         usual = 1 / (1 + ((fit.rho - rho[at]) / (fit.errors + 0.05)) ** 2)
-    moved = pose.moved(rays, rho)
-    target = other.places(moved)
+    target = other.places(pose.moved(rays, rho))
 
     # What the pose leaves over, such as a lens's distortion, is smoothed and added.
     left_over = matches.other - target[at] - (matches.own - grid[at])
@@ -141,13 +134,8 @@ def register(own: Layout, other: Layout, matches: Matches, likeness: torch.Tenso
         return torch.tensor(values).float().unflatten(0, own.shape)
 
     anchored = as_map(np.bincount(at, verified, len(grid))) > 0
-    flat, cautious = (pose.moved(rays, each) for each in (depth.usual, depth.travel * nearness))
     return Registration(
         Flow.through(as_map(target + bend), other.shape, anchored),
-        margin_within(other.shape, as_map(other.places(cautious))),
-        as_map(np.log(moved[:, 2].clip(0.1))),
-        as_map(np.linalg.norm(target - other.places(flat), axis=1)),
-        as_map(nearby @ verified),
         abs(depth.travel) * (1 - depth.flatness),
         float(verified.sum()),
         float(verified.sum() / matches.weights.sum()),
@@ -173,8 +161,8 @@ class _Pose:
         heading = [np.sin(course), climb + horizon * np.cos(course), np.cos(course)]
         return cls(np.array(turn), np.array(heading))
 
-    def moved(self, rays: Array, rho: Array | float) -> Array:
-        return rays @ self.turn.T + np.reshape(rho, (-1, 1)) * self.heading
+    def moved(self, rays: Array, rho: Array) -> Array:
+        return rays @ self.turn.T + rho[:, None] * self.heading
 
     def triangulated(self, rays: Array, others: Array) -> tuple[Array, Array, Array]:
         """For each match: its distance from its epipolar line, its ρ, and ρ's change per unit."""
@@ -230,7 +218,7 @@ class _Depth:
     """For each match. A near one that moved less than the far ones is of a look-alike."""
 
     @classmethod
-    def of(cls, fit: _Fit, nearness: Array) -> Self:
+    def of(cls, fit: _Fit, nearness: Array, one_viewpoint: float) -> Self:
         weights = fit.weights / (1 + (fit.errors / 0.05) ** 2) + 1e-9
 
         def quantile(values: Array, share: float) -> float:
@@ -243,15 +231,24 @@ class _Depth:
         like_the_rest = near @ np.exp(-(((fit.rho - usual) / (fit.errors + 0.03)) ** 2) / 2)
         flatness = np.interp(like_the_rest / (near.sum() + 2), (0.25, 0.55), (0, 1))
         lagging = nearer & (sign * fit.rho < 0.6 * abs(usual) - fit.errors)
-        return cls(usual, float(travel), float(flatness), np.where(lagging, 0.1, 1))
+        return cls(
+            usual, float(travel), max(float(flatness), one_viewpoint), np.where(lagging, 0.1, 1)
+        )
 
     def expected(self, nearness: Array) -> Array:
         return self.flatness * self.usual + (1 - self.flatness) * self.travel * nearness
 
 
+def _one_viewpoint(matches: Matches) -> float:
+    """From 0 to 1: how surely the camera only turned or zoomed, so that a homography explains all."""
+    _, explained = cv2.findHomography(matches.own, matches.other, cv2.RANSAC, MATCH_ERROR)
+    return float(
+        np.interp(np.average(explained.ravel(), weights=matches.weights), FLAT_SHARE, (0, 1))
+    )
+
+
 def _frame_on_frame(own: Layout, other: Layout) -> Registration:
     scale = torch.tensor(other.shape[::-1]) / torch.tensor(own.shape[::-1])
     target = ((positions(own.shape) + 0.5) * scale - 0.5).unflatten(0, own.shape)
-    zeros = torch.zeros(own.shape)
-    flow = Flow.through(target, other.shape, zeros > 0)
-    return Registration(flow, flow.margin, zeros, zeros, zeros, 0.0, 0.0, 0.0)
+    flow = Flow.through(target, other.shape, torch.zeros(own.shape, dtype=torch.bool))
+    return Registration(flow, travel=0.0, verified=0.0, agreement=0.0)

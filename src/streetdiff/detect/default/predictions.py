@@ -20,7 +20,7 @@ from streetdiff.detect.detection import SIDES, MaskClass, Side, Surface
 from streetdiff.detect.masks import DenseWarp, pixel_positions
 from streetdiff.imagery.pixels import size_of
 
-AT_ITS_PLACE, NEAR_ITS_PLACE = (1, 1), (4, 3)
+NEAR_ITS_PLACE = 4, 3
 """How many patches across and down a match is looked for."""
 
 
@@ -31,11 +31,8 @@ class Likeness:
     near: Tensor
     """Near its place, at any size."""
     anywhere: Tensor
-    deep_here: Tensor
-    """At its place, in DINOv2's last block."""
     deep_anywhere: Tensor
-    outbid: Tensor
-    """By how much the near match prefers another partner, as beside a new window among like ones."""
+    """In DINOv2's last block."""
     texture: Tensor
     """How well the pixels correlate with the near match's."""
 
@@ -85,8 +82,14 @@ class Prediction:
 
     @cached_property
     def colour_gap(self) -> Tensor:
-        """2 × rows × columns: the difference in a* and b*, each photograph's own cast aside."""
-        return self.own.patches.chroma - self.flow.pull(self.other.patches.chroma)
+        """2 × rows × columns: the difference in a* and b*, less the pair's usual one."""
+        gap = self.own.patches.chroma - self.flow.pull(self.other.patches.chroma)
+        return gap - gap[:, self.compared | ~self.compared.any()].median(dim=1)[0][:, None, None]
+
+    @cached_property
+    def walls(self) -> Tensor:
+        """The probability that a patch is built in both photographs."""
+        return self.surface(Surface.BUILT) * self.other_surface(Surface.BUILT) * self.compared
 
     @cached_property
     def compared(self) -> Tensor:
@@ -154,6 +157,11 @@ def opposite(predictions: Predictions, one: Prediction) -> Prediction:
     return predictions["after" if one.side == "before" else "before"]
 
 
+def common_view(first: Prediction, second: Prediction) -> float:
+    """The share of a photograph that is compared, as the mean of the two."""
+    return float(first.compared.float().mean() + second.compared.float().mean()) / 2
+
+
 def patch_evidence(predictions: Predictions, side: Side) -> dict[str, Tensor]:
     """That a patch is part of a change in either photograph."""
     own = predictions[side]
@@ -167,8 +175,6 @@ def patch_evidence(predictions: Predictions, side: Side) -> dict[str, Tensor]:
     return {
         "head": both(*changed),
         "likeness": both(own.likeness.near, other.likeness.near),
-        "deep_likeness": both(own.likeness.deep_here, other.likeness.deep_here),
-        "texture": own.likeness.texture,
         "bare": bare[0].minimum(own.pull(bare[1])),
         "sky": own.surface(Surface.SKY).minimum(own.other_surface(Surface.SKY)),
     }
@@ -182,15 +188,12 @@ def _likeness(
     any_size: Tensor,
     deep: Tensor,
 ) -> Likeness:
-    here, near = window(flow, *AT_ITS_PLACE), window(flow, *NEAR_ITS_PLACE)
-    best, choice = cosines.gather(1, near).max(dim=1)
-    partner = near.gather(1, choice[:, None])[:, 0]
+    near = window(flow, *NEAR_ITS_PLACE)
+    partner = near.gather(1, cosines.gather(1, near).argmax(dim=1, keepdim=True))[:, 0]
     maps = (
         any_size.gather(1, near).amax(1),
         any_size.amax(1),
-        deep.gather(1, here).amax(1),
         deep.amax(1),
-        cosines.amax(0)[partner] - best,
         template_scores(own.patches, other.patches, partner),
     )
     return Likeness(*(one.view(own.patches.shape) for one in maps))

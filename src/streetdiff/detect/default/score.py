@@ -1,6 +1,6 @@
 """The default detector's fitted score: a few small logistic regressions over named evidence.
 
-A suspect is a change if it differs in one of three ways, and the other photograph shows its place,
+A suspect is a change if it differs in one of several ways, and the other photograph shows its place,
 and it is no person or vehicle. `score.json` holds the weights, and head.md says what they were
 fitted on.
 """
@@ -20,7 +20,10 @@ from streetdiff.errors import InputError
 
 Evidence: TypeAlias = Mapping[str, Tensor]
 
-WAYS_TO_DIFFER = ("replaced", "repainted", "felled")
+USUAL_WAYS = ("replaced", "rebuilt")
+"""In which a box differs, and a region."""
+RARE_WAYS = ("repainted", "felled")
+WAYS_TO_DIFFER = (*USUAL_WAYS, *RARE_WAYS)
 CONDITIONS = ("shown", "lasting")
 
 
@@ -107,15 +110,25 @@ class Score(nn.Module):
 
     def first_look(self, evidence: Evidence) -> Tensor:
         """Each suspect's log-odds, from the evidence of the whole photographs."""
-        differs = torch.stack([self[way](evidence) for way in WAYS_TO_DIFFER]).logsumexp(dim=0)
-        chance = logsigmoid(differs) + sum(logsigmoid(self[one](evidence)) for one in CONDITIONS)
-        log_odds: Tensor = chance - (-chance.clamp(max=-1e-5).expm1()).log()
-        return log_odds
+        return self.usual(evidence).logaddexp(self._rare(evidence))
 
     def closer_look(self, evidence: Evidence) -> Tensor:
         """Each suspect's log-odds, from that evidence and its crops' too."""
-        log_odds: Tensor = self["closer"]({**evidence, "first_look": self.first_look(evidence)})
-        return log_odds
+        usual: Tensor = self["closer"]({**evidence, "usual": self.usual(evidence)})
+        return usual.logaddexp(self._rare(evidence))
+
+    def usual(self, evidence: Evidence) -> Tensor:
+        """The log-odds of a change in one of the USUAL_WAYS, at the first look."""
+        box, region = (self[way](evidence) for way in USUAL_WAYS)
+        return self._and_conditions(torch.where(evidence["region"] > 0, region, box), evidence)
+
+    def _rare(self, evidence: Evidence) -> Tensor:
+        differs = torch.stack([self[way](evidence) for way in RARE_WAYS]).logsumexp(dim=0)
+        return self._and_conditions(differs, evidence)
+
+    def _and_conditions(self, differs: Tensor, evidence: Evidence) -> Tensor:
+        chance = logsigmoid(differs) + sum(logsigmoid(self[one](evidence)) for one in CONDITIONS)
+        return chance - (-chance.clamp(max=-1e-5).expm1()).log()
 
     def of_pair(self, log_odds: Tensor) -> Tensor:
         """The log-odds that a pair has changed, if its likeliest suspect has these."""

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from streetdiff.detect.default.flow import positions
-from streetdiff.detect.default.predictions import Prediction
+from streetdiff.detect.default.predictions import Prediction, common_view
 from streetdiff.detect.default.things import Things, areas, coverage, distinct, ious, overlaps
 from streetdiff.detect.detection import MaskClass, Side, Surface
 from streetdiff.detect.kinds import LABELS, LASTING_KINDS
@@ -30,16 +30,19 @@ MIN_IN_VIEW = 0.4
 RING = 2.5
 """In patches: the width of a suspect's surroundings."""
 
+MIN_TINT = 12
+"""The difference in a* and b* from which a wall is suspected of a new coat of paint."""
+ONE_LIGHT = 15
+"""The `light_gap` that parts London's frames of one drive from those of two."""
+
 GROUPS = {
-    "works": ("scaffolding", "construction site", "crane", "hoarding"),
+    "crane": ("crane",),
+    "works": ("scaffolding", "construction site", "hoarding"),
     "barrier": ("barrier", "traffic cone"),
     "advert": ("poster", "banner", "graffiti"),
     "loose": ("bin", "rubbish", "container", "kiosk", "planter", "bench"),
-    "sign": ("traffic sign", "shop sign", "shop front", "awning"),
     "fabric": ("building", "door or window", "fence", "wall"),
-    "paint": ("crossing", "cycle lane", "road marking"),
     "tree": ("tree",),
-    "foliage": ("tree", "vegetation"),
     "mover": ("vehicle", "person", "number plate"),
     "nothing": ("nothing",),
 }
@@ -87,8 +90,8 @@ def suspects_in(
     places = _places(own, boxes, covers)
     evidence = pd.DataFrame(
         _difference(own, other, boxes, covers, changed)
-        | _view(own, boxes, covers)
-        | _kind(own, boxes, covers, places, numbers)
+        | _view(own, other, boxes, covers)
+        | _kind(own, boxes, numbers)
         | {"region": is_region},
         dtype=np.float32,
     )
@@ -131,9 +134,11 @@ def _likeliest(things: Things, size: tuple[int, int]) -> list[int]:
 
 
 def _regions(own: Prediction, changed: Tensor) -> Iterator[np.ndarray]:
-    """All of a change, its core, and what the head alone marks, such as paint on the road."""
+    """All of a change, its core, what the head alone marks, and walls of another colour."""
     lasting = changed * (1 - own.of(MaskClass.TRANSIENT)) * own.compared
-    for mask in (lasting > 0.3, lasting > 0.65, (own.of(MaskClass.OBJECT) > 0.4) & own.compared):
+    marked = (own.of(MaskClass.OBJECT) > 0.4) & own.compared
+    tinted = own.colour_gap.norm(dim=0) * own.walls > MIN_TINT
+    for mask in (lasting > 0.3, lasting > 0.65, marked, tinted):
         found = sorted(pieces(mask.numpy()), key=np.count_nonzero, reverse=True)
         yield from (piece for piece in found[:MOST_REGIONS] if piece.sum() >= 3)
 
@@ -169,60 +174,46 @@ def _difference(
     solid = inside * (1.05 - own.surface(Surface.SKY) - own.surface(Surface.MOVER)).numpy()
     margin = RING / np.array(compared.shape[::-1], np.float32)
     outer, inner = (coverage(boxes + np.r_[-by, by], compared.shape) for by in (margin, margin / 4))
-    ring, whole = (
-        (outer - inner) * (compared + 1e-3),
-        (built + 0.3 * plant + 1e-3).numpy() * compared,
-    )
-
-    def least(layer: Tensor) -> Floats:
-        return _mean(solid * np.exp(-8 * layer.numpy()), layer)
-
+    ring = (outer - inner) * (compared + 1e-3)
+    standing = ((built + 0.3 * plant + 1e-3).numpy() * compared)[None]
+    # A box holds some background, so its least like patches speak for it.
+    unlikest = solid * np.exp(-8 * likeness.anywhere.numpy())
     core = (inside >= 0.6 * inside.max(axis=(1, 2), keepdims=True)).reshape(len(boxes), -1)
-    walls = inside * (built * own.other_surface(Surface.BUILT)).numpy()
-    tint = np.hypot(*(_mean(walls, gap - gap[own.compared].nanmedian()) for gap in own.colour_gap))
+    tint = np.hypot(*(_mean(inside * own.walls.numpy(), gap) for gap in own.colour_gap))
     plants_there = own.pull(max_pool2d(other.surface(Surface.PLANT)[None], 5, 1, 2)[0])
     return {
         "changed": _mean(inside, changed.logit(eps=0.01)),
         "head": _mean(inside, own.of(MaskClass.OBJECT).logit(eps=1e-3)),
         "alarm": np.where(core, own.logits.alarm.numpy().ravel(), -12).max(axis=1).clip(-12, 8),
-        "holds": _mean(inside, own.holds),
         "likeness": _mean(inside, likeness.near),
-        "least_likeness": least(likeness.near),
-        "likeness_anywhere": least(likeness.anywhere),
+        "likeness_anywhere": _mean(unlikest, likeness.anywhere),
         "deep_likeness_anywhere": _mean(inside, likeness.deep_anywhere),
-        "outbid": _mean(inside, likeness.outbid),
-        "texture": _mean(inside, likeness.texture),
         "likeness_around": _mean(ring, likeness.near),
-        "likeness_overall": _mean(whole[None], likeness.near)[0],
-        "widespread": _mean(whole[None], own.of(MaskClass.OBJECT))[0],
-        "verified": np.log1p(own.registration.verified),
+        "likeness_overall": _mean(standing, likeness.near)[0],
         "area": np.log(inside.mean(axis=(1, 2)) + 1e-5),
-        "tint": np.log1p(np.nan_to_num(tint) * _mean(inside, built)),
-        "ground": _mean(inside, own.surface(Surface.GROUND)),
-        "plant": _mean(inside, plant),
+        "tint": np.log1p(tint * _mean(inside, own.walls)),
+        "tint_overall": _mean(compared[None], own.colour_gap.norm(dim=0).log1p())[0],
         "sky": _mean(inside, own.surface(Surface.SKY)),
+        "plant": _mean(inside, plant),
         "plant_gone": _mean(inside, plant * (1 - plants_there)),
     }
 
 
-def _view(own: Prediction, boxes: Floats, covers: Floats) -> dict[str, Floats | float]:
+def _view(
+    own: Prediction, other: Prediction, boxes: Floats, covers: Floats
+) -> dict[str, Floats | float]:
     """How well the other photograph shows a suspect's place."""
-    registration, travel = own.registration, np.log1p(own.registration.travel)
-    margin = own.flow.margin.minimum(registration.cautious_margin)
+    moved = min(np.log1p(own.registration.travel), 1)
     traffic = own.other_surface(Surface.MOVER).maximum(own.pull(_traffic(own.other.things, own)))
     return {
         "in_view": _mean(covers, (2 * own.flow.margin).sigmoid() * own.compared),
-        "margin": _mean(covers, margin.clamp(-3, 4)),
         "hidden": _mean(covers, traffic * (1 - own.surface(Surface.MOVER))),
-        "shrinkage": _mean(covers, registration.shrinkage.clamp(min=0)),
-        "parallax": _mean(covers, registration.parallax.log1p()),
-        "support": _mean(covers, (registration.support + 0.05).log()),
-        "nearness": _mean(covers, own.layout.nearness) * travel,
-        "travel": travel,
+        "at_edge": ((boxes[:, :2] < 0.01) | (boxes[:, 2:] > 0.99)).any(axis=1) * moved,
+        "common": common_view(own, other),
+        "travel": np.log1p(own.registration.travel),
+        "verified": min(np.log1p(own.registration.verified), 4),
         # Where the light is the same and the camera moved on, what differs is mostly the viewpoint.
-        "one_drive": travel * expit(4 * np.log(12 / (own.light_gap + 1))),
-        "light_gap": np.log1p(own.light_gap),
-        "at_edge": ((boxes[:, :2] < 0.01) | (boxes[:, 2:] > 0.99)).any(axis=1),
+        "one_drive": moved * expit(6 * np.log(ONE_LIGHT / (own.light_gap + 1))),
     }
 
 
@@ -233,21 +224,14 @@ def _traffic(things: Things, seen_from: Prediction) -> Tensor:
     return Tensor((covers * things.moving[movers, None, None]).max(axis=0, initial=0))
 
 
-def _kind(
-    own: Prediction, boxes: Floats, covers: Floats, places: Floats, numbers: list[int]
-) -> dict[str, Floats]:
-    """What a suspect is, and whether a like thing stands at its place."""
+def _kind(own: Prediction, boxes: Floats, numbers: list[int]) -> dict[str, Floats | float]:
+    """What a suspect is, and whether the other photograph has its twin."""
     things, others = own.own.things, own.other.things
-    logits = things.logits[numbers, : len(LASTING_KINDS)]
-    centres = [(one[:, :2] + one[:, 2:]) / 2 for one in (places, others.boxes)]
-    reach = 0.08 + np.sqrt(areas(places))[:, None] / 2
-    astray = (np.linalg.norm(centres[0][:, None] - centres[1], axis=2) / reach) ** 2
-    astray += 0.15 * np.log(areas(others.boxes) / areas(places)[:, None]) ** 2
     in_movers = overlaps(boxes, things.boxes) / areas(boxes)[:, None] * things.moving
-    return shares_of_groups(1.5 * things.logits[numbers]) | {
-        "thing": logits.max(axis=1),
-        "counterpart": (others.logits[:, logits.argmax(axis=1)].T - astray).max(axis=1).clip(-6),
+    return {
+        **shares_of_groups(1.5 * things.logits[numbers]),
+        "thing": things.logits[numbers, : len(LASTING_KINDS)].max(axis=1),
+        "level": things.level,
         "twin": (things.vectors[numbers] @ others.vectors.T).max(axis=1),
-        "mover_surface": _mean(covers, own.surface(Surface.MOVER)),
         "in_mover": in_movers.max(axis=1),
     }
