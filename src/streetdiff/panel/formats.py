@@ -20,7 +20,6 @@ from pyarrow import parquet
 
 from streetdiff.errors import InputError
 from streetdiff.panel import cells
-from streetdiff.panel.encodings import given_encoding
 from streetdiff.panel.headers import Header, find_header
 
 MAX_TABLE_MB = 1_000
@@ -52,7 +51,7 @@ def load(path: Path, known: Set[str], encoding: str | None = None) -> pd.DataFra
             return _parse_parquet(path, content)
         if content.startswith(b"PK\x03\x04"):
             return _parse_workbook(path, content, known)
-        return _parse_csv(path, decoded(content, encoding or given_encoding()), known)
+        return _parse_csv(path, decoded(content, encoding), known)
     except (pa.ArrowException, OSError, ValueError, csv.Error) as error:
         cause = str(error).split("C error: ")[-1].strip()
         raise InputError(f"{path} cannot be read as a CSV or Parquet table: {cause}") from None

@@ -1,12 +1,11 @@
 """Pairs of photographs, and the table that lists them with their cameras."""
 
 import math
-import os
 import re
 from collections.abc import Iterable, Iterator, Mapping
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
-from functools import cache, cached_property
+from functools import cached_property
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -28,7 +27,6 @@ from streetdiff.panel.tables import (
     TableSource,
     read_table,
     warn_of,
-    write_csv,
 )
 
 SIDES = ("before", "after")
@@ -182,21 +180,3 @@ def unique_ids(names: Iterable[str]) -> list[str]:
             chosen = f"{plain}_{copy}"
         ids[chosen.casefold()] = chosen
     return list(ids.values())
-
-
-def write_with_paths(path: Path, rows: pd.DataFrame, path_columns: Iterable[str]) -> None:
-    """Write a CSV whose paths start from its own folder, so that both can be moved together."""
-
-    @cache
-    def route(folder: str) -> str:
-        try:
-            return Path(os.path.relpath(Path(folder).resolve(), path.parent.resolve())).as_posix()
-        except ValueError:  # Windows has no relative path to another drive.
-            return folder
-
-    def relative(file: str) -> str:
-        folder, name = os.path.split(file)
-        return file if "://" in file else f"{route(folder)}/{name}"
-
-    paths = {name: rows[name].map(relative, na_action="ignore") for name in path_columns}
-    write_csv(path, rows.assign(**paths))

@@ -1,4 +1,4 @@
-"""The one reader and the two writers of every table: frames, scores, pairs and data sets."""
+"""The one reader of every table: frames, scores, pairs and data sets."""
 
 import codecs
 import math
@@ -11,7 +11,6 @@ from typing import Literal, TypeAlias
 
 import pandas as pd
 
-from streetdiff.engine.files import whole_file
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.panel import cells
@@ -155,22 +154,6 @@ def without_null_island(table: Table) -> Table:
         return table
     warn(f"{table.where(no_fix.idxmax(), 'lat')}: 0, 0 means no fix, and is read as blank.")
     return replace(table, rows=rows.assign(**position.mask(no_fix, axis=0)))
-
-
-def write_csv(path: Path, rows: pd.DataFrame) -> None:
-    """Write `rows` so that a spreadsheet runs none of it and `read_table` gets it all back."""
-    safe = rows.copy(deep=False)
-    for name in rows:
-        if rows[name].dtype.kind in "OU":
-            safe[name] = cells.guarded(rows[name].astype("str").mask(rows[name].isna()))
-    safe.columns = cells.guarded(pd.Series(rows.columns, dtype="str"))
-    with whole_file(path) as scratch:
-        safe.to_csv(scratch, index=False)
-
-
-def write_parquet(path: Path, rows: pd.DataFrame) -> None:
-    with whole_file(path) as scratch:
-        rows.to_parquet(scratch, index=False)
 
 
 def warn_of(problems: Iterable[str]) -> None:
