@@ -95,7 +95,7 @@ def _moved(pixels: Rgb, random: np.random.Generator) -> Rgb:
     size = size_of(pixels)
     centre, side = np.divide(size, 2), math.sqrt(math.prod(size))
     view = cv2.getRotationMatrix2D(tuple(centre), random.normal(0, 2), random.uniform(0.85, 1.1))
-    view[:, 2] += random.normal(0, (0.07, 0.025)) * side
+    view[:, 2] = view[:, 2] + random.normal(0, (0.07, 0.025)) * side
     parallax = np.dstack([_waves(size, 2, random) * reach * side for reach in (0.025, 0.008)])
     places = (cv2.transform(pixel_positions(size), view) + parallax).astype(np.float32)
     return np.asarray(cv2.remap(pixels, places, None, cv2.INTER_LINEAR, None, cv2.BORDER_REFLECT))

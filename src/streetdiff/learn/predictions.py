@@ -182,8 +182,8 @@ class Predict(DetectorStage[LabelledPair, Timed]):
         from streetdiff.detect.langscd.network import trained_in
 
         marker, pair = trained_in(Path(self.settings.name), self.settings.device), draft.pair
-        shown = pair.before.picture, pair.after.picture, *draft.framed.captions
-        return list(marker.marks(*shown).items())
+        marks = marker.marks(pair.before.picture, pair.after.picture, *draft.framed.captions)
+        return list(marks.items())
 
 
 def from_detector(

@@ -99,7 +99,7 @@ def replace_survey(root: Path, survey: Survey, earlier: Earlier) -> None:
 def _whole(survey: Survey, sources: Sequence[Source]) -> list[bool | None]:
     """Whether each pass has all that was compared. None if the record cannot tell of a video."""
     return [
-        survey.videos and survey.videos[side] == source.clip.digest
+        (survey.videos[side] == source.clip.digest if survey.videos else None)
         if isinstance(source, Filmed)
         else set(survey.digests[side]) <= source.digests
         for side, source in enumerate(sources)

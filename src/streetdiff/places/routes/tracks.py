@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from datetime import datetime
 from functools import cached_property
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Any, Self, TypeAlias
 from xml.etree.ElementTree import ParseError, XMLPullParser
 
 import numpy as np
@@ -134,7 +134,8 @@ class Track:
 def _gpx_points(path: Path) -> Iterator[tuple[str, float, float, str | None]]:
     """Each `trkpt` and `rtept`, with its latitude, longitude and time. No tree is kept."""
     text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8"]).unicode_markup or ""
-    text, parser = text.lstrip(), XMLPullParser()
+    text = text.lstrip()
+    parser: Any = XMLPullParser()
     for start in range(0, len(text), _CHUNK):
         parser.feed(text[start : start + _CHUNK])
         for _, element in parser.read_events():
