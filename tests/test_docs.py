@@ -18,7 +18,7 @@ import streetdiff
 from streetdiff.cli.app import app
 
 ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
 every_page = pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
 BANNER = np.s_[175:300, 130:178]
 """Well inside the banner that scripts/stage_demo.py hangs in the lane."""
