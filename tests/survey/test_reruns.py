@@ -6,10 +6,12 @@ and one discarded. A third is merged into an accepted kiosk, whose naming was un
 """
 
 import json
+import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
 from support import colour_detector
@@ -77,6 +79,31 @@ def test_its_review_is_what_was_seen_through_other_frames_and_detectors(
     assert (summary["accepted"], summary["discarded"]) == (2, 1)
     assert {BIN, TWIN} <= {missed.id for missed in read_survey(stored).earlier}
     assert mine.read_text() == "mine"
+
+
+@pytest.mark.parametrize("found_again", [True, False])
+def test_a_reviewed_change_follows_a_corrected_clock(stored, detector, monkeypatch, found_again):
+    """The cameras' clocks were 10 s slow, so all stands 45 m further up the street."""
+    for track in (stored.parent / "drives").glob("*.gpx"):
+        fixes = re.findall(r'lat="(.*?)" lon="(.*?)"', track.read_text())
+        start, step = np.array(fixes[0], float), np.diff(np.array(fixes, float), axis=0).mean(0)
+        more = "".join(
+            '<trkpt lat="{}" lon="{}">'.format(*start + second * step)
+            + f"<time>2024-05-04T09:30:{second:02}Z</time></trkpt>"
+            for second in range(len(fixes), len(fixes) + 11)
+        )
+        track.write_text(track.read_text().replace("</trkseg>", f"{more}</trkseg>"))
+    if not found_again:
+        colours = {"appeared": (0, 1, 0), "removed": (0, 2, 0)}
+        monkeypatch.setattr(colour_detector, "COLOURS", colours)
+    then = pd.read_csv(stored / "changes.csv", index_col="id")
+    for _ in range(2):
+        now = rerun(stored, time_offset_s=10).changes.set_index("id")
+        assert list(now.index) == [KIOSK, BIN]
+        assert now[["name", "labels"]].equals(then[["name", "labels"]])
+        off_deg = (now[["lat", "lon"]] - then[["lat", "lon"]] - 10 * step).abs()
+        assert (off_deg * 111_250 < 3).all(axis=None)
+    assert shown(stored)[1] == shown(FORMAT_1 / "survey")[1]
 
 
 @pytest.mark.parametrize(

@@ -75,6 +75,26 @@ class Change:
             return np.inf
         return float(Geod(ellps="WGS84").inv(self.lon, self.lat, other.lon, other.lat)[2])
 
+    def placed_as(self, other: "Change") -> "Change":
+        return replace(
+            self,
+            lat=other.lat,
+            lon=other.lon,
+            position=other.position,
+            position_error_m=other.position_error_m,
+            bearing_deg=other.bearing_deg,
+        )
+
+
+@dataclass(frozen=True)
+class Placing:
+    """What puts a pass on the map, besides its pictures."""
+
+    time_offset_s: float
+    hfov_deg: float | None
+    track: str | None
+    """The digest of a video's GPX file."""
+
 
 @dataclass(frozen=True, kw_only=True)
 class Survey:
@@ -86,6 +106,8 @@ class Survey:
     """Of each pass's frames, so that ids and decisions never go to a survey of other passes."""
     videos: tuple[str | None, ...] | None = None
     """The digest of each pass that is a video. Records before release 0.3.0 have none."""
+    placings: tuple[Placing, ...] | None = None
+    """Of each pass. Before release 0.3.0 only the manifest had the clocks and the lenses."""
     changes: tuple[Change, ...]
     earlier: tuple[Change, ...] = ()
     """Those of earlier runs that this one did not find. They keep their ids and decisions."""
@@ -325,15 +347,10 @@ def _joined(lead: Change, other: Change, *, as_seen: bool) -> Change:
     swapped = {lead.direction, other.direction} == {"appeared", "removed"}
     replaced = swapped and (not as_seen or other.status == "accepted")
     return replace(
-        lead,
+        lead.placed_as(placed),
         direction="altered" if replaced else lead.direction,
         confidence=max(lead.confidence, other.confidence),
         sightings=len(set(map(_frame_number, pairs))),
-        lat=placed.lat,
-        lon=placed.lon,
-        position=placed.position,
-        position_error_m=placed.position_error_m,
-        bearing_deg=placed.bearing_deg,
         pairs=pairs,
         linked=lead.linked and other.linked,
     )

@@ -2,6 +2,7 @@
 
 A change that a reviewer has touched is never drawn again. What a later run finds of the same thing
 gives way to it, and all else gets an id of its own, so no decision can pass to another thing.
+Only its place on the map follows a corrected clock, track or lens: a reviewer judged its pictures.
 """
 
 from collections.abc import Collection, Sequence
@@ -11,13 +12,17 @@ from pathlib import Path
 
 import numpy as np
 
+from streetdiff.detect.detection import SIDES
+from streetdiff.engine.stage import file_digest
 from streetdiff.engine.writer import Writer
-from streetdiff.places.routes.passes import Filmed, Source
+from streetdiff.places.routes.passes import Filmed, PassOptions, Source, time_of
+from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.survey import (
     DECISIONS,
     RECORD,
     Change,
     Mark,
+    Placing,
     Survey,
     SurveyReview,
     read_survey,
@@ -37,6 +42,8 @@ class Earlier:
     changes: Sequence[Change] = ()
     reviewed: Collection[str] = ()
     """The ids of those that any decision concerns."""
+    misplaced: bool = False
+    """Whether they were placed by another clock, track or lens than this run's."""
 
     def reconciled(self, found: Sequence[Change]) -> list[Change]:
         """Each find as the reviewed change that it is, or under its earlier id or a free one."""
@@ -45,9 +52,9 @@ class Earlier:
         for number, new in enumerate(found):
             old = same.get(number)
             if old and old.id in self.reviewed:
-                changes.append(
-                    replace(old, linked=(old.pairs, old.marks) == (new.pairs, new.marks))
-                )
+                kept = replace(old, linked=(old.pairs, old.marks) == (new.pairs, new.marks))
+                outdated = self.misplaced or old.position is None
+                changes.append(kept.placed_as(new) if outdated and new.position else kept)
                 continue
             name = old.id if old else new.id
             while not old and name in taken:
@@ -69,8 +76,16 @@ def check_passes(files: Writer, sources: Sequence[Source]) -> None:
             _permit_other_passes(files, survey)
 
 
+def placing_of(source: Source, options: PassOptions) -> Placing:
+    track = source.track if isinstance(source, Filmed) else None
+    return Placing(options.time_offset_s, options.hfov_deg, track and file_digest(track.path))
+
+
 def earlier_runs(
-    files: Writer, sources: Sequence[Source], frames: Sequence[Collection[str]]
+    files: Writer,
+    sources: Sequence[Source],
+    placings: Sequence[Placing],
+    frames: Sequence[Collection[str]],
 ) -> Earlier:
     """Nothing, if they were of other drives. `frames` are the digests of each pass's frames."""
     if not (files.root / RECORD).is_file():
@@ -82,7 +97,10 @@ def earlier_runs(
         if not whole and len(set(then) & set(now)) < (1 if whole is None else 2):
             _permit_other_passes(files, survey)
             return Earlier()
-    return Earlier((*survey.changes, *survey.earlier), review.concerned)
+    former = survey.placings or _described(files.root, placings)
+    later_s = [n.time_offset_s - f.time_offset_s for n, f in zip(placings, former, strict=True)]
+    changes = _retimed([*survey.changes, *survey.earlier], sources, later_s)
+    return Earlier(changes, review.concerned, misplaced=former != tuple(placings))
 
 
 def replace_survey(root: Path, survey: Survey, earlier: Earlier) -> None:
@@ -94,6 +112,50 @@ def replace_survey(root: Path, survey: Survey, earlier: Earlier) -> None:
         for path in stored:
             path.rename(aside / path.name)
     write_survey(root, survey)
+
+
+def _described(root: Path, now: Sequence[Placing]) -> tuple[Placing, ...]:
+    """From the manifest, for a record that has none. What that lacks is taken to be as `now`."""
+    if not (options := (read_manifest(root) or {}).get("options")):
+        return tuple(now)
+    return tuple(
+        Placing(options[side]["time_offset_s"], options[side]["hfov_deg"], one.track)
+        for side, one in zip(SIDES, now, strict=True)
+    )
+
+
+def _retimed(
+    changes: Sequence[Change], sources: Sequence[Source], later_s: Sequence[float]
+) -> Sequence[Change]:
+    """Each change as its cameras carry it, where each video now starts `later_s` on its track.
+
+    It was placed by both tracks alike, so it moves by the mean of the two.
+    """
+    placed = [change for change in changes if change.position]
+    if not (placed and any(later_s)):
+        return changes
+    frames = [one.old_frame for one in placed], [one.new_frame for one in placed]
+    points = np.array([(one.lat, one.lon, one.bearing_deg) for one in placed], float)
+    shifts = []
+    for source, names, seconds in zip(sources, frames, later_s, strict=True):
+        if isinstance(source, Filmed) and source.track:
+            times_s = source.start_s + np.array([time_of(name) for name in names])
+            shifts.append(source.track.carried(points, times_s - seconds, times_s) - points)
+    if not shifts:
+        return changes
+    around = np.ma.masked_invalid((np.array(shifts) + 180) % 360 - 180)
+    moved = {
+        one.id: replace(
+            one,
+            lat=round(lat, 7),
+            lon=round((lon + 180) % 360 - 180, 7),
+            bearing_deg=round(bearing_deg, 1) % 360,
+        )
+        for one, (lat, lon, bearing_deg) in zip(
+            placed, (points + around.mean(axis=0).filled(0)).tolist(), strict=True
+        )
+    }
+    return [moved.get(change.id, change) for change in changes]
 
 
 def _whole(survey: Survey, sources: Sequence[Source]) -> list[bool | None]:

@@ -81,7 +81,8 @@ def survey(
 
     The passes may differ in speed, lane, start and end, and may part and rejoin. A change is kept
     if several frames show it, or if no second frame could. With no positions, changes are listed by
-    frame. A rerun resumes and keeps ids. A reviewed change stays just as its reviewer saw it.
+    frame. A rerun resumes and keeps ids. A reviewed change stays as its reviewer saw it, but its
+    position follows a corrected clock, track or lens.
 
     Args:
         old, new: Each a video, a folder of photographs or a frames table, flat or 360°. A video's
@@ -137,7 +138,8 @@ def survey(
         for caution in cautions:
             warn(caution)
         digests = tuple(tuple(f.picture.digest for f in one.frames) for one in (before, after))
-        earlier = survey_reruns.earlier_runs(folder.files, sources, digests)
+        placings = tuple(survey_reruns.placing_of(opened[s], options[s]) for s in SIDES)
+        earlier = survey_reruns.earlier_runs(folder.files, sources, placings, digests)
         found = _stations(before, after, settings, folder, log)
 
         model = open_vlm(vlm, folder.replies, device=settings.device)
@@ -174,6 +176,7 @@ def survey(
             new=after.name,
             digests=digests,
             videos=tuple(one.clip.digest if isinstance(one, Filmed) else None for one in sources),
+            placings=placings,
             changes=tuple(changes),
             earlier=earlier.missed_by(changes),
             spans=tuple(coverage(before, after, found, cleared)),

@@ -259,6 +259,12 @@ def _clock(seconds: float) -> str:
     return f"{minutes:.0f}:{rest:04.1f}"
 
 
+def time_of(frame_name: str) -> float:
+    """Seconds into its video, from a name such as "may.mp4 at 1:02.5". A photograph has none."""
+    found = re.search(r" at (\d+):(\d\d\.\d)$", frame_name)
+    return 60 * int(found[1]) + float(found[2]) if found else np.nan
+
+
 def _from_photographs(
     source: Photographed, options: PassOptions, store: Store, log: RunLog
 ) -> Pass:

@@ -33,6 +33,7 @@ _MARGIN_FIXES = 300
 """So many fixes before and after a video are smoothed with its own. A log may run for days."""
 _FEWEST_TO_SMOOTH = 5
 _GRACE_S = 1.0
+_COURSE_STEPS_S = (-1.0, 0.0, 1.0)
 
 
 @dataclass(frozen=True)
@@ -122,6 +123,27 @@ class Track:
         points = smoothed(moments_s, np.column_stack(means), moving_s(times_s))
         points[(times_s < -_GRACE_S) | (times_s > self.duration_s + _GRACE_S)] = np.nan
         return points
+
+    def carried(self, points: Array, from_s: Array, to_s: Array) -> Array:
+        """Rows of latitude, longitude and bearing, each moved and turned as the camera is.
+
+        The camera goes from its place at `from_s` to that at `to_s`. NaN if one is off the track.
+        """
+        (start, first_deg), (end, last_deg) = map(self._pose, (from_s, to_s))
+        turn_deg = np.nan_to_num(last_deg - first_deg)
+        east, north = (self.plane.metres(*points.T[:2]) - start).T
+        cos, sin = np.cos(np.radians(turn_deg)), np.sin(np.radians(turn_deg))
+        moved = end + np.column_stack([east * cos + north * sin, north * cos - east * sin])
+        return np.column_stack([list(map(self.plane.degrees, moved)), points[:, 2] + turn_deg])
+
+    def _pose(self, times_s: Array) -> tuple[Array, Array]:
+        """East and north, and the course, which is NaN at a standstill."""
+        around_s = np.add.outer(_COURSE_STEPS_S, times_s)
+        around_s[[0, 2]] = around_s[[0, 2]].clip(0, self.duration_s)
+        behind, points, ahead = np.split(self.at(around_s.ravel()), 3)
+        east, north = (ahead - behind).T
+        moving = np.hypot(east, north) > 1
+        return points, np.where(moving, np.degrees(np.arctan2(east, north)), np.nan)
 
     def from_fix_m(self, times_s: Array) -> Array:
         """How far the way at those times is from a fix, as in a tunnel."""
