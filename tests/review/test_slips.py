@@ -161,6 +161,9 @@ def test_text_typed_after_a_search_with_no_match_stays_in_the_box(opened, study)
     assert "Nothing in this list matches" in opened.inner_text("#message")
     opened.keyboard.type("dax")
     assert opened.input_value("#search") == "dax"
+    opened.click("#tally")
+    opened.keyboard.type("dad")
+    assert opened.input_value("#search") == "dad"
     composing = {"key": "Enter", "isComposing": True, "bubbles": True}
     opened.fill("#search", "s4")
     opened.dispatch_event("#search", "keydown", composing)

@@ -301,7 +301,10 @@ function perform(name, value) {
   last.then(() => movingOn--);
 }
 
-// The box keeps the keys until a pair is found, so that the next try is typed into it.
+// The box keeps the keys until a pair is found, so that the next try is typed into it, even after
+// a click or a Tab has taken the focus away.
+let searchFailed = false;
+
 function onFieldKey({ key, target }) {
   if (key === "Enter" && target.matches("#search")) {
     const found = queue.bestMatch();
@@ -331,9 +334,11 @@ function onKey(event) {
   // Held on a button, Enter would press it again and again.
   if (event.key === "Enter" && event.repeat) return event.preventDefault();
   if ($("#naming").open) return;
+  if (event.key === "Escape") searchFailed = false;
   // A space in what is typed at a dialog would press its button.
   if ($("dialog[open]")) return isTyping(event, event.key === " ") && event.preventDefault();
   if (event.target.matches("input, select")) return onFieldKey(event);
+  if (searchFailed && event.key.length === 1 && event.key !== "/" && !isChord(event)) return looks.find();
   // Caps Lock must not turn undo into redo.
   const letter = event.shiftKey ? event.key.toUpperCase() : event.key.toLowerCase();
   const [name, value] = BINDINGS[event.key.length === 1 ? letter : event.key] ?? [];
@@ -374,6 +379,9 @@ document.addEventListener("click", ({ target, detail }) => {
   // The second click of two would fall on a pair that nobody has seen.
   if (MOVING_ON.has(control.dataset.do) && (detail > 1 || movingOn)) return;
   perform(control.dataset.do, control.dataset.value);
+});
+$("#search").addEventListener("input", ({ target }) => {
+  searchFailed = Boolean(target.value) && queue.bestMatch() === undefined;
 });
 $("#naming").addEventListener("cancel", () => document.activeElement.blur());
 $("#naming form").addEventListener("submit", saveName);
