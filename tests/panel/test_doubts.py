@@ -135,6 +135,13 @@ def test_namesakes_from_far_apart_are_set_aside(tmp_path):
     assert len(result.pairs) == 1
     assert "shared by places 1,112 m apart" in (tmp_path / "out" / "rejected.csv").read_text()
 
+    (pair,), _ = read_input(tmp_path / "old", tmp_path / "new", None)
+    assert pair.id == "b"
+    for side in ("old", "new"):
+        (tmp_path / side / "b.jpg").unlink()
+    with pytest.raises(streetdiff.InputError, match="1,112 m apart"):
+        streetdiff.compare(tmp_path / "old", tmp_path / "new", out=tmp_path / "compared")
+
 
 def test_a_doubtful_clock_matters_only_where_no_table_gives_the_date(tmp_path, caplog):
     tags = {"date": "2016:06:15 10:00:00", "gps": {"GPSDateStamp": "2023:06:15"}}

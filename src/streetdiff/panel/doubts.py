@@ -90,14 +90,8 @@ def check_copies(pairs: pd.DataFrame, frames: pd.DataFrame) -> None:
     warn_of(map(_copy, copies["before"], copies["after"]))
 
 
-def check_distances(pairs: pd.DataFrame) -> None:
-    """Warn of the rows of a table of pairs that their names brought together from far apart."""
-    far = pairs[pairs["distance_m"] > FAR_APART_M]
-    warn_of(map(_far_apart, far["before"], far["after"], far["distance_m"]))
-
-
-def check_tags(pairs: Sequence[Pair]) -> None:
-    """Warn of what the tags hold against pairs that were given by their file names alone."""
+def check_tags(pairs: Sequence[Pair]) -> dict[str, str]:
+    """Warn of lenses that cannot be read. Returns, by id, the pairs whose tags are far apart."""
     causes: list[tuple[str, str]] = []
 
     def place(photograph: Photograph) -> tuple[str, float | None, float | None]:
@@ -115,8 +109,13 @@ def check_tags(pairs: Sequence[Pair]) -> None:
         for side in SIDES
     )
     warn_of_photographs(causes)
-    table = {"before": before["name"], "after": after["name"]}
-    check_distances(pd.DataFrame(table).assign(distance_m=_apart_m(before, after)))
+    return {
+        pair.id: f"The GPS tags of {first} and {second} are {_in_words(distance_m)} apart."
+        for pair, first, second, distance_m in zip(
+            pairs, before["name"], after["name"], _apart_m(before, after), strict=True
+        )
+        if distance_m > FAR_APART_M
+    }
 
 
 def _apart_m(first: pd.DataFrame, second: pd.DataFrame) -> pd.Series:
@@ -126,13 +125,6 @@ def _apart_m(first: pd.DataFrame, second: pd.DataFrame) -> pd.Series:
 
 def _in_words(distance_m: float) -> str:
     return f"{distance_m:,.0f} m" if distance_m < 10_000 else f"{distance_m / 1000:,.0f} km"
-
-
-def _far_apart(before: str, after: str, distance_m: float) -> str:
-    return (
-        f"{before} and {after} pair by name, but their GPS tags are {_in_words(distance_m)} "
-        "apart. Check that they show one place, or pair them by position."
-    )
 
 
 def _copy(before: str, after: str) -> str:

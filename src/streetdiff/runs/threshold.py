@@ -92,7 +92,7 @@ def unchanged_among(
     """Those that a table of pairs labels so: by `changed`, or else by a blank `mask`."""
     columns = [Column("id", required=True), Column("before"), Column("after")]
     rows = read_table(
-        table, [*columns, Column("changed", "flag"), Column("mask")], encoding=encoding
+        table, [*columns, Column("changed", "flag"), Column("mask", "path")], encoding=encoding
     ).rows
     if "changed" in rows:
         unchanged = ~rows["changed"].fillna(True).astype(bool)

@@ -21,7 +21,7 @@ from streetdiff.imagery.pictures import ImageLike, PhotoFile, as_picture
 from streetdiff.imagery.pixels import encode
 from streetdiff.panel.doubts import check_tags
 from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
-from streetdiff.panel.tables import TableSource
+from streetdiff.panel.tables import TableSource, warn_of
 from streetdiff.report import pairs as report
 from streetdiff.report.page import FIGURES, Note, Page, write_page
 from streetdiff.results import Result
@@ -230,7 +230,8 @@ def read_input(
     if folders:
         return _namesakes(*folders), False
     (name,) = unique_ids([second.path.stem if isinstance(second, PhotoFile) else "pair"])
-    check_tags(pairs := [Pair(name, Photograph(first), Photograph(second))])
+    pairs = [Pair(name, Photograph(first), Photograph(second))]
+    warn_of(check_tags(pairs).values())
     return pairs, True
 
 
@@ -244,8 +245,14 @@ def _namesakes(old: Path, new: Path) -> list[Pair]:
     if left := matched.unmatched:
         names = listed((path.name for path in left), limit=6)
         warn(f"Left out, having no namesake: {count(len(left), 'photograph')} ({names}).")
-    check_tags(matched.pairs)
-    return matched.pairs
+    far = check_tags(matched.pairs)
+    if len(far) == len(matched.pairs):
+        raise InputError(
+            f"{far[matched.pairs[0].id]} No two files of one name are from one place. `streetdiff "
+            "pair --by position` pairs them by their tags, and writes a table for --pairs."
+        )
+    warn_of(f"Left out, as only their names agree. {cause}" for cause in far.values())
+    return [pair for pair in matched.pairs if pair.id not in far]
 
 
 def dry_run(
