@@ -219,10 +219,14 @@ def fetch_osm(
     ],
     out: Annotated[Path, typer.Option(metavar="DIR", help="Where to write features.geojson.")],
     base_url: BaseUrl = None,
+    overwrite: Overwrite = False,
     as_json: Json = False,
 ) -> None:
     """Build a layer for --treated from OpenStreetMap's history. Needs OHSOME_API_KEY.
 
     Each feature is dated by when it was first mapped, which is not when it was built.
     """
-    finish(streetdiff.fetch_osm(area, osm_filter=osm_filter, out=out, base_url=base_url), as_json)
+    result = streetdiff.fetch_osm(
+        area, osm_filter=osm_filter, out=out, base_url=base_url, overwrite=overwrite
+    )
+    finish(result, as_json)
