@@ -34,6 +34,11 @@ def read(tmp_path):
     return read
 
 
+@pytest.mark.parametrize(("last", "rows"), [("Total,9.5", 2), ("Mean,4.8", 2), ("Total,3", 3)])
+def test_a_full_last_row_is_dropped_only_if_it_sums_the_others(read, last, rows):
+    assert len(read(f"id,score\na,7.5\nb,2\n{last}\n")) == rows
+
+
 def test_declared_columns_get_their_kinds_and_ids_stay_text(read):
     rows = read(CLEAN)
     assert rows.loc[2].tolist() == ["007", pd.Timestamp(2019, 6, 25), 7.5, True, 42.125, "Café"]
@@ -65,6 +70,7 @@ def test_declared_columns_get_their_kinds_and_ids_stay_text(read):
         CLEAN.replace("id,date,score,changed,lat,note", ",,score,changed,lat,note\nid,date,,,,"),
         CLEAN.replace("note\n", "note\n,yyyy-mm-dd,(0-10),,deg,\n"),
         CLEAN + "Total,,14.5,1,42.125,\n",
+        CLEAN.replace(",1,", ",1.0E+00,").replace(",0,", ",0.00,"),
         CLEAN.replace("NA,", CLEAN.splitlines()[0] + "\nNA,"),
     ],
 )

@@ -22,8 +22,8 @@ UNCALCULATED = "#UNCALCULATED"
 _ERROR = r"#(?:DIV/0!|NAME\?|[A-Z]{3,9}!)|#[A-Z/_0]+[!?]? in [A-Z]+\d+"
 _FAILED_LOOKUP = "is a look-up that failed. Correct it, or leave it blank."
 
-_FLAGS = dict.fromkeys(("1", "1.0", "1,0", "true", "t", "yes", "y"), True) | dict.fromkeys(
-    ("0", "0.0", "0,0", "false", "f", "no", "n"), False
+_FLAGS = dict.fromkeys(("1", "true", "t", "yes", "y"), True) | dict.fromkeys(
+    ("0", "false", "f", "no", "n"), False
 )
 _NUMBER = r"[+-]?(?:\d+\.?\d*|\.\d+)(?:[eE][+-]?\d+)?"
 _ROUNDED = r"\d(?:[.,]\d+)?E\+\d\d"
@@ -136,6 +136,7 @@ def _plain_spelling(text: pd.Series, high: float) -> pd.Series:
 def as_flags(cells: pd.Series) -> pd.Series:
     """True, False or missing, from 1/0, yes/no or true/false."""
     text = as_values(cells).str.normalize("NFKC").str.lower()
+    text = text.str.replace(r"^([01])(?:[.,]0*)?(?:e[+-]?0+)?$", r"\1", regex=True)
     refuse(cells, text.notna() & ~text.isin(_FLAGS), "is neither 1 nor 0. Write 1, 0 or nothing.")
     return text.map(_FLAGS).astype("boolean")
 

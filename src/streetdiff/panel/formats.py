@@ -233,10 +233,26 @@ def _rows_of(path: Path, text: str, found: Header) -> pd.DataFrame:
 
 
 def _ends_in_totals(body: pd.DataFrame) -> bool:
-    """Whether the last row is a word such as Total, some numbers, and a blank that no row has."""
+    """Whether the last row is a word such as Total, with numbers that cannot be a row's own.
+
+    Either it has a blank that no other row has, or each is its column's sum or mean.
+    """
     if len(body) < 2 or body.iloc[-1].isna().all():
         return False
-    label, *figures = body.iloc[-1].dropna()
-    lacks = body.iloc[-1].isna() & body.iloc[:-1].notna().all()
-    has_words = any(figure[0].isalpha() for figure in figures)
-    return bool(_TOTAL.fullmatch(label) and lacks.any() and not has_words)
+    last, others = body.iloc[-1], body.iloc[:-1]
+    label, *figures = last.dropna()
+    if not _TOTAL.fullmatch(label) or any(figure[0].isalpha() for figure in figures):
+        return False
+    lacks = last.isna() & others.notna().all()
+    sums = [_ends_in_sum(body[column]) for column in last.dropna().index[1:]]
+    return bool(lacks.any() or (sums and all(sums)))
+
+
+def _ends_in_sum(column: pd.Series) -> bool:
+    """Or in the mean, as a spreadsheet would round it."""
+    try:
+        numbers = cells.as_numbers(column)
+    except cells.CellError:
+        return False
+    totals = numbers.iloc[:-1].agg(["sum", "mean"])
+    return any(math.isclose(total, numbers.iloc[-1], rel_tol=0.01) for total in totals)
