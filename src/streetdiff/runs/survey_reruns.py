@@ -77,8 +77,8 @@ def check_passes(files: Writer, sources: Sequence[Source]) -> None:
 
 
 def placing_of(source: Source, options: PassOptions) -> Placing:
-    track = source.track if isinstance(source, Filmed) else None
-    return Placing(options.time_offset_s, options.hfov_deg, track and file_digest(track.path))
+    track = file_digest(source.track.path) if isinstance(source, Filmed) and source.track else None
+    return Placing(options.time_offset_s, options.hfov_deg, track)
 
 
 def earlier_runs(
