@@ -255,4 +255,4 @@ def _ends_in_sum(column: pd.Series) -> bool:
     except cells.CellError:
         return False
     totals = numbers.iloc[:-1].agg(["sum", "mean"])
-    return any(math.isclose(total, numbers.iloc[-1], rel_tol=0.01) for total in totals)
+    return any(math.isclose(total, numbers.iloc[-1], rel_tol=0.05) for total in totals)
