@@ -45,7 +45,7 @@ def altered(
     evidence: pd.DataFrame,
     rng: np.random.Generator,
 ) -> Iterator[Labelled]:
-    """With a real tree or front changed in one photograph, so that the other's view of it is real."""
+    """With a tree or a front changed in one photograph, so that the other shows a real one."""
     for how, subjects in _SUBJECTS.items():
         fit = evidence.query(f"{_CLEARLY_IN_BOTH} and {subjects}")
         if fit.empty or (how == "repainted" and rng.random() < 0.5):
@@ -70,8 +70,8 @@ def furnished(
 ) -> Labelled:
     """With a thing from another street on 0.5% to 6% of either frame, below the horizon."""
     own = predictions[SIDES[rng.integers(2)]]
-    choices = [*furniture.values()][rng.integers(len(furniture))]
-    thing, pixels = choices[rng.integers(len(choices))], own.own.canvas.copy()
+    choices = [*furniture.values()][int(rng.integers(len(furniture)))]
+    thing, pixels = choices[int(rng.integers(len(choices)))], own.own.canvas.copy()
     size = np.array(size_of(pixels))
     scale = np.sqrt(10 ** rng.uniform(-2.3, -1.2) * size.prod() / np.prod(size_of(thing)))
     sides = np.minimum(np.multiply(size_of(thing), scale), size / 2).astype(int)

@@ -98,7 +98,7 @@ def fit_gate(score: Score, studied: Sequence[Studied], strangers: Sequence[Evide
     evidence = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
     same = torch.arange(len(rows)) < len(rows) - len(strangers)
     fit_regression(score, "place", evidence, same)
-    score["place"].bias -= score["place"](evidence)[~same].quantile(1 - STRANGERS)
+    score["place"].bias.sub_(score["place"](evidence)[~same].quantile(1 - STRANGERS))
 
 
 def fit_usual_ways(score: Score, studied: Sequence[Studied]) -> None:

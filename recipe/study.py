@@ -96,7 +96,8 @@ def _truth(pair: Labelled, suspects: Sequence[Suspect]) -> tuple[Mask, Floats]:
     if pair.mask is not None:
         return on_mask(suspects, pair.mask, "after")
     if not pair.things:
-        return np.full(len(suspects), pair.changed), np.ones((int(pair.changed), len(suspects)))
+        anywhere = np.ones((int(pair.changed), len(suspects)), np.float32)
+        return np.full(len(suspects), pair.changed), anywhere
     on, fits = [], []
     for thing in pair.things:
         shown = np.array([one.side == thing.side for one in suspects])

@@ -50,7 +50,7 @@ def crops_of(suspect: Suspect, photographs: Mapping[Side, Rgb]) -> tuple[Rgb, Rg
 
 
 def crop_evidence(vectors: Floats) -> tuple[pd.DataFrame, Floats]:
-    """From SigLIP's suspects × 2 × width: a row of evidence for each, and its logits over LABELS."""
+    """From suspects × 2 × width: a row of evidence for each, and its logits over LABELS."""
     logits = SHARPNESS * by_label(vectors @ description_vectors("siglip").T)
     here, there = shares_of_groups(logits[:, 0]), shares_of_groups(logits[:, 1])
     evidence = {"works_here": here["works"], "loose_there": there["loose"]}

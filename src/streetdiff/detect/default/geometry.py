@@ -83,11 +83,12 @@ class Layout:
 
     def places(self, rays: Array) -> Array:
         """What is beside or behind the camera lands far outside the frame."""
-        return (rays[:, :2] / rays[:, 2:].clip(0.1)).clip(-3, 3) * self.focal + self.centre
+        on_plane = (rays[:, :2] / rays[:, 2:].clip(0.1)).clip(-3, 3)
+        return np.asarray(on_plane * self.focal + self.centre)
 
     def patch_at(self, places: Array) -> NDArray[np.int_]:
         column, row = places.round().astype(int).T
-        return np.ravel_multi_index((row, column), self.shape, mode="clip")
+        return np.asarray(np.ravel_multi_index((row, column), self.shape, mode="clip"))
 
 
 @dataclass(frozen=True)
@@ -130,12 +131,10 @@ def register(own: Layout, other: Layout, matches: Matches, likeness: torch.Tenso
     bend = pull @ left_over / (pull.sum(axis=1, keepdims=True) + 0.15)
     verified = trusted * (np.linalg.norm(left_over - bend[at], axis=1) < 1.2)
 
-    def as_map(values: Array) -> torch.Tensor:
-        return torch.tensor(values).float().unflatten(0, own.shape)
-
-    anchored = as_map(np.bincount(at, verified, len(grid))) > 0
+    landings = torch.tensor(target + bend).float().view(*own.shape, 2)
+    anchored = torch.tensor(np.bincount(at, verified, len(grid)) > 0).view(own.shape)
     return Registration(
-        Flow.through(as_map(target + bend), other.shape, anchored),
+        Flow.through(landings, other.shape, anchored),
         abs(depth.travel) * (1 - depth.flatness),
         float(verified.sum()),
         float(verified.sum() / matches.weights.sum()),
@@ -240,7 +239,7 @@ class _Depth:
 
 
 def _one_viewpoint(matches: Matches) -> float:
-    """From 0 to 1: how surely the camera only turned or zoomed, so that a homography explains all."""
+    """From 0 to 1: how surely the camera only turned or zoomed, which a homography explains."""
     _, explained = cv2.findHomography(matches.own, matches.other, cv2.RANSAC, MATCH_ERROR)
     return float(
         np.interp(np.average(explained.ravel(), weights=matches.weights), FLAT_SHARE, (0, 1))

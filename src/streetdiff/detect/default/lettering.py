@@ -40,7 +40,7 @@ MIN_LETTERS = 3
 MIN_OVERLAP = 0.3
 """Two lines are at one place on the sign if this share of the smaller lies in the larger."""
 SHARED_LETTERS = 0.6
-"""Two readings are of one text if this share of the shorter is in the longer, in runs of letters."""
+"""Two readings are of one text if they have this share of the shorter in common."""
 
 _LOOKALIKES = str.maketrans("oilsb", "01158")
 _NUMBER = re.compile(r"\b\d{2,3}\b")

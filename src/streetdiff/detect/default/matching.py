@@ -196,7 +196,7 @@ def _in_patches(shares: Tensor, shape: Shape) -> Tensor:
 
 def _patch_at(shares: Tensor, shape: Shape) -> Tensor:
     column, row = (shares.clamp(0, 0.9999) * torch.tensor(shape[::-1])).long().T
-    return row * shape[1] + column
+    return torch.add(row * shape[1], column)
 
 
 @cache

@@ -18,7 +18,7 @@ from streetdiff.detect.default.head import CLASSES, Head, Logits
 from streetdiff.detect.default.matching import Matches, match
 from streetdiff.detect.detection import SIDES, MaskClass, Side, Surface
 from streetdiff.detect.masks import DenseWarp, pixel_positions
-from streetdiff.imagery.pixels import size_of
+from streetdiff.imagery.pixels import Floats, size_of
 
 NEAR_ITS_PLACE = 4, 3
 """How many patches across and down a match is looked for."""
@@ -107,11 +107,12 @@ class Prediction:
         here, there = (one.grid_to(size_of(one.canvas)) for one in (own, other))
         straight = affine_between(here, self.flow, there)
         rest = own.on_canvas(self.flow.target - self.flow.straight) * there.diagonal()[:2]
-        to_other = np.float32(cv2.transform(pixel_positions(size_of(own.canvas)), straight) + rest)
+        moved = cv2.transform(pixel_positions(size_of(own.canvas)), straight)
+        to_other = (moved + rest).astype(np.float32)
         # Half a patch of slack, which is as well as the flow is known, keeps slivers off the edges.
         slack = there.diagonal()[:2] / 2
         in_view = np.asarray(cv2.inRange(to_other, -slack, slack + size_of(other.canvas)) > 0)
-        warp = DenseWarp(own.size, in_view, np.asarray(to_other))
+        warp = DenseWarp(own.size, in_view, to_other)
         if own.ignored is not None:
             in_view = in_view & ~own.ignored
         if other.ignored is not None:
@@ -200,10 +201,11 @@ def _likeness(
 
 
 def _light_gap(before: ImageFeatures, after: ImageFeatures, matches: Matches) -> float:
-    def colours(features: ImageFeatures, places: np.ndarray) -> np.ndarray:
+    def colours(features: ImageFeatures, places: Floats) -> Floats:
         grid = cv2.resize(features.canvas, features.patches.shape[::-1], None, 0, 0, cv2.INTER_AREA)
-        lab = cv2.cvtColor(np.float32(grid) / 255, cv2.COLOR_RGB2Lab)
-        return cv2.remap(lab, places[None], None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)[0]
+        lab = cv2.cvtColor(grid.astype(np.float32) / 255, cv2.COLOR_RGB2Lab)
+        seen = cv2.remap(lab, places[None], None, cv2.INTER_LINEAR, None, cv2.BORDER_REPLICATE)
+        return np.asarray(seen[0])
 
     if not len(matches.weights):
         return 100.0

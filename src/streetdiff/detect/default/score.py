@@ -1,11 +1,12 @@
 """The default detector's fitted score: a few small logistic regressions over named evidence.
 
-A suspect is a change if it differs in one of several ways, and the other photograph shows its place,
-and it is no person or vehicle. `score.json` holds the weights, and head.md says what they were
-fitted on.
+A suspect is a change if it differs in one of several ways, and the other photograph shows its
+place, and it is no person or vehicle. `score.json` holds the weights, and head.md says what they
+were fitted on.
 """
 
 import json
+import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Self, TypeAlias
@@ -49,8 +50,8 @@ class Regression(nn.Module):
         """Keep the function, but give the weights a common scale, at which they can be fitted."""
         rows = self._stacked(evidence).flatten(0, -2)
         centre, spread = rows.mean(dim=0), rows.std(dim=0, correction=0).clamp(min=0.02)
-        self.bias += (centre - self.centre) / self.spread @ self.weight
-        self.weight *= spread / self.spread
+        self.bias.add_((centre - self.centre) / self.spread @ self.weight)
+        self.weight.mul_(spread / self.spread)
         self.centre, self.spread = centre, spread
 
     @torch.no_grad()
@@ -147,4 +148,4 @@ def surprise(log_odds: Tensor, innocent: Tensor, things: Sequence[Tensor] | Tens
     odds = log_odds.exp()
     # Some things cannot be found, and some labels are wrong, so a miss costs only so much.
     missed = [-(0.02 + (found := odds @ fits) / (1 + found)).log() for fits in things]
-    return (odds @ innocent.float()).log1p() + sum(missed) / max(len(missed), 1) ** 0.5
+    return (odds @ innocent.float()).log1p() + sum(missed) / math.sqrt(max(len(missed), 1))

@@ -218,7 +218,7 @@ def _view(
 
 
 def _traffic(things: Things, seen_from: Prediction) -> Tensor:
-    """On the other photograph's patches: the probability of being in a person's or vehicle's box."""
+    """For each patch of the other photograph: the probability of being in a mover's box."""
     movers = things.movers(0.05)
     covers = coverage(things.boxes[movers], seen_from.flow.target_shape)
     return Tensor((covers * things.moving[movers, None, None]).max(axis=0, initial=0))

@@ -72,7 +72,7 @@ def overlaps(first: Floats, second: Floats) -> Floats:
 
 def ious(first: Floats, second: Floats) -> Floats:
     shared = overlaps(first, second)
-    return shared / (areas(first)[:, None] + areas(second) - shared)
+    return np.asarray(shared / (areas(first)[:, None] + areas(second) - shared))
 
 
 def coverage(boxes: Floats, shape: Shape) -> Floats:
