@@ -124,14 +124,14 @@ def test_accepted_change_stands_where_the_detector_cannot_see_it():
 
 def test_planted_kiosk_is_kept_and_a_one_visit_placard_dropped_in_michigan(data, tmp_path):
     months = ["2012-09", "2012-10", "2012-11", "2012-12"]
-    # Boxes that follow the building as the camera turns, so that each thing keeps its spot.
-    kiosk_at = {"2012-10": (330, 250), "2012-11": (372, 250), "2012-12": (385, 250)}
+    # It stands at the foot of a lamp, and follows that as the camera moves.
+    kiosk_at = {"2012-10": (330, 250), "2012-11": (297, 250), "2012-12": (138, 250)}
     for month in months:
         pixels = load_rgb(data / "michigan" / "place2" / f"visit{month[-2:]}.jpg")
         if month in kiosk_at:
             pixels = planted(pixels, kiosk(), *kiosk_at[month])
         if month == "2012-11":
-            pixels = planted(pixels, placard(), 120, 260)
+            pixels = planted(pixels, placard(), 700, 260)
         Image.fromarray(pixels).save(tmp_path / f"{month}.png")
     paths = [tmp_path / f"{month}.png" for month in months]
     frames = pd.DataFrame({"path": paths, "date": months, "standpoint": "hall"})
