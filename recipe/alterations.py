@@ -16,94 +16,119 @@ from numpy.typing import NDArray
 
 from recipe.labelled import Labelled, Thing
 from streetdiff.detect.default.detector import Detector
-from streetdiff.detect.default.predictions import Prediction, Predictions
+from streetdiff.detect.default.predictions import Prediction, Predictions, opposite
 from streetdiff.detect.default.suspects import Suspect
-from streetdiff.detect.default.things import areas, coverage, distinct
+from streetdiff.detect.default.things import areas, coverage
 from streetdiff.detect.detection import SIDES, Side, Surface
 from streetdiff.detect.kinds import LABELS
 from streetdiff.imagery.pictures import InMemory, load_rgb
 from streetdiff.imagery.pixels import Floats, Rgb, size_of
 
-Furniture: TypeAlias = Mapping[str, Sequence[NDArray[np.uint8]]]
-"""For each kind, cut-outs as RGBA."""
+Rgba: TypeAlias = NDArray[np.uint8]
+CutOuts: TypeAlias = Mapping[str, Sequence[Rgba]]
+"""By kind."""
 
-FURNITURE = ("bin", "barrier", "poster", "traffic sign", "planter", "utility box", "post box")
+FURNITURE = ("bin", "poster", "traffic sign", "planter", "post box")
 BENCHMARKED = ("06129dab", "a85bbd1a", "ae62555a")
 """The photographs whose things benchmarks/detector_cases.py pastes."""
 
-_CLEARLY_IN_BOTH = "in_view > 0.9 and hidden < 0.1 and in_mover < 0.3 and region == 0"
-_SUBJECTS = {
-    "felled": "tree > 0.5 and plant > 0.6 and sky > 0.08 and likeness > 0.5 and -4.5 < area < -1.8",
-    "repainted": "fabric > 0.6 and -3.2 < area < -1 and likeness > 0.65 and plant + sky < 0.25",
-}
+_FRONTS = (
+    "in_view > 0.9 and hidden < 0.1 and in_mover < 0.3 and region == 0 and fabric > 0.6 "
+    "and -3.2 < area < -1 and likeness > 0.65 and plant < 0.25"
+)
 
 
-def altered(
+def repainted(
     pair: Labelled,
     predictions: Predictions,
     suspects: Sequence[Suspect],
     evidence: pd.DataFrame,
     rng: np.random.Generator,
 ) -> Iterator[Labelled]:
-    """With a tree or a front changed in one photograph, so that the other shows a real one."""
-    for how, subjects in _SUBJECTS.items():
-        fit = evidence.query(f"{_CLEARLY_IN_BOTH} and {subjects}")
-        if fit.empty or (how == "repainted" and rng.random() < 0.5):
-            continue
-        subject = suspects[fit["thing"].idxmax()]
-        side: Side = "after" if subject.side == "before" else "before"
-        other, place = predictions[side], subject.other_box.clip(0, 1)
-        inside = coverage(
-            (place + np.array([-1, -1, 1, 1]) * 0.02)[None], other.own.canvas.shape[:2]
-        )
-        things = [Thing(subject.side, subject.box)]
-        if how == "felled":
-            pixels = _felled(other, inside[0])
-        else:
-            pixels = _repainted(other, inside[0], rng)
-            things.append(Thing(side, place, sure=False))
-        yield _with(pair, how, side, pixels, things)
+    """For half of the pairs that show a front clearly: with it tinted in one photograph."""
+    if (fronts := evidence.query(_FRONTS)).empty or rng.random() < 0.5:
+        return
+    front = suspects[fronts["thing"].idxmax()]
+    own = opposite(predictions, predictions[front.side])
+    canvas, place = own.own.canvas, front.other_box.clip(0, 1)
+    lab = cv2.cvtColor(canvas, cv2.COLOR_RGB2Lab).astype(np.float32)
+    hue = rng.uniform(0, 2 * np.pi)
+    lab[..., 1:] += rng.uniform(20, 45) * np.array([np.cos(hue), np.sin(hue)])
+    tinted = cv2.cvtColor(lab.clip(0, 255).astype(np.uint8), cv2.COLOR_Lab2RGB)
+    walls = own.own.on_canvas(own.surface(Surface.BUILT)) > 0.5
+    pixels = _blended(canvas, tinted, coverage(place[None], walls.shape)[0] * walls)
+    things = [Thing(front.side, front.box), Thing(own.side, place, sure=False)]
+    yield _with(pair, "repainted", own.side, pixels, things)
 
 
 def furnished(
-    pair: Labelled, predictions: Predictions, furniture: Furniture, rng: np.random.Generator
-) -> Labelled:
+    pair: Labelled, predictions: Predictions, cut_outs: CutOuts, rng: np.random.Generator
+) -> Iterator[Labelled]:
     """With a thing from another street on 0.5% to 6% of either frame, below the horizon."""
     own = predictions[SIDES[rng.integers(2)]]
-    choices = [*furniture.values()][int(rng.integers(len(furniture)))]
-    thing, pixels = choices[int(rng.integers(len(choices)))], own.own.canvas.copy()
-    size = np.array(size_of(pixels))
-    scale = np.sqrt(10 ** rng.uniform(-2.3, -1.2) * size.prod() / np.prod(size_of(thing)))
-    sides = np.minimum(np.multiply(size_of(thing), scale), size / 2).astype(int)
-    middle = np.clip(own.layout.horizon / own.layout.shape[0] + rng.uniform(0, 0.15), 0.3, 0.75)
-    corner = np.multiply((rng.uniform(0.2, 0.8), middle), size) - sides / 2
-    left, top = corner.clip(0, size - sides).astype(int)
-    spot = pixels[top : top + sides[1], left : left + sides[0]]
-    layer = cv2.GaussianBlur(cv2.resize(thing, sides, None, 0, 0, cv2.INTER_AREA), (0, 0), 0.7)
-    lit = layer[..., :3] * np.sqrt((spot.mean() + 20) / (layer[..., :3].mean() + 20))
-    spot[:] = _blended(spot, lit.clip(0, 255), layer[..., 3] / 255)
-    box = np.array([left, top, left + sides[0], top + sides[1]]) / np.tile(size, 2)
-    return _with(pair, "added", own.side, pixels, [Thing(own.side, box)])
+    thing = _one_of(cut_outs[FURNITURE[rng.integers(len(FURNITURE))]], rng)
+    box = _box_for(thing, own, 10 ** rng.uniform(-2.3, -1.2), rng.uniform(0, 0.15), rng)
+    yield _with(pair, "added", own.side, _pasted(own, thing, box), [Thing(own.side, box)])
 
 
-def furniture_in(detector: Detector, data: Path) -> Furniture:
-    """The clearest street furniture of the open photographs."""
-    wanted, found = [*map(LABELS.index, FURNITURE)], defaultdict(list)
+def felled(
+    pair: Labelled, predictions: Predictions, cut_outs: CutOuts, rng: np.random.Generator
+) -> Iterator[Labelled]:
+    """With a tree on 2% to 12% of either frame, if it can stand clear of other plants."""
+    own, tree = predictions[SIDES[rng.integers(2)]], _one_of(cut_outs["tree"], rng)
+    share = 10 ** rng.uniform(-1.7, -0.9)
+    for box in (_box_for(tree, own, share, -np.sqrt(share) / 3, rng) for _ in range(5)):
+        plants = own.surface(Surface.PLANT).numpy()
+        if np.average(plants, weights=coverage(box[None], plants.shape)[0]) < 0.1:
+            yield _with(pair, "felled", own.side, _pasted(own, tree, box), [Thing(own.side, box)])
+            return
+
+
+def cut_outs_in(detector: Detector, data: Path) -> CutOuts:
+    """The clearest street furniture and whole trees of the open photographs."""
+    found = defaultdict(list)
     streets = (p for p in data.glob("streetscapes/images/*") if not p.name.startswith(BENCHMARKED))
     for path in sorted(streets) + sorted(data.glob("facades/*/*.jpg"))[::5]:
         things = detector.things(photograph := load_rgb(path))
-        clarity = things.logits[:, wanted].max(axis=1) + things.level / 2
-        for number in distinct(things.boxes, clarity)[:3]:
-            box, kind = things.boxes[number], LABELS[things.logits[number].argmax()]
+        for kind in (*FURNITURE, "tree"):
+            logits = things.logits[:, LABELS.index(kind)]
+            box = things.boxes[best := logits.argmax()]
             corners = (box * np.tile(size_of(photograph), 2)).astype(int)
             short, long = sorted(corners[2:] - corners[:2])
-            clear = kind in FURNITURE and clarity[number] > -0.8 and areas(box) < 0.1
-            if clear and short > max(40, long / 3):
+            clear = logits[best] >= max(things.logits[best].max(), -0.8 - things.level / 2)
+            whole = box.min() > 0.005 and box.max() < 0.995 and areas(box) < 0.2
+            if clear and whole and short > max(40, long / 3):
                 found[kind].append(_cut_out(detector, photograph, corners))
     return found
 
 
-def _cut_out(detector: Detector, photograph: Rgb, corners: NDArray[np.int_]) -> NDArray[np.uint8]:
+def _one_of(choices: Sequence[Rgba], rng: np.random.Generator) -> Rgba:
+    return choices[int(rng.integers(len(choices)))]
+
+
+def _box_for(
+    thing: Rgba, own: Prediction, share: float, below_horizon: float, rng: np.random.Generator
+) -> Floats:
+    sides = np.divide(size_of(thing), size_of(own.own.canvas))
+    sides = np.minimum(sides * np.sqrt(share / sides.prod()), 0.5)
+    row = np.clip(own.layout.horizon / own.layout.shape[0] + below_horizon, 0.25, 0.75)
+    corner = ((rng.uniform(0.2, 0.8), row) - sides / 2).clip(0, 1 - sides)
+    return np.concatenate([corner, corner + sides], dtype=np.float32)
+
+
+def _pasted(own: Prediction, thing: Rgba, box: Floats) -> Rgb:
+    """A little blurred, and lit halfway towards what it covers."""
+    pixels = own.own.canvas.copy()
+    left, top, right, bottom = (box * np.tile(size_of(pixels), 2)).astype(int)
+    spot = pixels[top:bottom, left:right]
+    layer = cv2.resize(thing, size_of(spot), interpolation=cv2.INTER_AREA)
+    layer = cv2.GaussianBlur(layer, (0, 0), 0.7)
+    lit = layer[..., :3] * np.sqrt((spot.mean() + 20) / (layer[..., :3].mean() + 20))
+    spot[:] = _blended(spot, lit.clip(0, 255), layer[..., 3] / 255)
+    return pixels
+
+
+def _cut_out(detector: Detector, photograph: Rgb, corners: NDArray[np.int_]) -> Rgba:
     sides = corners[2:] - corners[:2]
     (left, top), (right, bottom) = (corners[:2] - sides).clip(0), corners[2:] + sides
     around, box = photograph[top:bottom, left:right], corners - (left, top, left, top)
@@ -115,23 +140,6 @@ def _cut_out(detector: Detector, photograph: Rgb, corners: NDArray[np.int_]) -> 
 def _with(pair: Labelled, group: str, side: Side, pixels: Rgb, things: list[Thing]) -> Labelled:
     before, after = (InMemory(pixels) if one == side else getattr(pair, one) for one in SIDES)
     return replace(pair, group=group, before=before, after=after, changed=True, things=things)
-
-
-def _felled(own: Prediction, inside: Floats) -> Rgb:
-    canvas = own.own.canvas
-    sky, plant = (own.own.on_canvas(own.surface(one)) for one in (Surface.SKY, Surface.PLANT))
-    colour = np.average(canvas, axis=(0, 1), weights=sky**4 + 1e-6)
-    crown = cv2.dilate((plant > 0.1).astype(np.float32), np.ones((15, 15)))
-    return _blended(canvas, np.broadcast_to(colour, canvas.shape), inside * crown)
-
-
-def _repainted(own: Prediction, inside: Floats, rng: np.random.Generator) -> Rgb:
-    lab = cv2.cvtColor(own.own.canvas, cv2.COLOR_RGB2Lab).astype(np.float32)
-    hue = rng.uniform(0, 2 * np.pi)
-    lab[..., 1:] += rng.uniform(20, 45) * np.array([np.cos(hue), np.sin(hue)])
-    tinted = cv2.cvtColor(lab.clip(0, 255).astype(np.uint8), cv2.COLOR_Lab2RGB)
-    walls = own.own.on_canvas(own.surface(Surface.BUILT)) > 0.5
-    return _blended(own.own.canvas, tinted, inside * walls)
 
 
 def _blended(canvas: Rgb, layer: NDArray[np.number], share: NDArray[np.floating]) -> Rgb:

@@ -9,7 +9,7 @@ import torch
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from recipe.alterations import furniture_in
+from recipe.alterations import cut_outs_in
 from recipe.labelled import Labelled, other_places
 from recipe.study import Studied, patch_table, studies
 from streetdiff.detect.default.comparability import place_evidence
@@ -31,11 +31,12 @@ DESIGN = {
     "replaced": "alarm twin likeness_anywhere likeness_around likeness_overall "
     "thing level area crane barrier advert loose",
     "rebuilt": "head changed deep_likeness_anywhere likeness_around area",
-    "repainted": "tint tint_overall area likeness",
-    "felled": "plant_gone tree sky area verified travel",
+    "repainted": "tint tint_overall texture area verified",
+    "felled": "plant_gone tree thing likeness_around travel",
     "shown": "hidden at_edge one_drive",
     "lasting": "mover in_mover",
-    "closer": "usual head deep_likeness_anywhere common in_mover nothing works_here loose_there",
+    "closer": "usual head deep_likeness_anywhere common one_drive in_mover nothing "
+    "works_here loose_there",
     "pair": "likeliest",
 }
 """The evidence that each part weighs. It was chosen by cross-validation over places."""
@@ -69,9 +70,7 @@ def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> S
     detector.score = score = unfitted()
     patches = as_evidence(patch_table(detector, pairs))
     fit_regression(score, "patch", patches, patches["changed"])
-    studied = [
-        one for one in studies(detector, pairs, furniture_in(detector, data)) if one.suspects
-    ]
+    studied = [one for one in studies(detector, pairs, cut_outs_in(detector, data)) if one.suspects]
     strangers = [
         place_evidence(detector.predict(one.before, one.after)) for one in other_places(pairs, data)
     ]

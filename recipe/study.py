@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recipe.alterations import Furniture, altered, furnished
+from recipe.alterations import CutOuts, felled, furnished, repainted
 from recipe.labelled import Labelled
 from streetdiff.detect.default.comparability import place_evidence
 from streetdiff.detect.default.detector import Detector
@@ -64,9 +64,7 @@ def patch_table(detector: Detector, pairs: Sequence[Labelled]) -> pd.DataFrame:
     return pd.concat(tables)
 
 
-def studies(
-    detector: Detector, pairs: Sequence[Labelled], furniture: Furniture
-) -> Iterator[Studied]:
+def studies(detector: Detector, pairs: Sequence[Labelled], cut_outs: CutOuts) -> Iterator[Studied]:
     """Of each pair and, if it is unchanged and well registered, of changes made in it."""
     rng = np.random.default_rng(0)
     for pair in track(pairs, "Gathering evidence", len(pairs)):
@@ -75,9 +73,10 @@ def studies(
         registration = predictions["after"].registration
         if pair.changed or pair.group == "one pass" or registration.verified < MIN_VERIFIED:
             continue
-        made = [*altered(pair, predictions, real.suspects, real.evidence, rng)]
+        made = [*repainted(pair, predictions, real.suspects, real.evidence, rng)]
         if pair.group != "london" or registration.travel < MAX_TRAVEL:
-            made.append(furnished(pair, predictions, furniture, rng))
+            made += furnished(pair, predictions, cut_outs, rng)
+            made += felled(pair, predictions, cut_outs, rng)
         for one in made if real.evidence["one_drive"].max() < MAX_ONE_DRIVE else ():
             yield _studied(detector, one, detector.predict(one.before, one.after))
 

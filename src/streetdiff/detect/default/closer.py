@@ -5,13 +5,20 @@ It knows scaffolding from a facade far better than OWL-ViT does, and names thing
 
 from collections import defaultdict
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pandas as pd
 
 from streetdiff.detect.default.suspects import Suspect, shares_of_groups
 from streetdiff.detect.detection import SIDES, Side
-from streetdiff.detect.kinds import by_label, crop_around, description_vectors
+from streetdiff.detect.kinds import (
+    LABELS,
+    by_label,
+    crop_around,
+    description_vectors,
+    likeliest_kind,
+)
 from streetdiff.imagery.pixels import Floats, Rgb, size_of
 
 MOST_LOOKED_AT = 10
@@ -23,6 +30,14 @@ PLACE_CONTEXT = 0.3
 """The margin around a suspect's place, which is known only roughly."""
 SHARPNESS = 70
 """Logits for each unit of SigLIP's cosine."""
+SAME_KIND = 1.5
+"""In logits: how much less like a kind its place may look, and still hold one."""
+
+
+class Name(NamedTuple):
+    kind: str
+    in_both: bool
+    """Whether its place in the other photograph shows a thing of that kind too."""
 
 
 def shortlist(suspects: Sequence[Suspect], log_odds: Floats) -> list[int]:
@@ -49,9 +64,19 @@ def crops_of(suspect: Suspect, photographs: Mapping[Side, Rgb]) -> tuple[Rgb, Rg
     )
 
 
-def crop_evidence(vectors: Floats) -> tuple[pd.DataFrame, Floats]:
-    """From suspects × 2 × width: a row of evidence for each, and its logits over LABELS."""
-    logits = SHARPNESS * by_label(vectors @ description_vectors("siglip").T)
+def crop_logits(vectors: Floats) -> Floats:
+    """From SigLIP's vectors to logits over LABELS, in the last axis."""
+    return SHARPNESS * by_label(vectors @ description_vectors("siglip").T)
+
+
+def crop_evidence(logits: Floats) -> pd.DataFrame:
+    """A row for each suspect, from suspects × 2 × LABELS: of it, and of its place."""
     here, there = shares_of_groups(logits[:, 0]), shares_of_groups(logits[:, 1])
-    evidence = {"works_here": here["works"], "loose_there": there["loose"]}
-    return pd.DataFrame(evidence), logits[:, 0]
+    return pd.DataFrame({"works_here": here["works"], "loose_there": there["loose"]})
+
+
+def named(suspect: Suspect, logits: Floats) -> Name:
+    """From 2 × LABELS. OWL-ViT and SigLIP each have a say in the kind."""
+    kind = likeliest_kind(logits[0] + suspect.logits)
+    here, there = logits[:, LABELS.index(kind)]
+    return Name(kind, in_both=bool(there > max(here, logits[1].max()) - SAME_KIND))

@@ -11,6 +11,8 @@ from streetdiff.detect.detection import Surface
 MIN_CONTRAST = 4
 """A photograph's standard deviation, in levels of 255. A night street has about 20."""
 MIN_COMMON_VIEW = 0.25
+MAX_LIGHT_GAP, CERTAIN_MATCHES = 60, 20
+"""No light makes matched spots differ more, unless this many matches prove them the same."""
 POSITIONS_LOG_ODDS = 3.0
 """What it adds to know that the cameras stood together. By judgement: some still face apart."""
 
@@ -25,9 +27,9 @@ def obstacle(predictions: Predictions, score: Score, *, placed: bool = False) ->
     for side, prediction in predictions.items():
         if prediction.own.canvas[::4, ::4].std(axis=(0, 1)).max() < MIN_CONTRAST:
             return f"The {side} photograph is blank."
-    if score["place"](place_evidence(predictions)) + POSITIONS_LOG_ODDS * placed < 0:
+    if not _is_one_place(predictions, score, POSITIONS_LOG_ODDS * placed):
         return UNMATCHED
-    common = max(prediction.warp.in_view.mean() for prediction in predictions.values())
+    common = max(map(_share_in_view, predictions.values()))
     if common < MIN_COMMON_VIEW:
         return f"The photographs share only {common:.0%} of their view."
     return None
@@ -37,6 +39,19 @@ def place_evidence(predictions: Predictions) -> dict[str, Tensor]:
     """That the two photographs show one place, and that their registration can be trusted."""
     rows = [_of_place(one) for one in predictions.values()]
     return {name: torch.tensor([row[name] for row in rows]).float().mean() for name in rows[0]}
+
+
+def _is_one_place(predictions: Predictions, score: Score, lead: float) -> bool:
+    after = predictions["after"]
+    if after.light_gap > MAX_LIGHT_GAP and after.registration.verified < CERTAIN_MATCHES:
+        return False
+    return bool(score["place"](place_evidence(predictions)) + lead >= 0)
+
+
+def _share_in_view(own: Prediction) -> float:
+    """Any two photographs share sky and road, so those count for little."""
+    weights = own.own.on_canvas(1.1 - own.surface(Surface.SKY) - own.surface(Surface.GROUND))
+    return float(np.average(own.warp.in_view, weights=weights))
 
 
 def _of_place(own: Prediction) -> dict[str, float]:

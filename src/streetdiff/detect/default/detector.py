@@ -56,12 +56,11 @@ class Finding:
     """A suspect after the closer look."""
 
     suspect: Suspect
-    kind: str
+    name: closer.Name
     confidence: float
     """The probability that it is a lasting change."""
     pair_confidence: float
     """The probability that the pair has changed, if this is its likeliest suspect."""
-    reworded: bool = False
 
 
 def default_detector(settings: DetectorSettings) -> "Detector":
@@ -144,15 +143,15 @@ class Detector:
 
     def looked_closer(
         self, suspects: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture
-    ) -> tuple[pd.DataFrame, list[str]]:
-        """The likeliest suspects' rows, with their crops' evidence too; and their kinds."""
+    ) -> tuple[pd.DataFrame, list[closer.Name]]:
+        """The likeliest suspects' rows, with their crops' evidence too; and their names."""
         chosen = closer.shortlist(suspects, self.score.first_look(as_evidence(evidence)).numpy())
         photographs: dict[Side, Rgb] = {"before": before.load(), "after": after.load()}
         crops = [crop for n in chosen for crop in closer.crops_of(suspects[n], photographs)]
         vectors = networks.image_embedder(kinds.MODEL, self.settings.device).embed(crops)
-        seen, logits = closer.crop_evidence(vectors.reshape(len(chosen), 2, -1))
-        named = map(kinds.likeliest_kind, logits + [suspects[n].logits for n in chosen])
-        return evidence.iloc[chosen].join(seen.set_axis(chosen)), [*named]
+        logits = closer.crop_logits(vectors.reshape(len(chosen), 2, -1))
+        names = map(closer.named, (suspects[n] for n in chosen), logits)
+        return evidence.iloc[chosen].join(closer.crop_evidence(logits).set_axis(chosen)), [*names]
 
     def prepare(self, coming: Iterable[Picture]) -> None:
         """Encode the next few pairs' pictures at once, which pays only on a GPU."""
@@ -205,11 +204,11 @@ class Detector:
     ) -> list[Finding]:
         if not suspects:
             return []
-        table, named = self.looked_closer(suspects, evidence, before, after)
+        table, names = self.looked_closer(suspects, evidence, before, after)
         log_odds = self.score.closer_look(as_evidence(table))
         chances = (one.sigmoid().tolist() for one in (log_odds, self.score.of_pair(log_odds)))
-        findings = map(Finding, (suspects[n] for n in table.index), named, *chances)
-        kept = [one for one in findings if self.settings.trees or one.kind != "tree"]
+        findings = map(Finding, (suspects[n] for n in table.index), names, *chances)
+        kept = [one for one in findings if self.settings.trees or one.name.kind != "tree"]
         for sign, chance in reworded_signs(suspects, evidence, before.load(), after.load()):
             kept = self._with_rewording(kept, sign, chance)
         return kept
@@ -219,7 +218,8 @@ class Detector:
         on = [one for one in found if one.suspect.share_in(sign.covers[one.suspect.side]) > 0.5]
         chance = max([chance, *(one.confidence for one in on)])
         of_pair = float(self.score.of_pair(torch.tensor(chance).logit()).sigmoid())
-        read = Finding(sign, kinds.likeliest_kind(sign.logits), chance, of_pair, reworded=True)
+        name = closer.Name(kinds.likeliest_kind(sign.logits), in_both=True)
+        read = Finding(sign, name, chance, of_pair)
         return [read, *(one for one in found if one not in on)]
 
     def _outlined(self, changes: Sequence[Finding], predictions: Predictions) -> Iterator[Region]:
@@ -227,14 +227,11 @@ class Detector:
         for side, own in predictions.items():
             if not (shown := [one for one in changes if one.suspect.side == side]):
                 continue
-            held_there = own.pull(opposite(predictions, own).holds).numpy()
             masks = outlines([one.suspect for one in shown], own, self.sam.look_at(own.own.canvas))
             for one, mask in zip(shown, masks, strict=True):
                 direction: Direction = "removed" if side == "before" else "appeared"
-                in_both = min(map(one.suspect.share_in, (own.holds.numpy(), held_there))) > 0.5
-                if side == "after" and (in_both or one.reworded):
-                    direction = "altered"
-                yield Region(mask, MaskClass.OBJECT, direction, one.confidence, side, kind=one.kind)
+                direction, kind = "altered" if one.name.in_both else direction, one.name.kind
+                yield Region(mask, MaskClass.OBJECT, direction, one.confidence, side, kind=kind)
 
     def _doubt(self, findings: Sequence[Finding], threshold: float) -> str | None:
         """Why a pair just under the threshold is not called unchanged, and where to look."""

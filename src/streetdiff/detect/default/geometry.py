@@ -71,6 +71,11 @@ class Layout:
         return self.nearness.shape[0], self.nearness.shape[1]
 
     @property
+    def is_strip(self) -> bool:
+        """A slice of a panorama, of which a pinhole's pose cannot tell what was passed."""
+        return self.shape[1] > 3 * self.shape[0]
+
+    @property
     def focal(self) -> float:
         return FOCAL * max(self.shape)
 
@@ -111,7 +116,7 @@ def register(own: Layout, other: Layout, matches: Matches, likeness: torch.Tenso
     pose, fit = _fitted(own, other, matches)
     grid, at = positions(own.shape).numpy(), own.patch_at(matches.own)
     nearness, rays = own.nearness.ravel(), own.rays(grid)
-    depth = _Depth.of(fit, nearness[at], _one_viewpoint(matches))
+    depth = _Depth.of(fit, nearness[at], 1.0 if own.is_strip else _one_viewpoint(matches))
 
     # ρ spreads from each match to the patches near it that look alike and stand as far away.
     nearby = (1 + cdist(grid, matches.own, "sqeuclidean") / 6) ** -2

@@ -193,9 +193,9 @@ def _difference(
         "area": np.log(inside.mean(axis=(1, 2)) + 1e-5),
         "tint": np.log1p(tint * _mean(inside, own.walls)),
         "tint_overall": _mean(compared[None], own.colour_gap.norm(dim=0).log1p())[0],
-        "sky": _mean(inside, own.surface(Surface.SKY)),
+        "texture": _mean(inside, likeness.texture),
         "plant": _mean(inside, plant),
-        "plant_gone": _mean(inside, plant * (1 - plants_there)),
+        "plant_gone": _mean(inside * (plant + 0.03).numpy(), plant * (1 - plants_there)),
     }
 
 
