@@ -32,11 +32,10 @@ DESIGN = {
     "thing level area crane barrier advert loose",
     "rebuilt": "head changed deep_likeness_anywhere likeness_around area",
     "repainted": "tint tint_overall texture area verified",
-    "felled": "plant_gone tree thing likeness_around travel",
+    "felled": "tree_gone thing likeness_around travel",
     "shown": "hidden at_edge one_drive",
     "lasting": "mover in_mover",
-    "closer": "usual head deep_likeness_anywhere common one_drive in_mover nothing "
-    "works_here loose_there",
+    "closer": "usual head twin one_drive in_mover nothing works_here loose_there",
     "pair": "likeliest",
 }
 """The evidence that each part weighs. It was chosen by cross-validation over places."""
@@ -46,13 +45,13 @@ START = (
     | dict.fromkeys(CONDITIONS, 1.0)
 )
 """The biases from which fitting starts. The others start from 0."""
-WEIGHTS = dict.fromkeys(("tsunami", "rebuilds", *RARE_WAYS), 0.4) | {"added": 0.8, "one pass": 1.5}
+WEIGHTS = {"tsunami": 0.2, "rebuilds": 0.2, "added": 0.6, "one pass": 1.5}
 """Of each group's pairs, against 1 for the rest."""
 MIN_FIT = 0.7
 """A staged change that no suspect fits so well teaches nothing."""
 SHRINKAGE = 1.0
 """The cost of a weight of 1, for evidence that has a standard deviation of 1."""
-FALSE_ALARMS, MISSES, STRANGERS = 0.12, 0.12, 0.02
+FALSE_ALARMS, MISSES, STRANGERS = 0.12, 0.15, 0.02
 """The shares that the thresholds allow: of London's unchanged pairs, `changed`; of its changed
 pairs, `unchanged`; and of the pairs of different places, through the gate."""
 

@@ -56,7 +56,7 @@ def test_a_model_learns_and_its_folder_holds_no_pickle(trained):
     assert trained.summary["f1"] > 0.8
     assert (trained.summary["training_pairs"], trained.summary["validation_pairs"]) == (10, 2)
     suffixes = {path.suffix for path in trained.model.rglob("*.*") if path.name != ".lock"}
-    assert suffixes == {".json", ".safetensors", ".md", ".html", ".svg", ".jsonl"}
+    assert suffixes == {".json", ".safetensors", ".md", ".html", ".svg", ".jsonl", ".sqlite"}
     assert "10 of boxes" in (trained.model / "README.md").read_text()
 
 

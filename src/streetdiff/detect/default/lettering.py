@@ -51,12 +51,16 @@ def reworded_signs(
 ) -> Iterator[tuple[Suspect, float]]:
     """Each sign of the after photograph that may say something new, with that probability."""
     photographs: dict[Side, Rgb] = {"before": before, "after": after}
+    found: list[Suspect] = []
     for old, new in _in_both(suspects, evidence, photographs)[:MOST_READ]:
+        if any(ious(new.box[None], one.box[None]) > 0.1 for one in found):
+            continue
         crops = (
             crop_around(photographs[one.side], _in_pixels(one, photographs), CONTEXT)
             for one in (old, new)
         )
         if probability := reworded(*crops):
+            found.append(new)
             yield new, SUREST * probability
 
 

@@ -14,7 +14,7 @@ from torch import Tensor
 from torch.nn.functional import max_pool2d
 
 from streetdiff.detect.default.flow import positions
-from streetdiff.detect.default.predictions import Prediction, common_view
+from streetdiff.detect.default.predictions import Prediction
 from streetdiff.detect.default.things import Things, areas, coverage, distinct, ious, overlaps
 from streetdiff.detect.detection import MaskClass, Side, Surface
 from streetdiff.detect.kinds import LABELS, LASTING_KINDS
@@ -90,11 +90,12 @@ def suspects_in(
     places = _places(own, boxes, covers)
     evidence = pd.DataFrame(
         _difference(own, other, boxes, covers, changed)
-        | _view(own, other, boxes, covers)
+        | _view(own, boxes, covers)
         | _kind(own, boxes, numbers)
         | {"region": is_region},
         dtype=np.float32,
     )
+    evidence["tree_gone"] = evidence["plant_gone"] * (2 * evidence["tree"]).clip(upper=1)
     carried = other.flow.pull(Tensor(covers)).numpy() * other.compared.numpy()
     kept = np.flatnonzero(evidence["in_view"] > MIN_IN_VIEW)
     suspects = [
@@ -199,9 +200,7 @@ def _difference(
     }
 
 
-def _view(
-    own: Prediction, other: Prediction, boxes: Floats, covers: Floats
-) -> dict[str, Floats | float]:
+def _view(own: Prediction, boxes: Floats, covers: Floats) -> dict[str, Floats | float]:
     """How well the other photograph shows a suspect's place."""
     moved = min(np.log1p(own.registration.travel), 1)
     traffic = own.other_surface(Surface.MOVER).maximum(own.pull(_traffic(own.other.things, own)))
@@ -209,7 +208,6 @@ def _view(
         "in_view": _mean(covers, (2 * own.flow.margin).sigmoid() * own.compared),
         "hidden": _mean(covers, traffic * (1 - own.surface(Surface.MOVER))),
         "at_edge": ((boxes[:, :2] < 0.01) | (boxes[:, 2:] > 0.99)).any(axis=1) * moved,
-        "common": common_view(own, other),
         "travel": np.log1p(own.registration.travel),
         "verified": min(np.log1p(own.registration.verified), 4),
         # Where the light is the same and the camera moved on, what differs is mostly the viewpoint.
