@@ -1,6 +1,6 @@
 """Changes made in real unchanged pairs, of the kinds that the labelled sets lack.
 
-London's pairs are from far-apart viewpoints, and have few bins, felled trees or coats of paint.
+London's pairs are from far-apart viewpoints, and have few bins, felled trees or fresh paint.
 """
 
 from collections import defaultdict
@@ -21,6 +21,7 @@ from streetdiff.detect.default.suspects import Suspect
 from streetdiff.detect.default.things import areas, coverage
 from streetdiff.detect.detection import SIDES, Side, Surface
 from streetdiff.detect.kinds import LABELS
+from streetdiff.detect.masks import box_of, pixel_positions
 from streetdiff.imagery.pictures import InMemory, load_rgb
 from streetdiff.imagery.pixels import Floats, Rgb, size_of
 
@@ -29,6 +30,7 @@ CutOuts: TypeAlias = Mapping[str, Sequence[Rgba]]
 """By kind."""
 
 FURNITURE = ("bin", "poster", "traffic sign", "planter", "post box")
+ROAD_PAINTS = (60, 150, 90), (170, 70, 60), (60, 120, 200)
 BENCHMARKED = ("06129dab", "a85bbd1a", "ae62555a")
 """The photographs whose things benchmarks/detector_cases.py pastes."""
 
@@ -82,6 +84,24 @@ def felled(
         if np.average(plants, weights=coverage(box[None], plants.shape)[0]) < 0.1:
             yield _with(pair, "felled", own.side, _pasted(own, tree, box), [Thing(own.side, box)])
             return
+
+
+def road_painted(pair: Labelled, predictions: Predictions) -> Iterator[Labelled]:
+    """With a coloured lane or white bars on the ground ahead, if both photographs show that."""
+    own, rng = predictions["after"], np.random.default_rng([*pair.name.encode()])
+    canvas, horizon = own.own.canvas, own.layout.horizon / own.layout.shape[0]
+    x, y = np.moveaxis(pixel_positions(size_of(canvas)) / size_of(canvas), 2, 0)
+    drop = (y - horizon).clip(1e-3)
+    across, left = (x - 0.5) / drop, rng.uniform(-1, 0)
+    if rng.random() < 0.5:
+        colour, paint = ROAD_PAINTS[rng.integers(len(ROAD_PAINTS))], abs(across - left - 0.4) < 0.4
+    else:
+        colour, paint = (235, 235, 235), (abs(across) < 1.3) & (across % 0.5 < 0.28) & (drop < 0.3)
+    paint &= (drop > 0.12) & (own.own.on_canvas(own.surface(Surface.GROUND) * own.compared) > 0.7)
+    if paint.mean() > 0.015:
+        lit = np.multiply(colour, np.sqrt(canvas.mean(axis=2, keepdims=True) / 140)).clip(0, 255)
+        things = [Thing("after", box_of(paint) / np.tile(size_of(canvas), 2))]
+        yield _with(pair, "road_painted", "after", _blended(canvas, lit, 0.8 * paint), things)
 
 
 def cut_outs_in(detector: Detector, data: Path) -> CutOuts:

@@ -33,6 +33,7 @@ DESIGN = {
     "rebuilt": "head changed deep_likeness_anywhere likeness_around area",
     "repainted": "tint tint_overall texture area verified",
     "felled": "tree_gone thing likeness_around travel",
+    "road_painted": "ground head area travel",
     "shown": "hidden at_edge one_drive",
     "lasting": "mover in_mover",
     "closer": "usual head twin one_drive in_mover nothing works_here loose_there",
@@ -45,7 +46,7 @@ START = (
     | dict.fromkeys(CONDITIONS, 1.0)
 )
 """The biases from which fitting starts. The others start from 0."""
-WEIGHTS = {"tsunami": 0.2, "rebuilds": 0.2, "added": 0.6, "one pass": 1.5}
+WEIGHTS = {"tsunami": 0.2, "rebuilds": 0.3, "added": 0.6, "one pass": 1.5}
 """Of each group's pairs, against 1 for the rest."""
 MIN_FIT = 0.7
 """A staged change that no suspect fits so well teaches nothing."""

@@ -9,7 +9,7 @@ import pandas as pd
 import torch
 from torch import Tensor
 
-from recipe.alterations import CutOuts, felled, furnished, repainted
+from recipe.alterations import CutOuts, felled, furnished, repainted, road_painted
 from recipe.labelled import Labelled
 from streetdiff.detect.default.comparability import place_evidence
 from streetdiff.detect.default.detector import Detector
@@ -77,6 +77,7 @@ def studies(detector: Detector, pairs: Sequence[Labelled], cut_outs: CutOuts) ->
         if pair.group != "london" or registration.travel < MAX_TRAVEL:
             made += furnished(pair, predictions, cut_outs, rng)
             made += felled(pair, predictions, cut_outs, rng)
+            made += road_painted(pair, predictions)
         for one in made if real.evidence["one_drive"].max() < MAX_ONE_DRIVE else ():
             yield _studied(detector, one, detector.predict(one.before, one.after))
 

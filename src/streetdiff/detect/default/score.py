@@ -23,7 +23,7 @@ Evidence: TypeAlias = Mapping[str, Tensor]
 
 USUAL_WAYS = ("replaced", "rebuilt")
 """In which a box differs, and a region."""
-RARE_WAYS = ("repainted", "felled")
+RARE_WAYS = ("repainted", "felled", "road_painted")
 WAYS_TO_DIFFER = (*USUAL_WAYS, *RARE_WAYS)
 CONDITIONS = ("shown", "lasting")
 

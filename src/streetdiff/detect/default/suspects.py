@@ -195,6 +195,7 @@ def _difference(
         "tint": np.log1p(tint * _mean(inside, own.walls)),
         "tint_overall": _mean(compared[None], own.colour_gap.norm(dim=0).log1p())[0],
         "texture": _mean(inside, likeness.texture),
+        "ground": _mean(covers, own.surface(Surface.GROUND)),
         "plant": _mean(inside, plant),
         "plant_gone": _mean(inside * (plant + 0.03).numpy(), plant * (1 - plants_there)),
     }
