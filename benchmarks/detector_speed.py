@@ -32,7 +32,7 @@ from streetdiff.models import timing
 from streetdiff.models.runtime import Runtime, pretrained
 
 TARGETS = {"unchanged": 0.25, "changed": 0.5}
-IMPORTS = "import torch; from transformers import DetrForObjectDetection, Dinov2Model, Sam2Model"
+IMPORTS = "import torch; from transformers import Dinov2Model, OwlViTModel, Sam2Model"
 
 Clock = Callable[[], float]
 

@@ -46,7 +46,7 @@ START = (
     | dict.fromkeys(CONDITIONS, 1.0)
 )
 """The biases from which fitting starts. The others start from 0."""
-WEIGHTS = {"tsunami": 0.2, "rebuilds": 0.3, "added": 0.6, "one pass": 1.5}
+WEIGHTS = {"tsunami": 0.2, "rebuilds": 0.2, "added": 0.6, "one pass": 1.5}
 """Of each group's pairs, against 1 for the rest."""
 MIN_FIT = 0.7
 """A staged change that no suspect fits so well teaches nothing."""
@@ -76,13 +76,15 @@ def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> S
     ]
     fit_gate(score, studied, strangers)
     fit_usual_ways(score, [one for one in studied if one.pair.group not in RARE_WAYS])
-    for way in RARE_WAYS:
+    for way in ("repainted", "felled"):
         fit_rare_way(score, way, studied)
     closer = [
         looked_closer(detector, one) for one in track(studied, "Looking closer", len(studied))
     ]
     fit_closer_look(score, [one for one in closer if one.pair.group not in RARE_WAYS])
     fit_verdicts(score, closer)
+    # Earlier, its suspects would enter the closer look's fit, which then does worse on real pairs.
+    fit_rare_way(score, "road_painted", studied)
     return score
 
 
