@@ -24,7 +24,7 @@ from streetdiff.runs.decisions import Decisions
 from streetdiff.runs.index import compared_pairs
 
 STUDY = Path(__file__).parents[1] / "study" / "format_1"
-SETTINGS = TrainSettings(start_from="default", steps=60)
+SETTINGS = TrainSettings(start_from="default")
 
 
 @pytest.fixture(scope="module")
