@@ -75,7 +75,10 @@ def uncovered(within: Mask, segments: Iterable[Mask]) -> Mask:
 def _sound(segment: Segment, island: Mask) -> bool:
     """SAM2 doubts a whole sign when the point falls on its emblem, so the island can vouch too."""
     vouched = segment.quality > MIN_QUALITY or iou(segment.mask, island) > SAME_IOU
-    return bool(vouched and 0 < segment.mask.mean() < LARGEST_SHARE)
+    # Where a building stood there is sky, which runs on along the top of the frame.
+    top = segment.mask[: len(island) // 16 + 1]
+    is_sky = top.mean() > 0.5 > share_in(segment.mask, island)
+    return bool(vouched and not is_sky and 0 < segment.mask.mean() < LARGEST_SHARE)
 
 
 @dataclass(frozen=True, eq=False)
