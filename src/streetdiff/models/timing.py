@@ -59,7 +59,8 @@ def options(device: torch.device) -> list[Option]:
     if _torch_has_bfloat16(device):
         found.append(("torch", "bfloat16"))
     if device.type == "cpu" and compiler.is_installed():
-        halves = "BF16" in compiler.abilities()
+        # OpenVINO lists BF16 even where the instruction set is capped, and then cannot run it.
+        halves = "BF16" in compiler.abilities() and _torch_has_bfloat16(device)
         found += [("openvino", one) for one in PRECISIONS if halves or "bfloat16" not in one]
     # OpenVINO goes first, since it starts in a fraction of the time.
     return sorted(found, key=lambda option: (PRECISIONS.index(option[1]), option[0] == "torch"))
