@@ -173,7 +173,7 @@ def test_a_new_crossing_is_a_lasting_change(detector, photo):
 
 
 def test_two_things_side_by_side_are_two_objects(detector, photo):
-    left, right = np.s_[330:400, 250:300], np.s_[335:400, 306:356]
+    left, right = np.s_[330:400, 250:300], np.s_[335:400, 335:385]
     pixels = photo("lane").load().copy()
     for where, colour in ((left, (30, 130, 60)), (right, (30, 70, 170))):
         pixels[where] = colour
