@@ -280,5 +280,5 @@ def test_a_car_that_fills_the_lane_is_not_lasting(detector, photo, data):
 
 
 def test_snow_and_a_low_sun_are_no_change(detector, data):
-    visits = (PhotoFile(data / f"michigan/place1/visit0{n}.jpg") for n in (1, 2))
+    visits = (PhotoFile(data / f"michigan/place1/visit0{n}.jpg") for n in (3, 4))
     assert detector.detect(*visits).verdict != "changed"
