@@ -40,7 +40,7 @@ from streetdiff.detect.mask_models import PairContext
 from streetdiff.detect.masks import Region, canvas_size, enlarged, on_canvas, on_grid, rasterise
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import ItemError
-from streetdiff.imagery.pictures import Picture
+from streetdiff.imagery.pictures import InMemory, Picture
 from streetdiff.imagery.pixels import Mask, Rgb, size_of
 from streetdiff.models.runtime import Runtime, device_named
 from streetdiff.models.sam2 import Sam2
@@ -204,12 +204,13 @@ class Detector:
     ) -> list[Finding]:
         if not suspects:
             return []
-        table, names = self.looked_closer(suspects, evidence, before, after)
+        old, new = before.load(), after.load()
+        table, names = self.looked_closer(suspects, evidence, InMemory(old), InMemory(new))
         log_odds = self.score.closer_look(as_evidence(table))
         chances = (one.sigmoid().tolist() for one in (log_odds, self.score.of_pair(log_odds)))
         findings = map(Finding, (suspects[n] for n in table.index), names, *chances)
         kept = [one for one in findings if self.settings.trees or one.name.kind != "tree"]
-        for sign, chance in reworded_signs(suspects, evidence, before.load(), after.load()):
+        for sign, chance in reworded_signs(suspects, evidence, old, new):
             kept = self._with_rewording(kept, sign, chance)
         return kept
 
