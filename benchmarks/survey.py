@@ -28,8 +28,8 @@ import pandas as pd
 from PIL import Image
 
 import streetdiff
+from streetdiff.drives.video import Video
 from streetdiff.imagery.cameras import Camera
-from streetdiff.imagery.video import Video
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import colour_detector, streets

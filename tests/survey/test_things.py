@@ -7,9 +7,9 @@ import numpy as np
 import pytest
 
 from streetdiff.detect.detection import ChangedObject, MaskClass
+from streetdiff.drives.passes import Frame
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import PhotoFile
-from streetdiff.places.routes.passes import Frame
 from streetdiff.places.routes.poses import Pose
 from streetdiff.places.routes.sightings import Sighting
 from streetdiff.places.routes.stations import Station, Viewpoint

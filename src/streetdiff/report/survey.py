@@ -10,12 +10,12 @@ import pandas as pd
 from PIL import ImageColor
 
 from streetdiff.detect.detection import MaskClass
+from streetdiff.drives.video import VIDEO_SUFFIXES
 from streetdiff.engine.paths import without_folders
 from streetdiff.engine.progress import warn
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pixels import Rgb, size_of
-from streetdiff.imagery.video import VIDEO_SUFFIXES
 from streetdiff.places.routes.stations import COMPARED, REASONS, Span
 from streetdiff.places.routes.things import COVERAGE
 from streetdiff.report import maps, viewer

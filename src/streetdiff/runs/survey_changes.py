@@ -12,6 +12,7 @@ import numpy as np
 from streetdiff.detect.comparison import Comparison, Sight
 from streetdiff.detect.detection import Direction, Side
 from streetdiff.detect.masks import PLAIN_LABELS, crop_of
+from streetdiff.drives.tracks import Plane
 from streetdiff.engine.stage import content_key
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
@@ -20,7 +21,6 @@ from streetdiff.imagery.pixels import encode, shrink_to, size_of
 from streetdiff.places.routes.sightings import Sighting
 from streetdiff.places.routes.stations import Station
 from streetdiff.places.routes.things import Thing
-from streetdiff.places.routes.tracks import Plane
 from streetdiff.results import RunLog
 from streetdiff.runs import pair_files
 from streetdiff.runs.blurring import publishable, write_picture

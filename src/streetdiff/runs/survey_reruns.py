@@ -13,9 +13,9 @@ from pathlib import Path
 import numpy as np
 
 from streetdiff.detect.detection import SIDES
+from streetdiff.drives.reading import Filmed, PassOptions, Source, time_of
 from streetdiff.engine.stage import file_digest
 from streetdiff.engine.writer import Writer
-from streetdiff.places.routes.passes import Filmed, PassOptions, Source, time_of
 from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.survey import (
     DECISIONS,

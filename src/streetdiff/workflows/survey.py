@@ -14,14 +14,16 @@ from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.detection import SIDES, Side
 from streetdiff.detect.langscd.config import reads_captions
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
+from streetdiff.drives import reading
+from streetdiff.drives.passes import Pass, on_one_plane
+from streetdiff.drives.reading import Filmed, PassOptions
 from streetdiff.engine.paths import without_folders
 from streetdiff.engine.progress import notice, warn
 from streetdiff.engine.running import EngineName
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
 from streetdiff.panel.tables import TableSource
-from streetdiff.places.routes import alignment, passes, poses
-from streetdiff.places.routes.passes import Filmed, Pass, PassOptions
+from streetdiff.places.routes import alignment, poses
 from streetdiff.places.routes.sightings import Sighting, sightings
 from streetdiff.places.routes.stations import COMPARED, REASONS, Station, coverage, stations
 from streetdiff.places.routes.things import Thing, things
@@ -118,7 +120,7 @@ def survey(
     settings = detector_settings(detector, look_for, device)
     given: dict[Side, TableSource] = {"before": old, "after": new}
     options = _options(spacing_m, hfov_deg, time_offset_s, day_first)
-    opened = {side: passes.open_pass(given[side], options[side], encoding) for side in SIDES}
+    opened = {side: reading.open_pass(given[side], options[side], encoding) for side in SIDES}
     sources, dry_run = list(opened.values()), as_settings(vlm).dry_run
     writes = [REPORT, *survey_files.FILES]
     with output_folder(
@@ -131,8 +133,8 @@ def survey(
     ) as folder:
         log, root, store = RunLog(), folder.path, folder.results
         survey_reruns.check_passes(folder.files, sources)
-        before, after = passes.on_one_plane(
-            *(passes.read_pass(opened[s], options[s], root / FRAMES, store, log) for s in SIDES)
+        before, after = on_one_plane(
+            *(reading.read_pass(opened[s], options[s], root / FRAMES, store, log) for s in SIDES)
         )
         cautions = _cautions(before, after)
         for caution in cautions:
@@ -277,7 +279,7 @@ def _cautions(old: Pass, new: Pass) -> list[str]:
         )
     elif not all(frame.lens_known for one in (old, new) for frame in one.frames):
         cautions.append(
-            f"The lens is unknown, so {passes.ASSUMED_HFOV_DEG:g}° across is assumed. --hfov "
+            f"The lens is unknown, so {reading.ASSUMED_HFOV_DEG:g}° across is assumed. --hfov "
             "places changes better."
         )
     return cautions

@@ -14,13 +14,13 @@ from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
 from streetdiff.detect.settings import DetectorSettings
+from streetdiff.drives.passes import Frame, Pass
+from streetdiff.drives.tracks import Array
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.rendering import VirtualView
-from streetdiff.places.routes.passes import Frame, Pass
-from streetdiff.places.routes.tracks import Array
 
 Indices: TypeAlias = NDArray[np.intp]
 

@@ -12,8 +12,8 @@ from numpy.typing import NDArray
 from scipy import sparse
 from scipy.spatial.transform import Rotation
 
+from streetdiff.drives.tracks import Array
 from streetdiff.places.routes.matches import unit
-from streetdiff.places.routes.tracks import Array
 
 # Standard deviations.
 RAY_RAD = np.radians(0.25)

@@ -7,9 +7,9 @@ import cv2
 import numpy as np
 from numpy.typing import NDArray
 
+from streetdiff.drives.tracks import Array
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pixels import Floats, Rgb, shrink_to
-from streetdiff.places.routes.tracks import Array
 
 FLAT = (512, 1000)
 PANORAMA = (1280, 2000)

@@ -15,6 +15,8 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 from scipy.spatial.transform import Rotation
 
+from streetdiff.drives.passes import Frame, Pass
+from streetdiff.drives.tracks import Array
 from streetdiff.engine import running
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.engine.store import Store
@@ -22,8 +24,6 @@ from streetdiff.imagery.cameras import Camera
 from streetdiff.places.routes import bundle
 from streetdiff.places.routes.alignment import Stretch
 from streetdiff.places.routes.matches import FEWEST_MATCHES, Keypoints, Matches, keypoints, match
-from streetdiff.places.routes.passes import Frame, Pass
-from streetdiff.places.routes.tracks import Array
 from streetdiff.results import RunLog
 
 METHOD_VERSION = 2

@@ -7,14 +7,14 @@ from itertools import groupby
 import numpy as np
 
 from streetdiff.detect.detection import SIDES, Side
+from streetdiff.drives.passes import Frame, Pass, stated_camera
+from streetdiff.drives.tracks import Array
 from streetdiff.imagery.calibration import columns_of
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.shared_views import common_view
 from streetdiff.panel.pairs import Location, Pair, Photograph
 from streetdiff.places.routes.alignment import only_opposite
-from streetdiff.places.routes.passes import Frame, Pass, stated_camera
 from streetdiff.places.routes.poses import OLD_MARGIN, Pose, Posed, level
-from streetdiff.places.routes.tracks import Array
 
 ABREAST_M = 2.5
 """Frames this far ahead of each other, or less, are always compared."""

@@ -15,10 +15,10 @@ from scipy.optimize import least_squares
 
 from streetdiff.detect.detection import SIDES
 from streetdiff.detect.rectify import other
+from streetdiff.drives.tracks import Array
 from streetdiff.places.routes.matches import unit
 from streetdiff.places.routes.sightings import Sighting
 from streetdiff.places.routes.stations import Station
-from streetdiff.places.routes.tracks import Array
 
 RANGES_M = np.geomspace(1.5, 200, 72)
 """Where along a sighting's ray the thing is sought."""

@@ -11,13 +11,14 @@ import pytest
 from PIL import Image
 from support import streets
 
+from streetdiff.drives import tracks
+from streetdiff.drives.passes import on_one_plane
+from streetdiff.drives.reading import PassOptions, open_pass, read_pass
+from streetdiff.drives.tracks import Plane, Track
+from streetdiff.drives.video import Video
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.cameras import Camera
-from streetdiff.imagery.video import Video
-from streetdiff.places.routes import tracks
-from streetdiff.places.routes.passes import PassOptions, on_one_plane, open_pass, read_pass
-from streetdiff.places.routes.tracks import Plane, Track
 from streetdiff.results import RunLog
 
 

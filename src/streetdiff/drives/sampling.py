@@ -10,6 +10,8 @@ from pathlib import Path
 
 import numpy as np
 
+from streetdiff.drives.tracks import Array
+from streetdiff.drives.video import THUMBNAIL_PX, Motion, Video, motion, thumbnail
 from streetdiff.engine import running
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.progress import track
@@ -18,8 +20,6 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.imagery.pixels import encode, shrink_to
-from streetdiff.imagery.video import THUMBNAIL_PX, Motion, Video, motion, thumbnail
-from streetdiff.places.routes.tracks import Array
 
 FLAT_PX, PANORAMA_PX = 1920, 4096
 """The longer side of the frames that are kept from a video."""

@@ -3,27 +3,26 @@
 import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
 
+from streetdiff.drives import sampling, tracks, video
+from streetdiff.drives.passes import Frame, Pass
+from streetdiff.drives.tracks import Array, Plane, Track
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
-from streetdiff.imagery import video
-from streetdiff.imagery.calibration import camera_from_columns, camera_of, columns_of
+from streetdiff.imagery.calibration import camera_from_columns, camera_of
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.panoramas import is_dual_fisheye
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES, PhotoFile
 from streetdiff.panel.frames import COLUMNS, inspected, read_frames
 from streetdiff.panel.tables import TableSource
-from streetdiff.places.routes import sampling, tracks
-from streetdiff.places.routes.tracks import Array, Plane, Track
 from streetdiff.results import RunLog
 from streetdiff.sources.folders import photographs_in
 
@@ -32,70 +31,11 @@ ASSUMED_HFOV_DEG = 75.0
 
 
 @dataclass(frozen=True)
-class Frame:
-    name: str
-    """The photograph's, or the video's with the time."""
-    picture: PhotoFile
-    camera: Camera
-    """Its heading is the one that a tag or a table states, if any does."""
-    lens_known: bool
-    lat: float = np.nan
-    lon: float = np.nan
-    """On the smoothed track."""
-    from_fix_m: float = 0.0
-
-
-@dataclass(frozen=True)
 class PassOptions:
     spacing_m: float
     hfov_deg: float | None = None
     time_offset_s: float = 0.0
     day_first: bool | None = None
-
-
-@dataclass(frozen=True, eq=False)
-class Pass:
-    name: str
-    frames: Sequence[Frame]
-    spacing_m: float
-    warnings: Sequence[str] = ()
-    unread: Array = field(default_factory=lambda: np.empty((0, 2)))
-    """Latitudes and longitudes of the track beyond the point where the video was cut off."""
-    plane: Plane | None = None
-    """The same for both passes. None if neither has positions."""
-
-    @cached_property
-    def points(self) -> Array:
-        """East and north of each frame, or NaN."""
-        lat, lon = np.array([(frame.lat, frame.lon) for frame in self.frames]).T
-        return self.plane.metres(lat, lon) if self.plane else np.full((len(lat), 2), np.nan)
-
-    @cached_property
-    def placed(self) -> NDArray[np.bool_]:
-        return np.asarray(~np.isnan(self.points[:, 0]))
-
-    @cached_property
-    def along_m(self) -> Array:
-        """With no positions, this only counts frames."""
-        return tracks.distances_along(self.points, self.spacing_m)
-
-    @cached_property
-    def courses_deg(self) -> Array:
-        return tracks.courses_deg(self.points)
-
-    @cached_property
-    def stated_headings_deg(self) -> Array:
-        return np.array([frame.camera.heading_deg for frame in self.frames], float)
-
-    @cached_property
-    def all_round(self) -> bool:
-        return 2 * sum(frame.camera.wraps for frame in self.frames) > len(self.frames)
-
-
-def on_one_plane(old: Pass, new: Pass) -> tuple[Pass, Pass]:
-    placed = (frame for one in (new, old) for frame in one.frames if not np.isnan(frame.lat))
-    plane = next((Plane(frame.lat, frame.lon) for frame in placed), None)
-    return replace(old, plane=plane), replace(new, plane=plane)
 
 
 @dataclass(frozen=True, eq=False)
@@ -304,13 +244,3 @@ def _photograph(row: Mapping[str, Any], hfov_deg: float | None) -> Frame:
     placed = pd.notna(row["lat"]) and pd.notna(row["lon"]) and (row["lat"], row["lon"]) != (0, 0)
     position = (float(row["lat"]), float(row["lon"])) if placed else (np.nan, np.nan)
     return Frame(picture.path.name, picture, camera, known or hfov_deg is not None, *position)
-
-
-def stated_camera(frame: Frame, heading_deg: float) -> dict[str, Any]:
-    """What the detector is told. Only a panorama needs `heading_deg`, where it has none."""
-    if not frame.lens_known:
-        return {}
-    columns = columns_of(frame.camera)
-    if frame.camera.is_panorama and columns["heading"] is None and not np.isnan(heading_deg):
-        columns["heading"] = round(heading_deg)
-    return {name: value for name, value in columns.items() if value is not None}

@@ -1,0 +1,1 @@
+"""Reading a drive or a walk: videos, GPS tracks and photographs in, placed frames out."""

@@ -1,0 +1,107 @@
+"""A pass: one drive or walk along a route, as frames in order with their positions and cameras."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from datetime import datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from streetdiff.drives import tracks
+from streetdiff.drives.tracks import Array, Plane
+from streetdiff.imagery.calibration import columns_of
+from streetdiff.imagery.cameras import Camera
+from streetdiff.imagery.pictures import PhotoFile
+from streetdiff.imagery.pixels import Mask
+
+
+@dataclass(frozen=True)
+class Frame:
+    name: str
+    """The photograph's, or the video's with the time."""
+    picture: PhotoFile
+    camera: Camera
+    """With the lens's distortion. Its heading is the one that a tag or a table states, if any."""
+    lens_known: bool
+    """Whether the lens was stated or could be estimated. Otherwise it is a guess."""
+    lat: float = np.nan
+    lon: float = np.nan
+    """On the smoothed track."""
+    from_fix_m: float = 0.0
+    """How far the nearest GPS fix is, as in a tunnel."""
+    date: datetime | None = None
+    """When it was taken, with no zone. A video's is in UTC if it has a track."""
+    after_gap: bool = False
+    """Whether the way from the frame before was not recorded, as between two chapters."""
+
+
+@dataclass(frozen=True, eq=False)
+class Pass:
+    name: str
+    frames: Sequence[Frame]
+    spacing_m: float
+    warnings: Sequence[str] = ()
+    unread: Array = field(default_factory=lambda: np.empty((0, 2)))
+    """Latitudes and longitudes of the track where a video was cut off, or a chapter is missing."""
+    plane: Plane | None = None
+    """The same for passes that are compared. None if none has positions."""
+    ignore: Mask | None = None
+    """True where every frame shows a bonnet or a timestamp. It is small: stretch it over one."""
+    facing_deg: float = np.nan
+    """Where the camera looks, clockwise from the direction of travel. NaN if unknown."""
+
+    @cached_property
+    def date(self) -> datetime | None:
+        return next((frame.date for frame in self.frames if frame.date), None)
+
+    @cached_property
+    def points(self) -> Array:
+        """East and north of each frame, or NaN."""
+        lat, lon = np.array([(frame.lat, frame.lon) for frame in self.frames]).T
+        return self.plane.metres(lat, lon) if self.plane else np.full((len(lat), 2), np.nan)
+
+    @cached_property
+    def placed(self) -> NDArray[np.bool_]:
+        return np.asarray(~np.isnan(self.points[:, 0]))
+
+    @cached_property
+    def along_m(self) -> Array:
+        """With no positions, this only counts frames."""
+        return tracks.distances_along(self.points, self.spacing_m)
+
+    @cached_property
+    def courses_deg(self) -> Array:
+        return tracks.courses_deg(self.points)
+
+    @cached_property
+    def stated_headings_deg(self) -> Array:
+        return np.array([frame.camera.heading_deg for frame in self.frames], float)
+
+    @cached_property
+    def headings_deg(self) -> Array:
+        """As stated, or else from the course. NaN where neither is known."""
+        stated, facing_deg = self.stated_headings_deg, np.nan_to_num(self.facing_deg)
+        return np.where(np.isnan(stated), (self.courses_deg + facing_deg) % 360, stated)
+
+    @cached_property
+    def all_round(self) -> bool:
+        return 2 * sum(frame.camera.wraps for frame in self.frames) > len(self.frames)
+
+
+def on_one_plane(*passes: Pass) -> tuple[Pass, ...]:
+    """The plane is that of the last pass with positions."""
+    placed = (frame for one in passes[::-1] for frame in one.frames if not np.isnan(frame.lat))
+    plane = next((Plane(frame.lat, frame.lon) for frame in placed), None)
+    return tuple(replace(one, plane=plane) for one in passes)
+
+
+def stated_camera(frame: Frame, heading_deg: float) -> dict[str, Any]:
+    """What the detector is told. Only a panorama needs `heading_deg`, where it has none."""
+    if not frame.lens_known:
+        return {}
+    columns = columns_of(frame.camera)
+    if frame.camera.is_panorama and columns["heading"] is None and not np.isnan(heading_deg):
+        columns["heading"] = round(heading_deg)
+    return {name: value for name, value in columns.items() if value is not None}
