@@ -1,4 +1,4 @@
-"""A map that pans and zooms, as a part of a report. It is drawn by templates/map.js."""
+"""A map that pans and zooms, as a part of a report. It is drawn by static/map.js."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field

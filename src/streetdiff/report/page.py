@@ -1,7 +1,8 @@
-"""The parts of a report, and the HTML page that they make.
+"""Draws a page from its template, which holds its sentences, and from typed values.
 
-The page opens offline and by itself. Only its viewer, and a very long list or map, load files from
-beside it. Every string is shown as text, so users' names and a model's replies need no escaping.
+A template extends templates/base.html, and makes its parts with the macros of templates/show.html.
+Every value is escaped, so users' names and a model's replies stay text. The page opens offline and
+by itself. Only its viewer, and a very long list or map, load files from beside it.
 """
 
 import base64
@@ -9,34 +10,46 @@ import hashlib
 import io
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Literal, TypeAlias
 
 import jinja2
 import matplotlib.figure
 import pandas as pd
+from markupsafe import Markup, escape
 
 import streetdiff
 from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import Side
 from streetdiff.engine.files import as_json
+from streetdiff.engine.paths import without_folders
 from streetdiff.engine.writer import Writer
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Rgb, encode, shrink_to
 from streetdiff.report import style
-from streetdiff.report.maps import Map
+from streetdiff.report.maps import Feature, Map
 from streetdiff.report.viewer import CLASSES, SIDE_FILES, Change, write_script
 from streetdiff.runs.blurring import blur_in_force, publishable
 from streetdiff.runs.folder import REPORT
 from streetdiff.runs.overlays import marked
-from streetdiff.wording import cell, spaced
+from streetdiff.wording import (
+    UNDEFINED,
+    cell,
+    count,
+    listed,
+    p_value,
+    signed,
+    spaced,
+    with_interval,
+)
 
 Tone: TypeAlias = Literal["neutral", "good", "warning", "alert"]
 
 FIGURES = "figures"
 TEMPLATES = Path(__file__).with_name("templates")
+STATIC = Path(__file__).with_name("static")
 
 _JPEG_QUALITY = 80
 _MOST_PHOTO_BYTES = 150_000
@@ -44,6 +57,7 @@ _MOST_PHOTO_BYTES = 150_000
 _MOST_DATA_BYTES = 1_000_000
 """A list or a map with more has its data in a file of its own, which keeps the page small."""
 _LONGEST_WORD = 16
+_ROWS_MEASURED = 200
 _MODULES = ("dom.js", "viewer.js", "report.js", "list.js")
 
 
@@ -77,10 +91,10 @@ class Figure:
     name: str
     """It is also saved as figures/<name>.svg."""
     svg: bytes
-    caption: str
+    caption: str = ""
 
     @classmethod
-    def of(cls, name: str, figure: matplotlib.figure.Figure, caption: str) -> "Figure":
+    def of(cls, name: str, figure: matplotlib.figure.Figure, caption: str = "") -> "Figure":
         """Render a figure that was drawn inside `style.drawing`."""
         buffer = io.BytesIO()
         with style.applied():
@@ -102,14 +116,6 @@ class Table:
     @property
     def numeric(self) -> list[bool]:
         return [dtype.kind in "iuf" for dtype in self.rows.dtypes]
-
-    @property
-    def widths(self) -> list[int]:
-        """The letters that each column needs for its words to stay whole in print."""
-        heads = [spaced(str(name)) for name in self.rows.columns]
-        columns = zip(heads, *replace(self, limit=min(self.limit, 200)).cells, strict=False)
-        longest = (max(map(len, " ".join(texts).split()), default=0) for texts in columns)
-        return [min(letters, _LONGEST_WORD) for letters in longest]
 
     @property
     def cells(self) -> list[list[str]]:
@@ -186,19 +192,6 @@ class ChangeList:
     chosen: Mapping[str, str] = field(default_factory=dict)
     """What some of those menus are set to at first."""
 
-    @property
-    def data(self) -> dict[str, Any]:
-        table = Table(self.rows, limit=len(self.rows))
-        return {
-            "columns": list(zip(map(str, self.rows.columns), table.numeric, strict=True)),
-            "rows": table.cells,
-            "widths": table.widths,
-            "key": self.key,
-            "filters": list(self.filters),
-            "chosen": self.chosen,
-            "changes": [change.data for change in self.changes],
-        }
-
 
 @dataclass(frozen=True)
 class Written:
@@ -232,76 +225,209 @@ class Page:
             yield from section.parts
 
 
-def write_page(files: Writer, page: Page) -> None:
-    """Write report.html, and its figures to the folder figures/ beside it."""
-    root, used = files.root, set()
-    for part in page.parts:
-        if isinstance(part, Figure):
-            files.write(root / FIGURES / f"{part.name}.svg", part.svg)
-        elif isinstance(part, ChangeList):
-            used |= {name for change in part.changes for name in change.originals or ()}
-            for pictures in filter(None, (change.pictures for change in part.changes)):
-                used |= {pictures.script, *pictures.photographs}
-    html = render(page, files)
+@dataclass(frozen=True)
+class Cells:
+    """A table as text."""
+
+    columns: list[str]
+    numeric: list[bool]
+    rows: list[list[str]]
+    widths: list[int]
+    """The letters that each column needs for its words to stay whole in print."""
+
+    @classmethod
+    def of(cls, table: pd.DataFrame, decimals: int = 2) -> "Cells":
+        columns = list(map(str, table.columns))
+        rows = [
+            [cell(value, str(name), decimals) for name, value in record.items()]
+            for record in table.to_dict("records")
+        ]
+        texts = zip(map(spaced, columns), *rows[:_ROWS_MEASURED], strict=False)
+        longest = (max(map(len, " ".join(column).split()), default=0) for column in texts)
+        widths = [min(letters, _LONGEST_WORD) for letters in longest]
+        return cls(columns, [dtype.kind in "iuf" for dtype in table.dtypes], rows, widths)
+
+
+def write_page(files: Writer, template: str | jinja2.Template | Page, /, **values: object) -> None:
+    """Write report.html from `template`, and its figures to the folder figures/ beside it."""
+    root, draft = files.root, _Draft(files)
+    html = draft.render(template, values)
+    for figure in draft.figures:
+        files.write(root / FIGURES / f"{figure.name}.svg", figure.svg)
     files.write(root / REPORT, html)
-    used |= set(re.findall(r'data-script="(.+?)"', html))
-    files.prune(root / SIDE_FILES, keep=(root / name for name in used))
+    used = {root / name for name in draft.side_files}
+    files.prune(root / SIDE_FILES, keep=used)
     # Those of a release that listed no files are sharp, and would be sent on with the rest.
-    copies = (root / SIDE_FILES).glob(f"{'[0-9a-f]' * 24}.jpg")
-    files.remove(*set(copies) - {root / name for name in used})
+    files.remove(*set((root / SIDE_FILES).glob(f"{'[0-9a-f]' * 24}.jpg")) - used)
 
 
-def render(page: Page, files: Writer | None = None) -> str:
-    """With no `files` to write beside the page, all its data is in it."""
+def render(template: str | jinja2.Template | Page, /, **values: object) -> str:
+    """The page as HTML, with all its data in it."""
+    return _Draft().render(template, values)
 
-    def stored(part: ChangeList | Map) -> dict[str, str]:
-        json = as_json(part.data)
-        if files and len(json.encode()) > _MOST_DATA_BYTES:
-            return {"script": write_script(files, json)}
-        return {"json": json.replace("<", r"\u003c")}
 
-    templates = _templates()
-    body = templates.get_template("parts.html").render(page=page, stored=stored)
-    styles, scripts = _assets(body)
-    return templates.get_template("page.html").render(
-        title=page.title,
-        body=body,
-        styles=styles,
-        scripts=scripts,
-        hashes=[hashlib.sha256(script.encode()).digest() for script in scripts],
-        classes=CLASSES,
-        version=streetdiff.__version__,
-    )
+def block_text(template: str | jinja2.Template, block: str, /, **values: object) -> str:
+    """One block of a page as a line of plain text, such as its `finding` for the terminal."""
+    return _plain(_Draft(only_block=block).render(template, values))
+
+
+def macro_text(template: str, macro: str, /, *arguments: object) -> str:
+    """A sentence that is needed as plain text, from a template that holds only macros."""
+    return _plain(getattr(environment().get_template(template).module, macro)(*arguments))
+
+
+@dataclass
+class _Draft:
+    """What one page has come to need while it is drawn. Templates know it as `page`."""
+
+    files: Writer | None = None
+    only_block: str | None = None
+    sections: list[str] = field(default_factory=list)
+    figures: list[Figure] = field(default_factory=list)
+    side_files: set[str] = field(default_factory=set)
+    has_viewer: bool = False
+    has_map: bool = False
+
+    version = streetdiff.__version__
+    classes = CLASSES
+    cells = staticmethod(Cells.of)
+
+    def render(self, template: str | jinja2.Template | Page, values: Mapping[str, object]) -> str:
+        if isinstance(template, Page):
+            template, values = "parts.html", {"built": template}
+        templates = environment()
+        show = templates.get_template("show.html").make_module({"page": self})
+        return templates.get_template(template).render(**values, page=self, show=show).lstrip()
+
+    def add_section(self, title: str) -> int:
+        self.sections.append(title)
+        return len(self.sections)
+
+    def add_figure(self, figure: Figure) -> str:
+        self.figures.append(figure)
+        return f"data:image/svg+xml;base64,{_base64(figure.svg)}"
+
+    def add_list(
+        self,
+        rows: pd.DataFrame,
+        changes: Sequence[Change],
+        key: str,
+        filters: Sequence[str],
+        chosen: Mapping[str, str],
+    ) -> dict[str, str | None]:
+        self.has_viewer = True
+        for change in changes:
+            self.side_files.update(change.originals or ())
+            if change.pictures:
+                self.side_files.update([change.pictures.script, *change.pictures.photographs])
+        cells = Cells.of(rows)
+        return self._stored(
+            {
+                "columns": list(zip(cells.columns, cells.numeric, strict=True)),
+                "rows": cells.rows,
+                "widths": cells.widths,
+                "key": key,
+                "filters": list(filters),
+                "chosen": chosen,
+                "changes": [change.data for change in changes],
+            }
+        )
+
+    def add_map(self, features: Sequence[Feature]) -> dict[str, str | None]:
+        self.has_viewer = self.has_map = True
+        return self._stored(Map(features, "").data)
+
+    def add_written(self, html: str) -> str:
+        self.has_map |= 'data-part="Map"' in html
+        self.has_viewer |= "data-part=" in html
+        self.side_files.update(re.findall(r'data-script="(.+?)"', html))
+        return html
+
+    @staticmethod
+    def failure_rows(failures: Sequence[tuple[str, str]]) -> pd.DataFrame:
+        return pd.DataFrame(failures, columns=["item", "cause"]).map(without_folders)
+
+    @property
+    def styles(self) -> str:
+        names = ["leaflet/leaflet.css"] if self.has_map else []
+        return _read(*names, "page.css", *(["viewer.css"] if self.has_viewer else []))
+
+    @property
+    def scripts(self) -> list[str]:
+        """The last is the page's own. Most pages need none."""
+        if self.has_map:
+            leaflet = f"/* {_read('leaflet/LICENSE.txt')} */\n{_read('leaflet/leaflet.js')}"
+            return [leaflet, _bundled(*_MODULES, "map.js")]
+        return [_bundled(*_MODULES)] if self.has_viewer else []
+
+    @property
+    def policy(self) -> Markup:
+        """The Content-Security-Policy, under which only the page's own scripts run."""
+        rules = "default-src 'none'; style-src 'unsafe-inline'; img-src data:"
+        if self.has_viewer:
+            digests = (hashlib.sha256(script.encode()).digest() for script in self.scripts)
+            hashes = " ".join(f"'sha256-{_base64(digest)}'" for digest in digests)
+            tiles = "https://tile.openstreetmap.org https://basemaps.cartocdn.com"
+            rules += f" 'self' file: {tiles}; script-src 'self' file: {hashes}"
+        return Markup(rules)
+
+    def _stored(self, data: object) -> dict[str, str | None]:
+        json = as_json(data)
+        if self.files and len(json.encode()) > _MOST_DATA_BYTES:
+            script = write_script(self.files, json)
+            self.side_files.add(script)
+            return {"script": script}
+        return {"script": None, "json": json.replace("<", r"\u003c")}
 
 
 @cache
-def _templates() -> jinja2.Environment:
+def environment() -> jinja2.Environment:
     templates = jinja2.Environment(
         loader=jinja2.FileSystemLoader(TEMPLATES),
         autoescape=True,
         undefined=jinja2.StrictUndefined,
-        trim_blocks=True,
-        lstrip_blocks=True,
     )
-    templates.filters["base64"] = lambda content: base64.b64encode(content).decode()
-    templates.filters["kind"] = lambda part: type(part).__name__
+    templates.filters |= {
+        "base64": _base64,
+        "count": count,
+        "listed": listed,
+        "number": _number,
+        "p_value": p_value,
+        "percent": _percent,
+        "signed": signed,
+        "spaced": spaced,
+        "squeezed": _squeezed,
+        "without_folders": without_folders,
+    }
+    templates.globals["with_interval"] = with_interval
     return templates
 
 
-def _assets(body: str) -> tuple[str, list[str]]:
-    """The style sheet and the scripts that `body` needs. Most pages need no script."""
+def _number(value: float | None, decimals: int = 0) -> str:
+    return UNDEFINED if value is None else cell(float(value), "", decimals)
 
-    def read(*names: str) -> str:
-        return "\n".join((TEMPLATES / name).read_text(encoding="utf-8") for name in names)
 
-    def bundled(*modules: str) -> str:
-        """One module, since a page that is opened as a file cannot import any."""
-        return re.sub(r"^import .*\n", "", read(*modules), flags=re.MULTILINE)
+def _percent(share: float | None, decimals: int = 0) -> str:
+    return UNDEFINED if pd.isna(share) else f"{share:.{decimals}%}"
 
-    if 'data-part="Map"' in body:
-        styles = read("leaflet/leaflet.css", "page.css", "viewer.css")
-        licence = f"/* {read('leaflet/LICENSE.txt')} */\n"
-        return styles, [licence + read("leaflet/leaflet.js"), bundled(*_MODULES, "map.js")]
-    if 'data-part="ChangeList"' in body:
-        return read("page.css", "viewer.css"), [bundled(*_MODULES)]
-    return read("page.css"), []
+
+def _squeezed(html: str) -> Markup:
+    """Without the line breaks and indents of its template."""
+    return Markup(re.sub(r"[ \t\n]+", " ", escape(html)).strip())
+
+
+def _plain(html: str) -> str:
+    return Markup(html).striptags()
+
+
+def _base64(content: bytes) -> str:
+    return base64.b64encode(content).decode()
+
+
+def _read(*names: str) -> str:
+    return "\n".join((STATIC / name).read_text(encoding="utf-8") for name in names)
+
+
+def _bundled(*modules: str) -> str:
+    """One module, since a page that is opened as a file cannot import any."""
+    return re.sub(r"^import .*\n", "", _read(*modules), flags=re.MULTILINE)

@@ -24,7 +24,7 @@ from streetdiff.engine.files import as_json
 from streetdiff.engine.progress import notice, warn
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, StreetdiffError
-from streetdiff.report.page import TEMPLATES
+from streetdiff.report.page import STATIC
 from streetdiff.results import Result
 from streetdiff.reviewer.session import Session, Sheet
 from streetdiff.reviewer.survey import SurveySession
@@ -148,7 +148,7 @@ def _routes(session: AnySession, app: Flask) -> Blueprint:
 
     @routes.get("static/<any('dom.js', 'viewer.js', 'viewer.css'):name>")
     def shared_with_reports(name: str) -> Response:
-        return send_from_directory(TEMPLATES, name)
+        return send_from_directory(STATIC, name)
 
     @routes.get("queue")
     def queue() -> Response:
