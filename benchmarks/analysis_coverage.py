@@ -10,7 +10,7 @@ import pandas as pd
 from streetdiff.engine.progress import track
 from streetdiff.panel.scores import read_scores
 from streetdiff.panel.transitions import Panel, Role, build_panel
-from streetdiff.stats import areas, contrast, drift, noise
+from streetdiff.stats import areas, contrast, noise
 from streetdiff.stats.regression import estimates
 from streetdiff.stats.synthetic import MEAN_STEPS, Survey, synthetic_scores
 
@@ -23,8 +23,8 @@ def draw(survey: Survey, seed: int) -> Panel:
 
 def figures(panel: Panel) -> dict[str, float]:
     table = noise.by_dimension(panel).mean()
-    gaps = drift.by_interval(panel.pairs.having(Role.CONTROL)).set_index("years")["same_place"]
-    timing = drift.timing(panel.transitions.having(Role.CONTROL)).set_index("against")["r"]
+    gaps = noise.by_interval(panel.pairs.having(Role.CONTROL)).set_index("years")["same_place"]
+    timing = noise.drift_timing(panel.transitions.having(Role.CONTROL)).set_index("against")["r"]
     return {
         **table[["same_place", "views_averaged", "between_place", "share_of_frames"]],
         **gaps[["<1", "4–8"]].rename("{} years".format),

@@ -18,7 +18,7 @@ from support.labelled import write_image
 
 import streetdiff
 from streetdiff import InputError
-from streetdiff.stats.ranking import Curve
+from streetdiff.stats.rates import Curve
 
 SHAPE = (10, 20)
 RAMP = np.tile(np.linspace(1, 0, 20, dtype=np.float32), (10, 1))

@@ -9,8 +9,7 @@ import pytest
 import streetdiff
 from streetdiff import InputError
 from streetdiff.engine.writer import Writer
-from streetdiff.panel.tables import LAT, LON, Column, read_table
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import LAT, LON, Column, read_table, write_table
 
 COLUMNS = (
     Column("id", required=True, filled=True),

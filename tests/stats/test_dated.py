@@ -5,12 +5,12 @@ from support.shocks import SHOCK, shocked
 
 from streetdiff.panel.transitions import Role
 from streetdiff.report.reliability import findings
-from streetdiff.stats import contrast, dated
+from streetdiff.stats import contrast
 from streetdiff.stats.analysis import analyse
 
 
 def dated_row(scores, **options):
-    return dated.estimates(contrast.contrasted(panel_of(scores, **options))).iloc[0]
+    return contrast.dated_estimates(contrast.contrasted(panel_of(scores, **options))).iloc[0]
 
 
 def is_changed(scores):
@@ -72,7 +72,7 @@ def test_changes_that_no_control_shares_dates_with_give_no_finding(apart):
 def test_a_dimension_is_matched_on_the_transitions_that_have_it():
     scores = shocked(dims=2)
     scores.loc[~is_changed(scores), "score1"] = None
-    found = dated.estimates(contrast.contrasted(panel_of(scores)))
+    found = contrast.dated_estimates(contrast.contrasted(panel_of(scores)))
     assert found["estimate"][0] == pytest.approx(
         dated_row(scores.drop(columns="score1"))["estimate"]
     )

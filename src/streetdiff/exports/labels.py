@@ -25,7 +25,7 @@ from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import encode
 from streetdiff.imagery.rendering import mask_on_source
 from streetdiff.learn import curation
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import write_table
 from streetdiff.results import Failure
 from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.index import ComparedPair, compared_pairs

@@ -7,7 +7,7 @@ from typing import Any, Literal, TypeAlias
 
 from streetdiff.engine.files import as_json
 from streetdiff.engine.writer import Writer
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import write_table
 from streetdiff.runs.survey_files import Feature, as_table
 
 LayerFormat: TypeAlias = Literal["geojson", "gpkg", "csv", "maproulette"]

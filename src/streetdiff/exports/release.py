@@ -18,8 +18,7 @@ from streetdiff.exports.targets import folder_writer, kind_of
 from streetdiff.panel.layers import as_geoparquet, read_layer
 from streetdiff.panel.pairs import SIDES
 from streetdiff.panel.scores import DECLARED
-from streetdiff.panel.tables import header_key
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import header_key, write_table
 from streetdiff.report.reliability.files import AREAS, OWN_AREAS
 from streetdiff.runs.folder import (
     MANIFEST,

@@ -22,8 +22,7 @@ from streetdiff.learn.metrics import (
 )
 from streetdiff.runs.threshold import Calibration
 from streetdiff.stats.bootstrap import Values, resampled, share, with_interval
-from streetdiff.stats.ranking import Curve
-from streetdiff.stats.rates import wilson
+from streetdiff.stats.rates import Curve, wilson
 
 Level: TypeAlias = Literal["pixels", "pairs"]
 

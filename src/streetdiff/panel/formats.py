@@ -7,10 +7,12 @@ import re
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterable, Iterator, Set
-from itertools import product
+from collections import Counter, defaultdict
+from collections.abc import Iterable, Iterator, Sequence, Set
+from datetime import datetime
+from itertools import accumulate, islice, product, zip_longest
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import pandas as pd
 import pyarrow as pa
@@ -20,7 +22,6 @@ from pyarrow import parquet
 
 from streetdiff.errors import InputError
 from streetdiff.panel import cells
-from streetdiff.panel.headers import Header, find_header
 
 MAX_TABLE_MB = 1_000
 """On disk, and again when it is decompressed and decoded."""
@@ -33,6 +34,13 @@ _RULE = re.compile("[-–—=:`]+")
 _TOTAL = re.compile(r"(?:grand )?(?:totals?|sum|mean|average):?", re.IGNORECASE)
 _ROWS_PER_CHUNK = 100_000  # Bounds the Python strings that are alive at once.
 _BYTES_PER_BATCH = 50_000_000
+
+
+class Header(NamedTuple):
+    delimiter: str
+    row: int
+    """Its last, counted from 1."""
+    names: list[str]
 
 
 def load(path: Path, known: Set[str], encoding: str | None = None) -> pd.DataFrame:
@@ -121,13 +129,11 @@ def _text_bytes(array: Any) -> int:
 
 
 def _parse_workbook(path: Path, content: bytes, known: Set[str]) -> pd.DataFrame:
-    from streetdiff.panel import workbooks  # It imports openpyxl, which is slow.
-
     try:
         with zipfile.ZipFile(io.BytesIO(content)) as archive:
             _refuse_if_large(path, size=sum(part.file_size for part in archive.infolist()))
         with warnings.catch_warnings(action="ignore"):  # They are about styles, which are not read.
-            text = _as_csv(path, workbooks.rows_of(path, content, known))
+            text = _as_csv(path, _workbook_rows(path, content, known))
     except (
         zipfile.BadZipFile,
         zlib.error,
@@ -256,3 +262,191 @@ def _ends_in_sum(column: pd.Series) -> bool:
         return False
     totals = numbers.iloc[:-1].agg(["sum", "mean"])
     return any(math.isclose(total, numbers.iloc[-1], rel_tol=0.05) for total in totals)
+
+
+ROWS_SEARCHED = 50
+
+_UNIT = re.compile(
+    r"[(\[].*[)\]]|°|%|deg(rees?)?|points?|[ymd]+[-/.][ymd]+([-/.][ymd]+)?|[01] ?(-|–|to) ?\d+",
+    re.IGNORECASE,
+)
+_STARTS_AS_NUMBER = re.compile(r"[-+−.]?\d")
+
+
+def header_key(header: object) -> str:
+    """What is left of a header when case, spaces and punctuation are ignored."""
+    return re.sub(r"[\W_]+", "", str(header).casefold())
+
+
+def find_header(text: str, known: Set[str], delimiters: str) -> Header:
+    """The early row that names the most `known` columns, with a second row above or below it."""
+    opening = text[: csv.field_size_limit()]
+    tables = {delimiter: _first_rows(opening, delimiter) for delimiter in delimiters}
+
+    def likeness(candidate: tuple[str, int]) -> tuple[int, int]:
+        delimiter, at = candidate
+        keys = [key for cell in tables[delimiter][at] if (key := header_key(cell))]
+        return len(known & set(keys)), len(keys)
+
+    candidates = ((delimiter, at) for delimiter, rows in tables.items() for at in range(len(rows)))
+    delimiter, at = max(candidates, key=likeness)
+    above, names, below = [[], *tables[delimiter], []][at : at + 3]
+    if _is_lower_row(names, below, known):
+        return Header(delimiter, at + 2, _combined(names, below, known))
+    if _is_upper_row(above, names, known):
+        return Header(delimiter, at + 1, _combined(above, names, known))
+    return Header(delimiter, at + 1, names)
+
+
+def _first_rows(text: str, delimiter: str) -> list[list[str]]:
+    rows = csv.reader(io.StringIO(text, newline=""), delimiter=delimiter, skipinitialspace=True)
+    return [[cell.strip() for cell in row] for row in islice(rows, ROWS_SEARCHED)]
+
+
+def _is_lower_row(names: Sequence[str], row: Sequence[str], known: Set[str]) -> bool:
+    """Whether `row` holds words, and nothing that could be a value of a known column."""
+    words = [
+        (name, cell)
+        for name, cell in zip_longest(names, row, fillvalue="")
+        if header_key(cell) and cell != name
+    ]
+    starts_with_value = any(
+        name and cell and cell != name for name, cell in zip(names[:1], row, strict=False)
+    )
+    return (
+        bool(words)
+        and not starts_with_value
+        and all(
+            _UNIT.fullmatch(cell)
+            or not (header_key(name) in known or _STARTS_AS_NUMBER.match(cell))
+            for name, cell in words
+        )
+    )
+
+
+def _is_upper_row(row: Sequence[str], names: Sequence[str], known: Set[str]) -> bool:
+    """Whether `row` names a column that `names` leaves blank, or tells two alike apart."""
+    pairs = list(zip_longest(row, names, fillvalue=""))
+    fills = any(
+        cell and not name and (at or header_key(cell) in known)  # The first may be a title.
+        for at, (cell, name) in enumerate(pairs)
+    )
+    filled = list(filter(None, names))
+    return fills or (len(set(filled)) < len(filled) and any(row[1:]))
+
+
+def _combined(upper: Sequence[str], lower: Sequence[str], known: Set[str]) -> list[str]:
+    """One name from a column's two, where an upper one also spans the blanks to its right."""
+    pairs = list(zip_longest(upper, lower, fillvalue=""))
+    tops = [top for top, _ in pairs]
+    groups: Iterator[str] = accumulate(tops, lambda last, top: top or last)
+    lowers, uppers = Counter(lower), Counter(upper)
+
+    def name(group: str, top: str, bottom: str) -> str:
+        if not bottom or bottom == top or (top and _UNIT.fullmatch(bottom)):
+            return top
+        both = f"{group} {bottom}"
+        usual = next((one for one in (both, bottom, top) if header_key(one) in known), None)
+        if lowers[bottom] == 1 or usual == both:
+            return usual or bottom
+        return top if top and uppers[top] == 1 and "" not in upper[upper.index(top) :] else both
+
+    return [name(group, *pair) for group, pair in zip(groups, pairs, strict=True)]
+
+
+# openpyxl gives merged ranges only by holding every cell in memory, and takes an absent
+# fullCalcOnLoad for true. These find the three things that its streaming reader does not tell.
+_MERGED = re.compile(rb"""<(?:\w+:)?mergeCell\s+ref=["']([A-Z]+\d+:[A-Z]+\d+)""")
+_FORMULA = re.compile(rb"<(?:\w+:)?f[\s/>]")
+_TO_BE_CALCULATED = re.compile(rb"""fullCalcOnLoad=["'](?:1|true)""")
+
+
+def _workbook_rows(path: Path, content: bytes, known: Set[str]) -> Iterator[list[str]]:
+    """The rows of the visible sheet whose header names the most `known` columns.
+
+    A merged cell gives its value to all that it covers. A cell that holds an error, or a formula
+    with no stored result, reads as that and its address, such as "#REF! in E6".
+    """
+    from openpyxl.utils import range_boundaries  # openpyxl is slow to import.
+
+    sheet = _table_sheet(path, _opened_workbook(content, results=True), known)
+    with sheet._get_source() as source:
+        xml = source.read()
+    blank = _uncalculated(content, sheet) if _FORMULA.search(xml) else set()
+    merged = defaultdict(list)
+    for area in _MERGED.findall(xml):
+        left, top, right, bottom = range_boundaries(area.decode())
+        merged[top].append((left - 1, right, bottom))
+    del xml
+
+    covering: list[tuple[int, int, int, str]] = []
+    for number, row in enumerate(sheet.rows, start=1):
+        texts = [_cell_text(cell, blank) for cell in row]
+        covering = [area for area in covering if area[2] >= number]
+        for left, right, bottom in merged.pop(number, ()):
+            is_title = bottom == number and not covering and sum(map(bool, texts)) == 1
+            if left < len(texts) and texts[left] and not is_title:
+                covering.append((left, right, bottom, texts[left]))
+        for left, right, _, text in covering:
+            texts += [""] * (right - len(texts))
+            texts[left:right] = [text] * (right - left)
+        yield texts
+
+
+def _opened_workbook(content: bytes, *, results: bool) -> Any:
+    """With the stored results of its formulas, or else with the formulas."""
+    import openpyxl
+
+    book = openpyxl.load_workbook(io.BytesIO(content), read_only=True, data_only=results)
+    for sheet in book.worksheets:
+        sheet.reset_dimensions()  # Some programs write a wrong size, which would cut it short.
+    return book
+
+
+def _table_sheet(path: Path, book: Any, known: Set[str]) -> Any:
+    def likeness(sheet: Any) -> tuple[int, bool]:
+        """The known columns in its header, and whether it has more than that one row."""
+        opening = [row for row in islice(sheet.values, ROWS_SEARCHED) if any(row)]
+        named = max((len(known & set(map(header_key, row))) for row in opening), default=0)
+        return named, len(opening) > 1
+
+    found = {sheet: likeness(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
+    best, *others = (sheet for sheet in found if found[sheet] == max(found.values()))
+    if others and all(found[best]):
+        raise InputError(
+            f'{path} has such a table on both the sheets "{best.title}" and "{others[0].title}". '
+            "Put all the rows on one sheet, or hide the sheets that are not to be read."
+        )
+    return best
+
+
+def _uncalculated(content: bytes, sheet: Any) -> set[str]:
+    """The addresses of the formulas that no spreadsheet has worked out."""
+    formulas = _opened_workbook(content, results=False)[sheet.title]
+    results = {
+        # A result of "" is stored as a text that is empty.
+        cell.coordinate: "" if cell.data_type == "str" else cell.value
+        for written, stored in zip(formulas.rows, sheet.rows, strict=True)
+        for formula, cell in zip(written, stored, strict=True)
+        if formula.data_type == "f"
+    }
+    # XlsxWriter, and so pandas, stores 0 for each formula and asks Excel to work them all out.
+    with zipfile.ZipFile(io.BytesIO(content)) as archive:
+        books = [name for name in archive.namelist() if name.endswith("workbook.xml")]
+        asks = any(_TO_BE_CALCULATED.search(archive.read(name)) for name in books)
+    if asks and set(results.values()) <= {0, None}:
+        return set(results)
+    return {address for address, result in results.items() if result is None}
+
+
+def _cell_text(cell: Any, uncalculated: Set[str]) -> str:
+    value = cell.value
+    if uncalculated and getattr(cell, "coordinate", None) in uncalculated:
+        return f"{cells.UNCALCULATED} in {cell.coordinate}"
+    if value is None:
+        return ""
+    if cell.data_type == "e":
+        return f"{value} in {cell.coordinate}"
+    if isinstance(value, datetime):
+        return value.isoformat(" ").removesuffix(" 00:00:00")
+    return f"{value:.0f}" if isinstance(value, float) and value.is_integer() else str(value)

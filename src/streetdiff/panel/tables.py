@@ -1,10 +1,11 @@
-"""The one reader of every table: frames, scores, pairs and data sets."""
+"""The one reader and the one writer of every table: frames, scores, pairs and data sets."""
 
 import codecs
 import math
 import os
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
+from functools import cache
 from itertools import islice
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -12,10 +13,11 @@ from typing import Literal, TypeAlias
 import pandas as pd
 
 from streetdiff.engine.progress import warn
+from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.panel import cells
+from streetdiff.panel.formats import header_key as header_key
 from streetdiff.panel.formats import load, numbered
-from streetdiff.panel.headers import header_key as header_key
 
 TableSource: TypeAlias = str | os.PathLike[str] | pd.DataFrame
 
@@ -181,3 +183,36 @@ def _under_declared_names(table: Table, columns: Sequence[Column]) -> pd.DataFra
     if repeated := [name for name in names if names.count(name) > 1]:
         raise InputError(f"{table.name} has two columns named {repeated[0]}. Remove or rename one.")
     return table.rows.set_axis(names, axis=1)
+
+
+def write_table(files: Writer, path: Path, rows: pd.DataFrame) -> None:
+    """Parquet if `path` ends so, or else a CSV of which a spreadsheet runs nothing."""
+    if path.suffix.lower() == ".parquet":
+        files.write(path, rows.to_parquet(index=False))
+        return
+    safe = rows.copy(deep=False)
+    for name in rows:
+        if rows[name].dtype.kind in "OU":
+            safe[name] = cells.guarded(rows[name].astype("str").mask(rows[name].isna()))
+    safe.columns = cells.guarded(pd.Series(rows.columns, dtype="str"))
+    files.write(path, safe.to_csv(index=False))
+
+
+def write_with_paths(
+    files: Writer, path: Path, rows: pd.DataFrame, path_columns: Iterable[str]
+) -> None:
+    """Write a CSV whose paths start from its own folder, so that both can be moved together."""
+
+    @cache
+    def route(folder: str) -> str:
+        try:
+            return Path(os.path.relpath(Path(folder).resolve(), path.parent.resolve())).as_posix()
+        except ValueError:  # Windows has no relative path to another drive.
+            return folder
+
+    def relative(file: str) -> str:
+        folder, name = os.path.split(file)
+        return file if "://" in file else f"{route(folder)}/{name}"
+
+    paths = {name: rows[name].map(relative, na_action="ignore") for name in path_columns}
+    write_table(files, path, rows.assign(**paths))

@@ -22,8 +22,7 @@ from streetdiff.panel.frames import COLUMNS, inspected, read_frames
 from streetdiff.panel.gates import Gate, Gates, funnel, heading_gap_deg
 from streetdiff.panel.pairs import Pair, pairs_in, unique_ids
 from streetdiff.panel.standpoints import earth_centred_m, pair_by_position
-from streetdiff.panel.tables import TableSource
-from streetdiff.panel.writing import write_table, write_with_paths
+from streetdiff.panel.tables import TableSource, write_table, write_with_paths
 from streetdiff.results import Failure
 from streetdiff.sources.folders import frames_in, namesakes
 

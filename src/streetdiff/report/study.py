@@ -8,7 +8,7 @@ import pandas as pd
 
 from streetdiff.engine.paths import without_folders
 from streetdiff.engine.writer import Writer
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import write_table
 from streetdiff.report import pairs as pair_report
 from streetdiff.report import timelines, verdicts
 from streetdiff.report.page import FIGURES, Bullets, Note, Page, Part, Section, Table, write_page

@@ -11,7 +11,7 @@ from streetdiff.detect.corrections import Judge, Review, Status
 from streetdiff.engine.paths import shown
 from streetdiff.engine.writer import Writer
 from streetdiff.panel.pairs import SIDES
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import write_table
 from streetdiff.runs import index
 from streetdiff.runs.decisions import Decisions, Entry, basis_or_none
 from streetdiff.runs.folder import SCORES, TABLES

@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from streetdiff.engine.writer import Writer
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import write_table
 from streetdiff.places.routes.stations import COMPARED, Span
 from streetdiff.runs.folder import SUMMARY
 from streetdiff.runs.index import CHANGES

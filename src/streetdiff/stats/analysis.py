@@ -9,8 +9,7 @@ import pandas as pd
 from streetdiff.imagery.statistics import STATISTICS
 from streetdiff.panel.intervention import Treatment
 from streetdiff.panel.transitions import Panel, Role, Scored
-from streetdiff.stats import areas, contrast, dated, drift, noise
-from streetdiff.stats import noise as acquisition
+from streetdiff.stats import areas, contrast, noise
 from streetdiff.stats.contrast import DRIFT_FLOOR, drift_floor
 from streetdiff.stats.effects import Effects, effects
 from streetdiff.stats.regression import ALPHA, estimates, estimates_by
@@ -176,13 +175,13 @@ def analyse(
         ladder=noise.ladder(noise_table, rungs, averaged),
         drift=drift_table,
         overall_drift=estimates(steps.on(averaged).averaged()).iloc[0],
-        drift_by_era=drift.by_era(steps, averaged),
-        timing=drift.timing(steps.on(averaged)),
-        by_interval=drift.by_interval(pairs.on(averaged)),
+        drift_by_era=noise.drift_by_era(steps, averaged),
+        timing=noise.drift_timing(steps.on(averaged)),
+        by_interval=noise.by_interval(pairs.on(averaged)),
         acquisition=_acquisition(panel, pairs),
         contrast=contrasts,
         contrast_by_city=(
-            estimates_by(compared, compared.about["city"], "city", dated.estimates)
+            estimates_by(compared, compared.about["city"], "city", contrast.dated_estimates)
             if panel.labelled
             else None
         ),
@@ -235,9 +234,9 @@ def _composition(panel: Panel, column: str) -> pd.DataFrame:
 def _acquisition(panel: Panel, pairs: Scored) -> pd.DataFrame | None:
     if panel.frames.about.columns.intersection(STATISTICS).empty or len(pairs) < MIN_FRAME_PAIRS:
         return None
-    predictors = acquisition.features(panel, pairs)
-    correlations = acquisition.correlations(pairs, predictors).add_prefix("r_")
-    return acquisition.boosted_r2(pairs, predictors).join(correlations, on="dimension")
+    predictors = noise.features(panel, pairs)
+    correlations = noise.correlations(pairs, predictors).add_prefix("r_")
+    return noise.boosted_r2(pairs, predictors).join(correlations, on="dimension")
 
 
 def _power(
@@ -265,5 +264,5 @@ def _group_estimates(panel: Panel, compared: Scored) -> pd.DataFrame:
     tables = {"mean_change": estimates_by(steps, groups, "group")}
     if panel.labelled:
         tables["drift"] = estimates_by(steps.having(Role.CONTROL), groups, "group")
-        tables["contrast"] = estimates_by(compared, groups, "group", dated.estimates)
+        tables["contrast"] = estimates_by(compared, groups, "group", contrast.dated_estimates)
     return pd.concat(tables, names=["quantity"]).reset_index("quantity").reset_index(drop=True)

@@ -12,8 +12,7 @@ from scipy import special
 from streetdiff.panel.layers import area_of, point_on
 from streetdiff.panel.scores import change_in_words, score_rose
 from streetdiff.panel.transitions import Panel, Role, Scored
-from streetdiff.stats.contrast import drift_floor, standpoints_needed
-from streetdiff.stats.dated import citywide_shift
+from streetdiff.stats.contrast import citywide_shift, drift_floor, standpoints_needed
 from streetdiff.stats.regression import ALPHA, one_way
 
 FINEST, COARSEST = 9, 6

@@ -12,9 +12,11 @@ from streetdiff.panel.transitions import Panel, Role
 from streetdiff.stats.imputation import (
     PERIODS,
     Comparison,
+    UnitEffects,
     by_dimension,
     effective_clusters,
     first_stage,
+    indicators,
     inflation,
     informative,
     mean_effects,
@@ -30,7 +32,6 @@ from streetdiff.stats.regression import (
     holm,
     with_intervals,
 )
-from streetdiff.stats.two_way import UnitEffects, indicators
 
 MIN_FEATURES = 20
 """With this many treated features, errors are clustered by feature unless the user chooses."""

@@ -26,8 +26,7 @@ from streetdiff.learn.metrics import MEASURES, Scoreboard
 from streetdiff.learn.options import LabelSettings, TrainSettings, described
 from streetdiff.learn.predictions import from_detector, score, vlm_if_needed
 from streetdiff.learn.recipes import design_for
-from streetdiff.panel.tables import TableSource
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import TableSource, write_table
 from streetdiff.report import training as report
 from streetdiff.report.evaluation import printed
 from streetdiff.report.page import write_page

@@ -13,8 +13,7 @@ from streetdiff.engine.writer import Writer
 from streetdiff.panel.intervention import with_one_date
 from streetdiff.panel.layers import LayerSource
 from streetdiff.panel.scores import Scores
-from streetdiff.panel.tables import TableSource
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import TableSource, write_table
 from streetdiff.report.page import Page, write_page
 from streetdiff.report.reliability.files import OWN_AREAS, tables_of, write_files
 from streetdiff.results import Result

@@ -34,8 +34,7 @@ from streetdiff.imagery.perturbations.families import levels_of, need_lens, need
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.statistics import STATISTICS
 from streetdiff.panel.pairs import SIDES
-from streetdiff.panel.tables import Table, TableSource
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import Table, TableSource, write_table
 from streetdiff.report.audits.parts import assumed_lens, sample_section
 from streetdiff.report.audits.photographs import conditions_page, optics_page, perturb_page
 from streetdiff.report.audits.vlm import noise_page, prompts_page

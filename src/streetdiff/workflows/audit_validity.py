@@ -13,8 +13,7 @@ from streetdiff.engine.running import EngineName
 from streetdiff.engine.stage import Failed
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.pictures import PhotoFile
-from streetdiff.panel.tables import Column, TableSource, read_table
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import Column, TableSource, read_table, write_table
 from streetdiff.report.audits.vlm import validity_page
 from streetdiff.report.page import write_page
 from streetdiff.results import Failure, Result

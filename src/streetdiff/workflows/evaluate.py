@@ -22,8 +22,7 @@ from streetdiff.learn.metrics import Predictor, Scoreboard
 from streetdiff.learn.options import LabelSettings, described
 from streetdiff.learn.predictions import vlm_if_needed
 from streetdiff.learn.protocols import protocol_named
-from streetdiff.panel.tables import TableSource
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import TableSource, write_table
 from streetdiff.report import evaluation
 from streetdiff.report.leaderboard import ModelsReport
 from streetdiff.report.page import FIGURES, Card, Note, Page, write_page

@@ -18,8 +18,7 @@ from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.panel import frames
 from streetdiff.panel.gates import Gates
-from streetdiff.panel.tables import Column, TableSource, read_table
-from streetdiff.panel.writing import write_table, write_with_paths
+from streetdiff.panel.tables import Column, TableSource, read_table, write_table, write_with_paths
 from streetdiff.results import Result, RunLog
 from streetdiff.runs.folder import OutputFolder, output_folder, read_manifest
 from streetdiff.sources import imports, streetview, zensvi

@@ -10,8 +10,7 @@ from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.panel.frames import COLUMNS
 from streetdiff.panel.gates import Gates
-from streetdiff.panel.tables import TableSource
-from streetdiff.panel.writing import write_with_paths
+from streetdiff.panel.tables import TableSource, write_with_paths
 from streetdiff.places.pairing import By, Pairing, PanelInput, pair_up, read_panel
 from streetdiff.results import Result
 from streetdiff.runs.folder import output_folder

@@ -28,7 +28,7 @@ from streetdiff.imagery.perturbations.families import (
 )
 from streetdiff.imagery.perturbations.scene import Regions
 from streetdiff.imagery.pictures import ImageLike, as_picture
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import write_table
 from streetdiff.report.audits.parts import assumed_lens
 from streetdiff.report.page import Card, Gallery, Note, Page, Photo, Section, write_page
 from streetdiff.results import Result

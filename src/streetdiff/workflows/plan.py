@@ -11,8 +11,7 @@ import pandas as pd
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.panel.scores import DIMENSIONS
-from streetdiff.panel.tables import Column, header_key, read_table
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import Column, header_key, read_table, write_table
 from streetdiff.results import Result
 from streetdiff.runs.folder import TABLES, read_summary
 from streetdiff.stats.contrast import DRIFT_FLOOR, Variability, dated_variability, variability

@@ -15,8 +15,7 @@ from streetdiff.engine.running import EngineName
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.panel.frames import COLUMNS
-from streetdiff.panel.tables import TableSource
-from streetdiff.panel.writing import write_table, write_with_paths
+from streetdiff.panel.tables import TableSource, write_table, write_with_paths
 from streetdiff.places.upkeep import Action
 from streetdiff.report import pairs as pair_report
 from streetdiff.report import upkeep as report

@@ -6,7 +6,7 @@ from typing import Any
 
 from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import write_table
 from streetdiff.report import pairs, timelines
 from streetdiff.report.page import Note, write_page
 from streetdiff.report.revision import Earlier, stands

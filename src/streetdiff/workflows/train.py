@@ -42,8 +42,7 @@ from streetdiff.learn.processes import Processes
 from streetdiff.learn.recipes import best_of, design_for, recipe_for, tunes_default
 from streetdiff.learn.reviews import is_run, reviewed_labels
 from streetdiff.learn.trainer import Trainer, assist
-from streetdiff.panel.tables import TableSource
-from streetdiff.panel.writing import write_table
+from streetdiff.panel.tables import TableSource, write_table
 from streetdiff.report import training as report
 from streetdiff.report.page import write_page
 from streetdiff.results import Result, RunLog

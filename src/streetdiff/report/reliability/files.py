@@ -10,8 +10,8 @@ from streetdiff.engine.files import as_json
 from streetdiff.engine.writer import Writer
 from streetdiff.panel.layers import as_geoparquet
 from streetdiff.panel.scores import Scores
+from streetdiff.panel.tables import write_table
 from streetdiff.panel.transitions import Panel, Scored, month_start
-from streetdiff.panel.writing import write_table
 from streetdiff.report.page import FIGURES, Bullets, Note, Part, Section
 from streetdiff.report.reliability import areas, findings, sections, typeset
 from streetdiff.report.reliability.findings import accounting
