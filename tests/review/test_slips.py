@@ -158,7 +158,7 @@ def test_list_find_and_filter_are_within_reach_in_a_narrow_window(opened, study)
 
 def test_text_typed_after_a_search_with_no_match_stays_in_the_box(opened, study):
     find(opened, "nowhere")
-    assert "Nothing in this list matches" in opened.inner_text("#message")
+    assert "Nothing matches" in opened.inner_text("#message")
     opened.keyboard.type("dax")
     assert opened.input_value("#search") == "dax"
     opened.click("#tally")
@@ -284,3 +284,26 @@ def test_kind_is_set_and_leaves_the_name(opened, study):
     settle(opened)
     assert [(found.label, found.kind) for found in lasting(study, FIRST)] == [("kiosk", "bench")]
     assert set(states(study)["status"]) == {"unreviewed"}
+    press(opened, "k")
+    opened.select_option("#naming select", label="Not set")
+    press(opened, "Enter")
+    assert [(found.label, found.kind) for found in lasting(study, FIRST)] == [("kiosk", None)]
+
+
+def test_naming_is_cancelled_and_the_keys_work_again(opened, study):
+    press(opened, "r")
+    opened.keyboard.type("bench")
+    opened.click("text=Cancel")
+    assert not Decisions(study).by_pair()
+    press(opened, "a")
+    assert opened.inner_text("#tally") == "1 of 16 reviewed"
+
+
+def test_search_and_a_pasted_id_reach_pairs_that_the_filter_hides(opened):
+    opened.select_option("#filter", "changed")
+    find(opened, "s1_2020")
+    assert opened.inner_text("#title") == QUIET
+    opened.evaluate(f"location.hash = '{SECOND}'")
+    expect(opened.locator("#title")).to_have_text(SECOND)
+    opened.evaluate("location.hash = 'nowhere'")
+    expect(opened.locator("#message")).to_have_text("Nothing here has the id nowhere.")

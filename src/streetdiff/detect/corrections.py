@@ -65,7 +65,8 @@ class Describe:
     label: Annotated[str, Field(min_length=1, max_length=80)] | None = None
     direction: Direction | None = None
     kind: Literal["describe"] = "describe"
-    object_kind: Annotated[str, Field(min_length=1, max_length=80)] | None = None
+    object_kind: Annotated[str, Field(max_length=80)] | None = None
+    """An empty one leaves the object with no kind."""
 
 
 @dataclass(frozen=True)
@@ -108,7 +109,7 @@ class Review:
     classes: dict[ObjectKey, MaskClass] = field(default_factory=dict)
     labels: dict[ObjectKey, str] = field(default_factory=dict)
     directions: dict[ObjectKey, Direction] = field(default_factory=dict)
-    kinds: dict[ObjectKey, str] = field(default_factory=dict)
+    kinds: dict[ObjectKey, str | None] = field(default_factory=dict)
 
     @classmethod
     def of(cls, proposed: Comparison, decisions: Iterable[Decision] = ()) -> "Review":
@@ -124,7 +125,7 @@ class Review:
                 case Describe(key, label, direction, object_kind=kind):
                     review.labels.update({key: label} if label else {})
                     review.directions.update({key: direction} if direction else {})
-                    review.kinds.update({key: kind} if kind else {})
+                    review.kinds.update({} if kind is None else {key: kind or None})
                 case Add(key):
                     review.added[key] = decision
                 case Reset():

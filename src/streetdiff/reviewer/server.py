@@ -1,32 +1,26 @@
 """`review`: a local page on which a person accepts or corrects a folder's masks, and its routes."""
 
 import os
-import secrets
-import socket
-import sqlite3
 import threading
 import webbrowser
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias, TypeVar
+from typing import Annotated, Any, TypeAlias
 
 import pandas as pd
-from flask import Blueprint, Flask, Response, abort, request, send_from_directory
-from pydantic import Field, TypeAdapter, ValidationError
-from werkzeug.exceptions import HTTPException
-from werkzeug.serving import WSGIRequestHandler, make_server
+from flask import Blueprint, Response, abort
+from pydantic import Field, TypeAdapter
 
 from streetdiff.detect.corrections import Classify, Describe, Judge, ObjectKey, Reset, Weigh
 from streetdiff.detect.detection import Side
-from streetdiff.engine.files import as_json
 from streetdiff.engine.progress import notice, warn
 from streetdiff.engine.writer import Writer
-from streetdiff.errors import InputError, StreetdiffError
-from streetdiff.report.page import STATIC
+from streetdiff.errors import InputError
 from streetdiff.results import Result
-from streetdiff.reviewer.session import Session, Sheet
+from streetdiff.reviewer.app import Turns, json_response, request_body, served
+from streetdiff.reviewer.session import Session
 from streetdiff.reviewer.survey import SurveySession
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.decisions import Decisions
@@ -39,9 +33,6 @@ from streetdiff.workflows import survey
 from streetdiff.workflows.analyze import reanalyse
 from streetdiff.workflows.republish import republish
 
-LOOPBACK = "127.0.0.1"
-
-T = TypeVar("T")
 AnySession: TypeAlias = Session | SurveySession
 _Share = Annotated[float, Field(ge=0, le=1)]
 
@@ -61,146 +52,29 @@ class _Other:
 _DECISION: TypeAdapter[Judge | Weigh | Classify | Describe | Reset] = TypeAdapter(
     Annotated[Judge | Weigh | Classify | Describe | Reset, Field(discriminator="kind")]
 )
-_HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
-    "Cross-Origin-Resource-Policy": "same-origin",
-    "Referrer-Policy": "same-origin",
-    "X-Content-Type-Options": "nosniff",
-}
 
 
-def create_app(session: AnySession) -> tuple[Flask, str]:
-    """The app, and the path of its page. The path is a secret, against other users of a machine."""
-    path = f"/{secrets.token_urlsafe(12)}/"
-    app = Flask(__name__, static_url_path=f"{path}static")
-    # Another site can point its own name at this machine, and then counts as the same origin.
-    app.config.update(TRUSTED_HOSTS=[LOOPBACK, "localhost"], MAX_CONTENT_LENGTH=10_000)
-    app.register_blueprint(_routes(session, app), url_prefix=path)
-
-    @app.before_request
-    def refuse_other_sites() -> None:
-        own = request.host_url.rstrip("/")
-        site = request.headers.get("Sec-Fetch-Site", "none")
-        # A link in a notebook or an editor's terminal may open the page, which shows nothing back.
-        opening = request.path == path and request.headers.get("Sec-Fetch-Dest") == "document"
-        if (request.origin or own) != own or not (opening or site in ("none", "same-origin")):
-            abort(403, "Requests from other sites are refused.")
-        if request.method == "POST" and not request.is_json:
-            abort(415, "Send JSON.")
-
-    @app.after_request
-    def add_headers(response: Response) -> Response:
-        for name, value in (_HEADERS | {"Cache-Control": "no-store"}).items():
-            response.headers.setdefault(name, value)
-        return response
-
-    @app.errorhandler(404)
-    def not_found(error: HTTPException) -> Response:
-        return _json({"error": "Nothing is here. Open the address that the command printed."}, 404)
-
-    @app.errorhandler(HTTPException)
-    def refused(error: HTTPException) -> Response:
-        return _json({"error": error.description}, error.code or 500)
-
-    @app.errorhandler(StreetdiffError)
-    @app.errorhandler(OSError)
-    @app.errorhandler(sqlite3.Error)
-    def failed(error: Exception) -> Response:
-        return _json({"error": str(error)}, 422)
-
-    return app, path
-
-
-class _Turns:
-    """Writes take turns, and none may rest on what another tab has changed since it was shown.
-
-    A page says in `If-Match` what it believes: the `revision` of the pair's sheet or, to undo and
-    redo, how many `writes` there have been.
-    """
-
-    def __init__(self, session: AnySession) -> None:
-        self._session, self.lock, self.writes = session, threading.Lock(), 0
-
-    def on_pair(self, number: int, write: Callable[[], Sheet]) -> Response:
-        with self.lock:
-            stale = "Another tab has changed this one, so nothing was saved. This is how it stands."
-            return self._written(write, self._session.revision(number), stale)
-
-    def on_log(self, write: Callable[[], Sheet]) -> Response:
-        with self.lock:
-            stale = "Another tab has made decisions too. Reload this page to undo or redo."
-            return self._written(write, str(self.writes), stale)
-
-    def _written(self, write: Callable[[], Sheet], current: str, stale: str) -> Response:
-        if request.if_match and current not in request.if_match:
-            abort(412, stale)
-        sheet = write()
-        self.writes += 1
-        return _json(sheet | {"writes": self.writes})
-
-
-def _routes(session: AnySession, app: Flask) -> Blueprint:
-    routes, turns = Blueprint("review", __name__), _Turns(session)
-
-    @routes.get("")
-    def page() -> Response:
-        return app.send_static_file("index.html")
-
-    @routes.get("static/<any('dom.js', 'viewer.js', 'viewer.css'):name>")
-    def shared_with_reports(name: str) -> Response:
-        return send_from_directory(STATIC, name)
-
-    @routes.get("queue")
-    def queue() -> Response:
-        return _json({"writes": turns.writes} | session.queue())
-
-    @routes.get("pairs/<int:number>")
-    def pair(number: int) -> Response:
-        return _json(session.sheet(number))
-
-    @routes.get("pairs/<int:number>/<int:view>/<any(before, after):side>.jpg")
-    def photograph(number: int, view: int, side: Side) -> Response:
-        kept = {"Cache-Control": "private, max-age=3600"}
-        return Response(session.jpeg(number, view, side), mimetype="image/jpeg", headers=kept)
-
+def _add_pair_routes(routes: Blueprint, session: Session, turns: Turns) -> None:
     @routes.post("pairs/<int:number>/decide")
     def decide(number: int) -> Response:
-        return turns.on_pair(number, lambda: session.decide(number, _body(_DECISION)))
+        return turns.on_pair(number, lambda: session.decide(number, request_body(_DECISION)))
 
-    @routes.post("<any(undo, redo):way>")
-    def retrace(way: str) -> Response:
-        return turns.on_log(lambda: session.retrace(undoing=way == "undo"))
-
-    @routes.post("finish")
-    def finish() -> Response:
-        response = _json({})
-        response.call_on_close(session.finished.set)
-        return response
-
-    if isinstance(session, SurveySession):
-        _add_survey_routes(routes, session, turns)
-    else:
-        _add_pair_routes(routes, session, turns)
-    return routes
-
-
-def _add_pair_routes(routes: Blueprint, session: Session, turns: _Turns) -> None:
     @routes.post("pairs/<int:number>/outline")
     def outline(number: int) -> Response:
-        click = _body(TypeAdapter(_Click))
+        click = request_body(TypeAdapter(_Click))
         return turns.on_pair(
             number, lambda: session.outline(number, click.view, click.side, click.point)
         )
 
     @routes.post("pairs/<int:number>/outline-again")
     def outline_again(number: int) -> Response:
-        key: ObjectKey = _body(TypeAdapter(ObjectKey))
+        key: ObjectKey = request_body(TypeAdapter(ObjectKey))
         return turns.on_pair(number, lambda: session.outline_again(number, key))
 
     @routes.post("analyse")
     def analyse() -> Response:
         with turns.lock:
-            return _json({"finding": session.analyse()})
+            return json_response({"finding": session.analyse()})
 
     @routes.get("analysis")
     def analysis() -> Response:
@@ -208,26 +82,19 @@ def _add_pair_routes(routes: Blueprint, session: Session, turns: _Turns) -> None
         return Response(session.analysis or abort(404), mimetype="text/html", headers=policy)
 
 
-def _add_survey_routes(routes: Blueprint, session: SurveySession, turns: _Turns) -> None:
+def _add_survey_routes(routes: Blueprint, session: SurveySession, turns: Turns) -> None:
+    @routes.post("pairs/<int:number>/decide")
+    def decide(number: int) -> Response:
+        return turns.on_pair(number, lambda: session.decide(number, request_body(_DECISION)))
+
     @routes.get("pairs/<int:number>/nearest")
     def nearest(number: int) -> Response:
-        return _json(session.nearest(number))
+        return json_response(session.nearest(number))
 
     @routes.post("pairs/<int:number>/merge")
     def merge(number: int) -> Response:
-        other = _body(TypeAdapter(_Other)).other
+        other = request_body(TypeAdapter(_Other)).other
         return turns.on_pair(number, lambda: session.merge(number, other))
-
-
-def _body(shape: TypeAdapter[T]) -> T:
-    try:
-        return shape.validate_json(request.get_data())
-    except ValidationError as error:
-        abort(400, f"{error.errors()[0]['msg']}.")
-
-
-def _json(value: Any, status: int = 200) -> Response:
-    return Response(as_json(value), status, mimetype="application/json")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -303,34 +170,15 @@ def serving(
         raise InputError(f"{root} holds no pair to review.")
     manifest = read_manifest(root) or {}
     writes = [] if is_survey(root) else [REVIEW_TABLE]
-    with (
-        output_folder(root, manifest["kind"], overwrite=overwrite, writes=writes) as held,
-        _listening(port) as listener,
-    ):
-        session = SurveySession(root) if is_survey(root) else Session(held.files, manifest, device)
-        app, path = create_app(session)
-        server = make_server(
-            LOOPBACK, port, app, threaded=True, request_handler=_Quiet, fd=listener.fileno()
-        )
-        thread = threading.Thread(target=server.serve_forever, args=(0.05,), daemon=True)
-        thread.start()
-        try:
-            yield f"http://{LOOPBACK}:{listener.getsockname()[1]}{path}", session
-        finally:
-            server.shutdown()
-            thread.join()
-
-
-class _Quiet(WSGIRequestHandler):
-    def log_request(self, code: int | str = "-", size: int | str = "-") -> None:
-        """The terminal is for what the person needs to read."""
-
-
-def _listening(port: int) -> socket.socket:
-    try:
-        return socket.create_server((LOOPBACK, port))
-    except (OSError, OverflowError):
-        raise InputError(f"Port {port} is taken or not allowed. Leave out --port.") from None
+    with output_folder(root, manifest["kind"], overwrite=overwrite, writes=writes) as held:
+        if is_survey(root):
+            changes = SurveySession(root)
+            with served(changes, "pairs.html", _add_survey_routes, port) as url:
+                yield url, changes
+        else:
+            pairs = Session(held.files, manifest, device)
+            with served(pairs, "pairs.html", _add_pair_routes, port) as url:
+                yield url, pairs
 
 
 def _survey_concluded(files: Writer) -> ReviewResult:

@@ -34,13 +34,15 @@ export class Queue {
   }
 
   // A pair stays listed after its status changes, so that the list never shifts under the hand.
+  // A search looks through every pair, whatever the filter hides.
   filter() {
     const words = sought();
-    const wanted = $("#filter").value;
+    const wanted = words ? "" : $("#filter").value;
+    $("#filter").classList.toggle("off", Boolean(words));
     const passes = (pair) =>
       !pair.gone &&
       (!wanted || pair.status === wanted || pair.verdict === wanted) &&
-      `${pair.id} ${pair.changes}`.toLowerCase().includes(words);
+      `${pair.id} ${pair.changes ?? ""}`.toLowerCase().includes(words);
     this.shown = [...this.pairs.keys()].filter((number) => passes(this.pairs[number]));
     this.list.style.height = `${this.shown.length * ROW_PX}px`;
     this.box.scrollTop = 0;
@@ -102,11 +104,11 @@ export class Queue {
     const attributes = { "data-number": number, "aria-current": number === this.current, title: id };
     return make(
       "li",
-      { class: `${verdict} ${status}`, ...attributes },
+      { class: `${verdict ?? ""} ${status}`, ...attributes },
       make("i", { "aria-label": status }, MARKS[status]),
       make("b", {}, id),
-      make("data", {}, verdict === "changed" ? confidence.toFixed(2) : ""),
-      make("small", {}, (edited ? "✎ " : "") + (changes || spaced(verdict))),
+      make("data", {}, verdict === "changed" ? (confidence?.toFixed(2) ?? "") : ""),
+      make("small", {}, (edited ? "✎ " : "") + (changes || spaced(verdict ?? ""))),
     );
   }
 }
