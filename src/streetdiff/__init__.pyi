@@ -55,6 +55,8 @@ from .workflows.plan import plan as plan
 from .workflows.plan import simulate as simulate
 from .workflows.refresh import RefreshResult as RefreshResult
 from .workflows.refresh import refresh as refresh
+from .workflows.report import ReportResult as ReportResult
+from .workflows.report import report as report
 from .workflows.study import StudyResult as StudyResult
 from .workflows.study import demo as demo
 from .workflows.study import study as study

@@ -26,8 +26,8 @@ from streetdiff.detect.privacy import Blurred, FindPrivate, Patch, tiles
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import InMemory, PhotoFile, load_rgb
 from streetdiff.imagery.rendering import VirtualView
-from streetdiff.report.page import Card, Gallery, Page, Photo, Section, render
-from streetdiff.report.revision import Earlier
+from streetdiff.publishing.page import Card, Gallery, Page, Photo, Section, render
+from streetdiff.publishing.revision import Earlier
 from streetdiff.reviewer.server import serving
 from streetdiff.runs.blurring import Blur, blurring, publishable
 

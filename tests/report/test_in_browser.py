@@ -10,9 +10,9 @@ from support.panels import street
 from support.pixel_detector import MAGENTA, with_object
 
 from streetdiff.imagery.pictures import InMemory
-from streetdiff.report import page as pages
-from streetdiff.report.maps import BY_DIRECTION, FELL, ROSE, Feature, Look, Map, Position
-from streetdiff.report.page import (
+from streetdiff.publishing import page as pages
+from streetdiff.publishing.maps import BY_DIRECTION, FELL, ROSE, Feature, Look, Map, Position
+from streetdiff.publishing.page import (
     Card,
     ChangeList,
     Gallery,
@@ -22,7 +22,7 @@ from streetdiff.report.page import (
     Table,
     write_page,
 )
-from streetdiff.report.viewer import SIDE_FILES, Change, View, write_views
+from streetdiff.publishing.viewer import SIDE_FILES, Change, View, write_views
 from streetdiff.runs.folder import writer_of
 
 expect = pytest.importorskip("playwright.sync_api").expect

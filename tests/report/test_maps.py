@@ -1,7 +1,7 @@
 import pytest
 import shapely
 
-from streetdiff.report.maps import ROSE, Feature, Map
+from streetdiff.publishing.maps import ROSE, Feature, Map
 
 RING = shapely.box(8, 50, 9, 51).difference(shapely.box(8.1, 50.1, 8.9, 50.9))
 ISLANDS = shapely.MultiPolygon([shapely.box(8, 50, 8.1, 50.1), shapely.box(9, 51, 9.1, 51.1)])

@@ -5,8 +5,8 @@ from bs4 import BeautifulSoup
 from support.pages import page_of
 
 from streetdiff.imagery.pictures import InMemory
-from streetdiff.report import style
-from streetdiff.report.page import Figure, Photo, block_text, render, write_page
+from streetdiff.publishing import style
+from streetdiff.publishing.page import Figure, Photo, block_text, render, write_page
 from streetdiff.runs.blurring import Blur, blurring
 from streetdiff.runs.folder import writer_of
 

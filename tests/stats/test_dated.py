@@ -4,7 +4,7 @@ from support.scores import panel_of
 from support.shocks import SHOCK, shocked
 
 from streetdiff.panel.transitions import Role
-from streetdiff.report.reliability import findings
+from streetdiff.publishing.reliability import findings
 from streetdiff.stats import contrast
 from streetdiff.stats.analysis import analyse
 

@@ -2,7 +2,7 @@
 
 from bs4 import BeautifulSoup
 
-from streetdiff.report.page import environment
+from streetdiff.publishing.page import environment
 
 
 def page_of(sections, finding="Finding."):

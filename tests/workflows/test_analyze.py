@@ -16,9 +16,9 @@ from streetdiff import InputError
 from streetdiff.engine.files import write_json
 from streetdiff.panel.scores import read_scores
 from streetdiff.panel.transitions import build_panel
-from streetdiff.report.reliability import findings
-from streetdiff.report.reliability.files import write_files
-from streetdiff.report.reliability.sections import FIGURE_NAMES
+from streetdiff.publishing.reliability import findings
+from streetdiff.publishing.reliability.files import write_files
+from streetdiff.publishing.reliability.sections import FIGURE_NAMES
 from streetdiff.runs.folder import output_folder
 from streetdiff.stats.analysis import analyse
 from streetdiff.stats.noise import Rung

@@ -7,7 +7,7 @@ import shapely
 from support.rollouts import BUFFER_M, rollout, true_effect
 
 import streetdiff
-from streetdiff.report.reliability import findings
+from streetdiff.publishing.reliability import findings
 from streetdiff.runs.analysis import AnalysisSettings
 
 ODD_NAME = "R&D_50% | <b>"

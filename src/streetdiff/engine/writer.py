@@ -32,12 +32,18 @@ class Writer:
         self.root, self.overwrite, self._listing = root, overwrite, listing
         self._digests: dict[str, set[str]] = {}
         self._written: set[str] = set()
+        self._changed: dict[Path, None] = {}
         self._aside: Path | None = None
         self._has_set_aside = False
         if listing and listing.is_file():
             for line in listing.read_bytes().splitlines():
                 with suppress(ValueError):  # A kill or a full disk can cut a line short.
                     self._remember(*json.loads(line))
+
+    @property
+    def changed(self) -> tuple[Path, ...]:
+        """The files that this run has made, or given another content."""
+        return tuple(self._changed)
 
     def inherit(self, paths: Iterable[Path], aside: Path) -> None:
         """If there is no listing yet, take over `paths` from a release that kept none.
@@ -132,6 +138,7 @@ class Writer:
             self.check([path])
             if self.inherits(path):
                 self._set_aside(path)
+            self._changed[path] = None
         if digest not in self._digests.get(self._name(path), ()):
             self._list(path, digest)
         self._written.add(self._name(path))

@@ -19,7 +19,7 @@ from streetdiff.panel.layers import as_geoparquet, read_layer
 from streetdiff.panel.pairs import SIDES
 from streetdiff.panel.scores import DECLARED
 from streetdiff.panel.tables import header_key, write_table
-from streetdiff.report.reliability.files import AREAS, OWN_AREAS
+from streetdiff.publishing.reliability.files import AREAS, OWN_AREAS
 from streetdiff.runs.folder import (
     MANIFEST,
     SCORES,

@@ -17,7 +17,7 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from streetdiff.detect.detection import Side
 from streetdiff.engine.files import as_json
 from streetdiff.errors import InputError, StreetdiffError
-from streetdiff.report.page import STATIC
+from streetdiff.publishing.page import STATIC
 
 LOOPBACK = "127.0.0.1"
 

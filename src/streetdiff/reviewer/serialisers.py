@@ -4,7 +4,7 @@ from typing import Any
 
 from streetdiff.detect.corrections import Review
 from streetdiff.detect.detection import SIDES
-from streetdiff.report.viewer import outlined
+from streetdiff.publishing.viewer import outlined
 from streetdiff.runs.reviewed import ReviewedPair
 
 

@@ -26,7 +26,7 @@ from streetdiff.engine.stage import content_key
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.report import viewer
+from streetdiff.publishing import viewer
 from streetdiff.reviewer import serialisers
 from streetdiff.runs.decisions import Decisions, Entry, basis_or_none
 from streetdiff.runs.folder import SCORES, TABLES

@@ -11,8 +11,8 @@ from streetdiff.detect.detection import SIDES, MaskClass, Side
 from streetdiff.detect.kinds import KINDS
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError, ItemError
-from streetdiff.report import viewer
-from streetdiff.report.survey import views_of
+from streetdiff.publishing import viewer
+from streetdiff.publishing.survey import views_of
 from streetdiff.reviewer.session import Sheet
 from streetdiff.runs.survey import Change, Describe, Judge, Merge, SurveyReview
 from streetdiff.wording import count

@@ -50,6 +50,19 @@ class Blur:
         return {"blur": {"enabled": self.enabled, "model": self.model}}
 
 
+class Blurrer:
+    """Makes pictures fit to be sent on. What it finds in each photograph is kept in `store`."""
+
+    def __init__(self, blur: Blur, store: Callable[[], Store] | None = None) -> None:
+        """`store` is called only if it is needed. Without one, what is found stays in memory."""
+        self.settings, self.enabled, self._store = blur, blur.enabled, store or cache(Store)
+
+    def __call__(self, picture: Picture) -> Picture:
+        """`picture` as it may be sent on. Raises ItemError if it cannot be read."""
+        with blurring(self.settings, self._store):
+            return publishable(picture)
+
+
 _OUTSIDE_A_FOLDER = Blur(), cache(Store)
 _IN_FORCE: ContextVar[tuple[Blur, Callable[[], Store]]] = ContextVar(
     "blur", default=_OUTSIDE_A_FOLDER

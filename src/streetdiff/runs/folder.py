@@ -7,13 +7,14 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import pandas as pd
 from filelock import FileLock, Timeout
 
 import streetdiff
-from streetdiff.engine.files import PARTIAL_FILES
+from streetdiff.engine import records
+from streetdiff.engine.files import PARTIAL_FILES, write_json
 from streetdiff.engine.progress import notice
 from streetdiff.engine.running import EngineName, using
 from streetdiff.engine.store import Store
@@ -21,7 +22,7 @@ from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.models.precision import keeping
 from streetdiff.panel.tables import Column, TableSource, read_table
-from streetdiff.runs.blurring import Blur, blurring
+from streetdiff.runs.blurring import Blur, Blurrer, blurring
 from streetdiff.stats import noise
 from streetdiff.wording import listed
 
@@ -33,6 +34,10 @@ BLANKED = "blanked"
 LISTING = Path(STORE, "files.jsonl")
 REPLACED = Path(STORE, "replaced")
 
+RECORD = Path(STORE, "record.zip")
+
+_R = TypeVar("_R")
+
 _LOCK = ".lock"
 _SUBJECTS = "subjects"
 _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -42,7 +47,7 @@ class OutputFolder:
     def __init__(self, files: Writer, kind: str, stack: ExitStack, blur: Blur | None) -> None:
         self.files = files
         self.path = path = files.root
-        self._kind = kind
+        self.kind = kind
         self._stack = stack
         self._subjects: list[str] | None = None
         kept = {file.name for file in (path / STORE).glob("results.*sqlite")}
@@ -54,9 +59,9 @@ class OutputFolder:
             keeping(read_manifest(path) or {}, self._record_precision)
         )
         self._blur = blur.record if blur else {}
-        stack.enter_context(
-            blurring(blur or Blur.recorded(read_manifest(path)), lambda: self.results)
-        )
+        self.blur = Blurrer(blur or Blur.recorded(read_manifest(path)), lambda: self.results)
+        """Every photograph that gets into a file passes through it."""
+        stack.enter_context(blurring(self.blur.settings, lambda: self.results))
 
     @cached_property
     def results(self) -> Store:
@@ -68,10 +73,22 @@ class OutputFolder:
         """What a VLM answered. These may have been paid for, so they have a file of their own."""
         return self._stack.enter_context(Store(self.path / STORE / "replies.sqlite"))
 
+    def keep(self, record: object) -> None:
+        """Store the run's record in place of any earlier one. `engine.records` says what fits."""
+        records.save(self.path / RECORD, {"kind": self.kind, "record": record}, self.path)
+
+    def record(self, record_type: type[_R]) -> _R:
+        """What `keep` last stored, read from the store."""
+        return read_record(self.path, record_type)
+
+    def earlier(self, record_type: type[_R]) -> _R | None:
+        """As `record`, or None if this command has never finished here."""
+        return earlier_record(self.path, self.kind, record_type)
+
     def describe(self, **details: Any) -> None:
         """Record the run's models, prompts and options in the manifest."""
         details = {"precision": self._precision.value} | details | self._blur
-        write_manifest(self.files, self._kind, details)
+        write_manifest(self.files, self.kind, details)
 
     def covers(self, subjects: Iterable[str]) -> None:
         """Say what this run has results for, and refuse to drop any of the last finished run's."""
@@ -136,6 +153,44 @@ def output_folder(
         folder.finish()
 
 
+@contextmanager
+def existing_folder(
+    root: str | os.PathLike[str], *, overwrite: bool = False, blur: bool | None = None
+) -> Iterator[OutputFolder]:
+    """Hold a folder of any command, to review or draw it. `blur` replaces the run's own choice."""
+    if (manifest := read_manifest(Path(root))) is None:
+        raise InputError(f"{root} is not an output folder of streetdiff's. Give a command's --out.")
+    chosen = None if blur is None else Blur.recorded(manifest, blur)
+    with output_folder(root, manifest["kind"], overwrite=overwrite, blur=chosen) as folder:
+        folder.describe(**manifest)
+        yield folder
+
+
+def read_record(root: Path, record_type: type[_R]) -> _R:
+    """The record of the last finished run in `root`, which need not be held."""
+    kind = (read_manifest(root) or {}).get("kind", "")
+    if (record := earlier_record(root, kind, record_type)) is None:
+        raise InputError(
+            f"{root} has no record of a finished run. Run the command that made it again: "
+            "finished work is not repeated."
+        )
+    return record
+
+
+def earlier_record(root: Path, kind: str, record_type: type[_R]) -> _R | None:
+    """None if the command `kind` was not the last to finish in `root`."""
+    try:
+        kept = records.load(root / RECORD, root)
+    except FileNotFoundError:
+        return None
+    except records.DamagedRecordError:
+        raise InputError(
+            f"{root / RECORD} is damaged. Restore it, or move it away and run the command that "
+            "made the folder again. Replies, results and decisions are kept."
+        ) from None
+    return records.typed(kept["record"], record_type) if kept["kind"] == kind else None
+
+
 def writer_of(root: Path, *, overwrite: bool = False) -> Writer:
     """The writer of an output folder. Releases before 0.3.0 kept no list of their files."""
     files = Writer(root, root / LISTING, overwrite=overwrite)
@@ -148,12 +203,14 @@ def writer_of(root: Path, *, overwrite: bool = False) -> Writer:
 def write_manifest(files: Writer, kind: str, details: Mapping[str, Any]) -> None:
     header = {"format_version": FORMAT_VERSION, "kind": kind, "streetdiff": streetdiff.__version__}
     files.write_json(files.root / MANIFEST, header | dict(details))
+    write_json(files.root / STORE / MANIFEST, header | dict(details))
 
 
 def read_manifest(path: Path) -> dict[str, Any] | None:
     """The manifest of a folder that streetdiff wrote, or None for any other folder."""
     try:
-        manifest = json.loads((path / MANIFEST).read_bytes())
+        file = path / MANIFEST if (path / MANIFEST).exists() else path / STORE / MANIFEST
+        manifest = json.loads(file.read_bytes())
     except OSError:
         return None
     except ValueError:

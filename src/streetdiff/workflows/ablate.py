@@ -27,9 +27,9 @@ from streetdiff.learn.options import LabelSettings, TrainSettings, described
 from streetdiff.learn.predictions import from_detector, score, vlm_if_needed
 from streetdiff.learn.recipes import design_for
 from streetdiff.panel.tables import TableSource, write_table
-from streetdiff.report import training as report
-from streetdiff.report.evaluation import printed
-from streetdiff.report.page import write_page
+from streetdiff.publishing import training as report
+from streetdiff.publishing.evaluation import printed
+from streetdiff.publishing.page import write_page
 from streetdiff.results import Result, RunLog
 from streetdiff.runs.blurring import Blur, blur_in_force
 from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, output_folder

@@ -14,8 +14,8 @@ from streetdiff.panel.intervention import with_one_date
 from streetdiff.panel.layers import LayerSource
 from streetdiff.panel.scores import Scores
 from streetdiff.panel.tables import TableSource, write_table
-from streetdiff.report.page import Page, write_page
-from streetdiff.report.reliability.files import OWN_AREAS, tables_of, write_files
+from streetdiff.publishing.page import Page, write_page
+from streetdiff.publishing.reliability.files import OWN_AREAS, tables_of, write_files
 from streetdiff.results import Result
 from streetdiff.runs.analysis import AnalysisSettings
 from streetdiff.runs.folder import (

@@ -23,8 +23,8 @@ from streetdiff.imagery.calibration import columns_of
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.panel.pairs import SIDES, Pair, Photograph
 from streetdiff.panel.tables import TableSource
-from streetdiff.report import pairs as report
-from streetdiff.report.page import Note, Page, write_page
+from streetdiff.publishing import pairs as report
+from streetdiff.publishing.page import Note, Page, write_page
 from streetdiff.runs import index
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import BLANKED, REPORT, OutputFolder, output_folder

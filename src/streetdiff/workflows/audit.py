@@ -35,11 +35,11 @@ from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.statistics import STATISTICS
 from streetdiff.panel.pairs import SIDES
 from streetdiff.panel.tables import Table, TableSource, write_table
-from streetdiff.report.audits.parts import assumed_lens, sample_section
-from streetdiff.report.audits.photographs import conditions_page, optics_page, perturb_page
-from streetdiff.report.audits.vlm import noise_page, prompts_page
-from streetdiff.report.page import FIGURES, Note, Page, write_page
-from streetdiff.report.pairs import failures_section
+from streetdiff.publishing.audits.parts import assumed_lens, sample_section
+from streetdiff.publishing.audits.photographs import conditions_page, optics_page, perturb_page
+from streetdiff.publishing.audits.vlm import noise_page, prompts_page
+from streetdiff.publishing.page import FIGURES, Note, Page, write_page
+from streetdiff.publishing.pairs import failures_section
 from streetdiff.results import Failure, Result, RunLog
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import (

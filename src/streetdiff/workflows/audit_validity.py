@@ -14,8 +14,8 @@ from streetdiff.engine.stage import Failed
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.panel.tables import Column, TableSource, read_table, write_table
-from streetdiff.report.audits.vlm import validity_page
-from streetdiff.report.page import write_page
+from streetdiff.publishing.audits.vlm import validity_page
+from streetdiff.publishing.page import write_page
 from streetdiff.results import Failure, Result
 from streetdiff.runs.folder import REPORT, SCORES, SUMMARY, TABLES, OutputFolder, output_folder
 from streetdiff.vlm.client import Vlm

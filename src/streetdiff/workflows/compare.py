@@ -22,8 +22,8 @@ from streetdiff.imagery.pixels import encode
 from streetdiff.panel.doubts import check_tags
 from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
 from streetdiff.panel.tables import TableSource, warn_of
-from streetdiff.report import pairs as report
-from streetdiff.report.page import FIGURES, Note, Page, write_page
+from streetdiff.publishing import pairs as report
+from streetdiff.publishing.page import FIGURES, Note, Page, write_page
 from streetdiff.results import Result
 from streetdiff.runs import index, pair_files
 from streetdiff.runs.blurring import Blur, blur_in_force, blurring

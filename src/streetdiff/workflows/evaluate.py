@@ -23,10 +23,10 @@ from streetdiff.learn.options import LabelSettings, described
 from streetdiff.learn.predictions import vlm_if_needed
 from streetdiff.learn.protocols import protocol_named
 from streetdiff.panel.tables import TableSource, write_table
-from streetdiff.report import evaluation
-from streetdiff.report.leaderboard import ModelsReport
-from streetdiff.report.page import FIGURES, Card, Note, Page, write_page
-from streetdiff.report.pairs import failures_section
+from streetdiff.publishing import evaluation
+from streetdiff.publishing.leaderboard import ModelsReport
+from streetdiff.publishing.page import FIGURES, Card, Note, Page, write_page
+from streetdiff.publishing.pairs import failures_section
 from streetdiff.results import Result, RunLog
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import REPORT, SUMMARY, TABLES, output_folder

@@ -29,8 +29,8 @@ from streetdiff.imagery.perturbations.families import (
 from streetdiff.imagery.perturbations.scene import Regions
 from streetdiff.imagery.pictures import ImageLike, as_picture
 from streetdiff.panel.tables import write_table
-from streetdiff.report.audits.parts import assumed_lens
-from streetdiff.report.page import Card, Gallery, Note, Page, Photo, Section, write_page
+from streetdiff.publishing.audits.parts import assumed_lens
+from streetdiff.publishing.page import Card, Gallery, Note, Page, Photo, Section, write_page
 from streetdiff.results import Result
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import REPORT, OutputFolder, output_folder

@@ -17,9 +17,9 @@ from streetdiff.errors import InputError
 from streetdiff.panel.frames import COLUMNS
 from streetdiff.panel.tables import TableSource, write_table, write_with_paths
 from streetdiff.places.upkeep import Action
-from streetdiff.report import pairs as pair_report
-from streetdiff.report import upkeep as report
-from streetdiff.report.page import FIGURES, Bullets, Note, Page, Part, Section, write_page
+from streetdiff.publishing import pairs as pair_report
+from streetdiff.publishing import upkeep as report
+from streetdiff.publishing.page import FIGURES, Bullets, Note, Page, Part, Section, write_page
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import index
 from streetdiff.runs.blurring import Blur

@@ -7,9 +7,9 @@ from typing import Any
 from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
 from streetdiff.panel.tables import write_table
-from streetdiff.report import pairs, timelines
-from streetdiff.report.page import Note, write_page
-from streetdiff.report.revision import Earlier, stands
+from streetdiff.publishing import pairs, timelines
+from streetdiff.publishing.page import Note, write_page
+from streetdiff.publishing.revision import Earlier, stands
 from streetdiff.runs.database import Matched
 from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, read_manifest
 from streetdiff.runs.index import read_index

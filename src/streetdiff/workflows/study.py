@@ -17,8 +17,8 @@ from streetdiff.panel.layers import LayerSource
 from streetdiff.panel.pairs import Pair
 from streetdiff.panel.tables import TableSource
 from streetdiff.places.pairing import By, PanelInput, pair_up, read_panel
-from streetdiff.report.page import Note
-from streetdiff.report.study import write_study
+from streetdiff.publishing.page import Note
+from streetdiff.publishing.study import write_study
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import index, readings, timelines
 from streetdiff.runs.analysis import AnalysisSettings

@@ -27,8 +27,8 @@ from streetdiff.places.routes import alignment, poses
 from streetdiff.places.routes.sightings import Sighting, sightings
 from streetdiff.places.routes.stations import COMPARED, REASONS, Station, coverage, stations
 from streetdiff.places.routes.things import Thing, things
-from streetdiff.report import survey as report
-from streetdiff.report.page import write_page
+from streetdiff.publishing import survey as report
+from streetdiff.publishing.page import write_page
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import survey as stored
 from streetdiff.runs import survey_changes, survey_files, survey_reruns

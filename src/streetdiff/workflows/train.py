@@ -43,8 +43,8 @@ from streetdiff.learn.recipes import best_of, design_for, recipe_for, tunes_defa
 from streetdiff.learn.reviews import is_run, reviewed_labels
 from streetdiff.learn.trainer import Trainer, assist
 from streetdiff.panel.tables import TableSource, write_table
-from streetdiff.report import training as report
-from streetdiff.report.page import write_page
+from streetdiff.publishing import training as report
+from streetdiff.publishing.page import write_page
 from streetdiff.results import Result, RunLog
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, OutputFolder, output_folder

@@ -1,0 +1,67 @@
+"""`report`: a folder's files, drawn again from its record and its review."""
+
+import os
+from dataclasses import dataclass
+from pathlib import Path
+from pkgutil import resolve_name
+
+from streetdiff.errors import InputError
+from streetdiff.results import Result
+from streetdiff.runs.folder import REPORT, OutputFolder, existing_folder
+from streetdiff.wording import count
+
+DRAWN_BY: dict[str, str] = {}
+"""For each kind of folder, the function in `publishing` that draws its files, as MODULE:NAME.
+
+Each is imported only when it is needed.
+"""
+
+
+@dataclass(frozen=True, kw_only=True)
+class ReportResult(Result):
+    report: Path | None
+    """None for a kind of folder that has no page."""
+    changed: tuple[Path, ...]
+    """The files that were missing, or were not as they are now drawn."""
+
+
+def report(
+    folder: str | os.PathLike[str], *, blur: bool | None = None, overwrite: bool = False
+) -> ReportResult:
+    """Draw a folder's files again from its record and its review, with no model.
+
+    Args:
+        folder: The output folder of any command.
+        blur: Whether to blur people and number plates. By default, as the run did. Blurring a
+            folder that was sharp is the one case that runs a model, to find them.
+        overwrite: Also replace files that someone has edited.
+
+    Returns:
+        The `report`, and the files that `changed`.
+
+    Raises:
+        InputError: The folder has no record, or one of its files was edited.
+
+    Example:
+        >>> streetdiff.report("run").changed
+    """
+    with existing_folder(folder, overwrite=overwrite, blur=blur) as held:
+        draw(held)
+    changed, page = held.files.changed, held.path / REPORT
+    lines = [f"Drew {count(len(changed), 'file')} again." if changed else "Every file is current."]
+    return ReportResult(
+        headline="\n".join(lines + [f"Report: {page}"] * page.is_file()),
+        summary={"kind": held.kind, "changed": len(changed)},
+        report=page if page.is_file() else None,
+        changed=changed,
+    )
+
+
+def draw(folder: OutputFolder) -> object:
+    """Draw a folder of any kind, and give what that kind's function returns."""
+    if folder.kind not in DRAWN_BY:
+        raise InputError(
+            f"{folder.path} holds the output of `streetdiff {folder.kind}`, which has no report "
+            "to draw. Run that command again to restore its files."
+        )
+    return resolve_name(f"streetdiff.publishing.{DRAWN_BY[folder.kind]}")(folder)
