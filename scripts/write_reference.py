@@ -1,4 +1,4 @@
-"""Write docs/reference.md from the commands' own help and the public classes."""
+"""Write docs/reference.md from the public functions and classes."""
 
 import dataclasses
 import inspect
@@ -7,13 +7,11 @@ from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import Any, Literal, NamedTuple, get_args, get_origin
 
-import typer
-
 import streetdiff
-from streetdiff.cli.app import app
+from streetdiff.cli.app import PRINTING, words_of
+from streetdiff.cli.commands import GENERAL, Option, commands
 
 PAGE = Path(__file__).parents[1] / "docs" / "reference.md"
-GENERAL = "General"
 
 OPENING = """\
 # Reference
@@ -24,66 +22,48 @@ example. Only the names in `streetdiff` itself, and the results that they return
 [Formats](formats.md) has the files, exit statuses and environment variables."""
 
 
-class Option(NamedTuple):
-    panel: str
+class Row(NamedTuple):
+    """An option as the page shows it, whichever parameter it sets."""
+
+    heading: str
     usage: str
     meaning: str
 
-
-def commands(group: Any, prefix: str = "") -> Iterator[tuple[str, Any]]:
-    for name, command in group.commands.items():
-        if hasattr(command, "commands"):
-            yield from commands(command, f"{name} ")
-        else:
-            yield prefix + name, command
-
-
-def choices(annotation: Any) -> list[str]:
-    if get_origin(annotation) is Literal:
-        return list(map(str, get_args(annotation)))
-    return [choice for part in get_args(annotation) for choice in choices(part)]
+    @classmethod
+    def of(cls, option: Option) -> "Row":
+        choices = get_args(option.type) if get_origin(option.type) is Literal else ()
+        value = option.metavar or "/".join(choices)
+        usage = f"{option.flags[0]} {value}" if option.flags else value or option.name.upper()
+        return cls(option.heading, usage.strip(), option.meaning)
 
 
-def options(command: Any) -> Iterator[Option]:
-    parameters = inspect.signature(command.callback).parameters
-    for one in command.params:
-        declared = parameters[one.name]
-        value = one.metavar or "/".join(choices(declared.annotation))
-        if one.param_type_name == "argument":
-            usage = value or one.name.upper()
-        else:
-            usage = f"{'/'.join([one.opts[0], *one.secondary_opts])} {value}".strip()
-        stated = type(one.default) in (int, float, str) and one.default
-        meaning = (one.help or "") + (f" Default: {one.default}." if stated else "")
-        yield Option(one.rich_help_panel or GENERAL, usage, meaning)
-
-
-def bullets(listed: Iterable[Option]) -> str:
-    return "\n".join(f"- `{one.usage}`: {one.meaning}".removesuffix(": ") for one in listed)
+def bullets(rows: Iterable[Row]) -> str:
+    return "\n".join(f"- `{row.usage}`: {row.meaning}" for row in rows)
 
 
 def command_sections() -> Iterator[str]:
     """An option that several commands have is described once."""
-    every = dict(commands(typer.main.get_command(app)))
-    uses = Counter(option for command in every.values() for option in options(command))
-    panels: dict[str, list[Option]] = {}
-    commonest = {one.usage: one for one, _ in reversed(uses.most_common())}
-    for one, count in uses.items():
-        if one == commonest[one.usage] and count >= (4 if one.panel == GENERAL else 2):
-            panels.setdefault(one.panel, []).append(one)
-    described = {one for shared in panels.values() for one in shared}
+    every = {one: [*map(Row.of, (*one.options, *PRINTING))] for one in commands()}
+    uses = Counter(row for rows in every.values() for row in rows)
+    groups: dict[str, list[Row]] = {}
+    commonest = {(row.heading, row.usage): row for row, _ in reversed(uses.most_common())}
+    for row, count in uses.items():
+        often = count >= (4 if row.heading == GENERAL else 2)
+        if often and row == commonest[row.heading, row.usage]:
+            groups.setdefault(row.heading, []).append(row)
+    described = {row for shared in groups.values() for row in shared}
     yield "## Commands"
-    for name, command in every.items():
-        own = list(options(command))
-        whole = [panel for panel, shared in panels.items() if set(shared) <= set(own)]
-        single = (one for one in own if one in described and one.panel not in whole)
-        also = [f"`{one.usage.split()[0]}`" for one in single if uses[one] < len(every)]
-        also += (f"[{panel}](#{panel.lower().replace(' ', '-')}-options)" for panel in whole)
-        yield f"### `{name}`"
-        yield " ".join(command.help.split()) + f" Shares {', '.join(also)}." * bool(also)
-        yield bullets(one for one in own if one not in described)
-    for panel, shared in panels.items():
-        yield from (f"## {panel} options", bullets(shared))
+    for command, rows in every.items():
+        whole = [heading for heading, shared in groups.items() if set(shared) <= set(rows)]
+        single = (row for row in rows if row in described and row.heading not in whole)
+        also = [f"`{row.usage.split()[0]}`" for row in single if uses[row] < len(every)]
+        also += (f"[{name}](#{name.lower().replace(' ', '-')}-options)" for name in whole)
+        yield f"### `{' '.join(words_of(command))}`"
+        yield command.description
+        yield bullets(row for row in rows if row not in described)
+        yield f"Shares {', '.join(also)}." * bool(also)
+    for heading, shared in groups.items():
+        yield from (f"## {heading} options", bullets(shared))
 
 
 def attributes(kind: Any) -> list[str]:

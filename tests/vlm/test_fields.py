@@ -10,13 +10,14 @@ import pytest
 from support.cards import grey, greys
 from support.chat_server import SIGHT_PROBES, Raw, by_brightness, seen_colour
 
-from streetdiff.cli.vlm_options import vlm_settings
+from streetdiff.cli.values import PARSERS
 from streetdiff.engine.stage import Done
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.vlm.cache import stored_exchanges
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
+from streetdiff.vlm.settings import VlmSettings
 
 RELEASED = json.loads(Path(__file__).with_name("replies_0_1_0.json").read_text())
 NO_BOUNDS = (
@@ -162,14 +163,19 @@ def test_an_error_that_repeats_the_request_refuses_no_field(serve, store):
     assert (len(server.calls), vlm.describe()["refused"]) == (1, [])
 
 
+def as_typed(model, **typed):
+    parsed = {name: PARSERS[name](value) for name, value in typed.items() if name in PARSERS}
+    return VlmSettings(model, **typed | parsed)
+
+
 def test_options_reach_the_request_over_the_instruments_own(serve, store, tmp_path):
     (path := tmp_path / "mine.toml").write_text(
         "[generation]\ntemperature = 'none'\nreasoning_effort = 'high'\nextra = {top_k = 5, n = 1}"
     )
     server = serve()
     fields = ["top_k=1", 'provider={"only": ["a"]}', "user=me"]
-    settings = vlm_settings(
-        "openrouter:a/b", server.url, path, reasoning_effort="low", vlm_field=fields
+    settings = as_typed(
+        "openrouter:a/b", url=server.url, instrument=path, reasoning_effort="low", extra=fields
     )
     list(score(Vlm(settings, store), [grey(0)]))
     body = server.calls[0].body
@@ -189,16 +195,16 @@ def test_options_reach_the_request_over_the_instruments_own(serve, store, tmp_pa
     [
         ({"temperature": "warm"}, "or none"),
         ({"temperature": "3"}, "--temperature is unusable"),
-        ({"vlm_field": ["top_k"]}, "NAME=VALUE"),
-        ({"vlm_field": ["provider={only: a}"]}, "not valid JSON"),
-        ({"vlm_field": ["model=other"]}, "model cannot be set"),
-        ({"vlm_field": ["top_p=NaN"]}, "--vlm-field is unusable"),
+        ({"extra": ["top_k"]}, "NAME=VALUE"),
+        ({"extra": ["provider={only: a}"]}, "not valid JSON"),
+        ({"extra": ["model=other"]}, "model cannot be set"),
+        ({"extra": ["top_p=NaN"]}, "--vlm-field is unusable"),
         ({"batch": True}, "--batch cannot be used"),
     ],
 )
 def test_unusable_options(store, option, message):
     with pytest.raises(InputError, match=message):
-        Vlm(vlm_settings("ollama:m", **option), store)
+        Vlm(as_typed("ollama:m", **option), store)
 
 
 @pytest.mark.parametrize("model", RELEASED)

@@ -1,61 +1,42 @@
-"""The `streetdiff` command: its subcommands, and errors turned into messages and exit statuses."""
+"""The `streetdiff` command: flags into a call, and its result or error into text and a status."""
 
 import errno
+import inspect
 import io
+import json
 import sqlite3
 import sys
-from typing import Annotated, NoReturn
+from collections.abc import Callable
+from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
 
 import streetdiff
-from streetdiff.cli import (
-    analysis,
-    audits,
-    changes,
-    evaluation,
-    fetch,
-    learning,
-    photographs,
-    survey,
-)
-from streetdiff.cli.options import Command, with_quiet
+from streetdiff.cli import values
+from streetdiff.cli.commands import GENERAL, Command, Option, commands
+from streetdiff.engine.progress import on_standard_error
 from streetdiff.errors import InputError, StreetdiffError
 
-_FIND, _WEIGH = "Find change", "Weigh it against the noise"
-_TRAIN, _PREPARE = "Train a detector", "Prepare photographs"
+if TYPE_CHECKING:
+    from streetdiff.results import Result
 
-PANELS: dict[str, tuple[Command, ...]] = {
-    _FIND: (
-        changes.demo,
-        changes.study,
-        changes.compare,
-        survey.survey,
-        changes.review,
-        survey.export,
-        changes.refresh,
-    ),
-    _WEIGH: (analysis.analyze, analysis.plan, analysis.simulate, audits.perturb, audits.instrument),
-    _TRAIN: (
-        changes.annotate,
-        learning.train,
-        evaluation.evaluate,
-        learning.ablate,
-        learning.sweep,
-    ),
-    _PREPARE: (photographs.pair, photographs.view, survey.demo_drives),
-}
+FAILURES_SHOWN = 50
 
 GROUPS = {
-    "audit": ([audits], _WEIGH, "Measure how far an instrument moves when the street does not."),
-    "fetch": (
-        [fetch, analysis],
-        _PREPARE,
-        "Download an area's repeat photographs, or map features.",
-    ),
-    "import": ([fetch], _PREPARE, "Turn another tool's downloads into a frames table."),
+    "audit": "Measure how far an instrument moves when the street does not.",
+    "fetch": "Download an area's repeat photographs, or map features.",
+    "import": "Turn another tool's downloads into a frames table.",
 }
-"""The modules, panel and help of each group. `audit noise` is their `audit_noise`."""
+"""The function `audit_noise` is the command `audit noise`."""
+
+PRINTING = tuple(
+    Option(name, flags, None, bool, False, meaning, GENERAL)
+    for name, flags, meaning in (
+        ("as_json", ("--json",), "Print one JSON object on standard output."),
+        ("quiet", ("--quiet", "-q"), "Show no progress, only warnings and the result."),
+    )
+)
+"""The options that every command has, and no function."""
 
 app = typer.Typer(no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False)
 
@@ -75,16 +56,110 @@ def _root(
     """Tell real street change from the noise of photographing a street twice."""
 
 
+def words_of(command: Command) -> list[str]:
+    """A command's name as it is typed."""
+    group, _, member = command.function.partition("_")
+    return [group, member] if group in GROUPS else [command.function.replace("_", "-")]
+
+
 def _add_commands() -> None:
-    for panel, commands in PANELS.items():
-        for command in commands:
-            app.command(rich_help_panel=panel)(with_quiet(command))
-    for group, (modules, panel, text) in GROUPS.items():
-        members = typer.Typer(help=text, no_args_is_help=True)
-        for name, command in (item for module in modules for item in vars(module).items()):
-            if name.startswith(f"{group}_"):
-                members.command(name.removeprefix(f"{group}_"))(with_quiet(command))
-        app.add_typer(members, name=group, rich_help_panel=panel)
+    groups: dict[str, typer.Typer] = {}
+    for command in commands():
+        match words_of(command):
+            case [name]:
+                app.command(name, rich_help_panel=command.heading)(_callback(command))
+            case [group, name]:
+                if group not in groups:
+                    groups[group] = typer.Typer(help=GROUPS[group], no_args_is_help=True)
+                    app.add_typer(groups[group], name=group, rich_help_panel=command.heading)
+                groups[group].command(name)(_callback(command))
+
+
+def _callback(command: Command) -> Callable[..., None]:
+    """A function with a parameter for each flag, since Typer reads the flags from a signature."""
+
+    def run(context: typer.Context, as_json: bool, quiet: bool, **typed: Any) -> None:
+        # The parser fills `params` in the order in which the options were typed.
+        given = {name: typed[name] for name in context.params if typed.get(name) is not None}
+        with on_standard_error(quiet=quiet):
+            _print(_call(command, given), as_json)
+
+    keyword = inspect.Parameter.KEYWORD_ONLY
+    context = inspect.Parameter("context", keyword, annotation=typer.Context)
+    parameters = [context, *map(_parameter, (*command.options, *PRINTING))]
+    run.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    run.__annotations__ = {one.name: one.annotation for one in parameters}
+    run.__doc__ = command.description
+    return run
+
+
+def _parameter(option: Option) -> inspect.Parameter:
+    """What is not typed is None here, and so is left to the function's own default."""
+    shown: dict[str, Any] = {"metavar": option.metavar, "help": option.meaning}
+    if option.flags:
+        panel = None if option.heading == GENERAL else option.heading
+        declared = typer.Option(*option.flags, rich_help_panel=panel, case_sensitive=False, **shown)
+    else:
+        declared = typer.Argument(**shown)
+    return inspect.Parameter(
+        option.name,
+        inspect.Parameter.KEYWORD_ONLY,
+        default=inspect.Parameter.empty if option.required else None,
+        annotation=Annotated[option.type | None, declared],
+    )
+
+
+def _call(command: Command, given: dict[str, Any]) -> "Result":
+    function = getattr(streetdiff, command.function)
+    signature = inspect.signature(function).parameters
+    arguments: dict[str, Any] = {}
+    settings: dict[tuple[str, str], dict[str, Any]] = {}
+    for option in command.options:
+        into = arguments
+        if option.settings:
+            into = settings.setdefault((option.parameter, option.settings), {})
+        if option.name in given:
+            name, typed = option.field or option.parameter, given[option.name]
+            into[name] = values.PARSERS[name](typed) if name in values.PARSERS else typed
+    for (parameter, kind), fields in settings.items():
+        if fields or signature[parameter].default is not None:
+            arguments[parameter] = _settings(getattr(streetdiff, kind), fields)
+    if isinstance(arguments.get("vlm"), list):
+        arguments["vlm"] = values.with_own_urls(arguments["vlm"])
+    if command.function == "evaluate":
+        first = next((name for name in given if name in ("detector_model", "predictions")), None)
+        arguments = values.with_named_models(arguments, detector_leads=first == "detector_model")
+    variadic = [name for name, one in signature.items() if one.kind == one.VAR_POSITIONAL]
+    positional = [name for name, one in signature.items() if one.kind < one.VAR_POSITIONAL]
+    leading = [arguments.pop(name) for name in positional] if variadic else []
+    rest = [value for name in variadic for value in arguments.pop(name)]
+    result: Result = function(*leading, *rest, **arguments)
+    return result
+
+
+def _settings(kind: type, fields: dict[str, Any]) -> object:
+    """One value of a class of settings, or one for each model if its flag can be repeated."""
+    if isinstance(models := fields.get("model"), list):
+        return [kind(**fields | {"model": model}) for model in models]
+    return kind(**fields)
+
+
+def _print(result: "Result", as_json: bool) -> None:
+    """Print `result`, and exit with status 1 if items failed or the run was cut short."""
+    from streetdiff.engine import files
+
+    for failure in result.failures[:FAILURES_SHOWN]:
+        named = failure.item in failure.cause
+        typer.echo(f"Failed: {'' if named else f'{failure.item}: '}{failure.cause}", err=True)
+    if len(result.failures) > FAILURES_SHOWN:
+        typer.echo(f"... and {len(result.failures) - FAILURES_SHOWN} more failures.", err=True)
+    if result.stopped:
+        typer.echo(f"Stopped: {result.stopped}", err=True)
+    if result.headline:  # Of the processes that train one model, only the first has one.
+        summary = json.dumps(json.loads(files.as_json(result.summary))) if as_json else None
+        typer.echo(summary or result.headline)
+    if not result.complete:
+        raise typer.Exit(1)
 
 
 _add_commands()

@@ -34,44 +34,59 @@ _NOT_VISUAL = ("look_for", "names", "semantic", "semantic_overlap", "grounder", 
 class DetectorSettings:
     """Which detector runs, and how.
 
+    Args:
+        model (--detector MODEL): `default`, `gescf`, a folder written by `train`, or your own
+            `FILE.py:NAME` or `MODULE:NAME`. In Python, also a function, whose results are never
+            reused because its state cannot be keyed.
+        look_for (WORDS): Keep only the changes that one of these phrases describes, as in
+            "scaffolding, shop signs".
+        names (N): How many objects of a pair the VLM names, the likeliest first.
+        geometric: LangSCD's geometric matching: keep the segments that SAM2 loses in the other
+            photograph.
+        geometric_overlap (SHARE): How much of such a segment must lie in the first mask.
+        semantic: LangSCD's semantic matching: keep the segments that the captions describe.
+        semantic_overlap (SHARE): How much of such a segment must lie in the first mask.
+        grounder (MODEL): What turns words into masks: `vlm`, or the hub name or folder of a
+            Grounding DINO.
+        features (MODEL): Where DINOv2-small is: a hub name or a folder.
+        segmenter (MODEL): A SAM2 model.
+        movers (MODEL): Where OWL-ViT is, which finds people, vehicles and street things.
+        device (Python only): `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
+        gate: Whether to answer `cannot_tell` for too few matches or too little common view.
+        ignore (MASK): An image that is white on what to leave out of every photograph, such as a
+            bonnet.
+        trees: Whether a felled or planted tree makes a pair `changed`.
+        alarm_threshold (P): The confidence from which a pair is `changed`. By default, the
+            detector's own.
+        false_alarm_rate (R): Set that threshold so that this share of unchanged pairs is called
+            `changed`.
+        unchanged (TABLE): Such pairs, as `id,before,after`. By default, the input's own unchanged
+            pairs.
+
     Example:
         >>> settings = DetectorSettings(look_for="scaffolding, shop signs", names=0)
         >>> streetdiff.compare("old.jpg", "new.jpg", detector=settings)
     """
 
     model: str | MaskFunction = "default"
-    """`default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, or a
-    function. A function's results are never reused, because its state cannot be keyed."""
     _: KW_ONLY
     look_for: str | None = None
-    """Phrases, separated by commas. Only the changes that one of them describes are kept."""
     names: int = 3
-    """How many objects of a pair the VLM names, the likeliest first."""
     geometric: bool = False
-    """LangSCD's geometric matching: keep the segments that SAM2 loses in the other photograph."""
     geometric_overlap: float = 0.20
     semantic: bool = False
-    """LangSCD's semantic matching: keep the segments that the captions describe."""
     semantic_overlap: float = 0.10
     grounder: str = "vlm"
-    """What turns words into masks: `vlm`, or the hub name or folder of a Grounding DINO."""
     features: str = "facebook/dinov2-small"
     segmenter: str = "facebook/sam2.1-hiera-tiny"
     movers: str = "google/owlvit-base-patch32"
-    """Where OWL-ViT is, which finds people, vehicles and street things."""
     device: str = "auto"
     gate: bool = True
-    """Whether to answer `cannot_tell` for too few matches or too little common view."""
     ignore: str | os.PathLike[str] | None = None
-    """An image that is white on what to leave out of every photograph, such as a bonnet."""
     trees: bool = True
-    """Whether a felled or planted tree makes a pair `changed`."""
     alarm_threshold: float | None = None
-    """The confidence from which a pair is `changed`. None is the detector's own."""
     false_alarm_rate: float | None = None
-    """Set that threshold so that this share of unchanged pairs is called `changed`."""
     unchanged: str | os.PathLike[str] | None = None
-    """A table of `id,before,after` for that. By default, the input's own unchanged pairs."""
 
     def __post_init__(self) -> None:
         for name in ("geometric_overlap", "semantic_overlap"):

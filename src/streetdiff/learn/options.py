@@ -27,18 +27,24 @@ ProtocolName: TypeAlias = Literal[
 
 @dataclass(frozen=True, kw_only=True)
 class LabelSettings:
-    """How a data set's masks are read and scored."""
+    """How a data set's masks are read and scored.
+
+    Args:
+        mask_polarity: The shade that marks change. By default the layout says, and in a table it is
+            white.
+        mask_colours: Masks show objects in red, vegetation in green, and what is not in view in
+            blue.
+        count_not_in_view: Class 3 counts as change, in labels and predictions, as in NYC-CD's
+            protocol.
+        exclude (FILE): Ids to leave out, one to a line.
+        swap: Take each after photograph as the earlier one. A mask stays on its own photograph.
+    """
 
     mask_polarity: Literal["white", "black"] | None = None
-    """The shade that marks change. By default the layout says, and in a table it is white."""
     mask_colours: bool = False
-    """Masks show objects in red, vegetation in green, and what is not in view in blue."""
     count_not_in_view: bool = False
-    """Class 3 counts as change, in labels and predictions, as in NYC-CD's protocol."""
     exclude: str | os.PathLike[str] | None = None
-    """A file of ids to leave out, one to a line."""
     swap: bool = False
-    """Take each after photograph as the earlier one. A mask stays on its own photograph."""
 
     def __post_init__(self) -> None:
         if self.mask_polarity not in ("white", "black", None):
@@ -81,30 +87,39 @@ _DESIGN_FIELDS = ("backbone", "language", "classes", "side_px", "encoder", "text
 
 @dataclass(frozen=True, kw_only=True)
 class TrainSettings:
-    """A preset, and departures from it. None leaves the preset's choice."""
+    """A preset, and departures from it. None leaves the preset's choice.
+
+    Args:
+        preset (NAME): `quick`, for a laptop, or `paper`, for a GPU.
+        backbone (NAME): `correlation`, `rscd`, `c3po` or `changeclip`, which is ChangeCLIP-style.
+        language: Whether the model has the enhancer, and so reads captions.
+        classes (N): 2, or 4 to learn the classes of the masks.
+        epochs (N): Passes over the pairs.
+        steps (N): Batches, in place of epochs.
+        learning_rate (RATE): At its peak.
+        side_px (N): Photographs are resampled to the area of a square with this side.
+        encoder (MODEL): A DINOv2, or a timm network or a SigLIP.
+        text_model (MODEL): A BERT.
+        start_from (MODEL): A model to fine-tune, which settles the design: a folder, or `default`.
+        seed (N): For the weights, the order and the validation pairs.
+        cache (DIR): A folder in which features outlast the run, for other runs to use.
+        accumulate (N): The batches whose gradients make one step. By default, one for each process.
+    """
 
     preset: str = "quick"
-    """`quick`, for a laptop, or `paper`."""
     backbone: str | None = None
-    """`correlation`, `rscd`, `c3po` or `changeclip`, which is ChangeCLIP-style."""
     language: bool | None = None
-    """Whether the model has the enhancer, and so reads captions."""
     classes: int | None = None
-    """2, or 4 to learn the classes of the masks."""
     epochs: int | None = None
     steps: int | None = None
     learning_rate: float | None = None
     side_px: int | None = None
-    """Photographs are resampled to the area of a square with this side."""
     encoder: str | None = None
     text_model: str | None = None
     start_from: str | os.PathLike[str] | None = None
-    """A model to fine-tune, which settles the design: a folder, or `default`."""
     seed: int = 0
     cache: str | os.PathLike[str] | None = None
-    """A folder in which features outlast the run, for other runs to use."""
     accumulate: int | None = None
-    """The batches whose gradients make one step. By default, one for each process."""
 
     def __post_init__(self) -> None:
         for name in ("epochs", "steps", "learning_rate", "accumulate"):

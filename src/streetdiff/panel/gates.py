@@ -37,10 +37,11 @@ class Gates:
     """The limits of distance, heading and time within which two photographs pair.
 
     Args:
-        max_distance_m: Metres between two visits of a standpoint that is found by position.
-        max_heading_deg: Degrees between the headings of a pair.
-        min_gap_days: Days between two visits. Given, it also lets two days of one month pair,
-            though their scores are still averaged. None asks for another month and, unless the
+        max_distance_m (--max-distance METRES): Between two visits of a standpoint that is found by
+            position.
+        max_heading_deg (--max-heading DEGREES): Between the headings of a pair.
+        min_gap_days (DAYS): Between two visits. Given, it also lets two days of one month pair,
+            though their scores are still averaged. By default, another month and, unless the
             standpoint is named, 28 days.
         same_season: Pair only within a calendar month either way.
 

@@ -18,6 +18,7 @@ from streetdiff.detect.detection import Side
 from streetdiff.engine.progress import notice, warn
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
+from streetdiff.options import FIND, command
 from streetdiff.results import Result
 from streetdiff.reviewer.app import Turns, json_response, request_body, served
 from streetdiff.reviewer.session import Session
@@ -105,6 +106,7 @@ class ReviewResult(Result):
     """Of a study's analysis under the review's change points, if it gave any, or of a survey."""
 
 
+@command(FIND)
 def review(
     folder: str | os.PathLike[str],
     *,
@@ -120,12 +122,12 @@ def review(
     and first brings the folder's report and changes.csv up to date. That detects nothing again.
 
     Args:
-        folder: The output of `annotate`, `compare`, `study`, `refresh` or `survey`.
-        port: On 127.0.0.1. With 0, any that is free.
+        folder (DIR): The output of `annotate`, `compare`, `study`, `refresh` or `survey`.
+        port (N): On 127.0.0.1. With 0, any that is free.
         browser: Whether to open the page. Its address is printed either way.
         device: Where the model that outlines a clicked object runs: `auto`, `cpu`, `cuda` or `mps`.
-        blur: Whether the report blurs people and number plates. By default, as the run chose.
-            The review page is always sharp.
+        blur: Whether the report blurs people and number plates. By default, as the run chose. The
+            review page is always sharp.
         overwrite: Replace the folder's report and tables even if someone has edited them.
 
     Returns:
@@ -138,6 +140,8 @@ def review(
     Example:
         >>> streetdiff.review("out/study").summary["accepted"]
     """
+    if not 0 <= port <= 65535:
+        raise InputError(f"--port must be from 0 to 65535, not {port}.")
     root = Path(folder)
     with serving(root, port=port, device=device, overwrite=overwrite) as (url, session):
         if session.set_aside:

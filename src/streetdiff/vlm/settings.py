@@ -16,6 +16,33 @@ EMBEDDED_MODEL = "HuggingFaceTB/SmolVLM-500M-Instruct"
 class VlmSettings:
     """The VLM options of a command. A plain string stands for `VlmSettings(string)`.
 
+    Args:
+        model (--vlm MODEL): `local`, `local:HUB_NAME_OR_FOLDER`, `none`, a name that the URL
+            serves, or `PROVIDER:MODEL` with openai, azure, anthropic, gemini, openrouter, vllm,
+            ollama or llamacpp.
+        url (--vlm-url URL): The base of an OpenAI-compatible API, such as http://localhost:8000/v1,
+            or Azure's address.
+        moved_from (--vlm-moved-from URL): The address that this same server first had, so that its
+            stored replies still count.
+        instrument (FILE): Your own prompts and dimensions. `streetdiff instrument` writes a copy to
+            edit.
+        dry_run: Count calls, tokens and cost, and send nothing.
+        offline: Send nothing, and answer from the cache.
+        max_calls (N): Stop after this many requests, retries included. A rerun goes on.
+        concurrency (N): Requests in flight at once.
+        calls_per_minute (N): Send no faster than this. A server's own limit is found without it.
+        timeout_s (SECONDS): How long to wait for one reply.
+        price_in (PRICE): Of a million input tokens, in any currency, for a dry run.
+        price_out (PRICE): Of a million output tokens.
+        temperature (T): From 0 to 2, or `none` to send none. By default the instrument's, if the
+            model takes one.
+        reasoning_effort (LEVEL): How much a served model may think, in its own words, such as
+            `none` or `low`.
+        extra (--vlm-field NAME=VALUE): A further field, in JSON, for each request to a served
+            model. Only its name is recorded. In Python, a mapping.
+        batch: Ask for scores and change through the provider's Batch API: half the price, within a
+            day.
+
     Raises:
         InputError: If a limit or price is out of range, or two options exclude each other.
 
@@ -24,38 +51,22 @@ class VlmSettings:
     """
 
     model: str = "local"
-    """`local`, `local:HUB_NAME_OR_FOLDER`, `PROVIDER:MODEL`, `none`, or a name served at `url`."""
     _: KW_ONLY
     url: str | None = field(default=None, repr=False)
-    """The base of an OpenAI-compatible API, such as http://localhost:8000/v1."""
     moved_from: str | None = field(default=None, repr=False)
-    """The `url` that this same server first had, so that its stored replies still count."""
     instrument: str | os.PathLike[str] | None = None
-    """A TOML file whose prompts and dimensions replace the built-in ones."""
     dry_run: bool = False
-    """Send nothing, and count what a real run would send."""
     offline: bool = False
-    """Send nothing, and answer from the cache."""
     max_calls: int | None = None
-    """Stop after sending this many requests, retries included."""
     concurrency: int = 16
-    """Requests in flight at once."""
     calls_per_minute: float | None = None
-    """Send no faster than this. A server's own limit is found without it."""
     timeout_s: float = 300
-    """How long to wait for one reply, in seconds."""
     price_in: float | None = None
-    """The price of a million input tokens, in any currency."""
     price_out: float | None = None
-    """The price of a million output tokens."""
     temperature: float | Literal["none"] | None = None
-    """From 0 to 2, or "none" to send none. By default the instrument's, if the model takes one."""
     reasoning_effort: str | None = None
-    """How much a served model may think, in its own words, such as "none" or "low"."""
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
-    """Further fields for each request to a served model. Only their names are recorded."""
     batch: bool = False
-    """Ask for scores and change through the provider's Batch API: half the price, within a day."""
 
     def __post_init__(self) -> None:
         for name in ("concurrency", "calls_per_minute", "timeout_s"):

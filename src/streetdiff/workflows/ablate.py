@@ -26,6 +26,7 @@ from streetdiff.learn.metrics import MEASURES, Scoreboard
 from streetdiff.learn.options import LabelSettings, TrainSettings, described
 from streetdiff.learn.predictions import from_detector, score, vlm_if_needed
 from streetdiff.learn.recipes import design_for
+from streetdiff.options import TRAIN, command
 from streetdiff.panel.tables import TableSource, write_table
 from streetdiff.publishing import training as report
 from streetdiff.publishing.evaluation import printed
@@ -56,6 +57,7 @@ class AblateResult(Result):
     report: Path
 
 
+@command(TRAIN)
 def ablate(
     *datasets: TableSource,
     out: str | os.PathLike[str],
@@ -74,17 +76,12 @@ def ablate(
 
     Args:
         datasets: Tables of `id,before,after,mask`, or folders in a benchmark's own layout.
-        out: The output folder. Running again resumes in it.
-        unchanged: Tables of `id,before,after` in which nothing changed, against false alarms.
-        limit: How many pairs of each set go through the matching, which is slow.
-        grounder: What turns words into masks: `vlm`, or a Grounding DINO model.
+        unchanged (TABLE): Pairs in which nothing changed, as `id,before,after`, against false
+            alarms.
+        limit (N): How many pairs of each set go through the matching, which is slow.
+        grounder (MODEL): What turns words into masks: `vlm`, or a Grounding DINO model.
         training: As for `train`. The backbone may also be `gescf`, which scores only the matchings.
-        labels: How the masks are to be read, and which pairs to leave out.
         vlm: Writes captions. With `none`, semantic matching is left out.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        blur: Whether to blur people and number plates in the pictures that are sent on.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         The scores of the `steps`, and each set with and without `language`.
@@ -196,6 +193,7 @@ class SweepResult(Result):
     report: Path
 
 
+@command(TRAIN)
 def sweep(
     dataset: TableSource,
     *,
@@ -214,17 +212,9 @@ def sweep(
 
     Args:
         dataset: A table of `id,before,after,mask`, or a folder in a benchmark's own layout.
-        out: The output folder. Running again resumes in it.
-        detector: `default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, a
-            function of two RGB arrays, or DetectorSettings.
-        split: By default, the validation pairs.
-        limit: Score only this many pairs of each set, at even steps through it.
-        seed: That of `train`, so that the same pairs are held out.
-        labels: How the masks are to be read, and which pairs to leave out.
+        split: `train`, `val`, `test` or `all`. By default, the validation pairs.
+        seed (N): That of `train`, so that the same pairs are held out.
         vlm: With `none`, only the geometric threshold is swept.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         A `table` with a row for each threshold.

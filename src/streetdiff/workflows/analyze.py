@@ -10,6 +10,8 @@ import pandas as pd
 
 from streetdiff.engine.progress import notice
 from streetdiff.engine.writer import Writer
+from streetdiff.errors import InputError
+from streetdiff.options import EFFECT, WEIGH, command
 from streetdiff.panel.intervention import with_one_date
 from streetdiff.panel.layers import LayerSource
 from streetdiff.panel.scores import Scores
@@ -42,6 +44,7 @@ class AnalyzeResult(Result):
     report: Path
 
 
+@command(WEIGH, EFFECT)
 def analyze(
     scores: TableSource,
     *,
@@ -64,37 +67,28 @@ def analyze(
 ) -> AnalyzeResult:
     """Measure the noise in a panel of scores, and the change that stands out from it.
 
-    With `treated`, the finding is the intervention's effect: a difference in differences against
+    Given an intervention, the finding is its effect: a difference in differences against
     standpoints not yet treated, with an event study and a test of pre-trends.
 
     Args:
-        scores: A table, a layer of points, a data frame, or the folder of a study or analysis,
-            whose options, areas and treatment dates apply where none is given here. It has a
-            column for each dimension, or the two columns `dimension` and `score`.
-        out: The folder to write.
-        by: A column of groups of standpoints, such as districts, to analyse one by one.
-        treated: Where an intervention took place: points, lines or polygons in any CRS, as
-            GeoJSON, GeoPackage (FILE.gpkg:LAYER picks a layer), Shapefile, GeoParquet or a
-            GeoDataFrame. It replaces the table's `change_point` labels.
-        since: When it took place: one date, or the layer's column that dates each feature.
-        buffer_m: How far each feature reaches, in metres. Points and lines need it.
-        cluster: The level at which the effect's errors are clustered: `feature`, `standpoint`,
-            or a column of the table or the layer. By default it is the feature where there are
-            20 or more, and otherwise the standpoint.
-        covariates: Columns of numbers or categories to adjust the effect and the adjusted
-            contrast for. None is taken as a dimension.
-        areas: A layer of polygons, such as neighbourhoods, to map in place of hexagons.
-        dimensions: The score columns. By default they are found.
-        scale: The lowest and highest possible score. By default 0 and 10, unless the values are
-            plainly fractions or an index from 0 to 100.
-        scales: The same for single dimensions, such as `{"gvi": (0, 100)}`. Results stay in each
-            dimension's own units, and overall figures average only those that share a scale.
-        instrument: Whose scores to analyse, if the table has several instruments.
-        map_margin: The change beyond drift, in points, that hexagons are sized to resolve.
-        day_first: How to read a date such as 03/04/2019.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        overwrite: Replace the analysis of other scores or options, or files that streetdiff did
-            not write. Adding rows, dimensions or options does not need it.
+        scores: A table, a layer of points, or the folder of a study or analysis, whose options,
+            areas and treatment dates apply where none is given here. It has a column for each
+            dimension, or the two columns `dimension` and `score`.
+        out (DIR): The folder to write.
+        by (COLUMN): Also analyse these groups of standpoints, such as districts, one by one.
+        areas (LAYER): Polygons, such as neighbourhoods, to map in place of hexagons.
+        dimensions (--dimension COLUMN[=LOW:HIGH]): A score column, with any scale of its own. By
+            default they are found.
+        scale (LOW HIGH): The lowest and highest possible score. By default 0 and 10, unless the
+            values are plainly fractions or an index from 0 to 100.
+        scales (Python only): The same for single dimensions, such as `{"gvi": (0, 100)}`. Results
+            stay in each dimension's own units, and overall figures average only those that share a
+            scale.
+        instrument (NAME): Whose scores to analyse, if the table has several instruments.
+        map_margin (POINTS): The change beyond drift that hexagons are sized to resolve. By default
+            0.2.
+        overwrite: Replace the analysis of other scores or options, or files that streetdiff did not
+            write. Adding rows, dimensions or options does not need it.
 
     Returns:
         The finding, the summary, each table (`tables["effect"]`, `tables["drift"]` and so on),
@@ -125,14 +119,15 @@ def analyze(
         map_margin=earlier.get("map_margin") if map_margin is None else map_margin,
         day_first=day_first,
     )
-    named = [dimensions] if isinstance(dimensions, str) else list(dimensions)
+    named, own_scales = _with_scales([dimensions] if isinstance(dimensions, str) else dimensions)
+    scales = own_scales | dict(scales or {})
     named = named or [n for n in earlier.get("dimensions") or () if n not in settings.covariates]
     kept = {} if scale else earlier.get("scales") or {}
     read = settings.read(
         source.scores,
         dimensions=named,
         scale=scale or (None if kept else earlier.get("scale") and tuple(earlier["scale"])),
-        scales={name: tuple(kept[name]) for name in named if name in kept} | dict(scales or {}),
+        scales={name: tuple(kept[name]) for name in named if name in kept} | scales,
         instrument=instrument or earlier.get("instrument"),
         encoding=encoding,
     )
@@ -164,6 +159,21 @@ def analyze(
     return AnalyzeResult(
         headline="\n".join(lines), summary=written.summary, tables=written.tables, report=report
     )
+
+
+def _with_scales(given: Sequence[str]) -> tuple[list[str], dict[str, tuple[float, float]]]:
+    """The names and own scales in values such as safe and gvi=0:100."""
+    names, scales = [], {}
+    for text in given:
+        name, _, scale = text.rpartition("=")
+        if name and ":" in scale:
+            low, _, high = scale.partition(":")
+            try:
+                scales[name] = float(low), float(high)
+            except ValueError:
+                raise InputError(f"--dimension {text}: write its scale as {name}=0:100.") from None
+        names.append(name if name in scales else text)
+    return names, scales
 
 
 def _losses(

@@ -21,6 +21,7 @@ from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.calibration import columns_of
 from streetdiff.imagery.pictures import PhotoFile, Picture
+from streetdiff.options import TRAIN, command
 from streetdiff.panel.pairs import SIDES, Pair, Photograph
 from streetdiff.panel.tables import TableSource
 from streetdiff.publishing import pairs as report
@@ -45,6 +46,7 @@ _UNCOUNTED = (
 )
 
 
+@command(TRAIN)
 def annotate(
     pairs: TableSource,
     new: str | os.PathLike[str] | None = None,
@@ -60,22 +62,17 @@ def annotate(
     blur: bool = True,
     overwrite: bool = False,
 ) -> CompareResult:
-    """Propose masks by the pipeline that made NYC-CD, in the layout of `compare`.
+    """Propose change masks for unlabelled pairs, to review and then train on.
+
+    It follows the pipeline that made NYC-CD, and writes the layout of `compare`.
 
     Args:
-        pairs: A table or data frame of `id,before,after`, or the old folder if `new` is given.
+        pairs: A table of `id,before,after`, or the old folder of two.
         new: The new folder, with the same file names.
-        out: The output folder. Running again resumes in it.
         blank: Paint out people and vehicles first. No VLM, overlay or export then shows them.
-        detector: As for `compare`. DetectorSettings also choose the grounder and the segmenter.
+        detector (only model, grounder, segmenter, gate): As for `compare`. DetectorSettings also
+            choose the grounder and the segmenter.
         vlm: The model that writes captions. One that cannot compare images names regions instead.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
-        redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
-            keeps the detection that its reviewer saw.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        blur: Whether to blur people and number plates in the pictures that are sent on.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `changes`, with a row for each pair, and the `report`. The masks are model-labelled.

@@ -33,6 +33,7 @@ from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.perturbations.families import levels_of, need_lens, need_regions
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.options import WEIGH, command
 from streetdiff.panel.pairs import SIDES
 from streetdiff.panel.tables import Table, TableSource, write_table
 from streetdiff.publishing.audits.parts import assumed_lens, sample_section
@@ -232,6 +233,7 @@ def _records(rows: pd.DataFrame) -> list[dict[str, Any]]:
     return list(rows.astype(object).where(rows.notna(), None).to_dict("records"))
 
 
+@command(WEIGH)
 def audit_noise(
     photographs: TableSource,
     *,
@@ -250,14 +252,7 @@ def audit_noise(
 
     Args:
         photographs: A folder, or a table with `path`.
-        out: The output folder. Running again resumes in it.
-        vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
-        sample: How many photographs to draw.
-        seed: For that draw.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
+        sample (N): How many photographs to draw.
 
     Returns:
         `tables` by name, and the `report`.
@@ -291,6 +286,7 @@ def audit_noise(
 _PERTURB_SUMMARY = ("response", "direction", "agreement", "correlations", "false_alarms")
 
 
+@command(WEIGH)
 def audit_perturb(
     photographs: TableSource,
     *,
@@ -309,26 +305,22 @@ def audit_perturb(
     blur: bool = True,
     overwrite: bool = False,
 ) -> AuditResult:
-    """Perturb a sample of photographs, and measure each instrument's response.
+    """Measure what fog, blur and 14 other degradations do to scores, or to a detector.
 
-    A photograph takes up to 61 calls.
+    A photograph takes up to 61 calls. A detector is audited if one is named, or if there is no VLM.
 
     Args:
         photographs: A folder, or a table with `path`.
-        out: The output folder. Running again resumes in it.
         vlm: One model, a list of models to compare, or `none` to audit the detector alone.
-        detector: Also count this detector's false alarms. It is given as for `compare`.
-        families: Their names. By default, all sixteen.
+        detector (only model, gate): Also count this detector's false alarms. It is given as for
+            `compare`.
+        families (NAMES): Such as `scattering,exposure`. By default, all sixteen.
         strongest: Use only the far ends of each family, which makes 20 levels of the 57.
-        sample: How many photographs to draw.
-        only_clean: Leave out what the table's labels say is not clean daylight.
+        sample (N): How many photographs to draw.
+        only_clean (--filter/--no-filter): Whether to leave out what the table's labels say is not
+            clean daylight.
         artefact_block: Whether the prompt says to judge the place, and not the photograph.
-        seed: For the sample, and for the dirt, drops and glare.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        blur: Whether to blur people and number plates in the pictures that are sent on.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
+        seed (N): For the sample, and for the dirt, drops and glare.
 
     Returns:
         `tables` by name, and the `report`.
@@ -390,6 +382,7 @@ def audit_perturb(
 _OPTICS_SUMMARY = ("false_change", "tests", "kinds", "perception", "keypoints")
 
 
+@command(WEIGH)
 def audit_optics(
     panoramas: TableSource,
     *,
@@ -407,21 +400,15 @@ def audit_optics(
 ) -> AuditResult:
     """Render each panorama through a narrow and a wide camera, and ask what changed.
 
-    A panorama takes eight calls.
+    A panorama takes eight calls. A detector is audited if one is named, or if no VLM gives
+    verdicts.
 
     Args:
         panoramas: A folder, or a table with `path`. Flat photographs are set aside.
-        out: The output folder. Running again resumes in it.
         vlm: One model, a list of models, or `none`. A local model gives scores, but no verdict.
-        detector: As for `compare`. If no model gives verdicts, the default runs.
+        detector (only model, gate): As for `compare`.
         prompt: Which of the three change prompts a served model gets.
-        sample: How many photographs to draw.
-        seed: For that draw.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        blur: Whether to blur people and number plates in the pictures that are sent on.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
+        sample (N): How many photographs to draw.
 
     Returns:
         `tables` by name, and the `report`.
@@ -478,6 +465,7 @@ def audit_optics(
         )
 
 
+@command(WEIGH)
 def audit_prompts(
     pairs: TableSource,
     *,
@@ -496,13 +484,7 @@ def audit_prompts(
     Args:
         pairs: A table of `id,before,after` with `changed` or `mask`, or a frames table with
             `change_point`.
-        out: The output folder. Running again resumes in it.
         vlm: `PROVIDER:MODEL`, or VlmSettings.
-        day_first: How to read a date such as 03/04/2019.
-        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        blur: Whether to blur people and number plates in the pictures that are sent on.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `tables` by name, and the `report`.
@@ -544,6 +526,7 @@ def audit_prompts(
         return audit.publish(prompts_page(model.name, scores, doubtful, by_id), tables, ["prompts"])
 
 
+@command(WEIGH)
 def audit_conditions(
     photographs: TableSource,
     *,
@@ -561,14 +544,8 @@ def audit_conditions(
     Args:
         photographs: A table of `path` and any of `weather`, `lighting_condition`, `quality`,
             `glare` and `reflection`, or a folder with a subfolder for each kind of weather.
-        out: The output folder. Running again resumes in it.
-        sample: How many clean photographs are perturbed. All are profiled.
-        seed: For that draw.
+        sample (N): How many clean photographs are perturbed. All are profiled.
         dry_run: Only count the work. No VLM is asked in any case.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `tables` by name, and the `report`.

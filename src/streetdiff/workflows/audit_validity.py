@@ -13,6 +13,7 @@ from streetdiff.engine.running import EngineName
 from streetdiff.engine.stage import Failed
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.pictures import PhotoFile
+from streetdiff.options import WEIGH, command
 from streetdiff.panel.tables import Column, TableSource, read_table, write_table
 from streetdiff.publishing.audits.vlm import validity_page
 from streetdiff.publishing.page import write_page
@@ -37,6 +38,7 @@ class ValidityResult(Result):
     """None after a dry run, whose tables are empty."""
 
 
+@command(WEIGH)
 def audit_validity(
     ratings: TableSource,
     *,
@@ -53,14 +55,8 @@ def audit_validity(
     Args:
         ratings: A table of `path` and columns of ratings, on any scale where higher means more.
             Rows for one photograph are averaged.
-        out: The output folder. Running again resumes in it.
-        rated: The dimension that each column rates. By default it is read from headers such as
-            `safe` or `mean_safety`.
-        vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
+        rated (COLUMN=DIMENSION): The dimension that each column rates. By default it is read from
+            headers such as `safe` or `mean_safety`.
 
     Returns:
         The `agreement` of each rated column, as Spearman's correlation with its interval, and the

@@ -19,6 +19,7 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import ImageLike, PhotoFile, as_picture
 from streetdiff.imagery.pixels import encode
+from streetdiff.options import FIND, command
 from streetdiff.panel.doubts import check_tags
 from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
 from streetdiff.panel.tables import TableSource, warn_of
@@ -125,6 +126,7 @@ def compare(
     blur: bool = ...,
     overwrite: bool = ...,
 ) -> CompareResult: ...
+@command(FIND)
 def compare(
     before: ImageLike | None = None,
     after: ImageLike | None = None,
@@ -141,25 +143,16 @@ def compare(
     blur: bool = True,
     overwrite: bool = False,
 ) -> CompareResult:
-    """Outline and name what changed, or say that the photographs cannot tell.
+    """Outline and name what changed between two photographs, for one pair or many.
 
     Args:
-        before: The earlier photograph (a path, a PIL image or a uint8 RGB array), or a folder of
-            them.
+        before: The earlier photograph, or a folder of them. In Python, also a PIL image or a uint8
+            RGB array.
         after: The later photograph, or a folder whose files pair with those by name.
-        pairs: In their place, a table or data frame of `id,before,after`.
-        out: The output folder, in which a rerun resumes. One pair needs none.
-        look_for: Phrases, separated by commas. Only the changes that they describe are kept.
-        detector: `default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, a
-            function of two RGB arrays, or DetectorSettings.
+        pairs (TABLE): In their place, many pairs, as a table of `id,before,after`.
+        out (DIR; required): The output folder. A rerun resumes in it. In Python, one pair needs
+            none.
         vlm: The model that names objects: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
-        redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
-            keeps the detection that its reviewer saw.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        blur: Whether to blur people and number plates in the pictures that are sent on.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         For two photographs, a OnePairResult with `verdict`, `reason`, `objects` and `mask`.

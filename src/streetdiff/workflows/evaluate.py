@@ -22,6 +22,7 @@ from streetdiff.learn.metrics import Predictor, Scoreboard
 from streetdiff.learn.options import LabelSettings, described
 from streetdiff.learn.predictions import vlm_if_needed
 from streetdiff.learn.protocols import protocol_named
+from streetdiff.options import TRAIN, command
 from streetdiff.panel.tables import TableSource, write_table
 from streetdiff.publishing import evaluation
 from streetdiff.publishing.leaderboard import ModelsReport
@@ -57,6 +58,7 @@ class EvaluateResult(Result):
     """Precision, recall and false alarms, by `model`, `level` and `threshold`."""
 
 
+@command(TRAIN)
 def evaluate(
     dataset: TableSource | Sequence[TableSource],
     *,
@@ -76,10 +78,11 @@ def evaluate(
     blur: bool = True,
     overwrite: bool = False,
 ) -> EvaluateResult:
-    """Score one or more detectors against labels, with their false alarms.
+    """Score detectors against labels, side by side, false alarms included.
 
-    With `gate=False` in its settings, a trained model or a function is scored as `train` scores it:
-    on the whole photographs, by its own mask.
+    Without the gate, a trained model or a function is scored as `train` scores it: on the whole
+    photographs, by its own mask. --detector and --predictions take NAME= before their value, and
+    the first that is typed is the baseline.
 
     Args:
         dataset: A table of `id,before,after` with `mask` or `changed`, or a folder in a benchmark's
@@ -87,21 +90,18 @@ def evaluate(
         detector: `default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, a
             function of two RGB arrays, or DetectorSettings. Give a list for several, or a dict to
             name them. Beside `predictions`, the default runs only if it is in a list or dict.
-        predictions: A folder of masks or probabilities, as `<id>.png`, `<id>.npy` or what
-            `compare --pairs` writes. Give a list for several, or a dict to name them.
-        baseline: The name of the model to put first. By default, `predictions` come first.
-        out: Where to write the report and the tables, and to keep work for a rerun.
+        predictions ([NAME=]DIR): A folder of masks or probabilities, as ID.png, ID.npy or what
+            `compare --pairs` writes. In Python, give a list for several, or a dict to name them.
+        baseline (Python only): The name of the model to put first. By default, `predictions` come
+            first.
+        out (DIR): Where to write the report and the tables, and to keep work for a rerun.
         split: `train`, `val`, `test`, `all`, or a file of ids. By default, `test` if there is one.
-        limit: Score only this many pairs of each set, at even steps through it.
-        protocol: Score as a paper does, such as `c3po-pcd` or `gescf`. It implies `gate=False`.
-        threshold: Probabilities above this are change, in `predictions` and from a function.
-        recall_at: The share of unchanged pairs flagged, at which recall is read off the curve.
-        labels: How the masks are to be read, and which pairs to leave out.
+        protocol (NAME): Score as a paper does, with no gate: c3po-vl-cmu-cd, c3po-pcd,
+            rscd-vl-cmu-cd, rscd-pscd, gescf, changesim, changesim-binary, bit-levir-cd or nyc-cd.
+        threshold (P): Probabilities above this are change, in saved predictions and from a
+            function.
+        recall_at (R): The share of unchanged pairs flagged, at which recall is read off the curve.
         vlm: Used only if a detector needs words.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        blur: Whether to blur people and number plates in the pictures that are sent on.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         A row for each of the `models`, and their `curves`. `f1`, `f1_pooled`, `pairs` and `summary`

@@ -11,6 +11,7 @@ from streetdiff.exports.labels import write_coco, write_dataset
 from streetdiff.exports.layers import KINDS
 from streetdiff.exports.release import write_release
 from streetdiff.exports.targets import EXPORT
+from streetdiff.options import FIND, command
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.index import read_index
@@ -24,6 +25,7 @@ _FILE_SUFFIXES = {suffix for kind in KINDS.values() for suffix in kind.suffixes}
 _LAYERS = listed(KINDS)
 
 
+@command(FIND)
 def export(
     folder: str | os.PathLike[str],
     *,
@@ -38,15 +40,16 @@ def export(
     """Write a folder's changes, as its review leaves them, for another tool.
 
     Args:
-        folder: The output of `annotate`, `compare`, `study` or `survey`.
+        folder (DIR): The output of `annotate`, `compare`, `study` or `survey`.
         format: A layer of changes, as `geojson`, `gpkg`, `csv` or a `maproulette` challenge. Or,
             but not of a survey, `coco` outlines, a `dataset` for `train`, or a `release` without
             images. A survey's GeoPackage also holds its coverage.
-        out: A folder or, for a layer, a file. By default it is in `folder`/export.
-        unreviewed: Whether to include what nobody has accepted, marked model-labelled. By default
-            every format but `dataset` does. What was discarded is left out.
+        out (PATH): A folder or, for a layer, a file. By default it is in DIR/export.
+        unreviewed (--unreviewed/--reviewed-only): Whether to include what nobody has accepted,
+            marked model-labelled. By default every format but `dataset` does. What was discarded is
+            left out.
         temporary: In a layer, also the changes that did not last.
-        min_confidence: In a layer, leave out changes below this, unless a person accepted them.
+        min_confidence (C): In a layer, leave out changes below this, unless a person accepted them.
         blur: Whether a layer's pictures have people and number plates blurred. By default, as the
             run chose. `coco` and `dataset` are training sets, and always sharp.
         overwrite: Replace another run's export, or files that streetdiff did not write.

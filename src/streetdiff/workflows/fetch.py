@@ -16,6 +16,7 @@ from streetdiff.engine.progress import notice
 from streetdiff.engine.stage import Done, Failed
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, RunStoppedError
+from streetdiff.options import AREA, PREPARE, command
 from streetdiff.panel import frames
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.tables import Column, TableSource, read_table, write_table, write_with_paths
@@ -197,6 +198,7 @@ def _nothing_left(survey: Survey) -> str:
     )
 
 
+@command(PREPARE, AREA)
 def fetch_mapillary(
     area: AreaLike,
     *,
@@ -213,17 +215,6 @@ def fetch_mapillary(
     """Download the Mapillary photographs of an area that pair, and write their frames table.
 
     The token comes from the environment, as MAPILLARY_TOKEN.
-
-    Args:
-        area: West, south, east and north in degrees, or a GeoJSON file or mapping of polygons.
-        out: The folder for the photographs and `frames.csv`. A rerun resumes from its listing.
-        since, until: The first and last year, month or day, such as `2019-06`.
-        gates: The limits of distance, heading and time within which photographs pair.
-        original: Download at full size, not 2,048 pixels wide.
-        refresh: List the area again, for new imagery or corrected details.
-        dry_run: Count, and download nothing.
-        base_url: A server to ask in place of Mapillary's.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `table`, the path of the frames table; its `frames`; and what was `set_aside`, with reasons.
@@ -248,6 +239,7 @@ def fetch_mapillary(
     )
 
 
+@command(PREPARE, AREA)
 def fetch_panoramax(
     area: AreaLike,
     *,
@@ -266,15 +258,7 @@ def fetch_panoramax(
     No key is needed.
 
     Args:
-        area: West, south, east and north in degrees, or a GeoJSON file or mapping of polygons.
-        out: The folder for the photographs and `frames.csv`. A rerun resumes from its listing.
-        since, until: The first and last year, month or day, such as `2019-06`.
-        gates: The limits of distance, heading and time within which photographs pair.
-        original: Download at full size, not 2,048 pixels wide.
-        refresh: List the area again, for new imagery or corrected details.
-        dry_run: Count, and download nothing.
-        base_url: One instance's `/api`, in place of the federated catalogue.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
+        base_url (URL): One instance's `/api`, in place of the federated catalogue.
 
     Returns:
         `table`, the path of the frames table; its `frames`; and what was `set_aside`, with reasons.
@@ -299,6 +283,7 @@ def fetch_panoramax(
     )
 
 
+@command(PREPARE)
 def fetch_streetview(
     index: TableSource,
     *,
@@ -318,18 +303,15 @@ def fetch_streetview(
     The key comes from the environment, as GOOGLE_MAPS_API_KEY. Each image is billed.
 
     Args:
-        index: A table or data frame with a panorama id for each visit.
-        out: The folder for the photographs, `frames.csv` and `survival.csv`.
-        columns: The index's own header for `panorama_id`, `date`, `year`, `month`, `standpoint`,
-            `lat`, `lon`, `city`, `change_point` or `heading`. Headings are read only if named here.
-        date_format: A `strptime` format, for unusual dates.
-        day_first: How to read a date such as 03/04/2019.
-        change_labels: The values that mark a change point, if not 1.
-        headings: Degrees from north to request, for each row that has no heading of its own.
+        index: A table with a panorama id for each visit.
+        columns (--column NAME=HEADER): The index's own header for `panorama_id`, `date`, `year`,
+            `month`, `standpoint`, `lat`, `lon`, `city`, `change_point` or `heading`. Headings are
+            read only if named here.
+        date_format (FORMAT): A `strptime` format for unusual dates, such as `%y%m`.
+        change_labels (--change-label VALUE): A value that marks a change point, if not 1.
+        headings (--heading DEGREES): From north, to request for each row that has no heading of its
+            own.
         dry_run: Check the ids, which is free, and download nothing.
-        base_url: A server to ask in place of Google's.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `table`, the path of the frames table; its `frames`; and what was `set_aside`, with reasons.
@@ -513,6 +495,7 @@ def import_rows(
     )
 
 
+@command(PREPARE)
 def import_zensvi(
     folder: str | os.PathLike[str],
     *,
@@ -525,9 +508,7 @@ def import_zensvi(
     Args:
         folder: Where `gsv_pids.csv`, `mly_pids.csv` or `kv_pids.csv` is. Mapillary's lenses and
             refined positions come from `pids_urls.csv`, if that is there.
-        out: The folder for `frames.csv`.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
+        out (DIR): The folder for `frames.csv`.
 
     Returns:
         `table`, the path of the frames table; its `frames`; and what was `set_aside`, with reasons.
@@ -544,6 +525,7 @@ def import_zensvi(
     return import_rows(rows, Sieve(), out, "import zensvi", overwrite=overwrite)
 
 
+@command(PREPARE)
 def import_streetscapes(
     folder: str | os.PathLike[str],
     *,
@@ -556,10 +538,8 @@ def import_streetscapes(
 
     Args:
         folder: Where the published tables are.
-        out: The folder for `frames.csv`.
-        images: Where the photographs are, if not in `folder`.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
+        out (DIR): The folder for `frames.csv`.
+        images (DIR): Where the photographs are, if elsewhere.
 
     Returns:
         `table`, the path of the frames table; its `frames`; and what was `set_aside`, with reasons.

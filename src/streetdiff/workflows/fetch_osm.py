@@ -7,6 +7,7 @@ from pathlib import Path
 import geopandas
 
 from streetdiff.errors import InputError
+from streetdiff.options import AREA, PREPARE, command
 from streetdiff.panel.intervention import MAPPED
 from streetdiff.results import Result
 from streetdiff.runs.folder import output_folder
@@ -27,6 +28,7 @@ class OsmResult(Result):
     layer: Path
 
 
+@command(PREPARE, AREA)
 def fetch_osm(
     area: AreaLike,
     *,
@@ -41,11 +43,9 @@ def fetch_osm(
     mapping is not the date of building.
 
     Args:
-        area: West, south, east and north in degrees, or GeoJSON polygons as a file or mapping.
-        osm_filter: In ohsome's filter language, such as `highway=cycleway and geometry:line`.
-        out: The folder in which to write features.geojson.
-        base_url: Ask this server in place of the public one.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
+        osm_filter (--filter TEXT): In ohsome's filter language, such as `highway=cycleway and
+            geometry:line`.
+        out (DIR): The folder in which to write features.geojson.
 
     Returns:
         The path of the `layer`, and its `features`: `osm` (type and id), the tags `name` and

@@ -4,15 +4,17 @@ import os
 from pathlib import Path
 
 from streetdiff.engine.writer import Writer
+from streetdiff.options import WEIGH, command
 from streetdiff.results import Result
 from streetdiff.vlm.instrument import BUILT_IN
 
 
+@command(WEIGH)
 def instrument(*, out: str | os.PathLike[str], overwrite: bool = False) -> Result:
     """Write a copy of the built-in prompts, dimensions and generation settings, to edit.
 
     Args:
-        out: A TOML file. Pass it later as `VlmSettings(instrument=...)`.
+        out (FILE): A TOML file, to pass later as --instrument.
         overwrite: Replace a file that is there already.
 
     Returns:

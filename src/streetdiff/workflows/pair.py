@@ -8,6 +8,7 @@ import pandas as pd
 
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
+from streetdiff.options import PREPARE, command
 from streetdiff.panel.frames import COLUMNS
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.tables import TableSource, write_with_paths
@@ -26,6 +27,7 @@ class PairResult(Result):
     out: Path
 
 
+@command(PREPARE)
 def pair(
     panel: TableSource,
     new: str | os.PathLike[str] | None = None,
@@ -42,17 +44,11 @@ def pair(
     """Pair the consecutive visits of each standpoint, and say why other photographs are left.
 
     Args:
-        panel: A frames table (CSV, Excel, Parquet or a data frame) or a folder of photographs, or
-            the old folder if `new` is given.
-        new: The new folder.
-        out: The folder for `pairs.csv`, `rejected.csv`, `funnel.csv` and `frames.csv`.
-        by: How photographs get a standpoint: `auto`, `name`, `position` or `appearance`.
-        gates: The limits of distance, heading and time within which photographs pair.
+        panel: A frames table, a folder of photographs, or the old folder of two.
+        new: The new folder of two.
+        out (DIR): The folder for `pairs.csv`, `rejected.csv`, `funnel.csv` and `frames.csv`.
+        by: How photographs get a standpoint.
         table_only: Take a table at its word, and open no photograph.
-        day_first: How to read a date such as 03/04/2019.
-        device: Where pairing by appearance runs: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `pairs`; the `rejected` photographs, each with its reason and nearest miss; and the

@@ -28,6 +28,7 @@ from streetdiff.imagery.perturbations.families import (
 )
 from streetdiff.imagery.perturbations.scene import Regions
 from streetdiff.imagery.pictures import ImageLike, as_picture
+from streetdiff.options import WEIGH, command
 from streetdiff.panel.tables import write_table
 from streetdiff.publishing.audits.parts import assumed_lens
 from streetdiff.publishing.page import Card, Gallery, Note, Page, Photo, Section, write_page
@@ -49,6 +50,7 @@ class PerturbResult(Result):
     """A row per level, with its `path` in the output folder or the `reason` that it was skipped."""
 
 
+@command(WEIGH)
 def perturb(
     image: ImageLike,
     *,
@@ -62,20 +64,19 @@ def perturb(
     blur: bool = True,
     overwrite: bool = False,
 ) -> PerturbResult:
-    """Degrade a photograph in sixteen ways.
+    """Write a photograph under fog, blur and 14 other degradations, at 57 levels.
 
     Args:
-        image: A path, a PIL image or a uint8 RGB array.
-        out: A folder in which to write each level as `FAMILY/LEVEL.png`.
-        families: Their names. By default, all sixteen.
-        source_fov_deg: How wide the photograph is, if its tags do not say. 360 is a panorama.
-        regions: Your own masks of sky, ground and plants, from `Regions.of`. By default the
-            detector finds them.
-        seed: Places the dirt, drops, glare and reflection, and the patches of turning leaves.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        encoding: It has no effect, since no table is read.
+        image: A photograph or a panorama. In Python, also a PIL image or a uint8 RGB array.
+        out (DIR; required): A folder in which to write each level as `FAMILY/LEVEL.png`.
+        families (NAMES): Such as `scattering,exposure`. By default, all sixteen.
+        source_fov_deg (--source-fov DEGREES): How wide the photograph is, if its tags do not say.
+            360 is a panorama.
+        regions (Python only): Your own masks of sky, ground and plants, from `Regions.of`. By
+            default the detector finds them.
+        seed (N): Places the dirt, drops, glare and reflection, and the patches of turning leaves.
+        encoding (NAME): It has no effect, since no table is read.
         blur: Whether to blur people and number plates in the report. The levels' files are sharp.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         `pictures` by family and level, each drawn when it is loaded, and a table of the `levels`.

@@ -10,6 +10,7 @@ import pandas as pd
 
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
+from streetdiff.options import WEIGH, command
 from streetdiff.panel.scores import DIMENSIONS
 from streetdiff.panel.tables import Column, header_key, read_table, write_table
 from streetdiff.results import Result
@@ -47,6 +48,7 @@ class _Pilot:
     warnings: tuple[str, ...]
 
 
+@command(WEIGH)
 def plan(
     pilot: str | os.PathLike[str] | None = None,
     *,
@@ -58,17 +60,19 @@ def plan(
     dimension: str | None = None,
     encoding: str | None = None,
 ) -> PlanResult:
-    """Size the contrast of change against control, for 80% power at the 5% level.
+    """Give the transitions that an effect needs, or the smallest effect that a design resolves.
+
+    It sizes the contrast of change against control, for 80% power at the 5% level.
 
     Args:
-        pilot: The folder of a study or analysis, which supplies the figures not given here.
+        pilot (--from DIR): The folder of a study or analysis, which supplies the figures not given
+            here.
         effect: The change to resolve, in points. Its sign does not matter.
-        transitions: The change transitions on hand, in place of `effect`.
+        transitions: The change transitions on hand, in place of an effect.
         sd_change: The standard deviation of change transitions.
         sd_control: That of control transitions.
         controls: How many control transitions there are.
         dimension: Which of the pilot's dimensions to plan for. By default, a typical one.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
 
     Returns:
         The transitions needed or given, the smallest effect that they resolve, and warnings. These
@@ -220,6 +224,7 @@ class SimulateResult(Result):
     scores: pd.DataFrame
 
 
+@command(WEIGH)
 def simulate(
     *,
     out: str | os.PathLike[str] | None = None,
@@ -231,17 +236,18 @@ def simulate(
     effect: float | None = None,
     overwrite: bool = False,
 ) -> SimulateResult:
-    """Draw a panel with the noise and drift of the reliability paper's.
+    """Write a synthetic scores table, to try a design before collecting anything.
+
+    It has the noise and drift of the reliability paper's panel.
 
     Args:
-        out: A .csv or .parquet file to write.
-        seed: The same seed gives the same table.
+        out (FILE; required): A .csv or .parquet file to write.
         controls: Standpoints that never change.
         changed: Standpoints that do.
         visits: Mean visits to a standpoint.
         headings: Views at each visit.
         effect: Mean step of every dimension at a change. By default, the paper's four steps.
-        overwrite: Replace `out` if it holds anything but this very table.
+        overwrite: Replace the file if it holds anything but this very table.
 
     Returns:
         The table, as `scores`.

@@ -14,6 +14,7 @@ from streetdiff.engine.paths import without_folders
 from streetdiff.engine.running import EngineName
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
+from streetdiff.options import FIND, command
 from streetdiff.panel.frames import COLUMNS
 from streetdiff.panel.tables import TableSource, write_table, write_with_paths
 from streetdiff.places.upkeep import Action
@@ -47,6 +48,7 @@ class RefreshResult(Result):
     report: Path | None = None
 
 
+@command(FIND)
 def refresh(
     old: TableSource,
     new: TableSource,
@@ -65,7 +67,7 @@ def refresh(
     blur: bool = True,
     overwrite: bool = False,
 ) -> RefreshResult:
-    """Say which photographs to keep, replace or add, and what that does to size and recall.
+    """Plan which photographs of a place-recognition database to keep, replace or add.
 
     Nothing is deleted or moved. New photographs are not compared with each other, so thin out a
     burst first.
@@ -73,21 +75,10 @@ def refresh(
     Args:
         old: The database, as a folder or a frames table.
         new: The newer photographs, likewise.
-        out: The output folder. Running again resumes in it.
-        queries: Other photographs, each with a standpoint or a position, for measuring recall.
-        radius_m: Photographs further apart are different places. 25 m is the field's convention.
-        look_for: Phrases, separated by commas. Only the changes that they describe are kept.
-        detector: `default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, a
-            function of two RGB arrays, or DetectorSettings.
-        vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
-        day_first: How to read a date such as 03/04/2019.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
-        redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
-            keeps the detection that its reviewer saw.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        blur: Whether to blur people and number plates in the pictures that are sent on.
-        overwrite: Replace a plan for other photographs, or files that streetdiff did not write.
+        queries (PANEL): Other photographs, each with a standpoint or a position, for measuring
+            recall.
+        radius_m (--radius METRES): Photographs further apart are different places. The default is
+            the field's convention.
 
     Returns:
         The `plan`, with an action and a reason in each row, and `recall` if there were queries.

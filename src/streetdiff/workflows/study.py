@@ -12,6 +12,7 @@ from streetdiff.audits.noise import study_rungs
 from streetdiff.detect.settings import DetectorLike, detector_settings
 from streetdiff.engine.running import EngineName
 from streetdiff.errors import InputError, RunStoppedError
+from streetdiff.options import EFFECT, FIND, command
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.layers import LayerSource
 from streetdiff.panel.pairs import Pair
@@ -60,6 +61,7 @@ class StudyResult(Result):
     """None after a dry run."""
 
 
+@command(FIND, EFFECT)
 def study(
     panel: TableSource,
     new: str | os.PathLike[str] | None = None,
@@ -91,41 +93,22 @@ def study(
     blur: bool = True,
     overwrite: bool = False,
 ) -> StudyResult:
-    """Pair each standpoint's visits, mark what changed, score every visit, and report.
+    """Find what changed in repeat photographs, score them, and set both against the noise.
 
     Args:
-        panel: A frames table or a folder of photographs, or the old folder if `new` is given.
-        new: The folder of newer photographs.
-        out: The output folder. Running again resumes in it.
+        panel: A frames table, a folder of photographs, or the old folder of two.
+        new: The new folder of two.
         masks: Whether to run the detector. Without it, an earlier run's masks stay.
-        scores: Whether to score the visits. With `vlm="none"` there are no scores.
+        scores: Whether to score the visits, which needs a VLM.
         shares: Also measure the percentage of each view that is green, sky and built, as the
             dimensions `green_share`, `sky_share` and `building_share`. They need no VLM.
         ask_change: Also ask the VLM whether each pair changed. It must be a served model.
-        noise_floor: Measure the rungs of `audit_noise` on this many frames, for the ladder.
-        look_for: Phrases, separated by commas. Only the changes that they describe are kept.
-        detector: `default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, a
-            function of two RGB arrays, or DetectorSettings.
-        vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
-        headings_deg: The compass headings at which panoramas are scored.
-        by: A column of groups, such as districts, to analyse too.
-        treated: The layer of an intervention, as for `analyze`.
-        since: When it began: a date, or the layer's column of dates.
-        buffer_m: How far each feature of `treated` reaches, in metres.
-        cluster: `feature`, `standpoint`, or a column of the frames table or the layer.
-        covariates: Columns of the frames table to adjust for, or image statistics such as
-            `luminance`.
-        areas: A layer of neighbourhoods to map in place of hexagons.
-        pair_by: How photographs get a standpoint: auto, name, position or appearance.
-        gates: The limits of distance, heading and time within which photographs pair.
-        day_first: How to read a date such as 03/04/2019.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
-        redetect: The ids of reviewed pairs to detect again, or True for all. Otherwise such a pair
-            keeps the detection that its reviewer saw.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        blur: Whether to blur people and number plates in the pictures that are sent on.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
+        noise_floor (N): Add the model's own noise to the ladder, as `audit noise` measures it on
+            this many frames.
+        headings_deg (--heading DEGREES): A compass heading at which panoramas are scored.
+        by (COLUMN): Also analyse these groups of standpoints, such as districts, one by one.
+        areas (LAYER): Polygons, such as neighbourhoods, to map in place of hexagons.
+        pair_by: How photographs get a standpoint.
 
     Returns:
         `changes` by pair, `scores` by visit and view, the analysis in `tables`, and the `report`.
@@ -186,22 +169,18 @@ _STAGED = Note(
 )
 
 
+@command(FIND)
 def demo(
     *,
-    out: str | os.PathLike[str],
+    out: str | os.PathLike[str] = "streetdiff-demo",
     vlm: VlmLike = "local",
     device: str | None = None,
     blur: bool = True,
     overwrite: bool = False,
 ) -> StudyResult:
-    """Run `study` on six staged pairs. They are copied to `out`/panel, as an input to imitate.
+    """Run a small study on bundled photographs. It needs no key.
 
-    Args:
-        out: The output folder. Running again resumes in it.
-        vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        blur: Whether to blur people and number plates in the pictures that are sent on.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
+    Its six staged pairs are copied to the folder panel/, as an input to imitate.
 
     Returns:
         As `study`.

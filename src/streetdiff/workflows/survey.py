@@ -22,6 +22,7 @@ from streetdiff.engine.progress import notice, warn
 from streetdiff.engine.running import EngineName
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
+from streetdiff.options import FIND, PREPARE, command
 from streetdiff.panel.tables import TableSource
 from streetdiff.places.routes import alignment, poses
 from streetdiff.places.routes.sightings import Sighting, sightings
@@ -61,6 +62,7 @@ class SurveyResult(Result):
     """None after a dry run."""
 
 
+@command(FIND)
 def survey(
     old: TableSource,
     new: TableSource,
@@ -87,22 +89,16 @@ def survey(
     position follows a corrected clock, track or lens.
 
     Args:
-        old, new: Each a video, a folder of photographs or a frames table, flat or 360°. A video's
-            track is the GPX file of the same name beside it.
-        out: The folder for changes.geojson, changes.csv, coverage.geojson and report.html.
-        spacing_m: Metres between the frames that are compared.
-        hfov_deg: Degrees across the upright picture, where tags do not say. One value, or one for
-            each pass. Without it 75° is assumed, and `position_error_m` is larger.
-        time_offset_s: Seconds to add to a video's clock to get its track's. One value, or one for
-            each pass. A video with no start time starts with its track.
-        look_for: Phrases, separated by commas. Only the changes that they describe are kept.
+        old: The earlier pass: a video, a folder of photographs or a frames table, flat or 360°. A
+            video's track is the GPX file of the same name beside it.
+        new: The later pass.
+        spacing_m (--spacing METRES): Between the frames that are compared.
+        hfov_deg (--hfov DEGREES): Across the upright picture, where tags do not say. One value, or
+            one for each pass. Without it 75° is assumed, and `position_error_m` is larger.
+        time_offset_s (--time-offset SECONDS): Add to a video's clock to get its track's. One value,
+            or one for each pass. A video with no start time starts with its track.
         detector: `default`, a folder written by `train`, a function, or DetectorSettings.
         vlm: The model that names each change: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
-        day_first: How to read a date such as 03/04/2019 in a frames table.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        engine: `ray` spreads the work over this machine's cores, or over a Ray cluster.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        blur: Whether to blur people and number plates in the pictures that are sent on.
         overwrite: Replace a survey of other passes, or files that streetdiff did not write.
 
     Returns:
@@ -194,14 +190,15 @@ def survey(
         return republish(folder.files)
 
 
+@command(PREPARE)
 def demo_drives(*, out: str | os.PathLike[str] = "drives", overwrite: bool = False) -> Result:
-    """Write two short drives to try `survey` on: old.mp4 and new.mp4, each with its GPX track.
+    """Write two short rendered drives, with their tracks, to try `survey` on.
 
-    They are rendered, through a lens 80° across. Between them a sign was put up and a kiosk taken
-    away. The second is in evening light, and both tracks are noisy.
+    They are old.mp4 and new.mp4, seen through a lens 80° across. Between them a sign was put up and
+    a kiosk taken away. The second is in evening light, and both tracks are noisy.
 
     Args:
-        out: The folder to write them to.
+        out (DIR): The folder to write them to.
         overwrite: Replace other files of those names.
 
     Returns:

@@ -42,6 +42,7 @@ from streetdiff.learn.processes import Processes
 from streetdiff.learn.recipes import best_of, design_for, recipe_for, tunes_default
 from streetdiff.learn.reviews import is_run, reviewed_labels
 from streetdiff.learn.trainer import Trainer, assist
+from streetdiff.options import TRAIN, command
 from streetdiff.panel.tables import TableSource, write_table
 from streetdiff.publishing import training as report
 from streetdiff.publishing.page import write_page
@@ -230,6 +231,7 @@ class TrainResult(Result):
     """A row per data set: the scores on its test pairs or, without any, its validation pairs."""
 
 
+@command(TRAIN)
 def train(
     *datasets: TableSource,
     out: str | os.PathLike[str],
@@ -243,23 +245,21 @@ def train(
     blur: bool = True,
     overwrite: bool = False,
 ) -> TrainResult:
-    """Train a detector into the folder `out`. Killed and run again, it ends with the same weights.
+    """Train a detector, or fine-tune the default one, for use as --detector MODEL.
 
-    Under torchrun or `accelerate launch`, the processes share each step's batches.
+    Killed and run again, it ends with the same weights. Under torchrun or `accelerate launch`, the
+    processes share each step's batches.
 
     Args:
-        datasets: Tables of `id,before,after,mask`, or folders in a benchmark's own layout. With
-            `start_from="default"`, also tables with `changed` for `mask`, and reviewed runs.
-        out: The output folder. Running again resumes in it.
+        datasets: Tables of `id,before,after,mask`, or folders in a benchmark's own layout. To
+            fine-tune the default detector, also tables with `changed` for `mask`, and reviewed
+            runs.
+        out (MODEL): The model's folder. A rerun resumes in it.
         preset: `quick` (the default) or `paper`.
-        unchanged: Tables of `id,before,after` in which nothing changed, against false alarms.
+        unchanged (TABLE): Pairs in which nothing changed, as `id,before,after`, against false
+            alarms.
         training: The design and the recipe, where they depart from the preset.
-        labels: How the masks are to be read, and which pairs to leave out.
         vlm: Writes the captions that a model with language needs and the table lacks.
-        device: `auto`, `cpu`, `cuda`, `cuda:N` or `mps`.
-        encoding: Of a table that is not Unicode, such as `cp1251`.
-        blur: Whether to blur people and number plates in the pictures that are sent on.
-        overwrite: Replace another run's results, or files that streetdiff did not write.
 
     Returns:
         The `model` folder, and its scores on each of the `sets`.

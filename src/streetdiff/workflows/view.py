@@ -15,6 +15,7 @@ from streetdiff.imagery.metadata import is_two_to_one
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES, ImageLike, PhotoFile, Picture, as_picture
 from streetdiff.imagery.pixels import Rgb, size_of
 from streetdiff.imagery.rendering import render, share_outside
+from streetdiff.options import PREPARE, command
 from streetdiff.results import Result
 
 LONGEST_SIDE_PX = 8192
@@ -27,6 +28,7 @@ class ViewResult(Result):
     """The share of the view that the photograph does not cover, which is black."""
 
 
+@command(PREPARE)
 def view(
     image: ImageLike,
     *,
@@ -43,16 +45,19 @@ def view(
     """Render what a virtual pinhole camera sees of a panorama or a photograph with a known lens.
 
     Args:
-        image: A path, a PIL image or a uint8 RGB array.
-        out: An image file to write.
-        heading_deg: From north, and by default the photograph's own. A photograph with no heading
-            faces 0° at its centre.
-        pitch_deg: Above the horizon.
-        fov_deg: From side to side.
-        size: Width and height in pixels.
-        source_projection, source_fov_deg, source_heading_deg: The photograph's own, in place of
-            what its tags say. The projection is `perspective`, `fisheye` or `equirectangular`.
-        overwrite: Replace `out` if it is another picture.
+        image: A panorama, or a photograph with a known lens. In Python, also a PIL image or a uint8
+            RGB array.
+        out (FILE; required): An image file to write.
+        heading_deg (--heading DEGREES): From north, and by default the photograph's own. A
+            photograph with no heading faces 0° at its centre.
+        pitch_deg (--pitch DEGREES): Above the horizon.
+        fov_deg (--fov DEGREES): From side to side.
+        size (WxH): Width and height in pixels, by default 640 each.
+        source_projection (NAME): The photograph's own, in place of what its tags say:
+            `perspective`, `fisheye` or `equirectangular`.
+        source_fov_deg (--source-fov DEGREES): How wide the photograph is, likewise.
+        source_heading_deg (--source-heading DEGREES): The heading of its centre, likewise.
+        overwrite: Replace the file if it is another picture.
 
     Returns:
         The view's `pixels`, and the share of them that is `outside` the photograph, and black.
