@@ -26,7 +26,7 @@ def test_released_arguments_keep_their_places_and_defaults(name):
     then = [NEW_DEFAULTS.get(one, one) for one in then]
     positional = [one for one in then if not one.startswith("*")]
     assert now[: len(positional)] == positional
-    assert set(then) <= set(now)
+    assert set(then) <= {*now, *(one.partition("=")[0] for one in now)}
     assert all("=" in added for added in set(now) - set(then))
 
 

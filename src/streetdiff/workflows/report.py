@@ -6,6 +6,7 @@ from pathlib import Path
 from pkgutil import resolve_name
 
 from streetdiff.errors import InputError
+from streetdiff.options import FIND, command
 from streetdiff.results import Result
 from streetdiff.runs.folder import REPORT, OutputFolder, existing_folder
 from streetdiff.wording import count
@@ -25,13 +26,14 @@ class ReportResult(Result):
     """The files that were missing, or were not as they are now drawn."""
 
 
+@command(FIND)
 def report(
     folder: str | os.PathLike[str], *, blur: bool | None = None, overwrite: bool = False
 ) -> ReportResult:
     """Draw a folder's files again from its record and its review, with no model.
 
     Args:
-        folder: The output folder of any command.
+        folder (DIR): The output folder of any command.
         blur: Whether to blur people and number plates. By default, as the run did. Blurring a
             folder that was sharp is the one case that runs a model, to find them.
         overwrite: Also replace files that someone has edited.
