@@ -22,7 +22,7 @@ import shapely
 from pyarrow import csv
 
 import streetdiff
-from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.imagery.pixels import STATISTICS
 from streetdiff.panel.scores import DIMENSIONS
 
 ROWS_PER_STANDPOINT = 12.8

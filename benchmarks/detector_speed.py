@@ -28,8 +28,7 @@ from detector_cases import Case, tsunami, unchanged
 
 import streetdiff
 from streetdiff.detect.default.detector import Detector
-from streetdiff.models import timing
-from streetdiff.models.runtime import Runtime, pretrained
+from streetdiff.models.runtime import Runtime, machine, pretrained
 
 TARGETS = {"unchanged": 0.25, "changed": 0.5}
 IMPORTS = "import torch; from transformers import Dinov2Model, OwlViTModel, Sam2Model"
@@ -119,7 +118,7 @@ if __name__ == "__main__":
     options = parser.parse_args()
     runtime = Runtime.choose()
     print(
-        f"{timing.machine(runtime.device)['name']}, {torch.get_num_threads()} threads, "
+        f"{machine(runtime.device)['name']}, {torch.get_num_threads()} threads, "
         f"{runtime.library} in {runtime.precision}"
     )
     for name in [options.part] if options.part else parts:

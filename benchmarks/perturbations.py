@@ -22,8 +22,8 @@ import numpy as np
 
 import streetdiff
 from streetdiff.imagery.cameras import Camera
-from streetdiff.imagery.perturbations.families import Base, Perturbed, levels_of
-from streetdiff.imagery.perturbations.scene import Regions
+from streetdiff.imagery.effects import Regions
+from streetdiff.imagery.perturbations import Base, Perturbed, levels_of
 from streetdiff.imagery.pictures import InMemory, load_rgb
 from streetdiff.imagery.pixels import Rgb, encode, resize
 from streetdiff.vlm.settings import VlmSettings

@@ -25,8 +25,10 @@ from streetdiff.engine.stage import Done
 from streetdiff.engine.store import Store
 from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture, load_rgb
 from streetdiff.imagery.pixels import Rgb, encode
-from streetdiff.models import local_vlm, timing
+from streetdiff.models import local_vlm
 from streetdiff.models.precision import Precision
+from streetdiff.models.runtime import machine
+from streetdiff.models.runtime import options as options_on
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.settings import EMBEDDED_MODEL, VlmSettings
@@ -90,7 +92,7 @@ def local(model: str, frames: int, clock: Callable[[], float]) -> None:
         return clock() - start, np.array(log_odds)
 
     precisions: list[Precision] = ["float32", "int8"]
-    if ("torch", "bfloat16") in timing.options(CPU):
+    if ("torch", "bfloat16") in options_on(CPU):
         precisions.append("bfloat16")
     baseline_s, rows = [], defaultdict(list)
     for path in sorted(DEMO.glob("*_*.jpg"))[:frames]:
@@ -101,7 +103,7 @@ def local(model: str, frames: int, clock: Callable[[], float]) -> None:
         for precision in precisions:
             spent_s, log_odds = timed(precision, pixels)
             rows[precision].append((spent_s / base_s, np.abs(log_odds - expected).mean()))
-    print(f"{timing.machine(CPU)['name']}: baseline {median(baseline_s):.2f} s a frame")
+    print(f"{machine(CPU)['name']}: baseline {median(baseline_s):.2f} s a frame")
     for precision, found in rows.items():
         ratio, difference = np.median(found, axis=0)
         print(f"{precision}: {ratio:.2f}× (target 0.6×), log-odds differ by {difference:.3f}")

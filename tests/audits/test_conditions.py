@@ -5,7 +5,7 @@ from support.scenes import photograph, save
 
 import streetdiff
 from streetdiff.imagery.pictures import load_rgb
-from streetdiff.imagery.statistics import image_statistics
+from streetdiff.imagery.pixels import image_statistics
 
 
 @pytest.fixture(scope="module")

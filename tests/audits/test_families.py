@@ -9,11 +9,11 @@ import pytest
 from support.scenes import SPHERE, difference, photograph, turned, world
 
 from streetdiff.imagery.cameras import Camera
-from streetdiff.imagery.perturbations.families import FAMILIES, Base, Level, Perturbed, levels_of
-from streetdiff.imagery.perturbations.scene import Regions
+from streetdiff.imagery.effects import Regions
+from streetdiff.imagery.perturbations import FAMILIES, Base, Level, Perturbed, levels_of
 from streetdiff.imagery.pictures import InMemory
+from streetdiff.imagery.pixels import image_statistics
 from streetdiff.imagery.rendering import render
-from streetdiff.imagery.statistics import image_statistics
 
 SIZE = (400, 300)
 CAMERA = Camera.pinhole(SIZE, 90, 0)

@@ -6,7 +6,7 @@ from support.scenes import SPHERE, difference, photograph, save, world
 
 import streetdiff
 from streetdiff.audits import optics
-from streetdiff.imagery.perturbations.families import Base
+from streetdiff.imagery.perturbations import Base
 from streetdiff.imagery.pictures import InMemory
 
 

@@ -6,7 +6,7 @@ from support.chat_server import SIGHT_PROBES, ratings
 from support.scenes import photograph, save
 
 import streetdiff
-from streetdiff.imagery.perturbations.scene import Regions
+from streetdiff.imagery.effects import Regions
 
 
 def rates_light(call):

@@ -3,7 +3,7 @@ from dataclasses import astuple
 import numpy as np
 import pytest
 
-from streetdiff.imagery.statistics import image_statistics
+from streetdiff.imagery.pixels import image_statistics
 
 
 def test_half_black_half_white_matches_a_hand_calculation():

@@ -10,14 +10,12 @@ from support.labelled import scene
 from support.scenes import photograph
 
 from streetdiff.detect.langscd import config
-from streetdiff.detect.langscd.backbones import CrossAttention
-from streetdiff.detect.langscd.changeclip import ChangeClip
+from streetdiff.detect.langscd.backbones import ChangeClip, CrossAttention
 from streetdiff.detect.langscd.config import Design, Language
 from streetdiff.detect.langscd.correlation import searched
-from streetdiff.detect.langscd.encoders import text_encoder
 from streetdiff.detect.langscd.enhancer import Enhancer
 from streetdiff.detect.langscd.gescf import aligned, unusually_low
-from streetdiff.detect.langscd.network import marker_for
+from streetdiff.detect.langscd.network import marker_for, text_encoder
 from streetdiff.engine.stage import file_digest
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import InMemory

@@ -15,6 +15,7 @@ from streetdiff import DetectorSettings
 from streetdiff.detect.corrections import Classify, Judge, Reset, Weigh
 from streetdiff.detect.default.detector import default_detector
 from streetdiff.detect.detection import MaskClass
+from streetdiff.detect.pipeline import detector_fingerprint
 from streetdiff.detect.settings import HEAD_WEIGHTS, SCORE_WEIGHTS
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import PhotoFile
@@ -89,8 +90,8 @@ def test_a_folder_tuned_by_commit_8941abb_has_its_own_head_and_the_shipped_score
 def test_a_tuned_folder_is_the_default_detector_under_another_key(tuned, tmp_path):
     own, copy = DetectorSettings(str(tuned.model)), shutil.copytree(tuned.model, tmp_path / "copy")
     assert own.source == "default"
-    assert DetectorSettings(str(copy)).fingerprint() == own.fingerprint()
-    assert own.fingerprint() != DetectorSettings().fingerprint()
+    assert detector_fingerprint(DetectorSettings(str(copy))) == detector_fingerprint(own)
+    assert detector_fingerprint(own) != detector_fingerprint(DetectorSettings())
 
 
 @pytest.mark.parametrize("file", [HEAD_WEIGHTS, SCORE_WEIGHTS], ids=["head", "score"])

@@ -15,10 +15,9 @@ from sklearn.datasets import load_sample_image
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.imagery.pixels import resize
 from streetdiff.models import compiler
-from streetdiff.models.cache import cache_folder, cached
+from streetdiff.models.compiler import cache_folder, cached, quantise
 from streetdiff.models.dinov2 import Dinov2
 from streetdiff.models.owlvit import OwlVit
-from streetdiff.models.quantisation import quantise
 from streetdiff.models.runtime import Runtime, imagenet_batch
 from streetdiff.models.sam2 import Sam2
 

@@ -6,8 +6,8 @@ import pytest
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from streetdiff.models import compiler, large
-from streetdiff.models.large import Int8Linear, load_large
+from streetdiff.models import compiler, local_vlm
+from streetdiff.models.local_vlm import Int8Linear, load_large
 from streetdiff.models.runtime import Runtime
 
 CPU = torch.device("cpu")
@@ -35,7 +35,7 @@ def test_int8_gives_the_same_on_any_processor_and_a_huge_token_spoils_no_other(m
     layer, tokens = torch.nn.Linear(64, 16), torch.randn(5, 64)
     tokens[0] *= 1e4
     here = Int8Linear(layer)(tokens)[1:]
-    monkeypatch.setattr(large, "_onednn_is_exact", lambda: False)
+    monkeypatch.setattr(local_vlm, "_onednn_is_exact", lambda: False)
     torch.testing.assert_close(Int8Linear(layer)(tokens)[1:], here)
     torch.testing.assert_close(layer(tokens)[1:], here, atol=0.03, rtol=0)
 
@@ -44,8 +44,8 @@ INT8_OUTPUTS = """
 import sys, torch
 from torch import nn
 from streetdiff.models import compiler
-from streetdiff.models.large import Int8Linear
-from streetdiff.models.quantisation import quantise
+from streetdiff.models.local_vlm import Int8Linear
+from streetdiff.models.compiler import quantise
 
 torch.set_grad_enabled(False)
 cases, outputs = torch.load(sys.argv[1], weights_only=False), []

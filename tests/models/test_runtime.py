@@ -7,7 +7,7 @@ import torch
 
 from streetdiff import InputError
 from streetdiff.engine.stage import Stage, variables_for
-from streetdiff.models import timing
+from streetdiff.models import runtime
 from streetdiff.models.precision import keeping
 from streetdiff.models.runtime import Runtime, device_named
 
@@ -28,13 +28,13 @@ def measured(monkeypatch):
     monkeypatch.delenv("STREETDIFF_PRECISION", raising=False)
     monkeypatch.delenv("STREETDIFF_RUNTIME", raising=False)
     seconds = dict(XEON)
-    monkeypatch.setattr(timing, "timings", lambda device: seconds)
+    monkeypatch.setattr(runtime, "timings", lambda device: seconds)
     return seconds
 
 
 def chosen():
-    runtime = Runtime.choose("cpu")
-    return runtime.library, runtime.precision
+    best = Runtime.choose("cpu")
+    return best.library, best.precision
 
 
 def test_the_fastest_is_chosen_unless_a_more_exact_one_is_nearly_as_fast(measured):
@@ -50,7 +50,7 @@ def test_time_spent_waiting_for_the_processor_is_not_counted():
         while time.process_time() < until:
             pass
 
-    waiting_s, working_s = timing.seconds_of([lambda: time.sleep(0.02), works], CPU)
+    waiting_s, working_s = runtime.seconds_of([lambda: time.sleep(0.02), works], CPU)
     assert waiting_s < working_s
 
 
@@ -80,7 +80,7 @@ def test_a_new_study_records_its_precision_once_and_an_old_one_keeps_its_own():
 
 
 def test_a_machine_that_cannot_run_a_studys_precision_says_so(monkeypatch, caplog):
-    monkeypatch.setattr(timing, "timings", lambda device: LAPTOP)
+    monkeypatch.setattr(runtime, "timings", lambda device: LAPTOP)
     with keeping({"precision": "int8-bfloat16"}, pytest.fail) as kept:
         assert chosen() == ("openvino", "int8")
     assert "int8-bfloat16, which this device and runtime cannot do" in caplog.text

@@ -16,10 +16,9 @@ from streetdiff.engine.stage import Done, Failed
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.imagery.pictures import InMemory, PhotoFile
 from streetdiff.panel.scores import DIMENSIONS
-from streetdiff.vlm.cache import stored_exchanges
 from streetdiff.vlm.client import Vlm, open_vlm
 from streetdiff.vlm.perception import score
-from streetdiff.vlm.questions import AsJpeg
+from streetdiff.vlm.questions import AsJpeg, stored_exchanges
 from streetdiff.vlm.settings import VlmSettings
 
 NOISE = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)

@@ -19,11 +19,10 @@ from streetdiff.imagery.pictures import InMemory
 from streetdiff.models.hub import checkpoint
 from streetdiff.models.local_vlm import local_vlm
 from streetdiff.panel.scores import DIMENSIONS
+from streetdiff.vlm.change import name_object, shows
 from streetdiff.vlm.client import Vlm
-from streetdiff.vlm.crops import name_object, shows
-from streetdiff.vlm.perception import score
+from streetdiff.vlm.perception import score, validity_of
 from streetdiff.vlm.settings import EMBEDDED_MODEL, VlmSettings
-from streetdiff.vlm.validity import validity_of
 
 PAGODA = InMemory(load_sample_image("china.jpg").copy(), "pagoda")
 FLOWER = InMemory(load_sample_image("flower.jpg").copy(), "flower")

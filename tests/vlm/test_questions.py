@@ -5,9 +5,16 @@ from support.cards import grey
 from support.chat_server import Raw, colour_name
 
 from streetdiff.errors import InputError, ItemError
-from streetdiff.vlm.change import CHANGE_PROMPTS, Captions, ask_change, caption_pair, caption_pairs
+from streetdiff.vlm.change import (
+    CHANGE_PROMPTS,
+    Captions,
+    ask_change,
+    caption_pair,
+    caption_pairs,
+    name_object,
+    shows,
+)
 from streetdiff.vlm.client import Vlm
-from streetdiff.vlm.crops import name_object, shows
 from streetdiff.vlm.instrument import BUILT_IN, built_in, load_instrument
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.settings import VlmSettings

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from streetdiff.audits.sample import CLEAN, is_clean
-from streetdiff.imagery.perturbations.families import FAMILIES, Level
-from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.imagery.perturbations import FAMILIES, Level
+from streetdiff.imagery.pixels import STATISTICS
 from streetdiff.stats.response import fit_dose
 
 PAPER_FOG_BETA = 0.95

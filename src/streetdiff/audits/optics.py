@@ -16,7 +16,7 @@ from streetdiff.engine.stage import Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import RunStoppedError
 from streetdiff.imagery.cameras import Camera
-from streetdiff.imagery.perturbations.families import Base
+from streetdiff.imagery.perturbations import Base
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.rendering import VirtualView, share_outside
 from streetdiff.imagery.shared_views import common_view, keypoints
@@ -121,14 +121,14 @@ class _CountInliers(Stage[_Matched, int]):
 
     def __call__(self, item: _Matched) -> int:
         first, second = (keypoints(picture.load(), None) for picture in item.pictures)
-        if min(len(first.descriptors), len(second.descriptors)) < 4:
+        if min(len(first), len(second)) < 4:
             return 0
         nearest = cv2.BFMatcher().knnMatch(first.descriptors, second.descriptors, k=2)
         good = [best for best, rival in nearest if best.distance < _LOWE_RATIO * rival.distance]
         if len(good) < 4:
             return 0
-        source = first.positions.T[[match.queryIdx for match in good]]
-        target = second.positions.T[[match.trainIdx for match in good]]
+        source = first.positions[[match.queryIdx for match in good]]
+        target = second.positions[[match.trainIdx for match in good]]
         inliers = cv2.findHomography(source, target, cv2.RANSAC, _INLIER_PX)[1]
         return 0 if inliers is None else int(inliers.sum())
 

@@ -9,7 +9,7 @@ import pandas as pd
 
 from streetdiff.audits.false_alarms import Case
 from streetdiff.audits.noise import NoiseFloor, by_model, noise_floor, scores_of
-from streetdiff.imagery.perturbations.families import Perturbed
+from streetdiff.imagery.perturbations import Perturbed
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Rgb
 from streetdiff.results import RunLog

@@ -9,6 +9,7 @@ from typing import Any
 import pandas as pd
 
 from streetdiff.detect.detection import Surface
+from streetdiff.detect.pipeline import detector_fingerprint
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
 from streetdiff.engine.progress import notice
@@ -16,10 +17,9 @@ from streetdiff.engine.stage import Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.calibration import camera_of
+from streetdiff.imagery.effects import Regions, view_ahead
 from streetdiff.imagery.metadata import read_metadata
-from streetdiff.imagery.perturbations.camera import view_ahead
-from streetdiff.imagery.perturbations.families import Base, Level, Perturbed, assumed_camera
-from streetdiff.imagery.perturbations.scene import Regions
+from streetdiff.imagery.perturbations import Base, Level, Perturbed, assumed_camera
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES, PhotoFile, Picture, verify
 from streetdiff.imagery.pixels import size_of
 from streetdiff.imagery.rendering import VirtualView, share_outside
@@ -47,7 +47,7 @@ class FindRegions(Stage[Picture, Regions]):
 
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:
-        return self.settings.fingerprint()
+        return detector_fingerprint(self.settings)
 
     def key(self, item: Picture) -> str:
         return content_key("regions", self._fingerprint, item.digest)

@@ -1,25 +1,32 @@
-"""The language step: captions, names, and keeping only the change that words describe."""
+"""The language step: captions for a pair, names for its changes, and matching those to words."""
 
+import re
 from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import astuple, dataclass, field, replace
 from typing import Any
 
 import streetdiff
 from streetdiff.detect.comparison import Draft
 from streetdiff.detect.detection import Detection, MaskClass, Side
-from streetdiff.detect.langscd.captions import caption_of, with_stated_caption
 from streetdiff.detect.masks import PLAIN_LABELS, crop_of
 from streetdiff.detect.rectify import FramedPair
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
-from streetdiff.engine.progress import timed
-from streetdiff.engine.stage import Failed, Stage, content_key
+from streetdiff.engine.progress import timed, track, without_bars
+from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.vlm.change import caption_pair, require_two_images
-from streetdiff.vlm.client import Vlm, open_vlm
-from streetdiff.vlm.crops import name_object
+from streetdiff.vlm.change import (
+    Captions,
+    Pair,
+    caption_pair,
+    caption_pairs,
+    name_object,
+    require_two_images,
+    shows,
+)
+from streetdiff.vlm.client import Vlm, only_value, open_vlm
 from streetdiff.vlm.settings import VlmSettings
 
 _CALLS_AT_ONCE = 2
@@ -191,3 +198,70 @@ def _pairs_at_once(vlm: Vlm | None) -> int:
 def _unlimited(vlm: VlmSettings) -> bool:
     limits = (vlm.max_calls, vlm.calls_per_minute)
     return limits == (None, None) and not (vlm.dry_run or vlm.offline)
+
+
+STREET_THINGS = (
+    "buildings",
+    "houses",
+    "rubble",
+    "scaffolding",
+    "construction machines",
+    "fences",
+    "signs",
+    "poles",
+    "bare earth",
+    "grass",
+    "green trees",
+    "bare trees",
+)
+"""What a VLM that sees one image at a time is asked about each photograph."""
+TELLING_GAP = 0.25
+"""It is in the caption if its probability differs by this much between the two. Not tuned."""
+
+
+def captions_of(vlm: Vlm | None, pairs: list[Pair]) -> Iterator[Done[Pair, str] | Failed[Pair]]:
+    """Stream a caption for each (before, after). It is empty if the VLM sees no difference."""
+    if not pairs:
+        return iter(())
+    if vlm is None:
+        raise InputError(
+            "A model with language needs captions. Give the table a `caption` column, or a --vlm "
+            "other than none."
+        )
+    if vlm.compares_images:
+        return map(_as_text, caption_pairs(vlm, pairs))
+    return (_by_checklist(vlm, pair) for pair in track(pairs, "Captioning pairs", len(pairs)))
+
+
+def caption_of(vlm: Vlm | None, before: Picture, after: Picture) -> str:
+    """One pair's caption. A failure raises ItemError."""
+    with without_bars():
+        return only_value(captions_of(vlm, [(before, after)]))
+
+
+def _as_text(outcome: Done[Pair, Captions] | Failed[Pair]) -> Done[Pair, str] | Failed[Pair]:
+    if isinstance(outcome, Failed):
+        return outcome
+    caption = _joined(phrase for phrases in astuple(outcome.value) for phrase in phrases)
+    return Done(outcome.item, caption, outcome.key, outcome.fresh)
+
+
+def _by_checklist(vlm: Vlm, pair: Pair) -> Done[Pair, str] | Failed[Pair]:
+    try:
+        probs = zip(STREET_THINGS, *(shows(vlm, one, STREET_THINGS) for one in pair), strict=True)
+    except ItemError as error:
+        return Failed(pair, str(error))
+    differing = [thing for thing, before, after in probs if abs(after - before) > TELLING_GAP]
+    return Done(pair, _joined(differing), key="", fresh=True)
+
+
+def _joined(phrases: Iterable[str]) -> str:
+    return ". ".join(dict.fromkeys(phrases))
+
+
+def with_stated_caption(detection: Detection, stated: str | None) -> Detection:
+    """With a table's caption as the phrases that semantic matching looks for, on both sides."""
+    if stated is None:
+        return detection
+    phrases = tuple(filter(None, map(str.strip, re.split(r"[.,;\n]", stated.lower()))))
+    return replace(detection, captions=Captions(phrases, phrases, (), ()))

@@ -10,6 +10,7 @@ from typing import Any
 
 import numpy as np
 
+from streetdiff.detect import functions, kinds
 from streetdiff.detect.comparison import Draft
 from streetdiff.detect.detection import (
     NOT_IN_VIEW_ID,
@@ -20,22 +21,31 @@ from streetdiff.detect.detection import (
     encode_map,
 )
 from streetdiff.detect.explain import CaptionPairs, ExplainPairs
-from streetdiff.detect.functions import FunctionMarker
-from streetdiff.detect.ignoring import ignored_in, read_ignore_mask
-from streetdiff.detect.langscd.config import reads_captions
+from streetdiff.detect.langscd import config
 from streetdiff.detect.mask_models import Marker, MaskModel
-from streetdiff.detect.rectify import FramedPair, FramePairs, Framing, ReadAhead
-from streetdiff.detect.settings import DetectorSettings
+from streetdiff.detect.rectify import (
+    FramedPair,
+    FramePairs,
+    Framing,
+    ReadAhead,
+    ignored_in,
+    read_ignore_mask,
+)
+from streetdiff.detect.settings import METHOD_VERSION, SORTING_VERSION, DetectorSettings
 from streetdiff.engine import running
 from streetdiff.engine.progress import timed
-from streetdiff.engine.stage import Stage, content_key
+from streetdiff.engine.stage import Stage, content_key, file_digest
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.imagery.pictures import Picture
+from streetdiff.models.hub import checkpoint
 from streetdiff.panel.pairs import Pair
 from streetdiff.results import RunLog
 from streetdiff.vlm.change import require_two_images
 from streetdiff.vlm.client import Vlm
+
+_NOT_VISUAL = ("look_for", "names", "semantic", "semantic_overlap", "grounder", "device")
+"""The settings that play no part in the visual step."""
 
 
 class Pipeline:
@@ -86,7 +96,7 @@ class Pipeline:
                 framed = [FramedPair(done.item, done.value) for done in kept]
         else:
             framed = [FramedPair(pair, Framing(None, None)) for pair in pairs]
-        if not reads_captions(self.settings):
+        if not config.reads_captions(self.settings):
             return framed
         return list(self.log.until_stopped(self._captioned(framed)))
 
@@ -132,7 +142,7 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
 
     @cached_property
     def fingerprint(self) -> dict[str, Any]:
-        return self.settings.fingerprint()
+        return detector_fingerprint(self.settings)
 
     @cached_property
     def _detector(self) -> ChangeDetector:
@@ -182,12 +192,33 @@ def detector_for(settings: DetectorSettings) -> ChangeDetector:
     default = default_detector(replace(settings, model="default"))
     marker: Marker
     if settings.source == "function":
-        marker = FunctionMarker.of(settings)
+        marker = functions.FunctionMarker.of(settings)
     else:
         from streetdiff.detect.langscd.network import marker_for
 
         marker = marker_for(settings.name, settings.device, settings.segmenter)
     return MaskModel(marker, default.context, settings)
+
+
+def detector_fingerprint(settings: DetectorSettings) -> dict[str, Any]:
+    """All that a detection depends on, besides the photographs. It may download models."""
+    model: object = settings.source
+    if settings.source == "function":
+        model = functions.fingerprint(settings.model)
+    elif settings.source == "folder":
+        model = config.fingerprint(Path(settings.name))
+    networks = (settings.features, settings.segmenter, settings.movers)
+    visual = {name: value for name, value in settings.as_dict().items() if name not in _NOT_VISUAL}
+    return visual | {
+        "model": model,
+        "method": METHOD_VERSION,
+        "head": file_digest(settings.head),
+        "score": file_digest(settings.score),
+        "kinds": file_digest(kinds.VECTORS),
+        "revisions": [checkpoint(name).revision for name in networks],
+        **({"ignore": file_digest(Path(settings.ignore))} if settings.ignore else {}),
+        **({} if settings.source == "default" else {"sorting": SORTING_VERSION}),
+    }
 
 
 def detect_key(fingerprint: Mapping[str, Any], item: FramedPair) -> str:

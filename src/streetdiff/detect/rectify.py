@@ -1,19 +1,25 @@
-"""The virtual views through which a pair is compared, and the way back to its photographs."""
+"""The virtual views through which a pair is compared, and the way back to its photographs.
+
+What the user asks to leave out, such as a bonnet or a timestamp, is seen through the same views.
+"""
 
 import io
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from itertools import chain, pairwise
+from pathlib import Path
 
 import cv2
 import numpy as np
 from PIL import Image
 
-from streetdiff.detect.detection import NOT_IN_VIEW_ID, Detection, Side, encode_map
+from streetdiff.detect.detection import NOT_IN_VIEW_ID, Detection, Ignored, Side, encode_map
+from streetdiff.detect.masks import enlarged
 from streetdiff.engine.stage import Stage, content_key
+from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.cameras import Camera
-from streetdiff.imagery.pictures import Picture
+from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture
 from streetdiff.imagery.pixels import Mask, Rgb, size_of
 from streetdiff.imagery.rendering import VirtualView, box_on_source, mask_on_source, share_outside
 from streetdiff.imagery.shared_views import can_share_views, shared_views
@@ -227,3 +233,29 @@ def _decoded(item: FramedPair) -> list[tuple[Picture, Picture]]:
     ((before, after),) = item.shown()
     before.load(), after.load()
     return [(before, after)]
+
+
+MOST_IGNORED = 0.6
+"""Of the frame. More than this is a mask made the other way round, white on what to keep."""
+
+
+def read_ignore_mask(path: Path) -> Mask:
+    try:
+        brightness = PhotoFile(path).load().max(axis=2)
+    except ItemError as error:
+        raise InputError(f"--ignore: {error}") from None
+    mask: Mask = brightness > brightness.max() / 2
+    if not 0 < mask.mean() <= MOST_IGNORED:
+        raise InputError(
+            f"--ignore {path} would leave out {mask.mean():.0%} of each photograph. Make it white "
+            "on what to leave out, and black on the street."
+        )
+    return mask
+
+
+def ignored_in(mask: Mask, framing: Framing, before: Picture, after: Picture) -> Iterator[Ignored]:
+    """The mask stretched over both photographs, and seen through each of the framing's views."""
+    white = mask * np.uint8(255)
+    stretched = (enlarged(white, size_of(picture.load())) for picture in (before, after))
+    for old, new in framing.shown(*(InMemory(np.dstack([one] * 3)) for one in stretched)):
+        yield {"before": old.load()[..., 0] > 127, "after": new.load()[..., 0] > 127}

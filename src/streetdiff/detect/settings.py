@@ -27,7 +27,6 @@ _FIRST_FIELDS = (
     "grounder", "features", "segmenter", "movers", "device",
 )  # fmt: skip
 """Stored keys hash all of these. Any other field joins a key only where it is not its default."""
-_NOT_VISUAL = ("look_for", "names", "semantic", "semantic_overlap", "grounder", "device")
 
 
 @dataclass(frozen=True)
@@ -157,33 +156,6 @@ class DetectorSettings:
             for one in fields(self)
             if one.name in _FIRST_FIELDS or getattr(self, one.name) != one.default
         } | {"model": self.name}
-
-    def fingerprint(self) -> dict[str, Any]:
-        """All that a detection depends on, besides the photographs. It may download models."""
-        # Imported here, because the command line loads this module to print its help.
-        from streetdiff.detect import functions, kinds
-        from streetdiff.detect.langscd import config
-        from streetdiff.engine.stage import file_digest
-        from streetdiff.models.hub import checkpoint
-
-        model: object = self.source
-        if self.source == "function":
-            model = functions.fingerprint(self.model)
-        elif self.source == "folder":
-            model = config.fingerprint(Path(self.name))
-        networks = (self.features, self.segmenter, self.movers)
-        return {
-            name: value for name, value in self.as_dict().items() if name not in _NOT_VISUAL
-        } | {
-            "model": model,
-            "method": METHOD_VERSION,
-            "head": file_digest(self.head),
-            "score": file_digest(self.score),
-            "kinds": file_digest(kinds.VECTORS),
-            "revisions": [checkpoint(name).revision for name in networks],
-            **({"ignore": file_digest(Path(self.ignore))} if self.ignore else {}),
-            **({} if self.source == "default" else {"sorting": SORTING_VERSION}),
-        }
 
 
 DetectorLike: TypeAlias = str | os.PathLike[str] | MaskFunction | DetectorSettings

@@ -16,10 +16,9 @@ from streetdiff.drives.passes import Frame, Pass
 from streetdiff.drives.tracks import Array, Plane, Track
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
-from streetdiff.imagery.calibration import camera_from_columns, camera_of
+from streetdiff.imagery.calibration import camera_from_columns, camera_of, is_dual_fisheye
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.metadata import read_metadata
-from streetdiff.imagery.panoramas import is_dual_fisheye
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES, PhotoFile
 from streetdiff.panel.frames import COLUMNS, inspected, read_frames
 from streetdiff.panel.tables import TableSource

@@ -1,10 +1,14 @@
-"""A photograph's camera: from table columns, then its own tags, then the look of a panorama."""
+"""A photograph's camera: from table columns, then its own tags, then the look of a panorama.
+
+The pixels of a wide image show whether it is a sphere, a padded one, or two fisheye discs.
+"""
 
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, TypeAlias
+
+import numpy as np
 
 from streetdiff.errors import ItemError
-from streetdiff.imagery import panoramas
 from streetdiff.imagery.cameras import Camera, Crop, Projection, focal_for
 from streetdiff.imagery.metadata import (
     WIDEST_FRAME,
@@ -14,7 +18,7 @@ from streetdiff.imagery.metadata import (
     same_aspect,
 )
 from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture, preview
-from streetdiff.imagery.pixels import Rgb, size_of
+from streetdiff.imagery.pixels import Rgb, resize, size_of
 
 PROJECTIONS: Mapping[str, Projection] = {
     "perspective": "perspective",
@@ -39,6 +43,16 @@ MAY_BE_PANORAMA = (
 _WIDEST_PANORAMA = 12  # All the way round, a wider strip would be under 30° high.
 _LEAST_PADDING = 1.01  # A thinner border moves nothing by 2°.
 _CROP_COLUMNS = ("crop_left", "crop_top", "crop_width", "crop_height")
+MAX_SEAM = 0.22
+"""The step across a 2:1 image's seam, as a share of the step between unrelated columns. It was
+at most 0.18 in 33 panoramas, and above this in 337 of 347 flat photographs cropped to 2:1."""
+MAX_ROUGH_SEAM = 0.5
+"""The same, where tags already say that the image goes all the way round."""
+BLACK = 16
+"""Above the noise that JPEG leaves in black, and a sensor outside its lens's circle."""
+
+Box: TypeAlias = tuple[int, int, int, int]
+"""Left, top, right and bottom, ends excluded."""
 
 
 def camera_of(picture: Picture, stated: Mapping[str, Any] | None = None) -> Camera | None:
@@ -70,7 +84,7 @@ def is_overruled(picture: Picture, stated: Mapping[str, Any]) -> bool:
         metadata = _metadata(picture)
         shape = _shape(picture, metadata, stated)
         guessed = _is_undeclared(metadata, stated) and is_two_to_one(metadata.size)
-        if guessed and panoramas.edges_meet(preview(picture)) != bool(shape):
+        if guessed and edges_meet(preview(picture)) != bool(shape):
             return True
     except ItemError:
         return False
@@ -122,7 +136,7 @@ def _shape(picture: Picture, metadata: Metadata, stated: Mapping[str, Any]) -> d
     if "crop_width" in stated or not (declared or (unknown and two_to_one)):
         return {}
     small = preview(picture)
-    if two_to_one and panoramas.is_dual_fisheye(small):
+    if two_to_one and is_dual_fisheye(small):
         raise ValueError(
             "it is an unstitched dual fisheye frame. Stitch it into a panorama with the camera's "
             "own software."
@@ -131,8 +145,8 @@ def _shape(picture: Picture, metadata: Metadata, stated: Mapping[str, Any]) -> d
     if all_round and (padded := _padded_sphere(picture, small, columns)):
         return padded
     if not declared:
-        left, _, right, _ = panoramas.within_black(small)
-        sphere = metadata.sphere_camera or panoramas.edges_meet(small[:, left:right])
+        left, _, right, _ = within_black(small)
+        sphere = metadata.sphere_camera or edges_meet(small[:, left:right])
         return {"projection": "equirectangular"} if sphere else {}
     if not {"projection", "hfov"} & stated.keys():
         _check_gpano(metadata, small, all_round=all_round)
@@ -141,17 +155,17 @@ def _shape(picture: Picture, metadata: Metadata, stated: Mapping[str, Any]) -> d
 
 def _padded_sphere(picture: Picture, small: Rgb, columns: Mapping[str, Any]) -> dict[str, Any]:
     """A sphere that was put together from tiles has black to its right and below it."""
-    if panoramas.within_black(small) == (0, 0, *size_of(small)):
+    if within_black(small) == (0, 0, *size_of(small)):
         return {}
     pixels = picture.load()
-    (width, height), (left, top, right, bottom) = size_of(pixels), panoramas.within_black(pixels)
+    (width, height), (left, top, right, bottom) = size_of(pixels), within_black(pixels)
     sphere = same_aspect((right - left) / (bottom - top), 2)
     upper_part = columns.get("crop_top") == 0 and bottom == height and (left, top) == (0, 0)
     padding = max(width / (right - left), height / (bottom - top) if sphere else 1)
     if not (sphere or upper_part) or not _LEAST_PADDING < padding <= MOST_PADDING:
         return {}
     if left or top:
-        if panoramas.edges_meet(pixels[top:bottom, left:right]):
+        if edges_meet(pixels[top:bottom, left:right]):
             raise ValueError("it is a panorama inside a black border. Crop the border off.")
         return {}  # A part of a sphere, in its place on the whole.
     crop = (0.0, 0.0, width / right, height / bottom if sphere else 2 * height / right)
@@ -165,7 +179,7 @@ def _check_gpano(metadata: Metadata, small: Rgb, *, all_round: bool) -> None:
         return
     # A whole sphere may be stretched to the shape of a video, and a strip may have no crop tags.
     explained = all_round and (written_for is None or aspect < written_for)
-    if not (explained and panoramas.edges_meet(small, panoramas.MAX_ROUGH_SEAM)):
+    if not (explained and edges_meet(small, MAX_ROUGH_SEAM)):
         raise ValueError(
             "it is a cropped panorama, and its GPano tags do not say which part it shows. Give "
             "its projection and hfov in a table."
@@ -213,3 +227,34 @@ def _crop(columns: Mapping[str, Any], size: tuple[int, int]) -> Crop:
     height = float(columns.get("crop_height") or min(1.0, 2 * width * size[1] / size[0]))
     left = float(columns.get("crop_left", (1 - width) / 2))
     return left, float(columns.get("crop_top", (1 - height) / 2)), width, height
+
+
+def edges_meet(pixels: Rgb, limit: float = MAX_SEAM) -> bool:
+    """Whether the left edge continues the right, as in a panorama and not in a crop."""
+    columns = resize(pixels, (512, 64)).astype(np.float32)
+    seam = np.abs(columns[:, 0] - columns[:, -1]).mean()
+    unrelated = np.abs(columns - np.roll(columns, 128, axis=1)).mean()
+    return bool(seam < limit * unrelated)
+
+
+def is_dual_fisheye(pixels: Rgb) -> bool:
+    """Whether it is two lit discs side by side, with dark around and between them."""
+    side = 64
+    brightness = resize(pixels, (2 * side, side)).max(axis=2)
+    offsets = (np.arange(side) + 0.5) / side * 2 - 1
+    radius = np.tile(np.hypot(offsets, offsets[:, None]), 2)
+    inside = np.median(brightness[radius < 0.8])
+    dark = brightness < max(BLACK, inside / 4)
+    # A sphere with black poles is dark in the corners too, but also above and below the centres.
+    rims = (radius < 0.92) & (np.abs(offsets[:, None]) > 0.75)
+    return bool(dark[radius > 1.15].mean() > 0.9 and dark[rims].mean() < 0.4)
+
+
+def within_black(pixels: Rgb) -> Box:
+    """The part of an image inside any black borders."""
+    green = pixels[..., 1]
+    columns = np.flatnonzero(green.mean(axis=0) > BLACK / 2)
+    rows = np.flatnonzero(green.mean(axis=1) > BLACK / 2)
+    if not (len(columns) and len(rows)):
+        return 0, 0, pixels.shape[1], pixels.shape[0]
+    return int(columns[0]), int(rows[0]), int(columns[-1]) + 1, int(rows[-1]) + 1

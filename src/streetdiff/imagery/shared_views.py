@@ -4,13 +4,13 @@ import math
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
-import cv2
 import numpy as np
 from numpy.typing import NDArray
 from scipy.spatial.transform import Rotation
 
 from streetdiff.imagery.cameras import Camera, Coordinates, Rays, focal_for
-from streetdiff.imagery.pixels import Floats, Rgb, shrink_to, size_of
+from streetdiff.imagery.keypoints import Keypoints, find_keypoints, mutual_matches
+from streetdiff.imagery.pixels import Rgb
 
 WIDEST_DEG = 120.0
 """Beyond this a pinhole spends most of its pixels on the stretched corners."""
@@ -87,23 +87,10 @@ _FOCALS_TRIED = np.geomspace(0.35, 1.6, 25).round(3).tolist()
 """From an action camera to a 58 mm lens."""
 
 
-@dataclass(frozen=True)
-class Keypoints:
-    positions: Coordinates
-    """Columns, then rows, in the photograph's own pixels."""
-    descriptors: Floats
-    size: tuple[int, int]
-
-
 def keypoints(pixels: Rgb, camera: Camera | None) -> Keypoints:
-    small = shrink_to(pixels, 2048 if camera and camera.is_panorama else 800)
-    sift = cv2.SIFT.create(nfeatures=4000, contrastThreshold=0.02)
-    points, descriptors = sift.detectAndCompute(cv2.cvtColor(small, cv2.COLOR_RGB2GRAY), None)
-    positions = np.array([point.pt for point in points]).reshape(-1, 2).T
-    positions = (positions + 0.5) * pixels.shape[1] / small.shape[1] - 0.5
-    histograms = np.asarray(descriptors if points else [], np.float32).reshape(-1, 128)
-    root_sift = np.sqrt(histograms / (histograms.sum(axis=1, keepdims=True) + 1e-6))
-    return Keypoints(positions, root_sift, size_of(pixels))
+    """Those by which a photograph is turned to another."""
+    side = 2048 if camera and camera.is_panorama else 800
+    return find_keypoints(pixels, most=4000, longest_side=side)
 
 
 def oriented(
@@ -117,8 +104,8 @@ def oriented(
     if camera and camera.is_panorama and not reference.is_panorama:
         flat = oriented(reference_points, reference, points, camera)
         return flat and camera.turned_to(reference.rotation * flat.rotation.inv() * camera.rotation)
-    ours, theirs = _matches(points.descriptors, reference_points.descriptors)
-    targets = _unit(reference.rays(*reference_points.positions[:, theirs]))
+    ours, theirs = mutual_matches(points.descriptors, reference_points.descriptors)
+    targets = _unit(reference.rays(*reference_points.positions[theirs].T))
     if camera and camera.is_panorama:
         # The car, the mast and the logo below a panorama turn with the camera, not the street.
         street = targets[1] < math.sin(math.radians(20))
@@ -126,22 +113,9 @@ def oriented(
     if len(ours) < MIN_MATCHES:
         return None
     lenses = [camera] if camera else [Camera("perspective", points.size, f) for f in _FOCALS_TRIED]
-    fits = [_fit(replace(c, heading_deg=0.0), points.positions[:, ours], targets) for c in lenses]
+    fits = [_fit(replace(c, heading_deg=0.0), points.positions[ours].T, targets) for c in lenses]
     turned, errors_deg = max(fits, key=lambda fit: _weights(fit[1], 1.0).sum())
     return turned if (errors_deg < AGREEMENT_DEG).sum() >= MIN_MATCHES else None
-
-
-def _matches(first: Floats, second: Floats) -> tuple[NDArray[np.intp], NDArray[np.intp]]:
-    """Mutual nearest neighbours that pass Lowe's ratio test."""
-    if min(len(first), len(second)) < 2:
-        return np.empty(0, np.intp), np.empty(0, np.intp)
-    similarity = first @ second.T
-    ours, theirs = np.arange(len(first)), similarity.argmax(axis=1)
-    best = similarity[ours, theirs]
-    mutual = best == similarity.max(axis=0)[theirs]
-    similarity[ours, theirs] = -1
-    kept = mutual & (1 - best < 0.85**2 * (1 - similarity.max(axis=1)))
-    return ours[kept], theirs[kept]
 
 
 def _fit(camera: Camera, positions: Coordinates, targets: Rays) -> tuple[Camera, Coordinates]:

@@ -12,7 +12,7 @@ from torch import Tensor
 
 from streetdiff.detect.langscd.config import Design
 from streetdiff.detect.langscd.correlation import searched, with_matches
-from streetdiff.detect.langscd.encoders import image_encoder, text_encoder
+from streetdiff.detect.langscd.network import image_encoder, text_encoder
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.stage import content_key
 from streetdiff.imagery.pictures import Picture

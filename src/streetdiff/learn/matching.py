@@ -8,7 +8,7 @@ import numpy as np
 
 from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.detection import Detection, Side
-from streetdiff.detect.langscd.captions import with_stated_caption
+from streetdiff.detect.explain import with_stated_caption
 from streetdiff.detect.langscd.matching import Proposal, lost_within, matched, redrawn
 from streetdiff.detect.rectify import Framing
 from streetdiff.detect.settings import DetectorSettings

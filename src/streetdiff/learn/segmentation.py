@@ -10,8 +10,7 @@ from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
 from streetdiff.detect.detection import MaskClass
-from streetdiff.detect.langscd.likeness import likeness
-from streetdiff.detect.langscd.network import Network, decided, peak_probability
+from streetdiff.detect.langscd.network import Network, decided, likeness, peak_probability
 from streetdiff.learn.batches import LABELS_PER_CELL, Batch, Features, batch_at
 from streetdiff.learn.examples import Example, lacks_unchanged, sides_labelled
 from streetdiff.learn.recipes import Check, Recipe

@@ -11,6 +11,7 @@ from pydantic import TypeAdapter, ValidationError
 
 from streetdiff.detect.langscd import config as model_folder
 from streetdiff.detect.langscd.config import Design, keyed
+from streetdiff.detect.pipeline import detector_fingerprint
 from streetdiff.detect.settings import HEAD_WEIGHTS, SCORE_WEIGHTS, DetectorSettings
 from streetdiff.engine.progress import notice, on_standard_error, track
 from streetdiff.engine.stage import content_key, file_digest
@@ -55,7 +56,7 @@ class Trainer:
         data = [[one.digest for one in part] for part in parts]
         if self.design is None:
             labels = [one.tuning_key for part in parts for one in part]
-            return content_key(self.detector().fingerprint(), recipe, data, labels)
+            return content_key(detector_fingerprint(self.detector()), recipe, data, labels)
         start = self.start_from and model_folder.fingerprint(self.start_from)
         return content_key(keyed(self.design), recipe, data, self.change_classes, start)
 

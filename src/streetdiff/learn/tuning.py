@@ -29,6 +29,7 @@ from streetdiff.detect.default.score import (
 from streetdiff.detect.default.suspects import Suspect
 from streetdiff.detect.detection import MaskClass, Side
 from streetdiff.detect.masks import pieces
+from streetdiff.detect.pipeline import detector_fingerprint
 from streetdiff.detect.rectify import FramedPair, FramePairs, Framing
 from streetdiff.detect.settings import HEAD_WEIGHTS, SCORE_WEIGHTS, DetectorSettings
 from streetdiff.engine.files import write_bytes
@@ -66,7 +67,7 @@ class Tuning:
 
     def __init__(self, start: DetectorSettings, recipe: Recipe, cache: TensorCache) -> None:
         self._start, self._recipe, self._cache = start, recipe, cache
-        self._fingerprint = start.fingerprint()
+        self._fingerprint = detector_fingerprint(start)
         self._untuned = deepcopy(default_detector(start).score)
         self._score = score = deepcopy(self._untuned)
         self.network: nn.Module = nn.ModuleList(score[part] for part in TUNED).requires_grad_()

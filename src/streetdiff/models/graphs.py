@@ -19,12 +19,11 @@ from streetdiff.engine.stage import file_digest
 from streetdiff.errors import StreetdiffError
 from streetdiff.imagery.pictures import load_rgb
 from streetdiff.imagery.pixels import Rgb
-from streetdiff.models import compiler, quantisation, timing
-from streetdiff.models.cache import cached
-from streetdiff.models.compiler import Forward
+from streetdiff.models import compiler
+from streetdiff.models.compiler import Forward, cached
 from streetdiff.models.hub import checkpoint
 from streetdiff.models.precision import Precision, is_int8
-from streetdiff.models.runtime import Runtime
+from streetdiff.models.runtime import Runtime, machine
 
 _CALIBRATION = [
     Path(__file__).parents[1] / "workflows" / "demo_panel" / f"{name}.jpg"
@@ -90,15 +89,15 @@ def _compiled(kind: type[Graph], name: str, runtime: Runtime, options: Sequence[
             graph = kind(name, *options).eval()
             examples = [graph.example(load_rgb(path)) for path in _CALIBRATION]
             if is_int8(precision) and graph.int8_parts():
-                quantisation.quantise(graph.int8_parts(), lambda: [graph(*x) for x in examples])
+                compiler.quantise(graph.int8_parts(), lambda: [graph(*x) for x in examples])
             try:
                 converted = compiler.converted(graph, examples[0], kind.shapes)
                 return compiler.exported(converted, precision)
             except Exception as error:  # Tracing and converting raise from several families.
                 raise _NotConvertibleError(type(error).__name__) from error
 
-    sources = (inspect.getfile(part) for part in (kind, quantisation, compiler))
+    sources = (inspect.getfile(part) for part in (kind, compiler))
     code = [file_digest(Path(source)) for source in sources]
-    key = code, checkpoint(name).revision, options, precision, timing.machine(runtime.device)
+    key = code, checkpoint(name).revision, options, precision, machine(runtime.device)
     content = cached(kind.__name__.strip("_"), key, make)
     return compiler.imported(content, precision, torch.get_num_threads())

@@ -11,7 +11,7 @@ import pandas as pd
 import shapely
 
 from streetdiff.errors import InputError
-from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.imagery.pixels import STATISTICS
 from streetdiff.panel.cells import as_text, as_values, in_future, is_error
 from streetdiff.panel.doubts import strays
 from streetdiff.panel.layers import read_features

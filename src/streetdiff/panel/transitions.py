@@ -17,7 +17,7 @@ import pandas as pd
 from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
-from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.imagery.pixels import STATISTICS
 from streetdiff.panel.frames import is_labelled
 from streetdiff.panel.scores import FLIPPED, SCALE, Scale, Scores
 from streetdiff.panel.tables import Table

@@ -21,7 +21,7 @@ from streetdiff.engine import running
 from streetdiff.engine.stage import content_key, file_digest
 from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
-from streetdiff.imagery.perturbations.families import Perturbed
+from streetdiff.imagery.perturbations import Perturbed
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.rendering import VirtualView
 

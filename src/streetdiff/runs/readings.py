@@ -10,6 +10,7 @@ from typing import Any
 import pandas as pd
 
 from streetdiff.detect.detection import Surface, Verdict
+from streetdiff.detect.pipeline import detector_fingerprint
 from streetdiff.detect.rectify import FramePairs
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
@@ -17,7 +18,7 @@ from streetdiff.engine.paths import route
 from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.statistics import ImageStatistics, image_statistics
+from streetdiff.imagery.pixels import ImageStatistics, image_statistics
 from streetdiff.panel.pairs import Pair
 from streetdiff.panel.scores import PERCENT, SCALE, Scale
 from streetdiff.results import RunLog
@@ -52,7 +53,7 @@ class MeasureShares(Stage[Picture, dict[str, float]]):
 
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:
-        return self.settings.fingerprint()
+        return detector_fingerprint(self.settings)
 
     def key(self, item: Picture) -> str:
         return content_key("shares", self._fingerprint, item.digest)

@@ -28,8 +28,8 @@ from streetdiff.runs.folder import PAIRS, STORE
 from streetdiff.runs.overlays import polygons
 from streetdiff.runs.survey import Change, Mark, Polygon
 from streetdiff.runs.survey_reruns import Earlier
+from streetdiff.vlm.change import name_object
 from streetdiff.vlm.client import Vlm
-from streetdiff.vlm.crops import name_object
 
 PICTURES = "changes"
 LONGEST_SIDE_PX = 2048

@@ -12,7 +12,7 @@ from scipy.spatial import KDTree
 
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
-from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.imagery.pixels import STATISTICS
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.intervention import treatment_of
 from streetdiff.panel.scores import column_named

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.imagery.pixels import STATISTICS
 from streetdiff.panel.intervention import Treatment
 from streetdiff.panel.transitions import Panel, Role, Scored
 from streetdiff.stats import areas, contrast, noise

@@ -9,7 +9,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from scipy import special
 
-from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.imagery.pixels import STATISTICS
 from streetdiff.panel.transitions import Panel, Scored
 from streetdiff.stats.regression import ALPHA, Array, Design, estimates, estimates_by, one_way
 

@@ -16,8 +16,8 @@ from streetdiff.engine.http import PassingError, RateLimiter, with_retries
 from streetdiff.engine.progress import notice
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.vlm import hosted
+from streetdiff.vlm.completions import error_for, parsed
 from streetdiff.vlm.providers import PROVIDERS
-from streetdiff.vlm.responses import error_for, parsed
 
 T = TypeVar("T")
 

@@ -24,11 +24,9 @@ from streetdiff.engine.stage import Done, Failed, content_key
 from streetdiff.engine.store import StageStore
 from streetdiff.errors import ItemError, RunStoppedError
 from streetdiff.vlm.batch_apis import Batch, BatchApi, Ended, UploadPendingError, batch_api
-from streetdiff.vlm.cache import NOT_ASKED, Request
-from streetdiff.vlm.fields import RequestFields
+from streetdiff.vlm.completions import RefusedFieldError, RequestFields, read_reply
 from streetdiff.vlm.hosted import AskServer, HostedBackend
-from streetdiff.vlm.questions import Exchange
-from streetdiff.vlm.responses import RefusedFieldError, read_reply
+from streetdiff.vlm.questions import NOT_ASKED, Exchange, Request
 
 MAX_REQUESTS = 10_000
 MAX_MB = 100

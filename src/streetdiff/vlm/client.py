@@ -19,15 +19,24 @@ from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import size_of
 from streetdiff.vlm.batch_apis import batch_api
 from streetdiff.vlm.batches import in_batches, pending_keys
-from streetdiff.vlm.cache import NOT_ASKED, Request, fingerprint, reply_key
+from streetdiff.vlm.completions import SHAPE_THE_REPLY
 from streetdiff.vlm.estimate import Estimate as Estimate
-from streetdiff.vlm.fields import SHAPE_THE_REPLY
 from streetdiff.vlm.hosted import AskServer, HostedBackend
 from streetdiff.vlm.instrument import load_instrument
 from streetdiff.vlm.local import LocalBackend
 from streetdiff.vlm.probes import BLIND, one_image_probes
 from streetdiff.vlm.providers import PROVIDERS, Endpoint
-from streetdiff.vlm.questions import Answer, Chat, Exchange, Question, shown
+from streetdiff.vlm.questions import (
+    NOT_ASKED,
+    Answer,
+    Chat,
+    Exchange,
+    Question,
+    Request,
+    fingerprint,
+    reply_key,
+    shown,
+)
 from streetdiff.vlm.settings import EMBEDDED_MODEL, VlmLike, VlmSettings, as_settings
 
 

@@ -8,8 +8,14 @@ from pydantic import BaseModel, TypeAdapter
 
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import InMemory
-from streetdiff.vlm.cache import Request
-from streetdiff.vlm.questions import Chat, Question, after_thinking, object_schema, read_json
+from streetdiff.vlm.questions import (
+    Chat,
+    Question,
+    Request,
+    after_thinking,
+    object_schema,
+    read_json,
+)
 
 BLIND = "Shown a plain"
 """How the cause of a failure starts if the model did answer, and wrongly."""

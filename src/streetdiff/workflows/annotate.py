@@ -8,9 +8,9 @@ from pathlib import Path
 
 import pandas as pd
 
-from streetdiff.detect.blanking import Blank
 from streetdiff.detect.detection import Detection
 from streetdiff.detect.explain import ExplainPairs
+from streetdiff.detect.privacy import Blank
 from streetdiff.detect.rectify import FramedPair
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine import running

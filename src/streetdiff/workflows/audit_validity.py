@@ -21,9 +21,8 @@ from streetdiff.results import Failure, Result
 from streetdiff.runs.folder import REPORT, SCORES, SUMMARY, TABLES, OutputFolder, output_folder
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.instrument import load_instrument
-from streetdiff.vlm.perception import Reading, score, score_fingerprint
+from streetdiff.vlm.perception import Reading, score, score_fingerprint, validity_of
 from streetdiff.vlm.settings import VlmLike, as_settings
-from streetdiff.vlm.validity import validity_of
 
 _PATH = Column("path", "path", ("file", "filename", "image", "photo"), required=True, filled=True)
 

@@ -17,7 +17,8 @@ from streetdiff.engine.running import run_one
 from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
-from streetdiff.imagery.perturbations.families import (
+from streetdiff.imagery.effects import Regions
+from streetdiff.imagery.perturbations import (
     FAMILIES,
     Base,
     Level,
@@ -26,7 +27,6 @@ from streetdiff.imagery.perturbations.families import (
     need_lens,
     need_regions,
 )
-from streetdiff.imagery.perturbations.scene import Regions
 from streetdiff.imagery.pictures import ImageLike, as_picture
 from streetdiff.options import WEIGH, command
 from streetdiff.panel.tables import write_table

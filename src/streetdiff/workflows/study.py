@@ -42,8 +42,8 @@ from streetdiff.runs.threshold import calibrated
 from streetdiff.runs.visits import DEFAULT_HEADINGS_DEG, label, read_columns, visits_of
 from streetdiff.vlm.change import require_two_images
 from streetdiff.vlm.client import Estimate, open_vlm
+from streetdiff.vlm.perception import validity_of
 from streetdiff.vlm.settings import VlmLike, as_settings
-from streetdiff.vlm.validity import validity_of
 from streetdiff.workflows.analyze import reanalyse
 
 _WRITES = (REPORT, SUMMARY, index.CHANGES, "pairs.csv", "rejected.csv", "funnel.csv", "methods.md")

@@ -10,8 +10,8 @@ import numpy as np
 import pandas as pd
 
 from streetdiff.detect.detection import MaskClass
+from streetdiff.detect.explain import captions_of
 from streetdiff.detect.functions import CUT
-from streetdiff.detect.langscd.captions import captions_of
 from streetdiff.detect.langscd.config import CARD, Design
 from streetdiff.detect.masks import enlarged
 from streetdiff.detect.settings import DetectorSettings

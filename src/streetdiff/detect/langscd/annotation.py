@@ -11,7 +11,6 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from streetdiff.detect import networks
-from streetdiff.detect.blanking import blanks_in
 from streetdiff.detect.detection import SIDES, Detection, Direction, MaskClass, Side
 from streetdiff.detect.langscd import matching
 from streetdiff.detect.langscd.grounding import grounder_for
@@ -25,14 +24,14 @@ from streetdiff.detect.masks import (
     on_canvas,
     share_in,
 )
+from streetdiff.detect.privacy import blanks_in
 from streetdiff.detect.rectify import other
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask
-from streetdiff.vlm.change import Captions, caption_pair
+from streetdiff.vlm.change import Captions, caption_pair, name_object, shows
 from streetdiff.vlm.client import Vlm
-from streetdiff.vlm.crops import name_object, shows
 
 NAMED = 5
 """Candidates per pair, for a VLM that sees one image at a time."""

@@ -1,11 +1,22 @@
-"""The paper's trainable backbones, RSCD and C-3PO, and the first revision of `correlation`."""
+"""The trainable networks of LangSCD's paper: RSCD, C-3PO and a ChangeCLIP-style baseline.
+
+Each turns the feature maps of two photographs into logits of change.
+"""
 
 from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import dropout2d, interpolate, normalize, relu
+from torch.nn.functional import (
+    cosine_similarity,
+    interpolate,
+    normalize,
+    relu,
+)
 from torchvision.models.segmentation.deeplabv3 import ASPP
+from torchvision.ops import Conv2dNormActivation, SqueezeExcitation
+
+from streetdiff.detect.langscd.config import Language
 
 
 class Rscd(nn.Module):
@@ -94,92 +105,92 @@ def _resized(features: Tensor, like: Tensor) -> Tensor:
     return resized
 
 
-DEPTHS = (3, 6, 9, 12)
-PIXELS_PER_PATCH = 4
-"""Along each side, in the small copy of the photograph that sharpens the outlines."""
-REACHES = (0, 1, 4)
-"""In patches: how far away the best match may be."""
-SHARPNESS = 30.0
-"""Turns cosines into the weights with which nearby patches stand in for the match."""
-DILATIONS = (1, 2, 4)
-FINE_CHANNELS = 16
-DROPPED = 0.5
-"""In training, this share of DINOv2's channels is hidden, and so is the order of this share of the
-pairs. Without that, a few dozen pairs are learned by heart within a hundred steps."""
+SIGLIP_DEPTHS = 3
+"""Of SigLIP's blocks that are read. The map in the space of phrases makes a fourth stage."""
+PROMPTS = 2
+"""The background and the caption."""
+HEADS = 4
 
 
-class FirstCorrelation(nn.Module):
-    """What release 0.1 trained. It stays so that those models open, and can be fine-tuned."""
+class ChangeClip(nn.Module):
+    """On frozen SigLIP, in place of fine-tuned CLIP.
 
-    def __init__(self, channels: Sequence[int], width: int, classes: int) -> None:
+    As in LangSCD's comparison, the caption of the change stands in for ChangeCLIP's list of
+    classes. Without `language` it is the visual half alone, which `ablate` compares it with.
+    """
+
+    def __init__(
+        self, channels: Sequence[int], width: int, classes: int, language: Language | None
+    ) -> None:
         super().__init__()
-        colours, *depths = channels
-        self.project = nn.Conv2d(sum(depths), width, 1)
-        self.forget = nn.Dropout2d(0.1)
-        self.likeness = nn.BatchNorm2d(2 * len(REACHES) * len(depths))
-        self.merge = block(4 * width + self.likeness.num_features, width, size=1)
-        self.context = nn.ModuleList(block(width, width, dilation=d) for d in DILATIONS)
-        self.spread = nn.Sequential(nn.Conv2d(width, 4 * FINE_CHANNELS, 1), nn.PixelShuffle(2))
-        self.edges = block(colours, FINE_CHANNELS // 2)
-        self.outline = nn.Sequential(
-            block(2 * FINE_CHANNELS, FINE_CHANNELS),
-            block(FINE_CHANNELS, FINE_CHANNELS, dilation=2),
-            nn.Conv2d(FINE_CHANNELS, classes, 1),
+        *earlier, aligned = channels
+        self.reader = Reader(aligned, language, width) if language else None
+        stages = [*earlier, aligned + (PROMPTS if language else 0)]
+        self.stages = nn.ModuleList(Compensation(stage, width) for stage in stages)
+        self.fuse = Conv2dNormActivation(3 * width * len(stages), width, 1)
+        self.attend = nn.TransformerEncoderLayer(width, HEADS, 2 * width, 0.0, batch_first=True)
+        self.head = nn.Sequential(
+            Conv2dNormActivation(width, width),
+            nn.Upsample(scale_factor=2, mode="bilinear"),
+            Conv2dNormActivation(width, width // 2),
+            nn.Conv2d(width // 2, classes, 1),
         )
-        self.coarse = nn.Conv2d(width, classes, 1)
 
-    def forward(self, before: Sequence[Tensor], after: Sequence[Tensor]) -> Tensor:
-        (old_pixels, *old_depths), (new_pixels, *new_depths) = before, after
-        likeness, to_old, to_new = _matches(old_depths, new_depths)
-        both = torch.cat([torch.cat(old_depths, 1), torch.cat(new_depths, 1)])
-        kept = dropout2d(both.new_ones(len(likeness), both.shape[1], 1, 1), DROPPED, self.training)
-        old, new = self.project(both * kept.repeat(2, 1, 1, 1)).relu().chunk(2)
-        ordered = dropout2d(torch.ones_like(kept[:, :1]), DROPPED, self.training) > 0
-        unmatched = (new - _gathered(old, to_old)).abs() + (old - _gathered(new, to_new)).abs()
-        compared = torch.cat(
-            [old + new, (new - old).abs(), unmatched, (new - old) * ordered], dim=1
-        )
-        features = self.merge(torch.cat([self.forget(compared), self.likeness(likeness)], dim=1))
-        for block in self.context:
-            features = features + block(features)
-        size = new_pixels.shape[2:]
-        guide = interpolate(self.spread(features), size, mode="bilinear")
-        edges = self.edges(torch.cat([old_pixels, new_pixels])).chunk(2)
-        detail = self.outline(torch.cat([guide, *edges], dim=1))
-        logits: Tensor = interpolate(self.coarse(features), size, mode="bilinear") + detail
+    def forward(
+        self, before: Sequence[Tensor], after: Sequence[Tensor], prompts: Sequence[Tensor]
+    ) -> Tensor:
+        old, new = list(before), list(after)
+        gains: Tensor | float = 1.0
+        if self.reader:
+            text = torch.stack(list(prompts))
+            old[-1], old_gains = self.reader(old[-1], text)
+            new[-1], new_gains = self.reader(new[-1], text)
+            gains = old_gains + new_gains
+        merged = [stage(*maps) for stage, *maps in zip(self.stages, old, new, strict=True)]
+        fused = self.fuse(torch.cat(merged, dim=1))
+        attended = self.attend(fused.flatten(2).mT).mT.reshape(fused.shape)
+        logits: Tensor = self.head(attended * gains)
         return logits
 
 
-@torch.no_grad()
-def _matches(old: Sequence[Tensor], new: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
-    """Maps of the best cosine within each reach, and the soft matches of new to old and back."""
-    batch, _, rows, columns = new[0].shape
-    window, distance = _window(rows, columns, new[0].device)
-    window = window.expand(batch, -1, -1)
-    nearby = []
-    for first, second in zip(old, new, strict=True):
-        cosines = normalize(second.flatten(2).mT, dim=2) @ normalize(first.flatten(2).mT, dim=2).mT
-        nearby.append(torch.stack([cosines.gather(2, window), cosines.mT.gather(2, window)]))
-    scores = torch.stack(nearby)
-    best = torch.stack([scores[..., distance <= reach].amax(dim=-1) for reach in REACHES])
-    weights = (SHARPNESS * scores.float().mean(dim=0)).softmax(dim=-1).to(scores.dtype)
-    to_old, to_new = (torch.zeros_like(cosines).scatter_add_(2, window, way) for way in weights)
-    return best.reshape(-1, batch, rows, columns).transpose(0, 1), to_old, to_new
+class Reader(nn.Module):
+    """Adapts the prompts to one photograph, and scores each of its patches against them."""
+
+    def __init__(self, channels: int, language: Language, decoder_width: int) -> None:
+        super().__init__()
+        width = language.width
+        self.text_in, self.image_in = (
+            nn.Sequential(nn.LayerNorm(channels), nn.Linear(channels, width)) for _ in range(2)
+        )
+        layer = nn.TransformerDecoderLayer(width, HEADS, 4 * width, 0.0, batch_first=True)
+        self.context = nn.TransformerDecoder(layer, language.layers)
+        self.text_out = nn.Linear(width, channels)
+        # At first the prompts are SigLIP's own.
+        self.gate = nn.Parameter(torch.full((channels,), 1e-4))
+        self.standardise = nn.BatchNorm2d(PROMPTS)
+        self.gains = nn.Sequential(nn.Linear(PROMPTS * width, decoder_width), nn.Sigmoid())
+
+    def forward(self, aligned: Tensor, prompts: Tensor) -> tuple[Tensor, Tensor]:
+        """The map with its scores as further channels, and a gain for each of the decoder's."""
+        context = self.context(self.text_in(prompts), self.image_in(aligned.flatten(2).mT))
+        adapted = normalize(prompts + self.gate * self.text_out(context), dim=2)
+        scores = self.standardise(torch.einsum("bcyx,bpc->bpyx", aligned, adapted))
+        return torch.cat([aligned, scores], dim=1), self.gains(context.flatten(1))[..., None, None]
 
 
-def _window(rows: int, columns: int, device: torch.device) -> tuple[Tensor, Tensor]:
-    """For each patch, the numbers of those within the longest reach; and how far each one is."""
-    steps = torch.arange(-REACHES[-1], REACHES[-1] + 1, device=device)
-    down, across = torch.cartesian_prod(steps, steps).T
-    row = (torch.arange(rows, device=device)[:, None, None] + down).clamp(0, rows - 1)
-    column = (torch.arange(columns, device=device)[:, None] + across).clamp(0, columns - 1)
-    return (row * columns + column).flatten(0, 1), torch.maximum(down.abs(), across.abs())
+class Compensation(nn.Module):
+    """Differential feature compensation: both photographs, the same weighted by how far they
+    differ, and their difference, under channel attention."""
 
+    def __init__(self, channels: int, width: int) -> None:
+        super().__init__()
+        self.both = Conv2dNormActivation(2 * channels, width, 1)
+        self.difference = Conv2dNormActivation(channels, width, 1)
+        self.attention = SqueezeExcitation(3 * width, width // 2)
 
-def _gathered(features: Tensor, weights: Tensor) -> Tensor:
-    return (weights @ features.flatten(2).mT).mT.reshape(features.shape)
-
-
-def block(inputs: int, outputs: int, *, size: int = 3, dilation: int = 1) -> nn.Module:
-    convolution = nn.Conv2d(inputs, outputs, size, 1, size // 2 * dilation, dilation, bias=False)
-    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
+    def forward(self, old: Tensor, new: Tensor) -> Tensor:
+        both = self.both(torch.cat([old, new], dim=1))
+        distance = (1 - cosine_similarity(old, new)).sigmoid()[:, None]
+        parts = [both, both * distance, self.difference((new - old).abs())]
+        weighted: Tensor = self.attention(torch.cat(parts, dim=1))
+        return weighted

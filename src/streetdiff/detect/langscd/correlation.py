@@ -1,4 +1,4 @@
-"""streetdiff's own backbone, for a few dozen pairs and no GPU.
+"""streetdiff's own backbone, in its two revisions, for a few dozen pairs and no GPU.
 
 RSCD has to learn how to compare two photographs. This one is told where, and how well, each patch
 is found in the other. Trained models depend on every number here: to alter one, add a revision.
@@ -8,9 +8,103 @@ from collections.abc import Sequence
 
 import torch
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, dropout2d, interpolate, normalize
+from torch.nn.functional import (
+    avg_pool2d,
+    dropout2d,
+    interpolate,
+    normalize,
+)
 
-from streetdiff.detect.langscd.backbones import FINE_CHANNELS, block
+DEPTHS = (3, 6, 9, 12)
+PIXELS_PER_PATCH = 4
+"""Along each side, in the small copy of the photograph that sharpens the outlines."""
+FIRST_REACHES = (0, 1, 4)
+"""In patches: how far away the best match may be."""
+SHARPNESS = 30.0
+"""Turns cosines into the weights with which nearby patches stand in for the match."""
+DILATIONS = (1, 2, 4)
+FINE_CHANNELS = 16
+DROPPED = 0.5
+"""In training, this share of DINOv2's channels is hidden, and so is the order of this share of the
+pairs. Without that, a few dozen pairs are learned by heart within a hundred steps."""
+
+
+class FirstCorrelation(nn.Module):
+    """What release 0.1 trained. It stays so that those models open, and can be fine-tuned."""
+
+    def __init__(self, channels: Sequence[int], width: int, classes: int) -> None:
+        super().__init__()
+        colours, *depths = channels
+        self.project = nn.Conv2d(sum(depths), width, 1)
+        self.forget = nn.Dropout2d(0.1)
+        self.likeness = nn.BatchNorm2d(2 * len(FIRST_REACHES) * len(depths))
+        self.merge = block(4 * width + self.likeness.num_features, width, size=1)
+        self.context = nn.ModuleList(block(width, width, dilation=d) for d in DILATIONS)
+        self.spread = nn.Sequential(nn.Conv2d(width, 4 * FINE_CHANNELS, 1), nn.PixelShuffle(2))
+        self.edges = block(colours, FINE_CHANNELS // 2)
+        self.outline = nn.Sequential(
+            block(2 * FINE_CHANNELS, FINE_CHANNELS),
+            block(FINE_CHANNELS, FINE_CHANNELS, dilation=2),
+            nn.Conv2d(FINE_CHANNELS, classes, 1),
+        )
+        self.coarse = nn.Conv2d(width, classes, 1)
+
+    def forward(self, before: Sequence[Tensor], after: Sequence[Tensor]) -> Tensor:
+        (old_pixels, *old_depths), (new_pixels, *new_depths) = before, after
+        likeness, to_old, to_new = _matches(old_depths, new_depths)
+        both = torch.cat([torch.cat(old_depths, 1), torch.cat(new_depths, 1)])
+        kept = dropout2d(both.new_ones(len(likeness), both.shape[1], 1, 1), DROPPED, self.training)
+        old, new = self.project(both * kept.repeat(2, 1, 1, 1)).relu().chunk(2)
+        ordered = dropout2d(torch.ones_like(kept[:, :1]), DROPPED, self.training) > 0
+        unmatched = (new - _gathered(old, to_old)).abs() + (old - _gathered(new, to_new)).abs()
+        compared = torch.cat(
+            [old + new, (new - old).abs(), unmatched, (new - old) * ordered], dim=1
+        )
+        features = self.merge(torch.cat([self.forget(compared), self.likeness(likeness)], dim=1))
+        for block in self.context:
+            features = features + block(features)
+        size = new_pixels.shape[2:]
+        guide = interpolate(self.spread(features), size, mode="bilinear")
+        edges = self.edges(torch.cat([old_pixels, new_pixels])).chunk(2)
+        detail = self.outline(torch.cat([guide, *edges], dim=1))
+        logits: Tensor = interpolate(self.coarse(features), size, mode="bilinear") + detail
+        return logits
+
+
+@torch.no_grad()
+def _matches(old: Sequence[Tensor], new: Sequence[Tensor]) -> tuple[Tensor, Tensor, Tensor]:
+    """Maps of the best cosine within each reach, and the soft matches of new to old and back."""
+    batch, _, rows, columns = new[0].shape
+    window, distance = _first_window(rows, columns, new[0].device)
+    window = window.expand(batch, -1, -1)
+    nearby = []
+    for first, second in zip(old, new, strict=True):
+        cosines = normalize(second.flatten(2).mT, dim=2) @ normalize(first.flatten(2).mT, dim=2).mT
+        nearby.append(torch.stack([cosines.gather(2, window), cosines.mT.gather(2, window)]))
+    scores = torch.stack(nearby)
+    best = torch.stack([scores[..., distance <= reach].amax(dim=-1) for reach in FIRST_REACHES])
+    weights = (SHARPNESS * scores.float().mean(dim=0)).softmax(dim=-1).to(scores.dtype)
+    to_old, to_new = (torch.zeros_like(cosines).scatter_add_(2, window, way) for way in weights)
+    return best.reshape(-1, batch, rows, columns).transpose(0, 1), to_old, to_new
+
+
+def _first_window(rows: int, columns: int, device: torch.device) -> tuple[Tensor, Tensor]:
+    """For each patch, the numbers of those within the longest reach; and how far each one is."""
+    steps = torch.arange(-FIRST_REACHES[-1], FIRST_REACHES[-1] + 1, device=device)
+    down, across = torch.cartesian_prod(steps, steps).T
+    row = (torch.arange(rows, device=device)[:, None, None] + down).clamp(0, rows - 1)
+    column = (torch.arange(columns, device=device)[:, None] + across).clamp(0, columns - 1)
+    return (row * columns + column).flatten(0, 1), torch.maximum(down.abs(), across.abs())
+
+
+def _gathered(features: Tensor, weights: Tensor) -> Tensor:
+    return (weights @ features.flatten(2).mT).mT.reshape(features.shape)
+
+
+def block(inputs: int, outputs: int, *, size: int = 3, dilation: int = 1) -> nn.Module:
+    convolution = nn.Conv2d(inputs, outputs, size, 1, size // 2 * dilation, dilation, bias=False)
+    return nn.Sequential(convolution, nn.BatchNorm2d(outputs), nn.ReLU())
+
 
 REACHES = ((0, 0), (1, 1), (3, 3), (10, 3))
 """How many patches across and down to look, before looking anywhere."""

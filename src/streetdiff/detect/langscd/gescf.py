@@ -13,6 +13,7 @@ from streetdiff.detect.detection import Side
 from streetdiff.detect.langscd.matching import segments_within
 from streetdiff.detect.mask_models import Marks
 from streetdiff.detect.masks import enlarged, on_canvas
+from streetdiff.imagery.keypoints import find_keypoints
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, size_of
 from streetdiff.models.sam2 import Insides, look_inside
@@ -58,14 +59,14 @@ class Gescf:
 def aligned(old: Rgb, new: Rgb) -> tuple[Rgb, Mask]:
     """`old` laid over `new` by a homography, if one is found, and where it reaches."""
     whole = np.ones(new.shape[:2], np.uint8)
-    sift = cv2.SIFT.create()
-    (points, looks), (others, other_looks) = (sift.detectAndCompute(i, None) for i in (old, new))
-    if min(len(points), len(others)) < MIN_INLIERS:
+    # The channels are reversed, as they were when the constants above were chosen.
+    first, second = (find_keypoints(one[..., ::-1], min_contrast=0.04) for one in (old, new))
+    if min(len(first), len(second)) < MIN_INLIERS:
         return old, whole > 0
-    matches = cv2.BFMatcher(crossCheck=True).match(looks, other_looks)
+    matches = cv2.BFMatcher(crossCheck=True).match(first.histograms, second.histograms)
     if len(matches) < MIN_INLIERS:
         return old, whole > 0
-    ends = np.array([(points[m.queryIdx].pt, others[m.trainIdx].pt) for m in matches])
+    ends = np.array([(first.positions[m.queryIdx], second.positions[m.trainIdx]) for m in matches])
     homography, inliers = cv2.findHomography(ends[:, 0], ends[:, 1], cv2.RANSAC, 5.0)
     if homography is None or inliers.sum() < MIN_INLIERS:
         return old, whole > 0

@@ -23,8 +23,8 @@ from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, size_of
+from streetdiff.vlm.change import name_object, shows
 from streetdiff.vlm.client import Vlm
-from streetdiff.vlm.crops import name_object, shows
 
 PROMPTS = 6
 """Segments tried per photograph. Each costs a VLM call."""

@@ -1,6 +1,10 @@
-"""The trained half of a model: any backbone, with or without the enhancer before it."""
+"""A trainable model as a whole: its frozen encoders, its network, and the marks that it gives.
 
-from collections.abc import Sequence
+Trained models depend on every number here.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -12,15 +16,21 @@ from cachetools import LRUCache
 from safetensors import SafetensorError
 from safetensors.torch import load_file, save
 from torch import Tensor, nn
-from torch.nn.functional import avg_pool2d, interpolate
+from torch.nn.functional import avg_pool2d, interpolate, normalize
 
+from streetdiff.detect import kinds
 from streetdiff.detect.detection import UNSORTED, Labels, MaskClass, Side
-from streetdiff.detect.langscd.backbones import C3po, FirstCorrelation, Rscd
-from streetdiff.detect.langscd.changeclip import ChangeClip
-from streetdiff.detect.langscd.config import CONFIG, WEIGHTS, Config, Design, read_config
-from streetdiff.detect.langscd.correlation import Correlation, searched, with_matches
-from streetdiff.detect.langscd.encoders import image_encoder, text_encoder
-from streetdiff.detect.langscd.likeness import likeness
+from streetdiff.detect.langscd.backbones import SIGLIP_DEPTHS, C3po, ChangeClip, Rscd
+from streetdiff.detect.langscd.config import CONFIG, WEIGHTS, Backbone, Config, Design, read_config
+from streetdiff.detect.langscd.correlation import (
+    DEPTHS,
+    PIXELS_PER_PATCH,
+    REACHES,
+    Correlation,
+    FirstCorrelation,
+    searched,
+    with_matches,
+)
 from streetdiff.detect.mask_models import Marker, Marks
 from streetdiff.detect.masks import enlarged
 from streetdiff.detect.settings import UNTRAINED, DetectorSettings
@@ -28,8 +38,117 @@ from streetdiff.engine.files import write_bytes, write_json
 from streetdiff.engine.stage import file_digest
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import resize, size_of
+from streetdiff.imagery.pixels import Floats, Rgb, resize, size_of
+from streetdiff.models.dinov2 import PATCH_PX, Dinov2, Dinov2Queries
+from streetdiff.models.encoders import Bert, ConvNet
+from streetdiff.models.hub import checkpoint
 from streetdiff.models.runtime import Runtime
+from streetdiff.models.siglip import SiglipPatches, SiglipPhrases
+
+BACKGROUND = "an ordinary street"
+"""What ChangeCLIP-style patches are scored against, beside the caption."""
+
+
+@dataclass(frozen=True)
+class ImageEncoder:
+    encode: Callable[[Rgb], Sequence[Tensor]]
+    """Maps of rows × columns × channels, the deepest and coarsest last."""
+    channels: Sequence[int]
+    cell_px: int
+    """The side of one cell of the last map. An image's sides must be multiples of it."""
+
+
+@dataclass(frozen=True)
+class TextEncoder:
+    tokens: Callable[[str], Tensor]
+    """Tokens × width."""
+    width: int
+
+
+def image_encoder(backbone: Backbone, name: str, device: str) -> ImageEncoder:
+    make = {
+        "correlation": _depths_and_colours,
+        "rscd": _queries,
+        "c3po": _stages,
+        "changeclip": _aligned_with_words,
+    }[backbone]
+    return Runtime.choose(device).shared(make, name)
+
+
+def text_encoder(name: str, device: str) -> TextEncoder:
+    make = _prompts if checkpoint(name).config.get("model_type") == "siglip" else _words
+    return Runtime.choose(device).shared(make, name)
+
+
+def _depths_and_colours(name: str, runtime: Runtime) -> ImageEncoder:
+    network = Dinov2(name, runtime, DEPTHS)
+
+    def encode(image: Rgb) -> list[Tensor]:
+        width, height = (side // PATCH_PX * PIXELS_PER_PATCH for side in size_of(image))
+        colours = torch.from_numpy(resize(image, (width, height))).float()
+        standardised = (colours - colours.mean(dim=(0, 1))) / (colours.std() + 1)
+        return [standardised, *network.at_depths(image).unbind(dim=2)]
+
+    return ImageEncoder(encode, [3, *[network.width] * len(DEPTHS)], PATCH_PX)
+
+
+def _queries(name: str, runtime: Runtime) -> ImageEncoder:
+    network = Dinov2Queries(name, runtime)
+    return ImageEncoder(
+        lambda image: [normalize(network.queries(image), dim=2)], [network.width], PATCH_PX
+    )
+
+
+def _stages(name: str, runtime: Runtime) -> ImageEncoder:
+    network = ConvNet(name, runtime)
+    return ImageEncoder(network.stages, network.channels, network.stride)
+
+
+def _aligned_with_words(name: str, runtime: Runtime) -> ImageEncoder:
+    network, depths = SiglipPatches(name, runtime), SIGLIP_DEPTHS
+    channels = [network.width] * (depths + 1)
+    return ImageEncoder(lambda image: network.maps(image, depths), channels, network.patch_px)
+
+
+def _words(name: str, runtime: Runtime) -> TextEncoder:
+    network = Bert(name, runtime)
+    return TextEncoder(network.tokens, network.width)
+
+
+def _prompts(name: str, runtime: Runtime) -> TextEncoder:
+    network = runtime.shared(SiglipPhrases, name)
+    background = torch.from_numpy(network.embed([kinds.caption(BACKGROUND)]))
+
+    def tokens(caption: str) -> Tensor:
+        prompt = kinds.caption(caption.lower() or "something that has changed")
+        return torch.cat([background, torch.from_numpy(network.embed([prompt]))])
+
+    return TextEncoder(tokens, background.shape[1])
+
+
+_LIKENESS_SIDES_PX = 224, 448
+"""The least and the most. Between them, photographs are as large as the model sees them."""
+_SMOOTHING_PATCHES = 1.0
+
+
+def likeness(first: Picture, second: Picture, design: Design, device: str) -> Floats:
+    """How well each pixel of the second photograph is found in the first, whatever the backbone.
+
+    It is the best cosine of DINOv2's patches nearby, in whichever direction that is lower. A
+    network that has seen change in every pair learns what change looks like more than how to
+    compare, and marks much of any pair. This holds it to the parts that really differ.
+    """
+    encoder = image_encoder("correlation", DetectorSettings.features, device)
+    photographs = first.load(), second.load()
+    seen = replace(
+        design, side_px=int(np.clip(design.side_px, *_LIKENESS_SIDES_PX)), keep_aspect=True
+    )
+    size = seen.working_size(size_of(photographs[1]), encoder.cell_px)
+    deepest = (encoder.encode(resize(one, size))[-1:] for one in photographs)
+    lower = np.minimum(*(found[..., len(REACHES) - 1].numpy() for found in searched(*deepest)))
+    smooth = cv2.GaussianBlur(lower, (0, 0), _SMOOTHING_PATCHES)
+    return np.asarray(cv2.resize(smooth, size_of(photographs[1])), np.float32)
+
 
 BACKBONES = {"correlation": FirstCorrelation, "rscd": Rscd, "c3po": C3po}
 """Each is built from (channels, width, classes), and turns two lists of maps into logits."""

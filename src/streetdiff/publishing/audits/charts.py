@@ -13,7 +13,7 @@ from matplotlib.ticker import PercentFormatter
 
 from streetdiff.audits.conditions import PAPER_FOG_BETA
 from streetdiff.audits.noise import BETWEEN, OVERALL
-from streetdiff.imagery.perturbations.families import FAMILIES
+from streetdiff.imagery.perturbations import FAMILIES
 from streetdiff.panel.scores import as_reported
 from streetdiff.publishing.reliability.charts import short
 from streetdiff.publishing.style import BLUE, GREY, INK, PALE, RED

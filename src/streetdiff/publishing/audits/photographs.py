@@ -10,8 +10,8 @@ from streetdiff.audits.false_alarms import DETECTOR, Alarms
 from streetdiff.audits.noise import REORDER
 from streetdiff.audits.optics import CONDITIONS, RESIDUAL_FIELD, RESIDUAL_YAW_DEG, Pairs
 from streetdiff.audits.perturbation import Response
-from streetdiff.imagery.perturbations.families import FAMILIES
-from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.imagery.perturbations import FAMILIES
+from streetdiff.imagery.pixels import STATISTICS
 from streetdiff.panel.scores import as_reported
 from streetdiff.publishing.audits import charts
 from streetdiff.publishing.audits.parts import (

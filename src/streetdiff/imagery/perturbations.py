@@ -1,4 +1,8 @@
-"""The sixteen families, and the 57 levels at which the reliability paper applies them."""
+"""Sixteen ways in which a photograph can differ while its street does not.
+
+`FAMILIES` lists them, with the 57 levels at which the reliability paper applies them. `Perturbed`
+is a picture at one level.
+"""
 
 import threading
 from collections.abc import Callable, Iterable, Mapping
@@ -7,12 +11,9 @@ from functools import lru_cache
 
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError
+from streetdiff.imagery import effects
 from streetdiff.imagery.cameras import Camera
-from streetdiff.imagery.perturbations import camera as geometry
-from streetdiff.imagery.perturbations import camera as glass
-from streetdiff.imagery.perturbations import camera as tone
-from streetdiff.imagery.perturbations import weather
-from streetdiff.imagery.perturbations.scene import Regions, Scene
+from streetdiff.imagery.effects import Regions, Scene
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Rgb
 
@@ -37,30 +38,32 @@ class Family:
 
 
 FAMILIES: Mapping[str, Family] = {
-    "scattering": Family(weather.scattering, (0.5, 1, 2), "β", needs_regions=True),
-    "motion_blur": Family(glass.motion_blur, (5, 11, 21), "px"),
-    "defocus": Family(glass.defocus, (2, 4, 8), "px"),
-    "yaw": Family(geometry.yaw, (5, 10, 20), "degrees", obstacle=geometry.why_no_yaw),
-    "lens_contamination": Family(glass.contamination, (0.3, 0.6, 1)),
-    "rain": Family(weather.rain, (0.3, 0.6, 1), needs_regions=True),
-    "glare": Family(glass.glare, (0.15, 0.35, 0.6)),
-    "reflection": Family(glass.reflection, (0.2, 0.4, 0.7)),
-    "foliage": Family(weather.foliage, (0.33, 0.66, 1), needs_regions=True),
+    "scattering": Family(effects.scattering, (0.5, 1, 2), "β", needs_regions=True),
+    "motion_blur": Family(effects.motion_blur, (5, 11, 21), "px"),
+    "defocus": Family(effects.defocus, (2, 4, 8), "px"),
+    "yaw": Family(effects.yaw, (5, 10, 20), "degrees", obstacle=effects.why_no_yaw),
+    "lens_contamination": Family(effects.contamination, (0.3, 0.6, 1)),
+    "rain": Family(effects.rain, (0.3, 0.6, 1), needs_regions=True),
+    "glare": Family(effects.glare, (0.15, 0.35, 0.6)),
+    "reflection": Family(effects.reflection, (0.2, 0.4, 0.7)),
+    "foliage": Family(effects.foliage, (0.33, 0.66, 1), needs_regions=True),
     "field_of_view": Family(
-        geometry.field_of_view, (45, 60, 75), "degrees", None, obstacle=geometry.why_no_field
+        effects.field_of_view, (45, 60, 75), "degrees", None, obstacle=effects.why_no_field
     ),
     "resolution": Family(
-        geometry.resolution,
+        effects.resolution,
         (0.5, 1, 2.1, 5.1, 8.3, 12),
         "megapixels",
         None,
-        obstacle=geometry.why_no_resolution,
+        obstacle=effects.why_no_resolution,
     ),
-    "jpeg": Family(tone.jpeg, (25, 40, 60, 80, 95), "quality", None),
-    "exposure": Family(tone.exposure, (-1.5, -0.75, 0.75, 1.5), "EV"),
-    "white_balance": Family(tone.white_balance, (4000, 5000, 8000, 10000), "K", tone.DAYLIGHT_K),
-    "contrast": Family(tone.contrast, (0.6, 0.8, 1.25, 1.6), "factor", 1),
-    "saturation": Family(tone.saturation, (0.4, 0.7, 1.3, 1.8), "factor", 1),
+    "jpeg": Family(effects.jpeg, (25, 40, 60, 80, 95), "quality", None),
+    "exposure": Family(effects.exposure, (-1.5, -0.75, 0.75, 1.5), "EV"),
+    "white_balance": Family(
+        effects.white_balance, (4000, 5000, 8000, 10000), "K", effects.DAYLIGHT_K
+    ),
+    "contrast": Family(effects.contrast, (0.6, 0.8, 1.25, 1.6), "factor", 1),
+    "saturation": Family(effects.saturation, (0.4, 0.7, 1.3, 1.8), "factor", 1),
 }
 
 
