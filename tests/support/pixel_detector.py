@@ -11,8 +11,8 @@ from unittest import mock
 import numpy as np
 from support import mannequin
 
+from streetdiff.detect import pipeline
 from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
-from streetdiff.detect.settings import DetectorSettings
 
 _FOR_LIFE = ExitStack()
 MODULE = "streetdiff.detect.default.detector"
@@ -68,7 +68,7 @@ def installed():
     sys.modules[MODULE] = detector
     try:
         with (
-            mock.patch.object(DetectorSettings, "fingerprint", _fingerprint),
+            mock.patch.object(pipeline, "detector_fingerprint", _fingerprint),
             mannequin.installed(),
         ):
             yield detector

@@ -18,6 +18,7 @@ from support import colour_detector
 from support.review_page import finish
 
 import streetdiff
+from streetdiff.detect import pipeline
 from streetdiff.runs.survey import Mark, SurveyReview, read_survey
 from streetdiff.runs.survey_reruns import Earlier
 
@@ -73,7 +74,7 @@ def test_its_review_is_what_was_seen_through_other_frames_and_detectors(
     # The next detector is blind to the bins.
     colours = {"appeared": (0, 1, 0), "removed": (0, 255, 255)}
     monkeypatch.setattr(colour_detector, "COLOURS", colours)
-    monkeypatch.setattr(streetdiff.DetectorSettings, "fingerprint", lambda _: {"method": "next"})
+    monkeypatch.setattr(pipeline, "detector_fingerprint", lambda _: {"method": "next"})
     summary = rerun(stored).summary
     assert shown(stored) == seen
     assert (summary["accepted"], summary["discarded"]) == (2, 1)

@@ -11,6 +11,7 @@ from PIL import Image
 from support import colour_detector, streets
 
 import streetdiff
+from streetdiff.detect import pipeline
 from streetdiff.detect.default.score import Score
 from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
 from streetdiff.detect.settings import SCORE_WEIGHTS
@@ -129,7 +130,7 @@ def test_frames_that_their_score_does_not_settle_are_not_cleared(
         return Detection((faint,) * marks, png, png, 1.0, obstacle, score=score)
 
     monkeypatch.setattr(detector, "detect", unsure)
-    monkeypatch.setattr(streetdiff.DetectorSettings, "fingerprint", lambda _: {"model": "unsure"})
+    monkeypatch.setattr(pipeline, "detector_fingerprint", lambda _: {"model": "unsure"})
     result = surveyed.again(folder)
     assert set(result.coverage["status"]) == {"cannot_tell", "only_old"}
     assert result.headline.startswith("Nothing was compared")
@@ -150,7 +151,7 @@ def test_a_closer_look_that_matches_too_little_leaves_its_frame_compared(
         )
 
     monkeypatch.setattr(detector, "detect", calm)
-    monkeypatch.setattr(streetdiff.DetectorSettings, "fingerprint", lambda _: {"model": "calm"})
+    monkeypatch.setattr(pipeline, "detector_fingerprint", lambda _: {"model": "calm"})
     assert set(surveyed.again(folder).coverage["status"]) == {"compared", "only_old"}
     assert any(strips)
 

@@ -8,8 +8,8 @@ from typing import Any
 
 import pandas as pd
 
+from streetdiff.detect import pipeline
 from streetdiff.detect.detection import Surface
-from streetdiff.detect.pipeline import detector_fingerprint
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
 from streetdiff.engine.progress import notice
@@ -47,7 +47,7 @@ class FindRegions(Stage[Picture, Regions]):
 
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:
-        return detector_fingerprint(self.settings)
+        return pipeline.detector_fingerprint(self.settings)
 
     def key(self, item: Picture) -> str:
         return content_key("regions", self._fingerprint, item.digest)

@@ -11,13 +11,14 @@ import numpy as np
 from PIL import Image
 
 import streetdiff
+from streetdiff.detect import pipeline
 from streetdiff.detect.comparison import Comparison, Draft
 from streetdiff.detect.detection import Labels, MaskClass, Side
 from streetdiff.detect.explain import ExplainPairs
 from streetdiff.detect.functions import CUT, Recorder
 from streetdiff.detect.langscd.config import reads_captions, sides_marked
 from streetdiff.detect.mask_models import Marks
-from streetdiff.detect.pipeline import Pipeline, detector_fingerprint
+from streetdiff.detect.pipeline import Pipeline
 from streetdiff.detect.rectify import FramePairs
 from streetdiff.detect.settings import DetectorSettings, MaskFunction
 from streetdiff.engine import running
@@ -113,7 +114,7 @@ class DetectorStage(Stage[Item, Value]):
 
     @cached_property
     def fingerprint(self) -> str:
-        vlm, visual = self.vlm, detector_fingerprint(self.settings)
+        vlm, visual = self.vlm, pipeline.detector_fingerprint(self.settings)
         language = vlm and vlm.words_key
         options = self.settings.as_dict() | {"model": "", "device": ""}
         return content_key(visual, options, language, streetdiff.__version__)

@@ -9,8 +9,8 @@ from typing import Any
 
 import pandas as pd
 
+from streetdiff.detect import pipeline
 from streetdiff.detect.detection import Surface, Verdict
-from streetdiff.detect.pipeline import detector_fingerprint
 from streetdiff.detect.rectify import FramePairs
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
@@ -53,7 +53,7 @@ class MeasureShares(Stage[Picture, dict[str, float]]):
 
     @cached_property
     def _fingerprint(self) -> dict[str, Any]:
-        return detector_fingerprint(self.settings)
+        return pipeline.detector_fingerprint(self.settings)
 
     def key(self, item: Picture) -> str:
         return content_key("shares", self._fingerprint, item.digest)
