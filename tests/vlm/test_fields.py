@@ -14,9 +14,9 @@ from streetdiff.cli.values import PARSERS
 from streetdiff.engine.stage import Done
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, RunStoppedError
-from streetdiff.vlm.cache import stored_exchanges
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
+from streetdiff.vlm.questions import stored_exchanges
 from streetdiff.vlm.settings import VlmSettings
 
 RELEASED = json.loads(Path(__file__).with_name("replies_0_1_0.json").read_text())

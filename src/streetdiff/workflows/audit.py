@@ -24,15 +24,16 @@ from streetdiff.audits.sample import (
     perturbations,
     with_regions,
 )
+from streetdiff.detect import pipeline
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine import running
 from streetdiff.engine.paths import short_names, without_folders
 from streetdiff.engine.running import EngineName
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, RunStoppedError
-from streetdiff.imagery.perturbations.families import levels_of, need_lens, need_regions
+from streetdiff.imagery.perturbations import levels_of, need_lens, need_regions
 from streetdiff.imagery.pictures import PhotoFile, Picture
-from streetdiff.imagery.statistics import STATISTICS
+from streetdiff.imagery.pixels import STATISTICS
 from streetdiff.options import WEIGH, command
 from streetdiff.panel.pairs import SIDES
 from streetdiff.panel.tables import Table, TableSource, write_table
@@ -54,8 +55,8 @@ from streetdiff.runs.readings import MeasureStatistics, ask_about
 from streetdiff.stats.rates import alarm_rates, family_rates
 from streetdiff.vlm.change import CHANGE_PROMPTS, ChangePrompt, require_two_images
 from streetdiff.vlm.client import Vlm
+from streetdiff.vlm.perception import validity_of
 from streetdiff.vlm.settings import VlmLike, VlmSettings, as_settings
-from streetdiff.vlm.validity import validity_of
 from streetdiff.wording import count
 
 Vlms: TypeAlias = VlmLike | Sequence[VlmLike]
@@ -136,7 +137,7 @@ class Audit:
         self.folder.files.write_json(root / SUMMARY, summary)
         self.folder.describe(
             vlms=[vlm.describe() for vlm in self.vlms],
-            detector=detector and detector.fingerprint(),
+            detector=detector and pipeline.detector_fingerprint(detector),
             options=options,
         )
         return AuditResult(
@@ -350,7 +351,8 @@ def audit_perturb(
         masker = None
         if detector or not audit.vlms:
             masker = detector_settings(detector or "default", None, device)
-            masker.fingerprint()  # A detector that is not there is refused before any paid call.
+            # A detector that is not there is refused before any paid call.
+            pipeline.detector_fingerprint(masker)
         bases = drawn.bases
         if need_regions(levels):
             bases = with_regions(bases, device, store, log)
@@ -439,7 +441,8 @@ def audit_optics(
         judges, masker = [model for model in audit.vlms if model.compares_images], None
         if detector or not judges:
             masker = detector_settings(detector or "default", None, device)
-            masker.fingerprint()  # A detector that is not there is refused before any paid call.
+            # A detector that is not there is refused before any paid call.
+            pipeline.detector_fingerprint(masker)
         verdicts = {one.name: optics.vlm_verdicts(one, pairs, prompt, log) for one in judges}
         moves = {one.name: optics.perception_differences(one, pairs, log) for one in audit.vlms}
         if audit.dry_run:

@@ -10,7 +10,7 @@ from streetdiff.audits.false_alarms import Case
 from streetdiff.audits.sample import Sample
 from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import SIDES
-from streetdiff.imagery.perturbations.families import ASSUMED_HFOV_DEG
+from streetdiff.imagery.perturbations import ASSUMED_HFOV_DEG
 from streetdiff.publishing import style
 from streetdiff.publishing.page import (
     Card,
