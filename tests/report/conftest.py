@@ -9,7 +9,8 @@ def tab(browser):
     opened, errors = browser.new_page(), []
     opened.refused = []
     opened.route(
-        re.compile("^http"), lambda route: (opened.refused.append(route.request.url), route.abort())
+        re.compile(r"^https?://(?!127\.0\.0\.1:)"),
+        lambda route: (opened.refused.append(route.request.url), route.abort()),
     )
     opened.on("pageerror", errors.append)
     yield opened

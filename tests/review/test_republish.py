@@ -160,10 +160,10 @@ def test_deleted_report_is_written_anew(study):
 def test_every_change_has_its_pictures_and_files_however_many(tmp_path):
     out = tmp_path / "out"
     streetdiff.study(write_panel(tmp_path / "p", 56, (2020, 2022)), out=out, vlm="none")
-    listed = data_of(out, "ChangeList")
+    listed = data_of(out, "List")
     changed = {row[0] for row in listed["rows"] if row[1] == "changed"}
     assert (len(listed["rows"]), len(changed)) == (56, 14)
-    for change in listed["changes"]:
+    for change in data_of(out, "Changes"):
         files = [href for _, href in change["links"]] + [change["script"]] * (
             change["id"] in changed
         )

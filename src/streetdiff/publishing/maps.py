@@ -1,13 +1,23 @@
 """A map that pans and zooms, as a part of a report. It is drawn by static/map.js."""
 
+import re
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass, field
-from typing import Any, Literal
+from pathlib import Path
+from typing import Any, Literal, Self
 
 from shapely.geometry import shape
 
+from streetdiff.engine.files import write_text
+from streetdiff.errors import InputError
 from streetdiff.panel.layers import point_on
 from streetdiff.publishing.style import AMBER, BLUE, RED
+from streetdiff.runs.folder import STORE
+
+_CHOSEN = Path(STORE, "tiles.txt")
+_OPENSTREETMAP = "https://tile.openstreetmap.org"
+_TILE_SERVER = re.compile(r"https?://(\{s\}\.)?[A-Za-z0-9.-]+(:[0-9]+)?/")
 
 
 @dataclass(frozen=True)
@@ -67,9 +77,11 @@ class Feature:
     facts: Mapping[str, str] = field(default_factory=dict)
     """For its popup, which adds the coordinates and a link to openstreetmap.org."""
     change: str | None = None
-    """The id of a Change on the same page, whose photographs it leads to."""
+    """An id. A list's row of that id leads here, and this to the photographs of that Change."""
     group: str = ""
     """Such as its city. The reader can go from one group to another."""
+    weight: int = 1
+    """How much data it stands for. The map opens on the group with most."""
 
 
 @dataclass(frozen=True)
@@ -78,21 +90,74 @@ class Map:
     """Later ones are drawn on top."""
     caption: str
 
+
+@dataclass(frozen=True)
+class Tiles:
+    """A server of background tiles."""
+
+    address: str
+    """With {z}, {x} and {y}, and perhaps {s} for a subdomain."""
+
+    def __post_init__(self) -> None:
+        fields = set(re.findall(r"\{(.*?)\}", self.address.replace("{-y}", "{y}")))
+        if not _TILE_SERVER.match(self.address) or fields - {"s", "r"} != {"z", "x", "y"}:
+            raise InputError(
+                "--tiles takes a web address with {z}, {x} and {y} in it, and with any key filled "
+                "in, such as https://tiles.example.org/{z}/{x}/{y}.png."
+            )
+
+    @classmethod
+    def of_folder(cls, root: Path) -> Self | None:
+        """Those that were last chosen for an output folder."""
+        return cls((root / _CHOSEN).read_text("utf-8")) if (root / _CHOSEN).is_file() else None
+
     @property
-    def data(self) -> dict[str, Any]:
-        looks = list(dict.fromkeys(feature.look for feature in self.features))
+    def host(self) -> str:
+        return self.address.split("/")[2].removeprefix("{s}.")
 
-        def feature_data(feature: Feature) -> dict[str, Any]:
-            where = feature.geometry
-            return {
-                "geometry": where.geometry if isinstance(where, Position) else where,
-                "position": where.data if isinstance(where, Position) else None,
-                "middle": None if isinstance(where, Position) else point_on(shape(where)),
-                "look": looks.index(feature.look),
-                "title": feature.title,
-                "facts": list(feature.facts.items()),
-                "change": feature.change,
-                "group": feature.group,
-            }
+    @property
+    def origin(self) -> str:
+        """As a Content-Security-Policy names it."""
+        return "/".join(self.address.split("/")[:3]).replace("{s}", "*")
 
-        return {"looks": looks, "features": list(map(feature_data, self.features))}
+
+def choose_tiles(root: Path, address: str) -> None:
+    """For every map that is drawn in that output folder from now on. `none` withdraws them."""
+    if address == "none":
+        (root / _CHOSEN).unlink(missing_ok=True)
+    else:
+        write_text(root / _CHOSEN, Tiles(address).address)
+
+
+def tile_hosts(tiles: Tiles | None) -> str:
+    """All that a map may load pictures from, for a Content-Security-Policy."""
+    return f"{_OPENSTREETMAP} {tiles.origin}" if tiles else _OPENSTREETMAP
+
+
+def map_data(features: Sequence[Feature], tiles: Tiles | None = None) -> dict[str, Any]:
+    """What `drawMap` in static/map.js takes. Later features are drawn on top."""
+    looks = list(dict.fromkeys(feature.look for feature in features))
+    weights: Counter[str] = Counter()
+    for feature in features:
+        weights[feature.group] += feature.weight
+    groups = [group for group, _ in weights.most_common() if group]
+
+    def feature_data(feature: Feature) -> dict[str, Any]:
+        where = feature.geometry
+        return {
+            "geometry": where.geometry if isinstance(where, Position) else where,
+            "position": where.data if isinstance(where, Position) else None,
+            "middle": None if isinstance(where, Position) else point_on(shape(where)),
+            "look": looks.index(feature.look),
+            "title": feature.title,
+            "facts": list(feature.facts.items()),
+            "change": feature.change,
+            "group": feature.group,
+        }
+
+    return {
+        "looks": looks,
+        "features": list(map(feature_data, features)),
+        "groups": groups if len(groups) > 1 else [],
+        "tiles": tiles and {"address": tiles.address, "host": tiles.host},
+    }

@@ -29,7 +29,7 @@ from streetdiff.engine.writer import Writer
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Rgb, encode, shrink_to
 from streetdiff.publishing import style
-from streetdiff.publishing.maps import Feature, Map
+from streetdiff.publishing.maps import Feature, Map, Tiles, map_data, tile_hosts
 from streetdiff.publishing.viewer import CLASSES, SIDE_FILES, Change, write_script
 from streetdiff.runs.blurring import Blurrer, blur_in_force, publishable
 from streetdiff.runs.folder import REPORT
@@ -58,7 +58,7 @@ _MOST_DATA_BYTES = 1_000_000
 """A list or a map with more has its data in a file of its own, which keeps the page small."""
 _LONGEST_WORD = 16
 _ROWS_MEASURED = 200
-_MODULES = ("dom.js", "viewer.js", "report.js", "list.js")
+_MODULES = ("dom.js", "viewer.js", "list.js")
 
 
 @dataclass(frozen=True)
@@ -254,9 +254,14 @@ class Cells:
         return cls(columns, [dtype.kind in "iuf" for dtype in table.dtypes], rows, widths)
 
 
-def write_page(files: Writer, template: str | jinja2.Template | Page, /, **values: object) -> None:
+def write_page(
+    files: Writer,
+    template: str | jinja2.Template | Page,
+    /,
+    **values: object,
+) -> None:
     """Write report.html from `template`, and its figures to the folder figures/ beside it."""
-    root, draft = files.root, _Draft(files)
+    root, draft = files.root, _Draft(files, Tiles.of_folder(files.root))
     html = draft.render(template, values)
     for figure in draft.figures:
         files.write(root / FIGURES / f"{figure.name}.svg", figure.svg)
@@ -287,6 +292,7 @@ class _Draft:
     """What one page has come to need while it is drawn. Templates know it as `page`."""
 
     files: Writer | None = None
+    tiles: Tiles | None = None
     only_block: str | None = None
     sections: list[str] = field(default_factory=list)
     figures: list[Figure] = field(default_factory=list)
@@ -313,19 +319,18 @@ class _Draft:
         self.figures.append(figure)
         return f"data:image/svg+xml;base64,{_base64(figure.svg)}"
 
-    def add_list(
-        self,
-        rows: pd.DataFrame,
-        changes: Sequence[Change],
-        key: str,
-        filters: Sequence[str],
-        chosen: Mapping[str, str],
-    ) -> dict[str, str | None]:
+    def add_changes(self, changes: Sequence[Change]) -> dict[str, str | None]:
         self.has_viewer = True
         for change in changes:
             self.side_files.update(change.originals or ())
             if change.pictures:
                 self.side_files.update([change.pictures.script, *change.pictures.photographs])
+        return self._stored([change.data for change in changes])
+
+    def add_list(
+        self, rows: pd.DataFrame, key: str, filters: Sequence[str], chosen: Mapping[str, str]
+    ) -> dict[str, str | None]:
+        self.has_viewer = True
         cells = Cells.of(rows)
         return self._stored(
             {
@@ -335,13 +340,12 @@ class _Draft:
                 "key": key,
                 "filters": list(filters),
                 "chosen": chosen,
-                "changes": [change.data for change in changes],
             }
         )
 
     def add_map(self, features: Sequence[Feature]) -> dict[str, str | None]:
         self.has_viewer = self.has_map = True
-        return self._stored(Map(features, "").data)
+        return self._stored(map_data(features, self.tiles))
 
     def add_written(self, html: str) -> str:
         self.has_map |= 'data-part="Map"' in html
@@ -355,7 +359,7 @@ class _Draft:
 
     @property
     def styles(self) -> str:
-        names = ["leaflet/leaflet.css"] if self.has_map else []
+        names = ["leaflet/leaflet.css", "map.css"] if self.has_map else []
         return _read(*names, "page.css", *(["viewer.css"] if self.has_viewer else []))
 
     @property
@@ -363,8 +367,8 @@ class _Draft:
         """The last is the page's own. Most pages need none."""
         if self.has_map:
             leaflet = f"/* {_read('leaflet/LICENSE.txt')} */\n{_read('leaflet/leaflet.js')}"
-            return [leaflet, _bundled(*_MODULES, "map.js")]
-        return [_bundled(*_MODULES)] if self.has_viewer else []
+            return [leaflet, _bundled(*_MODULES, "map.js", "report.js")]
+        return [_bundled(*_MODULES, "report.js")] if self.has_viewer else []
 
     @property
     def policy(self) -> Markup:
@@ -373,7 +377,7 @@ class _Draft:
         if self.has_viewer:
             digests = (hashlib.sha256(script.encode()).digest() for script in self.scripts)
             hashes = " ".join(f"'sha256-{_base64(digest)}'" for digest in digests)
-            tiles = "https://tile.openstreetmap.org https://basemaps.cartocdn.com"
+            tiles = tile_hosts(self.tiles) if self.has_map else ""
             rules += f" 'self' file: {tiles}; script-src 'self' file: {hashes}"
         return Markup(rules)
 

@@ -41,8 +41,19 @@ _JPEG_QUALITY = 85
 
 
 @dataclass(frozen=True)
+class Region:
+    """Pixels to be outlined in a colour of their own, such as those that a model missed."""
+
+    name: str
+    colour: str
+    side: Side
+    mask: Mask
+    """At any scale."""
+
+
+@dataclass(frozen=True)
 class View:
-    """Two photographs of one spot, outlined by a detection or else by polygons."""
+    """Two photographs of one spot, outlined by a detection, or else by polygons or regions."""
 
     before: Picture
     after: Picture
@@ -54,6 +65,7 @@ class View:
     """Such as the dates of the two photographs."""
     direction: Direction = "altered"
     """Of what is in `outlines`."""
+    regions: Sequence[Region] = ()
 
     def picture(self, side: Side) -> Picture:
         return self.before if side == "before" else self.after
@@ -72,6 +84,14 @@ class View:
         }
         found = {"key": (number, 1), "class": MaskClass.OBJECT, "direction": self.direction}
         objects = [found | {"paths": paths}] if self.outlines else []
+        for index, region in enumerate(self.regions, start=2):
+            mask = enlarged(region.mask.astype(np.uint8), sizes[region.side]) > 0
+            own = {
+                "key": (number, index),
+                "look": {"name": region.name, "colour": region.colour},
+                "paths": dict.fromkeys(SIDES, "") | {region.side: _path(mask)},
+            }
+            objects += [found | own] if mask.any() else []
         return about | {"sizes": sizes, "objects": objects}
 
 

@@ -17,6 +17,7 @@ from werkzeug.serving import WSGIRequestHandler, make_server
 from streetdiff.detect.detection import Side
 from streetdiff.engine.files import as_json
 from streetdiff.errors import InputError, StreetdiffError
+from streetdiff.publishing.maps import Tiles, tile_hosts
 from streetdiff.publishing.page import STATIC
 
 LOOPBACK = "127.0.0.1"
@@ -26,7 +27,7 @@ Sheet: TypeAlias = dict[str, Any]
 
 _OWN_STATIC = Path(__file__).with_name("static")
 _HEADERS = {
-    "Content-Security-Policy": "default-src 'self'; img-src 'self' data:; frame-ancestors 'none'",
+    "Cache-Control": "no-store",
     "Cross-Origin-Resource-Policy": "same-origin",
     "Referrer-Policy": "same-origin",
     "X-Content-Type-Options": "nosniff",
@@ -86,12 +87,15 @@ AddRoutes: TypeAlias = Callable[[Blueprint, S, Turns], None]
 
 
 @contextmanager
-def served(session: S, page: str, add_routes: AddRoutes[S], port: int = 0) -> Iterator[str]:
+def served(
+    session: S, page: str, add_routes: AddRoutes[S], port: int = 0, tiles: Tiles | None = None
+) -> Iterator[str]:
     """Serve the template `page` on this machine alone, and give its address.
 
-    `add_routes` adds the requests that only this kind of review has, such as its decisions.
+    `add_routes` adds the requests that only this kind of review has, such as its decisions. A
+    map on the page may load `tiles`.
     """
-    app, path = _app(session, page, add_routes)
+    app, path = _app(session, page, add_routes, tiles)
     with _listening(port) as listener:
         server = make_server(
             LOOPBACK, port, app, threaded=True, request_handler=_Quiet, fd=listener.fileno()
@@ -116,7 +120,7 @@ def json_response(value: Any, status: int = 200) -> Response:
     return Response(as_json(value), status, mimetype="application/json")
 
 
-def _app(session: S, page: str, add_routes: AddRoutes[S]) -> tuple[Flask, str]:
+def _app(session: S, page: str, add_routes: AddRoutes[S], tiles: Tiles | None) -> tuple[Flask, str]:
     """The app, and the path of its page. The path is a secret, against other users of a machine."""
     path = f"/{secrets.token_urlsafe(12)}/"
     app = Flask(__name__, static_folder=None)
@@ -140,7 +144,9 @@ def _app(session: S, page: str, add_routes: AddRoutes[S]) -> tuple[Flask, str]:
 
     @app.after_request
     def add_headers(response: Response) -> Response:
-        for name, value in (_HEADERS | {"Cache-Control": "no-store"}).items():
+        pictures = f"img-src 'self' data: {tile_hosts(tiles)}"
+        policy = f"default-src 'self'; {pictures}; frame-ancestors 'none'"
+        for name, value in (_HEADERS | {"Content-Security-Policy": policy}).items():
             response.headers.setdefault(name, value)
         return response
 

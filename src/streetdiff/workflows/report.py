@@ -7,6 +7,7 @@ from pkgutil import resolve_name
 
 from streetdiff.errors import InputError
 from streetdiff.options import FIND, command
+from streetdiff.publishing.maps import choose_tiles
 from streetdiff.results import Result
 from streetdiff.runs.folder import REPORT, OutputFolder, existing_folder
 from streetdiff.wording import count
@@ -28,12 +29,19 @@ class ReportResult(Result):
 
 @command(FIND)
 def report(
-    folder: str | os.PathLike[str], *, blur: bool | None = None, overwrite: bool = False
+    folder: str | os.PathLike[str],
+    *,
+    tiles: str | None = None,
+    blur: bool | None = None,
+    overwrite: bool = False,
 ) -> ReportResult:
     """Draw a folder's files again from its record and its review, with no model.
 
     Args:
         folder (DIR): The output folder of any command.
+        tiles (ADDRESS): Streets behind every map, from a tile server that you may use, as in
+            `https://HOST/{z}/{x}/{y}.png`. The folder keeps the choice until you give `none`.
+            The address, with any key in it, is written into the page.
         blur: Whether to blur people and number plates. By default, as the run did. Blurring a
             folder that was sharp is the one case that runs a model, to find them.
         overwrite: Also replace files that someone has edited.
@@ -48,6 +56,8 @@ def report(
         >>> streetdiff.report("run").changed
     """
     with existing_folder(folder, overwrite=overwrite, blur=blur) as held:
+        if tiles is not None:
+            choose_tiles(held.path, tiles)
         draw(held)
     changed, page = held.files.changed, held.path / REPORT
     lines = [f"Drew {count(len(changed), 'file')} again." if changed else "Every file is current."]

@@ -1,31 +1,29 @@
 // A report's lists, which sort, filter and search. A screen shows a page of rows, and print all.
 
-import { make, spaced } from "./dom.js";
-import { changes, openChange, setUpEach } from "./report.js";
+import { button, make, spaced } from "./dom.js";
 
 const PAGE_ROWS = 25;
 const BLANK = "–";
 const inOrder = new Intl.Collator("en", { numeric: true }).compare;
 const numberIn = (text) => Number(text.replace(/[,<]/g, "").replace("−", "-"));
 
-class List {
-  constructor(box, { columns, widths, rows, key, filters, chosen }) {
+export class List {
+  // `leads(id)` gives what a row can do: `open` its pictures, and `locate` it on a map.
+  constructor(box, { columns, widths, rows, key, filters, chosen }, leads) {
     const names = columns.map(([name]) => name);
-    Object.assign(this, { columns, rows, key: names.indexOf(key), page: 0, order: null });
+    Object.assign(this, { columns, rows, leads, key: names.indexOf(key), page: 0, order: null });
+    this.isMapped = rows.some((row) => leads(row[this.key]).locate);
     this.search = make("input", { type: "search", placeholder: "Find", "aria-label": "Find" });
     this.menus = filters.map((name) => this.menu(names.indexOf(name), chosen[name]));
     this.heads = columns.map(([name, numeric], column) => {
-      const button = make("button", {}, spaced(name));
-      button.onclick = () => this.sortBy(column);
-      return make("th", { scope: "col", style: `--letters: ${widths[column]}`, class: numeric ? "number" : "" }, button);
+      const sort = button(spaced(name), () => this.sortBy(column));
+      return make("th", { scope: "col", style: `--letters: ${widths[column]}`, class: numeric ? "number" : "" }, sort);
     });
     this.body = make("tbody");
     this.status = make("span", { role: "status" });
-    this.turns = Object.entries({ Previous: -1, Next: 1 }).map(([text, by]) =>
-      Object.assign(make("button", {}, text), { onclick: () => this.draw(this.page + by) }),
-    );
+    this.turns = Object.entries({ Previous: -1, Next: 1 }).map(([text, by]) => button(text, () => this.draw(this.page + by)));
     const controls = make("div", { class: "controls" }, this.search, ...this.menus.map(({ select }) => select));
-    const head = make("thead", {}, make("tr", {}, ...this.heads));
+    const head = make("thead", {}, make("tr", {}, ...this.heads, this.isMapped ? make("td", { class: "locate" }) : ""));
     const letters = widths.reduce((sum, width) => sum + width + 2, 0);
     const table = make("table", { style: `--letters: ${letters}` }, head, this.body);
     const pages = make("div", { class: "controls pages" }, ...this.turns, this.status);
@@ -81,24 +79,23 @@ class List {
     });
   }
 
+  // The ids in the list's present order: of the rows that are shown, if `id` is one, or else of all.
+  idsAround(id) {
+    const idsOf = (rows) => [...new Set(rows.map((row) => row[this.key]))];
+    return [this.shown, this.sorted(this.rows)].map(idsOf).find((ids) => ids.includes(id));
+  }
+
   row(cells) {
     const id = cells[this.key];
-    const opens = changes.has(id);
+    const { open, locate } = this.leads(id);
     const cell = (text, column) => {
-      const content = opens && column === this.key ? make("button", {}, text) : text;
+      const content = open && column === this.key ? make("button", {}, text) : text;
       return make("td", { class: this.columns[column][1] ? "number" : "" }, content);
     };
-    const row = make("tr", { class: opens ? "opens" : "" }, ...cells.map(cell));
-    const ids = () => [...new Set(this.shown.map((other) => other[this.key]))].filter((other) => changes.has(other));
-    if (opens) row.onclick = () => getSelection().isCollapsed && openChange(id, ids());
+    const row = make("tr", { class: open ? "opens" : "" }, ...cells.map(cell));
+    if (open) row.onclick = () => getSelection().isCollapsed && open(this.idsAround(id));
+    const toMap = button("Map", (click) => (click.stopPropagation(), locate()), { "aria-label": `Show ${id} on the map` });
+    if (this.isMapped) row.append(make("td", { class: "locate" }, locate ? toMap : ""));
     return row;
   }
 }
-
-// A row may open a change that a later list holds, so none is drawn until all are read.
-const lists = [];
-await setUpEach("ChangeList", (box, data) => {
-  for (const change of data.changes) changes.set(change.id, change);
-  lists.push([box, data]);
-});
-for (const [box, data] of lists) new List(box, data);

@@ -1,17 +1,16 @@
-// A report's maps, drawn with Leaflet. Nothing is fetched until the reader chooses a background.
+// A map of features, drawn with Leaflet, which must be loaded first. See maps.py for its data.
 
-import { $, make } from "./dom.js";
-import { changes, openChange, placeLine, setUpEach } from "./report.js";
+import { $, button, make, placeLine } from "./dom.js";
 
-const OSM_CREDIT = '© <a href="https://www.openstreetmap.org/copyright">OpenStreetMap</a> contributors';
-// OpenStreetMap's servers may refuse a page that is opened as a file, since it sends no referrer.
-const BACKGROUNDS = {
-  OpenStreetMap: ["https://tile.openstreetmap.org/{z}/{x}/{y}.png", OSM_CREDIT],
-  CARTO: [
-    "https://basemaps.cartocdn.com/light_all/{z}/{x}/{y}.png",
-    `${OSM_CREDIT} © <a href="https://carto.com/attributions">CARTO</a>`,
-  ],
+// Its servers refuse a page that sends no referrer, as one that is opened as a file cannot.
+const OPENSTREETMAP = {
+  name: "OpenStreetMap",
+  address: "https://tile.openstreetmap.org/{z}/{x}/{y}.png",
+  credit: '© <a href="https://www.openstreetmap.org/copyright">OpenStreetMap</a> contributors',
 };
+const REACH_PX = 12; // A click this near a mark or a line is on it.
+const MOST_IN_POPUP = 30;
+const MOST_COUNTS = 150; // With more stacks in sight than this, their numbers would hide the map.
 const SYMBOL_PX = 8;
 const CORNERS = {
   up: [[0, -1.15], [1.1, 0.85], [-1.1, 0.85]],
@@ -34,6 +33,20 @@ const SymbolMarker = L.CircleMarker.extend({
     if (!this._renderer._drawing || this._empty()) return;
     trace(this._renderer._ctx, this.options.symbol, this._point.x, this._point.y);
     this._renderer._fillStroke(this._renderer._ctx, this);
+  },
+});
+
+// The number of marks that lie on one another, beside the top one.
+const CountMarker = L.CircleMarker.extend({
+  options: { radius: 40, interactive: false },
+  _updatePath() {
+    if (!this._renderer._drawing || this._empty()) return;
+    const context = this._renderer._ctx;
+    const label = [this.options.count, this._point.x + SYMBOL_PX, this._point.y - SYMBOL_PX / 2];
+    context.setLineDash([]);
+    Object.assign(context, { font: "bold 12px system-ui", globalAlpha: 1, lineWidth: 3, strokeStyle: "#fff", fillStyle: "#1f2933" });
+    context.strokeText(...label);
+    context.fillText(...label);
   },
 });
 
@@ -78,16 +91,6 @@ function swatch(styles, form) {
   return context.canvas;
 }
 
-function popup({ title, facts, change, position }, { lat, lng }, siblings) {
-  const box = make("div", {}, make("h3", {}, title));
-  box.append(...facts.map(([name, text]) => make("p", {}, make("b", {}, `${name}: `), text)));
-  box.append(placeLine(position ?? { lat, lon: L.Util.wrapNum(lng, [-180, 180], true) }));
-  if (changes.has(change)) {
-    box.append(Object.assign(make("button", {}, "See the photographs"), { onclick: () => openChange(change, siblings()) }));
-  }
-  return box;
-}
-
 // How sure a point is, and which way its camera looked.
 function surroundings({ error_m, bearing_deg, at_camera }, at, color) {
   const faint = { color, weight: 1, fillOpacity: 0.07, interactive: false };
@@ -100,94 +103,146 @@ function surroundings({ error_m, bearing_deg, at_camera }, at, color) {
   return layers;
 }
 
-function setUpMap(box, { looks, features }) {
-  if (!features.length) return;
-  const [controls, canvas, legend] = ["controls", "canvas", "legend"].map((name) => make("div", { class: name }));
-  box.append(controls, canvas, legend);
-  const map = L.map(canvas, { renderer: L.canvas({ tolerance: 4 }), maxZoom: 21, zoomSnap: 0.25, scrollWheelZoom: false });
-  map.attributionControl.setPrefix('<a href="https://leafletjs.com">Leaflet</a>');
-  L.control.scale({ imperial: false }).addTo(map);
-  // The wheel scrolls the page until the reader has turned to the map.
-  map.on("focus click", () => map.scrollWheelZoom.enable()).on("blur", () => map.scrollWheelZoom.disable());
-
+// Each feature with its `shapes`, and with the `marks` that are drawn above every shape.
+function layersOf({ looks, features }) {
   // Longitudes are taken near the first, so that a place on the 180th meridian stays whole.
   const [origin] = features[0].geometry.coordinates.flat(3);
   const coordsToLatLng = ([lon, lat]) => L.latLng(lat, lon + 360 * Math.round((origin - lon) / 360));
   const styles = looks.map(stylesOf);
-  const drawn = features.map((feature) => {
+  return features.map((feature) => {
     const [style, form] = [styles[feature.look], formOf(feature.geometry)];
     const pointToLayer = (_, at) => new SymbolMarker(at, style.point);
     const shape = L.GeoJSON.geometryToLayer(feature.geometry, { ...style[form], coordsToLatLng, pointToLayer });
     const bounds = shape.getBounds?.() ?? L.latLngBounds([shape.getLatLng()]);
     const middle = feature.middle ? coordsToLatLng(feature.middle) : bounds.getCenter();
-    const layers = [...(feature.position ? surroundings(feature.position, middle, looks[feature.look].colour) : []), shape];
-    if (form !== "point" && style.point.symbol) layers.push(new SymbolMarker(middle, style.point));
-    return { feature, form, bounds, middle, layer: L.featureGroup(layers) };
+    const around = feature.position ? surroundings(feature.position, middle, looks[feature.look].colour) : [];
+    const symbol = style.point.symbol ? [new SymbolMarker(middle, style.point)] : [];
+    const [shapes, marks] = form === "point" ? [around, [shape]] : [[shape], symbol];
+    return { feature, form, bounds, middle, shapes, marks };
   });
+}
 
-  let framed = drawn;
-  const frame = () => {
-    const bounds = framed.reduce((all, { bounds }) => all.extend(bounds), L.latLngBounds([]));
-    map.fitBounds(bounds, { padding: [30, 30], maxZoom: 20, animate: false });
-  };
-  frame();
+// What a click is on, the nearest first. Marks come before lines, and lines before areas. A line too
+// short to be aimed at counts as a mark, or its neighbours would take every click.
+function clickedOn(map, shown, click) {
+  const pixel = (at) => map.latLngToLayerPoint(at);
+  const isShort = ({ bounds }) => pixel(bounds.getSouthWest()).distanceTo(pixel(bounds.getNorthEast())) < 2 * REACH_PX;
+  const within = (candidates, distance) =>
+    candidates.map((one) => [distance(one), one]).filter(([px]) => px <= REACH_PX).sort(([a], [b]) => a - b).map(([, one]) => one);
+  const topFirst = shown.toReversed();
+  const marked = topFirst.filter((one) => one.marks.length || (one.form === "line" && isShort(one)));
+  const marks = within(marked, ({ middle }) => pixel(middle).distanceTo(click));
+  if (marks.length) return marks.map((one) => [one, one.middle]);
+  const lines = within(topFirst.filter(({ form }) => form === "line"), ({ shapes }) => shapes[0].closestLayerPoint(click)?.distance ?? Infinity);
+  if (lines.length) return lines.map((one) => [one, map.layerPointToLatLng(click)]);
+  return topFirst.filter(({ form, shapes }) => form === "area" && shapes[0]._containsPoint(click)).map((one) => [one, one.middle]);
+}
 
-  const siblings = () => [...new Set(features.map(({ change }) => change))].filter((id) => changes.has(id));
-  for (const one of drawn) {
-    one.layer.addTo(map).on("click", ({ latlng }) => {
-      // The changes that one camera saw share a point.
-      const here = one.form === "point" ? drawn.filter(({ form, middle, layer }) => form === "point" && middle.equals(one.middle) && map.hasLayer(layer)) : [one];
-      const at = one.form === "point" ? one.middle : latlng;
-      const boxes = here.toReversed().map(({ feature, form, middle }) => popup(feature, form === "line" ? at : middle, siblings));
-      map.openPopup(make("div", { class: "popup" }, ...boxes), at, { maxHeight: 260, maxWidth: Math.min(320, canvas.clientWidth - 80) });
-    });
+function stackCounts(map, shown) {
+  const inSight = map.getBounds();
+  const stacks = new Map();
+  for (const { form, middle } of shown.toReversed()) {
+    if (form !== "point" || !inSight.contains(middle)) continue;
+    const at = map.project(middle);
+    const { x, y } = at.divideBy(SYMBOL_PX).floor();
+    const near = [-1, 0, 1].flatMap((across) => [-1, 0, 1].map((down) => stacks.get(`${x + across} ${y + down}`)));
+    const stack = stacks.get(`${x} ${y}`) ?? near.find((other) => other?.at.distanceTo(at) < SYMBOL_PX);
+    if (stack) stack.count++;
+    else stacks.set(`${x} ${y}`, { at, middle, count: 1 });
   }
+  const several = [...stacks.values()].filter(({ count }) => count > 1);
+  return several.length > MOST_COUNTS ? [] : several.map(({ middle, count }) => new CountMarker(middle, { count }));
+}
 
-  const toggles = looks.map(({ name }, look) => {
+function popupOf(found, buttonsOf) {
+  const entries = found.slice(0, MOST_IN_POPUP).map(([{ feature }, { lat, lng }]) => {
+    const facts = feature.facts.map(([name, text]) => make("p", {}, make("b", {}, `${name}: `), text));
+    const place = placeLine(feature.position ?? { lat, lon: L.Util.wrapNum(lng, [-180, 180], true) });
+    return make("div", {}, make("h3", {}, feature.title), ...facts, place, ...buttonsOf(feature));
+  });
+  const more = found.length > MOST_IN_POPUP ? `. These are the nearest ${MOST_IN_POPUP}: zoom in for the rest.` : "";
+  const count = found.length > 1 ? [make("p", { class: "count" }, `${found.length} here${more}`)] : [];
+  return make("div", { class: "popup" }, ...count, ...entries);
+}
+
+// `buttonsOf(feature)` ends its popup. This returns the Leaflet map, and `showPlace(id)`, which goes
+// to the features whose `change` is that id.
+export function drawMap(box, data, buttonsOf = () => []) {
+  const { looks, groups, tiles } = data;
+  const [controls, canvas, legend] = ["controls", "canvas", "legend"].map((name) => make("div", { class: name }));
+  box.append(controls, canvas, legend);
+  const map = L.map(canvas, { renderer: L.canvas({ tolerance: 4 }), maxZoom: 21, zoomSnap: 0.25, scrollWheelZoom: false, closePopupOnClick: false });
+  map.attributionControl.setPrefix('<a href="https://leafletjs.com">Leaflet</a>');
+  L.control.scale({ imperial: false }).addTo(map);
+  // The wheel scrolls the page until the reader has turned to the map.
+  map.on("focus click", () => map.scrollWheelZoom.enable()).on("blur", () => map.scrollWheelZoom.disable());
+
+  const drawn = layersOf(data);
+  const toggles = looks.map((look, number) => {
     const toggle = make("input", { type: "checkbox", checked: "" });
-    const { form } = drawn.find(({ feature }) => feature.look === look);
-    legend.append(make("label", {}, toggle, swatch(styles[look], form), name));
+    const { form } = drawn.find(({ feature }) => feature.look === number);
+    legend.append(make("label", {}, toggle, swatch(stylesOf(look), form), look.name));
     return toggle;
   });
-  legend.addEventListener("change", () => {
-    for (const { layer } of drawn) layer.remove();
-    for (const { feature, layer } of drawn) if (toggles[feature.look].checked) layer.addTo(map);
-  });
+  const shown = () => drawn.filter(({ feature }) => toggles[feature.look].checked);
 
-  const groups = [...new Set(features.map(({ group }) => group))].filter(Boolean);
-  const goTo = (group) => {
-    framed = drawn.filter(({ feature }) => !group || feature.group === group);
-    frame();
+  const menu = make("select", { "aria-label": "Go to" }, ...groups.map((value) => make("option", { value }, value)));
+  menu.append(make("option", { value: "" }, "Everywhere"));
+  const fit = (some, maxZoom = 20) => {
+    const bounds = some.reduce((all, { bounds }) => all.extend(bounds), L.latLngBounds([]));
+    map.fitBounds(bounds, { padding: [30, 30], maxZoom, animate: false });
   };
-  if (groups.length > 1) {
-    const menu = make("select", { "aria-label": "Go to" }, ...groups.map((value) => make("option", { value }, value)));
-    menu.append(make("option", { value: "" }, "Everywhere"));
-    menu.onchange = () => goTo(menu.value);
-    controls.append(menu);
-    goTo(groups[0]);
-  }
-  controls.append(Object.assign(make("button", {}, "Reset view"), { onclick: frame }), ...backgroundMenu(map));
+  const frame = (group = menu.value) => fit(drawn.filter(({ feature }) => !group || feature.group === group));
+  menu.onchange = () => frame();
+  frame();
+  controls.append(groups.length ? menu : "", button("Reset view", () => frame()), ...backgroundMenu(map, tiles));
 
-  // On paper nothing pans, so the map is fitted to its features, and each group gets a picture.
-  const printed = make("div", { class: "printed" });
+  const [layers, counts] = [L.layerGroup().addTo(map), L.layerGroup().addTo(map)];
+  const refill = (group, members) => (group.clearLayers(), members.forEach((layer) => group.addLayer(layer)));
+  const count = () => refill(counts, stackCounts(map, shown()));
+  const fill = () => (refill(layers, ["shapes", "marks"].flatMap((part) => shown().flatMap((one) => one[part]))), count());
+  legend.addEventListener("change", fill);
+  map.on("moveend", count);
+  fill();
+
+  const openPopup = (found) => {
+    const size = { maxHeight: Math.max(160, canvas.clientHeight * 0.7), maxWidth: Math.min(320, canvas.clientWidth - 80) };
+    if (found.length) map.openPopup(popupOf(found, buttonsOf), found[0][1], size);
+    else map.closePopup();
+  };
+  map.on("click", ({ layerPoint }) => openPopup(clickedOn(map, shown(), layerPoint)));
+  legend.before(picturesForPrint(map, groups, frame));
+
+  function showPlace(id) {
+    const own = drawn.filter(({ feature }) => feature.change === id);
+    for (const { feature } of own) if (!toggles[feature.look].checked) toggles[feature.look].click();
+    if (groups.length) menu.value = own[0].feature.group;
+    fit(own, Math.max(map.getZoom(), 19));
+    openPopup(own.map((one) => [one, one.middle]));
+  }
+  return { map, showPlace };
+}
+
+// On paper nothing pans, so the map is fitted to its features, and each group gets a picture.
+function picturesForPrint(map, groups, frame) {
+  const [canvas, printed] = [map.getContainer(), make("div", { class: "printed" })];
   let onScreen = null;
-  legend.before(printed);
   addEventListener("beforeprint", () => {
-    onScreen = { framed, centre: map.getCenter(), zoom: map.getZoom() };
+    onScreen = [map.getCenter(), map.getZoom()];
     canvas.classList.add("printing");
     map.invalidateSize({ animate: false });
-    for (const group of groups.length > 1 ? groups : []) {
-      goTo(group);
+    for (const group of groups) {
+      frame(group);
       printed.append(make("figure", {}, copyOf($("canvas", canvas)), make("figcaption", {}, group)));
     }
-    framed = onScreen.framed;
     frame();
   });
   addEventListener("afterprint", () => {
     printed.replaceChildren();
     canvas.classList.remove("printing");
-    map.invalidateSize({ animate: false }).setView(onScreen.centre, onScreen.zoom, { animate: false });
+    map.invalidateSize({ animate: false }).setView(...onScreen, { animate: false });
   });
+  return printed;
 }
 
 function copyOf(canvas) {
@@ -196,20 +251,26 @@ function copyOf(canvas) {
   return copy;
 }
 
-function backgroundMenu(map) {
-  const options = Object.keys(BACKGROUNDS).map((name) => make("option", { value: name }, `Load streets from ${name}`));
-  const menu = make("select", { "aria-label": "Background" }, make("option", { value: "" }, "No background"), ...options);
+// The user's own tiles load at once. OpenStreetMap is asked for nothing until the reader chooses it.
+function backgroundMenu(map, tiles) {
+  const own = tiles ? [{ name: tiles.host, address: tiles.address, credit: `Tiles from ${tiles.host}` }] : [];
+  const backgrounds = [...own, ...(location.protocol === "file:" ? [] : [OPENSTREETMAP])];
   const status = make("span", { role: "status" });
-  let tiles = null;
+  if (!backgrounds.length) {
+    status.append("For streets behind the map, run ", make("code", {}, "streetdiff report FOLDER --tiles ADDRESS"), ".");
+    return [status];
+  }
+  const options = backgrounds.map(({ name }, value) => make("option", { value }, `Streets from ${name}`));
+  const menu = make("select", { "aria-label": "Background" }, make("option", { value: "" }, "No background"), ...options);
+  let layer = null;
   menu.onchange = () => {
-    tiles?.remove();
+    layer?.remove();
     status.textContent = "";
     if (!menu.value) return;
-    const [url, attribution] = BACKGROUNDS[menu.value];
-    tiles = L.tileLayer(url, { attribution, maxNativeZoom: 19, maxZoom: 21, referrerPolicy: "origin" }).addTo(map);
-    tiles.on("tileerror", () => (status.textContent = "The background did not load. Check the connection, or try the other."));
+    const { name, address, credit } = backgrounds[menu.value];
+    layer = L.tileLayer(address, { attribution: credit, maxNativeZoom: 19, maxZoom: 21, referrerPolicy: "origin" }).addTo(map);
+    layer.on("tileerror", () => (status.textContent = `Tiles did not load from ${name}.`));
   };
+  if (tiles) Object.assign(menu, { value: 0 }).onchange();
   return [menu, status];
 }
-
-await setUpEach("Map", setUpMap);

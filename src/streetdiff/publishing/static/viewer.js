@@ -206,11 +206,13 @@ export class Viewer {
 }
 
 function outlines(view, side, selected) {
-  const drawn = view.objects.map(({ key, class: maskClass, direction, paths }) => {
+  const drawn = view.objects.map(({ key, class: maskClass, direction, paths, look }) => {
     const shown = direction === "altered" || (direction === "removed") === (side === "before");
     const names = [`class-${maskClass}`, shown ? "shown" : "site", sameKey(key, selected) && "selected"];
     const name = names.filter(Boolean).join(" ");
-    return make("path", { d: paths[side], class: name, "data-key": JSON.stringify(key) });
+    const path = make("path", { d: paths[side], class: name, "data-key": JSON.stringify(key) });
+    if (look) path.style.setProperty("--colour", look.colour);
+    return path;
   });
   return [make("path", { d: view.unseen?.[side] ?? "", class: "class-3 unseen" }), ...drawn];
 }
