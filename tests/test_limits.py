@@ -25,7 +25,7 @@ from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import load_rgb, verify
 from streetdiff.panel.tables import Column, read_table
 from streetdiff.sources import web
-from streetdiff.sources.downloads import read_photograph
+from streetdiff.sources.web import read_photograph
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
 

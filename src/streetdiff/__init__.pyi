@@ -37,13 +37,13 @@ from .workflows.evaluate import EvaluateResult as EvaluateResult
 from .workflows.evaluate import evaluate as evaluate
 from .workflows.export import export as export
 from .workflows.fetch import FetchResult as FetchResult
+from .workflows.fetch import OsmResult as OsmResult
 from .workflows.fetch import fetch_mapillary as fetch_mapillary
+from .workflows.fetch import fetch_osm as fetch_osm
 from .workflows.fetch import fetch_panoramax as fetch_panoramax
 from .workflows.fetch import fetch_streetview as fetch_streetview
 from .workflows.fetch import import_streetscapes as import_streetscapes
 from .workflows.fetch import import_zensvi as import_zensvi
-from .workflows.fetch_osm import OsmResult as OsmResult
-from .workflows.fetch_osm import fetch_osm as fetch_osm
 from .workflows.instrument import instrument as instrument
 from .workflows.pair import PairResult as PairResult
 from .workflows.pair import pair as pair

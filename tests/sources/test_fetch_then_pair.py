@@ -4,6 +4,7 @@ import pytest
 from support.imagery_service import AREA, Photo
 from support.mapillary_server import MapillaryServer
 from support.panoramax_server import PanoramaxServer
+from support.redrawing import assert_report_restores
 from support.streetview_server import StreetViewServer
 
 import streetdiff
@@ -38,6 +39,8 @@ def test_what_is_downloaded_is_what_pairs(service, fetch, drives, out, tmp_path)
     paired = everything[pair_by_position(everything, Gates())["gate"].isna()]
     assert sorted(fetched.frames["source_id"]) == list(paired["id"])
     assert 20 < len(paired) < len(drives)
+    assert_report_restores(moved, keep=["images/"])
+    assert_report_restores(tmp_path / "pairs")
 
 
 def test_street_view_pairs_across_a_lost_visit_at_both_headings(out, tmp_path):
@@ -57,3 +60,4 @@ def test_street_view_pairs_across_a_lost_visit_at_both_headings(out, tmp_path):
     paired = streetdiff.pair(fetched.table, out=tmp_path / "pairs")
     assert paired.complete
     assert paired.pairs["after"].tolist() == [str(out / f"images/new_{h}.jpg") for h in (0, 180)]
+    assert_report_restores(out, keep=["images/"])

@@ -3,6 +3,7 @@ import shutil
 import pandas as pd
 import pytest
 from support.imagery_service import jpeg
+from support.redrawing import assert_report_restores
 
 import streetdiff
 
@@ -53,6 +54,7 @@ def test_zensvi_downloads(cli, tmp_path, out):
     ]
     assert set(frames["projection"]) == {"equirectangular"}
     assert frames["credit"][2] == "user 103054445271649, Mapillary"
+    assert_report_restores(out)
 
 
 @pytest.mark.parametrize("whole_bytes", [10**6, 0], ids=["whole", "in pieces"])
@@ -81,6 +83,7 @@ def test_streetscapes_tables_are_joined(tmp_path, out, monkeypatch, whole_bytes)
     assert {"hfov": 60, "city": "Orléans", "source": "kartaview"}.items() <= b.items()
     assert b["date"] == pd.Timestamp("2019-10-14 15:12:03")
     assert result.summary["set_aside"] == {"in no table": 1}
+    assert_report_restores(out)
 
 
 @pytest.mark.parametrize(

@@ -7,6 +7,7 @@ import pytest
 import shapely
 from pyarrow import parquet
 from support.imagery_service import AREA, ImageryService, Reply
+from support.redrawing import assert_report_restores
 
 import streetdiff
 from streetdiff.sources import osm
@@ -83,6 +84,7 @@ def test_todays_features_are_dated_by_their_first_mapping(server, out, written):
     assert b"OpenStreetMap contributors" in written()
     assert KEY.encode() not in written()
     assert b"a mapper" not in written()
+    assert_report_restores(out)
 
 
 @pytest.mark.parametrize(

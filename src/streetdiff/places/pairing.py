@@ -12,7 +12,6 @@ import pandas as pd
 from streetdiff.engine.paths import short_names, without_folders
 from streetdiff.engine.progress import notice, warn
 from streetdiff.engine.store import Store
-from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES, PhotoFile
 from streetdiff.imagery.pixels import Mask
@@ -22,86 +21,12 @@ from streetdiff.panel.frames import COLUMNS, inspected, read_frames
 from streetdiff.panel.gates import Gate, Gates, funnel, heading_gap_deg
 from streetdiff.panel.pairs import Pair, pairs_in, unique_ids
 from streetdiff.panel.standpoints import earth_centred_m, pair_by_position
-from streetdiff.panel.tables import TableSource, write_table, write_with_paths
+from streetdiff.panel.tables import TableSource
 from streetdiff.results import Failure
-from streetdiff.sources.folders import frames_in, namesakes
+from streetdiff.sources.folders import frames_in, namesakes, with_routes
 
 if TYPE_CHECKING:
     from streetdiff.places.retrieval import Eligible, Match
-
-
-def standpoints(frames: pd.DataFrame, gates: Gates, store: Store, device: str) -> pd.DataFrame:
-    """`standpoint`, `gate` and `candidate`, as `pair_by_position` gives them.
-
-    Visit by visit, each photograph joins the standpoint of its best earlier match. A standpoint
-    takes one photograph a visit, the best, so a walk along a street cannot chain.
-    """
-    day = frames["date"].to_numpy("datetime64[D]").astype(float)
-    month = frames["date"].to_numpy("datetime64[M]").astype(int)
-    period = frames["date"].to_numpy(gates.visit_dtype).astype(int)
-
-    def earlier(query: int) -> Mask:
-        months_apart = month[query] - month
-        barred = gates.too_soon(day[query] - day, months_apart) | gates.out_of_season(months_apart)
-        return np.asarray((period[query] > period) & ~barred)
-
-    matches = _matches(frames, earlier, store, device) if len(set(period)) > 1 else {}
-    gate: list[str | None] = [str(Gate.APPEARANCE)] * len(frames)
-    candidate = {query: match.index for query, match in matches.items()}
-    founder: dict[int, int] = {}
-    visits: dict[tuple[int, int], int] = {}
-    for query in sorted(matches, key=lambda query: (period[query], -matches[query].agreement)):
-        if not (match := matches[query]).verified:
-            continue
-        first = founder[query] = founder.setdefault(match.index, match.index)
-        visit = visits.setdefault((first, period[query]), query)
-        gate[first], gate[query] = None, None if visit == query else str(Gate.BURST)
-        candidate[query] = match.index if visit == query else visit
-    firsts = sorted(set(founder.values()), key=lambda first: (day[first], first))
-    names = dict(zip(firsts, _names(frames.iloc[firsts]), strict=True))
-    outcome = {
-        "standpoint": {row: names[first] for row, first in founder.items() if not gate[row]},
-        "gate": dict(enumerate(gate)),
-        "candidate": {row: frames.index[other] for row, other in candidate.items() if gate[row]},
-    }
-    return pd.DataFrame(outcome).sort_index().set_axis(frames.index)
-
-
-def old_for_each_new(frames: pd.DataFrame, store: Store, device: str) -> pd.DataFrame:
-    """`frames`, with a standpoint for each `new` photograph and its best old match.
-
-    An old photograph gets a row for each time that it is matched. Those rows share a
-    `panorama_id`, so that the statistics treat their standpoints as one cluster.
-    """
-    frames = frames.assign(standpoint=pd.Series(dtype="str"))
-    usable = frames[frames["gate"].isna()]
-    is_new = usable["new"].to_numpy()
-    matches = _matches(usable, lambda query: ~is_new & is_new[query], store, device)
-    found = {query: match.index for query, match in matches.items() if match.verified}
-    new, old = usable.iloc[list(found)], usable.iloc[list(found.values())]
-    names = _names(new)
-    nearest = {usable.index[query]: usable.index[match.index] for query, match in matches.items()}
-    frames["candidate"] = pd.Series(nearest, dtype=float)
-    frames.loc[usable.index, "gate"] = str(Gate.APPEARANCE)
-    frames.loc[new.index, "standpoint"] = names
-    old = old.assign(standpoint=names, panorama_id=old["path"].map(lambda path: Path(path).name))
-    repeated = old.index.duplicated()
-    frames.loc[new.index, "gate"] = None
-    again = old[repeated].set_axis(len(frames) + np.arange(repeated.sum()))
-    return pd.concat([frames.drop(old.index), old[~repeated], again]).sort_index()
-
-
-def _matches(
-    frames: pd.DataFrame, eligible: "Eligible", store: Store, device: str
-) -> Mapping[int, "Match"]:
-    from streetdiff.places.retrieval import best_matches
-
-    pictures = [PhotoFile(Path(path)) for path in frames["path"]]
-    return best_matches(pictures, eligible, store, device=device)
-
-
-def _names(frames: pd.DataFrame) -> list[str]:
-    return unique_ids(Path(path).stem for path in frames["path"])
 
 
 By: TypeAlias = Literal["auto", "name", "position", "appearance"]
@@ -165,14 +90,16 @@ class Pairing:
             gap_days=(other["date"] - rows["date"]).dt.days.abs() if self.dated else np.nan,
         )
 
-    def write(self, files: Writer) -> None:
-        """pairs.csv, funnel.csv and rejected.csv, which names photographs without their paths."""
-        write_with_paths(files, files.root / "pairs.csv", self.table, ["before", "after"])
+    def tables(self, folder: Path) -> dict[str, pd.DataFrame]:
+        """As they are written to `folder`, by file. rejected.csv names no photograph's folder."""
         rejected, names = self.rejected, short_names(self.frames["path"].dropna())
         shown = {column: rejected[column].map(names) for column in ("path", "candidate")}
         shown["reason"] = rejected["reason"].map(without_folders, na_action="ignore")
-        write_table(files, files.root / "rejected.csv", rejected.assign(**shown))
-        write_table(files, files.root / "funnel.csv", self.funnel)
+        return {
+            "pairs.csv": with_routes(self.table, ["before", "after"], folder),
+            "rejected.csv": rejected.assign(**shown),
+            "funnel.csv": self.funnel,
+        }
 
     def why_no_pair(self) -> str:
         """What removed the last photographs, and then the others."""
@@ -280,7 +207,7 @@ def _with_standpoints(
     frames.update(found.groupby("standpoint")[["city"]].transform("first"))
     if not by_looks:
         return _set_aside(frames, unnamed & ~placed, Gate.POSITION)
-    frames.update(standpoints(frames[unnamed & ~placed], gates, store, device))
+    frames.update(_by_appearance(frames[unnamed & ~placed], gates, store, device))
     # The images have shown that these face the same way, whatever a compass said.
     frames.loc[unnamed & ~placed, "view"] = "flat"
     return frames
@@ -303,7 +230,7 @@ def _old_against_new(
 ) -> tuple[pd.DataFrame, bool]:
     """One standpoint for each pair, and whether the photographs' own dates can be used."""
     if by == "appearance":
-        frames = old_for_each_new(frames, store, device)
+        frames = _old_for_each_new(frames, store, device)
     else:
         alone = frames["standpoint"].isna() & frames["gate"].isna()
         frames = _set_aside(frames, alone, Gate.PARTNER)
@@ -315,3 +242,77 @@ def _old_against_new(
     dated = bool(visit.notna().all() and not out_of_order.any())
     dates = frames["date"] if dated else frames["new"].map(STAND_IN_DATES)
     return frames.assign(date=dates, view="flat"), dated
+
+
+def _by_appearance(frames: pd.DataFrame, gates: Gates, store: Store, device: str) -> pd.DataFrame:
+    """`standpoint`, `gate` and `candidate`, as `pair_by_position` gives them.
+
+    Visit by visit, each photograph joins the standpoint of its best earlier match. A standpoint
+    takes one photograph a visit, the best, so a walk along a street cannot chain.
+    """
+    day = frames["date"].to_numpy("datetime64[D]").astype(float)
+    month = frames["date"].to_numpy("datetime64[M]").astype(int)
+    period = frames["date"].to_numpy(gates.visit_dtype).astype(int)
+
+    def earlier(query: int) -> Mask:
+        months_apart = month[query] - month
+        barred = gates.too_soon(day[query] - day, months_apart) | gates.out_of_season(months_apart)
+        return np.asarray((period[query] > period) & ~barred)
+
+    matches = _matches(frames, earlier, store, device) if len(set(period)) > 1 else {}
+    gate: list[str | None] = [str(Gate.APPEARANCE)] * len(frames)
+    candidate = {query: match.index for query, match in matches.items()}
+    founder: dict[int, int] = {}
+    visits: dict[tuple[int, int], int] = {}
+    for query in sorted(matches, key=lambda query: (period[query], -matches[query].agreement)):
+        if not (match := matches[query]).verified:
+            continue
+        first = founder[query] = founder.setdefault(match.index, match.index)
+        visit = visits.setdefault((first, period[query]), query)
+        gate[first], gate[query] = None, None if visit == query else str(Gate.BURST)
+        candidate[query] = match.index if visit == query else visit
+    firsts = sorted(set(founder.values()), key=lambda first: (day[first], first))
+    names = dict(zip(firsts, _names(frames.iloc[firsts]), strict=True))
+    outcome = {
+        "standpoint": {row: names[first] for row, first in founder.items() if not gate[row]},
+        "gate": dict(enumerate(gate)),
+        "candidate": {row: frames.index[other] for row, other in candidate.items() if gate[row]},
+    }
+    return pd.DataFrame(outcome).sort_index().set_axis(frames.index)
+
+
+def _old_for_each_new(frames: pd.DataFrame, store: Store, device: str) -> pd.DataFrame:
+    """`frames`, with a standpoint for each `new` photograph and its best old match.
+
+    An old photograph gets a row for each time that it is matched. Those rows share a
+    `panorama_id`, so that the statistics treat their standpoints as one cluster.
+    """
+    frames = frames.assign(standpoint=pd.Series(dtype="str"))
+    usable = frames[frames["gate"].isna()]
+    is_new = usable["new"].to_numpy()
+    matches = _matches(usable, lambda query: ~is_new & is_new[query], store, device)
+    found = {query: match.index for query, match in matches.items() if match.verified}
+    new, old = usable.iloc[list(found)], usable.iloc[list(found.values())]
+    names = _names(new)
+    nearest = {usable.index[query]: usable.index[match.index] for query, match in matches.items()}
+    frames["candidate"] = pd.Series(nearest, dtype=float)
+    frames.loc[usable.index, "gate"] = str(Gate.APPEARANCE)
+    frames.loc[new.index, "standpoint"] = names
+    old = old.assign(standpoint=names, panorama_id=old["path"].map(lambda path: Path(path).name))
+    repeated = old.index.duplicated()
+    frames.loc[new.index, "gate"] = None
+    again = old[repeated].set_axis(len(frames) + np.arange(repeated.sum()))
+    return pd.concat([frames.drop(old.index), old[~repeated], again]).sort_index()
+
+
+def _matches(
+    frames: pd.DataFrame, eligible: "Eligible", store: Store, device: str
+) -> Mapping[int, "Match"]:
+    from streetdiff.places.retrieval import best_matches
+
+    pictures = [PhotoFile(Path(path)) for path in frames["path"]]
+    return best_matches(pictures, eligible, store, device=device)
+
+
+def _names(frames: pd.DataFrame) -> list[str]:
+    return unique_ids(Path(path).stem for path in frames["path"])

@@ -1,8 +1,11 @@
 """Frames from folders of photographs, with what their names say about place and date."""
 
+import os
 import re
 import unicodedata
+from collections.abc import Iterable
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 import pandas as pd
@@ -84,6 +87,24 @@ def photographs_in(folder: Path) -> list[Path]:
     if not files:
         raise InputError(f"{folder} holds no photographs (JPEG, PNG, HEIC, WebP, AVIF or TIFF).")
     return files
+
+
+def with_routes(rows: pd.DataFrame, path_columns: Iterable[str], start: Path) -> pd.DataFrame:
+    """With paths that start from the folder `start`, so that both can be moved together."""
+
+    @cache
+    def route(folder: str) -> str:
+        try:
+            return Path(os.path.relpath(Path(folder).resolve(), start.resolve())).as_posix()
+        except ValueError:  # Windows has no relative path to another drive.
+            return folder
+
+    def relative(file: str) -> str:
+        folder, name = os.path.split(file)
+        return file if "://" in file else f"{route(folder)}/{name}"
+
+    routes = {name: rows[name].map(relative, na_action="ignore") for name in path_columns}
+    return rows.assign(**routes)
 
 
 def _by_name(folder: Path, files: list[Path], exact: bool) -> dict[str, Path]:

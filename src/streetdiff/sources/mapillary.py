@@ -16,9 +16,9 @@ from scipy.spatial.transform import Rotation
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.sources import web
-from streetdiff.sources.downloads import Wanted, read_photograph
 from streetdiff.sources.records import Point, Record, Reply, as_rows, from_epoch_ms, lon_lat
-from streetdiff.sources.search import Survey, Tile
+from streetdiff.sources.search import Enquiry, Tile
+from streetdiff.sources.web import Wanted, read_photograph
 
 LICENCE = "CC-BY-SA-4.0"
 
@@ -169,15 +169,15 @@ class Mapillary:
             web.Service("Mapillary", THUMBNAILS_PER_MINUTE, follow_redirects=True),
         )
 
-    def list(self, survey: Survey) -> pd.DataFrame:
-        seen = survey.revisited(survey.sought(self._sightings(survey)), REFINEMENT_SLACK_M)
+    def list(self, enquiry: Enquiry) -> pd.DataFrame:
+        seen = enquiry.revisited(enquiry.sought(self._sightings(enquiry)), REFINEMENT_SLACK_M)
         ids = tuple(seen["source_id"])
         batches = [Batch(ids[i : i + IDS_PER_REQUEST]) for i in range(0, len(ids), IDS_PER_REQUEST)]
-        answers = [*survey.ask(Describe(self, survey.edition), batches)]
+        answers = [*enquiry.ask(Describe(self, enquiry.edition), batches)]
         rows = as_rows(record for answer in answers for record in answer.value)
         asked = seen[seen["source_id"].isin([id_ for done in answers for id_ in done.item.ids])]
         live = asked["source_id"].isin(rows["source_id"])
-        seen = survey.sieve.keep(asked, live, "deleted from Mapillary").set_index("source_id")
+        seen = enquiry.sieve.keep(asked, live, "deleted from Mapillary").set_index("source_id")
         seen["projection"] = seen["is_pano"].map({True: "equirectangular"})
         rows = rows.set_index("source_id").reindex(seen.index)
         for column in ("lat", "lon", "date", "heading", "projection"):
@@ -212,14 +212,14 @@ class Mapillary:
         # A batch may leave out live images without a word, so ask for those by themselves.
         return tuple(record for id_ in ids for record in found.get(id_) or self.describe([id_]))
 
-    def _sightings(self, survey: Survey) -> pd.DataFrame:
-        tiles = [*islice(survey.search.area.tiles(IMAGE_ZOOM), TILES_PER_DAY + 1)]
+    def _sightings(self, enquiry: Enquiry) -> pd.DataFrame:
+        tiles = [*islice(enquiry.search.area.tiles(IMAGE_ZOOM), TILES_PER_DAY + 1)]
         if len(tiles) > TILES_PER_DAY:
             raise InputError(
                 f"The area needs more than the {TILES_PER_DAY:,} tiles that Mapillary allows in a "
                 "day. Fetch a smaller one."
             )
-        answers = survey.ask(ReadTile(self.tiles, survey.edition), tiles)
+        answers = enquiry.ask(ReadTile(self.tiles, enquiry.edition), tiles)
         rows = pd.DataFrame((s for done in answers for s in done.value), columns=Sighting._fields)
         numbers = dict.fromkeys(("lon", "lat", "heading"), float)
         return rows.astype(numbers | {"date": "datetime64[us]"})

@@ -12,9 +12,9 @@ from streetdiff.engine.stage import Failed, Stage, content_key
 from streetdiff.errors import RunStoppedError
 from streetdiff.panel.gates import heading_gap_deg
 from streetdiff.sources import web
-from streetdiff.sources.downloads import Wanted, read_photograph
 from streetdiff.sources.records import Point, Record, Reply, as_rows, believable, lon_lat
-from streetdiff.sources.search import Box, Survey
+from streetdiff.sources.search import Box, Enquiry
+from streetdiff.sources.web import Wanted, read_photograph
 
 CATALOGUE_URL = "https://api.panoramax.xyz/api"
 
@@ -44,11 +44,11 @@ class Panoramax:
             web.Service("Panoramax", PER_MINUTE, follow_redirects=True),
         )
 
-    def list(self, survey: Survey) -> pd.DataFrame:
-        area, search = survey.search.area, SearchBox(self.catalogue, survey.edition)
+    def list(self, enquiry: Enquiry) -> pd.DataFrame:
+        area, search = enquiry.search.area, SearchBox(self.catalogue, enquiry.edition)
         boxes, records = area.boxes(), []
         while boxes:
-            answers, boxes = survey.ask(search, boxes), []
+            answers, boxes = enquiry.ask(search, boxes), []
             for done in answers:
                 box, full = done.item, len(done.value) >= SEARCH_LIMIT
                 if full and max(box.east - box.west, box.north - box.south) > SMALLEST_BOX_DEG:
@@ -56,12 +56,12 @@ class Panoramax:
                     continue
                 if full:
                     cause = f"Panoramax lists only {SEARCH_LIMIT:,} photographs at one point."
-                    survey.failed.append(Failed(box, cause))
+                    enquiry.failed.append(Failed(box, cause))
                 records += done.value
         rows = as_rows(records)
-        rows = survey.sought(rows.replace({"source_id": {"": None}}))
+        rows = enquiry.sought(rows.replace({"source_id": {"": None}}))
         # The file has that yaw as its heading, which would be taken for a bearing.
-        return survey.sieve.keep(rows, ~rows["false_heading"].astype(bool), "a yaw and no azimuth")
+        return enquiry.sieve.keep(rows, ~rows["false_heading"].astype(bool), "a yaw and no azimuth")
 
     def photograph(self, wanted: Wanted, *, original: bool) -> bytes:
         return self.pictures.get(wanted.address, read_photograph)

@@ -22,8 +22,8 @@ from streetdiff.errors import InputError
 from streetdiff.panel.gates import Gate, Gates
 from streetdiff.panel.layers import read_polygons
 from streetdiff.panel.standpoints import EARTH_RADIUS_M, earth_centred_m, pair_by_position
-from streetdiff.sources.downloads import Wanted
 from streetdiff.sources.records import Sieve
+from streetdiff.sources.web import Wanted, file_stem
 
 AreaLike: TypeAlias = str | os.PathLike[str] | Sequence[float] | Mapping[str, Any]
 """West, south, east and north in degrees, as text or numbers; or GeoJSON, as a file or mapping."""
@@ -160,7 +160,7 @@ class Search:
 
 
 @dataclass
-class Survey:
+class Enquiry:
     search: Search
     store: Store
     edition: str
@@ -216,6 +216,26 @@ class Survey:
             rows = self.sieve.keep(rows, passed, gates.reason(gate))
         return rows.assign(standpoint=outcome.loc[rows.index, "standpoint"])
 
+    def worth_downloading(self, service: "AreaService", *, original: bool) -> pd.DataFrame:
+        """The service's photographs that pair, each with its `address` and its `path` to be."""
+        rows = service.list(self)
+        rows["address"] = rows["original_url" if original else "url"]
+        rows = self.sieve.keep(rows, rows["address"].notna(), "no photograph to download")
+        rows = self.paired(rows).sort_values(["standpoint", "date"])
+        subfolder = "originals" if original else "images"
+        return rows.assign(path=[f"{subfolder}/{file_stem(id_)}.jpg" for id_ in rows["source_id"]])
+
+    def why_nothing(self) -> str:
+        if not self.found:
+            return (
+                f"The area has no photographs, as listed on {self.edition[:10]}. Check that "
+                "longitude comes before latitude, or pass --refresh to list it again."
+            )
+        return (
+            f"None of the area's {self.found:,} photographs can be paired. {self.sieve.sentence} "
+            "Try a larger area, other dates or wider gates."
+        )
+
 
 class AreaService(Protocol):
     """A service that can be searched by area."""
@@ -223,7 +243,7 @@ class AreaService(Protocol):
     @property
     def name(self) -> str: ...
 
-    def list(self, survey: Survey) -> pd.DataFrame:
+    def list(self, enquiry: Enquiry) -> pd.DataFrame:
         """The photographs that might pair, in the columns of a Record."""
 
     def photograph(self, wanted: Wanted, *, original: bool) -> bytes: ...

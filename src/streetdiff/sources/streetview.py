@@ -5,10 +5,10 @@ import binascii
 import hmac
 import io
 import re
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from datetime import UTC, date, datetime
-from typing import Self
+from typing import Any, Self
 from urllib.parse import urlencode
 
 import httpx
@@ -21,8 +21,8 @@ from streetdiff.engine.stage import Stage, content_key
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.panel.tables import LAT, LON, Column, Table, TableSource, header_key, read_table
 from streetdiff.sources import web
-from streetdiff.sources.downloads import Wanted, file_stem, read_photograph
-from streetdiff.sources.records import Reply
+from streetdiff.sources.records import Reply, Sieve
+from streetdiff.sources.web import Wanted, file_stem, read_photograph
 
 KEY_VARIABLE = "GOOGLE_MAPS_API_KEY"
 SIGNING_VARIABLE = "GOOGLE_MAPS_SIGNING_SECRET"
@@ -276,6 +276,54 @@ def as_checked(index: pd.DataFrame, panoramas: Mapping[str, Panorama]) -> pd.Dat
         checked=said["checked"],
         found=said["found"].astype("boolean").mask(index["panorama_id"].isna(), False),
     )
+
+
+def views_of(visits: pd.DataFrame, headings: Sequence[float], sieve: Sieve) -> pd.DataFrame:
+    """A row for each photograph to download, under the index of its visit."""
+    rows = visits[visits["found"].notna()].assign(source_id=visits["panorama_id"])
+    rows = sieve.keep(rows, rows["panorama_id"].notna(), "no id")
+    rows = sieve.keep(rows, rows["found"].astype(bool), "the id no longer resolves")
+    rows = sieve.keep(rows, rows["date"].notna(), "no believable date")
+    placed = rows["standpoint"].notna() | (rows["lat"].notna() & rows["lon"].notna())
+    rows = sieve.keep(rows, placed, "no position")
+    distinct = sorted({float(heading) % 360 for heading in headings})
+    aimed = rows.reindex(columns=["heading"])["heading"].notna()
+    rows = pd.concat([rows[aimed], *(rows[~aimed].assign(heading=each) for each in distinct)])
+    wanted = [*map(view, rows["panorama_id"], rows["heading"])]
+    return rows.assign(
+        wanted=wanted,
+        path=[item.path for item in wanted],
+        projection="perspective",
+        hfov=HFOV_DEG,
+        credit=rows["credit"].fillna("© Google"),
+        licence=LICENCE,
+    ).sort_index(kind="stable")
+
+
+def with_lost_visits(visits: pd.DataFrame, views: pd.DataFrame) -> pd.DataFrame:
+    """The views on disk and, in a labelled index, a row with no path for each visit without any.
+
+    Otherwise a change at a lost visit would vanish, and its standpoint would pass for a control.
+    """
+    lost = visits[~visits.index.isin(views.index) & visits["change_point"].notna().any()]
+    return pd.concat([views, lost.drop(columns="credit")]).sort_index(kind="stable")
+
+
+def survival(visits: pd.DataFrame) -> dict[str, Any]:
+    """How many of the ids that were checked still resolve, and what that leaves of the panel."""
+    checked = visits.dropna(subset=["panorama_id", "found"])
+    alive = checked[checked["found"]]
+    ids, surviving = checked["panorama_id"].nunique(), alive["panorama_id"].nunique()
+    months = alive["date"].dt.to_period("M").groupby(alive["standpoint"]).nunique()
+    named = visits["standpoint"].notna().any()
+    return {
+        "panoramas": ids,
+        "surviving": surviving,
+        "survival": surviving / ids if ids else None,
+        "redated": alive.loc[alive["redated"], "panorama_id"].nunique(),
+        "standpoints": visits["standpoint"].nunique() if named else None,
+        "standpoints_with_two_visits": int((months > 1).sum()) if named else None,
+    }
 
 
 def _under_headers(columns: Mapping[str, Column], headers: Mapping[str, str]) -> dict[str, Column]:

@@ -11,10 +11,12 @@ from streetdiff.errors import InputError
 from streetdiff.options import PREPARE, command
 from streetdiff.panel.frames import COLUMNS
 from streetdiff.panel.gates import Gates
-from streetdiff.panel.tables import TableSource, write_with_paths
+from streetdiff.panel.tables import TableSource
 from streetdiff.places.pairing import By, Pairing, PanelInput, pair_up, read_panel
+from streetdiff.publishing.listings import ListingRecord, draw
 from streetdiff.results import Result
 from streetdiff.runs.folder import output_folder
+from streetdiff.sources.folders import with_routes
 
 _WRITES = ("frames.csv", "pairs.csv", "rejected.csv", "funnel.csv")
 
@@ -68,11 +70,14 @@ def pair(
             folder.files.permit(f"{given.name} is the input, and this run would replace it.")
         folder.covers(given.frames["path"].dropna().map(os.path.basename))
         pairing = pair_up(given, gates, folder.results, device=device, open_files=open_files)
-        pairing.write(folder.files)
-        write_with_paths(
-            folder.files, folder.path / "frames.csv", _paired_frames(pairing), ["path"]
-        )
+        frames = with_routes(_paired_frames(pairing), ["path"], folder.path)
         folder.describe(options={"by": by, "gates": gates})
+        folder.keep(ListingRecord(pairing.tables(folder.path) | {"frames.csv": frames}))
+        draw(folder)
+    return _result(pairing, folder.path)
+
+
+def _result(pairing: Pairing, out: Path) -> PairResult:
     funnel = pairing.funnel
     removed = {gate: int(count) for gate, count, _ in funnel.to_numpy() if count}
     counts = {
@@ -86,13 +91,13 @@ def pair(
     elif removed:
         finding += f" Set aside: {', '.join(f'{n:,} at {gate}' for gate, n in removed.items())}."
     return PairResult(
-        headline=f"{finding}\nSee pairs.csv and rejected.csv in {folder.path}.",
+        headline=f"{finding}\nSee pairs.csv and rejected.csv in {out}.",
         summary=counts | {"failed": len(pairing.failures), "removed": removed},
         failures=pairing.failures,
         pairs=pairing.table,
         rejected=pairing.rejected,
         funnel=funnel,
-        out=folder.path,
+        out=out,
     )
 
 

@@ -18,6 +18,7 @@ from streetdiff.panel.layers import LayerSource
 from streetdiff.panel.pairs import Pair
 from streetdiff.panel.tables import TableSource
 from streetdiff.places.pairing import By, PanelInput, pair_up, read_panel
+from streetdiff.publishing.listings import write_tables
 from streetdiff.publishing.page import Note
 from streetdiff.publishing.study import write_study
 from streetdiff.results import Result, RunLog
@@ -242,7 +243,7 @@ def _pair(panel: PanelInput, design: Design, folder: OutputFolder, log: RunLog) 
         check_study(folder.files, options, pairing.frames, pairing.pairs, folders)
     keep_seen(folder, pairing.pairs)
     if not design.vlm.dry_run:
-        pairing.write(folder.files)
+        write_tables(folder.files, pairing.tables(folder.path))
     if pairing.table.empty and not pairing.failures:
         raise InputError(pairing.why_no_pair())
     visits = visits_of(
