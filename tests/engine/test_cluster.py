@@ -11,7 +11,6 @@ from support.probes import Locate
 import streetdiff
 from streetdiff.engine import cluster, running
 from streetdiff.engine.stage import Done, Failed
-from streetdiff.engine.store import Store
 
 
 @pytest.fixture(scope="module")
@@ -35,13 +34,13 @@ def two_nodes():
         nodes.shutdown()
 
 
-def on_ray(stage, items, store):
-    with running.using("ray"):
+def on_ray(stage, items, path):
+    with running.open_engine("ray") as open_store, open_store(path) as store:
         return list(running.run(stage, items, store))
 
 
 def test_both_nodes_work_and_a_killed_worker_loses_nothing(two_nodes, tmp_path):
-    store, items = Store(), [*range(40), 5]
+    store, items = tmp_path / "store.sqlite", [*range(40), 5]
     outcomes = on_ray(Locate(tmp_path / "killed", pause_s=0.1), items, store)
     done = [outcome for outcome in outcomes if isinstance(outcome, Done)]
     assert (tmp_path / "killed").exists()
@@ -57,8 +56,8 @@ def test_both_nodes_work_and_a_killed_worker_loses_nothing(two_nodes, tmp_path):
     assert not any(outcome.fresh for outcome in on_ray(Locate(), [1, 2, 20], store))
 
 
-def test_a_network_gets_a_gpu_and_a_workers_refusal_reaches_the_user(two_nodes):
-    store = Store()
+def test_a_network_gets_a_gpu_and_a_workers_refusal_reaches_the_user(two_nodes, tmp_path):
+    store = tmp_path / "store.sqlite"
     with pytest.raises(streetdiff.InputError, match="unusable"):
         on_ray(Locate(device="auto"), [1, 99], store)
     (kept,) = on_ray(Locate(), [1], store)

@@ -1,15 +1,19 @@
 """Choosing a device and a precision, and keeping it."""
 
 import time
+from unittest import mock
 
+import numpy as np
 import pytest
 import torch
+from support import pixel_detector
 
+import streetdiff
 from streetdiff import InputError
-from streetdiff.engine.stage import Stage, variables_for
+from streetdiff.detect import pipeline
 from streetdiff.models import runtime
-from streetdiff.models.precision import keeping
 from streetdiff.models.runtime import Runtime, device_named
+from streetdiff.runs.folder import output_folder, read_manifest
 
 CPU = torch.device("cpu")
 XEON = {
@@ -32,8 +36,16 @@ def measured(monkeypatch):
     return seconds
 
 
-def chosen():
-    best = Runtime.choose("cpu")
+def in_folder(root, kind="study", **manifest):
+    """The CPU, as a folder with this manifest names it."""
+    with output_folder(root, kind) as folder:
+        folder.describe(**manifest)
+    with output_folder(root, kind) as folder:
+        return folder.device("cpu")
+
+
+def chosen(device="cpu"):
+    best = Runtime.choose(device)
     return best.library, best.precision
 
 
@@ -54,49 +66,51 @@ def test_time_spent_waiting_for_the_processor_is_not_counted():
     assert waiting_s < working_s
 
 
-def test_the_variables_win_over_the_measurement_and_over_a_study(monkeypatch, caplog):
+def test_the_variables_win_over_the_measurement_and_over_a_study(tmp_path, monkeypatch, caplog):
     monkeypatch.setenv("STREETDIFF_RUNTIME", "torch")
     assert chosen() == ("torch", "float32")
     monkeypatch.delenv("STREETDIFF_RUNTIME")
     monkeypatch.setenv("STREETDIFF_PRECISION", "bfloat16")
-    with keeping({"precision": "int8"}, pytest.fail):
-        assert chosen() == ("openvino", "bfloat16")
+    assert chosen(in_folder(tmp_path, precision="int8")) == ("openvino", "bfloat16")
     assert "began in int8" in caplog.text
     monkeypatch.setenv("STREETDIFF_PRECISION", "fp16")
     with pytest.raises(InputError, match="fp16: choose one of float32, bfloat16, int8"):
         chosen()
 
 
-def test_a_new_study_records_its_precision_once_and_an_old_one_keeps_its_own():
-    written = []
-    with keeping({}, lambda: written.append(kept.value)) as kept:
-        assert chosen() == chosen()
-    assert written == ["int8"]
-    released = {"vlm": {"revision": "753c", "served_models": ["753c1752602b in bfloat16"]}}
-    for manifest in ({"precision": "bfloat16"}, released):
-        with keeping(manifest, pytest.fail):
-            assert chosen() == ("openvino", "bfloat16")
-    assert chosen() == ("openvino", "int8")
+def test_a_new_study_records_its_precision_at_once_and_keeps_it(tmp_path, measured):
+    with output_folder(tmp_path, "study") as folder:
+        folder.device("cpu")
+        assert read_manifest(tmp_path)["precision"] == "int8"
+    measured["openvino", "float32"] = 0.01
+    assert chosen() == ("openvino", "float32")
+    with output_folder(tmp_path, "study") as folder:
+        assert chosen(folder.device("cpu")) == ("openvino", "int8")
 
 
-def test_a_machine_that_cannot_run_a_studys_precision_says_so(monkeypatch, caplog):
+def test_a_released_study_keeps_the_precision_of_its_vlm(tmp_path):
+    vlm = {"revision": "753c", "served_models": ["753c1752602b in bfloat16"]}
+    assert chosen(in_folder(tmp_path, vlm=vlm)) == ("openvino", "bfloat16")
+
+
+def test_a_machine_that_cannot_run_a_studys_precision_says_so(tmp_path, monkeypatch, caplog):
     monkeypatch.setattr(runtime, "timings", lambda device: LAPTOP)
-    with keeping({"precision": "int8-bfloat16"}, pytest.fail) as kept:
-        assert chosen() == ("openvino", "int8")
+    assert chosen(in_folder(tmp_path, precision="int8-bfloat16")) == ("openvino", "int8")
     assert "int8-bfloat16, which this device and runtime cannot do" in caplog.text
-    assert kept.value == "int8-bfloat16"
+    assert read_manifest(tmp_path)["precision"] == "int8-bfloat16"
 
 
-@pytest.mark.parametrize(
-    ("manifest", "sent"), [({}, "int8"), ({"precision": "float32"}, "float32")]
-)
-def test_ray_workers_are_told_the_studys_precision(manifest, sent):
-    class OnCpu(Stage):
-        device, key, __call__ = "cpu", str, str
-
-    with keeping(manifest, list) as kept:
-        assert variables_for(OnCpu()) == {"STREETDIFF_PRECISION": sent}
-    assert kept.value == sent
+def test_a_comparison_gives_its_stages_the_folders_precision_and_not_their_keys(tmp_path):
+    in_folder(tmp_path, "compare", precision="bfloat16")
+    grey = np.zeros((64, 64, 3), np.uint8)
+    with (
+        pixel_detector.installed(),
+        mock.patch.object(pipeline, "detector_for", wraps=pipeline.detector_for) as loaded,
+    ):
+        streetdiff.compare(grey, grey + 1, out=tmp_path, vlm="none", device="cpu")
+    (settings,) = loaded.call_args.args
+    assert chosen(settings.device) == ("openvino", "bfloat16")
+    assert settings.as_dict()["device"] == "cpu"
 
 
 def test_a_gpu_that_is_not_there_is_named(monkeypatch):

@@ -6,7 +6,7 @@ import pytest
 
 from streetdiff.engine.stage import content_key
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.precision import keeping
+from streetdiff.models.precision import at_precision
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.settings import EMBEDDED_MODEL, VlmSettings
@@ -21,8 +21,7 @@ def unforced(monkeypatch):
 
 
 def opened(store, folder_precision, **settings):
-    with keeping({"precision": folder_precision}, list):
-        vlm = Vlm(VlmSettings(**settings), store)
+    vlm = Vlm(VlmSettings(**settings), store, device=at_precision("cpu", folder_precision))
     list(score(vlm, []))
     (fingerprint,) = vlm.describe()["prompts"]
     return vlm.backend.precision, fingerprint

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
 from streetdiff.errors import InputError
+from streetdiff.models.precision import split_device
 
 HEAD_WEIGHTS = Path(__file__).parent / "default" / "head.safetensors"
 SCORE_WEIGHTS = HEAD_WEIGHTS.with_name("score.json")
@@ -155,7 +156,7 @@ class DetectorSettings:
             one.name: getattr(self, one.name)
             for one in fields(self)
             if one.name in _FIRST_FIELDS or getattr(self, one.name) != one.default
-        } | {"model": self.name}
+        } | {"model": self.name, "device": split_device(self.device)[0]}
 
 
 DetectorLike: TypeAlias = str | os.PathLike[str] | MaskFunction | DetectorSettings

@@ -17,7 +17,7 @@ import pyarrow as pa
 
 import streetdiff
 from streetdiff.engine.progress import logger, notice, warn, without_bars
-from streetdiff.engine.stage import Done, Failed, Item, Stage, Value, variables_for
+from streetdiff.engine.stage import Done, Failed, Item, Stage, Value
 from streetdiff.engine.store import StageStore, Store
 from streetdiff.errors import InputError, ItemError, StreetdiffError
 
@@ -104,7 +104,7 @@ class Cluster:
             fn_constructor_args=(
                 cloudpickle.dumps(stage),
                 streetdiff.__version__,
-                _surroundings(stage),
+                _surroundings(),
             ),
             batch_size=step,
             batch_format="pyarrow",
@@ -197,7 +197,7 @@ def _held_back(stage: Stage[Item, Value], item: Item) -> Failed[Item] | None:
     return None
 
 
-def _surroundings(stage: Stage[Item, Value]) -> tuple[str, dict[str, str]]:
+def _surroundings() -> tuple[str, dict[str, str]]:
     """What a worker needs to read relative paths and to run networks as this process would."""
     given = {name: os.environ[name] for name in _PASSED_ON if name in os.environ}
-    return str(Path.cwd()), given | variables_for(stage)
+    return str(Path.cwd()), given

@@ -1,4 +1,4 @@
-"""Running a stage over many items: in this process, or on the cluster if one was chosen."""
+"""Running a stage over many items: in this process, or on the cluster that its store names."""
 
 import threading
 from collections.abc import Callable, Iterable, Iterator, Sized
@@ -7,6 +7,7 @@ from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
 from importlib.util import find_spec
+from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Literal, TypeAlias, get_args
 
 from streetdiff.engine.progress import track, without_bars
@@ -47,7 +48,7 @@ def run_locally(
 def _outcomes(
     stage: Stage[Item, Value], items: Iterable[Item], store: Store
 ) -> Iterator[Done[Item, Value] | Failed[Item]]:
-    """As `run`, with no progress bar."""
+    """As `run_locally`, with no progress bar."""
     runner = _Runner(stage, store)
     return map(runner.one, items) if stage.threads == 1 else runner.concurrently(items)
 
@@ -138,32 +139,37 @@ def _cancelled_afterwards() -> Iterator[None]:
 
 EngineName: TypeAlias = Literal["local", "ray"]
 
-_CLUSTER: ContextVar["Cluster | None"] = ContextVar("cluster", default=None)
+
+class ClusterStore(Store):
+    """A store whose missing values `run` has computed on a Ray cluster."""
+
+    def __init__(self, path: Path | None, cluster: "Cluster") -> None:
+        super().__init__(path)
+        self.cluster = cluster
 
 
 @contextmanager
-def using(engine: EngineName) -> Iterator[None]:
-    """Within this block, `run` uses `engine`. Ray starts only when there is work for it."""
-    if engine not in get_args(EngineName):
-        raise InputError(f"--engine {engine}: choose {' or '.join(get_args(EngineName))}.")
-    if engine == "local":
+def open_engine(name: EngineName) -> Iterator[Callable[[Path | None], Store]]:
+    """Gives a function that opens a store whose stages run on that engine.
+
+    Ray starts only when there is work for it. No request is sent once the block has ended.
+    """
+    if name not in get_args(EngineName):
+        raise InputError(f"--engine {name}: choose {' or '.join(get_args(EngineName))}.")
+    if name == "local":
         with _cancelled_afterwards():
-            yield
+            yield Store
         return
     if find_spec("ray") is None:
         raise InputError('--engine ray needs Ray. Install it with: pip install "ray[data]"')
     from streetdiff.engine.cluster import Cluster
 
     with Cluster() as cluster, _cancelled_afterwards():
-        token = _CLUSTER.set(cluster)
-        try:
-            yield
-        finally:
-            _CLUSTER.reset(token)
+        yield partial(ClusterStore, cluster=cluster)
 
 
-def on_cluster() -> bool:
-    return _CLUSTER.get() is not None
+def on_cluster(store: Store) -> bool:
+    return isinstance(store, ClusterStore)
 
 
 def run(
@@ -174,17 +180,17 @@ def run(
     total: int | None = None,
     chained: bool = False,
 ) -> Iterator[Done[Item, Value] | Failed[Item]]:
-    """As `local.run`. From Ray, outcomes come in any order, and hold copies of their items.
+    """As `run_locally`, but on the store's cluster if it has one.
 
+    From Ray, outcomes come in any order, and hold copies of their items.
     `chained` items stream from another stage. Locally the two keep step, so one bar serves both.
     """
     if total is None and isinstance(items, Sized):
         total = len(items)
-    cluster = _CLUSTER.get()
-    if cluster is None or not stage.portable or total == 1:
+    if not isinstance(store, ClusterStore) or not stage.portable or total == 1:
         return (
             _outcomes(stage, items, store)
             if chained
             else run_locally(stage, items, store, total=total)
         )
-    return track(cluster.run(stage, items, store), stage.title, total)
+    return track(store.cluster.run(stage, items, store), stage.title, total)

@@ -2,9 +2,6 @@
 
 import hashlib
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
-from contextvars import ContextVar
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Generic, TypeVar
@@ -42,7 +39,7 @@ class Stage(ABC, Generic[Item, Value]):
     """Whether another machine may run it. A stage that calls a paid service stays here, so that
     one process holds the key, the budget and the rate limit."""
     device: str | None = None
-    """For a stage that runs a network, where: auto, cpu, cuda and so on."""
+    """For a stage that runs a network, where: auto, cpu, cuda and so on, with any precision."""
     stored: bool = True
     """False for values that the caller writes to files, and that would only swell the store."""
 
@@ -56,24 +53,6 @@ class Stage(ABC, Generic[Item, Value]):
 
     def before_sending(self, item: Item) -> None:
         """Runs in this process, for each item that leaves it. ItemError holds the item back."""
-
-
-_VARIABLES: ContextVar[Callable[[str], dict[str, str]] | None] = ContextVar("env", default=None)
-
-
-@contextmanager
-def worker_variables(for_device: Callable[[str], dict[str, str]]) -> Iterator[None]:
-    """Within the block, workers that run a network on a device get these environment variables."""
-    token = _VARIABLES.set(for_device)
-    try:
-        yield
-    finally:
-        _VARIABLES.reset(token)
-
-
-def variables_for(stage: Stage[Item, Value]) -> dict[str, str]:
-    for_device = _VARIABLES.get()
-    return for_device(stage.device) if for_device and stage.device else {}
 
 
 @dataclass(frozen=True)

@@ -19,7 +19,7 @@ from streetdiff.engine.writer import Writer
 from streetdiff.learn.examples import Example, balanced
 from streetdiff.learn.processes import Processes
 from streetdiff.learn.recipes import Check, Recipe, best_of
-from streetdiff.models.precision import keeping
+from streetdiff.models.precision import Precision, at_precision
 
 if TYPE_CHECKING:
     from streetdiff.learn.batches import TensorCache
@@ -114,8 +114,8 @@ def _is_whole(model: Path, names: Sequence[str], record: _Record) -> bool:
 def assist(device: str, processes: Processes) -> None:
     """What each process but the first does in place of the command."""
     if job := processes.broadcast():
-        with on_standard_error(quiet=True), keeping({"precision": job.precision}, lambda: None):
-            job.run(device, processes)
+        with on_standard_error(quiet=True):
+            job.run(at_precision(device, job.precision), processes)
     processes.leave()
 
 
@@ -126,7 +126,7 @@ class _Job:
     trainer: Trainer
     scratch: Path
     cache: Path
-    precision: str
+    precision: Precision
 
     def run(self, device: str, processes: Processes) -> "tuple[Objective, list[Check]]":
         import torch

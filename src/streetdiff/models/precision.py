@@ -1,17 +1,15 @@
-"""The precisions that networks run at, and how an output folder keeps the one that it began with.
+"""The precisions that networks run at, and how a device's name asks for one.
+
+An output folder keeps the precision that it began with, by adding it to the name of the device. It
+then goes wherever the name does: into settings, stages and Ray's workers.
 
 Importing this does not import torch.
 """
 
 import os
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+from collections.abc import Mapping
 from typing import Any, Literal, TypeAlias, cast, get_args
 
-from streetdiff.engine.progress import warn
-from streetdiff.engine.stage import worker_variables
 from streetdiff.errors import InputError
 
 Precision: TypeAlias = Literal["float32", "bfloat16", "int8", "int8-bfloat16"]
@@ -46,49 +44,19 @@ def _variable(name: str, choices: tuple[str, ...]) -> str | None:
     return value or None
 
 
-@dataclass
-class KeptPrecision:
-    """An output folder's precision: None until a network first runs for it."""
-
-    value: Precision | None
-    on_first_use: Callable[[], None]
-    _warned: bool = False
-
-    def settle(self, precision: Precision) -> None:
-        if self.value is None:
-            self.value = precision
-            self.on_first_use()
-        elif forced_precision() not in (None, self.value) and not self._warned:
-            self._warned = True
-            warn(
-                f"Warning: this folder began in {self.value}, and {PRECISION_VARIABLE} has new "
-                f"work run in {precision}. A borderline verdict may differ between the two."
-            )
+def at_precision(device: str, precision: Precision | None) -> str:
+    """The name of a device on which networks run at `precision`, such as "cuda@bfloat16"."""
+    name, _ = split_device(device)
+    return f"{name}@{precision}" if precision else name
 
 
-_KEPT: ContextVar[KeptPrecision | None] = ContextVar("kept_precision", default=None)
+def split_device(device: str) -> tuple[str, Precision | None]:
+    """The device's own name, and the precision that `at_precision` gave it, if any."""
+    name, _, precision = device.partition("@")
+    return (name, precision) if precision in PRECISIONS else (device, None)
 
 
-def kept_precision() -> KeptPrecision | None:
-    return _KEPT.get()
-
-
-@contextmanager
-def keeping(manifest: Mapping[str, Any], record: Callable[[], None]) -> Iterator[KeptPrecision]:
-    """Within the block, networks run at the precision in a folder's `manifest`, on Ray too.
-
-    If it has none, the first network to run sets it, and `record` is called to write it down.
-    """
-    kept = KeptPrecision(_recorded(manifest), record)
-    token = _KEPT.set(kept)
-    try:
-        with worker_variables(_for_workers):
-            yield kept
-    finally:
-        _KEPT.reset(token)
-
-
-def _recorded(manifest: Mapping[str, Any]) -> Precision | None:
+def recorded_precision(manifest: Mapping[str, Any]) -> Precision | None:
     """Release 0.1 wrote its precision only after the embedded VLM's revision."""
     vlm = manifest.get("vlm")
     served = vlm.get("served_models", []) if isinstance(vlm, dict) and vlm.get("revision") else []
@@ -99,16 +67,3 @@ def _recorded(manifest: Mapping[str, Any]) -> Precision | None:
 def precision_served(served_model: str) -> Precision | None:
     """From the name on an embedded model's reply, such as "753c1752602b in float32"."""
     return next((one for one in PRECISIONS if served_model.endswith(f" in {one}")), None)
-
-
-def _for_workers(device: str) -> dict[str, str]:
-    """Workers on unlike machines would otherwise each choose for themselves."""
-    kept = _KEPT.get()
-    if not (precision := forced_precision() or (kept and kept.value)):
-        from streetdiff.models.runtime import Runtime
-
-        # This machine may lack the workers' device.
-        precision = Runtime.choose("cpu" if device == "cpu" else "auto").precision
-    if kept:
-        kept.settle(precision)
-    return {PRECISION_VARIABLE: precision}

@@ -31,7 +31,7 @@ from streetdiff.models.precision import (
     forced_library,
     forced_precision,
     is_int8,
-    kept_precision,
+    split_device,
     without_int8,
 )
 
@@ -64,21 +64,19 @@ class Runtime:
     def choose(cls, device: str = "auto") -> "Runtime":
         """The named device, or the best one present, in the way that was measured to be fastest.
 
-        The precision of the output folder in use comes before that, and STREETDIFF_PRECISION and
+        A precision in the device's name comes before that, and STREETDIFF_PRECISION and
         STREETDIFF_RUNTIME before both.
         """
-        chosen, kept = device_named(device), kept_precision()
+        chosen, (_, named) = device_named(device), split_device(device)
         library = forced_library() if chosen.type == "cpu" else None
         seconds = timings(chosen)
         seconds = {option: s for option, s in seconds.items() if library in (None, option[0])}
         if not seconds:
             raise InputError(f"STREETDIFF_RUNTIME={library}: OpenVINO is not installed.")
-        if wanted := forced_precision() or (kept and kept.value):
+        if wanted := forced_precision() or named:
             nearest = _nearest(wanted, {precision for _, precision in seconds})
             seconds = {option: s for option, s in seconds.items() if option[1] == nearest}
         library, precision = fastest(seconds)
-        if kept:
-            kept.settle(precision)
         return cls(chosen, precision, library)
 
     @property
@@ -129,8 +127,9 @@ def pretrained(kind: type[Network], name: str, **options: Any) -> Network:
     return network
 
 
-def device_named(name: str) -> torch.device:
+def device_named(device: str) -> torch.device:
     """What --device means on this machine."""
+    name, _ = split_device(device)
     gpus = torch.cuda.device_count() if torch.cuda.is_available() else 0
     counts = {"cuda": gpus, "mps": int(torch.mps.is_available()), "cpu": 1}
     present = {kind: count for kind, count in counts.items() if count}

@@ -106,7 +106,7 @@ def publishable(picture: Picture) -> Picture:
 def search_on_cluster(photographs: Iterable[Picture]) -> None:
     """With Ray, let the workers find what `publishable` would otherwise look for here."""
     blur, store = _IN_FORCE.get()
-    if blur.enabled and running.on_cluster():
+    if blur.enabled and running.on_cluster(store()):
         deque(running.run(FindPrivate(blur.model, blur.device), list(photographs), store()), 0)
 
 

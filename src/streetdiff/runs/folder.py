@@ -2,10 +2,10 @@
 
 import json
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
-from dataclasses import dataclass, field
-from functools import cached_property
+from dataclasses import dataclass, field, replace
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -13,14 +13,20 @@ import pandas as pd
 from filelock import FileLock, Timeout
 
 import streetdiff
+from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import records
 from streetdiff.engine.files import PARTIAL_FILES, write_json
-from streetdiff.engine.progress import notice
-from streetdiff.engine.running import EngineName, using
+from streetdiff.engine.progress import notice, warn
+from streetdiff.engine.running import EngineName, on_cluster, open_engine
 from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
-from streetdiff.models.precision import keeping
+from streetdiff.models.precision import (
+    PRECISION_VARIABLE,
+    at_precision,
+    forced_precision,
+    recorded_precision,
+)
 from streetdiff.panel.tables import Column, TableSource, read_table
 from streetdiff.runs.blurring import Blur, Blurrer, blurring
 from streetdiff.stats import noise
@@ -44,34 +50,65 @@ _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class OutputFolder:
-    def __init__(self, files: Writer, kind: str, stack: ExitStack, blur: Blur | None) -> None:
+    def __init__(
+        self,
+        files: Writer,
+        kind: str,
+        stack: ExitStack,
+        blur: Blur | None,
+        open_store: Callable[[Path], Store],
+    ) -> None:
         self.files = files
         self.path = path = files.root
         self.kind = kind
-        self._stack = stack
+        self._stack, self._open_store = stack, open_store
         self._subjects: list[str] | None = None
         kept = {file.name for file in (path / STORE).glob("results.*sqlite")}
         self.has_all_results = kept == {"results.sqlite"}
         """False if that store was deleted before this run, or has ever been damaged."""
         self.has_kept_seen = False
         """Whether this run has copied the reviewed detections. Its lock keeps a review out."""
-        self._precision = stack.enter_context(
-            keeping(read_manifest(path) or {}, self._record_precision)
-        )
+        self._precision = recorded_precision(read_manifest(path) or {})
+        self._warn_once = cache(warn)
         self._blur = blur.record if blur else {}
-        self.blur = Blurrer(blur or Blur.recorded(read_manifest(path)), lambda: self.results)
+        blur = blur or Blur.recorded(read_manifest(path))
+        blur = replace(blur, device=at_precision(blur.device, self._precision))
+        self.blur = Blurrer(blur, lambda: self.results)
         """Every photograph that gets into a file passes through it."""
         stack.enter_context(blurring(self.blur.settings, lambda: self.results))
 
     @cached_property
     def results(self) -> Store:
         """What the stages computed on this machine."""
-        return self._stack.enter_context(Store(self.path / STORE / "results.sqlite"))
+        return self._stack.enter_context(self._open_store(self.path / STORE / "results.sqlite"))
 
     @cached_property
     def replies(self) -> Store:
         """What a VLM answered. These may have been paid for, so they have a file of their own."""
-        return self._stack.enter_context(Store(self.path / STORE / "replies.sqlite"))
+        return self._stack.enter_context(self._open_store(self.path / STORE / "replies.sqlite"))
+
+    def device(self, name: str) -> str:
+        """That device, at the precision that this folder began with. Networks must be given this.
+
+        A new folder takes the fastest, and records it at once, so that an interrupted run resumes
+        in it and all of Ray's workers agree.
+        """
+        if self._precision is None:
+            from streetdiff.models.runtime import Runtime  # A rerun loads no torch.
+
+            elsewhere = on_cluster(self.results) and name != "cpu"  # This machine may lack it.
+            self._precision = Runtime.choose("auto" if elsewhere else name).precision
+            self.describe(**(read_manifest(self.path) or {}) | {"precision": self._precision})
+        elif (forced := forced_precision()) not in (None, self._precision):
+            self._warn_once(
+                f"Warning: this folder began in {self._precision}, and {PRECISION_VARIABLE} has "
+                f"new work run in {forced}. A borderline verdict may differ between the two."
+            )
+        return at_precision(name, self._precision)
+
+    def detector(self, settings: DetectorSettings) -> DetectorSettings:
+        """That detector, at this folder's precision."""
+        return replace(settings, device=self.device(settings.device))
 
     def keep(self, record: object) -> None:
         """Store the run's record in place of any earlier one. `engine.records` says what fits."""
@@ -87,7 +124,7 @@ class OutputFolder:
 
     def describe(self, **details: Any) -> None:
         """Record the run's models, prompts and options in the manifest."""
-        details = {"precision": self._precision.value} | details | self._blur
+        details = {"precision": self._precision} | details | self._blur
         write_manifest(self.files, self.kind, details)
 
     def covers(self, subjects: Iterable[str]) -> None:
@@ -102,10 +139,6 @@ class OutputFolder:
     def finish(self) -> None:
         if self._subjects is not None:
             self.results.put(_SUBJECTS, json.dumps(self._subjects))
-
-    def _record_precision(self) -> None:
-        """At once, so that an interrupted run resumes in it."""
-        self.describe(**(read_manifest(self.path) or {}) | {"precision": self._precision.value})
 
 
 @contextmanager
@@ -127,7 +160,7 @@ def output_folder(
     path = Path(out)
     refuse_if_foreign(Writer(path, overwrite=overwrite), kind)
     with ExitStack() as stack:
-        stack.enter_context(using(engine))
+        open_store = stack.enter_context(open_engine(engine))
         try:
             path.mkdir(parents=True, exist_ok=True)
             stack.enter_context(FileLock(path / _LOCK, blocking=False))
@@ -142,7 +175,7 @@ def output_folder(
         files.check_edits()
         for abandoned in path.rglob(PARTIAL_FILES):
             abandoned.unlink()
-        folder = OutputFolder(files, kind, stack, blur)
+        folder = OutputFolder(files, kind, stack, blur, open_store)
         if (read_manifest(path) or {}).get("kind") != kind:
             folder.describe()
         try:

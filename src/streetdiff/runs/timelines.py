@@ -204,7 +204,7 @@ def _key(span: Span) -> str:
 
 def second_looks(pairs: list[Pair], settings: DetectorSettings, folder: OutputFolder) -> SecondLook:
     """As `taken`, with most of them taken ahead on the cluster if there is one."""
-    if running.on_cluster() and not reads_captions(settings):
+    if running.on_cluster(folder.results) and not reads_captions(settings):
         deque(Pipeline(settings, folder.results).run(_first_wanted(pairs, folder)), maxlen=0)
     return taken(pairs, settings, folder.results)
 

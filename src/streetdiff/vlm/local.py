@@ -13,7 +13,7 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.precision import Precision, forced_precision, kept_precision
+from streetdiff.models.precision import Precision, forced_precision, split_device
 from streetdiff.vlm.questions import Chat, Reply, YesNo, shown
 
 _IMAGE_TOKENS = 64
@@ -48,7 +48,7 @@ class LocalBackend:
             known |= {"unkeyed": old, "precision": old}
         if asks or Path(model).is_dir():
             known["revision"] = checkpoint(model).revision
-        precision = _precision(known.get("precision"), device if asks else None)
+        precision = _precision(known.get("precision"), device, measures=asks)
         if asks:
             known.setdefault("precision", precision)
             # The revision goes last: without a precision beside it, it marks an old store.
@@ -92,16 +92,13 @@ class LocalBackend:
         return Reply(text, served)
 
 
-def _precision(stored: Precision | None, device: str | None) -> Precision:
-    """The variable's, the stored replies', the folder's, or the fastest on `device`."""
-    kept = kept_precision()
-    precision = forced_precision() or stored or (kept.value if kept else None)
-    if device and not precision:
+def _precision(stored: Precision | None, device: str, *, measures: bool) -> Precision:
+    """The variable's, the stored replies', the device name's, or the one measured to be fastest."""
+    precision = forced_precision() or stored or split_device(device)[1]
+    if measures and not precision:
         from streetdiff.models.runtime import Runtime
 
         precision = Runtime.choose(device).precision
-    if device and precision and kept:
-        kept.settle(precision)
     # Where bfloat16 is fast, rounding each token to int8 costs about what it saves.
     return "bfloat16" if precision == "int8-bfloat16" else precision or "float32"
 

@@ -68,6 +68,11 @@ class VlmSettings:
     extra: Mapping[str, Any] = field(default_factory=dict, hash=False, repr=False)
     batch: bool = False
 
+    @property
+    def is_local(self) -> bool:
+        """Whether the model runs in this process."""
+        return self.model.partition(":")[0] == "local"
+
     def __post_init__(self) -> None:
         for name in ("concurrency", "calls_per_minute", "timeout_s"):
             value = getattr(self, name)

@@ -108,6 +108,7 @@ def ablate(
     with output_folder(
         out, "ablate", overwrite=overwrite, writes=writes, blur=Blur(blur, device=device)
     ) as folder:
+        detector, device = folder.detector(detector), folder.device(device)
         methods = [design.backbone if design else UNTRAINED, *["with semantic matching"] * worded]
         folder.covers(subjects(methods, unseen))
         model = vlm_if_needed(replace(detector, semantic=worded), vlm, pairs, folder.replies)
@@ -240,6 +241,7 @@ def sweep(
     grid = [("none", Overlaps()), *((kind, point) for kind in sweeps for point in sweeps[kind])]
     writes = REPORT, SUMMARY, f"{TABLES}/sweep.csv"
     with output_folder(out, "sweep", overwrite=overwrite, writes=writes) as folder:
+        settings = folder.detector(settings)
         methods = [model_name(settings.name), *["with semantic matching"] * settings.semantic]
         folder.covers(subjects(methods, pairs))
         model = vlm_if_needed(settings, vlm, pairs, folder.replies)

@@ -100,6 +100,7 @@ def annotate(
         engine=engine,
         blur=Blur.of(blur, settings),
     ) as folder:
+        settings = folder.detector(settings)
         root, files = folder.path, folder.files
         folders = folders_for((pair.id for pair in chosen), root, RESERVED)
         if not as_settings(vlm).dry_run:

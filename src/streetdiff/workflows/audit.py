@@ -176,6 +176,7 @@ def auditing(
     with output_folder(
         out, kind, overwrite=overwrite, writes=writes, engine=engine, blur=Blur(blur, device=device)
     ) as folder:
+        device = folder.device(device) if any(one.is_local for one in settings) else device
         vlms = [
             Vlm(replace(one, dry_run=dry_run), folder.replies, device=device)
             for one in settings
@@ -350,12 +351,12 @@ def audit_perturb(
         store, log = audit.folder.results, audit.log
         masker = None
         if detector or not audit.vlms:
-            masker = detector_settings(detector or "default", None, device)
+            masker = detector_settings(detector or "default", None, audit.folder.device(device))
             # A detector that is not there is refused before any paid call.
             pipeline.detector_fingerprint(masker)
         bases = drawn.bases
         if need_regions(levels):
-            bases = with_regions(bases, device, store, log)
+            bases = with_regions(bases, audit.folder.device(device), store, log)
         pictures, skipped = perturbations(bases, levels)
         if not pictures:
             raise InputError(f"No level applies to these photographs: {skipped['reason'][0]}.")
@@ -440,7 +441,7 @@ def audit_optics(
         store, log = audit.folder.results, audit.log
         judges, masker = [model for model in audit.vlms if model.compares_images], None
         if detector or not judges:
-            masker = detector_settings(detector or "default", None, device)
+            masker = detector_settings(detector or "default", None, audit.folder.device(device))
             # A detector that is not there is refused before any paid call.
             pipeline.detector_fingerprint(masker)
         verdicts = {one.name: optics.vlm_verdicts(one, pairs, prompt, log) for one in judges}
@@ -605,7 +606,7 @@ def _fits(
     real = corpus.counterparts()
     levels, bases = conditions.levels_to_try(real), clean.bases
     if need_regions(levels):
-        bases = with_regions(bases, device, audit.folder.results, audit.log)
+        bases = with_regions(bases, audit.folder.device(device), audit.folder.results, audit.log)
     measured = statistics_of({case_of(one): one for one in perturbations(bases, levels)[0]}, audit)
     measured.index = pd.MultiIndex.from_tuples(measured.index, names=CASE)
     fitted = {

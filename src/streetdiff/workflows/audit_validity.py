@@ -75,6 +75,7 @@ def audit_validity(
     with output_folder(
         out, "audit validity", overwrite=overwrite, writes=(REPORT, SUMMARY), engine=engine
     ) as folder:
+        device = folder.device(device) if settings.is_local else device
         model = Vlm(settings, folder.replies, device=device)
         if not settings.dry_run:
             folder.covers([model.name, *map(os.path.basename, people.index)])

@@ -185,6 +185,7 @@ def compare(
         engine=engine,
         blur=Blur.of(blur, settings),
     ) as folder:
+        settings = folder.detector(settings)
         if alone:
             folders = {chosen[0].id: folder.path}
         else:

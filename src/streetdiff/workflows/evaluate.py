@@ -136,6 +136,10 @@ def evaluate(
             )
             folder = stack.enter_context(claim)
             folder.covers(subjects(models, bench.pairs, protocol))
+            models = {
+                name: folder.detector(one) if isinstance(one, DetectorSettings) else one
+                for name, one in models.items()
+            }
         store = folder.results if folder else stack.enter_context(Store())
         for model in models.values():
             if isinstance(model, DetectorSettings) and words is None:

@@ -69,6 +69,7 @@ def pair(
         if Path(given.name).resolve() in {(folder.path / name).resolve() for name in _WRITES}:
             folder.files.permit(f"{given.name} is the input, and this run would replace it.")
         folder.covers(given.frames["path"].dropna().map(os.path.basename))
+        device = folder.device(device) if given.by == "appearance" else device
         pairing = pair_up(given, gates, folder.results, device=device, open_files=open_files)
         frames = with_routes(_paired_frames(pairing), ["path"], folder.path)
         folder.describe(options={"by": by, "gates": gates})

@@ -105,6 +105,7 @@ def perturb(
             _check_source(folder, base, levels)
         if regions is None and need_regions(levels):
             store = folder.results if folder else stack.enter_context(Store())
+            device = folder.device(device) if folder else device
             regions = run_one(FindRegions(DetectorSettings(device=device)), base.picture, store)
         base = replace(base, regions=regions)
         pictures, skipped = perturbations([base], levels)

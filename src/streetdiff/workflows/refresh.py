@@ -112,6 +112,7 @@ def refresh(
                 f"{root} holds a plan made with {count(len(missing), 'photograph')} that this run "
                 f"lacks ({listed(missing, limit=4)})."
             )
+        settings = folder.detector(settings)
         model = open_vlm(vlm, folder.replies, device=settings.device)
         surveys = Surveys(given, radius_m, settings, folder.results)
         log.extend(surveys.failures)

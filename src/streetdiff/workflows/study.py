@@ -233,6 +233,7 @@ def _run(
 
 def _pair(panel: PanelInput, design: Design, folder: OutputFolder, log: RunLog) -> Study:
     """All that can refuse the input comes here, before the first paid call."""
+    design = replace(design, detector=folder.detector(design.detector))
     device = design.detector.device
     vlm = open_vlm(design.vlm, folder.replies, device=device)
     pairing = pair_up(panel, design.gates, folder.results, device=device)

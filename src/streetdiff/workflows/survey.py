@@ -138,6 +138,7 @@ def survey(
         digests = tuple(tuple(f.picture.digest for f in one.frames) for one in (before, after))
         placings = tuple(survey_reruns.placing_of(opened[s], options[s]) for s in SIDES)
         earlier = survey_reruns.earlier_runs(folder.files, sources, placings, digests)
+        settings = folder.detector(settings)
         found = _stations(before, after, settings, folder, log)
 
         model = open_vlm(vlm, folder.replies, device=settings.device)

@@ -301,6 +301,7 @@ def train(
         writes=[REPORT, SUMMARY, CARD],
         blur=Blur(blur, device=device),
     ) as folder:
+        device = folder.device(device)
         examples, model = readable(pairs, log), None
         if design and design.language:
             if any(pair.caption is None for pair in pairs):
