@@ -3,6 +3,7 @@
 from unittest import mock
 
 import numpy as np
+import pytest
 import torch
 import torch._lazy.ts_backend
 
@@ -12,6 +13,7 @@ from streetdiff.detect.default import detector as default
 from streetdiff.detect.default.head import Head
 from streetdiff.detect.settings import HEAD_WEIGHTS
 from streetdiff.imagery.pictures import InMemory, PhotoFile
+from streetdiff.models import runtime
 from streetdiff.models.dinov2 import Dinov2
 
 
@@ -41,3 +43,21 @@ def test_the_coming_pairs_are_encoded_as_one_batch_and_a_broken_one_waits_its_tu
         detector.prepare(pictures)
         assert detector.detect(*pictures[:2]).verdict == "unchanged"
     assert [len(call.args[1]) for call in run.call_args_list] == [3, 3], "one batch at each size"
+
+
+@pytest.mark.parametrize(("device", "precision"), [("cpu", "bfloat16"), ("cpu@float32", "float32")])
+def test_a_folders_precision_reaches_the_networks_whatever_is_fastest(
+    photo, monkeypatch, device, precision
+):
+    """The timings are made up, so that float32 is not the fastest on any machine."""
+    for name in ("STREETDIFF_PRECISION", "STREETDIFF_RUNTIME"):
+        monkeypatch.delenv(name, raising=False)
+    seconds = {("torch", "float32"): 1, ("torch", "bfloat16"): 0.1}
+    monkeypatch.setattr(runtime, "timings", lambda device: seconds)
+    detector = default.Detector(DetectorSettings(device=device))
+    with (
+        mock.patch.object(runtime.Runtime, "shared", autospec=True, side_effect=EOFError) as load,
+        pytest.raises(EOFError),
+    ):
+        detector.detect(photo("lane"), photo("bridge"))
+    assert load.call_args.args[0].precision == precision

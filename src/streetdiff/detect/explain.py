@@ -197,7 +197,7 @@ def _pairs_at_once(vlm: Vlm | None) -> int:
 
 def _unlimited(vlm: VlmSettings) -> bool:
     limits = (vlm.max_calls, vlm.calls_per_minute)
-    return limits == (None, None) and not (vlm.dry_run or vlm.offline)
+    return limits == (None, None) and vlm.sends
 
 
 STREET_THINGS = (

@@ -2,7 +2,6 @@
 
 import copy
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence, Sized
-from contextlib import contextmanager
 from dataclasses import replace
 from itertools import chain
 from pathlib import Path
@@ -20,10 +19,10 @@ from streetdiff.imagery.pixels import size_of
 from streetdiff.vlm.batch_apis import batch_api
 from streetdiff.vlm.batches import in_batches, pending_keys
 from streetdiff.vlm.completions import SHAPE_THE_REPLY
-from streetdiff.vlm.estimate import Estimate as Estimate
+from streetdiff.vlm.estimate import Estimate
 from streetdiff.vlm.hosted import AskServer, HostedBackend
 from streetdiff.vlm.instrument import load_instrument
-from streetdiff.vlm.local import LocalBackend
+from streetdiff.vlm.local import AskLocally, LocalBackend
 from streetdiff.vlm.probes import BLIND, one_image_probes
 from streetdiff.vlm.providers import PROVIDERS, Endpoint
 from streetdiff.vlm.questions import (
@@ -34,45 +33,9 @@ from streetdiff.vlm.questions import (
     Question,
     Request,
     fingerprint,
-    reply_key,
     shown,
 )
 from streetdiff.vlm.settings import EMBEDDED_MODEL, VlmLike, VlmSettings, as_settings
-
-
-@contextmanager
-def _unless_stopped() -> Iterator[None]:
-    """A stop fails each request that remains, so that the cached answers among them still come."""
-    try:
-        yield
-    except RunStoppedError:
-        raise ItemError(NOT_ASKED) from None
-
-
-class AskLocally(Stage[Request, Exchange]):
-    value_type = Exchange
-
-    def __init__(self, title: str, backend: LocalBackend, limiter: RateLimiter) -> None:
-        self.title = title
-        self.threads = backend.threads
-        self.portable = not limiter.paced
-        self.device = backend.device
-        self._backend = backend
-        self._limiter = limiter
-
-    def before_sending(self, item: Request) -> None:
-        with _unless_stopped():
-            self._limiter.admit()
-
-    def key(self, item: Request) -> str:
-        instrument = fingerprint(self._backend, item.question.wording)
-        return reply_key(instrument, item.digests, item.replicate)
-
-    def __call__(self, item: Request) -> Exchange:
-        with _unless_stopped():
-            reply = self._backend.reply(item.question.wording, item.pictures, item.replicate)
-        return item.answered(self._backend.name, reply)
-
 
 Subject = TypeVar("Subject", bound=Picture | tuple[Picture, ...])
 """What a question is about: one picture, or several in the order in which they are shown."""
@@ -88,7 +51,7 @@ class Vlm:
         spacing_s = 60 / settings.calls_per_minute if settings.calls_per_minute else 0
         self.limiter = RateLimiter(1, spacing_s, budget=settings.max_calls)
         self.estimate = Estimate(settings.price_in, settings.price_out)
-        """Filled by a dry run."""
+        """Of the questions that were not sent, because the settings send none."""
         self.warnings: list[str] = []
         """For the report. Each has already been printed."""
         self._store = store
@@ -179,7 +142,7 @@ class Vlm:
                     cut_short = True
                 else:
                     yield whole
-        if cut_short and not self.settings.dry_run:
+        if cut_short and self.settings.sends:
             raise RunStoppedError(self.limiter.stopped)
 
     def ask_one(self, question: Question[Answer], subject: Subject) -> Answer:
@@ -242,16 +205,16 @@ class Vlm:
         backend, settings = self.backend, self.settings
         if isinstance(backend, LocalBackend):
             local = AskLocally(title, backend, self.limiter)
-            if settings.dry_run or settings.offline:
-                return self._without_asking(local, requests)
+            if not settings.sends:
+                return self._from_cache(local, requests)
             return running.run(local, requests, self._store, total=total)
         stage = AskServer(title, backend)
         if settings.offline:
-            return self._without_asking(stage, requests)
+            return self._from_cache(stage, requests)
         requests = self._screened(stage, requests, probe=probe)
         pending = pending_keys(backend) if batch else set()
-        if settings.dry_run:
-            return self._without_asking(stage, requests, pending, batched=batch and settings.batch)
+        if not settings.sends:
+            return self._from_cache(stage, requests, pending, batched=batch and settings.batch)
         if batch and settings.batch:
             return in_batches(stage, requests)
         return self._one_by_one(stage, requests, pending, total)
@@ -316,7 +279,7 @@ class Vlm:
                 stage.backend.stop(f"It failed on a plain test image. {cause}")
         self._probed = True
 
-    def _without_asking(
+    def _from_cache(
         self,
         stage: Stage[Request, Exchange],
         requests: Iterable[Request],
@@ -324,6 +287,7 @@ class Vlm:
         *,
         batched: bool = False,
     ) -> Iterator[_Outcome]:
+        """The stored replies. The other requests fail, and are added to the estimate."""
         backend, cache = self.backend, StageStore(stage, self._store)
         thinking = backend.fields.thinking_tokens if isinstance(backend, HostedBackend) else 0
         for request in requests:
@@ -389,8 +353,7 @@ class Vlm:
                 raise InputError("--vlm-url needs the name of the served model: add --vlm NAME.")
             model = str(Path(model).expanduser()) if model.startswith("~") else model
             model = model or EMBEDDED_MODEL
-            asks = not (settings.dry_run or settings.offline)
-            return LocalBackend.over(self._store, model, device, self.limiter, asks=asks)
+            return LocalBackend.over(self._store, model, device, self.limiter, asks=settings.sends)
         generation = self.instrument.generation.with_options(settings)
         backend = HostedBackend(settings, generation, self._store, self.limiter)
         if settings.batch:
@@ -436,6 +399,11 @@ def open_vlm(vlm: VlmLike, store: Store, *, device: str = "auto") -> Vlm | None:
     """The model that `vlm` names, with its replies in `store`. None for `none`."""
     settings = as_settings(vlm)
     return None if settings.model == "none" else Vlm(settings, store, device=device)
+
+
+def estimate_of(vlm: Vlm | None) -> Estimate:
+    """The plan that a dry run prints: what it would have cost to send all that was asked."""
+    return vlm.estimate if vlm else Estimate(None, None)
 
 
 def only_value(outcomes: Iterable[Done[Any, Answer] | Failed[Any]]) -> Answer:

@@ -2,6 +2,11 @@
 
 A name does not identify a model. Two servers may give one name to different weights, and a provider
 may move a name to a new version. So the store notes the origin of its replies.
+
+Requests go through httpx, for chat and for batches. The openai and anthropic packages add headers
+from the environment, such as OPENAI_CUSTOM_HEADERS and OPENAI_ORG_ID, whatever the host, and a key
+among those replaces the one given. They also follow a redirect with the photographs, and quote a
+refused key in their errors.
 """
 
 import json
@@ -155,7 +160,7 @@ class HostedBackend:
         self._rejections: dict[str, _Rejections] = defaultdict(_Rejections)
         chosen = settings.temperature is not None
         self.origin = origin_of(self.endpoint, store)
-        if not (settings.dry_run or settings.offline):
+        if settings.sends:
             note_origin(self.origin, store)
         self._notes_key = self.key_of("request fields", generation.model_dump(), chosen)
         self._notes = store.get(self._notes_key)

@@ -3,18 +3,29 @@
 import json
 import math
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
 from streetdiff.engine.http import RateLimiter
-from streetdiff.engine.stage import content_key
+from streetdiff.engine.stage import Stage, content_key
 from streetdiff.engine.store import Store
-from streetdiff.errors import ItemError
+from streetdiff.errors import ItemError, RunStoppedError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.models.hub import checkpoint
 from streetdiff.models.precision import Precision, forced_precision, split_device
-from streetdiff.vlm.questions import Chat, Reply, YesNo, shown
+from streetdiff.vlm.questions import (
+    NOT_ASKED,
+    Chat,
+    Exchange,
+    Reply,
+    Request,
+    YesNo,
+    fingerprint,
+    reply_key,
+    shown,
+)
 
 _IMAGE_TOKENS = 64
 """One SmolVLM tile."""
@@ -107,3 +118,37 @@ def _precision_in(store: Store) -> str | None:
     """That of the first reply, in a store from release 0.1."""
     found = map(re.compile(r'"[0-9a-f]{12} in (float32|bfloat16)"').search, store.values())
     return next((match[1] for match in found if match), None)
+
+
+@contextmanager
+def _unless_stopped() -> Iterator[None]:
+    """A stop fails each request that remains, so that the cached answers among them still come."""
+    try:
+        yield
+    except RunStoppedError:
+        raise ItemError(NOT_ASKED) from None
+
+
+class AskLocally(Stage[Request, Exchange]):
+    value_type = Exchange
+
+    def __init__(self, title: str, backend: LocalBackend, limiter: RateLimiter) -> None:
+        self.title = title
+        self.threads = backend.threads
+        self.portable = not limiter.paced
+        self.device = backend.device
+        self._backend = backend
+        self._limiter = limiter
+
+    def before_sending(self, item: Request) -> None:
+        with _unless_stopped():
+            self._limiter.admit()
+
+    def key(self, item: Request) -> str:
+        instrument = fingerprint(self._backend, item.question.wording)
+        return reply_key(instrument, item.digests, item.replicate)
+
+    def __call__(self, item: Request) -> Exchange:
+        with _unless_stopped():
+            reply = self._backend.reply(item.question.wording, item.pictures, item.replicate)
+        return item.answered(self._backend.name, reply)

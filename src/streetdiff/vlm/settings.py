@@ -73,6 +73,11 @@ class VlmSettings:
         """Whether the model runs in this process."""
         return self.model.partition(":")[0] == "local"
 
+    @property
+    def sends(self) -> bool:
+        """Whether a question that is not in the cache is put to the model."""
+        return not (self.dry_run or self.offline)
+
     def __post_init__(self) -> None:
         for name in ("concurrency", "calls_per_minute", "timeout_s"):
             value = getattr(self, name)

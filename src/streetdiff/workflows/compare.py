@@ -36,7 +36,7 @@ from streetdiff.runs.reviewed import review_note, write_changes
 from streetdiff.runs.runner import PairRunner, described_vlm, folders_for
 from streetdiff.runs.threshold import unchanged_among
 from streetdiff.sources.folders import namesakes
-from streetdiff.vlm.client import Estimate, open_vlm
+from streetdiff.vlm.client import estimate_of, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.wording import count, listed
 
@@ -253,7 +253,7 @@ def dry_run(
     runner: PairRunner, pairs: Sequence[Pair], folder: OutputFolder | None = None
 ) -> CompareResult:
     runner.rehearse(pairs, folder)
-    estimate = runner.vlm.estimate if runner.vlm else Estimate(None, None)
+    estimate = estimate_of(runner.vlm)
     return CompareResult(
         headline=estimate.headline,
         summary=estimate.summary,

@@ -42,7 +42,7 @@ from streetdiff.runs.study import Analysed, Design, Study, verdict_rates
 from streetdiff.runs.threshold import calibrated
 from streetdiff.runs.visits import DEFAULT_HEADINGS_DEG, label, read_columns, visits_of
 from streetdiff.vlm.change import require_two_images
-from streetdiff.vlm.client import Estimate, open_vlm
+from streetdiff.vlm.client import estimate_of, open_vlm
 from streetdiff.vlm.perception import validity_of
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.workflows.analyze import reanalyse
@@ -211,7 +211,7 @@ def _run(
         _score(run, folder)
         _detect(run, folder)
         if design.vlm.dry_run:
-            estimate = run.vlm.estimate if run.vlm else Estimate(None, None)
+            estimate = estimate_of(run.vlm)
             return StudyResult(
                 headline=estimate.headline, summary=estimate.summary, failures=log.failures
             )

@@ -38,7 +38,7 @@ from streetdiff.runs.folder import PAIRS, REPORT, OutputFolder, output_folder
 from streetdiff.runs.index import NOT_REACHED, Outcome
 from streetdiff.runs.runner import PairRunner
 from streetdiff.runs.survey_changes import ComparisonAt
-from streetdiff.vlm.client import Estimate, Vlm, open_vlm
+from streetdiff.vlm.client import Vlm, estimate_of, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 
 SPACING_M = 3.0
@@ -400,7 +400,7 @@ def _along_the_route(
 
 
 def _estimate(vlm: Vlm | None) -> SurveyResult:
-    estimate = vlm.estimate if vlm else Estimate(None, None)
+    estimate = estimate_of(vlm)
     return SurveyResult(
         headline=estimate.headline,
         summary=estimate.summary,

@@ -49,7 +49,7 @@ from streetdiff.publishing.page import write_page
 from streetdiff.results import Result, RunLog
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, OutputFolder, output_folder
-from streetdiff.vlm.client import Estimate, Vlm, open_vlm
+from streetdiff.vlm.client import Vlm, estimate_of, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.workflows.evaluate import worst_cards
 
@@ -308,7 +308,7 @@ def train(
                 model = open_vlm(vlm, folder.replies, device=device)
             examples = captioned(examples, model, log)
         if as_settings(vlm).dry_run:
-            cost = model.estimate if model else Estimate(None, None)
+            cost = estimate_of(model)
             return TrainResult(
                 headline=cost.headline, summary=cost.summary, model=None, sets=pd.DataFrame()
             )
