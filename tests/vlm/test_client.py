@@ -18,7 +18,7 @@ from streetdiff.imagery.pictures import InMemory, PhotoFile
 from streetdiff.panel.scores import DIMENSIONS
 from streetdiff.vlm.client import Vlm, open_vlm
 from streetdiff.vlm.perception import score
-from streetdiff.vlm.questions import AsJpeg, stored_exchanges
+from streetdiff.vlm.questions import AsJpeg, stored_exchange
 from streetdiff.vlm.settings import VlmSettings
 
 NOISE = np.random.default_rng(0).integers(0, 256, (48, 64, 3), np.uint8)
@@ -73,7 +73,7 @@ def test_prompt_and_raw_reply_read_back(serve, store):
     server = serve()
     vlm = Vlm(server.settings(), store)
     (outcome,) = score(vlm, [grey(0)])
-    (exchange,) = stored_exchanges(store, outcome.key)
+    exchange = stored_exchange(store, outcome.key)
     assert exchange.wording.prompt == server.calls[0].prompt
     assert "signs of safe" in exchange.reply.text
     (described,) = vlm.describe()["prompts"][outcome.value.instrument]

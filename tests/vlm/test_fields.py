@@ -16,7 +16,7 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
-from streetdiff.vlm.questions import stored_exchanges
+from streetdiff.vlm.questions import stored_exchange
 from streetdiff.vlm.settings import VlmSettings
 
 RELEASED = json.loads(Path(__file__).with_name("replies_0_1_0.json").read_text())
@@ -105,7 +105,7 @@ def test_a_refused_field_is_left_out_and_every_later_run_knows(
     server = refusing(field, response)
     outcomes = list(score(vlm := opened(), greys(5)))
     (instrument,) = {outcome.value.instrument for outcome in outcomes}
-    assert all(stored_exchanges(store, outcome.key) for outcome in outcomes)
+    assert all(stored_exchange(store, outcome.key) for outcome in outcomes)
     assert sum("does not take" in warning for warning in vlm.warnings) == 1
     sent = server.calls[-1].body
     (described,) = vlm.describe()["prompts"][instrument]

@@ -119,6 +119,7 @@ def test_azures_own_variables(monkeypatch):
 def test_a_providers_key_goes_to_no_other_host(serve, store, monkeypatch, spec):
     for name in ("OPENAI_API_KEY", "OPENAI_ADMIN_KEY", "OPENAI_ORG_ID", "OPENAI_PROJECT_ID"):
         monkeypatch.setenv(name, SECRET)
+    monkeypatch.setenv("OPENAI_CUSTOM_HEADERS", f"X-Gateway-Key: {SECRET}")
     for provider in ("GEMINI", "OPENROUTER", "ANTHROPIC", "AZURE_OPENAI"):
         monkeypatch.setenv(f"{provider}_API_KEY", SECRET)
     server = serve()

@@ -254,17 +254,6 @@ def stored_exchange(store: Store, key: str) -> Exchange | None:
     return _as_exchange(store.get(key))
 
 
-def stored_exchanges(store: Store, key: str) -> list[Exchange]:
-    """The prompts and raw replies behind an answer, by the `key` of its outcome.
-
-    An answer that took several calls has their keys, with spaces between.
-    """
-    stored = [stored_exchange(store, part) for part in key.split()]
-    if None in stored:
-        raise ItemError(f"The reply cache has nothing under {key}.")
-    return [exchange for exchange in stored if exchange]
-
-
 def all_exchanges(store: Store) -> Iterator[Exchange]:
     return filter(None, map(_as_exchange, store.values()))
 

@@ -38,7 +38,7 @@ from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.workflows.compare import RESERVED, WRITES, CompareResult, dry_run, read_input
 
 METHOD_VERSION = 1
-"""Raise this with any change to detect/langscd/annotation.py that alters masks."""
+"""Raise this with any change to detect/annotation.py that alters masks."""
 
 _UNCOUNTED = (
     "A pair's captions decide what is asked next, so until they are cached this leaves out up to "
@@ -147,7 +147,7 @@ class _AnnotatePairs(ExplainPairs):
     def explained(
         self, detection: Detection, before: Picture, after: Picture, vlm: Vlm | None
     ) -> tuple[Detection, bool]:
-        from streetdiff.detect.langscd.annotation import Annotator  # A rerun never loads torch.
+        from streetdiff.detect.annotation import Annotator  # A rerun never loads torch.
 
         return Annotator(self._settings, vlm, self._blanked).annotate(
             detection, before, after
