@@ -20,7 +20,7 @@ import pandas as pd
 import streetdiff
 from streetdiff.engine.files import write_bytes
 from streetdiff.imagery.pixels import encode
-from streetdiff.learn.options import TrainSettings
+from streetdiff.learn.recipes import TrainSettings
 
 TARGET_F1 = 0.85
 TARGET_FALSE_ALARMS = 0.1

@@ -14,7 +14,7 @@ from pathlib import Path
 import pandas as pd
 
 import streetdiff
-from streetdiff.learn.options import TrainSettings
+from streetdiff.learn.recipes import TrainSettings
 
 
 def verified(folder: Path) -> pd.DataFrame:

@@ -7,8 +7,8 @@ from .errors import ItemError as ItemError
 from .errors import RunStoppedError as RunStoppedError
 from .errors import StreetdiffError as StreetdiffError
 from .exports.changes import ExportResult as ExportResult
-from .learn.options import LabelSettings as LabelSettings
-from .learn.options import TrainSettings as TrainSettings
+from .learn.labels import LabelSettings as LabelSettings
+from .learn.recipes import TrainSettings as TrainSettings
 from .panel.gates import Gates as Gates
 from .results import Failure as Failure
 from .results import Result as Result

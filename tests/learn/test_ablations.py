@@ -4,7 +4,7 @@ from support.labelled import SIDE_PX, write_dataset
 
 import streetdiff
 from streetdiff.detect.settings import DetectorSettings
-from streetdiff.learn.options import TrainSettings
+from streetdiff.learn.recipes import TrainSettings
 
 
 @pytest.fixture(scope="module")

@@ -6,7 +6,7 @@ from support.labelled import write_image
 from streetdiff.errors import InputError
 from streetdiff.learn.datasets import read_datasets, with_validation
 from streetdiff.learn.examples import Example, facing_labels, sides_labelled
-from streetdiff.learn.options import LabelSettings
+from streetdiff.learn.labels import LabelSettings
 
 CHANGE = np.zeros((8, 8), np.uint8)
 CHANGE[2:5, 3:7] = 1

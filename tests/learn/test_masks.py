@@ -3,7 +3,7 @@ import pytest
 from PIL import Image
 
 from streetdiff.errors import ItemError
-from streetdiff.learn.layouts import read_mask
+from streetdiff.learn.labels import read_mask
 from streetdiff.runs.overlays import palette_png
 
 SHAPE = np.zeros((32, 48), np.uint8)

@@ -1,7 +1,5 @@
 """Each protocol against its rule, worked by hand or with Pillow and scikit-learn."""
 
-from typing import get_args
-
 import numpy as np
 import pandas as pd
 import pytest
@@ -11,9 +9,7 @@ from support.labelled import write_image
 
 import streetdiff
 from streetdiff import InputError, LabelSettings
-from streetdiff.learn.bench import Bench
-from streetdiff.learn.options import ProtocolName
-from streetdiff.learn.protocols import PROTOCOLS
+from streetdiff.learn.bench import PROTOCOLS, Bench
 
 PHOTO = np.full((8, 16, 3), 90)
 
@@ -36,7 +32,7 @@ def predicted(root, masks):
 
 
 def test_the_help_lists_every_protocol():
-    assert get_args(ProtocolName) == tuple(PROTOCOLS)
+    assert all(name in streetdiff.evaluate.__doc__ for name in PROTOCOLS)
 
 
 @pytest.mark.parametrize(

@@ -19,8 +19,8 @@ from streetdiff.imagery.pictures import InMemory
 from streetdiff.learn import fitting, segmentation
 from streetdiff.learn.datasets import read_datasets
 from streetdiff.learn.examples import Example, lacks_unchanged, retaken
-from streetdiff.learn.options import LabelSettings, TrainSettings
-from streetdiff.learn.recipes import design_for, recipe_for
+from streetdiff.learn.labels import LabelSettings
+from streetdiff.learn.recipes import TrainSettings, design_for, recipe_for
 
 
 @pytest.fixture(scope="module")

@@ -19,7 +19,7 @@ from streetdiff.detect.pipeline import detector_fingerprint
 from streetdiff.detect.settings import HEAD_WEIGHTS, SCORE_WEIGHTS
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import PhotoFile
-from streetdiff.learn.options import TrainSettings
+from streetdiff.learn.recipes import TrainSettings
 from streetdiff.learn.reviews import reviewed_labels
 from streetdiff.runs.decisions import Decisions
 from streetdiff.runs.index import compared_pairs

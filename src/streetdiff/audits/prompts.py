@@ -7,8 +7,7 @@ from streetdiff.engine.progress import warn
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
 from streetdiff.learn.datasets import read_datasets
-from streetdiff.learn.layouts import read_mask
-from streetdiff.learn.options import LabelSettings
+from streetdiff.learn.labels import LabelSettings, read_mask
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.pairs import Pair, read_pairs
 from streetdiff.panel.tables import Column, TableSource, read_table

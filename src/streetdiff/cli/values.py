@@ -99,7 +99,7 @@ def with_own_urls(models: "Sequence[VlmSettings]") -> "list[VlmSettings]":
 
 def with_named_models(arguments: dict[str, Any], *, detector_leads: bool) -> dict[str, Any]:
     """For `evaluate`, whose baseline is the first --detector or --predictions that was typed."""
-    from streetdiff.learn.options import model_names
+    from streetdiff.learn.bench import model_names
 
     folders, given = arguments.get("predictions", []), arguments["detector"]
     detectors = given if isinstance(given, list) else []

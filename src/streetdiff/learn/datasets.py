@@ -1,29 +1,23 @@
-"""Labelled pairs, from a table or from a benchmark's own folders."""
+"""Labelled pairs, from a table or from a benchmark's own folders, and their splits."""
 
 import os
 import random
 import re
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import TypeVar
 
-import cv2
 import numpy as np
 import pandas as pd
 
-from streetdiff.detect.detection import Box, Labels, Side
+from streetdiff.detect.detection import Side
+from streetdiff.detect.rectify import other
 from streetdiff.engine.progress import warn
-from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError, ItemError
-from streetdiff.imagery.metadata import read_metadata
-from streetdiff.imagery.pictures import PhotoFile, Picture
-from streetdiff.imagery.pixels import Floats, Rgb, resize, size_of
-from streetdiff.learn import layouts
-from streetdiff.learn.layouts import Encoding, read_mask
-from streetdiff.learn.options import LabelSettings
+from streetdiff.imagery.pictures import PhotoFile, image_files
+from streetdiff.learn.labels import Encoding, LabelledPair, LabelSettings, read_mask
 from streetdiff.panel.formats import decoded
 from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
 from streetdiff.panel.tables import Column, Table, TableSource, read_table
@@ -44,144 +38,6 @@ _ASK_POLARITY = "Say which shows change: --mask-polarity white, or --mask-polari
 
 VALIDATION_SHARE = 0.15
 FEWEST_PLACES_TO_CUT = 5
-
-_Pixels = TypeVar("_Pixels", Labels, Floats)
-
-
-@dataclass(frozen=True)
-class Window:
-    """The part of a pair that a protocol scores: a box, once the pair is resampled to `size`."""
-
-    whole_id: str
-    size: tuple[int, int]
-    box: Box
-
-    def cut(self, pixels: _Pixels) -> _Pixels:
-        left, top, right, bottom = self.box
-        return pixels[top:bottom, left:right]
-
-
-@dataclass(frozen=True)
-class Cropped:
-    """A Picture."""
-
-    source: Picture
-    window: Window
-
-    @property
-    def name(self) -> str:
-        return self.source.name
-
-    @property
-    def digest(self) -> str:
-        return content_key(self.source.digest, self.window.size, self.window.box)
-
-    def load(self) -> Rgb:
-        return self.window.cut(resize(self.source.load(), self.window.size)).copy()
-
-
-@dataclass(frozen=True)
-class LabelledPair:
-    pair: Pair
-    masks: tuple[Path, ...]
-    """Empty if nothing changed, or if `pair_only`."""
-    set_name: str
-    place: str
-    """Pairs of one place stay on one side of a validation cut."""
-    split: str | None = None
-    mask_side: Side = "after"
-    encoding: Encoding = "white"
-    pair_only: bool = False
-    """Something changed, and nobody outlined it."""
-    dataset: int = 0
-    """Which of the sources it came from."""
-    window: Window | None = None
-    verdict_only: bool = False
-    """Its pixels enter no score, as it is not of the benchmark that a protocol governs."""
-
-    @property
-    def id(self) -> str:
-        return self.pair.id
-
-    @property
-    def whole_id(self) -> str:
-        """For a crop, the id of the pair that it was cut from."""
-        return self.window.whole_id if self.window else self.id
-
-    @property
-    def changed(self) -> bool:
-        """By its label or by having a mask, which may yet prove blank."""
-        return self.pair_only or bool(self.masks)
-
-    @property
-    def caption(self) -> str | None:
-        return self.pair.caption
-
-    @property
-    def labelled_picture(self) -> Picture:
-        return (self.pair.before if self.mask_side == "before" else self.pair.after).picture
-
-    @property
-    def by_side(self) -> list["LabelledPair"]:
-        """A pair for each mask. Of PSCD's two, the first is drawn on the other photograph."""
-        if len(self.masks) < 2:
-            return [self]
-        first, second = self.masks
-        other = replace(self, masks=(first,), mask_side=_other(self.mask_side))
-        return [other, replace(self, masks=(second,))]
-
-    @property
-    def digest(self) -> str:
-        """Of the photographs and their labels. May raise ItemError."""
-        files = [self.pair.before.picture, self.pair.after.picture, *map(PhotoFile, self.masks)]
-        # Only the labels of JPEG masks depend on how compression noise is removed.
-        lossy = ["denoised" for path in self.masks if path.suffix.lower() in (".jpg", ".jpeg")]
-        return content_key([file.digest for file in files], self.mask_side, self.encoding, *lossy)
-
-    def truth(self, size: tuple[int, int]) -> Labels:
-        """The labels, which must have this width and height. May raise ItemError."""
-        labels = np.zeros(size[::-1], np.uint8)
-        for path in self.masks:
-            mask = read_mask(path, self.encoding)
-            if self.window:
-                mask = self.fitted(mask, whole=True)
-            if size_of(mask) != size:
-                found, wanted = ("×".join(map(str, sides)) for sides in (size_of(mask), size))
-                raise ItemError(f"{path}: the mask is {found}, and must be {wanted} like its pair.")
-            labels = np.maximum(labels, mask)
-        return labels
-
-    def scored_size(self, predicted: tuple[int, int] | None = None) -> tuple[int, int]:
-        """The window's size, or else the labelled photograph's. May raise ItemError.
-
-        The labels' own size serves if the prediction has it too, or if the photograph is absent.
-        """
-        if self.window:
-            left, top, right, bottom = self.window.box
-            return right - left, bottom - top
-        try:
-            size = read_metadata(Path(self.labelled_picture.name)).size
-        except ItemError:
-            if self.masks:
-                return size_of(read_mask(self.masks[0], self.encoding))
-            if predicted:
-                return predicted
-            raise
-        if self.masks and predicted and predicted != size:
-            labelled = size_of(read_mask(self.masks[0], self.encoding))
-            return predicted if predicted == labelled else size
-        return size
-
-    def fitted(self, marks: _Pixels, *, whole: bool = False) -> _Pixels:
-        """Classes or probabilities of any size, as they are scored. May raise ItemError.
-
-        `whole` says that they cover the whole photograph, and not only its window.
-        """
-        window = self.window if whole else None
-        size = window.size if window else self.scored_size(size_of(marks))
-        method = cv2.INTER_LINEAR if marks.dtype.kind == "f" else cv2.INTER_NEAREST_EXACT
-        sized = np.asarray(cv2.resize(marks, size, interpolation=method), marks.dtype)
-        return window.cut(sized) if window else sized
 
 
 def read_datasets(
@@ -353,7 +209,7 @@ def _choice(table: Table, column: str, meanings: dict[str, str]) -> pd.Series | 
 
 
 def _from_folders(root: Path, name: str, settings: LabelSettings) -> list[LabelledPair]:
-    entries = list(layouts.entries(root))
+    entries = list(_entries(root))
     repeats = Counter(entry.stem for entry in entries)
     pairs, partial = [], []
     for entry in entries:
@@ -415,11 +271,7 @@ def _with_polarity(pairs: list[LabelledPair], settings: LabelSettings) -> list[L
 
 def _swapped(one: LabelledPair) -> LabelledPair:
     pair = replace(one.pair, before=one.pair.after, after=one.pair.before)
-    return replace(one, pair=pair, mask_side=_other(one.mask_side))
-
-
-def _other(side: Side) -> Side:
-    return "after" if side == "before" else "before"
+    return replace(one, pair=pair, mask_side=other(one.mask_side))
 
 
 def _without(pairs: list[LabelledPair], path: Path, encoding: str | None) -> list[LabelledPair]:
@@ -446,3 +298,97 @@ def _ids_in(path: Path, pairs: Sequence[LabelledPair], flag: str, encoding: str 
 
 def _some(names: Sequence[str]) -> str:
     return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Folders side by side, whose files share their names."""
+
+    before: str
+    after: str
+    masks: tuple[str, ...]
+    """Change is whatever any of them marks."""
+    encoding: Encoding = "white"
+
+
+LAYOUTS = (
+    Layout("t1", "t0", ("ground_truth",), "black"),  # PCD, whose t1 looks the earlier.
+    Layout("t0", "t1", ("mask_t0", "mask_t1")),  # PSCD
+    Layout("t0", "t1", ("mask",)),  # VL-CMU-CD, ChangeVPR, and copies of PCD
+    Layout("t0", "t1", ("gt",)),  # VL-CMU-CD, as GeSCF has it
+    Layout("t0/rgb", "rgb", ("change_segmentation",)),  # ChangeSim
+    Layout("A", "B", ("label",)),  # LEVIR-CD
+    Layout("A", "B", ("OUT",)),  # CDD
+    Layout("Image1", "Image2", ("label",)),  # S2Looking
+    Layout("time1", "time2", ("label",)),  # SYSU-CD
+)
+
+_VL_CMU_CD_NAME = re.compile(r"(?P<sequence>\d+)_1_\d+_\d+")
+
+
+@dataclass(frozen=True)
+class Entry:
+    """One name in one folder of a benchmark. A file that is not there is None."""
+
+    folder: Path
+    stem: str
+    before: Path | None
+    after: Path | None
+    masks: tuple[Path | None, ...]
+    encoding: Encoding | None
+    """None where the layout is in use with both polarities."""
+    mask_side: Side = "after"
+    sequence: str | None = None
+    """Shared by the pairs that show one place."""
+
+
+def _entries(root: Path) -> Iterator[Entry]:
+    """Every pair in and below `root`, whole or not."""
+    folders = _subfolders(root)
+    for layout in LAYOUTS:
+        names = (layout.before, layout.after, *layout.masks)
+        if all(name.casefold().split("/")[0] in folders for name in names):
+            yield from _side_by_side(root, layout, [_files(folders, name) for name in names])
+            return
+    if {"rgb", "gt"} <= folders.keys():
+        yield from _raw_vl_cmu_cd(root, _files(folders, "rgb"), _files(folders, "gt"))
+        return
+    for folder in folders.values():
+        yield from _entries(folder)
+
+
+def _side_by_side(folder: Path, layout: Layout, files: list[dict[str, Path]]) -> Iterator[Entry]:
+    for stem in sorted(set().union(*files)):
+        before, after, *masks = (named.get(stem) for named in files)
+        encoding: Encoding | None = layout.encoding
+        side: Side = "after"
+        sequence = str(folder) if "change_segmentation" in layout.masks else None
+        if layout.masks in (("mask",), ("gt",)):
+            if frame := _VL_CMU_CD_NAME.fullmatch(stem):
+                side, sequence = "before", frame["sequence"]
+            elif before and before.suffix.lower() in (".jpg", ".jpeg"):
+                encoding = None  # Of the sets in this layout, only PCD has JPEG photographs.
+        yield Entry(folder, stem, before, after, tuple(masks), encoding, side, sequence)
+
+
+def _raw_vl_cmu_cd(
+    folder: Path, photos: dict[str, Path], masks: dict[str, Path]
+) -> Iterator[Entry]:
+    frames = {stem[2:] for stem in (*photos, *masks)}
+    for frame in sorted(frames):
+        before, after, mask = photos.get(f"1_{frame}"), photos.get(f"2_{frame}"), f"gt{frame}"
+        stem = f"{folder.name}_{frame}"
+        yield Entry(
+            folder.parent, stem, before, after, (masks.get(mask),), "greys", "before", folder.name
+        )
+
+
+def _subfolders(folder: Path) -> dict[str, Path]:
+    visible = (path for path in sorted(folder.iterdir()) if not path.name.startswith((".", "__")))
+    return {path.name.casefold(): path for path in visible if path.is_dir()}
+
+
+def _files(folders: dict[str, Path], name: str) -> dict[str, Path]:
+    first, _, below = name.casefold().partition("/")
+    folder = folders[first] / below
+    return {path.stem: path for path in image_files(folder) if path.parent == folder}

@@ -14,7 +14,7 @@ from streetdiff.detect.rectify import FramePairs
 from streetdiff.engine.stage import content_key
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, shrink_to, size_of
-from streetdiff.learn.datasets import LabelledPair
+from streetdiff.learn.labels import LabelledPair
 from streetdiff.panel.pairs import Pair, Photograph
 
 PATCH_REACH = (0.06, 0.2)

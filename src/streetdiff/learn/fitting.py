@@ -1,29 +1,142 @@
-"""The training loop: fit, check on the validation pairs, and keep the best."""
+"""The training loop, in one process or several: fit, validate, and keep the best weights."""
 
 import math
+import os
+import shutil
 import time
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from datetime import timedelta
 from pathlib import Path
-from typing import Protocol
+from typing import Any, Protocol
 
 import numpy as np
 import torch
 from pydantic import TypeAdapter
 from safetensors import safe_open
-from safetensors.torch import save
+from safetensors.torch import load_file, save
 from torch import Tensor, nn
 
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.progress import notice, track
+from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError
 from streetdiff.learn.examples import Example
-from streetdiff.learn.processes import Processes
 from streetdiff.learn.recipes import Check, Recipe, best_of
+from streetdiff.models.runtime import device_named
 
 CHECKPOINT_INTERVAL_S = 30
 CHECKS = 6
 """In a run of so many steps. A run of so many epochs is checked after each."""
+PATIENCE = timedelta(days=7)
+"""The first process may caption pairs for hours. If it dies, the launcher ends the others."""
+MOST_CACHED_BYTES = 20e9
+"""A run adds no more than this, nor more than half the free disk. The rest is encoded anew."""
+
+_FORMAT = 1
+
+
+@dataclass(frozen=True)
+class Processes:
+    """Those that torchrun or `accelerate launch` starts, one for each GPU.
+
+    The first runs the command as it would alone: it holds the output folder, pays for captions, and
+    validates. The others wait for it to hand them a job, and only compute gradients.
+    """
+
+    rank: int = 0
+    count: int = 1
+    local_rank: int = 0
+
+    @classmethod
+    def launched(cls) -> "Processes":
+        """From the launcher's environment variables."""
+        if not {"RANK", "WORLD_SIZE", "LOCAL_RANK", "MASTER_ADDR"} <= os.environ.keys():
+            return cls()
+        return cls(*(int(os.environ[name]) for name in ("RANK", "WORLD_SIZE", "LOCAL_RANK")))
+
+    @property
+    def is_first(self) -> bool:
+        return self.rank == 0
+
+    def device(self, name: str) -> str:
+        """What --device means to this process: on a machine with GPUs, one of its own."""
+        if self.count == 1 or name == "cpu":
+            return name
+        if name not in ("auto", "cuda"):
+            raise InputError(f"--device {name}: with several processes, give auto, cuda or cpu.")
+        if name == "auto" and not torch.cuda.is_available():
+            return "cpu"
+        torch.cuda.set_device(own := device_named(f"cuda:{self.local_rank}"))
+        return str(own)
+
+    def batches(self, accumulate: int | None) -> int | None:
+        """Those of one step, which the processes must be able to share evenly."""
+        if accumulate and accumulate % self.count:
+            raise InputError(f"--accumulate must be a multiple of the {self.count} processes.")
+        return accumulate or (self.count if self.count > 1 else None)
+
+    def broadcast(self, value: Any = None) -> Any:
+        """The first process's value, in each of them."""
+        if self.count == 1:
+            return value
+        box = [value]
+        self._joined().broadcast_object_list(box, device=torch.device("cpu"))
+        return box[0]
+
+    def add_up(self, tensors: Sequence[Tensor]) -> None:
+        """Replace each tensor with its sum over the processes, which all wait here."""
+        if self.count == 1:
+            return
+        flat = torch.cat([tensor.flatten() for tensor in tensors])
+        self._joined().all_reduce(flat)
+        for tensor, total in zip(tensors, flat.split([t.numel() for t in tensors]), strict=True):
+            tensor.copy_(total.view(tensor.shape))
+
+    def leave(self) -> None:
+        if self.count > 1:
+            self._joined().destroy_process_group()
+
+    @staticmethod
+    def _joined() -> Any:
+        """Joining is put off, so that bad input ends the first process before it has partners."""
+        group = torch.distributed
+        if not group.is_initialized():
+            gpus = torch.cuda.is_available() and group.is_nccl_available()
+            group.init_process_group("cpu:gloo,cuda:nccl" if gpus else "gloo", timeout=PATIENCE)
+        return group
+
+
+class TensorCache:
+    """Lists of tensors in a folder, for as long as there is room."""
+
+    def __init__(self, folder: Path, writers: int) -> None:
+        self._folder = folder
+        folder.mkdir(parents=True, exist_ok=True)
+        self._room = min(MOST_CACHED_BYTES, shutil.disk_usage(folder).free / 2) / writers
+
+    @property
+    def full(self) -> bool:
+        return self._room <= 0
+
+    def kept(self, key: object, compute: Callable[[], list[Tensor]]) -> list[Tensor]:
+        path = self._folder / f"{content_key(_FORMAT, key)}.safetensors"
+        if path.exists():
+            stored = load_file(path)
+            return [stored[str(number)] for number in range(len(stored))]
+        tensors = [tensor.contiguous() for tensor in compute()]
+        if not self.full:
+            write_bytes(path, save({str(number): one for number, one in enumerate(tensors)}))
+            self._room -= path.stat().st_size
+        return tensors
+
+
+def drawn(number: int, examples: Sequence[Example], recipe: Recipe) -> Iterator[Example]:
+    """The examples of that batch. Each epoch takes all of them, in an order of its own."""
+    for position in range(number * recipe.batch, (number + 1) * recipe.batch):
+        epoch, place = divmod(position, len(examples))
+        order = np.random.default_rng([recipe.seed, epoch, 0]).permutation(len(examples))
+        yield examples[order[place]]
 
 
 @dataclass

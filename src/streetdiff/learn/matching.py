@@ -15,7 +15,7 @@ from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
 from streetdiff.engine.store import Store
 from streetdiff.imagery.pictures import Picture
-from streetdiff.learn.datasets import LabelledPair
+from streetdiff.learn.labels import LabelledPair
 from streetdiff.learn.metrics import Prediction, Scoreboard, Scored
 from streetdiff.learn.predictions import DetectorStage, mask_of
 from streetdiff.results import RunLog

@@ -13,7 +13,7 @@ from numpy.typing import ArrayLike, NDArray
 
 from streetdiff.detect.detection import Labels, MaskClass, Verdict
 from streetdiff.imagery.pixels import Floats, Mask, size_of
-from streetdiff.learn.datasets import LabelledPair
+from streetdiff.learn.labels import LabelledPair
 from streetdiff.stats.bootstrap import Values, resampled, with_interval
 from streetdiff.stats.rates import ChangedRate
 

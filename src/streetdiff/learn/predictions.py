@@ -28,7 +28,7 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pixels import size_of
 from streetdiff.imagery.rendering import mask_on_source
-from streetdiff.learn.datasets import LabelledPair
+from streetdiff.learn.labels import LabelledPair
 from streetdiff.learn.metrics import (
     LEVELS,
     PLAIN,

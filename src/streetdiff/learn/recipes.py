@@ -1,4 +1,4 @@
-"""The presets of `train`: what is built, and how it is fitted."""
+"""The options and presets of `train`: what is built, and how it is fitted."""
 
 import math
 import os
@@ -19,7 +19,64 @@ from streetdiff.detect.langscd.config import (
 )
 from streetdiff.detect.settings import UNTRAINED, DetectorSettings
 from streetdiff.errors import InputError
-from streetdiff.learn.options import TrainSettings
+
+_DESIGN_FIELDS = ("backbone", "language", "classes", "side_px", "encoder", "text_model")
+
+
+@dataclass(frozen=True, kw_only=True)
+class TrainSettings:
+    """A preset, and departures from it. None leaves the preset's choice.
+
+    Args:
+        preset (NAME): `quick`, for a laptop, or `paper`, for a GPU.
+        backbone (NAME): `correlation`, `rscd`, `c3po` or `changeclip`, which is ChangeCLIP-style.
+        language: Whether the model has the enhancer, and so reads captions.
+        classes (N): 2, or 4 to learn the classes of the masks.
+        epochs (N): Passes over the pairs.
+        steps (N): Batches, in place of epochs.
+        learning_rate (RATE): At its peak.
+        side_px (N): Photographs are resampled to the area of a square with this side.
+        encoder (MODEL): A DINOv2, or a timm network or a SigLIP.
+        text_model (MODEL): A BERT.
+        start_from (MODEL): A model to fine-tune, which settles the design: a folder, or `default`.
+        seed (N): For the weights, the order and the validation pairs.
+        cache (DIR): A folder in which features outlast the run, for other runs to use.
+        accumulate (N): The batches whose gradients make one step. By default, one for each process.
+    """
+
+    preset: str = "quick"
+    backbone: str | None = None
+    language: bool | None = None
+    classes: int | None = None
+    epochs: int | None = None
+    steps: int | None = None
+    learning_rate: float | None = None
+    side_px: int | None = None
+    encoder: str | None = None
+    text_model: str | None = None
+    start_from: str | os.PathLike[str] | None = None
+    seed: int = 0
+    cache: str | os.PathLike[str] | None = None
+    accumulate: int | None = None
+
+    def __post_init__(self) -> None:
+        for name in ("epochs", "steps", "learning_rate", "accumulate"):
+            value = getattr(self, name)
+            if value is not None and not 0 < value < math.inf:
+                raise InputError(f"{_flag(name)} must be above 0, not {value}.")
+        if self.epochs and self.steps:
+            raise InputError("Give --epochs or --steps, not both.")
+        if self.classes not in (2, 4, None):
+            raise InputError(f"--classes must be 2 or 4, not {self.classes}.")
+        if not 0 <= self.seed < 2**32:
+            raise InputError(f"--seed must be from 0 to {2**32 - 1}, not {self.seed}.")
+        chosen = [name for name in _DESIGN_FIELDS if getattr(self, name) is not None]
+        if self.start_from is not None and chosen:
+            raise InputError(f"--start-from settles the design, so leave out {_flag(chosen[0])}.")
+
+
+def _flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
 
 
 @dataclass(frozen=True)

@@ -7,7 +7,7 @@ import pandas as pd
 
 from streetdiff.errors import InputError
 from streetdiff.learn import curation
-from streetdiff.learn.datasets import LabelledPair
+from streetdiff.learn.labels import LabelledPair
 from streetdiff.panel.pairs import Pair, Photograph
 from streetdiff.panel.tables import TableSource
 from streetdiff.runs.index import INDEX, compared_pairs

@@ -15,8 +15,8 @@ from streetdiff.detect.functions import as_marks
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES, open_image, reading
 from streetdiff.imagery.pixels import Floats, size_of
-from streetdiff.learn.datasets import LabelledPair, spread
-from streetdiff.learn.layouts import MOST_FLAT_SHADES, Encoding, read_mask
+from streetdiff.learn.datasets import spread
+from streetdiff.learn.labels import MOST_FLAT_SHADES, Encoding, LabelledPair, read_mask
 from streetdiff.learn.metrics import Prediction
 from streetdiff.learn.predictions import mask_of
 from streetdiff.runs import index as compared

@@ -1,26 +1,166 @@
-"""What LangSCD's networks learn: a mask for each pair."""
+"""What LangSCD's networks learn: examples as batches of features, and a mask for each pair."""
 
 import math
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
+import torch
 from torch import Tensor, nn
 from torch.nn.functional import cross_entropy, one_hot
 
 from streetdiff.detect.detection import MaskClass
-from streetdiff.detect.langscd.network import Network, decided, likeness, peak_probability
-from streetdiff.learn.batches import LABELS_PER_CELL, Batch, Features, batch_at
+from streetdiff.detect.langscd.config import Design
+from streetdiff.detect.langscd.correlation import searched, with_matches
+from streetdiff.detect.langscd.network import (
+    Network,
+    decided,
+    image_encoder,
+    likeness,
+    peak_probability,
+    text_encoder,
+)
+from streetdiff.imagery.pictures import Picture
+from streetdiff.imagery.pixels import resize
 from streetdiff.learn.examples import Example, lacks_unchanged, sides_labelled
+from streetdiff.learn.fitting import TensorCache, drawn
 from streetdiff.learn.recipes import Check, Recipe
+from streetdiff.models.hub import checkpoint
 
+LABELS_PER_CELL = 8
+"""Along each side of a cell of the encoder. No backbone's logits are finer."""
 ENHANCER_RATE_CAP = 1e-3
 """At the quick preset's rate, the enhancer's attention collapses before it learns to read."""
 CHANGE_KEPT = 0.92
 """The share of the labelled change that a limit on likeness lets through. It was chosen on the
 `train` rows of TSUNAMI and of the unchanged pairs."""
 _PAIRS_SAMPLED = 48
+
+
+@dataclass(frozen=True)
+class Sample:
+    before: Sequence[Tensor]
+    after: Sequence[Tensor]
+    """Maps of rows × columns × channels, the coarsest last."""
+    labels: Tensor
+    caption: Tensor | None
+
+    @property
+    def cells(self) -> tuple[int, int]:
+        return self.after[-1].shape[0], self.after[-1].shape[1]
+
+    def flipped(self) -> "Sample":
+        before, after = ([layer.flip(1) for layer in maps] for maps in (self.before, self.after))
+        return Sample(before, after, self.labels.flip(1), self.caption)
+
+
+class Features:
+    def __init__(
+        self, design: Design, change_classes: Sequence[int], cache: TensorCache, device: str
+    ) -> None:
+        self._design, self._kept, self._device = design, cache.kept, device
+        self._change_classes = change_classes
+        self._encoder = image_encoder(design.backbone, design.encoder, device)
+        self.cell_px = self._encoder.cell_px
+
+    def sample(self, example: Example, *, mirrored: bool = False) -> Sample:
+        if mirrored and self._design.searches:
+            # It saves encoding every photograph twice, which is most of a quick run.
+            return self.sample(example).flipped()
+        size = self._design.working_size(example.size, self.cell_px)
+        width, height = (side // self.cell_px * LABELS_PER_CELL for side in size)
+        (labels,) = self._kept(
+            ("labels", example.digest, width, height),
+            lambda: [torch.from_numpy(example.labels((width, height)))],
+        )
+        if self._design.classes == 2:
+            labels = torch.from_numpy(np.isin(labels, self._change_classes))
+        pictures = example.before, example.after
+        before, after = (self._maps(picture, size, mirrored) for picture in pictures)
+        if self._design.searches:
+            matches = self._kept(
+                ("matches", *(self._key(picture, size, mirrored) for picture in pictures)),
+                lambda: [found.half() for found in searched(before[1:], after[1:])],
+            )
+            before, after = with_matches(before, after, matches)
+        labels = (labels.flip(1) if mirrored else labels).long()
+        return Sample(before, after, labels, self.tokens(example.caption))
+
+    def tokens(self, caption: str) -> Tensor | None:
+        if self._design.language is None:
+            return None
+        name = self._design.language.text_model
+        return self._kept(
+            ("caption", checkpoint(name).revision, caption),
+            lambda: [text_encoder(name, self._device).tokens(caption)],
+        )[0]
+
+    def _maps(self, picture: Picture, size: tuple[int, int], mirrored: bool) -> list[Tensor]:
+        def encode() -> list[Tensor]:
+            pixels = resize(picture.load(), size)
+            shown = np.ascontiguousarray(pixels[:, ::-1]) if mirrored else pixels
+            return [features.half() for features in self._encoder.encode(shown)]
+
+        return self._kept(self._key(picture, size, mirrored), encode)
+
+    def _key(self, picture: Picture, size: tuple[int, int], mirrored: bool) -> object:
+        encoder = self._design.backbone, checkpoint(self._design.encoder).revision
+        return encoder, picture.digest, size, mirrored
+
+
+@dataclass(frozen=True)
+class Batch:
+    before: list[Tensor]
+    after: list[Tensor]
+    captions: list[Tensor]
+    labels: Tensor
+
+    @classmethod
+    def of(cls, samples: Sequence[Sample]) -> "Batch":
+        return cls(
+            [torch.stack(maps) for maps in zip(*(one.before for one in samples), strict=True)],
+            [torch.stack(maps) for maps in zip(*(one.after for one in samples), strict=True)],
+            [one.caption for one in samples if one.caption is not None],
+            torch.stack([one.labels for one in samples]),
+        )
+
+
+def batch_at(number: int, examples: Sequence[Example], features: Features, recipe: Recipe) -> Batch:
+    random = np.random.default_rng([recipe.seed, number, 1])
+    samples = []
+    for example in drawn(number, examples, recipe):
+        mirrored = random.random() < 0.5
+        if random.random() < recipe.twin_share:
+            twin = example.before if random.random() < 0.5 else example.after
+            sample = features.sample(replace(example, before=twin, after=twin), mirrored=mirrored)
+            sample = replace(sample, labels=sample.labels * 0)
+        else:
+            sample = features.sample(example, mirrored=mirrored)
+        if random.random() < recipe.silent_share:
+            sample = replace(sample, caption=features.tokens(""))
+        samples.append(sample)
+    rows, columns = np.min([sample.cells for sample in samples], axis=0).tolist()
+    if recipe.crop_px:
+        side = recipe.crop_px // features.cell_px
+        rows = min(rows, side)
+        columns = min(columns, side**2 // rows)
+    return Batch.of([_cropped(sample, rows, columns, random) for sample in samples])
+
+
+def _cropped(sample: Sample, rows: int, columns: int, random: np.random.Generator) -> Sample:
+    # Starts beyond the frame are pulled back in, or its edges would hardly ever be seen.
+    top, left = (
+        int(np.clip(random.integers(-kept // 4, whole - kept + kept // 4 + 1), 0, whole - kept))
+        for whole, kept in zip(sample.cells, (rows, columns), strict=True)
+    )
+
+    def window(layer: Tensor) -> Tensor:
+        scale = len(layer) // sample.cells[0]
+        return layer[top * scale : (top + rows) * scale, left * scale : (left + columns) * scale]
+
+    before, after = ([*map(window, maps)] for maps in (sample.before, sample.after))
+    return Sample(before, after, window(sample.labels), sample.caption)
 
 
 class Segmentation:

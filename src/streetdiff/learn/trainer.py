@@ -5,25 +5,24 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
-from typing import TYPE_CHECKING
 
+import torch
 from pydantic import TypeAdapter, ValidationError
 
 from streetdiff.detect.langscd import config as model_folder
 from streetdiff.detect.langscd.config import Design, keyed
+from streetdiff.detect.langscd.network import Network
 from streetdiff.detect.pipeline import detector_fingerprint
 from streetdiff.detect.settings import HEAD_WEIGHTS, SCORE_WEIGHTS, DetectorSettings
 from streetdiff.engine.progress import notice, on_standard_error, track
 from streetdiff.engine.stage import content_key, file_digest
 from streetdiff.engine.writer import Writer
 from streetdiff.learn.examples import Example, balanced
-from streetdiff.learn.processes import Processes
+from streetdiff.learn.fitting import Fitting, Objective, Processes, TensorCache
 from streetdiff.learn.recipes import Check, Recipe, best_of
+from streetdiff.learn.segmentation import Features, Segmentation
 from streetdiff.models.precision import Precision, at_precision
-
-if TYPE_CHECKING:
-    from streetdiff.learn.batches import TensorCache
-    from streetdiff.learn.fitting import Objective
+from streetdiff.models.runtime import Runtime
 
 RECORD = "training.json"
 
@@ -75,8 +74,6 @@ class Trainer:
             processes.broadcast(None)
             notice(f"{model} was trained already, on these pairs and with these options.")
         else:
-            from streetdiff.models.runtime import Runtime
-
             if record and record.key != self.key:
                 files.permit(f"{model} holds a model trained on other pairs or with other options.")
             files.check(model / name for name in (*own, *others, RECORD))
@@ -128,12 +125,7 @@ class _Job:
     cache: Path
     precision: Precision
 
-    def run(self, device: str, processes: Processes) -> "tuple[Objective, list[Check]]":
-        import torch
-
-        from streetdiff.learn.batches import TensorCache
-        from streetdiff.learn.fitting import Fitting
-
+    def run(self, device: str, processes: Processes) -> tuple[Objective, list[Check]]:
         trainer, cache = self.trainer, TensorCache(self.cache, processes.count)
         with torch.random.fork_rng(devices=[]):
             objective = self._objective(cache, device)
@@ -149,16 +141,12 @@ class _Job:
             training = balanced(trainer.training, trainer.recipe.labelled_share)
             return objective, fitting.run(training, trainer.validation)
 
-    def _objective(self, cache: "TensorCache", device: str) -> "Objective":
+    def _objective(self, cache: TensorCache, device: str) -> Objective:
         design, recipe = self.trainer.design, self.trainer.recipe
         if design is None:
             from streetdiff.learn.tuning import Tuning
 
             return Tuning(self.trainer.detector(device), recipe, cache)
-        from streetdiff.detect.langscd.network import Network
-        from streetdiff.learn.batches import Features
-        from streetdiff.learn.segmentation import Segmentation
-
         network = Network(design, device, recipe.seed)
         if self.trainer.start_from:
             network.load(self.trainer.start_from)

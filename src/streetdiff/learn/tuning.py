@@ -37,8 +37,8 @@ from streetdiff.engine.progress import notice
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask
-from streetdiff.learn.batches import TensorCache, drawn
 from streetdiff.learn.examples import Example, lacking
+from streetdiff.learn.fitting import TensorCache, drawn
 from streetdiff.learn.recipes import Check, Recipe
 from streetdiff.wording import count
 

@@ -8,9 +8,9 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+from streetdiff.learn.bench import Protocol
 from streetdiff.learn.leaderboard import Entry, Leaderboard
 from streetdiff.learn.metrics import FEWEST_PLACES, PLAIN, clusters_of
-from streetdiff.learn.protocols import Protocol
 from streetdiff.publishing import evaluation, style
 from streetdiff.publishing.evaluation import printed
 from streetdiff.publishing.page import Bullets, Figure, Part, Section, Table

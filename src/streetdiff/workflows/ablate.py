@@ -13,19 +13,13 @@ from streetdiff.detect.settings import UNTRAINED, DetectorLike, DetectorSettings
 from streetdiff.engine.paths import model_name
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
-from streetdiff.learn.datasets import (
-    LabelledPair,
-    held_out,
-    in_split,
-    read_datasets,
-    spread,
-    with_validation,
-)
+from streetdiff.learn.bench import described
+from streetdiff.learn.datasets import held_out, in_split, read_datasets, spread, with_validation
+from streetdiff.learn.labels import LabelledPair, LabelSettings
 from streetdiff.learn.matching import Matcher, Overlaps, Trial
 from streetdiff.learn.metrics import MEASURES, Scoreboard
-from streetdiff.learn.options import LabelSettings, TrainSettings, described
 from streetdiff.learn.predictions import from_detector, score, vlm_if_needed
-from streetdiff.learn.recipes import design_for
+from streetdiff.learn.recipes import TrainSettings, design_for
 from streetdiff.options import TRAIN, command
 from streetdiff.panel.tables import TableSource, write_table
 from streetdiff.publishing import training as report

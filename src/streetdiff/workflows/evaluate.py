@@ -15,13 +15,11 @@ from streetdiff.engine.progress import warn
 from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
-from streetdiff.learn.bench import Bench, Several
-from streetdiff.learn.datasets import LabelledPair
+from streetdiff.learn.bench import Bench, Several, described, protocol_named
+from streetdiff.learn.labels import LabelledPair, LabelSettings
 from streetdiff.learn.leaderboard import RECALL_AT, Leaderboard
 from streetdiff.learn.metrics import Predictor, Scoreboard
-from streetdiff.learn.options import LabelSettings, described
 from streetdiff.learn.predictions import vlm_if_needed
-from streetdiff.learn.protocols import protocol_named
 from streetdiff.options import TRAIN, command
 from streetdiff.panel.tables import TableSource, write_table
 from streetdiff.publishing import evaluation

@@ -18,14 +18,8 @@ from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.progress import notice, stopwatch, timed
 from streetdiff.engine.stage import Failed
 from streetdiff.errors import InputError
-from streetdiff.learn.bench import Bench
-from streetdiff.learn.datasets import (
-    FEWEST_PLACES_TO_CUT,
-    LabelledPair,
-    held_out,
-    read_datasets,
-    with_validation,
-)
+from streetdiff.learn.bench import Bench, described
+from streetdiff.learn.datasets import FEWEST_PLACES_TO_CUT, held_out, read_datasets, with_validation
 from streetdiff.learn.examples import (
     Example,
     facing_labels,
@@ -34,12 +28,12 @@ from streetdiff.learn.examples import (
     planted,
     retaken,
 )
+from streetdiff.learn.fitting import Processes
+from streetdiff.learn.labels import LabelledPair, LabelSettings
 from streetdiff.learn.leaderboard import RECALL_AT, Leaderboard
 from streetdiff.learn.metrics import Prediction, Predictor
-from streetdiff.learn.options import LabelSettings, TrainSettings, described
 from streetdiff.learn.predictions import score
-from streetdiff.learn.processes import Processes
-from streetdiff.learn.recipes import best_of, design_for, recipe_for, tunes_default
+from streetdiff.learn.recipes import TrainSettings, best_of, design_for, recipe_for, tunes_default
 from streetdiff.learn.reviews import is_run, reviewed_labels
 from streetdiff.learn.trainer import Trainer, assist
 from streetdiff.options import TRAIN, command
