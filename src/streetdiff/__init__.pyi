@@ -23,13 +23,14 @@ from .workflows.analyze import AnalyzeResult as AnalyzeResult
 from .workflows.analyze import analyze as analyze
 from .workflows.annotate import annotate as annotate
 from .workflows.audit import AuditResult as AuditResult
+from .workflows.audit import ValidityResult as ValidityResult
 from .workflows.audit import audit_conditions as audit_conditions
 from .workflows.audit import audit_noise as audit_noise
 from .workflows.audit import audit_optics as audit_optics
 from .workflows.audit import audit_perturb as audit_perturb
 from .workflows.audit import audit_prompts as audit_prompts
-from .workflows.audit_validity import ValidityResult as ValidityResult
-from .workflows.audit_validity import audit_validity as audit_validity
+from .workflows.audit import audit_validity as audit_validity
+from .workflows.audit import instrument as instrument
 from .workflows.compare import CompareResult as CompareResult
 from .workflows.compare import OnePairResult as OnePairResult
 from .workflows.compare import compare as compare
@@ -44,7 +45,6 @@ from .workflows.fetch import fetch_panoramax as fetch_panoramax
 from .workflows.fetch import fetch_streetview as fetch_streetview
 from .workflows.fetch import import_streetscapes as import_streetscapes
 from .workflows.fetch import import_zensvi as import_zensvi
-from .workflows.instrument import instrument as instrument
 from .workflows.pair import PairResult as PairResult
 from .workflows.pair import pair as pair
 from .workflows.perturb import PerturbResult as PerturbResult

@@ -1,6 +1,7 @@
 import numpy as np
 import pandas as pd
 import pytest
+from support.redrawing import assert_report_restores
 from support.scenes import photograph, save
 
 import streetdiff
@@ -29,6 +30,7 @@ def test_two_stops_of_planted_dusk_are_recovered(corpus, tmp_path):
     light = [image_statistics(load_rgb(file)).luminance for file in sorted(corpus.glob("*/*"))]
     expected = (np.mean(light[6:]) - np.mean(light[:6])) / np.std(light, ddof=1)
     assert result.tables["profiles"]["luminance"].tolist() == pytest.approx([0, expected])
+    assert_report_restores(tmp_path)
 
 
 def test_a_condition_that_looks_like_clear_weather_is_not_fitted(corpus, tmp_path):

@@ -3,6 +3,7 @@ from collections import Counter
 import pandas as pd
 import pytest
 from support.chat_server import SIGHT_PROBES, Raw, by_brightness, ratings
+from support.redrawing import assert_report_restores
 
 import streetdiff
 
@@ -49,6 +50,7 @@ def test_a_server_that_sorts_its_keys_voids_the_order_rung(serve, cli, audit, tm
     assert "sorts keys" in rung["reason"] in result["warnings"][0]
     assert "Reordered questions cannot apply" in (tmp_path / "out" / "report.html").read_text()
     assert len(server.calls) == 6 * 7
+    assert_report_restores(tmp_path / "out")
 
 
 def test_a_dry_run_counts_the_calls_and_a_stopped_run_resumes_without_repeating_one(

@@ -1,7 +1,10 @@
 import math
+import shutil
 
 import pytest
 from support.chat_server import SIGHT_PROBES, by_brightness
+from support.pages import words_of
+from support.redrawing import assert_report_restores
 from support.scenes import SPHERE, difference, photograph, save, world
 
 import streetdiff
@@ -52,6 +55,10 @@ def test_a_model_fooled_by_framing_is_cured_by_normalising(serve, cli, panoramas
     assert planned - SIGHT_PROBES == len(server.calls) == 2 + 3 + 5  # Probe, pairs and frames.
     (inliers,) = result["keypoints"]
     assert min(inliers["raw"], inliers["normalised"]) > 30
+    assert inliers["photograph"] == "round.jpg"
+    assert str(panoramas) not in words_of(tmp_path / "out")
+    shutil.rmtree(panoramas)
+    assert_report_restores(tmp_path / "out")
 
 
 def test_with_no_model_the_detector_is_audited(panoramas, tmp_path):

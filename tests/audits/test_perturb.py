@@ -3,6 +3,7 @@ import pandas as pd
 import pytest
 from PIL import Image
 from support.chat_server import SIGHT_PROBES, ratings
+from support.redrawing import assert_report_restores
 from support.scenes import photograph, save
 
 import streetdiff
@@ -59,6 +60,7 @@ def test_a_planted_sign_reversal_between_two_models_is_found(serve, cli, audit, 
     assert cli(*options, *models[2:]).status == 2
     assert cli(*options, *models[2:], "--overwrite").json["vlm_calls"] == 0
     assert not (tmp_path / "out" / "tables" / "agreement.csv").exists()
+    assert_report_restores(tmp_path / "out")
 
 
 def test_a_budget_spent_part_way_still_reports_what_was_scored(serve, cli, audit):
@@ -91,6 +93,8 @@ def test_perturb_writes_every_level_that_applies_and_reports_the_others(cli, tmp
     fewer = ("perturb", image, "--out", out, "--families", "Motion blur")
     assert (cli(*fewer).status, cli(*fewer, "--overwrite").status) == (2, 0)
     assert sorted(path.name for path in out.glob("*/*.png")) == ["11.png", "21.png", "5.png"]
+    image.unlink()
+    assert_report_restores(out)
 
 
 def test_a_callers_own_masks_are_used():

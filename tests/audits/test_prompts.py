@@ -3,6 +3,7 @@ from functools import partial
 import numpy as np
 import pandas as pd
 import pytest
+from support.redrawing import assert_report_restores
 from support.scenes import save
 
 import streetdiff
@@ -61,6 +62,15 @@ def test_table_1_and_the_gallery_of_the_likest_false_positives(audit, pairs):
     page = result.report.read_text()
     assert "365 days apart. The model wrote: a new wall" in page
     assert "<b>hoarding" not in page
+    assert_report_restores(result.report.parent)
+
+
+def test_a_sharp_audit_that_is_drawn_again_blurred_shows_no_sharp_photograph(audit, pairs):
+    page = audit(pairs, blur=False).report
+    assert "image/jpeg" in page.read_text()
+    streetdiff.report(page.parent, blur=True)
+    assert "image/jpeg" not in page.read_text()
+    assert "The example photographs are left out" in page.read_text()
 
 
 def test_masks_and_a_labelled_panel_give_the_same_table(audit, pairs, tmp_path):

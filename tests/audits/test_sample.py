@@ -5,7 +5,7 @@ import pytest
 from support.scenes import photograph, save, world
 
 from streetdiff import InputError
-from streetdiff.audits.sample import draw, flat, list_photographs
+from streetdiff.audits.sample import draw_sample, flat, list_photographs
 
 
 @pytest.fixture(scope="module")
@@ -17,7 +17,7 @@ def rows(tmp_path_factory):
 
 
 def drawn(source, count=150, **options):
-    return draw(list_photographs(source), count, admit=flat, **options)
+    return draw_sample(list_photographs(source), count, admit=flat, **options)
 
 
 def test_continents_take_turns_and_a_larger_sample_keeps_the_smaller(rows):

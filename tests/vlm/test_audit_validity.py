@@ -11,9 +11,10 @@ from scipy import stats
 from support.batch_server import BatchServer
 from support.cards import greys
 from support.chat_server import SIGHT_PROBES, Raw, by_brightness
+from support.redrawing import assert_report_restores
 
 import streetdiff
-from streetdiff.audits.validity import match_columns, rho_interval
+from streetdiff.audits.accuracy import match_columns, rho_interval
 
 PHOTOGRAPHS = 22
 
@@ -43,6 +44,7 @@ def test_agreement_is_scipys_and_a_reversed_dimension_fails(serve, table, tmp_pa
     assert safe["spearman"] == pytest.approx(expected.statistic)
     assert (safe["verdict"], beautiful["verdict"]) == ("agrees", "fails")
     assert "fail to follow beauty" in result.report.read_text()
+    assert_report_restores(tmp_path / "out")
 
 
 def test_the_interval_covers_the_true_correlation_95_times_in_100():

@@ -1,15 +1,21 @@
 """Real conditions as the six image statistics see them, and the perturbations fitted to them."""
 
-from collections.abc import Iterable, Mapping
-from dataclasses import asdict, dataclass
+from collections.abc import Mapping, Sequence
+from dataclasses import asdict, dataclass, replace
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from streetdiff.audits.sample import CLEAN, is_clean
-from streetdiff.imagery.perturbations import FAMILIES, Level
+from streetdiff.audits.perturbation import CASE, case_of
+from streetdiff.audits.sample import CLEAN, is_clean, perturbations, statistics_of
+from streetdiff.engine.store import Store
+from streetdiff.errors import InputError
+from streetdiff.imagery.perturbations import FAMILIES, Base, Level
 from streetdiff.imagery.pixels import STATISTICS
+from streetdiff.panel.tables import Table
+from streetdiff.results import RunLog
 from streetdiff.stats.response import fit_dose
 
 PAPER_FOG_BETA = 0.95
@@ -95,16 +101,57 @@ class Corpus:
         }
         return {family: rows for family, rows in found.items() if len(rows)}
 
+    def levels_to_try(self) -> list[Level]:
+        families = self.counterparts()
+        return [Level(name, float(value)) for name in families for value in _strengths(name)]
+
 
 def label_columns(rows: pd.DataFrame) -> list[str]:
     return [name for name in CLEAN if name in rows and rows[name].notna().any()]
 
 
-def levels_to_try(families: Iterable[str]) -> list[Level]:
-    return [Level(name, float(value)) for name in families for value in _strengths(name)]
+def labelled(table: Table) -> Table:
+    """The rows that have a label. Without columns of labels, a subfolder's name is the weather."""
+    rows = table.rows
+    if not label_columns(rows):
+        folders = rows["path"].map(lambda path: Path(path).parent.name.casefold())
+        if not is_clean(folders.rename("weather")).any():
+            raise InputError(
+                f"{table.name} has no condition labels. Give a table with path and any of "
+                f"{', '.join(CLEAN)}, or a folder with subfolders such as clear and fog."
+            )
+        rows = rows.assign(weather=folders)
+    return replace(table, rows=rows.dropna(subset=label_columns(rows), how="all"))
 
 
-def fit(
+def reference_rows(table: Table) -> Table:
+    """The rows that the conditions are measured against."""
+    column = label_columns(table.rows)[0]
+    if not (clean := is_clean(table.rows[column])).any():
+        raise InputError(
+            f"{table.name}: no {column} label is a clean one, such as clear, day, good or no, and "
+            "the other conditions are measured against those. Add some."
+        )
+    return replace(table, rows=table.rows[clean])
+
+
+def fit_families(
+    corpus: Corpus, clean: Sequence[Base], store: Store, log: RunLog
+) -> tuple[pd.DataFrame, dict[str, pd.Series]]:
+    """The table of fits, and each family's curve, from perturbing the `clean` photographs."""
+    real, levels = corpus.counterparts(), corpus.levels_to_try()
+    pictures = {case_of(one): one for one in perturbations(clean, levels)[0]}
+    measured = statistics_of(pictures, store, log)
+    measured.index = pd.MultiIndex.from_tuples(measured.index, names=CASE)
+    fitted = {
+        family: _fit(corpus, family, real[family], own.droplevel("family"))
+        for family, own in measured.groupby("family", sort=False)
+    }
+    rows = pd.DataFrame(row for row, _ in fitted.values())
+    return rows, {family: curve for family, (_, curve) in fitted.items()}
+
+
+def _fit(
     corpus: Corpus, family: str, real: pd.Index, perturbed: pd.DataFrame
 ) -> tuple[dict[str, Any], pd.Series]:
     """A family's row of the table of fits, and its curve. `perturbed` has rows by photograph and

@@ -59,6 +59,7 @@ REENCODE = "JPEG quality ±4"
 REORDER = "Reordered questions"
 BETWEEN = "Different photographs"
 OVERALL = "overall"
+FLOOR_RUNGS = (REENCODE, REORDER)
 
 QUALITIES = (90, 86)
 """A source's own quality is seldom known, and is lost on shrinking, so both sides are encoded."""
@@ -91,7 +92,7 @@ class NoiseFloor:
     @property
     def floor(self) -> pd.Series:
         """What a shift must exceed: the larger of the re-encode and reorder rungs."""
-        return pd.DataFrame([self.moves[name].abs().mean() for name in (REENCODE, REORDER)]).max()
+        return pd.DataFrame([self.moves[name].abs().mean() for name in FLOOR_RUNGS]).max()
 
     def ladder(self) -> pd.DataFrame:
         """Each rung, overall and by dimension, as a share of what separates two photographs."""

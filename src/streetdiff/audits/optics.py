@@ -9,8 +9,8 @@ from typing import Literal, TypeAlias, get_args
 import cv2
 import pandas as pd
 
-from streetdiff.audits.false_alarms import Case
-from streetdiff.audits.noise import difference, scores_of
+from streetdiff.audits.noise import by_model, difference, scores_of
+from streetdiff.audits.perturbation import Case
 from streetdiff.engine import running
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.engine.store import Store
@@ -21,7 +21,7 @@ from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.rendering import VirtualView, share_outside
 from streetdiff.imagery.shared_views import common_view, keypoints
 from streetdiff.results import RunLog
-from streetdiff.stats.rates import mcnemar
+from streetdiff.stats.rates import alarm_rates, mcnemar
 from streetdiff.stats.response import mean_intervals
 from streetdiff.vlm.change import ChangePrompt, ask_change
 from streetdiff.vlm.client import Vlm
@@ -40,7 +40,7 @@ RESIDUAL_YAW_DEG = 3.1
 RESIDUAL_FIELD = 0.06
 
 _LOWE_RATIO = 0.75
-_INLIER_PX = 3.0
+INLIER_PX = 3.0
 
 
 def as_panorama(base: Base) -> Base | str:
@@ -129,7 +129,7 @@ class _CountInliers(Stage[_Matched, int]):
             return 0
         source = first.positions[[match.queryIdx for match in good]]
         target = second.positions[[match.trainIdx for match in good]]
-        inliers = cv2.findHomography(source, target, cv2.RANSAC, _INLIER_PX)[1]
+        inliers = cv2.findHomography(source, target, cv2.RANSAC, INLIER_PX)[1]
         return 0 if inliers is None else int(inliers.sum())
 
 
@@ -143,7 +143,19 @@ def keypoint_inliers(pairs: Pairs, store: Store, log: RunLog) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["photograph", "raw", "normalised"]).dropna()
 
 
-def condition_tests(verdicts: pd.DataFrame) -> pd.DataFrame:
+def verdict_tables(verdicts: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
+    """By the names of their files, from each instrument's verdicts."""
+    if (said := by_model(verdicts, "instrument")).empty:
+        return {}
+    return {
+        "verdicts": said,
+        "false_change": alarm_rates(said, ["instrument", "condition"]),
+        "tests": _condition_tests(said),
+        "kinds": _kinds_named(said),
+    }
+
+
+def _condition_tests(verdicts: pd.DataFrame) -> pd.DataFrame:
     """Each instrument's false alarms under each condition, against those under the next."""
     return pd.DataFrame(
         {"instrument": name, "first": first, "second": second, **mcnemar(own, first, second)}
@@ -152,7 +164,7 @@ def condition_tests(verdicts: pd.DataFrame) -> pd.DataFrame:
     )
 
 
-def kinds_named(verdicts: pd.DataFrame) -> pd.DataFrame:
+def _kinds_named(verdicts: pd.DataFrame) -> pd.DataFrame:
     """In how many pairs each kind of change was named, the commonest first."""
     named = verdicts.assign(kind=verdicts["kinds"].str.split("; ")).explode("kind")
     counts = named[named["kind"] != ""].value_counts(["instrument", "condition", "kind"])

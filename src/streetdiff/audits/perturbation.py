@@ -1,22 +1,34 @@
-"""The perturbation experiment: one scene, held still, under each family of degradation."""
+"""One scene, held still and degraded: how a model's scores respond, and the detector's alarms."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Any, TypeAlias
 
 import numpy as np
 import pandas as pd
 
-from streetdiff.audits.false_alarms import Case
 from streetdiff.audits.noise import NoiseFloor, by_model, noise_floor, scores_of
+from streetdiff.detect.comparison import Sight
+from streetdiff.detect.detection import MaskClass
+from streetdiff.detect.pipeline import Pipeline
+from streetdiff.detect.settings import DetectorSettings
+from streetdiff.engine.store import Store
 from streetdiff.imagery.perturbations import Perturbed
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Rgb
+from streetdiff.panel.pairs import Pair, Photograph
 from streetdiff.results import RunLog
 from streetdiff.stats import response
+from streetdiff.stats.rates import alarm_rates, family_rates
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.questions import LONGEST_SIDE
 
+DETECTOR = "detector"
+"""Its name among the instruments of an audit."""
+
+Case: TypeAlias = tuple[Any, ...]
+"""The photograph, the group that the pair belongs to, and anything else that tells it apart."""
 CASE = ("photograph", "family", "level")
 
 
@@ -49,7 +61,7 @@ class Response:
 
 
 @dataclass(frozen=True)
-class _Undrawn:
+class Undrawn:
     """For a dry run, which needs a picture's digest and about its size, but not its pixels."""
 
     picture: Perturbed
@@ -73,14 +85,15 @@ def case_of(picture: Perturbed) -> Case:
 
 
 def respond(
-    vlm: Vlm, pictures: Sequence[Perturbed], log: RunLog, *, artefact_block: bool = True
+    vlm: Vlm,
+    sources: Mapping[str, Picture],
+    shown: Mapping[Case, Picture],
+    log: RunLog,
+    *,
+    artefact_block: bool = True,
 ) -> Response:
     """Measure the model's noise floor on the sources, and score every perturbation of them."""
-    sources = {one.base.picture.name: one.base.picture for one in pictures}
     noise = noise_floor(vlm, sources, log, repeat=False, artefact_block=artefact_block)
-    shown: dict[Case, Picture] = {
-        case_of(one): _Undrawn(one) if vlm.settings.dry_run else one for one in pictures
-    }
     title = "Scoring perturbations"
     scores = scores_of(vlm, shown, log, artefact_block=artefact_block, title=title)
     scores.index = pd.MultiIndex.from_tuples(scores.index, names=CASE)
@@ -89,6 +102,7 @@ def respond(
 
 def response_tables(responses: Mapping[str, Response]) -> dict[str, pd.DataFrame]:
     """By the names of their files. The models are compared on what all of them scored."""
+    responses = {name: one for name, one in responses.items() if len(one.scores)}
     if not responses:
         return {}
     tables = {
@@ -104,3 +118,53 @@ def response_tables(responses: Mapping[str, Response]) -> dict[str, pd.DataFrame
             tables["agreement"] = response.agreement(tables["direction"])
             tables["correlations"] = response.correlations(shifts)
     return tables
+
+
+@dataclass(frozen=True)
+class Alarms:
+    verdicts: pd.DataFrame
+    """A row per pair: its case, the verdict, and what was marked as lasting change."""
+    worst: Mapping[Case, Sight]
+    """The most confident false alarm of each group that had one."""
+
+
+def false_alarms(
+    pairs: Mapping[Case, tuple[Picture, Picture]],
+    names: Sequence[str],
+    settings: DetectorSettings,
+    store: Store,
+    log: RunLog,
+) -> Alarms:
+    """Compare each pair as it is, with no knowledge of its cameras. `names` head a case's parts."""
+    cases = {" ".join(map(str, case)): case for case in pairs}
+    unchanged = [
+        Pair(name, Photograph(before), Photograph(after), caption="")
+        for name, (before, after) in zip(cases, pairs.values(), strict=True)
+    ]
+    rows, worst = {}, dict[Any, tuple[Case, Sight]]()
+    for draft in Pipeline(settings, store, log, rectify=False).run(unchanged):
+        case, (detection,) = cases[draft.pair.id], draft.detections
+        rows[case] = (
+            detection.verdict,
+            "; ".join(sorted({f"{found.label} {found.direction}" for found in detection.lasting})),
+            detection.reason,
+            detection.confidence,
+            float((detection.mask() == MaskClass.OBJECT).mean()),
+        )
+        rival = worst[case[1]][1].detection.confidence if case[1] in worst else -1
+        if detection.verdict == "changed" and detection.confidence > rival:
+            worst[case[1]] = case, Sight(None, *pairs[case], None, None, detection)
+    columns = [*names, "verdict", "kinds", "evidence", "confidence", "marked"]
+    verdicts = pd.DataFrame([(*c, *rows[c]) for c in pairs if c in rows], columns=columns)
+    return Alarms(verdicts, dict(sorted(worst.values(), key=lambda one: one[0][1])))
+
+
+def alarm_tables(verdicts: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    """By the names of their files, for the detector's verdicts on perturbed photographs."""
+    if verdicts.empty:
+        return {}
+    return {
+        "verdicts": verdicts,
+        "false_alarms": family_rates(verdicts),
+        "false_alarms_by_level": alarm_rates(verdicts, ["family", "level"]),
+    }

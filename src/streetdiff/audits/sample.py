@@ -1,7 +1,7 @@
 """The photographs that an audit runs on: listed, filtered by their labels, and drawn evenly."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import astuple, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any
@@ -21,7 +21,7 @@ from streetdiff.imagery.effects import Regions, view_ahead
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.perturbations import Base, Level, Perturbed, assumed_camera
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES, PhotoFile, Picture, verify
-from streetdiff.imagery.pixels import size_of
+from streetdiff.imagery.pixels import STATISTICS, size_of
 from streetdiff.imagery.rendering import VirtualView, share_outside
 from streetdiff.panel.frames import (
     POSED_CAMERA_COLUMNS,
@@ -31,6 +31,7 @@ from streetdiff.panel.frames import (
 )
 from streetdiff.panel.tables import Column, Table, TableSource, read_table
 from streetdiff.results import RunLog
+from streetdiff.runs.readings import MeasureStatistics
 from streetdiff.sources.folders import photographs_in
 
 PANORAMA_VIEW_DEG = 90.0
@@ -87,6 +88,14 @@ def with_regions(bases: Sequence[Base], device: str, store: Store, log: RunLog) 
     outcomes = running.run(stage, [base.picture for base in bases], store)
     found = {done.item.digest: done.value for done in log.kept(outcomes)}
     return [replace(base, regions=found.get(base.picture.digest)) for base in bases]
+
+
+def statistics_of(pictures: Mapping[Any, Picture], store: Store, log: RunLog) -> pd.DataFrame:
+    """The six image statistics, with a row for each label whose picture can be read."""
+    outcomes = running.run(MeasureStatistics(), list(pictures.values()), store)
+    measured = {done.item.name: astuple(done.value) for done in log.kept(outcomes)}
+    rows = {label: measured[one.name] for label, one in pictures.items() if one.name in measured}
+    return pd.DataFrame(list(rows.values()), pd.Index(list(rows)), STATISTICS, dtype=float)
 
 
 def perturbations(
@@ -169,7 +178,7 @@ def unclean(rows: pd.DataFrame) -> pd.Series:
     return reasons.mask(panoramas & flat_remain, "a panorama")
 
 
-def draw(
+def draw_sample(
     table: Table,
     count: int,
     *,

@@ -3,69 +3,53 @@
 import os
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
-from dataclasses import astuple, dataclass, field, replace
+from dataclasses import dataclass, field, replace
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
 
-from streetdiff.audits import conditions, optics, prompts
-from streetdiff.audits.false_alarms import DETECTOR, false_alarms
-from streetdiff.audits.noise import block_effect, by_model, noise_floor
-from streetdiff.audits.perturbation import CASE, case_of, respond, response_tables
-from streetdiff.audits.prompts import known_pairs
+from streetdiff.audits import accuracy, conditions, noise, optics, perturbation
+from streetdiff.audits.perturbation import DETECTOR, Alarms, false_alarms
 from streetdiff.audits.sample import (
-    CLEAN,
     Sample,
-    draw,
+    draw_sample,
     flat,
-    is_clean,
     list_photographs,
     perturbations,
+    statistics_of,
     with_regions,
 )
 from streetdiff.detect import pipeline
+from streetdiff.detect.detection import SIDES
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
-from streetdiff.engine import running
 from streetdiff.engine.paths import short_names, without_folders
 from streetdiff.engine.running import EngineName
+from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
-from streetdiff.errors import InputError, RunStoppedError
-from streetdiff.imagery.perturbations import levels_of, need_lens, need_regions
+from streetdiff.errors import InputError
+from streetdiff.imagery.perturbations import Base, Level, levels_of, need_lens, need_regions
 from streetdiff.imagery.pictures import PhotoFile, Picture
-from streetdiff.imagery.pixels import STATISTICS
 from streetdiff.options import WEIGH, command
-from streetdiff.panel.pairs import SIDES
-from streetdiff.panel.tables import Table, TableSource, write_table
-from streetdiff.publishing.audits.parts import assumed_lens, sample_section
-from streetdiff.publishing.audits.photographs import conditions_page, optics_page, perturb_page
-from streetdiff.publishing.audits.vlm import noise_page, prompts_page
-from streetdiff.publishing.page import FIGURES, Note, Page, write_page
-from streetdiff.publishing.pairs import failures_section
-from streetdiff.results import Failure, Result, RunLog
+from streetdiff.panel.tables import TableSource
+from streetdiff.publishing.audits import AuditRecord, Example, Measured, Tables, draw
+from streetdiff.publishing.page import Photo
+from streetdiff.results import Result, RunLog
 from streetdiff.runs.blurring import Blur
-from streetdiff.runs.folder import (
-    REPORT,
-    SUMMARY,
-    TABLES,
-    OutputFolder,
-    output_folder,
-)
-from streetdiff.runs.readings import MeasureStatistics, ask_about
-from streetdiff.stats.rates import alarm_rates, family_rates
-from streetdiff.vlm.change import CHANGE_PROMPTS, ChangePrompt, require_two_images
+from streetdiff.runs.folder import REPORT, SUMMARY, OutputFolder, output_folder
+from streetdiff.vlm.change import CHANGE_PROMPTS, ChangePrompt
 from streetdiff.vlm.client import Vlm
-from streetdiff.vlm.perception import validity_of
+from streetdiff.vlm.instrument import BUILT_IN, load_instrument
+from streetdiff.vlm.perception import score_fingerprint, validity_of
 from streetdiff.vlm.settings import VlmLike, VlmSettings, as_settings
-from streetdiff.wording import count
+from streetdiff.wording import count, spaced
 
 Vlms: TypeAlias = VlmLike | Sequence[VlmLike]
 """One model, or several to compare."""
 
-_PER_FRAME = "scores"
-"""This table is Parquet, as in a study. The others are CSV."""
-_NAMING = ["path", "photograph"]
-"""The columns that hold a photograph's path."""
+_PHOTO_SIDE = 512
+_FALSE_POSITIVES_SHOWN = 6
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -75,164 +59,14 @@ class AuditResult(Result):
     report: Path | None = None
 
 
-@dataclass(frozen=True)
-class Audit:
-    """One run in its folder."""
-
-    folder: OutputFolder
-    vlms: Sequence[Vlm]
-    dry_run: bool
-    sample: Sample | None
-    log: RunLog
-
-    def rehearsal(self, detector_pairs: int = 0) -> AuditResult:
-        """The result of a dry run."""
-        estimates = {vlm.name: vlm.estimate for vlm in self.vlms}
-        lines = [f"{name}: {estimate.headline}" for name, estimate in estimates.items()]
-        lines = lines or ["Dry run: no VLM would be asked."]
-        if detector_pairs:
-            lines.append(f"The detector would compare {count(detector_pairs, 'pair')}.")
-        models = {name: estimate.summary for name, estimate in estimates.items()}
-        counted = ("calls", "cached", "input_tokens", "output_tokens", "output_tokens_max")
-        costs = {name: [model[name] for model in models.values()] for name in ("cost", "cost_max")}
-        summary = {
-            "dry_run": True,
-            "vlm_calls": 0,
-            **{name: sum(model[name] for model in models.values()) for name in counted},
-            **{name: None if None in each else sum(each) for name, each in costs.items()},
-            "models": models,
-            "detector_pairs": detector_pairs,
-        }
-        return AuditResult(headline="\n".join(lines), summary=summary, failures=self._failures)
-
-    def publish(
-        self,
-        page: Page,
-        tables: Mapping[str, pd.DataFrame],
-        summarised: Sequence[str],
-        *,
-        detector: DetectorSettings | None = None,
-        **options: Any,
-    ) -> AuditResult:
-        """Replace the folder's report and tables. Those `summarised` go in the summary too."""
-        root, failures = self.folder.path, self._failures
-        warnings = [warning for vlm in self.vlms for warning in vlm.warnings]
-        known = [validity_of(vlm).measured for vlm in self.vlms]
-        cautions = [Note(text) for text in (self.log.stopped, *warnings, *known) if text]
-        sections = [*page.sections]
-        summary: dict[str, Any] = {"finding": page.finding}
-        if self.sample:
-            tables = {**tables, "sample": self.sample.rows}
-            sections.append(sample_section(self.sample))
-            summary["photographs"] = len(self.sample.bases)
-        sections += failures_section([(one.item, one.cause) for one in failures])
-        summary |= {
-            "failed": len(failures),
-            "vlm_calls": sum(vlm.calls for vlm in self.vlms),
-            **{name: _records(tables[name]) for name in summarised if name in tables},
-            "warnings": warnings,
-        }
-        page = replace(page, lead=[*page.lead, *cautions], sections=sections)
-        _replace_files(self.folder.files, page, with_short_names(tables))
-        self.folder.files.write_json(root / SUMMARY, summary)
-        self.folder.describe(
-            vlms=[vlm.describe() for vlm in self.vlms],
-            detector=detector and pipeline.detector_fingerprint(detector),
-            options=options,
-        )
-        return AuditResult(
-            headline=f"{page.finding}\nReport: {root / REPORT}",
-            summary=summary,
-            failures=failures,
-            stopped=self.log.stopped,
-            tables=tables,
-            report=root / REPORT,
-        )
-
-    @property
-    def _failures(self) -> tuple[Failure, ...]:
-        return self.log.failures
-
-
-@contextmanager
-def auditing(
-    out: str | os.PathLike[str],
-    name: str,
-    settings: Sequence[VlmSettings],
-    sample: Sample | None,
-    *,
-    device: str,
-    engine: EngineName,
-    overwrite: bool,
-    subjects: Iterable[str] = (),
-    blur: bool = True,
-) -> Iterator[Audit]:
-    """Claim `out` for `audit NAME`, and open the models over its reply cache.
-
-    `subjects` are what it has results for, besides the models and the sample.
-    """
-    dry_run = any(one.dry_run for one in settings)
-    kind, writes = f"audit {name}", (REPORT, SUMMARY)
-    with output_folder(
-        out, kind, overwrite=overwrite, writes=writes, engine=engine, blur=Blur(blur, device=device)
-    ) as folder:
-        device = folder.device(device) if any(one.is_local for one in settings) else device
-        vlms = [
-            Vlm(replace(one, dry_run=dry_run), folder.replies, device=device)
-            for one in settings
-            if one.model != "none"
-        ]
-        names = [vlm.name for vlm in vlms]
-        if repeated := [name for name in names if names.count(name) > 1]:
-            raise InputError(f"--vlm names {repeated[0]} twice. Give each model once.")
-        if sample and not dry_run:
-            drawn = (without_folders(base.picture.name) for base in sample.bases)
-            folder.covers([*names, *drawn, *subjects])
-        yield Audit(
-            folder, vlms, dry_run, sample, RunLog(dict(sample.unreadable if sample else {}))
-        )
-
-
-def all_settings(vlm: Vlms) -> list[VlmSettings]:
-    return list(map(as_settings, [vlm] if isinstance(vlm, str | VlmSettings) else vlm))
-
-
-def one_model(vlm: VlmLike, audit: str) -> list[VlmSettings]:
-    if (settings := as_settings(vlm)).model == "none":
-        raise InputError(f"audit {audit} needs a model to audit, so --vlm cannot be none.")
-    return [settings]
-
-
-def statistics_of(pictures: Mapping[Any, Picture], audit: Audit) -> pd.DataFrame:
-    """The six image statistics, with a row for each label whose picture can be read."""
-    outcomes = running.run(MeasureStatistics(), list(pictures.values()), audit.folder.results)
-    measured = {done.item.name: astuple(done.value) for done in audit.log.kept(outcomes)}
-    rows = {label: measured[one.name] for label, one in pictures.items() if one.name in measured}
-    return pd.DataFrame(list(rows.values()), pd.Index(list(rows)), STATISTICS, dtype=float)
-
-
-def _replace_files(files: Writer, page: Page, tables: Mapping[str, pd.DataFrame]) -> None:
-    """Write the page and the tables, and remove those of an earlier run."""
-    for name, rows in tables.items():
-        suffix = "parquet" if name == _PER_FRAME else "csv"
-        write_table(files, files.root / TABLES / f"{name}.{suffix}", rows)
-    write_page(files, page)
-    files.prune(files.root / TABLES)
-    files.prune(files.root / FIGURES)
-
-
-def with_short_names(tables: Mapping[str, pd.DataFrame]) -> dict[str, pd.DataFrame]:
-    """The tables as they are written, where a photograph goes by its file's name."""
-    columns = {name: rows.filter(_NAMING) for name, rows in tables.items()}
-    short = short_names(name for rows in columns.values() for name in rows.stack().dropna())
-    return {
-        name: rows.assign(**{column: rows[column].map(short) for column in columns[name]})
-        for name, rows in tables.items()
-    }
-
-
-def _records(rows: pd.DataFrame) -> list[dict[str, Any]]:
-    return list(rows.astype(object).where(rows.notna(), None).to_dict("records"))
+@dataclass(frozen=True, kw_only=True)
+class ValidityResult(Result):
+    agreement: pd.DataFrame
+    """A row per column of ratings: Spearman's correlation, its 95% interval and a verdict."""
+    scores: pd.DataFrame
+    """A row per photograph scored, indexed by its path."""
+    report: Path | None
+    """None after a dry run, whose tables are empty."""
 
 
 @command(WEIGH)
@@ -265,27 +99,19 @@ def audit_noise(
     Example:
         >>> streetdiff.audit_noise("photos", out="noise", sample=20).tables["ladder"]
     """
-    settings = one_model(vlm, "noise")
-    drawn = draw(list_photographs(photographs, encoding), sample, admit=flat, seed=seed)
+    models = _one_model(vlm, "noise")
+    drawn = draw_sample(list_photographs(photographs, encoding), sample, admit=flat, seed=seed)
     pictures = {base.picture.name: base.picture for base in drawn.bases}
-    with auditing(
-        out, "noise", settings, drawn, device=device, engine=engine, overwrite=overwrite
-    ) as audit:
+    with _auditing("noise", out, models, device, engine, overwrite=overwrite) as audit:
+        audit.covers(sample=drawn)
         (model,) = audit.vlms
-        noise = noise_floor(model, pictures, audit.log)
-        block = block_effect(model, pictures, noise, audit.log)
-        if audit.dry_run:
-            return audit.rehearsal()
-        tables = {
-            "ladder": noise.ladder(),
-            "artefact_block": block,
-            "scores": noise.baseline.reset_index(names="path"),
-        }
-        page = noise_page(model.name, tables["ladder"], block)
-        return audit.publish(page, tables, ["ladder", "artefact_block"], sample=sample, seed=seed)
-
-
-_PERTURB_SUMMARY = ("response", "direction", "agreement", "correlations", "false_alarms")
+        floor = noise.noise_floor(model, pictures, audit.log)
+        block = noise.block_effect(model, pictures, floor, audit.log)
+        if audit.is_dry_run:
+            return audit.plan()
+        scores = floor.baseline.reset_index(names="path")
+        tables = {"ladder": floor.ladder(), "artefact_block": block, "scores": scores}
+        return audit.publish(Measured(tables), options={"sample": sample, "seed": seed})
 
 
 @command(WEIGH)
@@ -333,56 +159,35 @@ def audit_perturb(
     Example:
         >>> streetdiff.audit_perturb("photos", out="fog", vlm="none").tables["false_alarms"]
     """
-    settings, levels = all_settings(vlm), levels_of(families, strongest=strongest)
+    models, levels = _models(vlm), levels_of(families, strongest=strongest)
     listed = list_photographs(photographs, encoding)
-    drawn = draw(listed, sample, admit=flat, only_clean=only_clean, seed=seed)
-    subjects = [f"{one.family} {one.value:g}" for one in levels] + [DETECTOR] * bool(detector)
-    with auditing(
-        out,
-        "perturb",
-        settings,
-        drawn,
-        device=device,
-        engine=engine,
-        blur=blur,
-        overwrite=overwrite,
-        subjects=subjects,
-    ) as audit:
-        store, log = audit.folder.results, audit.log
-        masker = None
-        if detector or not audit.vlms:
-            masker = detector_settings(detector or "default", None, audit.folder.device(device))
-            # A detector that is not there is refused before any paid call.
-            pipeline.detector_fingerprint(masker)
-        bases = drawn.bases
-        if need_regions(levels):
-            bases = with_regions(bases, audit.folder.device(device), store, log)
+    drawn = draw_sample(listed, sample, admit=flat, only_clean=only_clean, seed=seed)
+    with _auditing("perturb", out, models, device, engine, blur=blur, overwrite=overwrite) as audit:
+        audit.covers(*map(str, levels), *[DETECTOR] * bool(detector), sample=drawn)
+        store, log = audit.store, audit.log
+        masker = audit.detector(detector) if detector or not audit.vlms else None
+        bases = audit.prepared(drawn.bases, levels)
         pictures, skipped = perturbations(bases, levels)
         if not pictures:
             raise InputError(f"No level applies to these photographs: {skipped['reason'][0]}.")
-        responses = {
-            model.name: respond(model, pictures, log, artefact_block=artefact_block)
-            for model in audit.vlms
-        }
-        if audit.dry_run:
-            return audit.rehearsal(detector_pairs=len(pictures) if masker else 0)
-        responses = {name: one for name, one in responses.items() if len(one.scores)}
-        tables, alarms = response_tables(responses) | {"skipped": skipped}, None
+        sources = {one.base.picture.name: one.base.picture for one in pictures}
+        shown = {perturbation.case_of(one): one for one in pictures}
+        respond = partial(perturbation.respond, log=log, artefact_block=artefact_block)
+        if audit.is_dry_run:
+            undrawn = {case: perturbation.Undrawn(one) for case, one in shown.items()}
+            for model in audit.vlms:
+                respond(model, sources, undrawn)
+            return audit.plan(detector_pairs=len(shown) if masker else 0)
+        responses = {model.name: respond(model, sources, shown) for model in audit.vlms}
+        tables, alarms = perturbation.response_tables(responses) | {"skipped": skipped}, None
         if masker:
-            pairs = {case_of(one): (one.base.picture, one) for one in pictures}
-            alarms = false_alarms(pairs, CASE, masker, store, log)
-            if len(verdicts := alarms.verdicts):
-                tables["verdicts"], tables["false_alarms"] = verdicts, family_rates(verdicts)
-                tables["false_alarms_by_level"] = alarm_rates(verdicts, ["family", "level"])
-        page = perturb_page(responses, alarms, tables)
-        if need_lens(levels) and (assumed := sum(base.lens_is_assumed for base in bases)):
-            note = Note(assumed_lens(count(assumed, "photograph")), "neutral")
-            page = replace(page, lead=[*page.lead, note])
+            pairs = {case: (one.base.picture, one) for case, one in shown.items()}
+            alarms = false_alarms(pairs, perturbation.CASE, masker, store, log)
+            tables |= perturbation.alarm_tables(alarms.verdicts)
+        assumed = sum(base.lens_is_assumed for base in bases) if need_lens(levels) else 0
+        measured = Measured(tables, alarms=audit.pictured(alarms), assumed_lenses=assumed)
         options = {"sample": sample, "only_clean": only_clean, "seed": seed, "levels": levels}
-        return audit.publish(page, tables, _PERTURB_SUMMARY, detector=masker, **options)
-
-
-_OPTICS_SUMMARY = ("false_change", "tests", "kinds", "perception", "keypoints")
+        return audit.publish(measured, masker, options=options)
 
 
 @command(WEIGH)
@@ -424,49 +229,33 @@ def audit_optics(
     """
     if prompt not in CHANGE_PROMPTS:
         raise InputError(f"--prompt {prompt}: choose one of {', '.join(CHANGE_PROMPTS)}.")
-    settings = all_settings(vlm)
-    drawn = draw(list_photographs(panoramas, encoding), sample, admit=optics.as_panorama, seed=seed)
+    models, listed = _models(vlm), list_photographs(panoramas, encoding)
+    drawn = draw_sample(listed, sample, admit=optics.as_panorama, seed=seed)
     pairs = optics.pairs_of(drawn.bases)
-    with auditing(
-        out,
-        "optics",
-        settings,
-        drawn,
-        device=device,
-        engine=engine,
-        blur=blur,
-        overwrite=overwrite,
-        subjects=[DETECTOR] * bool(detector),
-    ) as audit:
-        store, log = audit.folder.results, audit.log
-        judges, masker = [model for model in audit.vlms if model.compares_images], None
-        if detector or not judges:
-            masker = detector_settings(detector or "default", None, audit.folder.device(device))
-            # A detector that is not there is refused before any paid call.
-            pipeline.detector_fingerprint(masker)
+    with _auditing("optics", out, models, device, engine, blur=blur, overwrite=overwrite) as audit:
+        audit.covers(*[DETECTOR] * bool(detector), sample=drawn)
+        store, log = audit.store, audit.log
+        judges = [model for model in audit.vlms if model.compares_images]
+        masker = audit.detector(detector) if detector or not judges else None
         verdicts = {one.name: optics.vlm_verdicts(one, pairs, prompt, log) for one in judges}
         moves = {one.name: optics.perception_differences(one, pairs, log) for one in audit.vlms}
-        if audit.dry_run:
-            return audit.rehearsal(detector_pairs=len(pairs) if masker else 0)
+        if audit.is_dry_run:
+            return audit.plan(detector_pairs=len(pairs) if masker else 0)
         for model in audit.vlms:
             if not model.compares_images:
                 model.warn(f"{model.name} sees one image at a time, so it has no change rate.")
         alarms = false_alarms(pairs, optics.CASE, masker, store, log) if masker else None
         verdicts |= {DETECTOR: alarms.verdicts} if alarms else {}
         tables = {"keypoints": optics.keypoint_inliers(pairs, store, log)}
-        if moves:
-            tables["perception"] = by_model(moves, "instrument")
-        if len(said := by_model(verdicts, "instrument")):
-            tables |= {
-                "verdicts": said,
-                "false_change": alarm_rates(said, ["instrument", "condition"]),
-                "tests": optics.condition_tests(said),
-                "kinds": optics.kinds_named(said),
-            }
-        page = optics_page(pairs, alarms, tables)
-        return audit.publish(
-            page, tables, _OPTICS_SUMMARY, detector=masker, sample=sample, seed=seed
+        tables |= {"perception": noise.by_model(moves, "instrument")} if moves else {}
+        tables |= optics.verdict_tables(verdicts)
+        first = drawn.bases[0].picture.name
+        cameras = tuple(
+            audit.example(f"{Path(first).name}, {how}", pairs[first, how], ("narrow", "wide"))
+            for how in ("raw", "normalised")
         )
+        measured = Measured(tables, cameras, audit.pictured(alarms))
+        return audit.publish(measured, masker, options={"sample": sample, "seed": seed})
 
 
 @command(WEIGH)
@@ -499,35 +288,23 @@ def audit_prompts(
     Example:
         >>> streetdiff.audit_prompts("pairs.csv", out="prompts", vlm="ollama:MODEL")
     """
-    settings = one_model(vlm, "prompts")
-    with auditing(
-        out, "prompts", settings, None, device="auto", engine=engine, blur=blur, overwrite=overwrite
-    ) as audit:
-        (model,), store, log = audit.vlms, audit.folder.results, audit.log
-        by_id, labels = known_pairs(pairs, store, log, day_first=day_first, encoding=encoding)
-        if not audit.dry_run:
-            audit.folder.covers([model.name, *labels.index])
-        try:
-            require_two_images(model)
-        except RunStoppedError as error:
-            model.limiter.stop(str(error))
-        before, after = (
-            statistics_of({name: getattr(one, side).picture for name, one in by_id.items()}, audit)
-            for side in SIDES
+    models = _one_model(vlm, "prompts")
+    with _auditing("prompts", out, models, "auto", engine, blur=blur, overwrite=overwrite) as audit:
+        (model,), store, log = audit.vlms, audit.store, audit.log
+        known, labels = accuracy.known_pairs(
+            pairs, store, log, day_first=day_first, encoding=encoding
         )
-        labels = labels[labels.index.isin(before.index) & labels.index.isin(after.index)]
-        labels = labels.assign(acquisition_difference=prompts.acquisition_difference(before, after))
-        answers = []
-        for prompt in CHANGE_PROMPTS:
-            known = [by_id[name] for name in labels.index]
-            answers.append(ask_about(known, model, store, log, prompt=prompt).assign(prompt=prompt))
-        if audit.dry_run:
-            return audit.rehearsal()
-        verdicts = pd.concat(answers, ignore_index=True).join(labels, on="id")
-        verdicts.columns = verdicts.columns.str.removeprefix("vlm_")
-        scores, doubtful = prompts.prompt_scores(verdicts), prompts.false_positives(verdicts)
+        audit.covers(*labels.index)
+        verdicts = accuracy.ask_each_prompt(model, known, labels, store, log)
+        if audit.is_dry_run:
+            return audit.plan()
+        scores, doubtful = accuracy.prompt_scores(verdicts), accuracy.false_positives(verdicts)
+        examples = tuple(
+            audit.example(name, (known[name].before.picture, known[name].after.picture), SIDES)
+            for name in doubtful["id"].head(_FALSE_POSITIVES_SHOWN)
+        )
         tables = {"prompts": scores, "verdicts": verdicts, "false_positives": doubtful}
-        return audit.publish(prompts_page(model.name, scores, doubtful, by_id), tables, ["prompts"])
+        return audit.publish(Measured(tables, examples), options={})
 
 
 @command(WEIGH)
@@ -560,58 +337,265 @@ def audit_conditions(
     Example:
         >>> streetdiff.audit_conditions("weather", out="conditions").tables["fits"]
     """
-    table = _labelled(list_photographs(photographs, encoding))
+    table = conditions.labelled(list_photographs(photographs, encoding))
     labels = table.rows.set_index("path")[conditions.label_columns(table.rows)]
-    reference = replace(table, rows=table.rows[is_clean(table.rows[labels.columns[0]])])
-    if reference.rows.empty:
-        raise InputError(
-            f"{table.name}: no {labels.columns[0]} label is a clean one, such as clear, day, good "
-            "or no, and the other conditions are measured against those. Add some."
+    reference = conditions.reference_rows(table)
+    clean = draw_sample(reference, sample, admit=flat, only_clean=True, seed=seed)
+    if dry_run:
+        return _plan([], RunLog(clean.unreadable))
+    with _auditing("conditions", out, [], device, engine, overwrite=overwrite) as audit:
+        audit.covers(sample=clean)
+        store, log = audit.store, audit.log
+        statistics = statistics_of(
+            {path: PhotoFile(Path(path)) for path in labels.index}, store, log
         )
-    clean = draw(reference, sample, admit=flat, only_clean=True, seed=seed)
-    settings = [VlmSettings("none", dry_run=dry_run)]
-    with auditing(
-        out, "conditions", settings, clean, device=device, engine=engine, overwrite=overwrite
-    ) as audit:
-        if dry_run:
-            return audit.rehearsal()
-        statistics = statistics_of({path: PhotoFile(Path(path)) for path in labels.index}, audit)
         corpus = conditions.Corpus(statistics, labels.loc[statistics.index])
-        fits, curves = _fits(corpus, clean, audit, device)
+        bases = audit.prepared(clean.bases, corpus.levels_to_try())
+        fits, curves = conditions.fit_families(corpus, bases, store, log)
         tables = {
             "profiles": corpus.profiles(),
             "fits": fits,
             "statistics": corpus.labels.join(statistics).reset_index(names="path"),
         }
-        page = conditions_page(tables["profiles"], fits, curves)
-        return audit.publish(page, tables, ["profiles", "fits"], sample=sample, seed=seed)
+        return audit.publish(
+            Measured(tables, curves=curves), options={"sample": sample, "seed": seed}
+        )
 
 
-def _labelled(table: Table) -> Table:
-    rows = table.rows
-    if not conditions.label_columns(rows):
-        folders = rows["path"].map(lambda path: Path(path).parent.name.casefold())
-        if not is_clean(folders.rename("weather")).any():
-            raise InputError(
-                f"{table.name} has no condition labels. Give a table with path and any of "
-                f"{', '.join(CLEAN)}, or a folder with subfolders such as clear and fog."
+@command(WEIGH)
+def audit_validity(
+    ratings: TableSource,
+    *,
+    out: str | os.PathLike[str],
+    rated: Mapping[str, str] | None = None,
+    vlm: VlmLike = "local",
+    device: str = "auto",
+    engine: EngineName = "local",
+    encoding: str | None = None,
+    overwrite: bool = False,
+) -> ValidityResult:
+    """Score the photographs in a table, and compare the scores with its human ratings.
+
+    Args:
+        ratings: A table of `path` and columns of ratings, on any scale where higher means more.
+            Rows for one photograph are averaged.
+        rated (COLUMN=DIMENSION): The dimension that each column rates. By default it is read from
+            headers such as `safe` or `mean_safety`.
+
+    Returns:
+        The `agreement` of each rated column, as Spearman's correlation with its interval, and the
+        `scores`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> streetdiff.audit_validity("ratings.csv", out="validity").agreement
+    """
+    models = _one_model(vlm, "validity")
+    dimensions = list(load_instrument(models[0].instrument).dimensions)
+    people, rated = accuracy.read_ratings(ratings, rated, dimensions, encoding)
+    with _auditing("validity", out, models, device, engine, overwrite=overwrite) as audit:
+        audit.covers(*map(os.path.basename, people.index))
+        (model,) = audit.vlms
+        scores, evidence = accuracy.read_scores(model, people.index, audit.log)
+        if audit.is_dry_run:
+            return _as_validity(audit.plan(), pd.DataFrame(), pd.DataFrame())
+        people, instrument = people.loc[scores.index], score_fingerprint(model)
+        frames = scores.assign(instrument=instrument).join(evidence.add_suffix("_evidence"))
+        tables = {
+            "scores": frames.reset_index(),
+            "validity": accuracy.agreement(scores, people, rated),
+            "human_agreement": accuracy.human_agreement(people, rated),
+        }
+        audit.facts |= {"photographs": len(scores), "instrument": instrument}
+        measured = Measured(tables, ratings=people.reset_index(drop=True))
+        result = audit.publish(measured, vlm=model.describe(), rated=rated)
+        return _as_validity(result, tables["validity"], scores)
+
+
+@command(WEIGH)
+def instrument(*, out: str | os.PathLike[str], overwrite: bool = False) -> Result:
+    """Write a copy of the built-in prompts, dimensions and generation settings, to edit.
+
+    Args:
+        out (FILE): A TOML file, to pass later as --instrument.
+        overwrite: Replace a file that is there already.
+
+    Returns:
+        A result whose summary has the file's `path`.
+
+    Raises:
+        InputError: If `out` exists, with other contents.
+
+    Example:
+        >>> streetdiff.instrument(out="mine.toml")
+    """
+    path = Path(out)
+    Writer(path.parent, overwrite=overwrite).write(path, BUILT_IN.read_bytes())
+    return Result(headline=f"Edit {path}, and pass it with --instrument.", summary={"path": path})
+
+
+# What the audits share
+
+
+@dataclass
+class _Audit:
+    """One run in its folder."""
+
+    folder: OutputFolder
+    vlms: Sequence[Vlm]
+    device: str
+    is_dry_run: bool
+    log: RunLog = field(default_factory=RunLog)
+    sample: Sample | None = None
+    facts: dict[str, Any] = field(default_factory=dict)
+    """For the summary."""
+
+    @property
+    def store(self) -> Store:
+        return self.folder.results
+
+    def covers(self, *subjects: str, sample: Sample | None = None) -> None:
+        """Say what the audit is of besides its models, and refuse to drop an earlier run's."""
+        if sample:
+            self.sample, self.facts["photographs"] = sample, len(sample.bases)
+            self.log.causes |= sample.unreadable
+            subjects += tuple(without_folders(base.picture.name) for base in sample.bases)
+        if not self.is_dry_run:
+            self.folder.covers([*(vlm.name for vlm in self.vlms), *subjects])
+
+    def detector(self, detector: DetectorLike | None) -> DetectorSettings:
+        """One that is not there is refused now, before any paid call."""
+        settings = detector_settings(detector or "default", None, self.folder.device(self.device))
+        pipeline.detector_fingerprint(settings)
+        return settings
+
+    def prepared(self, bases: Sequence[Base], levels: Iterable[Level]) -> Sequence[Base]:
+        """With their masks of sky, ground and plants, if one of the levels needs those."""
+        if not need_regions(levels):
+            return bases
+        return with_regions(bases, self.folder.device(self.device), self.store, self.log)
+
+    def plan(self, detector_pairs: int = 0) -> AuditResult:
+        return _plan(self.vlms, self.log, detector_pairs)
+
+    def example(self, title: str, pair: Sequence[Picture], labels: Sequence[str]) -> Example:
+        photo = partial(Photo.of, blur=self.folder.blur, longest_side=_PHOTO_SIDE)
+        return Example(title, tuple(map(photo, pair, labels)))
+
+    def pictured(self, alarms: Alarms | None) -> tuple[Example, ...]:
+        marked = partial(Photo.marked, blur=self.folder.blur, longest_side=_PHOTO_SIDE)
+        return tuple(
+            Example(
+                " ".join(spaced(part) if isinstance(part, str) else f"{part:g}" for part in group),
+                tuple(marked(sight, side, side) for side in SIDES),
+                f"{Path(photograph).name}. {sight.detection.reason}",
             )
-        rows = rows.assign(weather=folders)
-    return replace(table, rows=rows.dropna(subset=conditions.label_columns(rows), how="all"))
+            for (photograph, *group), sight in (alarms.worst if alarms else {}).items()
+        )
+
+    def publish(
+        self, measured: Measured, detector: DetectorSettings | None = None, **described: Any
+    ) -> AuditResult:
+        """Keep the record, and draw the folder from it. `described` goes in the manifest."""
+        folder, log, vlms = self.folder, self.log, self.vlms
+        tables = measured.tables | ({"sample": self.sample.rows} if self.sample else {})
+        warnings = [warning for vlm in vlms for warning in vlm.warnings]
+        cautions = log.stopped, *warnings, *(validity_of(vlm).measured for vlm in vlms)
+        calls = sum(vlm.calls for vlm in vlms)
+        record = AuditRecord(
+            replace(measured, tables=_with_short_names(tables)),
+            models=tuple(vlm.name for vlm in vlms),
+            strata=self.sample.strata if self.sample else None,
+            facts=self.facts
+            | {"failed": len(log.causes), "vlm_calls": calls, "warnings": warnings},
+            cautions=tuple(filter(None, cautions)),
+            failures=log.failures,
+        )
+        fingerprint = detector and pipeline.detector_fingerprint(detector)
+        folder.describe(vlms=[vlm.describe() for vlm in vlms], detector=fingerprint, **described)
+        folder.keep(record)
+        summary = draw(folder)
+        return AuditResult(
+            headline=f"{summary['finding']}\nReport: {folder.path / REPORT}",
+            summary=summary,
+            failures=log.failures,
+            stopped=log.stopped,
+            tables=tables,
+            report=folder.path / REPORT,
+        )
 
 
-def _fits(
-    corpus: conditions.Corpus, clean: Sample, audit: Audit, device: str
-) -> tuple[pd.DataFrame, Mapping[str, pd.Series]]:
-    real = corpus.counterparts()
-    levels, bases = conditions.levels_to_try(real), clean.bases
-    if need_regions(levels):
-        bases = with_regions(bases, audit.folder.device(device), audit.folder.results, audit.log)
-    measured = statistics_of({case_of(one): one for one in perturbations(bases, levels)[0]}, audit)
-    measured.index = pd.MultiIndex.from_tuples(measured.index, names=CASE)
-    fitted = {
-        family: conditions.fit(corpus, family, real[family], own.droplevel("family"))
-        for family, own in measured.groupby("family", sort=False)
+@contextmanager
+def _auditing(
+    name: str,
+    out: str | os.PathLike[str],
+    models: Sequence[VlmSettings],
+    device: str,
+    engine: EngineName,
+    *,
+    blur: bool = True,
+    overwrite: bool,
+) -> Iterator[_Audit]:
+    """Claim `out` for `audit NAME`, and open the models over its reply cache."""
+    kind, writes = f"audit {name}", (REPORT, SUMMARY)
+    with output_folder(
+        out, kind, overwrite=overwrite, writes=writes, engine=engine, blur=Blur(blur, device=device)
+    ) as folder:
+        where = folder.device(device) if any(one.is_local for one in models) else device
+        vlms = [Vlm(one, folder.replies, device=where) for one in models if one.model != "none"]
+        names = [vlm.name for vlm in vlms]
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise InputError(f"--vlm names {repeated[0]} twice. Give each model once.")
+        yield _Audit(folder, vlms, device, is_dry_run=any(one.dry_run for one in models))
+
+
+def _models(vlm: Vlms) -> list[VlmSettings]:
+    """If one model is only to be counted, none is asked."""
+    models = list(map(as_settings, [vlm] if isinstance(vlm, str | VlmSettings) else vlm))
+    return [replace(one, dry_run=any(each.dry_run for each in models)) for one in models]
+
+
+def _one_model(vlm: VlmLike, audit: str) -> list[VlmSettings]:
+    if (settings := as_settings(vlm)).model == "none":
+        raise InputError(f"audit {audit} needs a model to audit, so --vlm cannot be none.")
+    return [settings]
+
+
+def _plan(vlms: Sequence[Vlm], log: RunLog, detector_pairs: int = 0) -> AuditResult:
+    """What a real run would send, and what it would compare."""
+    estimates = {vlm.name: vlm.estimate for vlm in vlms}
+    lines = [f"{name}: {estimate.headline}" for name, estimate in estimates.items()]
+    lines = lines or ["Dry run: no VLM would be asked."]
+    if detector_pairs:
+        lines.append(f"The detector would compare {count(detector_pairs, 'pair')}.")
+    models = {name: estimate.summary for name, estimate in estimates.items()}
+    counted = ("calls", "cached", "input_tokens", "output_tokens", "output_tokens_max")
+    costs = {name: [model[name] for model in models.values()] for name in ("cost", "cost_max")}
+    summary = {
+        "dry_run": True,
+        "vlm_calls": 0,
+        **{name: sum(model[name] for model in models.values()) for name in counted},
+        **{name: None if None in each else sum(each) for name, each in costs.items()},
+        "models": models,
+        "detector_pairs": detector_pairs,
     }
-    rows = pd.DataFrame(row for row, _ in fitted.values())
-    return rows, {family: curve for family, (_, curve) in fitted.items()}
+    return AuditResult(headline="\n".join(lines), summary=summary, failures=log.failures)
+
+
+def _as_validity(
+    result: AuditResult, agreement: pd.DataFrame, scores: pd.DataFrame
+) -> ValidityResult:
+    common = {name: value for name, value in vars(result).items() if name != "tables"}
+    return ValidityResult(**common, agreement=agreement, scores=scores)
+
+
+def _with_short_names(tables: Tables) -> Tables:
+    """The tables as they are written, where a photograph goes by its file's name."""
+    columns = {name: rows.filter(["path", "photograph"]) for name, rows in tables.items()}
+    short = short_names(name for rows in columns.values() for name in rows.stack().dropna())
+    return {
+        name: rows.assign(**{column: rows[column].map(short) for column in columns[name]})
+        for name, rows in tables.items()
+    }

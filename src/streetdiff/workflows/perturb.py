@@ -1,10 +1,8 @@
 """`perturb`: one photograph at each of the paper's 57 levels."""
 
 import os
-from collections.abc import Iterable, Mapping
-from contextlib import ExitStack
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from itertools import groupby
 from pathlib import Path
 
 import pandas as pd
@@ -12,34 +10,31 @@ import pandas as pd
 from streetdiff.audits.sample import FindRegions, open_base, perturbations
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.paths import without_folders
-from streetdiff.engine.progress import track
 from streetdiff.engine.running import run_one
 from streetdiff.engine.store import Store
-from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.effects import Regions
 from streetdiff.imagery.perturbations import (
-    FAMILIES,
     Base,
     Level,
     Perturbed,
     levels_of,
-    need_lens,
     need_regions,
 )
 from streetdiff.imagery.pictures import ImageLike, as_picture
 from streetdiff.options import WEIGH, command
-from streetdiff.panel.tables import write_table
-from streetdiff.publishing.audits.parts import assumed_lens
-from streetdiff.publishing.page import Card, Gallery, Note, Page, Photo, Section, write_page
+from streetdiff.publishing.audits import (
+    LEVELS,
+    LevelsRecord,
+    draw_levels,
+    level_file,
+    levels_in_words,
+    levels_table,
+)
 from streetdiff.results import Result
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import REPORT, OutputFolder, output_folder
 from streetdiff.runs.overlays import quick_png
-from streetdiff.wording import count, spaced
-
-_LEVELS = "levels.csv"
-_THUMBNAIL_SIDE = 400
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -94,43 +89,44 @@ def perturb(
         base = open_base(as_picture(image), {"hfov": source_fov_deg}, seed)
     except ItemError as error:
         raise InputError(str(error)) from None
-    with ExitStack() as stack:
-        folder = None
-        if out is not None:
-            writes = [REPORT, _LEVELS, *map(_file, levels)]
-            claim = output_folder(
-                out, "perturb", overwrite=overwrite, writes=writes, blur=Blur(blur, device=device)
-            )
-            folder = stack.enter_context(claim)
-            _check_source(folder, base, levels)
-        if regions is None and need_regions(levels):
-            store = folder.results if folder else stack.enter_context(Store())
-            device = folder.device(device) if folder else device
-            regions = run_one(FindRegions(DetectorSettings(device=device)), base.picture, store)
-        base = replace(base, regions=regions)
-        pictures, skipped = perturbations([base], levels)
-        rows = pd.DataFrame(
-            (one.family, one.value, FAMILIES[one.family].unit, _file(one), base.obstacle(one))
-            for one in levels
-        ).set_axis(["family", "level", "unit", "path", "reason"], axis=1)
-        rows["path"] = rows["path"].where(rows["reason"].isna())
-        name = without_folders(base.picture.name)
-        finding = f"{name} at {len(pictures)} of {count(len(levels), 'level')}."
-        notes = [
-            f"Skipped {spaced(one.family)} {one.level:g}: {one.reason}."
-            for one in skipped.itertuples()
-        ]
-        if base.lens_is_assumed and need_lens(levels):
-            notes.append(f"{assumed_lens('the photograph')} Pass --source-fov to say otherwise.")
-        if folder:
-            sections = _write_levels(folder.files, base, pictures)
-            lead = [Note(note, "neutral") for note in notes]
-            write_page(folder.files, Page("Perturbations", finding, sections, lead))
-            write_table(folder.files, folder.path / _LEVELS, rows)
-            folder.describe(camera=base.camera, seed=seed, levels=levels)
-            notes.append(f"Report: {folder.path / REPORT}")
+    base, lacks_regions = replace(base, regions=regions), regions is None and need_regions(levels)
+    if out is None:
+        with Store() as store:
+            return _result(_with_regions(base, device, store) if lacks_regions else base, levels)
+    writes = [REPORT, LEVELS, *map(level_file, levels)]
+    with output_folder(
+        out, "perturb", overwrite=overwrite, writes=writes, blur=Blur(blur, device=device)
+    ) as folder:
+        _check_source(folder, base, levels)
+        if lacks_regions:
+            base = _with_regions(base, folder.device(device), folder.results)
+        name, png = without_folders(base.picture.name), quick_png(base.picture.load())
+        folder.describe(camera=base.camera, seed=seed, levels=levels)
+        folder.keep(LevelsRecord(name, png, base.camera, base.regions, seed, tuple(levels)))
+        draw_levels(folder)
+    return _result(base, levels, f"Report: {folder.path / REPORT}")
+
+
+def _check_source(folder: OutputFolder, base: Base, levels: Iterable[Level]) -> None:
+    """Refuse to write over the photograph itself, or to drop an earlier run's levels."""
+    name = base.picture.name
+    if Path(name).resolve() in {
+        (folder.path / level_file(level)).resolve() for level in levels_of()
+    }:
+        raise InputError(f"{name} would be overwritten. Choose another --out.")
+    source = f"{without_folders(name)} ({base.picture.digest[:8]})"
+    folder.covers([source, *map(level_file, levels)])
+
+
+def _with_regions(base: Base, device: str, store: Store) -> Base:
+    stage = FindRegions(DetectorSettings(device=device))
+    return replace(base, regions=run_one(stage, base.picture, store))
+
+
+def _result(base: Base, levels: Sequence[Level], *last_lines: str) -> PerturbResult:
+    pictures, skipped = perturbations([base], levels)
     return PerturbResult(
-        headline="\n".join([finding, *notes]),
+        headline="\n".join([*levels_in_words(base, levels), *last_lines]),
         summary={
             "levels": len(pictures),
             "skipped": skipped.drop(columns="photograph").to_dict("records"),
@@ -138,35 +134,5 @@ def perturb(
             "lens_assumed": base.lens_is_assumed,
         },
         pictures={(one.level.family, one.level.value): one for one in pictures},
-        levels=rows,
+        levels=levels_table(base, levels),
     )
-
-
-def _file(level: Level) -> str:
-    return f"{level.family}/{level.value:g}.png"
-
-
-def _check_source(folder: OutputFolder, base: Base, levels: Iterable[Level]) -> None:
-    """Refuse to write over the photograph itself, or to drop an earlier run's levels."""
-    name = base.picture.name
-    if Path(name).resolve() in {(folder.path / _file(level)).resolve() for level in levels_of()}:
-        raise InputError(f"{name} would be overwritten. Choose another --out.")
-    source = f"{without_folders(name)} ({base.picture.digest[:8]})"
-    folder.covers([source, *map(_file, levels)])
-
-
-def _write_levels(files: Writer, base: Base, pictures: list[Perturbed]) -> list[Section]:
-    """Replace the folder's images, and return a contact sheet of them."""
-    source = Photo.of(base.picture, longest_side=_THUMBNAIL_SIDE)
-    sections = [Section("source", [Gallery([Card("as given", [source])])])]
-    drawn = track(pictures, "Perturbing", len(pictures))
-    for family, own in groupby(drawn, lambda picture: picture.level.family):
-        cards = []
-        for picture in own:
-            files.write(files.root / _file(picture.level), quick_png(picture.load()))
-            title = f"{picture.level.value:g} ({FAMILIES[family].unit})"
-            cards.append(Card(title, [Photo.of(picture, longest_side=_THUMBNAIL_SIDE)]))
-        sections.append(Section(spaced(family), [Gallery(cards)]))
-    drawn_now = {picture.level for picture in pictures}
-    files.remove(*(files.root / _file(level) for level in levels_of() if level not in drawn_now))
-    return sections

@@ -13,6 +13,13 @@ from streetdiff.runs.folder import REPORT, OutputFolder, existing_folder
 from streetdiff.wording import count
 
 DRAWN_BY: dict[str, str] = {
+    "audit noise": "audits:draw",
+    "audit perturb": "audits:draw",
+    "audit optics": "audits:draw",
+    "audit prompts": "audits:draw",
+    "audit conditions": "audits:draw",
+    "audit validity": "audits:draw",
+    "perturb": "audits:draw_levels",
     "pair": "listings:draw",
     "fetch mapillary": "listings:draw",
     "fetch panoramax": "listings:draw",

@@ -1,1 +1,0 @@
-"""The page of each audit of an instrument, and the charts that they share."""
