@@ -1,10 +1,11 @@
 import pandas as pd
 import pytest
-from support.scores import panel_of
+from support.scores import panel_of, said
 from support.shocks import SHOCK, shocked
 
+from streetdiff.panel.scores import read_scores
 from streetdiff.panel.transitions import Role
-from streetdiff.publishing.reliability import findings
+from streetdiff.runs.analysis import AnalysisRecord
 from streetdiff.stats import contrast
 from streetdiff.stats.analysis import analyse
 
@@ -29,13 +30,14 @@ def test_it_is_each_change_less_the_mean_control_of_its_city_and_dates():
 
 def test_late_changes_in_a_city_that_shifts_are_no_finding_anywhere():
     scores = shocked().assign(half=lambda rows: rows["standpoint"] % 2)
-    analysis = analyse(panel_of(scores, by="half"), grouped=True)
+    record = AnalysisRecord(read_scores(scores, by="half"))
+    analysis = record.analysis
     estimate = analysis.contrast.set_index("method")["estimate"]
     assert estimate["adjusted"] > 0.25
     assert estimate["dated"] == pytest.approx(0, abs=0.12)
     assert analysis.contrast_by_city["estimate"].item() == pytest.approx(estimate["dated"])
     assert not analysis.best_group_estimates["resolved"].any()
-    assert findings.headline(analysis).endswith("labelled change cannot be told from that noise.")
+    assert said(record).endswith("labelled change cannot be told from that noise.")
 
 
 def test_an_area_seen_just_across_a_citywide_shift_has_not_changed():
@@ -64,9 +66,9 @@ def test_changes_that_no_control_shares_dates_with_give_no_finding(apart):
     else:
         later = pd.DateOffset(months=12 if apart == "years" else 7)
         scores["date"] = scores["date"].mask(changed, scores["date"] + later)
-    analysis = analyse(panel_of(scores))
-    assert analysis.dated_contrast is None
-    assert "cannot be judged: too few controls" in findings.headline(analysis)
+    record = AnalysisRecord(read_scores(scores))
+    assert record.analysis.dated_contrast is None
+    assert "cannot be judged: too few controls" in said(record)
 
 
 def test_a_dimension_is_matched_on_the_transitions_that_have_it():

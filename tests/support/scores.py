@@ -6,6 +6,8 @@ import pandas as pd
 
 from streetdiff.panel.scores import read_scores
 from streetdiff.panel.transitions import build_panel
+from streetdiff.publishing.analysis_findings import Findings
+from streetdiff.publishing.page import macro_text
 
 
 def table(text):
@@ -15,3 +17,8 @@ def table(text):
 
 def panel_of(scores, **options):
     return build_panel(read_scores(table(scores) if isinstance(scores, str) else scores, **options))
+
+
+def said(record, what="finding"):
+    """An analysis's `finding`, `findings`, `cautions` or `methods`, with no file drawn."""
+    return macro_text("analysis_words.html", what, Findings(record))

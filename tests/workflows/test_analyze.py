@@ -8,26 +8,26 @@ import pandas as pd
 import pytest
 import shapely
 from bs4 import BeautifulSoup
-from support.scores import table
+from support.pages import words_of
+from support.redrawing import assert_report_restores
+from support.scores import said, table
 from support.shocks import shocked
 
 import streetdiff
 from streetdiff import InputError
-from streetdiff.engine.files import write_json
 from streetdiff.panel.scores import read_scores
-from streetdiff.panel.transitions import build_panel
-from streetdiff.publishing.reliability import findings
-from streetdiff.publishing.reliability.files import write_files
-from streetdiff.publishing.reliability.sections import FIGURE_NAMES
+from streetdiff.publishing.analysis import draw_analysis
+from streetdiff.publishing.analysis_charts import NAMES
+from streetdiff.publishing.analysis_findings import Findings
+from streetdiff.runs.analysis import Analysed, AnalysisRecord
 from streetdiff.runs.folder import output_folder
-from streetdiff.stats.analysis import analyse
 from streetdiff.stats.noise import Rung
 
 DISTRICT = "=cmd|<script>alert(1)</script>"
 
 
 def text_of(report):
-    return BeautifulSoup(report.read_bytes(), "html.parser").body.text
+    return words_of(report.parent)
 
 
 @pytest.fixture(scope="module")
@@ -54,9 +54,9 @@ def test_the_report_opens_with_the_finding_and_says_that_it_is_synthetic(analyse
     assert finding.startswith("Synthetic data")
     assert f"{analysed.summary['same_place_share']:.0%}" in finding
     assert "greenery" in finding
-    assert "628 standpoints in 5 cities" in html.text
+    assert "628 standpoints in 5 cities" in text_of(analysed.report)
     figures = {path.stem for path in (analysed.report.parent / "figures").glob("*.svg")}
-    assert figures == set(FIGURE_NAMES) - {"acquisition", "event_study"}
+    assert figures == set(NAMES) - {"acquisition", "event_study"}
 
 
 def test_the_files_hold_the_results(analysed):
@@ -174,9 +174,11 @@ def test_a_studys_knowledge_of_its_instrument_shapes_the_findings_and_is_kept(tm
     read = read_scores(scores[["standpoint", "date", "change_point", "safe", "lively", "wealthy"]])
     rungs = [Rung("Repeat call", {"safe": 0.01}, 8), Rung("Reorder", reason="asked one by one")]
     with output_folder(tmp_path / "study", "study") as folder:
-        analysis = analyse(build_panel(read), rungs=rungs, failing=["wealthy"])
-        written = write_files(analysis, read, folder.files, validity="Only safe was checked.")
-        write_json(folder.path / "summary.json", written.summary)
+        record = AnalysisRecord(
+            read, rungs=rungs, failing=["wealthy"], validity="Only safe was checked."
+        )
+        written = draw_analysis(folder.files, record)
+        folder.keep(Analysed(record))
     assert written.finding.endswith("on safe.")
     assert f"{written.tables['noise']['same_place'][0]:.2f} points" in written.finding
     assert "wealthy" not in " ".join(written.findings)
@@ -209,8 +211,8 @@ def test_a_panel_in_which_nothing_is_resolved_says_so(small):
     scores = small[["standpoint", "date", "heading", "safe"]]
     # Each standpoint has a mirror image, so the mean change is exactly zero.
     mirrored = scores.assign(standpoint=scores["standpoint"] + "'", safe=10 - scores["safe"])
-    analysis = analyse(build_panel(read_scores(pd.concat([scores, mirrored]))))
-    assert "No mean change is resolved on any dimension." in findings.findings(analysis)
+    analysis = AnalysisRecord(read_scores(pd.concat([scores, mirrored])))
+    assert "No mean change is resolved on any dimension." in said(analysis, "findings")
 
 
 def test_its_own_scores_give_the_same_result_without_torch(analysed, tmp_path):
@@ -220,7 +222,7 @@ def test_its_own_scores_give_the_same_result_without_torch(analysed, tmp_path):
     )
     subprocess.run([sys.executable, "-c", script, analysed.report.parent, tmp_path], check=True)
     assert json.loads((tmp_path / "summary.json").read_text()) == analysed.summary
-    for file in (analysed.report.parent / "tables").glob("[ag]*.csv"):  # The map's and the groups'.
+    for file in (analysed.report.parent / "tables").glob("*.csv"):
         assert (tmp_path / "tables" / file.name).read_bytes() == file.read_bytes()
 
 
@@ -229,11 +231,9 @@ def test_a_dimension_that_hardly_changes_is_not_trusted(small, kind):
     scores = small[["standpoint", "date", "heading", "safe"]]
     fixed = scores.groupby("standpoint").ngroup() % 10
     lively = fixed if kind == "fixed at each place" else 5 + (scores.index == 3)
-    alone, both = (
-        analyse(build_panel(read_scores(s))) for s in (scores, scores.assign(lively=lively))
-    )
-    assert findings.headline(both) == findings.headline(alone)
-    assert "lively never, or almost never" in " ".join(findings.cautions(both))
+    alone, both = (AnalysisRecord(read_scores(s)) for s in (scores, scores.assign(lively=lively)))
+    assert said(both) == said(alone)
+    assert "lively never, or almost never" in said(both, "cautions")
 
 
 def test_a_rerun_may_add_visits_but_loses_no_result_and_no_file_unasked(tmp_path):
@@ -261,6 +261,17 @@ def test_a_folder_is_analysed_again_with_its_own_areas(small, tmp_path):
     first = streetdiff.analyze(scores, out=tmp_path / "first", areas=tmp_path / "a.geojson")
     again = streetdiff.analyze(tmp_path / "first", out=tmp_path / "again")
     pd.testing.assert_frame_equal(again.tables["areas"], first.tables["areas"])
+    (tmp_path / "a.geojson").unlink()
+    assert_report_restores(tmp_path / "first")
+
+
+def test_the_map_opens_on_the_city_with_most_data_and_shows_an_area_with_none(small):
+    boxes = {city: shapely.box(-20.5 + at, -1, -19.5 + at, 1) for at, city in enumerate("ABCDEF")}
+    scores = read_scores(small[["standpoint", "date", "city", "lat", "lon", "safe"]])
+    features = Findings(AnalysisRecord(scores, areas=pd.Series(boxes))).features
+    heaviest = max(features, key=lambda feature: feature.weight)
+    assert (heaviest.group, heaviest.weight) == ("Synthetic A", 28)
+    assert [one.title for one in features if not one.weight] == ["F (no data)"]
 
 
 def test_small_scales_keep_their_digits_and_a_reversed_score_says_which_way_it_went(tmp_path):

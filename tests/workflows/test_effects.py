@@ -5,9 +5,9 @@ import pandas as pd
 import pytest
 import shapely
 from support.rollouts import BUFFER_M, rollout, true_effect
+from support.scores import said
 
 import streetdiff
-from streetdiff.publishing.reliability import findings
 from streetdiff.runs.analysis import AnalysisSettings
 
 ODD_NAME = "R&D_50% | <b>"
@@ -38,7 +38,7 @@ def lanes(tmp_path_factory):
 def headline(scores, layer, **options):
     settings = AnalysisSettings(treated=layer, since="opened", buffer_m=BUFFER_M, **options)
     read = settings.label(settings.read(scores.drop(columns="truth")))
-    return findings.headline(settings.analyse(read))
+    return said(settings.record(read))
 
 
 def test_the_effect_is_the_finding_and_a_citywide_shift_is_none(lanes):

@@ -19,7 +19,7 @@ from streetdiff.panel.layers import as_geoparquet, read_layer
 from streetdiff.panel.pairs import SIDES
 from streetdiff.panel.scores import DECLARED
 from streetdiff.panel.tables import header_key, write_table
-from streetdiff.publishing.reliability.files import AREAS, OWN_AREAS
+from streetdiff.publishing.analysis import AREAS, OWN_AREAS
 from streetdiff.runs.folder import (
     MANIFEST,
     SCORES,
@@ -45,7 +45,7 @@ _HEADER = ("format_version", "kind", "streetdiff")
 _MODELS = ("model", "features", "segmenter", "movers", "grounder")
 """The keys whose values may be folders."""
 
-_AREAS = f"{TABLES}/{OWN_AREAS}"
+_AREAS = OWN_AREAS
 _README = """\
 # A streetdiff release
 

@@ -1,10 +1,11 @@
-"""A known intervention: which standpoints it reached and when, from a layer and its dates."""
+"""Which standpoints were treated and when: from a layer and its dates, or from changes seen."""
 
 from dataclasses import dataclass, replace
 from datetime import date
 
 import numpy as np
 import pandas as pd
+import shapely
 
 from streetdiff.errors import InputError
 from streetdiff.panel.cells import CellError, as_dates, as_text, as_values
@@ -18,6 +19,7 @@ FEATURE, STANDPOINT = "feature", "standpoint"
 MAPPED = "first_mapped"
 """The column in which `fetch osm` dates each feature."""
 
+_RING_NOTE = "Left out for spillover, having come within {:g} m of a treatment untreated: {}."
 _YEAR = r"\d{4}(?:\.0)?"
 # 0 is that of did and csdid, 10000 that of fixest, and the rest are databases' and people's.
 _NEVER = (
@@ -33,13 +35,15 @@ def label_intervention(
     since: str | date,
     *,
     buffer_m: float = 0,
+    ring_m: float = 0,
     cluster: str | None = None,
     day_first: bool | None = None,
 ) -> Scores:
     """Date each standpoint's treatment by the first feature to reach it, and replace the labels.
 
     The table gains `treated_since` and `treated_by`, between which the change came, and
-    `treated_feature`. It also gains the layer's column `cluster`, unless it has its own.
+    `treated_feature`. It also gains the layer's column `cluster`, unless it has its own. A
+    standpoint that is first within `ring_m` of a feature's reach, and not in it, is left out.
     """
     table, rows = scores.table, scores.credible_rows
     if not {"lat", "lon"} <= set(rows):
@@ -76,6 +80,14 @@ def label_intervention(
     wanted = f"{layer.table.name} was visited both before and after {dated_by}"
     labels = _labels(rows, added["treated_since"], wanted)
     added["change_point"] = labels.mask(standpoint.isin(undated.union(unplaced)))
+    built = features["treated_since"][~features["never"]]
+    own = first["treated_since"].reindex(positions.index)
+    ringed = (
+        _in_ring(layer.shapes[built.index], built, positions, own, buffer_m + ring_m)
+        if ring_m
+        else []
+    )
+    added = added.mask(standpoint.isin(ringed), axis=0)
     rows = pd.concat([table.rows.drop(columns=added.columns, errors="ignore"), added], axis=1)
 
     reach = f", widened by {buffer_m:g} m," if buffer_m else ""
@@ -86,6 +98,7 @@ def label_intervention(
         f"{count(features['never'].sum(), 'feature')}.": features["never"].any(),
         f"Neither treated nor control: {count(len(undated), 'standpoint')} at a feature with no "
         f"date, and {len(unplaced):,} with no position.": len(undated) + len(unplaced),
+        _RING_NOTE.format(ring_m, count(len(ringed), "standpoint")): ring_m,
         "Where a date is only a year, visits in that year are left out of the effect.": (
             rows["treated_by"] > rows["treated_since"]
         ).any(),
@@ -136,14 +149,48 @@ def _labels(rows: pd.DataFrame, since: pd.Series, wanted: str) -> pd.Series:
     return labels.astype("boolean")
 
 
-def with_one_date(scores: Scores, since: str) -> Scores:
-    """For a folder that kept only its labels and one date: date every labelled standpoint."""
-    rows = scores.table.rows
-    if "treated_since" in rows or "change_point" not in rows:
-        return scores
-    inside = rows["change_point"].groupby(rows["standpoint"]).transform("any").fillna(False)
-    dated = rows.assign(treated_since=pd.Series(pd.Timestamp(since), rows.index).where(inside))
-    return replace(scores, table=replace(scores.table, rows=dated))
+def dated_features(layer: Layer, since: str | date, day_first: bool | None) -> pd.DataFrame:
+    """By name, each feature's `geometry` and the date `since` that it was read with."""
+    dates, _ = _dates(layer, since, day_first)
+    start = dates["treated_since"]
+    written = start.dt.strftime("%Y-%m-%d").mask(
+        dates["treated_by"] > start, start.dt.strftime("%Y")
+    )
+    table = pd.DataFrame({"since": written.mask(dates["never"], "never"), "geometry": layer.shapes})
+    return table.set_axis(layer.feature_names())
+
+
+def label_events(scores: Scores, *, ring_m: float = 0) -> Scores:
+    """Take each standpoint's first `change_point` as its treatment, from that visit on."""
+    table, rows = scores.table, scores.credible_rows
+    labels = rows.reindex(columns=["change_point"])["change_point"].astype("boolean")
+    standpoint = rows["standpoint"]
+    own = rows["date"].where(labels.fillna(False)).groupby(standpoint).min()
+    if own.isna().all():
+        raise InputError(f"--events: no standpoint of {table.name} has such a change.")
+    since = standpoint.map(own)
+    added = pd.DataFrame({"change_point": labels, "treated_since": since, "treated_by": since})
+    notes = []
+    if ring_m:
+        positions = rows.reindex(columns=["lon", "lat"]).groupby(standpoint).first()
+        if positions.dropna().empty:
+            raise InputError(f"{table.name} needs the columns lat and lon for --ring.")
+        changed = positions[own.notna()].dropna()
+        points = pd.Series(shapely.points(changed.to_numpy(float)), changed.index)
+        ringed = _in_ring(points, own, positions, own, ring_m)
+        added = added.mask(standpoint.isin(ringed), axis=0)
+        notes.append(_RING_NOTE.format(ring_m, count(len(ringed), "standpoint")))
+    rows = table.rows.drop(columns="treated_feature", errors="ignore").assign(**added)
+    return replace(scores, table=replace(table, rows=rows), notes=(*scores.notes, *notes))
+
+
+def _in_ring(
+    shapes: pd.Series, dates: pd.Series, positions: pd.DataFrame, own: pd.Series, reach_m: float
+) -> list[str]:
+    """The standpoints within `reach_m` of a shape that may have come before their `own` date."""
+    near = reached(shapes, positions, reach_m)
+    in_time = near["feature"].map(dates) >= near["point"].map(own)
+    return list(near["point"][~in_time].unique())
 
 
 @dataclass(frozen=True)

@@ -222,11 +222,12 @@ def point_on(shape: Any) -> tuple[float, float]:
     return round((point.x + 180) % 360 - 180, 6), round(point.y, 6)
 
 
-def as_geoparquet(areas: pd.Series) -> bytes:
-    """A layer from which `read_areas` gives `areas` back."""
+def as_geoparquet(features: pd.Series | pd.DataFrame) -> bytes:
+    """Shapes by name, or a table by name with a `geometry`. `read_areas` gives the shapes back."""
     import geopandas
 
-    layer = geopandas.GeoDataFrame({"name": areas.index}, geometry=areas.to_numpy(), crs=_WGS84)
+    table = features.to_frame("geometry") if isinstance(features, pd.Series) else features
+    layer = geopandas.GeoDataFrame(table.reset_index(names="name"), crs=_WGS84)
     layer.to_parquet(content := io.BytesIO(), index=False)
     return content.getvalue()
 

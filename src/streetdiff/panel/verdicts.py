@@ -117,7 +117,9 @@ def _answers(table: Table, column: str) -> pd.Series:
         fits = (word for word, spelt in _SPELLINGS.items() if re.fullmatch(spelt, text, re.I))
         meanings[text] = next(fits, None)
         if meanings[text] is None and text.lower() not in MISSING:
-            problem = f'"{text}" is not 1, 0, changed, unchanged or cannot_tell. Write one of those.'
+            problem = (
+                f'"{text}" is not 1, 0, changed, unchanged or cannot_tell. Write one of those.'
+            )
             raise table.error((written == text).idxmax(), column, problem)
     return written.map(meanings).astype("str")
 

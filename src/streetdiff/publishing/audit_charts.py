@@ -16,8 +16,7 @@ from streetdiff.audits.noise import BETWEEN, OVERALL
 from streetdiff.imagery.perturbations import FAMILIES
 from streetdiff.panel.scores import as_reported
 from streetdiff.publishing.page import Figure
-from streetdiff.publishing.reliability.charts import height_for, short
-from streetdiff.publishing.style import BLUE, GREY, INK, PALE, RED, drawing
+from streetdiff.publishing.style import BLUE, GREY, INK, PALE, RED, drawing, height_for, short
 from streetdiff.stats.regression import ALPHA
 from streetdiff.wording import signed, spaced
 

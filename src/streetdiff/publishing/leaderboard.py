@@ -11,10 +11,9 @@ from matplotlib.lines import Line2D
 from streetdiff.learn.bench import Protocol
 from streetdiff.learn.leaderboard import Entry, Leaderboard
 from streetdiff.learn.metrics import FEWEST_PLACES, PLAIN, clusters_of
-from streetdiff.publishing import evaluation, style
+from streetdiff.publishing import evaluation, style, typeset
 from streetdiff.publishing.evaluation import printed
 from streetdiff.publishing.page import Bullets, Figure, Part, Section, Table
-from streetdiff.publishing.reliability import typeset
 from streetdiff.stats.bootstrap import RESAMPLES
 from streetdiff.wording import UNDEFINED, count, listed, signed
 
@@ -150,11 +149,13 @@ class ModelsReport:
     @property
     def latex(self) -> str:
         """The tables need both columns of a page that has two."""
-        return "\n".join(map(typeset.latex, self.tables)).replace("{table}", "{table*}")
+        return "\n".join(typeset.latex(t.rows, t.caption, t.decimals) for t in self.tables).replace(
+            "{table}", "{table*}"
+        )
 
     @property
     def markdown(self) -> str:
-        return "\n".join(map(typeset.markdown, self.tables))
+        return "\n".join(typeset.markdown(t.rows, t.caption, t.decimals) for t in self.tables)
 
     @property
     def section(self) -> Section:

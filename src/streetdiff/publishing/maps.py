@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import shapely
 from shapely.geometry import shape
 
 from streetdiff.engine.files import write_text
@@ -161,3 +162,11 @@ def map_data(features: Sequence[Feature], tiles: Tiles | None = None) -> dict[st
         "groups": groups if len(groups) > 1 else [],
         "tiles": tiles and {"address": tiles.address, "host": tiles.host},
     }
+
+
+def as_geojson(area: Any, *, decimals: int | None = None) -> dict[str, Any]:
+    """A shapely area's geometry, without any stray lines of a repaired polygon."""
+    area = area if decimals is None else shapely.transform(area, lambda xy: xy.round(decimals))
+    polygons = [part for part in shapely.get_parts(shapely.get_parts(area)) if part.area]
+    whole = polygons[0] if len(polygons) == 1 else shapely.MultiPolygon(polygons)
+    return dict(shapely.geometry.mapping(whole))

@@ -287,6 +287,12 @@ def macro_text(template: str, macro: str, /, *arguments: object) -> str:
     return _plain(getattr(environment().get_template(template).module, macro)(*arguments))
 
 
+def macro_items(template: str, macro: str, /, *arguments: object) -> list[str]:
+    """As `macro_text`, for each <li> that the macro gives."""
+    html = str(getattr(environment().get_template(template).module, macro)(*arguments))
+    return list(map(_plain, html.split("</li>")[:-1]))
+
+
 @dataclass
 class _Draft:
     """What one page has come to need while it is drawn. Templates know it as `page`."""

@@ -11,6 +11,7 @@ from streetdiff.engine.writer import Writer
 from streetdiff.panel.tables import write_table
 from streetdiff.publishing import pairs as pair_report
 from streetdiff.publishing import timelines, verdicts
+from streetdiff.publishing.analysis import AREAS, METHODS, draw_analysis, write_methods
 from streetdiff.publishing.page import (
     FIGURES,
     Bullets,
@@ -21,7 +22,6 @@ from streetdiff.publishing.page import (
     Table,
     write_page,
 )
-from streetdiff.publishing.reliability.files import remove_drawn_files, write_files
 from streetdiff.runs import index
 from streetdiff.runs.folder import (
     PAIRS,
@@ -108,7 +108,9 @@ def _remove_outdated(run: Study, files: Writer, tables: Collection[str]) -> None
         files.remove(root / FIGURES / f"{timelines.FIGURE}.svg")
     if run.analysed is None:
         files.remove(*(root / TABLES / name for name in _PER_FRAME))
-        remove_drawn_files(files)
+        files.remove(root / AREAS, root / METHODS)
+        files.prune(root / FIGURES)
+        files.prune(root / TABLES)
 
 
 def _cautions(run: Study) -> list[Note]:
@@ -181,16 +183,18 @@ def _add_timelines(contents: Contents, run: Study, files: Writer) -> None:
 
 
 def _add_scores(contents: Contents, found: Analysed, files: Writer) -> None:
-    written = write_files(found.analysis, found.scores, files, validity=found.validity)
+    written = draw_analysis(files, found.record)
+    notes = [*map(Note, written.cautions), *(Note(text, "neutral") for text in written.notes)]
     write_table(files, files.root / TABLES / "evidence.parquet", found.evidence)
     # With too few pairs for the scores to show anything, the masks have more to say.
-    if not found.analysis.has_findings and contents.findings:
+    if not found.record.analysis.has_findings and contents.findings:
         contents.findings.append(" ".join([written.finding, *written.findings]))
-        contents.sections.append(Section("The scores", written.notes))
+        contents.sections.append(Section("The scores", notes))
     else:
         contents.findings = [written.finding, *contents.findings, *written.findings]
-        contents.notes += written.notes
-    contents.sections += written.sections
+        contents.notes += notes
+        write_methods(files, written.methods)
+    contents.sections.append(written)  # type: ignore[arg-type]
     contents.tables |= written.tables
     contents.summary |= {**written.summary, "frames_scored": written.summary["frames"]}
 

@@ -1,5 +1,6 @@
 """The look that every figure shares."""
 
+import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -21,6 +22,8 @@ PALE = "#e1e6eb"
 
 WIDTH_IN = 7.2
 """Two columns of a journal page."""
+
+_LABEL_LENGTH = 24
 
 _SETTINGS: dict[Any, Any] = {
     "font.size": 9,
@@ -62,3 +65,20 @@ def drawing(height_in: float = 3.2, width_in: float = WIDTH_IN) -> Iterator[Figu
     """An empty figure to draw on inside the block. It needs no display and no closing."""
     with applied():
         yield Figure(figsize=(width_in, height_in), layout="constrained")
+
+
+def height_for(rows: int) -> float:
+    """Inches for a chart with a line for each of `rows`."""
+    return max(2.6, 1.2 + 0.22 * rows)
+
+
+def short(name: str) -> str:
+    return name if len(name) <= _LABEL_LENGTH else name[: _LABEL_LENGTH - 1] + "…"
+
+
+def as_pdf(figure: Figure) -> bytes:
+    """A figure that has been laid out for the page already."""
+    figure.set_layout_engine("none")
+    with applied():
+        figure.savefig(buffer := io.BytesIO(), format="pdf", metadata={"CreationDate": None})
+    return buffer.getvalue()

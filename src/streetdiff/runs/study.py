@@ -10,17 +10,15 @@ from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import InputError
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.pairs import Pair
-from streetdiff.panel.scores import Scores
 from streetdiff.panel.transitions import Role
 from streetdiff.places.pairing import Pairing, PanelInput
 from streetdiff.results import RunLog
-from streetdiff.runs.analysis import AnalysisSettings
+from streetdiff.runs.analysis import AnalysisRecord, AnalysisSettings
 from streetdiff.runs.index import with_places
 from streetdiff.runs.readings import Readings
 from streetdiff.runs.threshold import Calibration
 from streetdiff.runs.timelines import Followed
 from streetdiff.runs.visits import DEFAULT_HEADINGS_DEG, Labelled
-from streetdiff.stats.analysis import Analysis
 from streetdiff.stats.noise import Rung
 from streetdiff.stats.rates import changed_rates
 from streetdiff.vlm.client import Vlm
@@ -97,10 +95,7 @@ class Analysed:
     table: pd.DataFrame
     """The rows of tables/scores.parquet."""
     evidence: pd.DataFrame
-    scores: Scores
-    analysis: Analysis
-    validity: str | None
-    """What the instrument is known to measure."""
+    record: AnalysisRecord
 
 
 @dataclass

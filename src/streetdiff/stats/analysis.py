@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 import pandas as pd
@@ -48,8 +49,6 @@ class Analysis:
     """Drift against the interval and the calendar."""
     by_interval: pd.DataFrame
     """The absolute difference, by the years between visits."""
-    acquisition: pd.DataFrame | None
-    """How far image statistics predict the same-place difference."""
     contrast: pd.DataFrame | None
     """Change minus control, by each method."""
     contrast_by_city: pd.DataFrame | None
@@ -64,6 +63,11 @@ class Analysis:
     """The areas that the user gave, by name."""
     map: areas.AreaMap | None
     effects: Effects | None
+
+    @cached_property
+    def acquisition(self) -> pd.DataFrame | None:
+        """How far image statistics predict the same-place difference. It is slow to work out."""
+        return _acquisition(self.panel, self.panel.pairs.having(self.panel.baseline))
 
     @property
     def trusted(self) -> list[str]:
@@ -178,7 +182,6 @@ def analyse(
         drift_by_era=noise.drift_by_era(steps, averaged),
         timing=noise.drift_timing(steps.on(averaged)),
         by_interval=noise.by_interval(pairs.on(averaged)),
-        acquisition=_acquisition(panel, pairs),
         contrast=contrasts,
         contrast_by_city=(
             estimates_by(compared, compared.about["city"], "city", contrast.dated_estimates)

@@ -28,6 +28,7 @@ class Status(StrEnum):
     CHANGED = "changed"
     UNRESOLVED = "tested, unresolved"
     TOO_FEW = "too few points"
+    NO_DATA = "no data"
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,10 @@ class AreaMap:
     shapes: pd.Series
     """Each area's outline. That of hexagons covers only the cells that hold a standpoint."""
     hexagons: bool
+
+    @property
+    def tested(self) -> pd.DataFrame:
+        return self.areas[self.areas["status"].isin([Status.CHANGED, Status.UNRESOLVED])]
 
 
 def before_and_after(panel: Panel, month: float | None = None) -> Scored:
@@ -115,7 +120,7 @@ def area_map(
         points = pd.DataFrame(
             {"area": names, "tested": names.map(names.value_counts()) >= required}
         )
-        shapes = neighbourhoods[names.unique()]
+        shapes = neighbourhoods
     points = points.join(position).join(steps.about["city"])
 
     controls = panel.transitions.having(Role.CONTROL).on(steps.scores.columns)
@@ -138,7 +143,7 @@ def area_map(
     tests = tests.reindex(columns=columns).astype({"area": "str", "dimension": "str"})
     tests["p_adjusted"] = _benjamini_hochberg(tests["p"])
     tests["resolved"] = tests["p_adjusted"] <= ALPHA
-    areas = _statuses(points, tests)
+    areas = _with_empty(_statuses(points, tests), points, shapes)
     lon, lat = zip(*map(point_on, shapes[areas["area"]]), strict=True)
     areas = areas.assign(lat=lat, lon=lon)
     return AreaMap(required, margin, points, tests, areas, shapes, neighbourhoods is None)
@@ -178,6 +183,17 @@ def _statuses(points: pd.DataFrame, tests: pd.DataFrame) -> pd.DataFrame:
     areas["change"] = by_area["words"].agg("; ".join).astype("str")
     areas["outcome"] = _all_or_none(by_area["better"].mean(), "better", "worse")
     return areas.sort_values("p").reset_index()
+
+
+def _with_empty(areas: pd.DataFrame, points: pd.DataFrame, shapes: pd.Series) -> pd.DataFrame:
+    """With a row for each area that holds no point, in the city of the nearest that does."""
+    empty = shapes.drop(areas["area"])
+    if empty.empty:
+        return areas
+    tree = shapely.STRtree(shapely.points(points[["lon", "lat"]].to_numpy(float)))
+    city = points["city"].iloc[tree.nearest(empty.to_numpy())].array
+    rows = {"area": empty.index, "status": Status.NO_DATA.value, "city": city, "standpoints": 0}
+    return pd.concat([areas, pd.DataFrame(rows)], ignore_index=True)
 
 
 def _all_or_none(share: pd.Series, all_: str, none: str) -> pd.Series:

@@ -276,7 +276,9 @@ def _kinds(rows: pd.DataFrame, reviewed: Reviewed) -> pd.DataFrame | None:
             )
             tables.append(table)
     table = pd.concat(tables).round(6)
-    return table.sort_values("group", key=lambda name: name != ALL, kind="stable", ignore_index=True)
+    return table.sort_values(
+        "group", key=lambda name: name != ALL, kind="stable", ignore_index=True
+    )
 
 
 def _errors(rows: pd.DataFrame, reviewed: Reviewed) -> pd.DataFrame:
@@ -293,7 +295,9 @@ def _errors(rows: pd.DataFrame, reviewed: Reviewed) -> pd.DataFrame:
         "false_alarm_rate": _part_of_sum(unchanged[:, 1], unchanged[:, 0]),
     }
     columns = ["estimate", "ci_low", "ci_high"]
-    return pd.DataFrame.from_dict(table, "index", columns=columns).round(6).reset_index(names="rate")
+    return (
+        pd.DataFrame.from_dict(table, "index", columns=columns).round(6).reset_index(names="rate")
+    )
 
 
 def _part_of_sum(part: Array, rest: Array) -> tuple[float, float, float]:

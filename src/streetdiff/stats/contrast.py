@@ -180,7 +180,7 @@ def dated_variability(power: pd.DataFrame) -> Variability | None:
 
     Matching dates costs changes and controls, and takes the city's own shifts out of the noise.
     """
-    matched = power[power["se_dated"].notna()] if "se_dated" in power else power.head(0)
+    matched = power[power["se_dated"].notna()]
     if (plain := variability(matched)) is None:
         return None
     smallest = Z * math.sqrt((matched["se_dated"] ** 2).mean())
@@ -237,8 +237,7 @@ def dated_estimates(steps: Scored) -> pd.DataFrame:
         except UndefinedError as reason:
             rows += ({"dimension": name, "reason": str(reason)} for name in scores)
             continue
-        found = mean_effects(match.frames, match.terms, _outcomes(match.frames, scores))
-        rows += (row for row in found if row.get("event_year") is None)
+        rows += mean_effects(match.frames, match.terms, _outcomes(match.frames, scores))
     figures = ["estimate", "se", "df", "se_cr1", "transitions", "clusters", "reason"]
     table = pd.DataFrame(rows).set_index("dimension")
     table = table.reindex(index=steps.scores.columns, columns=figures)

@@ -39,6 +39,8 @@ FEW_CLUSTERS = 10
 EVENT_YEARS = 5
 """The event study runs this far each way, and its ends take in all that lies beyond."""
 
+_PARTS = ["event_year", "cohort"]
+
 
 @dataclass(frozen=True)
 class Effects:
@@ -46,6 +48,8 @@ class Effects:
     """A row for each dimension, with the columns of the drift table."""
     event_study: pd.DataFrame
     """The same for each `event_year`, against the standpoint's mean before treatment."""
+    by_cohort: pd.DataFrame
+    """The same for each `cohort`, the calendar year in which its standpoints were first treated."""
     pre_trends: pd.DataFrame
     """Each dimension's F test that the years before treatment do not differ."""
     comparison: Comparison
@@ -88,9 +92,9 @@ def effects(panel: Panel, treatment: Treatment) -> Effects:
     for present, columns in alike_columns(outcomes.to_numpy()):
         sample = frames[present], covariates[present], outcomes.iloc[present, columns]
         leads, test = _before(*sample)
-        estimates += [*leads, *mean_effects(*sample)]
+        estimates += [*leads, *mean_effects(*sample, parts=_PARTS)]
         tests += test
-    table, event_study = _tables(estimates, panel.dimensions)
+    table, event_study, by_cohort = _tables(estimates, panel.dimensions)
     pre_trends = pd.DataFrame(tests).set_index("dimension").loc[panel.dimensions].reset_index()
     pre_trends = pre_trends.reindex(columns=["dimension", "f", "df1", "df2", "p", "reason"])
     pre_trends.insert(5, "p_holm", holm(pre_trends["p"].to_numpy()))
@@ -107,7 +111,7 @@ def effects(panel: Panel, treatment: Treatment) -> Effects:
         "frames_without_covariates": int((~complete).sum()),
     }
     chosen = treatment.cluster is not None
-    return Effects(table, event_study, pre_trends, comparison, cluster, chosen, counts)
+    return Effects(table, event_study, by_cohort, pre_trends, comparison, cluster, chosen, counts)
 
 
 def _frames(panel: Panel, treatment: Treatment) -> pd.DataFrame:
@@ -237,14 +241,16 @@ def _hotelling(estimates: Array, errors: Array, rank: int, df: float) -> dict[st
     return {"f": f, "df1": rank, "df2": df2, "p": special.fdtrc(rank, df2, f)}
 
 
-def _tables(rows: list[dict[str, Any]], dimensions: list[str]) -> tuple[pd.DataFrame, pd.DataFrame]:
-    """The overall effects and the event study, in the order of `dimensions`."""
-    figures = ["event_year", "estimate", "se", "df", "se_cr1", "transitions", "clusters"]
+def _tables(rows: list[dict[str, Any]], dimensions: list[str]) -> list[pd.DataFrame]:
+    """The overall effects, and those by each of _PARTS, in the order of `dimensions`."""
+    figures = [*_PARTS, "estimate", "se", "df", "se_cr1", "transitions", "clusters"]
     table = pd.DataFrame(rows).reindex(columns=["dimension", *figures, "reason"])
     table = table.astype(dict.fromkeys(figures, float) | {"reason": "str"})
     table["order"] = table["dimension"].map(dimensions.index)
-    table = table.sort_values(["order", "event_year"])
-    overall, yearly = (table[table["event_year"].isna() == whole] for whole in (True, False))
-    event_study = with_intervals(yearly.reset_index(drop=True))
-    event_study.insert(1, "event_year", yearly["event_year"].to_numpy(int))
-    return with_intervals(overall.reset_index(drop=True)), event_study.drop(columns="se_cr1")
+    table = table.sort_values(["order", *_PARTS])
+    tables = [with_intervals(table[table[_PARTS].isna().all(axis=1)].reset_index(drop=True))]
+    for part in _PARTS:
+        chosen = table.dropna(subset=part).reset_index(drop=True)
+        tables.append(with_intervals(chosen).drop(columns="se_cr1"))
+        tables[-1].insert(1, part, chosen[part].to_numpy(int))
+    return tables

@@ -9,7 +9,7 @@ A table of `frames` has the columns `standpoint`, `city`, `cluster`, `unit`, `vi
 `cohort` and each frame's `event_year`.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -138,9 +138,12 @@ def first_stage(
 
 
 def mean_effects(
-    frames: pd.DataFrame, covariates: sparse.csr_array, outcomes: pd.DataFrame
+    frames: pd.DataFrame,
+    covariates: sparse.csr_array,
+    outcomes: pd.DataFrame,
+    parts: Sequence[str] = (),
 ) -> Iterator[dict[str, Any]]:
-    """The effect over all treated frames, and in each year since treatment."""
+    """The effect over all treated frames, then over those with each value of each of `parts`."""
     try:
         if not frames["after"].any():
             raise UndefinedError("no treated frame has a score and every covariate")
@@ -158,8 +161,9 @@ def mean_effects(
     residuals[compared] /= _period_error(frames[compared], frames["period"][controls])
     by_cluster = indicators(frames["cluster"]).T
 
-    for year in (None, *np.unique(frames["event_year"][compared])):
-        chosen = compared & (year is None or frames["event_year"] == year)
+    subsets = [{name: value} for name in parts for value in np.unique(frames[name][compared])]
+    for subset in ({}, *subsets):
+        chosen = compared & (frames[list(subset)] == list(subset.values())).all(axis=1)
         clusters = frames["cluster"][chosen].nunique()
         if clusters < MIN_CLUSTERS:
             continue
@@ -172,7 +176,7 @@ def mean_effects(
         )
         yield from by_dimension(
             outcomes.columns,
-            event_year=year,
+            **subset,
             estimate=estimate[0],
             se=np.linalg.norm(by_cluster @ (weights * residuals), axis=0),
             se_cr1=np.linalg.norm(plain, axis=0) * np.sqrt(count / (count - 1)),

@@ -2,39 +2,39 @@
 
 import os
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass, replace
 from datetime import date
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 
 from streetdiff.engine.progress import notice
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
+from streetdiff.migrations.analysis import analysis_in
 from streetdiff.options import EFFECT, WEIGH, command
-from streetdiff.panel.intervention import with_one_date
 from streetdiff.panel.layers import LayerSource
-from streetdiff.panel.scores import Scores
 from streetdiff.panel.tables import TableSource, write_table
-from streetdiff.publishing.page import Page, write_page
-from streetdiff.publishing.reliability.files import OWN_AREAS, tables_of, write_files
+from streetdiff.publishing.analysis import draw_alone, tables_of
 from streetdiff.results import Result
-from streetdiff.runs.analysis import AnalysisSettings
+from streetdiff.runs.analysis import Analysed, AnalysisRecord, AnalysisSettings, Events
 from streetdiff.runs.folder import (
     MANIFEST,
+    RECORD,
     REPORT,
     SCORES,
     SUMMARY,
     TABLES,
     output_folder,
-    provenance,
     read_manifest,
     write_manifest,
     writer_of,
 )
 from streetdiff.runs.reviewed import REVIEWED, REVIEWED_SCORES, reviewed_scores
-from streetdiff.stats.analysis import Analysis
 from streetdiff.wording import count
+
+_OF_TREATMENT = ("treated", "since", "buffer_m", "ring_m", "events")
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -53,6 +53,8 @@ def analyze(
     treated: LayerSource | None = None,
     since: str | date | None = None,
     buffer_m: float = 0,
+    events: Events | None = None,
+    ring_m: float = 0,
     cluster: str | None = None,
     covariates: Sequence[str] = (),
     areas: LayerSource | None = None,
@@ -76,6 +78,10 @@ def analyze(
             dimension, or the two columns `dimension` and `score`.
         out (DIR): The folder to write.
         by (COLUMN): Also analyse these groups of standpoints, such as districts, one by one.
+        events: Take each standpoint's first change as its treatment, in place of a layer: the
+            changes that a study `detected`, those that were `reviewed`, or the table's `labels`.
+        ring_m (--ring METRES): Leave out the untreated standpoints this near to a treatment,
+            beyond any buffer, so that spillover does not reach the controls.
         areas (LAYER): Polygons, such as neighbourhoods, to map in place of hexagons.
         dimensions (--dimension COLUMN[=LOW:HIGH]): A score column, with any scale of its own. By
             default they are found.
@@ -104,61 +110,104 @@ def analyze(
         ... )
         >>> result.tables["effect"]
     """
-    source = provenance(scores)
-    earlier = source.options
-    if areas is None and earlier:
-        areas = next(Path(str(source.scores)).parent.glob(OWN_AREAS), None)
     settings = AnalysisSettings(
-        by=by or earlier.get("by"),
+        by=by,
         treated=treated,
         since=since,
         buffer_m=buffer_m,
-        cluster=cluster or (earlier.get("cluster") if treated is None else None),
-        covariates=covariates or earlier.get("covariates") or (),
+        ring_m=ring_m,
+        events=events,
+        cluster=cluster,
+        covariates=covariates,
         areas=areas,
-        map_margin=earlier.get("map_margin") if map_margin is None else map_margin,
+        map_margin=map_margin,
         day_first=day_first,
     )
     named, own_scales = _with_scales([dimensions] if isinstance(dimensions, str) else dimensions)
-    scales = own_scales | dict(scales or {})
-    named = named or [n for n in earlier.get("dimensions") or () if n not in settings.covariates]
-    kept = {} if scale else earlier.get("scales") or {}
-    read = settings.read(
-        source.scores,
-        dimensions=named,
-        scale=scale or (None if kept else earlier.get("scale") and tuple(earlier["scale"])),
-        scales={name: tuple(kept[name]) for name in named if name in kept} | scales,
-        instrument=instrument or earlier.get("instrument"),
-        encoding=encoding,
-    )
-    read = settings.label(read)
-    if earlier.get("since"):
-        read = with_one_date(read, earlier["since"])
-    notice(f"Analysing {len(read.table.rows):,} rows.")
-    analysis = settings.analyse(read, rungs=source.rungs, failing=source.failing)
+    reading = {
+        "dimensions": named,
+        "scale": scale,
+        "scales": own_scales | dict(scales or {}),
+        "instrument": instrument,
+    }
+    if source := _folder_of(scores):
+        record = _again(source, scores, settings, reading)
+    else:
+        record = settings.record(
+            settings.label(settings.read(scores, **reading, encoding=encoding))
+        )
+    notice(f"Analysing {len(record.rows):,} rows.")
+    scale = record.analysis.panel.scale
 
     with output_folder(out, "analyze", overwrite=overwrite, writes=[REPORT, SUMMARY]) as folder:
-        for loss in _losses(folder.path, analysis, read, settings):
-            folder.files.permit(f"{folder.path} holds an analysis {loss}.")
-        written = write_files(analysis, read, folder.files, validity=source.validity)
-        subject = "Effects on" if analysis.effects else "Reliability of"
-        title = f"{subject} the scores in {Path(read.table.name).name}"
-        write_page(folder.files, Page(title, written.finding, written.sections, written.lead))
-        folder.files.write_json(folder.path / SUMMARY, written.summary)
-        options = {"dimensions": read.dimensions, "scale": analysis.panel.scale}
-        folder.describe(
-            instrument=read.instrument,
-            options=settings.described | options | {"by": read.by},
-        )
+        if (earlier := folder.earlier(Analysed)) and earlier.analysis:
+            for loss in _losses(earlier.analysis, record, folder.path):
+                folder.files.permit(f"{folder.path} holds an analysis {loss}.")
+        drawn = draw_alone(folder.files, record)
+        options = asdict(record.options) | {"dimensions": record.scores.dimensions, "scale": scale}
+        folder.describe(instrument=record.scores.instrument, options=options)
+        folder.keep(Analysed(record))
     report = folder.path / REPORT
-    lines = [
-        written.finding,
-        *(f"Note: {note.text}" for note in written.notes),
-        f"Report: {report}",
-    ]
+    notes = (f"Note: {text}" for text in (*drawn.cautions, *drawn.notes))
     return AnalyzeResult(
-        headline="\n".join(lines), summary=written.summary, tables=written.tables, report=report
+        headline="\n".join([drawn.finding, *notes, f"Report: {report}"]),
+        summary=drawn.summary,
+        tables=drawn.tables,
+        report=report,
     )
+
+
+def _folder_of(scores: TableSource) -> Path | None:
+    """The study or analysis that `scores` is, or is a table of."""
+    if isinstance(scores, pd.DataFrame):
+        return None
+    path = Path(scores).absolute()
+    if path.match(f"{TABLES}/scores*.parquet") and read_manifest(path.parents[1]):
+        return path.parents[1]
+    return Path(scores) if path.is_dir() else None
+
+
+def _again(
+    root: Path, source: TableSource, given: AnalysisSettings, reading: Mapping[str, Any]
+) -> AnalysisRecord:
+    """The analysis of a folder, whose own options apply where none is given."""
+    earlier, is_folder = analysis_in(root), Path(str(source)).is_dir()
+    was, scores = earlier.options, earlier.scores
+    retreated = given.treated is not None or given.events is not None
+    settings = replace(
+        given,
+        by=given.by or was.by,
+        cluster=given.cluster or (None if retreated else was.cluster),
+        covariates=given.covariates or was.covariates,
+        map_margin=given.map_margin or was.map_margin,
+    )
+    regrouped = given.by or given.cluster or given.covariates
+    if retreated or regrouped or any(reading.values()) or not is_folder:
+        named = reading["dimensions"] or [n for n in scores.scales if n not in settings.covariates]
+        kept = {} if reading["scale"] else scores.scales
+        scores = settings.read(
+            earlier.rows if is_folder else source,
+            dimensions=named,
+            scale=reading["scale"],
+            scales={name: kept[name] for name in named if name in kept} | reading["scales"],
+            instrument=reading["instrument"] or scores.instrument,
+        )
+    if is_folder:
+        scores = replace(scores, table=replace(scores.table, name=str(root.resolve())))
+    record = settings.record(
+        settings.label(scores),
+        rungs=earlier.rungs,
+        failing=earlier.failing,
+        validity=earlier.validity,
+    )
+    if given.areas is None:
+        record = replace(
+            record, areas=earlier.areas, options=replace(record.options, areas=was.areas)
+        )
+    if not retreated:
+        options = replace(record.options, **{name: getattr(was, name) for name in _OF_TREATMENT})
+        record = replace(record, treated=earlier.treated, options=options)
+    return record
 
 
 def _with_scales(given: Sequence[str]) -> tuple[list[str], dict[str, tuple[float, float]]]:
@@ -176,28 +225,23 @@ def _with_scales(given: Sequence[str]) -> tuple[list[str], dict[str, tuple[float
     return names, scales
 
 
-def _losses(
-    root: Path, analysis: Analysis, scores: Scores, settings: AnalysisSettings
-) -> Iterator[str]:
-    """Each way in which the analysis in `root` is more than an earlier part of this one."""
-    earlier = (read_manifest(root) or {}).get("options")
-    if not earlier or not (root / TABLES / SCORES).is_file():
-        return
-    dimensions = earlier["dimensions"]
-    if dropped := [name for name in dimensions if name not in scores.dimensions]:
+def _losses(earlier: AnalysisRecord, record: AnalysisRecord, root: Path) -> Iterator[str]:
+    """Each way in which the `earlier` analysis, in `root`, is more than a part of this one."""
+    dimensions = earlier.scores.dimensions
+    if dropped := [name for name in dimensions if name not in record.scores.dimensions]:
         yield f"of {dropped[0]}, which this one lacks"
         return
     old, new = (
-        pd.util.hash_pandas_object(rows[["standpoint", "date", *dimensions]], index=False)
-        for rows in (pd.read_parquet(root / TABLES / SCORES), scores.table.rows)
+        pd.util.hash_pandas_object(one.rows[["standpoint", "date", *dimensions]], index=False)
+        for one in (earlier, record)
     )
     if lost := int((~old.isin(new)).sum()):
         yield f"of other scores: {count(lost, 'row')} of it would be changed or lost"
-    for name, now in (settings.described | {"by": scores.by}).items():
-        was = earlier.get(name)
-        if was and now and was != now and now != OWN_AREAS:
+    for name, now in asdict(record.options).items():
+        was = getattr(earlier.options, name)
+        if was and now and was != now:
             yield f"with {name} {was}, not {now}"
-    for name, rows in tables_of(analysis, scores).items():
+    for name, rows in tables_of(record).items():
         if rows is None and (root / TABLES / f"{name}.csv").exists():
             yield f"with {TABLES}/{name}.csv, which this one would not have"
 
@@ -217,6 +261,7 @@ def reanalyse(files: Writer) -> AnalyzeResult | None:
     earlier.check_edits()
     earlier.remove(out / REPORT, out / SUMMARY, out / TABLES / SCORES)
     earlier.prune(out, keep=[out / MANIFEST])
+    (out / RECORD).unlink(missing_ok=True)
     if scores is None:
         files.remove(table)
         return None

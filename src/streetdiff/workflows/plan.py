@@ -10,23 +10,14 @@ import pandas as pd
 
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
+from streetdiff.migrations.analysis import analysis_in
 from streetdiff.options import WEIGH, command
 from streetdiff.panel.scores import DIMENSIONS
-from streetdiff.panel.tables import Column, header_key, read_table, write_table
+from streetdiff.panel.tables import header_key, write_table
 from streetdiff.results import Result
-from streetdiff.runs.folder import TABLES, read_summary
 from streetdiff.stats.contrast import DRIFT_FLOOR, Variability, dated_variability, variability
 from streetdiff.stats.synthetic import MONTHS, Survey, synthetic_scores
 from streetdiff.wording import decimals_to_show
-
-_POWER_COLUMNS = (
-    Column("dimension", required=True),
-    *(
-        Column(name, "number", required=True)
-        for name in ("sd_change", "sd_control", "sd_control_clustered", "changes", "controls")
-    ),
-    Column("se_dated", "number"),
-)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -95,7 +86,7 @@ def plan(
         raise InputError("Give --effect or --transitions: each is worked out from the other.")
     stated: dict[str, Any] = {name: value for name, value in given.items() if value is not None}
     if pilot is not None:
-        source = _read_pilot(Path(pilot), dimension, encoding)
+        source = _read_pilot(Path(pilot), dimension)
         transitions = transitions or source.changes
     elif dimension:
         raise InputError("--dimension picks from a pilot study. Give its folder with --from.")
@@ -177,16 +168,12 @@ def _answer(spread: Variability, effect: float | None, transitions: int | None) 
     return f"An effect of {effect:g} points needs {transitions:,} change transitions {against}."
 
 
-def _read_pilot(folder: Path, dimension: str | None, encoding: str | None) -> _Pilot:
-    summary = read_summary(folder)
-    if "dimensions" not in summary:
-        raise InputError(f"{folder} was last run without scores. Run it again with them.")
-    power = read_table(folder / TABLES / "power.csv", _POWER_COLUMNS, encoding=encoding).rows
-    doubtful = power["dimension"].isin(
-        summary["constant_dimensions"] + summary["failing_dimensions"]
-    )
+def _read_pilot(folder: Path, dimension: str | None) -> _Pilot:
+    analysis = analysis_in(folder).analysis
+    power = analysis.power
+    doubtful = ~power["dimension"].isin(analysis.trusted)
     if dimension is None:
-        typical = power["dimension"].isin(summary.get("averaged_dimensions", power["dimension"]))
+        typical = power["dimension"].isin(analysis.panel.averaged)
         chosen = typical & (~doubtful | doubtful[typical].all())
     elif not (chosen := power["dimension"].map(header_key) == header_key(dimension)).any():
         raise InputError(
@@ -199,13 +186,13 @@ def _read_pilot(folder: Path, dimension: str | None, encoding: str | None) -> _P
             "Give --sd-change, --sd-control and --controls instead."
         )
     cautions = {
-        "The pilot has so few pairs that its figures are a guess.": summary["too_few_pairs"],
-        "The pilot is unlabelled, so its noise is an upper bound.": not summary["labelled"],
+        "The pilot has so few pairs that its figures are a guess.": analysis.too_few,
+        "The pilot is unlabelled, so its noise is an upper bound.": not analysis.panel.labelled,
         "The pilot cannot show how much changes vary. Unless --sd-change says, they are taken to "
         "vary as controls do.": not (power["sd_change"] > 0).any(),
         "Too few of the pilot's controls span the same dates as its changes, so it gave no "
         "contrast. Photograph both at the same times.": (
-            "se_dated" in power and power["se_dated"].isna().all() and (power["changes"] > 2).any()
+            power["se_dated"].isna().all() and (power["changes"] > 2).any()
         ),
         "The instrument is known not to measure what is planned for.": doubtful[chosen].any(),
     }
@@ -214,7 +201,7 @@ def _read_pilot(folder: Path, dimension: str | None, encoding: str | None) -> _P
         variability(power, "sd_control_clustered"),
         dated_variability(power),
         round(power["changes"].mean()),
-        summary.get("drift_floors", {}).get(power["dimension"].iloc[0], summary["drift_floor"]),
+        float(analysis.drift_floors[power["dimension"].iloc[0]]),
         tuple(text for text, applies in cautions.items() if applies),
     )
 

@@ -20,6 +20,7 @@ DRAWN_BY: dict[str, str] = {
     "audit conditions": "audits:draw",
     "audit validity": "audits:draw",
     "perturb": "audits:draw_levels",
+    "analyze": "analysis:draw",
     "pair": "listings:draw",
     "fetch mapillary": "listings:draw",
     "fetch panoramax": "listings:draw",

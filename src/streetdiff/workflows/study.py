@@ -337,6 +337,7 @@ def _analyse(run: Study, folder: OutputFolder) -> None:
     scales = run.readings.scales
     scores = design.analysis.read(table, dimensions=list(scales), scales=scales)
     failing = known.failing if known else ()
-    analysis = design.analysis.analyse(scores, rungs=run.rungs, failing=failing)
+    validity = known.note if known else None
+    record = design.analysis.record(scores, rungs=run.rungs, failing=failing, validity=validity)
     evidence = readings.evidence_table(table, visits, run.readings)
-    run.analysed = Analysed(table, evidence, scores, analysis, known.note if known else None)
+    run.analysed = Analysed(table, evidence, record)

@@ -1,40 +1,103 @@
-"""The figures of the reliability analysis. Each function draws on an empty figure."""
+"""The figures of an analysis of scores."""
 
+import math
 import textwrap
-from collections.abc import Sequence
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import replace
+from functools import partial
+from typing import Any
 
 import numpy as np
 import pandas as pd
+import shapely
 from matplotlib.axes import Axes
+from matplotlib.collections import PathCollection
 from matplotlib.colors import ListedColormap
 from matplotlib.figure import Figure
+from matplotlib.patches import Patch
+from matplotlib.path import Path
 from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 
-from streetdiff.panel.scores import as_reported
+from streetdiff.panel.scores import Scale, as_reported
 from streetdiff.panel.transitions import Role
-from streetdiff.publishing.style import AMBER, BLUE, GREEN, GREY, INK, PALE, PURPLE, RED
+from streetdiff.publishing.maps import FELL, ROSE, Look
+from streetdiff.publishing.style import AMBER, BLUE, GREEN, GREY, INK, PALE, PURPLE, RED, drawing, height_for, short
 from streetdiff.stats import noise
 from streetdiff.stats.analysis import Analysis
+from streetdiff.stats.areas import AreaMap, Status
 from streetdiff.stats.contrast import dated_variability, variability
-from streetdiff.wording import signed, spaced
+from streetdiff.stats.effects import Effects
+from streetdiff.wording import p_value, signed, spaced
 
+NAMES = ("event_study", "ladder", "standpoint", "contrast", "drift", "groups", "acquisition", "power", "map", "panel")
 CITIES_SHOWN = 12
 GROUPS_SHOWN = 30
-_LABEL_LENGTH = 24
+AREA_LOOKS = {
+    "better": replace(ROSE, name="changed: better"),
+    "worse": replace(FELL, name="changed: worse"),
+    "mixed": Look("changed: both ways", PURPLE, "diamond"),
+    Status.UNRESOLVED.value: Look(Status.UNRESOLVED.value, GREY),
+    Status.TOO_FEW.value: Look(Status.TOO_FEW.value, GREY, fill="none", dashed=True),
+    Status.NO_DATA.value: Look(Status.NO_DATA.value, GREY, fill="none"),
+}
+
+_HATCHES = {"better": "////", "worse": "\\\\\\\\", "mixed": "xxxx"}
+_CITIES_MAPPED = 6
+_PER_ROW = 3
+_KM_PER_DEGREE = 111.2
 
 
-def height_for(rows: int) -> float:
-    """Inches for a chart with a line for each of `rows`."""
-    return max(2.6, 1.2 + 0.22 * rows)
+def figures(analysis: Analysis) -> dict[str, Figure]:
+    """Those of NAMES that this panel can fill."""
+    drawn = {}
+    for name, height_in, draw in _applicable(analysis):
+        with drawing(height_in) as drawn[name]:
+            draw(drawn[name], analysis)
+    return drawn
 
 
-def short(name: str) -> str:
-    return name if len(name) <= _LABEL_LENGTH else name[: _LABEL_LENGTH - 1] + "…"
+def _applicable(analysis: Analysis) -> Iterator[tuple[str, float, Callable[[Figure, Analysis], None]]]:
+    panel, effects = analysis.panel, analysis.effects
+    height_in = height_for(len(panel.dimensions))
+    if effects and (panels := effects.event_study["dimension"].nunique()):
+        tall_in = 3.2 if panels == 1 else 0.7 + 1.8 * math.ceil(panels / _PER_ROW)
+        yield "event_study", tall_in, partial(_event_study, effects=effects)
+    if analysis.noise["same_place"].notna().any():
+        yield "ladder", height_in, _ladder
+    if len(panel.pairs.having(panel.baseline)):
+        yield "standpoint", 3, _standpoint
+    if analysis.dated_contrast is not None:
+        yield "contrast", 1.2 * height_in, partial(_contrast, table=analysis.contrast)
+    if analysis.drift["se"].notna().any():
+        yield "drift", max(3.6, height_in), _drift
+    if (best := analysis.best_group_estimates) is not None:
+        rows = min(best["group"].nunique(), GROUPS_SHOWN)
+        yield "groups", 1 + 0.25 * rows, partial(_groups, table=best)
+    if (predicted := analysis.acquisition) is not None and predicted["r2"].notna().any():
+        yield "acquisition", height_in + 0.4, partial(_acquisition, table=predicted)
+    if not analysis.too_few and variability(analysis.typical_power):
+        yield "power", 2.8, _power
+    if area_map := analysis.map:
+        cities = min(area_map.points["city"].nunique(), _CITIES_MAPPED)
+        tall_in = 4.2 if cities == 1 else 0.5 + 2.5 * math.ceil(cities / _PER_ROW)
+        yield "map", tall_in, lambda figure, _: _map(figure, area_map)
+    yield "panel", 1.3 + 0.3 * min(len(analysis.cities), CITIES_SHOWN), _composition
 
 
-def example(figure: Figure, analysis: Analysis, standpoint: int, dimensions: list[str]) -> None:
-    """One standpoint's scores over time, and its steps among those of the whole panel."""
+def _example(analysis: Analysis) -> tuple[int, list[str]]:
+    """The standpoint with the most visits, changed if any is, and the three clearest dimensions."""
     panel = analysis.panel
+    changes = panel.pairs.having(Role.CHANGE)
+    candidates = (changes if len(changes) else panel.pairs).about["standpoint"].unique()
+    names = analysis.overall_dimensions or panel.averaged
+    if (contrast := analysis.dated_contrast) is not None:
+        names = list(contrast.set_index("dimension")["p"][names].sort_values().index)
+    return panel.standpoints["epochs"][candidates].idxmax(), names[:3]
+
+
+def _standpoint(figure: Figure, analysis: Analysis) -> None:
+    """One standpoint's scores over time, and its steps among those of the whole panel."""
+    panel, (standpoint, dimensions) = analysis.panel, _example(analysis)
     timeline, spread = figure.subplots(1, 2)
     frames = panel.frames.where(panel.frames.about["standpoint"] == standpoint)
     visits = frames.scores[dimensions].groupby(frames.about["month"] / 12).mean()
@@ -77,7 +140,7 @@ def example(figure: Figure, analysis: Analysis, standpoint: int, dimensions: lis
     spread.legend(loc="lower right")
 
 
-def composition(figure: Figure, analysis: Analysis) -> None:
+def _composition(figure: Figure, analysis: Analysis) -> None:
     """Standpoints in each city, and when they were photographed."""
     cities = analysis.cities.nlargest(CITIES_SHOWN, "standpoints").reset_index(drop=True)
     counts, years = figure.subplots(1, 2, sharey=True)
@@ -116,7 +179,7 @@ def composition(figure: Figure, analysis: Analysis) -> None:
     years.tick_params(left=False)
 
 
-def ladder(figure: Figure, analysis: Analysis) -> None:
+def _ladder(figure: Figure, analysis: Analysis) -> None:
     """Each rung against the yardstick, and the same-place rung by dimension."""
     overall, each = figure.subplots(1, 2)
     rungs = analysis.ladder.drop_duplicates("rung").reset_index(drop=True)
@@ -145,7 +208,7 @@ def ladder(figure: Figure, analysis: Analysis) -> None:
     each.set(title="Same place", xlabel="Mean absolute difference")
 
 
-def drift(figure: Figure, analysis: Analysis) -> None:
+def _drift(figure: Figure, analysis: Analysis) -> None:
     """Signed movement by dimension and by era, and absolute movement by interval."""
     axes = figure.subplot_mosaic([["each", "era"], ["each", "interval"]])
     floor = analysis.drift_floor
@@ -163,7 +226,7 @@ def drift(figure: Figure, analysis: Analysis) -> None:
     axes["interval"].set(title="By years between visits", ylabel="Absolute (points)")
 
 
-def acquisition(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
+def _acquisition(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
     """Out-of-fold R², beside the correlation with each image statistic."""
     bars, grid = figure.subplots(1, 2, sharey=True, width_ratios=(2, 3))
     bars.barh(table.index, table["r2"], 0.6, color=np.where(table["r2"] > 0, BLUE, GREY))
@@ -187,7 +250,7 @@ def acquisition(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None
     _rows(bars, [_name(analysis, name) for name in table["dimension"]])
 
 
-def contrast(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
+def _contrast(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
     axes, table = figure.subplots(), _on_one_axis(analysis, table)
     for offset, method, label, look in (
         (-0.24, "dated", "Same city and dates (the finding)", {"color": RED, "marker": "s"}),
@@ -200,7 +263,7 @@ def contrast(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
     figure.legend(loc="outside upper center", ncols=3)
 
 
-def groups(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
+def _groups(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
     """Each group's estimate on each dimension, coloured only where it is resolved."""
     axes = figure.subplots()
     clearest = table.groupby("group")["p"].min().sort_values(kind="stable").index[:GROUPS_SHOWN]
@@ -225,7 +288,7 @@ def groups(figure: Figure, analysis: Analysis, table: pd.DataFrame) -> None:
     axes.spines[:].set_visible(False)
 
 
-def power(figure: Figure, analysis: Analysis) -> None:
+def _power(figure: Figure, analysis: Analysis) -> None:
     """Change transitions needed against the effect, with the controls held as they are."""
     axes = figure.subplots()
     changes = analysis.total("change_transitions")
@@ -247,6 +310,96 @@ def power(figure: Figure, analysis: Analysis) -> None:
     axes.yaxis.set_major_formatter(StrMethodFormatter("{x:,.0f}"))
     axes.tick_params(which="minor", left=False, labelleft=False)
     axes.legend()
+
+
+def _event_study(figure: Figure, analysis: Analysis, effects: Effects) -> None:
+    by_dimension = effects.event_study.groupby("dimension", sort=False)
+    overall = effects.table.set_index("dimension")
+    p = effects.pre_trends.set_index("dimension")["p"]
+    failed = set(effects.failed_pre_trends["dimension"])
+    first, last = effects.event_study["event_year"].agg(["min", "max"])
+    years = np.arange(min(first, -1), max(last, 0) + 1)
+    shape = math.ceil(len(by_dimension) / _PER_ROW), min(len(by_dimension), _PER_ROW)
+    sharing: dict[Scale, Axes] = {}
+    for number, (name, rows) in enumerate(by_dimension, start=1):
+        scale = analysis.panel.scales[name]
+        axes = sharing[scale] = figure.add_subplot(*shape, number, sharey=sharing.get(scale))
+        after = [-0.5, years[-1] + 0.5]
+        axes.fill_between(after, *overall.loc[name, ["ci_low", "ci_high"]], color=PALE, lw=0)
+        axes.plot(after, [overall["estimate"][name]] * 2, color=INK, lw=0.8)
+        axes.axhline(0, color=GREY, lw=0.8)
+        axes.axvline(-0.5, color=GREY, lw=0.8, ls=":")
+        axes.vlines(rows["event_year"], rows["ci_low"], rows["ci_high"], BLUE, lw=1.2)
+        faces = np.where(rows["event_year"] < 0, "white", BLUE)
+        axes.scatter(rows["event_year"], rows["estimate"], 16, faces, edgecolors=BLUE, zorder=3)
+        verdict = "untested" if pd.isna(p[name]) else p_in_words(p[name])
+        verdict = f"fail, {verdict}" if name in failed else verdict
+        axes.set_title(short(with_scale(analysis, name)), pad=13)
+        axes.annotate(f"Pre-trends: {verdict}", (0, 1.02), xycoords="axes fraction", fontsize=7)
+        axes.set(xticks=years, xlim=(years[0] - 0.5, after[1]))
+        axes.tick_params(labelsize=7)
+    figure.supxlabel("Years since treatment", fontsize=9)
+    figure.supylabel("Difference in score", fontsize=9)
+
+
+def _map(figure: Figure, area_map: AreaMap) -> None:
+    """A panel for each of the largest cities."""
+    areas = area_map.areas.assign(kind=area_kinds(area_map))
+    sizes = areas.groupby("city", observed=True)["standpoints"].sum()
+    cities = sizes.nlargest(_CITIES_MAPPED).index
+    shape = math.ceil(len(cities) / _PER_ROW), min(len(cities), _PER_ROW)
+    for number, city in enumerate(cities, start=1):
+        axes = figure.add_subplot(*shape, number)
+        _city(axes, areas[areas["city"] == city], area_map.shapes)
+        axes.set_title(short(city))
+    kinds = [kind for kind in AREA_LOOKS if kind in areas["kind"].array]
+    legend = [Patch(label=AREA_LOOKS[kind].name, lw=0.6, **_area_style(kind)) for kind in kinds]
+    figure.legend(handles=legend, loc="outside lower center", ncols=len(legend), columnspacing=1)
+
+
+def _city(axes: Axes, areas: pd.DataFrame, shapes: pd.Series) -> None:
+    lat, lon = areas["lat"].iloc[0], areas["lon"].iloc[0]
+
+    def outline(shape: Any) -> Path:
+        rings = []
+        for ring in shapely.get_rings(shapely.get_parts(shapely.get_parts(shape))):
+            east, north = (shapely.get_coordinates(ring) - (lon, lat)).T
+            east = ((east + 180) % 360 - 180) * math.cos(math.radians(lat))
+            rings.append(Path(np.column_stack([east, north]) * _KM_PER_DEGREE, closed=True))
+        return Path.make_compound_path(*rings)
+
+    for kind, group in areas.groupby("kind"):
+        # Normalising turns holes against their shells, which is how a path leaves them empty.
+        paths = [outline(shape) for shape in shapely.normalize(shapes[group["area"]].to_numpy())]
+        axes.add_collection(PathCollection(paths, lw=0.5, **_area_style(kind)))
+    axes.autoscale()
+    axes.set_aspect("equal", adjustable="datalim")
+    axes.tick_params(labelsize=7)
+    axes.set_xlabel(f"km east and north of {lat:z.2f}°, {lon:z.2f}°", fontsize=7)
+
+
+def _area_style(kind: str) -> dict[str, Any]:
+    if kind in _HATCHES:
+        return {"facecolor": "white", "edgecolor": AREA_LOOKS[kind].colour, "hatch": _HATCHES[kind]}
+    if kind == Status.UNRESOLVED:
+        return {"facecolor": "#c9d0d8", "edgecolor": INK}
+    return {"facecolor": "none" if kind == Status.NO_DATA else PALE, "edgecolor": GREY}
+
+
+def area_kinds(area_map: AreaMap) -> pd.Series:
+    """Each area's key in AREA_LOOKS."""
+    return area_map.areas["outcome"].fillna(area_map.areas["status"])
+
+
+def p_in_words(p: float) -> str:
+    return "p < 0.001" if p < 0.001 else f"p = {p_value(p)}"
+
+
+def with_scale(analysis: Analysis, dimension: str) -> str:
+    """A dimension's name in a table, with any scale of its own."""
+    low, high = scale = analysis.panel.scales[dimension]
+    own = f" ({low:g} to {high:g})" * (scale != analysis.panel.scale)
+    return as_reported(dimension) + own + " †" * (dimension in analysis.failing)
 
 
 def _name(analysis: Analysis, dimension: str) -> str:

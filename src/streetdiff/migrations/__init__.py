@@ -1,0 +1,1 @@
+"""All that is known of the folders that earlier releases wrote."""

@@ -1,1 +1,0 @@
-"""The reliability analysis in words and figures."""
