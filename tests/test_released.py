@@ -1,15 +1,25 @@
-"""Every name that the last release documented, as released.json lists them, is still there."""
+"""A program that follows the released manual still runs, or the changelog has its upgrade step.
+
+released.json was written by the release itself: its names, arguments and flags, and what each flag
+passed to its function. The programs here use only what its README, guides and formats describe.
+"""
 
 import json
 import logging
 import re
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import pytest
-from support import surface
+import typer
+from PIL import Image
+from support import pixel_detector, surface
+from support.chat_server import ChatServer
+from support.scenes import photograph, save
 
 import streetdiff
+from streetdiff.cli.app import app
 from streetdiff.engine.progress import notice, track
 
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
@@ -17,7 +27,19 @@ NEW_DEFAULTS = {
     "*movers='facebook/detr-resnet-50'": "*movers='google/owlvit-base-patch32'",
     "*trees=False": "*trees=True",
 }
-"""Each has its upgrade step in CHANGELOG.md."""
+
+
+def upgrade_step(*words):
+    """The rows of the changelog's tables of upgrade steps that have all these words."""
+    changelog = (Path(__file__).parents[1] / "CHANGELOG.md").read_text()
+    steps = "".join(re.findall(r"^### Upgrading\n(.*?)^## ", changelog, re.M | re.S)).splitlines()
+    return [step for step in steps if all(word in step for word in words)]
+
+
+@pytest.mark.parametrize("default", NEW_DEFAULTS)
+def test_a_new_default_has_its_upgrade_step(default):
+    name = re.search(r"\w+", default)[0]
+    assert upgrade_step(name), "CHANGELOG.md names the parameter in none of its upgrade steps"
 
 
 @pytest.mark.parametrize("name", RELEASED["arguments"])
@@ -37,6 +59,18 @@ def test_released_names_flags_and_errors_exist():
     assert not any(lost.values()), lost
     for name in RELEASED["errors"]:
         assert issubclass(getattr(streetdiff, name), streetdiff.StreetdiffError)
+
+
+def test_each_released_flag_still_sets_what_it_set():
+    root = typer.main.get_command(app)
+    lost = {}
+    for typed, passed, commands in RELEASED["typed"]:
+        for command in commands:
+            words = f"{command} {RELEASED['least_typed'][command]} {typed}".split()
+            now = surface.call_for([__file__ if word == "FILE" else word for word in words], root)
+            if missing := set(passed.split()) - {one.replace(__file__, "FILE") for one in now}:
+                lost[command, typed] = missing
+    assert lost == {}
 
 
 def test_every_command_that_writes_takes_overwrite():
@@ -74,3 +108,127 @@ def test_messages_go_through_logging_and_its_level_hides_progress(caplog, capsys
     with caplog.at_level(logging.WARNING, "streetdiff"):
         list(track([1, 2], "Counting", 2))
     assert capsys.readouterr().err == ""
+
+
+# Programs that follow the released manual
+
+
+@pytest.fixture
+def desk(tmp_path, monkeypatch):
+    """Three standpoints in a working folder. Something is put up at `shop` between its visits."""
+    monkeypatch.chdir(tmp_path)
+    rows = []
+    for number, place in enumerate(["shop", "lane", "park"]):
+        street = photograph(100 * number, size=(96, 72))[..., [1, 1, 1]]
+        later = pixel_detector.with_object(street) if place == "shop" else street // 8 * 7
+        for year, pixels in ((2019, street), (2022, later)):
+            save(tmp_path / f"{place}_{year}.png", pixels)
+            rows.append((f"{place}_{year}.png", f"{year}-06-01", place, 52.5 + number / 100, 13.4))
+    frames = pd.DataFrame(rows, columns=["path", "date", "standpoint", "lat", "lon"])
+    frames.to_csv("frames.csv", index=False)
+    with pixel_detector.installed():
+        yield frames
+
+
+@pytest.fixture
+def run(cli):
+    def as_typed(line, status=0):
+        ran = cli(*line.split())
+        assert ran.status == status, ran.err
+        return ran
+
+    return as_typed
+
+
+def absent(folder, names):
+    return [name for name in names.split() if not Path(folder, name).exists()]
+
+
+def lacking(table, columns):
+    return set(columns.split()) - set(pd.read_csv(table).columns)
+
+
+def test_a_program_that_compares_two_photographs(desk, run):
+    result = streetdiff.compare("shop_2019.png", "shop_2022.png", vlm="none")
+    assert (result.verdict, result.complete, len(result.objects)) == ("changed", True, 1)
+
+    run("compare shop_2019.png shop_2022.png --vlm none --out one")
+    files = "manifest.json store report.html changes.csv mask_before.png overlay.png detection.json"
+    assert absent("one", files) == []
+    assert np.array_equal(Image.open("one/mask.png"), result.mask)
+    said = json.loads(Path("one/result.json").read_text())
+    assert {"verdict", "reason", "confidence", "common_view"} <= set(said)
+    (found,) = said["objects"]
+    assert (found["class"], found["direction"]) == (1, "appeared")
+    assert {"kind", "label", "confidence", "bbox_before"} <= set(found)
+    assert found["bbox"] == [20, 10, 50, 40]
+
+    run("compare shop_2019.png gone.png --vlm none --out two", status=1)
+    run("compare shop_2019.png --out three", status=2)
+    with pytest.raises(streetdiff.InputError):
+        streetdiff.compare("shop_2019.png")
+
+
+def test_a_program_that_prices_a_study_and_then_pays_for_it(desk, run):
+    with ChatServer() as server:
+        study = f"study frames.csv --no-masks --out paid --json {' '.join(server.options)}"
+        plan = run(f"{study} --dry-run --price-in 1 --price-out 4").json
+        assert (server.calls, absent("paid", "report.html")) == ([], ["report.html"])
+        assert plan["cost"] > 0
+        assert run(study).json["vlm_calls"] == plan["calls"]
+    files = "report.html views.json tables/scores.parquet tables/evidence.parquet"
+    assert absent("paid", files) == []
+
+
+def test_a_program_that_finds_changes_exports_them_and_scores_a_detector(desk, run):
+    run("study frames.csv --no-scores --vlm none --out panel")
+    files = "report.html pairs.csv rejected.csv funnel.csv summary.json tables/verdict_rates.csv"
+    assert absent("panel", files) == []
+    changes = pd.read_csv("panel/changes.csv")
+    assert changes["verdict"].tolist() == ["changed", "unchanged", "unchanged"]
+
+    run("export panel --format geojson --out changes.geojson")
+    (feature,) = json.loads(Path("changes.geojson").read_text())["features"]
+    assert feature["geometry"]["coordinates"] == pytest.approx([13.4, 52.5])
+    for layout in ("gpkg --min-confidence 0.3", "csv", "maproulette", "coco", "release"):
+        run(f"export panel --format {layout}")
+
+    run("export panel --format dataset --unreviewed --out labelled")
+    assert run("evaluate labelled --no-gate --split all --out table --json").json["f1"] > 0.99
+    summary = json.loads(Path("table/summary.json").read_text())
+    assert {"f1", "f1_of_means", "f1_pooled", "false_alarms", "missing"} <= set(summary)
+    tables = "pairs.csv sets.csv curves.csv model_pairs.csv models.tex models.md"
+    assert absent("table/tables", tables) == []
+    assert not lacking("table/tables/models.csv", "f1 f1_ci_low f1_ci_high")
+
+
+def test_a_program_that_analyses_a_known_effect(tmp_path, monkeypatch, run):
+    monkeypatch.chdir(tmp_path)
+    run("simulate --controls 60 --changed 30 --effect 1 --out scores.csv")
+    result = streetdiff.analyze("scores.csv", out="analysis", dimensions=["safe"])
+    clear = result.tables["contrast"].query("method == 'pooled' and p_holm < 0.05")
+    assert clear["estimate"].tolist() == [pytest.approx(1, abs=0.4)]
+    files = "summary.json areas.geojson methods.md tables/noise.csv tables/accounting.csv"
+    assert absent("analysis", files) == []
+    for table in ("drift", "contrast"):
+        assert not lacking(f"analysis/tables/{table}.csv", "se ci_low ci_high p p_holm")
+    assert run("plan --from analysis --effect 0.5 --json").json["transitions"] > 0
+
+
+def test_a_program_that_pairs_photographs_and_compares_the_pairs(desk, run):
+    run("pair frames.csv --out paired")
+    assert absent("paired", "frames.csv rejected.csv funnel.csv") == []
+    result = streetdiff.compare(pairs="paired/pairs.csv", out="many", vlm="none")
+    assert sorted(result.changes["verdict"]) == ["changed", "unchanged", "unchanged"]
+
+
+def test_a_rerun_with_fewer_pairs_is_refused_and_its_upgrade_step_works(desk, run):
+    study = "study frames.csv --no-scores --vlm none --out panel"
+    run(study)
+    desk[:4].to_csv("frames.csv", index=False)
+    assert "--overwrite" in run(study, status=2).err
+    assert upgrade_step("fewer pairs", "--overwrite")
+    run(f"{study} --overwrite")
+
+    assert upgrade_step("paths in `changes.csv`", "pairs.csv")
+    assert all(Path("panel", path).is_file() for path in pd.read_csv("panel/pairs.csv")["after"])

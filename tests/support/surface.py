@@ -1,9 +1,12 @@
 """The public surface as data: functions, arguments, flags and the attributes of results."""
 
 import dataclasses
+import functools
 import inspect
 import typing
+from unittest import mock
 
+import pytest
 import typer
 
 import streetdiff
@@ -44,3 +47,36 @@ def returned(function):
     if function is streetdiff.compare:
         kinds = [*kinds, *hint.__subclasses__()]
     return sorted({name for kind in kinds for name in attributes(kind)})
+
+
+class _CalledError(Exception):
+    pass
+
+
+def call_for(words, root):
+    """What the command line passes to its function, with settings spelled out field by field."""
+    name = "_".join(words[:2]) if words[0] in ("audit", "fetch", "import") else words[0]
+    function = getattr(streetdiff, name := name.replace("-", "_"))
+
+    @functools.wraps(function)
+    def spy(*positional, **keywords):
+        bound = inspect.signature(function).bind(*positional, **keywords)
+        bound.apply_defaults()
+        raise _CalledError(bound.arguments)
+
+    with mock.patch.object(streetdiff, name, spy), pytest.raises(_CalledError) as called:
+        root.main(words, standalone_mode=False)
+    return {*_leaves("", called.value.args[0])}
+
+
+def _leaves(name, value):
+    if dataclasses.is_dataclass(value):
+        value = vars(value)
+    if isinstance(value, dict):
+        for key, one in value.items():
+            yield from _leaves(key, one)
+    elif isinstance(value, list | tuple):
+        for one in value:
+            yield from _leaves(name, one)
+    else:
+        yield f"{name}={value}"

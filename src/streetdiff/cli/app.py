@@ -6,7 +6,7 @@ import io
 import json
 import sqlite3
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import TYPE_CHECKING, Annotated, Any, NoReturn
 
 import typer
@@ -111,37 +111,35 @@ def _parameter(option: Option) -> inspect.Parameter:
 
 def _call(command: Command, given: dict[str, Any]) -> "Result":
     function = getattr(streetdiff, command.function)
-    signature = inspect.signature(function).parameters
+    signature = inspect.signature(function)
+    arguments, settings = _sorted(command.options, given)
+    for (parameter, kind), fields in settings.items():
+        # A default of None can mean "none at all", as for an audit's detector.
+        if fields or signature.parameters[parameter].default is not None:
+            arguments[parameter] = values.settings_of(getattr(streetdiff, kind), fields)
+    if command.function == "evaluate":
+        first = next((name for name in given if name in ("detector_model", "predictions")), None)
+        arguments = values.with_named_models(arguments, detector_leads=first == "detector_model")
+    bound = signature.bind_partial()
+    bound.arguments.update(arguments)
+    result: Result = function(*bound.args, **bound.kwargs)
+    return result
+
+
+def _sorted(
+    options: Iterable[Option], given: dict[str, Any]
+) -> tuple[dict[str, Any], dict[tuple[str, str], dict[str, Any]]]:
+    """The function's own arguments, and the fields of its settings by parameter and class."""
     arguments: dict[str, Any] = {}
     settings: dict[tuple[str, str], dict[str, Any]] = {}
-    for option in command.options:
+    for option in options:
         into = arguments
         if option.settings:
             into = settings.setdefault((option.parameter, option.settings), {})
         if option.name in given:
             name, typed = option.field or option.parameter, given[option.name]
             into[name] = values.PARSERS[name](typed) if name in values.PARSERS else typed
-    for (parameter, kind), fields in settings.items():
-        if fields or signature[parameter].default is not None:
-            arguments[parameter] = _settings(getattr(streetdiff, kind), fields)
-    if isinstance(arguments.get("vlm"), list):
-        arguments["vlm"] = values.with_own_urls(arguments["vlm"])
-    if command.function == "evaluate":
-        first = next((name for name in given if name in ("detector_model", "predictions")), None)
-        arguments = values.with_named_models(arguments, detector_leads=first == "detector_model")
-    variadic = [name for name, one in signature.items() if one.kind == one.VAR_POSITIONAL]
-    positional = [name for name, one in signature.items() if one.kind < one.VAR_POSITIONAL]
-    leading = [arguments.pop(name) for name in positional] if variadic else []
-    rest = [value for name in variadic for value in arguments.pop(name)]
-    result: Result = function(*leading, *rest, **arguments)
-    return result
-
-
-def _settings(kind: type, fields: dict[str, Any]) -> object:
-    """One value of a class of settings, or one for each model if its flag can be repeated."""
-    if isinstance(models := fields.get("model"), list):
-        return [kind(**fields | {"model": model}) for model in models]
-    return kind(**fields)
+    return arguments, settings
 
 
 def _print(result: "Result", as_json: bool) -> None:

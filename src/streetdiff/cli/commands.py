@@ -118,8 +118,8 @@ def _options(parameter: _Parameter, entry: options.Entry) -> Iterator[Option]:
         # Several settings differ in their first field, which names the model.
         several = number == 0 and bool(parameter.type_names & _SEQUENCES)
         option = _option(replace(field, variadic=several), entries[field.name])
-        named = {"parameter": parameter.name, "settings": settings, "field": field.name}
-        yield replace(option, heading=SETTINGS[settings], **named)  # type: ignore[arg-type]
+        option = replace(option, parameter=parameter.name, heading=SETTINGS[settings])
+        yield replace(option, settings=settings, field=field.name)
 
 
 def _option(parameter: _Parameter, entry: options.Entry) -> Option:
@@ -179,7 +179,8 @@ def _parameters(module: str, signature: ast.arguments) -> Iterator[_Parameter]:
     for one, default in zip(signature.args, [*required, *signature.defaults], strict=True):
         yield read(one, default, positional=True)
     if signature.vararg:
-        yield read(signature.vararg, None, positional=True, variadic=True)
+        several = read(signature.vararg, None, positional=True, variadic=True)
+        yield replace(several, required=not signature.args)
     yield from map(read, signature.kwonlyargs, signature.kw_defaults)
 
 

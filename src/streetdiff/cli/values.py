@@ -86,7 +86,15 @@ PARSERS: dict[str, Callable[[Any], Any]] = {
 """By the name of a parameter or field. The flag has the type of the parser's `typed`."""
 
 
-def with_own_urls(models: "Sequence[VlmSettings]") -> "list[VlmSettings]":
+def settings_of(kind: type, fields: dict[str, Any]) -> object:
+    """One value of a class of settings, or one for each model if its flag can be repeated."""
+    if not isinstance(models := fields.get("model"), list):
+        return kind(**fields)
+    several = [kind(**fields | {"model": model}) for model in models]
+    return _with_own_urls(several) if "url" in fields else several
+
+
+def _with_own_urls(models: "Sequence[VlmSettings]") -> "list[VlmSettings]":
     """Among several models, --vlm-url is for those that have no address without it, if any."""
     from streetdiff.vlm.providers import PROVIDERS
 
