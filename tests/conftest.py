@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -73,3 +74,18 @@ def browser():
     with playwright.sync_playwright() as driver:
         chromium = driver.chromium.launch(executable_path=found)
         yield chromium.new_context(viewport={"width": 1200, "height": 700})
+
+
+@pytest.fixture
+def tab(browser):
+    """A tab from which no request leaves this machine. Those that try are in `tab.refused`."""
+    opened, errors = browser.new_page(), []
+    opened.refused = []
+    opened.route(
+        re.compile(r"^https?://(?!127\.0\.0\.1:)"),
+        lambda route: (opened.refused.append(route.request.url), route.abort()),
+    )
+    opened.on("pageerror", errors.append)
+    yield opened
+    opened.close()
+    assert not errors

@@ -1,6 +1,7 @@
 import pytest
 from support.chat_server import ChatServer
 from support.labelled import SIDE_PX, write_dataset
+from support.redrawing import assert_report_restores
 
 import streetdiff
 from streetdiff.detect.settings import DetectorSettings
@@ -40,6 +41,7 @@ def test_the_ablation_adds_one_part_at_a_time(ablation):
     # Of the two new objects, semantic matching keeps the one that the VLM named.
     assert steps.loc[f"{told} + semantic", "recall"] == pytest.approx(0.5, abs=0.1)
     assert list(ablation.language["method"]) == ["without_language", "with_language"]
+    assert_report_restores(ablation.report.parent)
 
 
 def test_a_sweep_scores_what_the_detector_gives_at_those_thresholds(ablation, table, vlm, tmp_path):
@@ -49,6 +51,7 @@ def test_a_sweep_scores_what_the_detector_gives_at_those_thresholds(ablation, ta
     again = streetdiff.sweep(table, out=tmp_path, detector=model, vlm=vlm)
     assert again.summary["vlm_calls"] == 0
     assert again.table.equals(swept.table)
+    assert_report_restores(tmp_path)
     both = DetectorSettings(model, geometric=True, semantic=True)
     direct = streetdiff.evaluate(table, detector=both, vlm=vlm)
     assert direct.f1 == pytest.approx(ablation.steps["f1"].iloc[-1], abs=0.01)

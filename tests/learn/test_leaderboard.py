@@ -15,6 +15,8 @@ from sklearn.metrics import (
     roc_curve,
 )
 from support.labelled import write_image
+from support.pages import words_of
+from support.redrawing import assert_report_restores
 
 import streetdiff
 from streetdiff import InputError
@@ -209,12 +211,89 @@ def test_the_command_writes_a_row_for_each_model(cli, dataset, saved, tmp_path):
     written = {
         path.name: path.read_text()
         for path in (tmp_path / "out").glob("**/*.*")
-        if "store" not in path.parts
+        if not {"store", "changes"} & set(path.parts)
     }
     assert r"R\&D\_2 & 0.500 & 0.500 & 0.500" in written["models.tex"]
     assert r"| R\&D\_2 | 0.500 | 0.500 | 0.500" in written["models.md"]
     assert "R&amp;D_2" in written["curves.svg"]
     assert json.loads(written["summary.json"])["f1"] == pytest.approx(rows["f1"].iloc[0])
+
+
+@pytest.fixture
+def rivals(dataset, saved):
+    """Both fail on p0. Mine loses on p1 and more on p2, and the other loses on p3."""
+    folders = {
+        "Mine": saved("mine", map(left, [1, 8, 5, 10, 10]), "npy"),
+        "Other": saved("other", map(left, [1, 10, 10, 0, 10]), "npy"),
+    }
+    return {"dataset": dataset([left(10)] * 5), "predictions": folders, "out": "out"}
+
+
+def test_worst_cases_show_every_model_and_begin_where_the_first_loses_most(rivals, tab):
+    tab.goto(streetdiff.evaluate(**rivals).report.absolute().as_uri())
+    cards = tab.locator(".card")
+    assert cards.evaluate_all("all => all.map(one => one.dataset.change)") == [
+        "p2",
+        "p1",
+        "p0",
+        "p3",
+    ]
+    labels = ["before", "after", "Mine: changed, F1 0.67", "Other: changed, F1 1.00"]
+    assert cards.first.locator("figcaption").all_inner_texts() == labels
+    cards.first.locator("text=Enlarge").click()
+    tab.wait_for_selector("#viewer[aria-busy=false]")
+    assert tab.locator("#key span").all_inner_texts() == ["rightly marked", "missed"]
+    tab.click("#views >> text=Other")
+    assert tab.locator("#key span").all_inner_texts() == ["rightly marked"]
+
+
+def test_saved_masks_score_as_their_models_did_and_report_restores_them(rivals, tmp_path):
+    first = streetdiff.evaluate(**rivals, save_masks=True)
+    again = {name: f"out/masks/{name}" for name in rivals["predictions"]}
+    assert streetdiff.evaluate(rivals["dataset"], predictions=again).models.equals(first.models)
+    assert "share of the 5 labelled that are at least half marked" in words_of(tmp_path / "out")
+    for photograph in ("old.png", "new.png"):
+        (tmp_path / photograph).unlink()
+    assert_report_restores(tmp_path / "out")
+
+
+BOX_COLUMNS = "id,side,left,top,right,bottom,sure\n"
+
+
+def test_boxes_are_scored_on_their_own_photographs_against_the_boxes_of_marks(dataset, tmp_path):
+    (tmp_path / "boxes.csv").write_text(
+        f"{BOX_COLUMNS}p0,after,0,0,4,4,1\np0,before,6,0,10,4,1\np0,after,12,0,16,4,0\n"
+    )
+    after = np.zeros(SHAPE, np.uint8)
+    after[:4, :4] = np.eye(4)  # Its box is the first.
+    after[:4, 6:10] = after[:4, 12:16] = 1  # The other photograph's box, and the unsure one.
+    after[8:, :4], after[8:, 10:] = 1, 4  # A false alarm of 8 pixels, and a vehicle.
+    before = np.zeros(SHAPE, np.uint8)
+    before[:4, 6:8] = 1
+    for name, mask in {"p0/mask": after, "p0/mask_before": before, "p1": before * 0}.items():
+        write_image(tmp_path / "m" / f"{name}.png", mask)
+    table = pd.read_csv(dataset([None, None])).drop(columns="mask")
+    labels = streetdiff.LabelSettings(boxes="boxes.csv")
+    summary = streetdiff.evaluate(table, predictions="m", labels=labels, out="out").summary
+    assert (summary["precision"], summary["recall"]) == (24 / 32, 24 / 32)
+    assert (summary["objects"]["labelled"], summary["false_alarms"]["pairs"]) == (2, 1)
+
+
+@pytest.mark.parametrize(
+    ("box", "cause"),
+    [
+        ("p0,after,8,2,4,4,1", "row 2, column right.*not a width"),
+        ("p0,after,0.1,0.1,0.5,0.5,1", "shares of the frame"),
+        ("p0,after,0,0,400,40,1", "is 20×10, and a box on it reaches to 400, 40"),
+        ("p0,left,0,0,4,4,1", "not one of before, after"),
+        ("other,after,0,0,4,4,1", "no box on any pair"),
+    ],
+)
+def test_unusable_boxes_are_named(dataset, saved, tmp_path, box, cause):
+    (tmp_path / "boxes.csv").write_text(BOX_COLUMNS + box)
+    labels = streetdiff.LabelSettings(boxes="boxes.csv")
+    with pytest.raises(InputError, match=cause):
+        streetdiff.evaluate(dataset([None]), predictions=saved("m", [RAMP]), labels=labels)
 
 
 def test_a_mistake_in_a_later_model_is_raised_before_any_runs(dataset, saved):

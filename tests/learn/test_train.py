@@ -11,10 +11,13 @@ import torch
 from safetensors.torch import load_file
 from support.chat_server import ChatServer
 from support.labelled import SIDE_PX, scene, write_dataset, write_image
+from support.redrawing import assert_report_restores
 
 import streetdiff
+from streetdiff.detect.detection import SIDES
 from streetdiff.detect.langscd.config import read_config
 from streetdiff.detect.langscd.network import trained_in
+from streetdiff.detect.masks import bounding_box
 from streetdiff.imagery.pictures import InMemory
 from streetdiff.learn import fitting, segmentation
 from streetdiff.learn.datasets import read_datasets
@@ -56,8 +59,23 @@ def test_a_model_learns_and_its_folder_holds_no_pickle(trained):
     assert trained.summary["f1"] > 0.8
     assert (trained.summary["training_pairs"], trained.summary["validation_pairs"]) == (10, 2)
     suffixes = {path.suffix for path in trained.model.rglob("*.*") if path.name != ".lock"}
-    assert suffixes == {".json", ".safetensors", ".md", ".html", ".svg", ".jsonl", ".sqlite"}
+    assert suffixes == {
+        ".json",
+        ".safetensors",
+        ".md",
+        ".html",
+        ".svg",
+        ".jsonl",
+        ".sqlite",
+        ".zip",
+        ".js",
+        ".jpg",
+    }
     assert "10 of boxes" in (trained.model / "README.md").read_text()
+
+
+def test_report_restores_a_models_folder_and_its_weights(trained, tmp_path):
+    assert_report_restores(shutil.copytree(trained.model, tmp_path / "moved"))
 
 
 def test_compare_with_the_model_scores_as_evaluate_does(trained, table, tmp_path):
@@ -154,6 +172,24 @@ def test_masks_on_the_before_photograph_are_learned_and_scored_there(small, tmp_
     assert (result.summary["f1"] > 0.8, read_config(result.model).sides) == (True, ("before",))
     ungated = streetdiff.DetectorSettings(str(result.model), gate=False)
     assert streetdiff.evaluate(pairs, detector=ungated).f1 == result.summary["f1"]
+
+
+def test_boxes_on_either_photograph_are_learned_there(small, tmp_path):
+    pairs, boxes = [], []
+    for number in range(10):
+        bare, with_things, masks = scene(number)
+        side = SIDES[number % 2]
+        images = dict.fromkeys(SIDES, bare) | {side: with_things}
+        paths = {c: write_image(tmp_path / c / f"{number}.png", images[c]) for c in images}
+        pairs.append({"id": number, "split": "train" if number < 8 else "test", **paths})
+        boxes += [(number, side, *bounding_box(mask)) for mask in masks.values()]
+    columns = ["id", "side", "left", "top", "right", "bottom"]
+    pd.DataFrame(boxes, columns=columns).to_csv(path := tmp_path / "boxes.csv", index=False)
+    labels = LabelSettings(boxes=path)
+    result = streetdiff.train(
+        pd.DataFrame(pairs), out=tmp_path / "m", training=small, labels=labels
+    )
+    assert (result.summary["f1"] > 0.7, read_config(result.model).sides) == (True, SIDES)
 
 
 def test_a_model_that_saw_only_change_is_quiet_where_its_things_are_in_both_photographs(trained):

@@ -9,6 +9,7 @@ import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from support.labelled import scene, write_image
+from support.redrawing import assert_report_restores
 
 import streetdiff
 from streetdiff import DetectorSettings
@@ -60,6 +61,8 @@ def test_pair_labels_alone_teach_what_counts_as_change(tuned):
     assert (before["pair_recall"], before["false_alarm_rate"]) == (1, 1)
     assert (after["pair_recall"], after["false_alarm_rate"]) == (1, 0)
     assert "for untuned" in tuned.headline
+    assert ("did not beat" in tuned.headline) == (after["pair_ap"] <= before["pair_ap"])
+    assert_report_restores(tuned.model)
 
 
 def test_only_the_weights_that_judge_a_suspect_move(tuned):

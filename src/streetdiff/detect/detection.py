@@ -121,7 +121,7 @@ class Detection:
 
     def ids(self, side: Side = "after") -> Labels:
         png = self.object_map if side == "after" else self.object_map_before
-        return np.array(Image.open(io.BytesIO(png)))
+        return decode_map(png)
 
     def mask(self, side: Side = "after") -> Labels:
         """A MaskClass for each pixel of that photograph."""
@@ -169,6 +169,10 @@ def encode_map(ids: Labels) -> bytes:
     buffer = io.BytesIO()
     Image.fromarray(ids).save(buffer, "PNG", compress_level=1)
     return buffer.getvalue()
+
+
+def decode_map(png: bytes) -> Labels:
+    return np.array(Image.open(io.BytesIO(png)))
 
 
 class Surface(IntEnum):

@@ -27,7 +27,7 @@ from numpy.typing import NDArray
 from streetdiff.detect.detection import MaskClass, Side
 from streetdiff.detect.mask_models import Marks
 from streetdiff.detect.masks import enlarged
-from streetdiff.detect.settings import DetectorSettings, MaskFunction
+from streetdiff.detect.settings import FUNCTION_NAME, DetectorSettings, MaskFunction
 from streetdiff.engine.stage import content_key, file_digest
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import Picture
@@ -46,9 +46,14 @@ class FunctionMarker:
 
     @classmethod
     def of(cls, settings: DetectorSettings) -> "FunctionMarker":
-        model = settings.model
-        function = _load(model, fingerprint(model)) if isinstance(model, str) else model
-        return cls(function, settings.name)
+        model: Any = settings.model
+        if isinstance(model, str):
+            model = _load(model, fingerprint(model), settings.device)
+        if _is_torch_module(model):
+            from streetdiff.detect.torch_modules import as_function
+
+            model = as_function(model)
+        return cls(model, settings.name)
 
     def marks(self, before: Picture, after: Picture, caption: str = "") -> dict[Side, Marks]:
         old, new = before.load().copy(), after.load().copy()
@@ -120,12 +125,30 @@ def fingerprint(model: str | MaskFunction) -> str:
         return uuid.uuid4().hex
     sources = sources_of(_find(model))
     versions = map(version_of, sources | files_named_in(sources))
-    return content_key(model.rpartition(":")[2], sorted(versions))
+    _, attribute, checkpoint = _parts(model)
+    weights = [version_of(checkpoint)] if checkpoint else []
+    return content_key(attribute, sorted(versions), *weights)
+
+
+def _parts(name: str) -> tuple[str, str, Path | None]:
+    """The file or module, the name in it, and the checkpoint."""
+    parts = FUNCTION_NAME.fullmatch(name)
+    assert parts
+    checkpoint = Path(parts["checkpoint"]).expanduser() if parts["checkpoint"] else None
+    if checkpoint and not checkpoint.is_file():
+        raise InputError(f"--detector {name}: there is no file {checkpoint}.")
+    return parts["where"], parts["name"], checkpoint
+
+
+def _is_torch_module(value: Any) -> bool:
+    """An instance or a class. Nothing is one until the user's code has imported torch."""
+    kind = value if isinstance(value, type) else type(value)
+    return "torch" in sys.modules and issubclass(kind, sys.modules["torch"].nn.Module)
 
 
 def _find(name: str) -> ModuleSpec:
     """As when Python runs a script or a module, its folder or the current one can be imported."""
-    where = name.rpartition(":")[0]
+    where, _, _ = _parts(name)
     is_file = where.endswith(".py")
     folder = str(Path(where).resolve().parent if is_file else Path.cwd())
     if folder not in sys.path:
@@ -145,7 +168,7 @@ def _find(name: str) -> ModuleSpec:
 
 
 @lru_cache(maxsize=8)
-def _load(name: str, _version: str) -> MaskFunction:
+def _load(name: str, _version: str, device: str) -> Any:
     """From the source itself: an import would serve an earlier version of an edited file."""
     spec = _find(name)
     if name in _LOADED:  # Another of its modules may hold the earlier weights.
@@ -161,11 +184,20 @@ def _load(name: str, _version: str) -> MaskFunction:
     except Exception as error:
         del sys.modules[spec.name]
         raise InputError(f"--detector {name}: {type(error).__name__}: {error}") from error
-    where, _, attribute = name.rpartition(":")
-    function: MaskFunction | None = getattr(module, attribute, None)
+    where, attribute, checkpoint = _parts(name)
+    function = getattr(module, attribute, None)
     if not callable(function):
         raise InputError(f"--detector {name}: {where} has no function {attribute}.")
-    return function
+    if not (checkpoint or _is_torch_module(function)):
+        return function
+    from streetdiff.detect.torch_modules import built
+
+    try:
+        return built(function, checkpoint, device)
+    except InputError:
+        raise
+    except Exception as error:
+        raise InputError(f"--detector {name}: {type(error).__name__}: {error}") from error
 
 
 def _file_of(module: object) -> Path | None:

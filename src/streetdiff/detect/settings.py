@@ -1,6 +1,7 @@
 """The choices that a user can make about the detector."""
 
 import os
+import re
 from collections.abc import Callable
 from dataclasses import KW_ONLY, dataclass, fields, replace
 from pathlib import Path
@@ -20,6 +21,9 @@ SORTING_VERSION = 2
 UNTRAINED = "gescf"
 """The LangSCD backbone that needs no training."""
 
+FUNCTION_NAME = re.compile(r"(?P<where>.*?):(?P<name>[^\W\d]\w*)(@(?P<checkpoint>.+))?")
+"""FILE.py:NAME or MODULE:NAME, and for a PyTorch module perhaps @CHECKPOINT."""
+
 MaskFunction: TypeAlias = Callable[[Any, Any], Any]
 """From `before` and `after`, as uint8 RGB arrays, to probabilities, a boolean mask or classes."""
 
@@ -36,8 +40,9 @@ class DetectorSettings:
 
     Args:
         model (--detector MODEL): `default`, `gescf`, a folder written by `train`, or your own
-            `FILE.py:NAME` or `MODULE:NAME`. In Python, also a function, whose results are never
-            reused because its state cannot be keyed.
+            function or PyTorch module, as `FILE.py:NAME` or `MODULE:NAME`. A module's weights
+            follow as `@CHECKPOINT`. In Python, also the function or module itself, whose results
+            are never reused because its state cannot be keyed.
         look_for (WORDS): Keep only the changes that one of these phrases describes, as in
             "scaffolding, shop signs".
         names (N): How many objects of a pair the VLM names, the likeliest first.
@@ -141,7 +146,7 @@ class DetectorSettings:
             return "gescf"
         if self.model == "default" or self.head is not HEAD_WEIGHTS:
             return "default"
-        named = ":" in self.model and self.model.rpartition(":")[2].isidentifier()
+        named = FUNCTION_NAME.fullmatch(self.model)
         return "function" if named and not Path(self.model).is_dir() else "folder"
 
     @property

@@ -46,6 +46,8 @@ def without_folders(message: str) -> str:
 
 def model_name(model: str) -> str:
     """A model that was given as a folder keeps that folder's name. One from the hub stays whole."""
+    if with_weights := re.fullmatch(r"(.*?:\w+)@(.+)", model):
+        return f"{model_name(with_weights[1])}@{Path(with_weights[2]).name}"
     given = re.sub(r"^[a-z]{2,}:", "", model)
     provider = model.removesuffix(given)
     on_disk = Path(given).is_absolute() or given.startswith((".", "~")) or Path(given).exists()

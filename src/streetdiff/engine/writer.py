@@ -45,6 +45,10 @@ class Writer:
         """The files that this run has made, or given another content."""
         return tuple(self._changed)
 
+    def count_changes_of(self, inner: "Writer") -> None:
+        """Add to `changed` what the writer of a folder inside this one did."""
+        self._changed |= inner._changed
+
     def inherit(self, paths: Iterable[Path], aside: Path) -> None:
         """If there is no listing yet, take over `paths` from a release that kept none.
 

@@ -104,20 +104,11 @@ class Protocol:
         advice = self.advice or "Give the benchmark's own folder, or choose pairs with --split."
         raise InputError(f"--protocol {self.name}: no pair is in its split {split}. {advice}")
 
-    def departure(self, scored: Sequence[LabelledPair]) -> str | None:
-        """Why a score of these pairs is not the published one's equal, if that is plain."""
-        found = len({pair.whole_id for pair in scored if not pair.verdict_only})
-        if self.published_pairs in (None, found):
-            return None
-        return (
-            f"{self.name} is published on {self.published_pairs:,} pairs, and this run scored "
-            f"{found:,}, so the figures are not comparable with the paper's."
-        )
-
     def applied(self, pair: LabelledPair) -> Iterator[LabelledPair]:
         """The pair as the protocol sees it, or else its crops."""
         if self.t0_mask_only:
-            own = tuple(path for path in pair.masks if path.parent.name.casefold() != "mask_t1")
+            paths = (mask for mask in pair.masks if isinstance(mask, Path))
+            own = tuple(path for path in paths if path.parent.name.casefold() != "mask_t1")
             if own != pair.masks:  # Their union lay on t1, whichever side that is.
                 side: Side = "before" if pair.mask_side == "after" else "after"
                 pair = replace(pair, masks=own, mask_side=side)
@@ -224,6 +215,8 @@ class Bench:
         """A protocol governs the first data set. Further ones then count only by their verdicts."""
         if not (sources := [source for _, source in _listed(datasets)]):
             raise InputError("Give at least one data set.")
+        if protocol and labels.boxes:
+            raise InputError(f"--protocol {protocol.name} scores masks, so leave out --boxes.")
         if protocol and protocol.has_classes:
             labels = replace(labels, count_not_in_view=True)
         every = read_datasets(sources, labels, pair_labels=True, encoding=encoding)
@@ -309,7 +302,7 @@ class Bench:
         board = score(self.pairs, predictor, classes, log, averaging, f"Scoring {name}")
         failed = len(self.pairs) - len(board.scored)
         threshold = self.threshold if cut else None
-        return Entry(name, board, failed, threshold, predictor, source, calibration)
+        return Entry(name, board, failed, threshold, source, calibration)
 
     def _checked(self, settings: DetectorSettings) -> DetectorSettings:
         if settings.source == "function":
@@ -367,7 +360,17 @@ def model_names(models: Sequence[tuple[str | None, str]]) -> list[str]:
     return names
 
 
-_PATHS = ("model", "ignore", "unchanged", "exclude", "start_from", "cache", "encoder", "text_model")
+_PATHS = (
+    "model",
+    "ignore",
+    "unchanged",
+    "boxes",
+    "exclude",
+    "start_from",
+    "cache",
+    "encoder",
+    "text_model",
+)
 
 
 def described(settings: LabelSettings | TrainSettings | DetectorSettings) -> dict[str, Any]:

@@ -12,15 +12,16 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from streetdiff.detect.detection import Side
+from streetdiff.detect.detection import SIDES, Side
 from streetdiff.detect.rectify import other
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import PhotoFile, image_files
-from streetdiff.learn.labels import Encoding, LabelledPair, LabelSettings, read_mask
+from streetdiff.learn.labels import Boxes, Encoding, LabelledPair, LabelSettings, read_mask
 from streetdiff.panel.formats import decoded
 from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
 from streetdiff.panel.tables import Column, Table, TableSource, read_table
+from streetdiff.wording import listed
 
 _SPLITS = {
     **dict.fromkeys(("train", "training"), "train"),
@@ -32,6 +33,13 @@ _LABELS = (Column("mask", "path"), Column("changed"))
 _COLUMNS = (
     Column("id", required=True),
     *(Column(name) for name in ("split", "mask_side", "set", "place")),
+)
+_EDGES = ("left", "top", "right", "bottom")
+_BOX_COLUMNS = (
+    Column("id", required=True, filled=True),
+    *(Column(name, "number", required=True, filled=True) for name in _EDGES),
+    Column("side"),
+    Column("sure", "flag"),
 )
 _MASKS_SAMPLED = 24
 _ASK_POLARITY = "Say which shows change: --mask-polarity white, or --mask-polarity black."
@@ -59,8 +67,14 @@ def read_datasets(
         if not isinstance(source, pd.DataFrame) and Path(source, "pairs.csv").is_file():
             source = Path(source, "pairs.csv")
         if isinstance(source, pd.DataFrame) or not Path(source).is_dir():
-            labelled = number < len(sources)
-            found = _from_table(source, name, encoding, labelled=labelled, pair_labels=pair_labels)
+            labelled, boxes = number < len(sources), settings.boxes if number == 0 else None
+            found = _from_table(
+                source, name, encoding, labelled=labelled, pair_labels=pair_labels, boxes=boxes
+            )
+        elif settings.boxes and number == 0:
+            raise InputError(
+                f"--boxes labels a table of id,before,after, and {source} is a folder."
+            )
         else:
             found = _from_folders(Path(source), name, settings)
         if settings.swap and number < len(sources):
@@ -81,9 +95,9 @@ def in_split(
     if split == "all":
         return list(pairs), split
     if (name := _SPLITS.get(split.casefold())) is None and Path(split).is_file():
-        if not (listed := _ids_in(Path(split), pairs, "--split", encoding)):
+        if not (ids := _ids_in(Path(split), pairs, "--split", encoding)):
             raise InputError(f"--split {split} lists no ids.")
-        return [pair for pair in pairs if pair.id in listed], "listed"
+        return [pair for pair in pairs if pair.id in ids], "listed"
     if name not in present:
         choices = ", ".join([*sorted(present), "all"])
         raise InputError(
@@ -147,15 +161,26 @@ def _name(source: TableSource) -> str:
 
 
 def _from_table(
-    source: TableSource, name: str, encoding: str | None, *, labelled: bool, pair_labels: bool
+    source: TableSource,
+    name: str,
+    encoding: str | None,
+    *,
+    labelled: bool,
+    pair_labels: bool,
+    boxes: TableSource | None,
 ) -> list[LabelledPair]:
     table = read_table(source, [*_COLUMNS, *(_LABELS if labelled else ())], encoding=encoding)
     pairs = read_pairs(source, encoding=encoding)
+    boxed = None if boxes is None else _read_boxes(boxes, table, encoding)
+    if boxed is not None:
+        table.rows["mask"] = table.rows["id"].where(
+            table.rows["id"].isin(boxed["id"][boxed["sure"]])
+        )
     table.rows["pair_only"] = _pair_only(table, allowed=pair_labels) if labelled else False
     table.rows["split"] = _choice(table, "split", _SPLITS)
     table.rows["mask_side"] = _choice(table, "mask_side", _SIDES)
     rows = table.rows.astype(object).where(table.rows.notna(), None).to_dict("records")
-    return [
+    found = [
         LabelledPair(
             pair,
             (Path(row["mask"]),) if labelled and row.get("mask") else (),
@@ -168,6 +193,54 @@ def _from_table(
         for pair, row in zip(pairs, rows, strict=True)
         if row["pair_only"] is not None
     ]
+    if boxed is None:
+        return found
+    by_pair = dict(list(boxed.groupby("id")))
+    return [_with_boxes(one, by_pair[one.id]) if one.id in by_pair else one for one in found]
+
+
+def _read_boxes(source: TableSource, pairs: Table, encoding: str | None) -> pd.DataFrame:
+    """A row for each box, with its `id`, `side`, edges, and whether it is `sure`."""
+    if "mask" in pairs.rows and pairs.rows["mask"].notna().any():
+        raise InputError(f"{pairs.name} has masks. Give those or --boxes, not both.")
+    table = read_table(source, _BOX_COLUMNS, encoding=encoding)
+    rows = table.rows
+    edges = rows[list(_EDGES)].clip(lower=0)
+    if len(rows) and edges.max(axis=None) <= 1:
+        raise InputError(f"{table.name}: the boxes look like shares of the frame. Give pixels.")
+    edges = edges.round().astype(int)
+    for first, last in (("left", "right"), ("top", "bottom")):
+        if (empty := edges[last] <= edges[first]).any():
+            problem = f"it must be more than {first}. Give edges, not a width and a height."
+            raise table.error(empty.idxmax(), last, problem)
+    known = rows["id"].isin(pairs.rows["id"])
+    if not known.any():
+        raise InputError(f"{table.name} has no box on any pair of {pairs.name}. Their ids differ.")
+    if unknown := rows["id"][~known].unique().tolist():
+        warn(f"{table.name} has boxes on pairs that {pairs.name} lacks: {listed(unknown, 6)}.")
+    stated = pd.DataFrame(
+        {"side": _choice(table, "side", _SIDES), "sure": rows.get("sure")}, rows.index
+    )
+    stated = stated.astype(object).fillna({"side": "after", "sure": True}).astype({"sure": bool})
+    return pd.concat([rows["id"], stated, edges], axis="columns")
+
+
+def _with_boxes(one: LabelledPair, rows: pd.DataFrame) -> LabelledPair:
+    def by_side(some: pd.DataFrame) -> dict[Side, Boxes]:
+        found = {side: some.loc[some["side"] == side, list(_EDGES)] for side in SIDES}
+        return {
+            side: Boxes(
+                Path(getattr(one.pair, side).picture.name),
+                tuple(edges.itertuples(index=False, name=None)),
+            )
+            for side, edges in found.items()
+            if len(edges)
+        }
+
+    sure = by_side(rows[rows["sure"]])
+    side: Side = "before" if list(sure) == ["before"] else "after"
+    excused = tuple(by_side(rows).values())
+    return replace(one, masks=tuple(sure.values()), mask_side=side, excused=excused)
 
 
 def _pair_only(table: Table, *, allowed: bool) -> pd.Series:
@@ -186,14 +259,14 @@ def _pair_only(table: Table, *, allowed: bool) -> pd.Series:
     )
     changed = maskless.read(Column("changed", "flag"))
     if changed.any() and not allowed:
-        problem = "the pair is changed and has no mask. Give it one, or remove the row."
+        problem = "the pair is changed and has no mask or box. Give it one, or remove the row."
         raise table.error(changed.fillna(False).idxmax(), "mask", problem)
     if "mask" in rows:
         return changed.fillna(False)
     if changed.isna().all():
         raise InputError(f"{table.name}: no pair has a label. Write 1 or 0 under changed.")
     if unlabelled := rows["id"][changed.isna()].tolist():
-        warn(f"Left out of {table.name}, as changed is blank: {_some(unlabelled)}.")
+        warn(f"Left out of {table.name}, as changed is blank: {listed(unlabelled, 6)}.")
     return changed
 
 
@@ -242,7 +315,7 @@ def _from_folders(root: Path, name: str, settings: LabelSettings) -> list[Labell
             "B/ and label/, with the same file names in each. Give a table of id,before,after,mask."
         )
     if partial:
-        warn(f"Left out of {root}, lacking a photograph or a mask: {_some(partial)}.")
+        warn(f"Left out of {root}, lacking a photograph or a mask: {listed(partial, 6)}.")
     return pairs
 
 
@@ -255,15 +328,15 @@ def _with_polarity(pairs: list[LabelledPair], settings: LabelSettings) -> list[L
     if settings.encoding:
         return [replace(pair, encoding=settings.encoding) for pair in pairs]
     sample = spread([p for p in pairs if p.masks and p.encoding == "white"], _MASKS_SAMPLED)
-    inverted = []
-    for pair in sample:
+    paths, inverted = [p.masks[0] for p in sample if isinstance(p.masks[0], Path)], []
+    for path in paths:
         with suppress(ItemError):  # It is reported when its turn comes.
-            white = read_mask(pair.masks[0]) == 1
+            white = read_mask(path) == 1
             rim = np.concatenate([white[0], white[-1], white[:, 0], white[:, -1]])
             inverted.append(white.mean() > 0.5 and rim.mean() > 0.5)
     if len(inverted) > 1 and np.mean(inverted) >= 0.75:
         raise InputError(
-            f"{sample[0].masks[0].parent}: the masks are mostly white, so it may be black that "
+            f"{paths[0].parent}: the masks are mostly white, so it may be black that "
             f"marks change. {_ASK_POLARITY}"
         )
     return pairs
@@ -275,8 +348,8 @@ def _swapped(one: LabelledPair) -> LabelledPair:
 
 
 def _without(pairs: list[LabelledPair], path: Path, encoding: str | None) -> list[LabelledPair]:
-    listed = _ids_in(path, pairs, "--exclude", encoding)
-    if kept := [pair for pair in pairs if pair.id not in listed]:
+    ids = _ids_in(path, pairs, "--exclude", encoding)
+    if kept := [pair for pair in pairs if pair.id not in ids]:
         return kept
     raise InputError(f"{path} excludes every pair.")
 
@@ -290,14 +363,10 @@ def _ids_in(path: Path, pairs: Sequence[LabelledPair], flag: str, encoding: str 
     ids = {pair.id for pair in pairs}
     cells = (re.split(r"[,;\t]", line)[0].strip(' "\u00a0') for line in text.splitlines())
     names = [cell for cell in cells if cell.casefold() not in ("", "id") and cell[0] != "#"]
-    listed = {name if name in ids else os.path.splitext(name)[0] for name in names}  # noqa: PTH122
-    if unknown := sorted(listed - ids):
-        raise InputError(f"{path} lists ids that no pair has: {_some(unknown)}. Correct them.")
-    return listed
-
-
-def _some(names: Sequence[str]) -> str:
-    return ", ".join(names[:5]) + (f" and {len(names) - 5} more" if len(names) > 5 else "")
+    given = {name if name in ids else os.path.splitext(name)[0] for name in names}  # noqa: PTH122
+    if unknown := sorted(given - ids):
+        raise InputError(f"{path} lists ids that no pair has: {listed(unknown, 6)}. Correct them.")
+    return given
 
 
 @dataclass(frozen=True)

@@ -1,4 +1,4 @@
-"""A labelled pair, and how its masks are read."""
+"""A labelled pair, and how its masks or boxes are read."""
 
 import os
 from dataclasses import dataclass, replace
@@ -11,12 +11,13 @@ from numpy.typing import NDArray
 from PIL import Image, ImageOps
 
 from streetdiff.detect.detection import Box, Labels, MaskClass, Side
+from streetdiff.detect.masks import enlarged
 from streetdiff.detect.rectify import other
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile, Picture, open_image, reading
-from streetdiff.imagery.pixels import Floats, Rgb, resize, size_of
+from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, size_of
 from streetdiff.panel.pairs import Pair
 
 Encoding: TypeAlias = Literal["white", "black", "colours", "greys", "changesim"]
@@ -37,6 +38,8 @@ CHANGESIM_COLOURS = {
 
 MOST_FLAT_SHADES = 16
 """A mask with more shades has soft edges or JPEG noise, and is cut at half its brightest."""
+_FURTHEST_EDGE = 1.05
+"""A box may overshoot the frame a little. Beyond this, it was drawn at another scale."""
 _JPEG_NOISE = 48
 """How far ringing beside an edge strays from black or white, down to a quality of 30."""
 
@@ -49,6 +52,8 @@ class LabelSettings:
     """How a data set's masks are read and scored.
 
     Args:
+        boxes (TABLE): Labels as boxes, for the first table of pairs: `id,left,top,right,bottom` in
+            pixels, with `side` (`before` or `after`) and `sure` (1 or 0) if you have them.
         mask_polarity: The shade that marks change. By default the layout says, and in a table it is
             white.
         mask_colours: Masks show objects in red, vegetation in green, and what is not in view in
@@ -64,12 +69,15 @@ class LabelSettings:
     count_not_in_view: bool = False
     exclude: str | os.PathLike[str] | None = None
     swap: bool = False
+    boxes: str | os.PathLike[str] | None = None
 
     def __post_init__(self) -> None:
         if self.mask_polarity not in ("white", "black", None):
             raise InputError(f"--mask-polarity must be white or black, not {self.mask_polarity}.")
         if self.mask_polarity and self.mask_colours:
             raise InputError("Give --mask-polarity or --mask-colours, not both.")
+        if self.boxes and self.count_not_in_view:
+            raise InputError("Boxes mark only changed objects, so leave out --count-not-in-view.")
 
     @property
     def encoding(self) -> Literal["white", "black", "colours"] | None:
@@ -77,6 +85,8 @@ class LabelSettings:
 
     @property
     def change_classes(self) -> tuple[int, ...]:
+        if self.boxes:
+            return (1,)
         return (1, 2, 3, 4) if self.count_not_in_view else (1, 2, 4)
 
 
@@ -113,9 +123,34 @@ class Cropped:
 
 
 @dataclass(frozen=True)
+class Boxes:
+    """Boxes on one photograph, in its pixels. Filled in, they serve as its mask."""
+
+    photograph: Path
+    boxes: tuple[Box, ...]
+
+    @property
+    def digest(self) -> str:
+        return content_key("boxes", self.boxes)
+
+    def filled(self) -> Labels:
+        """May raise ItemError."""
+        width, height = read_metadata(self.photograph).size
+        labels = np.zeros((height, width), np.uint8)
+        for left, top, right, bottom in self.boxes:
+            if max(right / width, bottom / height) > _FURTHEST_EDGE:
+                raise ItemError(
+                    f"{self.photograph} is {width}×{height}, and a box on it reaches to "
+                    f"{right}, {bottom}. Give boxes in the pixels of that photograph."
+                )
+            labels[top:bottom, left:right] = MaskClass.OBJECT
+        return labels
+
+
+@dataclass(frozen=True)
 class LabelledPair:
     pair: Pair
-    masks: tuple[Path, ...]
+    masks: tuple[Path | Boxes, ...]
     """Empty if nothing changed, or if `pair_only`."""
     set_name: str
     place: str
@@ -130,6 +165,8 @@ class LabelledPair:
     window: Window | None = None
     verdict_only: bool = False
     """Its pixels enter no score, as it is not of the benchmark that a protocol governs."""
+    excused: tuple[Boxes, ...] = ()
+    """All its boxes, sure or not, of either photograph. To mark one of them is no false alarm."""
 
     @property
     def id(self) -> str:
@@ -155,7 +192,7 @@ class LabelledPair:
 
     @property
     def by_side(self) -> list["LabelledPair"]:
-        """A pair for each mask. Of PSCD's two, the first is drawn on the other photograph."""
+        """A pair for each mask. Of two, as in PSCD, the first is drawn on the other photograph."""
         if len(self.masks) < 2:
             return [self]
         first, second = self.masks
@@ -163,25 +200,52 @@ class LabelledPair:
         return [far, replace(self, masks=(second,))]
 
     @property
+    def has_boxes(self) -> bool:
+        return any(isinstance(mask, Boxes) for mask in self.masks)
+
+    @property
+    def scored_sides(self) -> list["LabelledPair"]:
+        """Boxes are scored on each photograph that has any. Two masks are scored as their union."""
+        return self.by_side if self.has_boxes else [self]
+
+    @property
     def digest(self) -> str:
         """Of the photographs and their labels. May raise ItemError."""
-        files = [self.pair.before.picture, self.pair.after.picture, *map(PhotoFile, self.masks)]
+        masks = (PhotoFile(mask) if isinstance(mask, Path) else mask for mask in self.masks)
+        digests = [one.digest for one in (self.pair.before.picture, self.pair.after.picture)]
+        digests += [mask.digest for mask in masks]
+        paths = (mask for mask in self.masks if isinstance(mask, Path))
         # Only the labels of JPEG masks depend on how compression noise is removed.
-        lossy = ["denoised" for path in self.masks if path.suffix.lower() in (".jpg", ".jpeg")]
-        return content_key([file.digest for file in files], self.mask_side, self.encoding, *lossy)
+        lossy = ["denoised" for path in paths if path.suffix.lower() in (".jpg", ".jpeg")]
+        return content_key(digests, self.mask_side, self.encoding, *lossy)
 
     def truth(self, size: tuple[int, int]) -> Labels:
         """The labels, which must have this width and height. May raise ItemError."""
         labels = np.zeros(size[::-1], np.uint8)
         for path in self.masks:
             mask = read_mask(path, self.encoding)
-            if self.window:
+            if isinstance(path, Boxes):
+                mask = enlarged(mask, size)
+            elif self.window:
                 mask = self.fitted(mask, whole=True)
             if size_of(mask) != size:
                 found, wanted = ("×".join(map(str, sides)) for sides in (size_of(mask), size))
                 raise ItemError(f"{path}: the mask is {found}, and must be {wanted} like its pair.")
             labels = np.maximum(labels, mask)
         return labels
+
+    def as_scored(self, marked: Labels) -> tuple[Labels, Labels]:
+        """The labels and a model's mask, ready to be compared. May raise ItemError.
+
+        Against boxes, each marked object becomes its own box, so that a true outline scores 1.
+        """
+        truth = self.truth(size_of(marked))
+        if self.has_boxes:
+            marked = _as_boxes(marked == MaskClass.OBJECT)
+        for boxes in self.excused:
+            excused = enlarged(boxes.filled(), size_of(marked)) > truth
+            marked = np.where(excused, np.uint8(0), marked)
+        return truth, marked
 
     def scored_size(self, predicted: tuple[int, int] | None = None) -> tuple[int, int]:
         """The window's size, or else the labelled photograph's. May raise ItemError.
@@ -216,8 +280,18 @@ class LabelledPair:
         return window.cut(sized) if window else sized
 
 
-def read_mask(path: Path, encoding: Encoding = "white") -> Labels:
+def _as_boxes(marked: Mask) -> Labels:
+    _, _, regions, _ = cv2.connectedComponentsWithStats(marked.astype(np.uint8))
+    filled = np.zeros(marked.shape, np.uint8)
+    for left, top, width, height, _ in regions[1:]:
+        filled[top : top + height, left : left + width] = MaskClass.OBJECT
+    return filled
+
+
+def read_mask(path: Path | Boxes, encoding: Encoding = "white") -> Labels:
     """A MaskClass for each pixel. Change of no stated class is 1. May raise ItemError."""
+    if isinstance(path, Boxes):
+        return path.filled()
     with reading(path), open_image(path) as opened:
         image, lossy = ImageOps.exif_transpose(opened), opened.format in ("JPEG", "MPO")
         if encoding == "white":

@@ -148,5 +148,8 @@ class Matcher:
             detection = redrawn(view.initial, regions) if chosen else view.initial
             detections.append(proposed.framing.reproject(detection))
         comparison = Comparison(proposed.framing, tuple(detections))
-        answer = Prediction(mask_of(comparison, pair.mask_side), comparison.verdict)
-        return Scored.of(pair, answer, self.change_classes), counts
+
+        def predict(one: LabelledPair) -> Prediction:
+            return Prediction(mask_of(comparison, one.mask_side), comparison.verdict)
+
+        return Scored.of(pair, predict, self.change_classes), counts

@@ -11,8 +11,8 @@ import numpy as np
 import pandas as pd
 from numpy.typing import ArrayLike, NDArray
 
-from streetdiff.detect.detection import Labels, MaskClass, Verdict
-from streetdiff.imagery.pixels import Floats, Mask, size_of
+from streetdiff.detect.detection import Labels, MaskClass, Side, Verdict, encode_map
+from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.learn.labels import LabelledPair
 from streetdiff.stats.bootstrap import Values, resampled, with_interval
 from streetdiff.stats.rates import ChangedRate
@@ -33,6 +33,10 @@ SMALLEST_OBJECT = 0.0005
 """As a share of the frame. Smaller regions are specks, and count only as pixels."""
 
 _CLASSES = len(MaskClass)
+_COUNTED = (
+    *("confusion", "hits", "false_alarms", "misses"),
+    *("objects_labelled", "objects_found", "objects_marked", "objects_right"),
+)
 
 
 @dataclass(frozen=True)
@@ -91,6 +95,15 @@ class Tally:
         """Undefined where nothing changed."""
         values = _scores(np.array([self.hits, self.false_alarms, self.misses]))
         return dict(zip(MEASURES, np.where(self.has_change, values, np.nan).tolist(), strict=True))
+
+    def __add__(self, other: "Tally") -> "Tally":
+        """Of the two photographs of one pair."""
+        return replace(
+            self,
+            **{name: getattr(self, name) + getattr(other, name) for name in _COUNTED},
+            verdict="changed" if other.verdict == "changed" else self.verdict,
+            missing=self.missing or other.missing,
+        )
 
     def among(self, classes: int) -> Counts:
         """The confusion of the first few classes. Two are change and the rest."""
@@ -320,12 +333,36 @@ class Scored:
     resized: bool
     histogram: NDArray[np.int32] | None
     """Unchanged and changed pixels, by their level of probability."""
+    masks: Mapping[Side, bytes]
+    """What the model marked on each photograph that was scored, as a PNG of classes."""
+    problem: str | None
 
     @classmethod
-    def of(cls, pair: LabelledPair, answer: Prediction, change_classes: Sequence[int]) -> "Scored":
-        truth = pair.truth(size_of(answer.mask))
+    def of(
+        cls, pair: LabelledPair, predictor: Predictor, change_classes: Sequence[int]
+    ) -> "Scored":
+        sides = [cls._on_side(one, predictor(one), change_classes) for one in pair.scored_sides]
+        if len(sides) == 1:
+            return sides[0]
+        first, second = sides
+        has_probs = first.histogram is not None or second.histogram is not None
+        return replace(
+            second,
+            pair=pair,
+            tally=first.tally + second.tally,
+            score=max(first.score, second.score),
+            histogram=first.pixels_by_level + second.pixels_by_level if has_probs else None,
+            masks={**first.masks, **second.masks},
+            problem=first.problem or second.problem,
+        )
+
+    @classmethod
+    def _on_side(
+        cls, pair: LabelledPair, answer: Prediction, change_classes: Sequence[int]
+    ) -> "Scored":
+        truth, marked = pair.as_scored(answer.mask)
         lasting = change_classes if pair.encoding == "changesim" else (MaskClass.OBJECT,)
-        counted = tally(truth, answer.mask, change_classes, answer.verdict, lasting)
+        counted = tally(truth, marked, change_classes, answer.verdict, lasting)
         counted = replace(counted, missing=answer.problem is not None)
         if pair.pair_only or pair.verdict_only:
             counted = replace(
@@ -340,7 +377,18 @@ class Scored:
             bins = [np.bincount(levels[kind], minlength=LEVELS + 1) for kind in (~changed, changed)]
             histogram = np.array(bins, np.int32)
         score = score if answer.confidence is None else answer.confidence
-        return cls(pair, counted, answer.seconds, score, reading, answer.resized, histogram)
+        masks = {pair.mask_side: encode_map(answer.mask * np.uint8(decided))}
+        return cls(
+            pair,
+            counted,
+            answer.seconds,
+            score,
+            reading,
+            answer.resized,
+            histogram,
+            masks,
+            answer.problem,
+        )
 
     @property
     def pixels_by_level(self) -> NDArray[np.int32]:
@@ -405,23 +453,6 @@ class Scoreboard:
             }
             for one in self.scored
         )
-
-    def worst(self, count: int) -> list[Scored]:
-        """Up to `count` pairs with the lowest F1, as many changed pairs without a mask that were
-        missed, and as many with the largest false alarms."""
-        changed = [
-            one for one in self.scored if one.tally.has_change and one.tally.scores["f1"] < 1
-        ]
-        missed = [
-            one for one in self.scored if one.pair.pair_only and one.tally.verdict != "changed"
-        ]
-        alarms = [
-            one for one in self.scored if one.tally.changed is False and one.tally.false_alarms
-        ]
-        changed.sort(key=lambda one: one.tally.scores["f1"])
-        alarms.sort(key=lambda one: -one.tally.marked_share)
-        missed.sort(key=lambda one: (one.tally.verdict == "cannot_tell", one.score))
-        return changed[:count] + missed[:count] + alarms[:count]
 
 
 def _row(name: str, summary: Mapping[str, Any], averaging: Averaging) -> dict[str, Any]:

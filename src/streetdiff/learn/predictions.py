@@ -55,10 +55,9 @@ def score(
     scored = []
     for pair in log.each(pairs, title):
         with log.noting(pair.id):
-            answer = predictor(pair)
-            scored.append(Scored.of(pair, answer, change_classes))
-            if answer.problem:
-                raise ItemError(answer.problem)
+            scored.append(Scored.of(pair, predictor, change_classes))
+            if problem := scored[-1].problem:
+                raise ItemError(problem)
     return Scoreboard(scored, averaging)
 
 

@@ -10,7 +10,7 @@ from typing import get_args
 import numpy as np
 from PIL import Image, ImageOps
 
-from streetdiff.detect.detection import Labels, Verdict
+from streetdiff.detect.detection import Labels, Side, Verdict
 from streetdiff.detect.functions import as_marks
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES, open_image, reading
@@ -93,7 +93,7 @@ class SavedPredictions:
         return self._folders.get(name, self.root / name)
 
     def _file(self, pair: LabelledPair, name: str) -> Path | None:
-        stems = (self._folder(name) / _stem(pair), self.root / name)
+        stems = (self._folder(name) / mask_stem(pair.mask_side), self.root / name)
         paths = (Path(f"{stem}{suffix}") for suffix in _SUFFIXES for stem in stems)
         return next(filter(Path.is_file, paths), None)
 
@@ -106,12 +106,12 @@ class SavedPredictions:
         return mask_of(record.comparison, pair.mask_side) if record else None
 
 
-def _stem(pair: LabelledPair) -> str:
-    return "mask" if pair.mask_side == "after" else "mask_before"
+def mask_stem(side: Side) -> str:
+    return "mask" if side == "after" else "mask_before"
 
 
 def _files(pair: LabelledPair) -> str:
-    return f"{pair.id}.png, {pair.id}.npy or {pair.id}/{_stem(pair)}.png"
+    return f"{pair.id}.png, {pair.id}.npy or {pair.id}/{mask_stem(pair.mask_side)}.png"
 
 
 def _missing(pair: LabelledPair, problem: str) -> Prediction:

@@ -23,8 +23,9 @@ from streetdiff.learn.recipes import Check, Recipe, best_of
 from streetdiff.learn.segmentation import Features, Segmentation
 from streetdiff.models.precision import Precision, at_precision
 from streetdiff.models.runtime import Runtime
+from streetdiff.runs.folder import RECORD
 
-RECORD = "training.json"
+TRAINING = "training.json"
 
 _TRAINED = model_folder.WEIGHTS, model_folder.CONFIG
 _TUNED = SCORE_WEIGHTS.name, HEAD_WEIGHTS.name
@@ -32,7 +33,7 @@ _TUNED = SCORE_WEIGHTS.name, HEAD_WEIGHTS.name
 
 
 @dataclass(frozen=True)
-class _Record:
+class _Training:
     key: str
     weights_sha256: str
     recipe: Recipe
@@ -59,6 +60,10 @@ class Trainer:
         start = self.start_from and model_folder.fingerprint(self.start_from)
         return content_key(keyed(self.design), recipe, data, self.change_classes, start)
 
+    @property
+    def model_files(self) -> tuple[str, ...]:
+        return (*(_TRAINED if self.design else _TUNED), TRAINING)
+
     def detector(self, device: str = "auto") -> DetectorSettings:
         """The one that is fine-tuned."""
         return DetectorSettings(str(self.start_from), device=device)
@@ -67,24 +72,25 @@ class Trainer:
         self, files: Writer, scratch: Path, cache: Path | None, device: str, processes: Processes
     ) -> list[Check]:
         """Write the model's weights and configuration. `scratch` is emptied once they are safe."""
-        model, record = files.root, _read_record(files.root)
+        model, earlier = files.root, _read_training(files.root)
         own, others = (_TRAINED, _TUNED) if self.design else (_TUNED, _TRAINED)
-        if record and record.key == self.key and _is_whole(model, own, record):
-            checks = record.checks
+        if earlier and earlier.key == self.key and _is_whole(model, own, earlier):
+            checks = earlier.checks
             processes.broadcast(None)
             notice(f"{model} was trained already, on these pairs and with these options.")
         else:
-            if record and record.key != self.key:
+            if earlier and earlier.key != self.key:
                 files.permit(f"{model} holds a model trained on other pairs or with other options.")
-            files.check(model / name for name in (*own, *others, RECORD))
+            files.check(model / name for name in (*own, *others, TRAINING))
             job = _Job(self, scratch, cache or scratch, Runtime.choose(device).precision)
             objective, checks = processes.broadcast(job).run(device, processes)
             objective.save(scratch, best_of(checks))
+            (model / RECORD).unlink(missing_ok=True)  # Or `report` would bring the old model back.
             for name in own:
                 files.write(model / name, (scratch / name).read_bytes())
             files.remove(*(model / name for name in others))
             digest = file_digest(model / own[0])
-            files.write_json(model / RECORD, _Record(self.key, digest, self.recipe, checks))
+            files.write_json(model / TRAINING, _Training(self.key, digest, self.recipe, checks))
         processes.leave()
         _checkpoint(scratch, self.key).unlink(missing_ok=True)
         if not any(scratch.glob(_checkpoint(scratch, "*").name)):  # Another run may yet resume.
@@ -96,16 +102,16 @@ def _checkpoint(scratch: Path, key: str) -> Path:
     return scratch / f"checkpoint-{key}.safetensors"
 
 
-def _read_record(model: Path) -> _Record | None:
+def _read_training(model: Path) -> _Training | None:
     try:
-        return TypeAdapter(_Record).validate_json((model / RECORD).read_bytes())
+        return TypeAdapter(_Training).validate_json((model / TRAINING).read_bytes())
     except (FileNotFoundError, ValidationError):
         return None
 
 
-def _is_whole(model: Path, names: Sequence[str], record: _Record) -> bool:
+def _is_whole(model: Path, names: Sequence[str], earlier: _Training) -> bool:
     present = all((model / name).is_file() for name in names)
-    return present and file_digest(model / names[0]) == record.weights_sha256
+    return present and file_digest(model / names[0]) == earlier.weights_sha256
 
 
 def assist(device: str, processes: Processes) -> None:

@@ -9,7 +9,7 @@ import base64
 import hashlib
 import io
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cache
 from pathlib import Path
@@ -278,7 +278,10 @@ def render(template: str | jinja2.Template | Page, /, **values: object) -> str:
 
 
 def block_text(template: str | jinja2.Template, block: str, /, **values: object) -> str:
-    """One block of a page as a line of plain text, such as its `finding` for the terminal."""
+    """One block of a page as plain text, such as its `finding` for the terminal.
+
+    Each <p> and <li> is a line, and a <pre> stands as it is, between blank lines.
+    """
     return _plain(_Draft(only_block=block).render(template, values))
 
 
@@ -360,8 +363,8 @@ class _Draft:
         return html
 
     @staticmethod
-    def failure_rows(failures: Sequence[tuple[str, str]]) -> pd.DataFrame:
-        return pd.DataFrame(failures, columns=["item", "cause"]).map(without_folders)
+    def failure_rows(failures: Iterable[tuple[str, str]]) -> pd.DataFrame:
+        return pd.DataFrame(list(failures), columns=["item", "cause"]).map(without_folders)
 
     @property
     def styles(self) -> str:
@@ -410,11 +413,13 @@ def environment() -> jinja2.Environment:
         "number": _number,
         "p_value": p_value,
         "percent": _percent,
+        "printed": _printed,
         "signed": signed,
         "spaced": spaced,
         "squeezed": _squeezed,
         "without_folders": without_folders,
     }
+    templates.tests["known"] = pd.notna
     templates.globals["with_interval"] = with_interval
     return templates
 
@@ -427,13 +432,25 @@ def _percent(share: float | None, decimals: int = 0) -> str:
     return UNDEFINED if pd.isna(share) else f"{share:.{decimals}%}"
 
 
+def _printed(table: pd.DataFrame) -> str:
+    return str(table.to_string(index=False, float_format="%.3f", na_rep=UNDEFINED))
+
+
 def _squeezed(html: str) -> Markup:
     """Without the line breaks and indents of its template."""
     return Markup(re.sub(r"[ \t\n]+", " ", escape(html)).strip())
 
 
 def _plain(html: str) -> str:
-    return Markup(html).striptags()
+    lines = []
+    for number, piece in enumerate(re.split(r"</?pre>", html)):
+        if number % 2:
+            lines.append(f"\n{Markup(piece).unescape()}\n")
+        else:
+            lines += filter(
+                None, (Markup(one).striptags() for one in re.split("</p>|</li>", piece))
+            )
+    return "\n".join(lines).replace("\n\n\n", "\n\n").strip("\n")
 
 
 def _base64(content: bytes) -> str:

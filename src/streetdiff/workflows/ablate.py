@@ -11,23 +11,26 @@ import pandas as pd
 from streetdiff.detect.langscd.config import Design
 from streetdiff.detect.settings import UNTRAINED, DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine.paths import model_name
-from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.learn.bench import described
 from streetdiff.learn.datasets import held_out, in_split, read_datasets, spread, with_validation
 from streetdiff.learn.labels import LabelledPair, LabelSettings
 from streetdiff.learn.matching import Matcher, Overlaps, Trial
-from streetdiff.learn.metrics import MEASURES, Scoreboard
+from streetdiff.learn.metrics import MEASURES
 from streetdiff.learn.predictions import from_detector, score, vlm_if_needed
 from streetdiff.learn.recipes import TrainSettings, design_for
 from streetdiff.options import TRAIN, command
-from streetdiff.panel.tables import TableSource, write_table
-from streetdiff.publishing import training as report
-from streetdiff.publishing.evaluation import printed
-from streetdiff.publishing.page import write_page
+from streetdiff.panel.tables import TableSource
+from streetdiff.publishing.training import (
+    VARIANTS,
+    AblationRecord,
+    SweepRecord,
+    draw_ablation,
+    draw_sweep,
+)
 from streetdiff.results import Result, RunLog
-from streetdiff.runs.blurring import Blur, blur_in_force
-from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, output_folder
+from streetdiff.runs.blurring import Blur
+from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, OutputFolder, output_folder
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.workflows.evaluate import subjects
@@ -107,71 +110,66 @@ def ablate(
         folder.covers(subjects(methods, unseen))
         model = vlm_if_needed(replace(detector, semantic=worded), vlm, pairs, folder.replies)
         name, own = UNTRAINED, {}
-        steps: dict[str, Scoreboard] = {}
+        steps: dict[str, pd.DataFrame] = {}
         if design:
             examples = captioned(readable(pairs, log), model, log)
             log.require(examples)
             plan = Training(examples, design, settings, labels, device)
-            own = _train_both(plan, design, folder.files, model, log)
+            own = _train_both(plan, design, folder, model, log)
             plain, detector = (replace(detector, model=str(folder.path / kind)) for kind in own)
             predictor = from_detector(plain, None, folder.results)
-            steps[design.backbone] = score(unseen, predictor, labels.change_classes, log)
+            steps[design.backbone] = score(unseen, predictor, labels.change_classes, log).by_set
             name = f"{design.backbone} + language"
         grid = {added: at for added, at in MATCHINGS.items() if worded or at.semantic is None}
         matcher = Matcher(detector, model, folder.results, labels.change_classes)
         trials = matcher.trials(unseen, list(grid.values()), log)
-        steps |= {name + added: trial.board for added, trial in zip(grid, trials, strict=True)}
-
-        tables = {"steps": _table(steps), "language": _table(own)}
-        failures = log.failures
-        causes = [(one.item, one.cause) for one in failures]
-        page = report.ablation_page(tables["steps"], tables["language"], split, causes)
-        summary = {key: table.to_dict("records") for key, table in tables.items()} | {
-            "split": split,
-            "rule": "per_image",
-            "failed": len(failures),
-            "vlm_calls": model.calls if model else 0,
+        steps |= {
+            name + added: trial.board.by_set for added, trial in zip(grid, trials, strict=True)
         }
-        write_page(folder.files, page)
-        for key, table in tables.items():
-            write_table(folder.files, folder.path / TABLES / f"{key}.csv", table)
-        folder.files.write_json(folder.path / SUMMARY, summary)
+        record = AblationRecord(
+            steps=_table(steps),
+            language=_table(own),
+            split=split,
+            failures=log.causes,
+            vlm_calls=model.calls if model else 0,
+        )
         folder.describe(
             training=described(settings), labels=described(labels), vlm=model and model.describe()
         )
+        folder.keep(record)
+        draw_ablation(folder)
     path = folder.path / REPORT
     return AblateResult(
-        headline=f"{page.finding}\n\n{printed(tables['steps'])}\n\nReport: {path}",
-        summary=summary,
-        failures=failures,
+        headline=f"{record.text}\n\nReport: {path}",
+        summary=record.summary,
+        failures=log.failures,
         stopped=log.stopped,
+        steps=record.steps,
+        language=record.language,
         report=path,
-        **tables,
     )
 
 
 def _train_both(
-    plan: Training, design: Design, files: Writer, vlm: Vlm | None, log: RunLog
-) -> dict[str, Scoreboard]:
-    """Two model folders beside `files`, from the same features, and their scores by name."""
-    shared = files.root / STORE / "features"
+    plan: Training, design: Design, folder: OutputFolder, vlm: Vlm | None, log: RunLog
+) -> dict[str, pd.DataFrame]:
+    """Two model folders inside `folder`, from the same features, and their scores on each set."""
+    shared = folder.path / STORE / "features"
     plan = replace(plan, settings=replace(plan.settings, cache=plan.settings.cache or shared))
-    boards = {}
-    for kind, language in (("without_language", None), ("with_language", design.language)):
+    scores, overwrite, blur = {}, folder.files.overwrite, folder.blur.settings
+    for name, language in zip(VARIANTS, (None, design.language), strict=True):
         variant = replace(plan, design=replace(design, language=language))
-        with output_folder(
-            files.root / kind, "train", overwrite=files.overwrite, blur=blur_in_force()
-        ) as folder:
-            boards[kind] = variant.run(folder, vlm, log).board or Scoreboard([])
+        with output_folder(folder.path / name, "train", overwrite=overwrite, blur=blur) as own:
+            scores[name] = variant.run(own, vlm, log).by_set
     shutil.rmtree(shared, ignore_errors=True)
-    return boards
+    return scores
 
 
-def _table(boards: Mapping[str, Scoreboard]) -> pd.DataFrame:
+def _table(by_set: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
     return pd.DataFrame(
         {"method": method} | row
-        for method, board in boards.items()
-        for row in board.by_set.to_dict("records")
+        for method, rows in by_set.items()
+        for row in rows.to_dict("records")
     )
 
 
@@ -241,31 +239,25 @@ def sweep(
         model = vlm_if_needed(settings, vlm, pairs, folder.replies)
         matcher = Matcher(settings, model, folder.results, labels.change_classes)
         trials = matcher.trials(pairs, [point for _, point in grid], log)
-        table = pd.DataFrame(map(_row, (kind for kind, _ in grid), trials))
-        scored = len(trials[0].board.scored)
-        failures = list(log.causes.items())
-        page = report.sweep_page(table, scored, split, failures)
-        summary = {
-            "split": split,
-            "pairs": scored,
-            "rule": "per_image",
-            "rows": table.to_dict("records"),
-            "failed": len(failures),
-            "vlm_calls": model.calls if model else 0,
-        }
-        write_page(folder.files, page)
-        write_table(folder.files, folder.path / TABLES / "sweep.csv", table)
-        folder.files.write_json(folder.path / SUMMARY, summary)
+        record = SweepRecord(
+            table=pd.DataFrame(map(_row, (kind for kind, _ in grid), trials)),
+            pairs=len(trials[0].board.scored),
+            split=split,
+            failures=log.causes,
+            vlm_calls=model.calls if model else 0,
+        )
         folder.describe(
             detector=described(settings), labels=described(labels), vlm=model and model.describe()
         )
+        folder.keep(record)
+        draw_sweep(folder)
     path = folder.path / REPORT
     return SweepResult(
-        headline=f"{page.finding}\n\n{printed(table)}\n\nReport: {path}",
-        summary=summary,
+        headline=f"{record.text}\n\nReport: {path}",
+        summary=record.summary,
         failures=log.failures,
         stopped=log.stopped,
-        table=table,
+        table=record.table,
         report=path,
     )
 

@@ -2,10 +2,9 @@
 
 import os
 from collections.abc import Iterable, Sequence
-from contextlib import ExitStack, suppress
-from dataclasses import dataclass, field, replace
+from contextlib import ExitStack
+from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
@@ -13,25 +12,21 @@ from streetdiff.detect.functions import CUT
 from streetdiff.detect.settings import DetectorLike, DetectorSettings
 from streetdiff.engine.progress import warn
 from streetdiff.engine.store import Store
-from streetdiff.engine.writer import Writer
-from streetdiff.errors import InputError, ItemError
+from streetdiff.errors import InputError
 from streetdiff.learn.bench import Bench, Several, described, protocol_named
 from streetdiff.learn.labels import LabelledPair, LabelSettings
-from streetdiff.learn.leaderboard import RECALL_AT, Leaderboard
-from streetdiff.learn.metrics import Predictor, Scoreboard
+from streetdiff.learn.leaderboard import RECALL_AT, Entry, Evaluation, Leaderboard
 from streetdiff.learn.predictions import vlm_if_needed
+from streetdiff.learn.saved import mask_stem
 from streetdiff.options import TRAIN, command
-from streetdiff.panel.tables import TableSource, write_table
-from streetdiff.publishing import evaluation
-from streetdiff.publishing.leaderboard import ModelsReport
-from streetdiff.publishing.page import FIGURES, Card, Note, Page, write_page
-from streetdiff.publishing.pairs import failures_section
+from streetdiff.panel.pairs import unique_ids
+from streetdiff.panel.tables import TableSource
+from streetdiff.publishing.evaluation import EvaluationRecord, draw
 from streetdiff.results import Result, RunLog
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import REPORT, SUMMARY, TABLES, output_folder
 from streetdiff.vlm.settings import VlmLike
 
-WORST_SHOWN = 6
 _FILES = (
     REPORT,
     SUMMARY,
@@ -69,6 +64,7 @@ def evaluate(
     protocol: str | None = None,
     threshold: float = CUT,
     recall_at: float = RECALL_AT,
+    save_masks: bool = False,
     labels: LabelSettings | None = None,
     vlm: VlmLike = "local",
     device: str | None = None,
@@ -80,7 +76,7 @@ def evaluate(
 
     Without the gate, a trained model or a function is scored as `train` scores it: on the whole
     photographs, by its own mask. --detector and --predictions take NAME= before their value, and
-    the first that is typed is the baseline.
+    the first that is typed is the baseline. The worst cases are those where it loses most.
 
     Args:
         dataset: A table of `id,before,after` with `mask` or `changed`, or a folder in a benchmark's
@@ -99,6 +95,7 @@ def evaluate(
         threshold (P): Probabilities above this are change, in saved predictions and from a
             function.
         recall_at (R): The share of unchanged pairs flagged, at which recall is read off the curve.
+        save_masks: Write each model's mask of every pair to masks/NAME/, as --predictions reads it.
         vlm: Used only if a detector needs words.
 
     Returns:
@@ -116,12 +113,14 @@ def evaluate(
     for flag, value in {"--threshold": threshold, "--recall-at": recall_at}.items():
         if not 0 <= value < 1:
             raise InputError(f"{flag} must be from 0 to below 1, not {value:g}.")
+    if save_masks and out is None:
+        raise InputError("--save-masks needs a folder to write to. Give --out.")
     rules, labels = protocol_named(protocol) if protocol else None, labels or LabelSettings()
     bench = Bench.of(
         dataset, labels, rules, split=split, limit=limit, threshold=threshold, encoding=encoding
     )
     models = bench.models(predictions, detector, baseline, device)
-    log, words, page = RunLog(), None, None
+    log, words = RunLog(), None
     with ExitStack() as stack:
         folder = None
         if out is not None:
@@ -145,27 +144,34 @@ def evaluate(
         board = Leaderboard(list(bench.run(models, words, store, log)), recall_at)
         if threshold != CUT and not any(entry.was_cut for entry in board.entries):
             warn("--threshold changed nothing: no folder or function gave probabilities.")
-        first, report = board.entries[0], ModelsReport(board, bench.split, rules)
-        summary = _summary(board, bench, log) | {"vlm_calls": words.calls if words else 0}
+        classes, blurrer = bench.labels.change_classes, folder.blur if folder else None
+        record = EvaluationRecord(
+            evaluation=Evaluation.of(board, bench.split, classes, blurrer, protocol=protocol),
+            failures=log.causes,
+            stopped=log.stopped,
+            vlm_calls=words.calls if words else 0,
+            masks=_masks(board.entries) if save_masks else {},
+        )
         if folder:
-            page = _write(folder.files, report, bench.labels.change_classes, log)
-            folder.files.write_json(folder.path / SUMMARY, summary)
             folder.describe(
-                **first.source,
+                **board.entries[0].source,
                 models={entry.name: entry.source for entry in board.entries},
                 protocol=protocol,
                 threshold=threshold,
                 labels=described(bench.labels),
                 vlm=words and words.describe(),
             )
+            folder.keep(record)
+            draw(folder)
+    first, page = record.evaluation.models[0], folder.path / REPORT if folder else None
     return EvaluateResult(
-        headline=report.text + (f"\nReport: {page}" if page else ""),
-        summary=summary,
+        headline=record.text + (f"\nReport: {page}" if page else ""),
+        summary=record.summary,
         failures=log.failures,
         stopped=log.stopped,
-        f1=first.board.summary["f1"],
-        f1_pooled=first.board.summary["f1_pooled"],
-        pairs=first.board.by_pair,
+        f1=first.summary["f1"],
+        f1_pooled=first.summary["f1_pooled"],
+        pairs=first.by_pair,
         report=page,
         models=board.table,
         curves=board.curves,
@@ -186,53 +192,14 @@ def _blur(enabled: bool, models: Iterable[object], device: str | None) -> Blur:
     return Blur.of(enabled, next(detectors, DetectorSettings(device=device or "auto")))
 
 
-def worst_cards(
-    board: Scoreboard, predictor: Predictor, change_classes: Sequence[int]
-) -> list[Card]:
-    cards = []
-    for scored in board.worst(WORST_SHOWN):
-        with suppress(ItemError):  # Saved masks can be scored without their photographs.
-            cards.append(evaluation.card(scored, predictor(scored.pair).mask, change_classes))
-    return cards
-
-
-def _summary(board: Leaderboard, bench: Bench, log: RunLog) -> dict[str, Any]:
-    first, rows = board.entries[0], board.table.to_dict("records")
-    ranking = ("reading", "pixel_ap", "pair_ap", "pair_auc", "recall_at_rate")
-    return first.board.summary | {
-        **(first.calibration.summary if first.calibration else {}),
-        **{name: rows[0][name] for name in ranking},
-        "recall_at": board.rate,
-        "threshold": first.threshold,
-        "protocol": bench.protocol and bench.protocol.name,
-        "split": bench.split,
-        "change_classes": bench.labels.change_classes,
-        "failed": len(log.failures),
-        "models": rows,
-    }
-
-
-def _write(files: Writer, report: ModelsReport, change_classes: Sequence[int], log: RunLog) -> Path:
-    """The tables, and the page, whose path is returned."""
-    board, root = report.board, files.root
-    first, *others = board.entries
-    tables = {
-        "pairs": first.board.by_pair,
-        "sets": first.board.by_set,
-        "models": board.table,
-        "model_pairs": board.by_pair,
-        "curves": board.curves,
-    }
-    for name, rows in tables.items():
-        write_table(files, root / TABLES / f"{name}.csv", rows)
-    files.write(root / TABLES / "models.tex", report.latex)
-    files.write(root / TABLES / "models.md", report.markdown)
-    cards = worst_cards(first.board, first.predictor, change_classes)
-    own = evaluation.sections(first.board, cards, change_classes)
-    if others:
-        own = [replace(section, title=f"{section.title} of {first.name}") for section in own]
-    sections = [report.section, *own, *failures_section(list(log.causes.items()))]
-    cautions = [Note(text) for text in (log.stopped, *report.cautions) if text]
-    write_page(files, Page("Evaluation", report.finding, sections, cautions))
-    files.prune(root / FIGURES)
-    return root / REPORT
+def _masks(entries: Sequence[Entry]) -> dict[str, bytes]:
+    """By their paths in masks/. Data sets that share an id get a numbered folder each."""
+    masks = {}
+    for name, entry in zip(unique_ids(entry.name for entry in entries), entries, strict=True):
+        scored = [one for one in entry.board.scored if not one.tally.missing]
+        shares_ids = len({one.pair.id.casefold() for one in scored}) < len(scored)
+        for one in scored:
+            folder = f"{name}/{one.pair.dataset + 1}" if shares_ids else name
+            for side, png in one.masks.items():
+                masks[f"{folder}/{one.pair.id}/{mask_stem(side)}.png"] = png
+    return masks

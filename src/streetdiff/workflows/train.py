@@ -1,10 +1,10 @@
 """`train`: a LangSCD detector from labelled pairs, or the default detector fine-tuned on them."""
 
 import os
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -13,8 +13,10 @@ from streetdiff.detect.detection import MaskClass
 from streetdiff.detect.explain import captions_of
 from streetdiff.detect.functions import CUT
 from streetdiff.detect.langscd.config import CARD, Design
+from streetdiff.detect.langscd.network import trained_in
 from streetdiff.detect.masks import enlarged
 from streetdiff.detect.settings import DetectorSettings
+from streetdiff.engine.paths import model_name
 from streetdiff.engine.progress import notice, stopwatch, timed
 from streetdiff.engine.stage import Failed
 from streetdiff.errors import InputError
@@ -30,24 +32,20 @@ from streetdiff.learn.examples import (
 )
 from streetdiff.learn.fitting import Processes
 from streetdiff.learn.labels import LabelledPair, LabelSettings
-from streetdiff.learn.leaderboard import RECALL_AT, Leaderboard
+from streetdiff.learn.leaderboard import RECALL_AT, Entry, Evaluation, Leaderboard
 from streetdiff.learn.metrics import Prediction, Predictor
 from streetdiff.learn.predictions import score
-from streetdiff.learn.recipes import TrainSettings, best_of, design_for, recipe_for, tunes_default
+from streetdiff.learn.recipes import TrainSettings, design_for, recipe_for, tunes_default
 from streetdiff.learn.reviews import is_run, reviewed_labels
 from streetdiff.learn.trainer import Trainer, assist
 from streetdiff.options import TRAIN, command
-from streetdiff.panel.tables import TableSource, write_table
-from streetdiff.publishing import training as report
-from streetdiff.publishing.page import write_page
+from streetdiff.panel.tables import TableSource
+from streetdiff.publishing.training import TrainingRecord, draw_training
 from streetdiff.results import Result, RunLog
 from streetdiff.runs.blurring import Blur
-from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, OutputFolder, output_folder
+from streetdiff.runs.folder import REPORT, STORE, SUMMARY, OutputFolder, output_folder
 from streetdiff.vlm.client import Vlm, estimate_of, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
-from streetdiff.workflows.evaluate import worst_cards
-
-_MODELS = Path(TABLES, "models.csv")
 
 
 def readable(pairs: Sequence[LabelledPair], log: RunLog) -> list[Example]:
@@ -86,39 +84,35 @@ class Training:
     device: str
     processes: Processes = field(default_factory=Processes)
 
-    def run(self, folder: OutputFolder, vlm: Vlm | None, log: RunLog) -> report.Trained:
-        """Write the model, its card, and its scores on the pairs that it was not fitted to."""
-        trainer, files, root = self._trainer(), folder.files, folder.path
+    def run(self, folder: OutputFolder, vlm: Vlm | None, log: RunLog) -> TrainingRecord:
+        """Train, score the model on the pairs that it was not fitted to, and keep the record."""
+        trainer, root = self._trainer(), folder.path
         cache = None if self.settings.cache is None else Path(self.settings.cache)
-        checks = trainer.train(files, root / STORE / "scratch", cache, self.device, self.processes)
-        unseen, split = held_out([one.source for one in self.examples])
-        predictor, classes, gain = self._predictor(root), self.labels.change_classes, None
-        if self.design or not unseen:
-            board = score(unseen, predictor, classes, log)
-            files.remove(root / _MODELS)
-        else:
-            gain = self._gain(trainer, folder, unseen, split, log)
-            board, predictor = gain.entries[-1].board, gain.entries[-1].predictor
-        trained = report.Trained(
-            trainer,
-            checks,
+        scratch = root / STORE / "scratch"
+        checks = trainer.train(folder.files, scratch, cache, self.device, self.processes)
+        evaluation, design = self._evaluation(trainer, folder, log), trainer.design
+        record = TrainingRecord(
+            model_files={name: (root / name).read_bytes() for name in trainer.model_files},
+            design=design and _without_folders(design),
             preset=self.settings.preset,
-            captioner=vlm.name if vlm and self.design and self.design.language else None,
-            split=split,
-            board=board if board.scored else None,
-            gain=gain,
+            recipe=trainer.recipe,
+            checks=checks,
+            start_from=trainer.start_from.resolve().name if trainer.start_from else None,
+            sets=Counter(one.source.set_name for one in trainer.training if not one.made),
+            validation_pairs=sum(not one.made for one in trainer.validation),
+            made_unchanged=trainer.recipe.guards and lacks_unchanged(trainer.training),
+            captioner=model_name(vlm.name) if vlm and design and design.language else None,
+            evaluation=evaluation,
+            failures=dict(log.causes),
+            vlm_calls=vlm.calls if vlm else 0,
         )
-        failures = list(log.causes.items())
-        cards = worst_cards(board, predictor, classes)
-        write_page(files, report.page(trained, cards, failures))
-        files.write(root / CARD, report.card(trained))
-        files.write_json(root / SUMMARY, summary_of(trained, vlm, log))
         folder.describe(
             training=described(self.settings),
             labels=described(self.labels),
             vlm=vlm and vlm.describe(),
         )
-        return trained
+        folder.keep(record)
+        return record
 
     def _in(self, split: str) -> list[Example]:
         return [one for one in self.examples if one.source.split == split]
@@ -164,56 +158,45 @@ class Training:
             )
         return replace(design, classes=5 if MaskClass.TRANSIENT in present else 4)
 
-    def _gain(
-        self,
-        trainer: Trainer,
-        folder: OutputFolder,
-        unseen: Sequence[LabelledPair],
-        split: str,
-        log: RunLog,
-    ) -> Leaderboard:
-        """The detector before and after, as `evaluate` would set them side by side."""
-        tuned = DetectorSettings(str(folder.path.resolve()), device=self.device)
-        models = {"untuned": trainer.detector(self.device), "tuned": tuned}
-        bench = Bench(unseen, split, (), self.labels, None, CUT)
-        gain = Leaderboard(list(bench.run(models, None, folder.results, log)), RECALL_AT)
-        write_table(folder.files, folder.path / _MODELS, gain.table)
-        return gain
+    def _evaluation(self, trainer: Trainer, folder: OutputFolder, log: RunLog) -> Evaluation | None:
+        """A tuned detector stands beside the untuned one, as `evaluate` would set them."""
+        unseen, split = held_out([one.source for one in self.examples])
+        classes = self.labels.change_classes
+        if not unseen:
+            return None
+        if self.design:
+            board = score(unseen, self._predictor(folder.path), classes, log)
+            entries = [Entry("model", board, len(unseen) - len(board.scored), None, {})]
+        else:
+            tuned = DetectorSettings(str(folder.path.resolve()), device=self.device)
+            models = {"untuned": trainer.detector(self.device), "tuned": tuned}
+            bench = Bench(unseen, split, (), self.labels, None, CUT)
+            entries = list(bench.run(models, None, folder.results, log))
+        if not entries[-1].board.scored:
+            return None
+        side_by_side = Leaderboard(entries, RECALL_AT)
+        return Evaluation.of(side_by_side, split, classes, folder.blur, chosen=len(entries) - 1)
 
     def _predictor(self, model: Path) -> Predictor:
         """The model's own mask, before the default detector sorts it."""
-        by_source = {id(one.source): one for one in self.examples}
+        by_pair = {id(one.source.pair): one for one in self.examples}
 
         def predict(pair: LabelledPair) -> Prediction:
-            from streetdiff.detect.langscd.network import trained_in
-
-            one, marker = by_source[id(pair)], trained_in(model.resolve(), self.device)
+            one, marker = by_pair[id(pair.pair)], trained_in(model.resolve(), self.device)
             shown = one.before, one.after, one.caption
             with stopwatch() as seconds, timed("marking"):
                 found = [marker.marks_on(part.mask_side, *shown).labels for part in pair.by_side]
-            masks = [enlarged(labels.astype(np.uint8), one.labelled_size) for labels in found]
+            size = one.labelled_size if pair is one.source else pair.scored_size()
+            masks = [enlarged(labels.astype(np.uint8), size) for labels in found]
             return Prediction(np.maximum.reduce(masks), seconds=seconds)
 
         return predict
 
 
-def summary_of(trained: report.Trained, vlm: Vlm | None, log: RunLog) -> dict[str, Any]:
-    best, board, design = best_of(trained.checks), trained.board, trained.trainer.design
-    return (board.summary if board else {}) | {
-        "split": trained.split if board else None,
-        "backbone": design.backbone if design else "default",
-        "language": bool(design and design.language),
-        "training_pairs": trained.training_pairs,
-        "validation_pairs": trained.validation_pairs,
-        "steps": trained.checks[-1].step,
-        "best_step": best.step,
-        "validation_merit": best.validation,
-        "threshold": best.threshold,
-        "alarm": best.alarm,
-        **({"models": trained.gain.table.to_dict("records")} if trained.gain else {}),
-        "failed": len(log.failures),
-        "vlm_calls": vlm.calls if vlm else 0,
-    }
+def _without_folders(design: Design) -> Design:
+    language = design.language
+    language = language and replace(language, text_model=model_name(language.text_model))
+    return replace(design, encoder=model_name(design.encoder), language=language)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -308,14 +291,15 @@ def train(
             )
         log.require(examples)
         plan = Training(examples, design, settings, labels, device, processes)
-        trained = plan.run(folder, model, log)
+        record = plan.run(folder, model, log)
+        draw_training(folder)
     return TrainResult(
-        headline=f"{report.as_text(trained)}\nUse it with: --detector {folder.path}",
-        summary=summary_of(trained, model, log),
+        headline=f"{record.text()}\nUse it with: --detector {folder.path}",
+        summary=record.summary,
         failures=log.failures,
         stopped=log.stopped,
         model=folder.path,
-        sets=trained.board.by_set if trained.board else pd.DataFrame(),
+        sets=record.by_set,
     )
 
 
