@@ -263,6 +263,7 @@ BOX_COLUMNS = "id,side,left,top,right,bottom,sure\n"
 def test_boxes_are_scored_on_their_own_photographs_against_the_boxes_of_marks(dataset, tmp_path):
     (tmp_path / "boxes.csv").write_text(
         f"{BOX_COLUMNS}p0,after,0,0,4,4,1\np0,before,6,0,10,4,1\np0,after,12,0,16,4,0\n"
+        "p2,after,0,0,4,4,0\n"
     )
     after = np.zeros(SHAPE, np.uint8)
     after[:4, :4] = np.eye(4)  # Its box is the first.
@@ -272,7 +273,7 @@ def test_boxes_are_scored_on_their_own_photographs_against_the_boxes_of_marks(da
     before[:4, 6:8] = 1
     for name, mask in {"p0/mask": after, "p0/mask_before": before, "p1": before * 0}.items():
         write_image(tmp_path / "m" / f"{name}.png", mask)
-    table = pd.read_csv(dataset([None, None])).drop(columns="mask")
+    table = pd.read_csv(dataset([None] * 3)).drop(columns="mask")
     labels = streetdiff.LabelSettings(boxes="boxes.csv")
     summary = streetdiff.evaluate(table, predictions="m", labels=labels, out="out").summary
     assert (summary["precision"], summary["recall"]) == (24 / 32, 24 / 32)

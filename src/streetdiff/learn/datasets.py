@@ -196,7 +196,11 @@ def _from_table(
     if boxed is None:
         return found
     by_pair = dict(list(boxed.groupby("id")))
-    return [_with_boxes(one, by_pair[one.id]) if one.id in by_pair else one for one in found]
+    unlabelled = (row["id"] for row in rows if row["mask"] is None and row.get("changed") is None)
+    if unsure := [name for name in unlabelled if name in by_pair]:
+        warn(f"Left out of {table.name}, as none of their boxes is sure: {listed(unsure, 6)}.")
+    kept = (one for one in found if one.id not in unsure)
+    return [_with_boxes(one, by_pair[one.id]) if one.id in by_pair else one for one in kept]
 
 
 def _read_boxes(source: TableSource, pairs: Table, encoding: str | None) -> pd.DataFrame:

@@ -292,8 +292,7 @@ def macro_text(template: str, macro: str, /, *arguments: object) -> str:
 
 def macro_items(template: str, macro: str, /, *arguments: object) -> list[str]:
     """As `macro_text`, for each <li> that the macro gives."""
-    html = str(getattr(environment().get_template(template).module, macro)(*arguments))
-    return list(map(_plain, html.split("</li>")[:-1]))
+    return macro_text(template, macro, *arguments).splitlines()
 
 
 @dataclass

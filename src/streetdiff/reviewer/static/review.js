@@ -19,7 +19,8 @@ const writes = { known: folder.writes, listed: folder.writes };
 let page = null;
 let viewer = null;
 
-export const photographOf = (number, view, side) => `pairs/${number}/${view}/${side}.jpg`;
+// A sheet whose photographs can change names the present ones in `pictures`, against the browser's cache.
+export const photographOf = (number, view, side, pictures) => `pairs/${number}/${view}/${side}.jpg${pictures ? `?${pictures}` : ""}`;
 export const following = (values, value) => values[(values.indexOf(value) + 1) % values.length];
 
 // `draw(sheet, view, selected)` fills the page's own panel. `onAdd(side, point)` gets a click on a
@@ -57,9 +58,9 @@ async function openBookmark(hash) {
 }
 
 // Resolves to what is wrong with the photographs, if anything is.
-async function load({ number, views }, view) {
+async function load({ number, views, pictures }, view) {
   const one = async (side) => {
-    const image = Object.assign(new Image(), { src: photographOf(number, view, side) });
+    const image = Object.assign(new Image(), { src: photographOf(number, view, side, pictures) });
     await image.decode().catch(() => ask(image.src));
   };
   if (!views.length) return "There are no photographs to compare. It can be discarded.";
@@ -67,13 +68,13 @@ async function load({ number, views }, view) {
 }
 
 export async function show(sheet, { selected = state.selected, view = selected?.[0] ?? state.view } = {}) {
-  if (sheet.number !== state.sheet?.number || view !== state.view) {
+  if (sheet.number !== state.sheet?.number || sheet.pictures !== state.sheet.pictures || view !== state.view) {
     state.problem = await load(sheet, view);
   }
   Object.assign(state, { sheet, selected, view });
   Object.assign($("#empty"), { textContent: state.problem ?? "", hidden: !state.problem });
   const bySide = (value) => ({ before: value("before"), after: value("after") });
-  const sources = bySide((side) => photographOf(sheet.number, view, side));
+  const sources = bySide((side) => photographOf(sheet.number, view, side, sheet.pictures));
   const labels = bySide((side) => sheet.dates[side] ?? sheet.files[side]);
   viewer.show(sheet.views[view] && { ...sheet.views[view], sources, labels }, selected);
   $("#title").textContent = $("#title").title = sheet.id;
