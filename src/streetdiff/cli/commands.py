@@ -59,7 +59,7 @@ class Command:
 
 def commands() -> list[Command]:
     """Each function in `streetdiff`, in the order of `--help`."""
-    names = [name for name in streetdiff.__all__ if name.islower()]
+    names = [name for name in dir(streetdiff) if name.islower()]
     return sorted(map(_command, names), key=lambda one: options.HEADINGS.index(one.heading))
 
 
