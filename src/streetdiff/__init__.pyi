@@ -45,6 +45,8 @@ from .workflows.fetch import fetch_panoramax as fetch_panoramax
 from .workflows.fetch import fetch_streetview as fetch_streetview
 from .workflows.fetch import import_streetscapes as import_streetscapes
 from .workflows.fetch import import_zensvi as import_zensvi
+from .workflows.frames import FramesResult as FramesResult
+from .workflows.frames import frames as frames
 from .workflows.pair import PairResult as PairResult
 from .workflows.pair import pair as pair
 from .workflows.perturb import PerturbResult as PerturbResult

@@ -11,11 +11,9 @@ import pytest
 from PIL import Image
 from support import streets
 
-from streetdiff.drives import tracks
-from streetdiff.drives.passes import on_one_plane
-from streetdiff.drives.reading import PassOptions, open_pass, read_pass
+from streetdiff.drives import gps, tracks
+from streetdiff.drives.reading import PassOptions, open_pass
 from streetdiff.drives.tracks import Plane, Track
-from streetdiff.drives.video import Video
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.cameras import Camera
@@ -43,17 +41,6 @@ def filmed(drive, pictures, tmp_path):
     return film
 
 
-@pytest.fixture
-def read(tmp_path):
-    def read(source, store=None, log=None, **options):
-        options = PassOptions(3.0, **options)
-        source = open_pass(source, options)
-        one = read_pass(source, options, tmp_path / "frames", store or Store(), log or RunLog())
-        return on_one_plane(one, one)[0]
-
-    return read
-
-
 def misses_m(drive, one):
     truth = [drive.pose(int(frame.picture.path.stem) / 1000)[0] for frame in one.frames]
     found = [streets.east_north(frame.lat, frame.lon) for frame in one.frames]
@@ -79,12 +66,6 @@ def test_a_wait_at_a_light_adds_no_frame(drive, pictures, read, tmp_path, tracke
     assert min((times_s <= 3).sum(), (times_s > 33).sum()) >= 4
 
 
-@pytest.mark.parametrize("rotation_deg", [90, -90, 180])
-def test_a_rotated_phone_video_is_set_upright(pictures, filmed, rotation_deg):
-    frame = next(Video.open(filmed(rotation_deg=rotation_deg)).frames())
-    assert np.abs(frame.pixels(1000).astype(int) - pictures[0]).mean() < 6
-
-
 def test_a_cut_off_video_keeps_its_readable_part(drive, filmed, read):
     path = filmed()
     path.write_bytes(path.read_bytes()[: path.stat().st_size * 6 // 10])
@@ -102,16 +83,9 @@ def test_a_video_with_no_index_says_how_to_mend_it(filmed, read):
         read(path)
 
 
-def test_a_wrong_clock_is_named_with_the_offset_that_mends_it(drive, filmed, read):
-    path = filmed(start=streets.START + timedelta(hours=2))
-    with pytest.raises(InputError, match=r"does not cover its video.*--time-offset=-7200"):
-        read(path)
-    assert misses_m(drive, read(path, time_offset_s=-7200)).max() < 0.3
-
-
 def test_frames_beyond_the_track_are_kept_without_positions(filmed, read):
     one = read(filmed(start=streets.START + timedelta(seconds=3)))
-    assert "does not cover all of its video" in one.warnings[0]
+    assert "does not cover all of its video" in one.warnings[-1]
     assert one.placed[0]
     assert not one.placed[-1]
 
@@ -134,9 +108,9 @@ def test_a_track_that_cannot_be_used_is_named(filmed, read, edit, message):
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_track_saved_by_another_editor_is_the_same(drive, tmp_path, encoding):
     drive.write_gpx(path := tmp_path / "track.gpx")
-    clean = Track.read(path)
+    clean = gps.read_log(path).fixes
     path.write_text(path.read_text(), encoding=encoding)
-    assert np.array_equal(Track.read(path).fixes, clean.fixes)
+    assert gps.read_log(path).fixes.equals(clean)
 
 
 def test_an_oversized_track_is_refused_unread(filmed, read):
@@ -153,10 +127,12 @@ def test_only_the_hours_of_a_long_log_that_matter_are_smoothed(tmp_path, monkeyp
     points = "".join(point.format(50 + n / 1e4, time) for n, time in enumerate(times))
     (tmp_path / "log.gpx").write_text(f"<gpx><trk><trkseg>{points}</trkseg></trk></gpx>")
     monkeypatch.setattr(tracks, "smoothed", smoothed := mock.Mock(wraps=tracks.smoothed))
-    track = Track.read(tmp_path / "log.gpx")
+    track = Track.through(
+        *gps.read_log(tmp_path / "log.gpx").fixes[["utc_s", "lat", "lon"]].to_numpy().T
+    )
     (point,) = track.at(np.array([10_000.5]))
     assert track.plane.degrees(point) == pytest.approx((51.00005, 8), abs=1e-6)
-    assert f"{track.start:%d %H:%M}" == "03 22:00"
+    assert track.start_s == pd.Timestamp("2024-05-03 22:00Z").timestamp()
     assert len(smoothed.call_args.args[0]) < 1000
 
 

@@ -1,9 +1,10 @@
-"""One pass along a route, as frames taken by distance from a video, a folder or a frames table."""
+"""A video, a folder of chapters, a folder of photographs or a frames table, read as a Pass."""
 
-import re
-from collections.abc import Mapping, Sequence
+import statistics
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
+from datetime import UTC, datetime
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeAlias
@@ -11,8 +12,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from streetdiff.drives import sampling, tracks, video
-from streetdiff.drives.passes import Frame, Pass
+from streetdiff.drives import bonnet, chapters, clocks, gps, lens, motion, sampling, tracks, video
+from streetdiff.drives.chapters import Filmed
+from streetdiff.drives.motion import Watched
+from streetdiff.drives.passes import Clip, Clock, Frame, Pass, as_clock, on_one_plane
 from streetdiff.drives.tracks import Array, Plane, Track
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
@@ -25,24 +28,31 @@ from streetdiff.panel.tables import TableSource
 from streetdiff.results import RunLog
 from streetdiff.sources.folders import photographs_in
 
-ASSUMED_HFOV_DEG = 75.0
-"""Between a phone's lens and a dashcam's."""
+__all__ = ["Filmed", "PassOptions", "Photographed", "Source", "open_pass", "read_pass"]
+
+GAP_S = 2.0
+"""Chapters that are further apart do not follow each other."""
+
+_FIRST_DATE_S = datetime(1981, 1, 1, tzinfo=UTC).timestamp()
 
 
 @dataclass(frozen=True)
 class PassOptions:
+    """What is None is found from the drive."""
+
     spacing_m: float
     hfov_deg: float | None = None
-    time_offset_s: float = 0.0
+    time_offset_s: float | None = None
     day_first: bool | None = None
+    speed_up: float | None = None
 
-
-@dataclass(frozen=True, eq=False)
-class Filmed:
-    clip: video.Video
-    track: Track | None
-    start_s: float
-    """The time on the track at which the video starts."""
+    def __post_init__(self) -> None:
+        if (hfov := self.hfov_deg) is not None and not (10 <= hfov < 180 or hfov == 360):
+            raise InputError(f"--hfov must be from 10 to below 180 degrees, or 360, not {hfov:g}.")
+        if self.speed_up is not None and not 0.01 <= self.speed_up <= 2000:
+            raise InputError(f"--speed-up must be from 0.01 to 2000, not {self.speed_up:g}.")
+        if not abs(self.time_offset_s or 0) < 4e9:
+            raise InputError(f"--time-offset must be in seconds, not {self.time_offset_s:g}.")
 
 
 @dataclass(frozen=True, eq=False)
@@ -65,25 +75,25 @@ Source: TypeAlias = Filmed | Photographed
 
 
 def open_pass(given: TableSource, options: PassOptions, encoding: str | None = None) -> Source:
-    """Raises InputError for what can be seen to be wrong before any frame is decoded."""
+    """Raises InputError for what can be seen to be wrong before the frames are decoded."""
     if not isinstance(given, pd.DataFrame):
         path = Path(given)
         if not path.exists():
             raise InputError(f"{path}: there is no such file or folder.")
-        if path.is_dir():
-            if not (path / "frames.csv").is_file():
-                paths = sorted(map(str, photographs_in(path)), key=_numerically)
-                rows = pd.DataFrame({"path": paths}).reindex(columns=COLUMNS)
-                return Photographed(str(path), rows)
+        if (path / "frames.csv").is_file():
             given = path / "frames.csv"
-        elif path.suffix.lower() in {*IMAGE_SUFFIXES, ".gpx"}:
-            raise InputError(
-                f"{path} is not a pass. Give a video, a folder of photographs or a frames table. "
-                "A track is found by its name, beside its video."
-            )
+        elif path.is_dir():
+            if videos := chapters.videos_in(path):
+                return chapters.open_filmed(path, videos)
+            paths = sorted(map(str, photographs_in(path)), key=chapters.numerically)
+            return Photographed(str(path), pd.DataFrame({"path": paths}).reindex(columns=COLUMNS))
         elif path.suffix.lower() in video.VIDEO_SUFFIXES:
-            clip = video.Video.open(path)
-            return Filmed(clip, *_timed_track(clip, options.time_offset_s))
+            return chapters.open_filmed(path, [path])
+        elif path.suffix.lower() in IMAGE_SUFFIXES or gps.format_of(path):
+            raise InputError(
+                f"{path} is not a pass. Give a video, a folder of videos or of photographs, or a "
+                "frames table. A track is found by its name, beside its video."
+            )
     table = read_frames(given, day_first=options.day_first, encoding=encoding)
     return Photographed(table.name, table.rows.dropna(subset="path").reindex(columns=COLUMNS))
 
@@ -91,82 +101,157 @@ def open_pass(given: TableSource, options: PassOptions, encoding: str | None = N
 def read_pass(
     source: Source, options: PassOptions, frames_folder: Path, store: Store, log: RunLog
 ) -> Pass:
-    """A video's frames are written to `frames_folder`. Unreadable photographs go in `log`."""
+    """A video's frames are written to `frames_folder`. Unreadable photographs go in `log`.
+
+    Raises InputError if a video cannot be lined up with its track.
+    """
     if isinstance(source, Filmed):
-        return _from_video(source, options, frames_folder, store)
-    return _from_photographs(source, options, store, log)
+        return _calibrated(_from_videos(source, options, frames_folder, store), store)
+    return _calibrated(_from_photographs(source, options, store, log), store)
 
 
-def _from_video(source: Filmed, options: PassOptions, folder: Path, store: Store) -> Pass:
-    clip, track, start_s = source.clip, source.track, source.start_s
-    times_s, motions = sampling.watched(clip, store)
-    points = np.full((len(times_s), 2), np.nan)
+def _from_videos(source: Filmed, options: PassOptions, folder: Path, store: Store) -> Pass:
+    watched = [motion.watched(chapter.video, store) for chapter in source.chapters]
+    lined = clocks.line_up(source, watched, options.time_offset_s, options.speed_up, store)
+    timed = sorted(zip(watched, lined.clocks, strict=True), key=lambda one: float(one[1].at(0)))
+    track, lost = lined.track, list(_lost(timed))
+    ticks = _ticks(timed, track)
+    taken = _taken(ticks, options.spacing_m)
+    for number, own in taken.groupby("chapter"):
+        seen = timed[number][0]
+        taken.loc[own.index, "picture"] = pd.Series(
+            sampling.extracted(seen.video, own["video_s"].to_numpy(), folder), own.index
+        )
+    camera, known = _video_camera(watched[0].video.path, list(taken["picture"]), options.hfov_deg)
+    gaps_before = np.searchsorted([until_s for _, until_s, _ in lost], taken["unix_s"], "right")
+    frames = [
+        Frame(
+            f"{timed[row.chapter][0].video.path.name} at {as_clock(row.video_s)}",
+            row.picture,
+            camera,
+            known,
+            *_degrees(np.array([row.east, row.north]), track and track.plane),
+            from_fix_m=row.from_fix_m,
+            date=_date(row.unix_s),
+            after_gap=bool(after_gap),
+        )
+        for row, after_gap in zip(taken.itertuples(), np.diff(gaps_before, prepend=0), strict=True)
+    ]
+    warnings = [*(text for *_, text in lost), *lined.warnings]
     if track:
-        waits = sampling.standstills(times_s, motions, track.at(start_s + times_s))
-        points = track.at(start_s + times_s, [(start_s + a, start_s + b) for a, b in waits])
-    chosen = sampling.by_distance(points, motions, np.diff(times_s, prepend=-1), options.spacing_m)
-    end_s = times_s[-1] + np.diff(times_s[-2:]).sum()  # The last frame lasts as long as any.
-    times_s, points = times_s[chosen], points[chosen]
-    pictures = sampling.extracted(clip, times_s, folder)
-    camera, known = _video_camera(clip.path, pictures, options.hfov_deg)
-    frames = [
-        Frame(f"{clip.path.name} at {_clock(time_s)}", picture, camera, known)
-        for time_s, picture in zip(times_s, pictures, strict=True)
+        warnings += _uncovered(source.subject, timed, track)
+    return Pass(
+        source.name,
+        frames,
+        options.spacing_m,
+        warnings,
+        _way(track, lost) if track else np.empty((0, 2)),
+        clips=[_clip(seen, clock, track) for seen, clock in timed],
+        track=track,
+        paces=_paces(ticks),
+        track_sources=[f"{log.path.name} ({log.format})" for log in lined.logs],
+    )
+
+
+Timed: TypeAlias = Sequence[tuple[Watched, Clock]]
+
+
+def _ticks(timed: Timed, track: Track | None) -> pd.DataFrame:
+    """A row for each frame that was looked at. Where chapters overlap, the earlier one serves."""
+    ticks = pd.concat(
+        pd.DataFrame({"video_s": seen.times_s, "unix_s": clock.at(seen.times_s), "chapter": number})
+        .assign(motion=pd.Series(seen.motions))
+        for number, (seen, clock) in enumerate(timed)
+    )  # fmt: skip
+    ticks = ticks[ticks["unix_s"] > ticks["unix_s"].cummax().shift(fill_value=-np.inf)]
+    times_s, motions = ticks["unix_s"].to_numpy(), list(ticks["motion"])
+    points, from_fix_m = np.full((len(ticks), 2), np.nan), np.zeros(len(ticks))
+    if track:
+        times_s = times_s - track.start_s
+        points = track.at(times_s, list(sampling.standstills(times_s, motions, track.at(times_s))))
+        from_fix_m = np.where(track.covers(times_s), track.from_fix_m(times_s).round(1), 0)
+    elapsed_s = np.diff(times_s, prepend=times_s[0] - 1)
+    east, north = points.T
+    return ticks.assign(elapsed_s=elapsed_s, east=east, north=north, from_fix_m=from_fix_m)
+
+
+def _taken(ticks: pd.DataFrame, spacing_m: float) -> pd.DataFrame:
+    points, elapsed_s = ticks[["east", "north"]].to_numpy(), ticks["elapsed_s"].to_numpy()
+    chosen = sampling.by_distance(points, list(ticks["motion"]), elapsed_s, spacing_m)
+    return ticks.iloc[chosen].reset_index(drop=True).assign(picture=None)
+
+
+def _paces(ticks: pd.DataFrame) -> Array:
+    """For each second, or each few of a long drive. They are NaN in a gap."""
+    times_s = ticks["unix_s"].to_numpy() - ticks["unix_s"].iloc[0]
+    steps_m = np.hypot(ticks["east"].diff(), ticks["north"].diff())
+    shifts = np.nan_to_num([one.shift for one in ticks["motion"]], posinf=np.nan)
+    rates = pd.DataFrame(np.column_stack([steps_m, shifts]) / ticks[["elapsed_s"]].to_numpy())
+    step_s = max(1, times_s[-1] / 600, 1.5 * ticks["elapsed_s"].median())
+    slots = (times_s // step_s).astype(int)
+    medians = rates.groupby(slots).median().reindex(range(slots[-1] + 1))
+    return np.column_stack([(medians.index + 0.5) * step_s, medians])
+
+
+def _lost(timed: Timed) -> Iterator[tuple[float, float, str]]:
+    """Each time of which there is no picture: its start, its end and a warning."""
+    for (seen, clock), following in zip(timed, [*timed[1:], None], strict=True):
+        ended_s, cut_s = clock.at([seen.end_s, seen.length_s]).tolist()
+        path = seen.video.path
+        if cut_s > ended_s:
+            read = f"{as_clock(seen.end_s)} of its {as_clock(seen.length_s)}"
+            yield ended_s, cut_s, f"{path} is cut off or damaged: only {read} can be read."
+        if following:
+            after, resumed_s = following[0].video, float(following[1].at(0))
+            if resumed_s < (float(clock.at(0)) + cut_s) / 2:
+                raise chapters.filmed_at_once(seen.video, after)
+            if resumed_s > cut_s + GAP_S:
+                gap = as_clock(resumed_s - cut_s)
+                yield (
+                    cut_s,
+                    resumed_s,
+                    f"{path} is followed by a gap of {gap}, until {after.path.name}.",
+                )
+
+
+def _way(track: Track, lost: Sequence[tuple[float, float, str]]) -> Array:
+    """Latitudes and longitudes of the track during those times, as far as it was logged."""
+    way = []
+    for from_s, until_s, _ in lost:
+        logged_s = track.times_s[np.searchsorted(track.times_s, from_s - track.start_s + 1) :]
+        if len(logged_s := logged_s[logged_s < until_s - track.start_s - 0.5]):
+            points = track.at(np.arange(from_s - track.start_s, logged_s[-1] + 1, 0.5))
+            way += [track.plane.degrees(point) for point in points if not np.isnan(point[0])]
+    return np.reshape(way, (-1, 2))
+
+
+def _uncovered(name: str, timed: Timed, track: Track) -> list[str]:
+    each = [(track.covers(clock.at(one.times_s) - track.start_s), one) for one, clock in timed]
+    covered_s = sum(np.diff(one.times_s, append=one.end_s) @ covered for covered, one in each)
+    length_s = sum(seen.end_s for seen, _ in timed)
+    if not covered_s:
+        raise InputError(f"The track of {name} does not cover its video. Is it another drive's?")
+    if covered_s > length_s - 0.5:
+        return []
+    return [
+        f"{name}: the track does not cover all of its video, only {as_clock(covered_s)} of "
+        f"{as_clock(length_s)}. The GPS had no lock, or a clock is wrong. The rest is not placed."
     ]
-    warnings, unread = [], []
-    cut_s = clip.duration_s if clip.duration_s and clip.duration_s > end_s + 1.5 else None
-    if cut_s:
-        warnings.append(
-            f"{clip.path} is cut off or damaged: only {_clock(end_s)} of its {_clock(cut_s)} "
-            "can be read. That part is used."
-        )
-    if track is None:
-        warnings.append(f"{clip.path} has no track: there is no {clip.path.stem}.gpx beside it.")
-        return Pass(str(clip.path), frames, options.spacing_m, warnings)
-    from_fix_m = track.from_fix_m(start_s + times_s).round(1).tolist()
-    frames = [
-        replace(_placed(frame, point, track.plane), from_fix_m=metres)
-        for frame, point, metres in zip(frames, points, from_fix_m, strict=True)
-    ]
-    if start_s < -1.5 or start_s + times_s[-1] > track.duration_s + 1.5:
-        first_s, last_s = max(0, -start_s), min(end_s, track.duration_s - start_s)
-        warnings.append(
-            f"The track {track.path} does not cover all of its video, only {_clock(first_s)} to "
-            f"{_clock(last_s)} of {_clock(end_s)}. The rest is aligned by appearance. If a clock "
-            "is wrong, give --time-offset."
-        )
-    if cut_s:
-        lost = track.at(start_s + np.arange(times_s[-1], cut_s, 0.5))
-        unread = [track.plane.degrees(point) for point in lost if not np.isnan(point[0])]
-    return Pass(str(clip.path), frames, options.spacing_m, warnings, np.reshape(unread, (-1, 2)))
 
 
-def _timed_track(clip: video.Video, offset_s: float) -> tuple[Track | None, float]:
-    """The track beside the video, and the time on it at which the video starts."""
-    beside = sorted(clip.path.absolute().parent.iterdir())
-    wanted = (f"{clip.path.stem}.gpx".casefold(), f"{clip.path.name}.gpx".casefold())
-    found = next((path.name for path in beside if path.name.casefold() in wanted), None)
-    if found is None:
-        return None, 0.0
-    track = Track.read(clip.path.with_name(found))
-    late_s = (clip.start - track.start).total_seconds() if clip.start else 0.0
-    start_s = late_s + offset_s
-    if start_s >= track.duration_s or start_s + (clip.duration_s or np.inf) <= 0:
-        began = track.start + pd.Timedelta(seconds=start_s)
-        raise InputError(
-            f"The track {track.path} does not cover its video. The track runs for "
-            f"{_clock(track.duration_s)} from {track.start:%Y-%m-%d %H:%M:%S} UTC, and the video "
-            f"starts at {began:%Y-%m-%d %H:%M:%S}. If they began together, give "
-            f"--time-offset={-late_s:z.0f}."
-        )
-    return track, start_s
+def _clip(seen: Watched, clock: Clock, track: Track | None) -> Clip:
+    start, start_s = seen.video.start, float(clock.at(0))
+    tagged_s = start.timestamp() if start else track.start_s if track else start_s
+    return Clip(seen.video.path.name, seen.end_s, clock, round(start_s - tagged_s, 3))
 
 
-def _placed(frame: Frame, point: Array, plane: Plane | None) -> Frame:
-    if plane is None or np.isnan(point[0]):
-        return frame
-    lat, lon = plane.degrees(point)
-    return replace(frame, lat=lat, lon=lon)
+def _date(unix_s: float) -> datetime | None:
+    dated = unix_s > _FIRST_DATE_S
+    return datetime.fromtimestamp(round(unix_s, 3), UTC).replace(tzinfo=None) if dated else None
+
+
+def _degrees(point: Array, plane: Plane | None) -> tuple[float, float]:
+    return plane.degrees(point) if plane and not np.isnan(point[0]) else (np.nan, np.nan)
 
 
 def _video_camera(
@@ -174,34 +259,20 @@ def _video_camera(
 ) -> tuple[Camera, bool]:
     """Several frames are asked whether they are panoramas, because one may be dark or blank."""
     asked = pictures[:: len(pictures) // 5 + 1]
+    width, height = read_metadata(pictures[0].path).size
+    if width == 2 * height and any(is_dual_fisheye(picture.load()) for picture in asked):
+        raise video.unstitched(path)
     panoramas = [camera for picture in asked if (camera := camera_of(picture))]
     if 2 * len(panoramas) > len(asked):
         return panoramas[0], True
-    width, height = read_metadata(pictures[0].path).size
-    if width == 2 * height and all(is_dual_fisheye(picture.load()) for picture in asked):
-        raise InputError(
-            f"{path} holds a 360° camera's two fisheye circles. Stitch it into an equirectangular "
-            "video with the camera's software."
-        )
-    return _lens(pictures[0], {}, hfov_deg), hfov_deg is not None
+    return _flat_camera(pictures[0], {}, hfov_deg), hfov_deg is not None
 
 
-def _lens(picture: PhotoFile, stated: Mapping[str, Any], hfov_deg: float | None) -> Camera:
-    columns = {**stated, "hfov": hfov_deg or ASSUMED_HFOV_DEG}
+def _flat_camera(picture: PhotoFile, stated: Mapping[str, Any], hfov_deg: float | None) -> Camera:
+    columns = {**stated, "hfov": hfov_deg or lens.ASSUMED_HFOV_DEG}
     camera = camera_from_columns(columns, read_metadata(picture.path).size)
     assert camera is not None  # It has a field of view.
     return camera
-
-
-def _clock(seconds: float) -> str:
-    minutes, rest = divmod(round(seconds, 1), 60)
-    return f"{minutes:.0f}:{rest:04.1f}"
-
-
-def time_of(frame_name: str) -> float:
-    """Seconds into its video, from a name such as "may.mp4 at 1:02.5". A photograph has none."""
-    found = re.search(r" at (\d+):(\d\d\.\d)$", frame_name)
-    return 60 * int(found[1]) + float(found[2]) if found else np.nan
 
 
 def _from_photographs(
@@ -218,20 +289,18 @@ def _from_photographs(
     if rows["date"].notna().all():
         rows = rows.sort_values("date", kind="stable")
     frames = [_photograph(row, options.hfov_deg) for row in rows.to_dict("records")]
-    plane = next((Plane(one.lat, one.lon) for one in frames if not np.isnan(one.lat)), None)
-    points = Pass(name, frames, options.spacing_m, plane=plane).points
-    points = tracks.smoothed_in_order(points)
-    motions = sampling.motions_between([frame.picture for frame in frames], store)
+    (every,) = on_one_plane(Pass(name, frames, options.spacing_m))
+    points = tracks.smoothed_in_order(every.points)
+    motions = motion.motions_between([frame.picture for frame in frames], store)
     # Distance by eye is rough, and photographs are few already.
-    spacing_m = options.spacing_m if plane else options.spacing_m / 3
+    spacing_m = options.spacing_m if every.plane else options.spacing_m / 3
     chosen = sampling.by_distance(points, motions, np.ones(len(frames)), spacing_m)
-    return Pass(name, [_placed(frames[n], points[n], plane) for n in chosen], options.spacing_m)
-
-
-def _numerically(name: str) -> list[int | str]:
-    """So that frame9 comes before frame10."""
-    parts = re.split(r"(\d+)", name.casefold())
-    return [int(part) if place % 2 else part for place, part in enumerate(parts)]
+    jumps = np.diff(np.searchsorted(tracks.jumps(every.points), chosen, "right"), prepend=0)
+    taken = []
+    for number, after_gap in zip(chosen, jumps, strict=True):
+        lat, lon = _degrees(points[number], every.plane)
+        taken.append(replace(frames[number], lat=lat, lon=lon, after_gap=bool(after_gap)))
+    return Pass(name, taken, options.spacing_m)
 
 
 def _photograph(row: Mapping[str, Any], hfov_deg: float | None) -> Frame:
@@ -239,7 +308,33 @@ def _photograph(row: Mapping[str, Any], hfov_deg: float | None) -> Frame:
     known = isinstance(camera, Camera)
     if not known:
         posed = ("projection", "heading", "pitch", "roll")
-        camera = _lens(picture, {n: row[n] for n in posed if pd.notna(row[n])}, hfov_deg)
+        camera = _flat_camera(picture, {n: row[n] for n in posed if pd.notna(row[n])}, hfov_deg)
     placed = pd.notna(row["lat"]) and pd.notna(row["lon"]) and (row["lat"], row["lon"]) != (0, 0)
-    position = (float(row["lat"]), float(row["lon"])) if placed else (np.nan, np.nan)
-    return Frame(picture.path.name, picture, camera, known or hfov_deg is not None, *position)
+    lat, lon = (float(row["lat"]), float(row["lon"])) if placed else (np.nan, np.nan)
+    date = pd.Timestamp(row["date"]).to_pydatetime(warn=False) if pd.notna(row["date"]) else None
+    known = known or hfov_deg is not None
+    return Frame(picture.path.name, picture, camera, known, lat, lon, date=date)
+
+
+def _calibrated(read: Pass, store: Store) -> Pass:
+    """With what the frames of its main camera show: the lens, the facing and what to ignore."""
+    (one,) = on_one_plane(read)
+    kinds = [(frame.camera.size, frame.lens_known) for frame in one.frames]
+    usual = statistics.mode(kinds)
+    (main,) = np.nonzero([kind == usual for kind in kinds])
+    pictures, first = [one.frames[n].picture for n in main], one.frames[main[0]]
+    if len(main) == len(kinds):
+        read = replace(read, ignore=bonnet.fixed_parts(pictures, store))
+    headed = not np.isnan(one.stated_headings_deg[main]).any()
+    if first.camera.is_panorama or (first.lens_known and headed):
+        return read
+    along_m, courses_deg, known = one.along_m[main], one.courses_deg[main], first.lens_known
+    found = lens.estimate(pictures, along_m, courses_deg, first.camera, store, lens_known=known)
+    frames = list(read.frames)
+    if found.lens:
+        optics = {name: getattr(found.lens, name) for name in ("projection", "focal", "k1", "k2")}
+        for number in main:
+            camera = replace(frames[number].camera, **optics)
+            frames[number] = replace(frames[number], camera=camera, lens_known=True)
+    focal_error = None if known else found.focal_error
+    return replace(read, frames=frames, facing_deg=found.facing_deg, focal_error=focal_error)

@@ -5,29 +5,22 @@ that a track's noise hides. The second writes the chosen frames.
 """
 
 from collections.abc import Iterator, Sequence
-from itertools import groupby, takewhile
+from itertools import groupby
 from pathlib import Path
 
 import numpy as np
 
+from streetdiff.drives.motion import Motion
 from streetdiff.drives.tracks import Array
-from streetdiff.drives.video import THUMBNAIL_PX, Motion, Video, motion, thumbnail
-from streetdiff.engine import running
+from streetdiff.drives.video import Video
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.progress import track
-from streetdiff.engine.stage import Done, Stage, content_key
-from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.imagery.pixels import encode, shrink_to
 
 FLAT_PX, PANORAMA_PX = 1920, 4096
 """The longer side of the frames that are kept from a video."""
-TICK_S = 0.09
-"""A video is looked at no more often than this."""
-SEGMENT_S = 20.0
-STILL_PER_S = 0.003
-"""A picture that moves by less of its width shows a standstill. A walk moves it by about 0.02."""
 SHORTEST_WAIT_S = 1.0
 STILL_DRIFT_M = 15.0
 """A track that moves further than this is believed, however still the picture."""
@@ -42,7 +35,7 @@ def by_distance(
     """The indices to take. Where `points` are NaN, the picture's motion stands in for distance."""
     chosen, parallax, pan = [0], 0.0, 0.0
     for index in range(1, len(points)):
-        still = _is_still(motions[index], elapsed_s[index])
+        still = motions[index].is_still(elapsed_s[index])
         if not still:
             parallax, pan = parallax + motions[index].parallax, pan + motions[index].pan
         gone_m, step_m = np.linalg.norm(points[index] - points[[chosen[-1], index - 1]], axis=1)
@@ -61,7 +54,7 @@ def standstills(
 ) -> Iterator[tuple[float, float]]:
     """The start and end of each time that the picture stands still and the track does not deny."""
     for still, run in groupby(
-        range(1, len(times_s)), lambda n: _is_still(motions[n], times_s[n] - times_s[n - 1])
+        range(1, len(times_s)), lambda n: motions[n].is_still(times_s[n] - times_s[n - 1])
     ):
         ticks = list(run)
         first, last = ticks[0] - 1, ticks[-1]
@@ -70,77 +63,17 @@ def standstills(
             yield times_s[first], times_s[last]
 
 
-def _is_still(moved: Motion, elapsed_s: float) -> bool:
-    return moved.shift < STILL_PER_S * min(elapsed_s, 0.5)
-
-
-def watched(clip: Video, store: Store) -> tuple[Array, list[Motion]]:
-    """The time of each frame that is looked at, and the motion since the one before."""
-    starts_s = np.arange(0, clip.duration_s or 1, SEGMENT_S).tolist()
-    segments = list(zip(starts_s, [*starts_s[1:], np.inf], strict=True))
-    outcomes = running.run(_Watch(clip), segments, store)
-    ticks = dict(sorted(tick for one in outcomes if isinstance(one, Done) for tick in one.value))
-    if not ticks:
-        raise InputError(f"{clip.path} has no frame that can be decoded.")
-    return np.array(list(ticks)), list(ticks.values())
-
-
-class _Watch(Stage[tuple[float, float], list[tuple[float, Motion]]]):
-    value_type = list[tuple[float, Motion]]
-
-    def __init__(self, clip: Video) -> None:
-        self._clip, self.title = clip, f"Watching {clip.path.name}"
-
-    def key(self, item: tuple[float, float]) -> str:
-        return content_key("watch", self._clip.digest, item, TICK_S)
-
-    def __call__(self, item: tuple[float, float]) -> list[tuple[float, Motion]]:
-        start_s, end_s = item
-        ticks, previous, previous_s = [], None, -np.inf
-        # From a little before the segment, so that its first frame has a motion too.
-        frames = self._clip.frames(max(start_s - 1, 0))
-        for frame in takewhile(lambda one: one.time_s < end_s, frames):
-            if frame.time_s - previous_s >= TICK_S:
-                small = thumbnail(frame.pixels(THUMBNAIL_PX))
-                if frame.time_s >= start_s:
-                    ticks.append((frame.time_s, motion(previous, small)))
-                previous, previous_s = small, frame.time_s
-        return ticks
-
-
-def extracted(clip: Video, times_s: Array, folder: Path) -> list[PhotoFile]:
+def extracted(video: Video, times_s: Array, folder: Path) -> list[PhotoFile]:
     """The frames at those times, as files. Those that are there already are not decoded again."""
-    own = folder.absolute() / clip.digest[:12]
+    own = folder.absolute() / video.digest[:12]
     paths = {time_s: own / f"{round(time_s * 1000):08d}.jpg" for time_s in times_s.tolist()}
     missing = [time_s for time_s, path in paths.items() if not path.is_file()]
-    frames = clip.frames(max(missing[0] - 1, 0) if missing else 0)
-    for time_s in track(missing, f"Taking frames of {clip.path.name}", len(missing)):
+    frames = video.frames(max(missing[0] - 1, 0) if missing else 0)
+    for time_s in track(missing, f"Taking frames of {video.path.name}", len(missing)):
         if (frame := next((one for one in frames if one.time_s >= time_s), None)) is None:
-            raise InputError(f"{clip.path} changed while it was being read. Run the command again.")
+            raise InputError(f"{video.path} changed while it was read. Run the command again.")
         pixels = frame.pixels(PANORAMA_PX)
         if abs(pixels.shape[1] - 2 * pixels.shape[0]) > 2:
             pixels = shrink_to(pixels, FLAT_PX)
         write_bytes(paths[time_s], encode(pixels, "JPEG"))
     return [PhotoFile(path) for path in paths.values()]
-
-
-def motions_between(pictures: Sequence[PhotoFile], store: Store) -> list[Motion]:
-    """From each photograph's predecessor to it."""
-    steps = list(zip(range(1, len(pictures)), pictures, pictures[1:], strict=False))
-    motions = [Motion()] * len(pictures)
-    for outcome in running.run(_Step(), steps, store):
-        if isinstance(outcome, Done):
-            motions[outcome.item[0]] = outcome.value
-    return motions
-
-
-class _Step(Stage[tuple[int, PhotoFile, PhotoFile], Motion]):
-    title = "Following the camera"
-    value_type = Motion
-
-    def key(self, item: tuple[int, PhotoFile, PhotoFile]) -> str:
-        return content_key("step", item[1].digest, item[2].digest)
-
-    def __call__(self, item: tuple[int, PhotoFile, PhotoFile]) -> Motion:
-        first, second = (thumbnail(shrink_to(one.load(), THUMBNAIL_PX)) for one in item[1:])
-        return motion(first, second)

@@ -1,21 +1,14 @@
-"""GPS tracks: reading GPX, smoothing fixes, and the plane in metres on which a route lies."""
+"""GPS tracks: smoothing fixes, and the plane in metres on which a route lies."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
-from datetime import datetime
 from functools import cached_property
-from pathlib import Path
-from typing import Any, Self, TypeAlias
-from xml.etree.ElementTree import ParseError, XMLPullParser
+from typing import Self, TypeAlias
 
 import numpy as np
-import pandas as pd
-from bs4.dammit import UnicodeDammit
 from numpy.typing import ArrayLike, NDArray
 from pyproj import Proj
 from scipy.interpolate import make_smoothing_spline
-
-from streetdiff.errors import InputError
 
 Array: TypeAlias = NDArray[np.float64]
 
@@ -26,9 +19,9 @@ JUMP_M = 60.0
 """Photographs this far apart, and far beyond their usual step, do not follow each other."""
 COURSE_REACH_M = 6.0
 """The course is that of the chord from this far behind to this far ahead."""
-LARGEST_GPX_MB = 100
-"""About a week at one fix a second."""
-_CHUNK = 1 << 16
+OUTAGE_S = 60.0
+"""Between fixes further apart than this and than `JUMP_M`, the way is unknown."""
+_THINNED_S = 0.5
 _MARGIN_FIXES = 300
 """So many fixes before and after a video are smoothed with its own. A log may run for days."""
 _FEWEST_TO_SMOOTH = 5
@@ -60,52 +53,29 @@ class Plane:
 
 @dataclass(frozen=True, eq=False)
 class Track:
-    path: Path
-    start: datetime
+    start_s: float
+    """Unix time of the first fix."""
     times_s: Array
-    """Of each fix, from `start`."""
+    """Of each fix, from the first."""
     plane: Plane
     fixes: Array
     """East and north on `plane`."""
 
     @classmethod
-    def read(cls, path: Path) -> Self:
-        """Raises InputError for a file that is too large or no GPX, or that has no times."""
-        if (size_mb := path.stat().st_size / 1e6) > LARGEST_GPX_MB:
-            raise InputError(
-                f"{path} holds {size_mb:,.0f} MB, and a track may hold {LARGEST_GPX_MB}. "
-                "Export only the time of its video."
-            )
-        try:
-            points = pd.DataFrame(_gpx_points(path), columns=["tag", "lat", "lon", "time"])
-        except (ParseError, ValueError) as error:
-            raise InputError(f"{path} cannot be read as GPX: {error}") from None
-        recorded = points["tag"] == "trkpt"
-        points = points[recorded] if recorded.any() else points
-        points = points[(points["lat"] != 0) | (points["lon"] != 0)].dropna(subset=["lat", "lon"])
-        if len(points) < 2:
-            raise InputError(f"{path} holds no track. Move it away to align by appearance alone.")
-        times = points["time"].astype("str").str.strip()
-        points["time"] = pd.to_datetime(times, format="ISO8601", utc=True, errors="coerce")
-        fixes = points.dropna().drop_duplicates("time", keep="last").sort_values("time")
-        if len(fixes) < 2:
-            raise InputError(
-                f"The track {path} has no times, so the video's frames cannot be placed on it. "
-                "Export it again with times, or move it away to align by appearance alone."
-            )
-        lat, lon = fixes[["lat", "lon"]].to_numpy().T
-        if np.abs(lat).max() > 90:
-            raise InputError(f"{path} has a latitude beyond 90°. Are lat and lon exchanged?")
-        plane, start = Plane(lat[0], lon[0]), fixes["time"].iloc[0]
-        times_s = (fixes["time"] - start).dt.total_seconds().to_numpy()
-        return cls(path, start, times_s, plane, plane.metres(lat, lon))
+    def through(cls, unix_s: Array, lat: Array, lon: Array) -> Self:
+        """From fixes in any order. Those within one half second are averaged."""
+        first = int(unix_s.argmin())
+        plane, times_s = Plane(float(lat[first]), float(lon[first])), unix_s - unix_s[first]
+        slots = np.ceil(times_s.round(3) / _THINNED_S) + (times_s == times_s.max())
+        fixes = _averaged(np.column_stack([times_s, plane.metres(lat, lon)]), slots)
+        return cls(float(unix_s[first]), fixes[:, 0], plane, fixes[:, 1:])
 
     @property
     def duration_s(self) -> float:
         return float(self.times_s[-1])
 
     def at(self, times_s: Array, standstills: Sequence[tuple[float, float]] = ()) -> Array:
-        """East and north on the smoothed track. NaN before the first fix and after the last.
+        """East and north on the smoothed track. NaN where it does not `cover` the time.
 
         The clock is stopped for each standstill, from its start to its end, and its fixes count as
         one. Smoothing across it would otherwise shorten the way on either side.
@@ -118,11 +88,20 @@ class Track:
 
         first, last = np.searchsorted(self.times_s, [times_s.min(), times_s.max()])
         near = slice(max(first - _MARGIN_FIXES, 0), last + _MARGIN_FIXES)
-        moments_s, moment = np.unique(moving_s(self.times_s[near]).round(1), return_inverse=True)
-        means = [np.bincount(moment, axis) / np.bincount(moment) for axis in self.fixes[near].T]
-        points = smoothed(moments_s, np.column_stack(means), moving_s(times_s))
-        points[(times_s < -_GRACE_S) | (times_s > self.duration_s + _GRACE_S)] = np.nan
+        fixes = np.column_stack([moving_s(self.times_s[near]), self.fixes[near]])
+        moments = _averaged(fixes, fixes[:, 0].round(1))
+        points = smoothed(moments[:, 0], moments[:, 1:], moving_s(times_s))
+        points[~self.covers(times_s)] = np.nan
         return points
+
+    def covers(self, times_s: Array) -> NDArray[np.bool_]:
+        """False before the first fix, after the last, and in an outage."""
+        after = np.searchsorted(self.times_s, times_s).clip(1, len(self.times_s) - 1)
+        since_s, until_s = times_s - self.times_s[after - 1], self.times_s[after] - times_s
+        step_m = np.linalg.norm(self.fixes[after] - self.fixes[after - 1], axis=-1)
+        outage = (since_s + until_s > OUTAGE_S) & (step_m > JUMP_M)
+        inside_s = np.minimum(since_s, until_s)
+        return np.asarray((inside_s >= -_GRACE_S) & ~(outage & (inside_s > _GRACE_S)))
 
     def carried(self, points: Array, from_s: Array, to_s: Array) -> Array:
         """Rows of latitude, longitude and bearing, each moved and turned as the camera is.
@@ -153,30 +132,26 @@ class Track:
         return np.asarray(steps_m * np.abs(np.minimum(share, 1 - share)))
 
 
-def _gpx_points(path: Path) -> Iterator[tuple[str, float, float, str | None]]:
-    """Each `trkpt` and `rtept`, with its latitude, longitude and time. No tree is kept."""
-    text = UnicodeDammit(path.read_bytes(), user_encodings=["utf-8"]).unicode_markup or ""
-    text = text.lstrip()
-    parser: Any = XMLPullParser()
-    for start in range(0, len(text), _CHUNK):
-        parser.feed(text[start : start + _CHUNK])
-        for _, element in parser.read_events():
-            if element.tag.endswith(("trkpt", "rtept")):
-                time = next((one.text for one in element if one.tag.endswith("time")), None)
-                lat, lon = float(element.get("lat", "")), float(element.get("lon", ""))
-                yield element.tag[-5:], lat, lon, time
-                element.clear()
-    parser.close()
+def _averaged(rows: Array, slots: Array) -> Array:
+    """The mean of the rows in each slot, in the slots' order."""
+    _, slot, counts = np.unique(slots, return_inverse=True, return_counts=True)
+    return np.column_stack([np.bincount(slot, column) / counts for column in rows.T])
+
+
+def jitter_m(times_s: Array, points: Array) -> float:
+    """The standard deviation of the fixes' white noise, and at least 0.2 m."""
+    share = ((times_s[1:-1] - times_s[:-2]) / (times_s[2:] - times_s[:-2]))[:, None]
+    off_chord = points[1:-1] - points[:-2] - share * (points[2:] - points[:-2])
+    # For white noise in two dimensions, the median of that distance is 1.44 standard deviations.
+    off_m = float(np.median(np.linalg.norm(off_chord, axis=1))) if len(share) else 0.0
+    return max(off_m / 1.44, 0.2)
 
 
 def smoothed(times_s: Array, points: Array, at_s: Array) -> Array:
     """The likeliest path through noisy fixes, at the times `at_s`. Stray fixes count for little."""
     if len(points) < _FEWEST_TO_SMOOTH:
         return np.column_stack([np.interp(at_s, times_s, axis) for axis in points.T])
-    share = ((times_s[1:-1] - times_s[:-2]) / (times_s[2:] - times_s[:-2]))[:, None]
-    off_chord = points[1:-1] - points[:-2] - share * (points[2:] - points[:-2])
-    # For white noise in two dimensions, the median of that distance is 1.44 standard deviations.
-    noise_m = max(float(np.median(np.linalg.norm(off_chord, axis=1))) / 1.44, 0.2)
+    noise_m = jitter_m(times_s, points)
     lag = min(5, len(points) - 1)
     chords_m = np.linalg.norm(points[lag:] - points[:-lag], axis=1)
     speed = np.quantile(chords_m / (times_s[lag:] - times_s[:-lag]), 0.95)
@@ -195,14 +170,29 @@ def smoothed_in_order(points: Array) -> Array:
     """The same for photographs, of which only the order is known. NaN stays NaN."""
     path = points.copy()
     (known,) = np.nonzero(~np.isnan(points[:, 0]))
-    if len(known) < _FEWEST_TO_SMOOTH:
-        return path
-    steps_m = np.linalg.norm(np.diff(points[known], axis=0), axis=1) / np.diff(known)
-    usual_m = max(float(np.quantile(steps_m, 0.6)), 0.1)
-    for run in np.split(known, 1 + np.flatnonzero(steps_m > max(JUMP_M, 5 * usual_m))):
-        times_s = run * usual_m / DRIVING_M_S
-        path[run] = smoothed(times_s, points[run], times_s)
+    if len(known) >= _FEWEST_TO_SMOOTH:
+        usual_m = _usual_step_m(points)
+        for run in np.split(known, np.searchsorted(known, jumps(points))):
+            times_s = run * usual_m / DRIVING_M_S
+            path[run] = smoothed(times_s, points[run], times_s)
     return path
+
+
+def jumps(points: Array) -> NDArray[np.intp]:
+    """The indices of the photographs that do not follow on from the one before."""
+    (known,) = np.nonzero(~np.isnan(points[:, 0]))
+    if len(known) < 2:
+        return known[:0]
+    return known[1:][_steps_m(points) > max(JUMP_M, 5 * _usual_step_m(points))]
+
+
+def _steps_m(points: Array) -> Array:
+    (known,) = np.nonzero(~np.isnan(points[:, 0]))
+    return np.asarray(np.linalg.norm(np.diff(points[known], axis=0), axis=1) / np.diff(known))
+
+
+def _usual_step_m(points: Array) -> float:
+    return max(float(np.quantile(_steps_m(points), 0.6)), 0.1)
 
 
 def distances_along(points: Array, unknown_step_m: float) -> Array:

@@ -13,8 +13,8 @@ from pathlib import Path
 import numpy as np
 
 from streetdiff.detect.detection import SIDES
-from streetdiff.drives.reading import Filmed, PassOptions, Source, time_of
-from streetdiff.engine.stage import file_digest
+from streetdiff.drives.passes import Pass
+from streetdiff.drives.reading import Filmed, PassOptions, Source
 from streetdiff.engine.writer import Writer
 from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.survey import (
@@ -77,13 +77,14 @@ def check_passes(files: Writer, sources: Sequence[Source]) -> None:
 
 
 def placing_of(source: Source, options: PassOptions) -> Placing:
-    track = file_digest(source.track.path) if isinstance(source, Filmed) and source.track else None
-    return Placing(options.time_offset_s, options.hfov_deg, track)
+    track = source.track_digest if isinstance(source, Filmed) else None
+    return Placing(options.time_offset_s or 0.0, options.hfov_deg, track)
 
 
 def earlier_runs(
     files: Writer,
     sources: Sequence[Source],
+    passes: Sequence[Pass],
     placings: Sequence[Placing],
     frames: Sequence[Collection[str]],
 ) -> Earlier:
@@ -99,7 +100,7 @@ def earlier_runs(
             return Earlier()
     former = survey.placings or _described(files.root, placings)
     later_s = [n.time_offset_s - f.time_offset_s for n, f in zip(placings, former, strict=True)]
-    changes = _retimed([*survey.changes, *survey.earlier], sources, later_s)
+    changes = _retimed([*survey.changes, *survey.earlier], passes, later_s)
     return Earlier(changes, review.concerned, misplaced=former != tuple(placings))
 
 
@@ -125,7 +126,7 @@ def _described(root: Path, now: Sequence[Placing]) -> tuple[Placing, ...]:
 
 
 def _retimed(
-    changes: Sequence[Change], sources: Sequence[Source], later_s: Sequence[float]
+    changes: Sequence[Change], passes: Sequence[Pass], later_s: Sequence[float]
 ) -> Sequence[Change]:
     """Each change as its cameras carry it, where each video now starts `later_s` on its track.
 
@@ -137,10 +138,10 @@ def _retimed(
     frames = [one.old_frame for one in placed], [one.new_frame for one in placed]
     points = np.array([(one.lat, one.lon, one.bearing_deg) for one in placed], float)
     shifts = []
-    for source, names, seconds in zip(sources, frames, later_s, strict=True):
-        if isinstance(source, Filmed) and source.track:
-            times_s = source.start_s + np.array([time_of(name) for name in names])
-            shifts.append(source.track.carried(points, times_s - seconds, times_s) - points)
+    for one, names, seconds in zip(passes, frames, later_s, strict=True):
+        if one.track:
+            times_s = np.array([one.track_time_s(name) for name in names])
+            shifts.append(one.track.carried(points, times_s - seconds, times_s) - points)
     if not shifts:
         return changes
     around = np.ma.masked_invalid((np.array(shifts) + 180) % 360 - 180)
@@ -161,7 +162,7 @@ def _retimed(
 def _whole(survey: Survey, sources: Sequence[Source]) -> list[bool | None]:
     """Whether each pass has all that was compared. None if the record cannot tell of a video."""
     return [
-        (survey.videos[side] == source.clip.digest if survey.videos else None)
+        (survey.videos[side] == source.digest if survey.videos else None)
         if isinstance(source, Filmed)
         else set(survey.digests[side]) <= source.digests
         for side, source in enumerate(sources)

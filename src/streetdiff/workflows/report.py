@@ -25,6 +25,7 @@ DRAWN_BY: dict[str, str] = {
     "train": "training:draw_training",
     "ablate": "training:draw_ablation",
     "sweep": "training:draw_sweep",
+    "frames": "frames:draw",
     "pair": "listings:draw",
     "fetch mapillary": "listings:draw",
     "fetch panoramax": "listings:draw",

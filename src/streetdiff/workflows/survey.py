@@ -15,6 +15,7 @@ from streetdiff.detect.detection import SIDES, Side
 from streetdiff.detect.langscd.config import reads_captions
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
 from streetdiff.drives import reading
+from streetdiff.drives.lens import ASSUMED_HFOV_DEG
 from streetdiff.drives.passes import Pass, on_one_plane
 from streetdiff.drives.reading import Filmed, PassOptions
 from streetdiff.engine.paths import without_folders
@@ -137,7 +138,9 @@ def survey(
             warn(caution)
         digests = tuple(tuple(f.picture.digest for f in one.frames) for one in (before, after))
         placings = tuple(survey_reruns.placing_of(opened[s], options[s]) for s in SIDES)
-        earlier = survey_reruns.earlier_runs(folder.files, sources, placings, digests)
+        earlier = survey_reruns.earlier_runs(
+            folder.files, sources, (before, after), placings, digests
+        )
         settings = folder.detector(settings)
         found = _stations(before, after, settings, folder, log)
 
@@ -174,7 +177,7 @@ def survey(
             old=before.name,
             new=after.name,
             digests=digests,
-            videos=tuple(one.clip.digest if isinstance(one, Filmed) else None for one in sources),
+            videos=tuple(one.digest if isinstance(one, Filmed) else None for one in sources),
             placings=placings,
             changes=tuple(changes),
             earlier=earlier.missed_by(changes),
@@ -277,7 +280,7 @@ def _cautions(old: Pass, new: Pass) -> list[str]:
         )
     elif not all(frame.lens_known for one in (old, new) for frame in one.frames):
         cautions.append(
-            f"The lens is unknown, so {reading.ASSUMED_HFOV_DEG:g}° across is assumed. --hfov "
+            f"The lens is unknown, so {ASSUMED_HFOV_DEG:g}° across is assumed. --hfov "
             "places changes better."
         )
     return cautions
