@@ -25,7 +25,7 @@ from streetdiff.engine import running
 from streetdiff.engine.progress import stopwatch
 from streetdiff.engine.stage import Item, Stage, Value, content_key
 from streetdiff.engine.store import Store
-from streetdiff.errors import InputError, ItemError
+from streetdiff.errors import ItemError
 from streetdiff.imagery.pixels import size_of
 from streetdiff.imagery.rendering import mask_on_source
 from streetdiff.learn.labels import LabelledPair
@@ -41,7 +41,7 @@ from streetdiff.learn.metrics import (
 )
 from streetdiff.results import RunLog
 from streetdiff.vlm.client import Vlm, open_vlm
-from streetdiff.vlm.settings import VlmLike, as_settings
+from streetdiff.vlm.settings import VlmLike
 
 
 def score(
@@ -79,8 +79,6 @@ def vlm_if_needed(
     settings: DetectorSettings, vlm: VlmLike, pairs: Sequence[LabelledPair], replies: Store
 ) -> Vlm | None:
     """Names do not alter a mask, so a plain detector is scored with no VLM."""
-    if as_settings(vlm).dry_run:
-        raise InputError("--dry-run is for `train` and `compare --pairs`. Try --max-calls here.")
     uncaptioned = any(pair.caption is None for pair in pairs)
     needed = settings.semantic or settings.phrases or (uncaptioned and reads_captions(settings))
     return open_vlm(vlm, replies, device=settings.device) if needed else None

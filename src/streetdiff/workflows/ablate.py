@@ -33,7 +33,7 @@ from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import REPORT, STORE, SUMMARY, TABLES, OutputFolder, output_folder
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
-from streetdiff.workflows.evaluate import subjects
+from streetdiff.workflows.evaluate import refuse_dry_run, subjects
 from streetdiff.workflows.train import Training, captioned, labelled, readable
 
 _GEOMETRIC, _SEMANTIC = DetectorSettings.geometric_overlap, DetectorSettings.semantic_overlap
@@ -90,6 +90,7 @@ def ablate(
     Example:
         >>> streetdiff.ablate("pairs.csv", out="ablation", limit=50).steps
     """
+    refuse_dry_run(vlm)
     settings, labels = training or TrainSettings(), labels or LabelSettings()
     if settings.language is not None or settings.start_from is not None:
         raise InputError("ablate trains with and without language: drop --language, --start-from.")
@@ -219,6 +220,7 @@ def sweep(
     Example:
         >>> streetdiff.sweep("pairs.csv", detector="model", out="sweep", limit=50).table
     """
+    refuse_dry_run(vlm)
     settings, labels = detector_settings(detector, None, device), labels or LabelSettings()
     if settings.phrases:
         raise InputError("A sweep scores every change, so leave out --look-for.")

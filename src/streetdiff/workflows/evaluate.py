@@ -25,7 +25,7 @@ from streetdiff.publishing.evaluation import EvaluationRecord, draw
 from streetdiff.results import Result, RunLog
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import REPORT, SUMMARY, TABLES, output_folder
-from streetdiff.vlm.settings import VlmLike
+from streetdiff.vlm.settings import VlmLike, as_settings
 
 _FILES = (
     REPORT,
@@ -113,6 +113,7 @@ def evaluate(
     for flag, value in {"--threshold": threshold, "--recall-at": recall_at}.items():
         if not 0 <= value < 1:
             raise InputError(f"{flag} must be from 0 to below 1, not {value:g}.")
+    refuse_dry_run(vlm)
     if save_masks and out is None:
         raise InputError("--save-masks needs a folder to write to. Give --out.")
     rules, labels = protocol_named(protocol) if protocol else None, labels or LabelSettings()
@@ -176,6 +177,11 @@ def evaluate(
         models=board.table,
         curves=board.curves,
     )
+
+
+def refuse_dry_run(vlm: VlmLike) -> None:
+    if as_settings(vlm).dry_run:
+        raise InputError("--dry-run is for `train` and `compare --pairs`. Try --max-calls here.")
 
 
 def subjects(
