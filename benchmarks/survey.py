@@ -7,9 +7,6 @@ python benchmarks/survey.py length DATA OUT [SEED METRES]
 A street is 90 m with a bend, faced with photographs of buildings, and has six changes among things
 that stay. Its second drive is in other light with glare, at another speed, up to 3 m to the side,
 and waits at a light. Each track has 2 m of jitter and 1.5 m of drift, east and north.
-
-With --painted, the changes are in flat colours and a stand-in finds them. That measures the
-geometry alone.
 """
 
 import json
@@ -18,7 +15,6 @@ import shutil
 import subprocess
 import sys
 import time
-from contextlib import nullcontext
 from dataclasses import replace
 from itertools import islice
 from pathlib import Path
@@ -26,16 +22,22 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from PIL import Image
+from survey_routes import mapped
 
 import streetdiff
 from streetdiff.drives.video import Video
+from streetdiff.engine.store import Store
 from streetdiff.imagery.cameras import Camera
+from streetdiff.places.routes.findings import Difference
+from streetdiff.places.routes.mapping import PassMap
+from streetdiff.places.routes.revisit import revisit
+from streetdiff.results import RunLog
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
-from support import colour_detector, streets
+from support import streets
 
 SEEDS = range(105, 113)
-"""The method was developed on lower seeds."""
+"""The score was fitted on lower seeds."""
 LENS = Camera.pinhole((896, 504), 80, 0)
 KINDS = ("sign", "bin", "cabinet", "kiosk", "hoarding", "sign")
 WITHIN_M, OWNED_M = 3, 6
@@ -58,14 +60,13 @@ def fronts(data: Path) -> list[np.ndarray]:
     return found
 
 
-def staged(data: Path, seed: int, length_m: float, painted: bool) -> tuple[streets.Drive, ...]:
+def staged(data: Path, seed: int, length_m: float) -> tuple[streets.Drive, ...]:
     street = streets.Street(length_m, seed, fronts=fronts(data), heading_deg=seed * 67 % 360)
     rng = street.rng
     for number, along_m in enumerate(np.arange(18, length_m, 13)):
         side, direction = rng.choice([-1, 1]), str(rng.choice(["appeared", "removed"]))
-        colour = colour_detector.COLOURS[direction] if painted else None
         kind, right_m = KINDS[(number + seed) % len(KINDS)], side * rng.uniform(4.6, 6)
-        street.add(kind, along_m + rng.uniform(-2, 2), right_m, direction, colour)
+        street.add(kind, along_m + rng.uniform(-2, 2), right_m, direction)
         stays = rng.choice(["lamp", "tree", "bin", "sign", "cabinet"])
         street.add(stays, along_m + rng.uniform(-2, 6), -side * rng.uniform(4.6, 6))
         street.add("lamp", along_m + 6.5, side * 6.5)
@@ -94,12 +95,12 @@ def filmed(drives: tuple[streets.Drive, ...], folder: Path) -> list[Path]:
     return paths
 
 
-def scored(street: streets.Street, changes: pd.DataFrame) -> tuple[pd.DataFrame, int]:
+def scored(street: streets.Street, found: list[Difference]) -> tuple[pd.DataFrame, int]:
     """A row for each true change, and the number of false features."""
     truth = [thing for thing in street.things if thing.direction]
-    owned: list[list[tuple[float, pd.Series]]] = [[] for _ in truth]
-    for _, change in changes.iterrows():
-        point = streets.east_north(change["lat"], change["lon"])
+    owned: list[list[tuple[float, Difference]]] = [[] for _ in truth]
+    for change in found:
+        point = streets.east_north(*np.mean(change.thing.line, axis=0))
         away_m = [float(np.linalg.norm(thing.point - point)) for thing in truth]
         if min(away_m) < OWNED_M:
             owned[np.argmin(away_m)].append((min(away_m), change))
@@ -108,29 +109,38 @@ def scored(street: streets.Street, changes: pd.DataFrame) -> tuple[pd.DataFrame,
         row = {"kind": thing.kind, "direction": thing.direction, "features": len(features)}
         if features:
             error_m, change = min(features, key=lambda feature: feature[0])
-            row |= {"error_m": error_m, "stated_m": change["position_error_m"]}
-            row |= {"said": change["direction"], "sightings": change["sightings"]}
+            row |= {"error_m": error_m, "stated_m": change.thing.error_m}
+            row |= {"said": change.direction, "named": change.thing.kind}
         rows.append(row)
-    return pd.DataFrame(rows), len(changes) - sum(map(len, owned))
+    return pd.DataFrame(rows), len(found) - sum(map(len, owned))
 
 
-def rendered(data: Path, out: Path, seeds: list[int], painted: bool) -> None:
-    tables, false, pairs = [], 0, 0
-    for seed in seeds or SEEDS:
-        drives, folder = staged(data, seed, 90, painted), out / f"street{seed}{'p' * painted}"
-        result = streetdiff.survey(
-            *filmed(drives, folder), out=folder / "survey", hfov_deg=LENS.hfov_deg, vlm="none"
-        )
-        table, extra = scored(drives[0].street, result.changes)
-        tables.append(table.assign(seed=seed))
-        false, pairs = false + extra, pairs + result.summary["pairs"]
+def mapped_street(
+    data: Path, out: Path, store: Store, seed: int
+) -> list[tuple[streets.Drive, PassMap]]:
+    drives = staged(data, seed, 90)
+    videos = filmed(drives, out / f"street{seed}")
+    return [
+        (drive, mapped(video, out, store, LENS.hfov_deg))
+        for drive, video in zip(drives, videos, strict=True)
+    ]
+
+
+def rendered(data: Path, out: Path, seeds: list[int]) -> None:
+    tables, false = [], 0
+    with Store(out / "results.sqlite") as store:
+        for seed in seeds or SEEDS:
+            (drive, old), (_, new) = mapped_street(data, out, store, seed)
+            table, extra = scored(drive.street, revisit(old, new, RunLog()).differences)
+            tables.append(table.assign(seed=seed))
+            false += extra
     rows = pd.concat(tables, ignore_index=True)
     print(rows.round(1).to_string())
     found = rows.dropna(subset="error_m")
     right = (rows["features"] == 1) & (rows["error_m"] <= WITHIN_M)
     print(f"One feature within {WITHIN_M} m: {right.sum()} of {len(rows)}")
     print(f"Missed: {len(rows) - len(found)}; repeated: {(rows['features'] > 1).sum()}")
-    print(f"False: {false} in {pairs} pairs")
+    print(f"False: {false}")
     print(
         f"Median error {found['error_m'].median():.1f} m, stated {found['stated_m'].median():.1f}"
     )
@@ -152,15 +162,14 @@ def walk(data: Path, out: Path, first: int = 0, last: int = 99) -> None:
         passes = (table.drop(columns=dropped) for table in tables)
         found = streetdiff.survey(*passes, out=out / "walk", vlm="none").summary
         print(
-            f"{name}: {found['changes']} false changes in {len(tables[1])} frames, from "
-            f"{found['sightings']} sightings in {found['pairs']} pairs; "
+            f"{name}: {found['changes']} false changes in {len(tables[1])} frames; "
             f"{found['compared_share']:.0%} compared"
         )
 
 
 def length(data: Path, out: Path, seed: int = 102, length_m: int = 90) -> None:
     """A street's videos against their first tenths, each in a new process and a new folder."""
-    drives, costs = staged(data, seed, length_m, False), []
+    drives, costs = staged(data, seed, length_m), []
     whole = filmed(drives, out / f"street{seed}{'' if length_m == 90 else f'_{length_m}m'}")
     tenths = [out / "tenth" / path.name for path in whole]
     tenths[0].parent.mkdir(exist_ok=True)
@@ -194,16 +203,14 @@ def length(data: Path, out: Path, seed: int = 102, length_m: int = 90) -> None:
 
 
 def main() -> None:
-    painted = "--painted" in sys.argv
-    part, data, out, *rest = (word for word in sys.argv[1:] if word != "--painted")
+    part, data, out, *rest = sys.argv[1:]
     numbers = list(map(int, rest))
-    with colour_detector.installed() if painted else nullcontext():
-        if part == "streets":
-            rendered(Path(data), Path(out), numbers, painted)
-        elif part == "walk":
-            walk(Path(data).absolute(), Path(out), *numbers)
-        else:
-            length(Path(data), Path(out), *numbers)
+    if part == "streets":
+        rendered(Path(data), Path(out), numbers)
+    elif part == "walk":
+        walk(Path(data).absolute(), Path(out), *numbers)
+    else:
+        length(Path(data), Path(out), *numbers)
 
 
 if __name__ == "__main__":

@@ -8,7 +8,7 @@ from support.panels import street
 from support.review_page import finish, press, settle, visit
 
 from streetdiff.errors import InputError
-from streetdiff.places.routes.stations import Span
+from streetdiff.places.pairwise.stations import Span
 from streetdiff.reviewer.server import serving
 from streetdiff.runs.folder import output_folder
 from streetdiff.runs.survey import (

@@ -10,10 +10,10 @@ from streetdiff.detect.detection import ChangedObject, MaskClass
 from streetdiff.drives.passes import Frame
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import PhotoFile
-from streetdiff.places.routes.poses import Pose
-from streetdiff.places.routes.sightings import Sighting
-from streetdiff.places.routes.stations import Station, Viewpoint
-from streetdiff.places.routes.things import things
+from streetdiff.places.pairwise.poses import Pose
+from streetdiff.places.pairwise.sightings import Sighting
+from streetdiff.places.pairwise.stations import Station, Viewpoint
+from streetdiff.places.pairwise.things import things
 
 FRAME = Frame("frame", PhotoFile(Path("frame.jpg")), Camera.pinhole((640, 360), 90, 0), True)
 

@@ -16,8 +16,8 @@ from streetdiff.engine.progress import warn
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pixels import Rgb, size_of
-from streetdiff.places.routes.stations import COMPARED, REASONS, Span
-from streetdiff.places.routes.things import COVERAGE
+from streetdiff.places.pairwise.stations import COMPARED, REASONS, Span
+from streetdiff.places.pairwise.things import COVERAGE
 from streetdiff.publishing import maps, viewer
 from streetdiff.publishing.page import (
     Card,

@@ -16,7 +16,7 @@ from streetdiff.detect.detection import Direction
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.paths import without_folders
 from streetdiff.errors import InputError
-from streetdiff.places.routes.stations import COMPARED, Span
+from streetdiff.places.pairwise.stations import COMPARED, Span
 from streetdiff.results import Failure
 from streetdiff.runs.folder import STORE, read_manifest
 

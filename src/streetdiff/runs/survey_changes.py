@@ -18,9 +18,9 @@ from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.pixels import encode, shrink_to, size_of
-from streetdiff.places.routes.sightings import Sighting
-from streetdiff.places.routes.stations import Station
-from streetdiff.places.routes.things import Thing
+from streetdiff.places.pairwise.sightings import Sighting
+from streetdiff.places.pairwise.stations import Station
+from streetdiff.places.pairwise.things import Thing
 from streetdiff.results import RunLog
 from streetdiff.runs import pair_files
 from streetdiff.runs.blurring import publishable, write_picture

@@ -8,7 +8,7 @@ import pandas as pd
 
 from streetdiff.engine.writer import Writer
 from streetdiff.panel.tables import write_table
-from streetdiff.places.routes.stations import COMPARED, Span
+from streetdiff.places.pairwise.stations import COMPARED, Span
 from streetdiff.runs.folder import SUMMARY
 from streetdiff.runs.index import CHANGES
 from streetdiff.runs.reviewed import MODEL_LABELLED, REVIEWED

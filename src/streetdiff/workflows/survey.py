@@ -25,10 +25,10 @@ from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
 from streetdiff.options import FIND, PREPARE, command
 from streetdiff.panel.tables import TableSource
-from streetdiff.places.routes import alignment, poses
-from streetdiff.places.routes.sightings import Sighting, sightings
-from streetdiff.places.routes.stations import COMPARED, REASONS, Station, coverage, stations
-from streetdiff.places.routes.things import Thing, things
+from streetdiff.places.pairwise import alignment, poses
+from streetdiff.places.pairwise.sightings import Sighting, sightings
+from streetdiff.places.pairwise.stations import COMPARED, REASONS, Station, coverage, stations
+from streetdiff.places.pairwise.things import Thing, things
 from streetdiff.publishing import survey as report
 from streetdiff.publishing.page import write_page
 from streetdiff.results import Result, RunLog

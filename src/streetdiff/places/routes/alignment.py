@@ -1,90 +1,71 @@
-"""Which frame of the old pass shows what each frame of the new pass shows.
+"""Where along another pass each frame of a pass was taken.
 
 The passes are aligned as sequences, by the Viterbi algorithm. Position says which frames are
-possible and appearance which is best, so a track that is metres out does no harm. A path may leave
-the old pass and rejoin it anywhere, at a cost.
+possible and appearance which is best, so a track that is tens of metres out does no harm. A path
+may leave the other pass and rejoin it anywhere, at a cost. Geometry then corrects the path, since
+through another lens the likest frame is not the nearest, and says whether the place is the same.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import TypeAlias
 
 import numpy as np
+from cachetools import LRUCache, cached
 from numpy.typing import NDArray
 from scipy.spatial import KDTree
 
-from streetdiff.detect.settings import DetectorSettings
-from streetdiff.drives.passes import Frame, Pass
+from streetdiff.drives.passes import Pass, on_one_plane
 from streetdiff.drives.tracks import Array
-from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
-from streetdiff.imagery.cameras import Camera
-from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.rendering import VirtualView
+from streetdiff.imagery.pixels import Floats
+from streetdiff.places.routes.depth import nearness_of
+from streetdiff.places.routes.features import unit
+from streetdiff.places.routes.mapping import PassMap
+from streetdiff.places.routes.matches import Indices, Motion, View, fit_motion, match, rough_turn
 
-Indices: TypeAlias = NDArray[np.intp]
-
-RADIUS_M = 30.0
-"""Two tracks further apart than this are on different streets."""
-POSITION_SCALE_M = 12.0
-"""The usual distance between two fixes of one spot in a town, other lanes included."""
+RADIUS_M = 55.0
+"""Two tracks further apart than this are on different streets. London's are up to 40 m apart."""
 OPPOSITE_DEG = 100.0
-CANDIDATES = 48
+CANDIDATES = 40
 
-# Scores, in the manner of log-likelihoods. A frame that is left unmatched scores 0.
-NEARBY, VERIFIED, UNSUPPORTED = 2.0, 2.0, -0.4
-SIMILARITY_SCALE = 0.03
-"""A cosine this far below the frame's best costs 1."""
-JUMP = 3.0
-"""To skip or go back along the old pass. Leaving it or rejoining it costs half."""
+# In the manner of log-likelihoods. A frame that is left unmatched scores 0.
+MATCHED = 2.0
+POSITION_SCALE_M = 30.0
+LIKENESS_SCALE = 0.02
+"""A likeness this far below the frame's best costs 1."""
+JUMP = 6.0
+"""To skip or go back along the other pass. Leaving it or rejoining it costs half."""
 
 LONGEST_GAP, LONGEST_SKIP_M = 3, 30.0
-"""A stretch goes on over this many unmatched new frames, and this far along the old pass."""
+"""A stretch goes on over this many unmatched frames, and this much further than its own step."""
+ROUGH_M, FINE_M = (4.0, 1.0, 8.0), (1.0, 0.3, 2.5)
+ROUGH_ZOOM, FINE_ZOOM = 0.3, 0.04
+"""Standard deviations of where the other camera stood (across, down and along the road) and of its
+zoom: before and after the frames around have had their say."""
+REACH_M = 25.0
+"""Of the frames around."""
 
 
 @dataclass(frozen=True)
-class Stretch:
-    """A part of the route that both passes took without parting."""
+class Abreast:
+    """Where the other pass went by one frame."""
 
-    new: range
-    old: tuple[float, ...]
-    """For each of those frames, its place among the old frames."""
-
-
-def align(old: Pass, new: Pass, store: Store, settings: DetectorSettings) -> list[Stretch]:
-    """Empty if the passes show nothing in common."""
-    # Imported here, because it loads torch.
-    from streetdiff.places import retrieval
-
-    views = _described(old, new)
-    old_views = sum(side == "old" for side, _, _ in views)
-    pictures = [picture for _, _, picture in views]
-    shown = np.array([index for _, index, _ in views])
-    is_old = np.arange(len(views)) < old_views
-
-    def eligible(view: int) -> NDArray[np.bool_]:
-        if is_old[view]:
-            return np.zeros(len(views), bool)
-        return np.asarray(is_old & _possible(old, new, shown[view])[shown * is_old])
-
-    options = {"model": settings.features, "device": settings.device}
-    summaries = retrieval.summaries(pictures, store, **options)
-    matches = retrieval.best_matches(pictures, eligible, store, **options)
-    blank = np.zeros_like(next(iter(summaries.values())))
-    vectors = np.array([summaries.get(view, blank) for view in range(len(views))])
-    states = []
-    for index in range(len(new.frames)):
-        own: list[int] = np.flatnonzero(~is_old & (shown == index)).tolist()
-        similarity = np.full(len(old.frames), -1.0)
-        np.maximum.at(similarity, shown[is_old], (vectors[:old_views] @ vectors[own].T).max(axis=1))
-        found = [matches[view] for view in own if view in matches and matches[view].verified]
-        verified = shown[max(found, key=lambda one: one.agreement).index] if found else None
-        states.append(_states(old, new, index, similarity, verified))
-    return _stretches(_best_path(states, _frames_per_frame(old, new)), old)
+    frame: int
+    """The other pass's nearest."""
+    along_m: float
+    """Along the other pass."""
+    way: int
+    """1 if the other pass went the same way, and -1 if it came the other."""
+    right_m: float = 0.0
+    down_m: float = 0.0
+    zoom: float = 0.0
+    support: float = 0.0
+    """The weight of the matches that agree, on average over the frames around."""
 
 
 def require_meeting(old: Pass, new: Pass) -> None:
     """Raise InputError if positions show that the passes never come near each other."""
+    old, new = on_one_plane(old, new)
     if not (old.placed.any() and new.placed.any()):
         return
     nearest_m = KDTree(old.points[old.placed]).query(new.points[new.placed])[0].min()
@@ -97,113 +78,221 @@ def require_meeting(old: Pass, new: Pass) -> None:
         )
 
 
-def only_opposite(old: Pass, new: Pass, index: int) -> bool:
-    """Whether the old pass came by the new pass's frame, but only looking the other way."""
-    near = np.linalg.norm(old.points - new.points[index], axis=1) < RADIUS_M / 2
-    return bool(near.any() and _opposite(old, new, index)[near].mean() > 0.5)
+def align(own: PassMap, other: PassMap) -> tuple[dict[int, Abreast], dict[int, Abreast]]:
+    """For the frames of each pass that the other went by."""
+    onward, back = dict[int, Abreast](), dict[int, Abreast]()
+    for rough in _stretches(_best_path([*_states(own, other)], own, other), own, other):
+        stretch = _corrected(rough, own, other)
+        onward |= stretch
+        for frame, found in _inverse(stretch, own, other):
+            back[frame] = max(found, back.get(frame, found), key=lambda one: one.support)
+    return onward, back
 
 
-def _opposite(old: Pass, new: Pass, index: int) -> NDArray[np.bool_]:
-    if old.all_round or new.all_round:
-        return np.zeros(len(old.frames), bool)
-    turns = old.stated_headings_deg - new.stated_headings_deg[index]
-    turns = np.where(np.isnan(turns), old.courses_deg - new.courses_deg[index], turns)
+def facing_apart(own: PassMap, frame: int, other: PassMap, frames: Indices) -> NDArray[np.bool_]:
+    """Whether each of the other pass's frames looks away from what that frame shows."""
+    if own.route.all_round or other.route.all_round:
+        return np.zeros(len(frames), bool)
+    turns = other.headings_deg[frames] - own.headings_deg[frame]
     return np.asarray(np.abs((turns + 180) % 360 - 180) > OPPOSITE_DEG)
 
 
-def _possible(old: Pass, new: Pass, index: int) -> NDArray[np.bool_]:
-    """Where a position or a heading is unknown, it rules nothing out."""
-    far = np.linalg.norm(old.points - new.points[index], axis=1) > RADIUS_M
-    return np.asarray(~far & ~_opposite(old, new, index))
-
-
-def _described(old: Pass, new: Pass) -> list[tuple[str, int, Picture]]:
-    """The pictures of each frame. Against flat frames, a panorama looks ahead and behind."""
-    views: list[tuple[str, int, Picture]] = []
-    for side, own, other in (("old", old, new), ("new", new, old)):
-        lens = other.frames[0].camera
-        for index, frame in enumerate(own.frames):
-            if frame.camera.is_panorama and not lens.is_panorama:
-                views += [(side, index, _view(frame, lens, turn)) for turn in (0, 180)]
-            else:
-                views.append((side, index, frame.picture))
-    return views
-
-
-def _view(frame: Frame, lens: Camera, turn_deg: float) -> Picture:
-    size = 640, round(640 * lens.size[1] / lens.size[0])
-    view = Camera.pinhole(size, min(lens.hfov_deg, 110), turn_deg)
-    return VirtualView(frame.picture, replace(frame.camera, heading_deg=0.0), view)
+def registered(
+    own: PassMap,
+    frame: int,
+    other: PassMap,
+    theirs: int,
+    at: Abreast,
+    cosines: Floats,
+    rough: bool = False,
+) -> Motion:
+    """The other pass's camera, from the matches and the depth of the frame's own patches."""
+    posed, view, axes = own.posed(frame), other.view(theirs), own.axes(frame)
+    shift_m = (
+        np.array([at.right_m, at.down_m, at.way * (other.along_m[theirs] - at.along_m)]) @ axes
+    )
+    matches = match(posed.view, view, cosines)
+    nearness, spread = nearness_of(posed.depth.odds[matches.patches])
+    moved = unit(matches.rays - nearness[:, None] * shift_m)
+    lens = unit(matches.other_rays * np.exp([at.zoom, at.zoom, 0]))
+    guess = Motion(rough_turn(replace(matches, rays=moved, other_rays=lens)), shift_m, at.zoom)
+    known = own.route.focal_error is None and other.route.focal_error is None
+    zoom = 0 if view.camera.is_panorama else ROUGH_ZOOM if rough and not known else FINE_ZOOM
+    return fit_motion(
+        matches,
+        nearness,
+        spread + nearness / 8,
+        guess,
+        axes.T * (ROUGH_M if rough else FINE_M),
+        zoom,
+    )
 
 
 @dataclass(frozen=True)
 class _States:
-    """What one new frame may be matched with."""
+    """What one frame may be matched with."""
 
-    old: Indices
-    way: Indices
-    """1 where the old pass went the same way, and -1 where it came the other."""
+    frames: Indices
+    ways: Indices
     scores: Array
 
 
-def _states(old: Pass, new: Pass, index: int, similarity: Array, verified: int | None) -> _States:
-    (possible,) = np.nonzero(_possible(old, new, index))
-    if not len(possible):
-        return _States(possible, possible, np.empty(0))
-    apart_m = np.linalg.norm(old.points[possible] - new.points[index], axis=1)
-    scores = np.nan_to_num(NEARBY - (apart_m / POSITION_SCALE_M) ** 2 / 2, nan=UNSUPPORTED)
-    unlike = (similarity[possible].max() - similarity[possible]) / SIMILARITY_SCALE
-    scores -= np.log1p(unlike)
-    if verified is not None:
-        scores += VERIFIED / (1 + ((possible - verified) / 2) ** 2)
-    best = np.argsort(-scores, kind="stable")[:CANDIDATES]
-    chosen, scores = possible[best], scores[best]
-    stated = not np.isnan(old.stated_headings_deg + new.stated_headings_deg[index]).all()
-    if not (old.all_round or new.all_round or stated):
-        return _States(chosen, np.ones_like(chosen), scores)
-    both, ways = np.tile(chosen, 2), np.repeat([1, -1], len(chosen))
-    # Where both tracks have a course, they say which way the old pass went. NaN rules nothing out.
-    denied = ways * np.cos(np.radians(old.courses_deg[both] - new.courses_deg[index])) < -0.5
-    return _States(both[~denied], ways[~denied], np.tile(scores, 2)[~denied])
+def _states(own: PassMap, other: PassMap) -> Iterator[_States]:
+    here, there = on_one_plane(own.route, other.route)
+    (placed,), (unplaced,) = np.nonzero(there.placed), np.nonzero(~there.placed)
+    tree = KDTree(there.points[placed])
+    sketches = cached(LRUCache(4 * CANDIDATES))(lambda frame: _sketch(other.view(frame)))
+    summaries = cached({})(lambda frame: _summary(sketches(frame)))
+    for frame, point in enumerate(here.points):
+        near = placed[tree.query_ball_point(point, RADIUS_M)] if here.placed[frame] else placed
+        near = np.sort(np.append(near, unplaced))
+        near = near[~facing_apart(own, frame, other, near)]
+        if not len(near):
+            yield _States(near, near, np.empty(0))
+            continue
+        sketch = _sketch(own.view(frame))
+        if len(near) > CANDIDATES:
+            near = near[
+                np.argsort(np.array([*map(summaries, near.tolist())]) @ _summary(sketch))[
+                    -CANDIDATES:
+                ]
+            ]
+        likeness = np.array([_likeness(sketch, sketches(n)) for n in near.tolist()])
+        apart_m = np.nan_to_num(np.linalg.norm(there.points[near] - point, axis=1))
+        scores = (
+            MATCHED
+            - (apart_m / POSITION_SCALE_M) ** 2 / 2
+            - np.log1p((likeness.max() - likeness) / LIKENESS_SCALE)
+        )
+        both, ways = np.tile(near, 2), np.repeat([1, -1], len(near))
+        # Where both tracks have a course, they say which way the other went. NaN rules nothing out.
+        allowed = ~(
+            ways * np.cos(np.radians(there.courses_deg[both] - here.courses_deg[frame])) < -0.5
+        )
+        yield _States(both[allowed], ways[allowed], np.tile(scores, 2)[allowed])
 
 
-def _frames_per_frame(old: Pass, new: Pass) -> float:
-    """How many old frames go by for each new one."""
-    if min(old.placed.sum(), new.placed.sum()) < 2:
-        return 1.5
-    old_m, new_m = (max(float(np.median(np.diff(one.along_m))), 0.1) for one in (old, new))
-    return new_m / old_m
+def _sketch(view: View) -> tuple[Floats, Floats]:
+    """A frame's patches and their trust, in blocks of four, less the blocks that tell nothing."""
+    rows, columns = (side // 2 for side in view.features.shape)
+
+    def blocks(layer: Floats) -> Floats:
+        grid = layer.reshape(*view.features.shape, -1)[: 2 * rows, : 2 * columns]
+        return np.asarray(
+            grid.reshape(rows, 2, columns, 2, -1).sum(axis=(1, 3)).reshape(rows * columns, -1)
+        )
+
+    trust = blocks(view.trust)[:, 0] + 1e-6
+    kept = trust >= trust.max() / 3
+    return unit(blocks(view.features.patches)[kept]), trust[kept] / trust[kept].sum()
 
 
-def _best_path(states: Sequence[_States], usual_step: float) -> list[int | None]:
-    """The old frame for each new one. The last of each step's totals is for no match."""
+def _summary(sketch: tuple[Floats, Floats]) -> Floats:
+    return unit(sketch[1] @ sketch[0]).astype(np.float16)
+
+
+def _likeness(first: tuple[Floats, Floats], second: tuple[Floats, Floats]) -> float:
+    """How well each block of either frame is found somewhere in the other."""
+    cosines = first[0] @ second[0].T
+    return float(cosines.max(axis=1) @ first[1] + cosines.max(axis=0) @ second[1]) / 2
+
+
+def _best_path(states: Sequence[_States], own: PassMap, other: PassMap) -> dict[int, Abreast]:
+    """The last of each step's totals is for no match."""
     totals, previous, origins = np.zeros(1), None, []
-    for now in states:
-        costs = np.full((len(totals), len(now.old) + 1), JUMP / 2 if previous else 0.0)
+    their_steps_m = np.diff(other.along_m, append=other.along_m[-1]).clip(0, LONGEST_SKIP_M)
+    for now, step_m in zip(states, np.diff(own.along_m, prepend=0), strict=True):
+        costs = np.full((len(totals), len(now.frames) + 1), JUMP / 2 if previous else 0.0)
         costs[-1, -1] = 0
         if previous:
-            steps = (now.old - previous.old[:, None]) * now.way
-            uneven = ((steps - usual_step) / max(usual_step, 1)) ** 2 / 4
-            onward = (steps >= 0) & (now.way == previous.way[:, None])
+            gone_m = (other.along_m[now.frames] - other.along_m[previous.frames, None]) * now.ways
+            uneven = ((gone_m - step_m) / (their_steps_m[now.frames] / 2 + step_m / 4 + 1)) ** 2 / 2
+            onward = (gone_m >= 0) & (now.ways == previous.ways[:, None])
             costs[:-1, :-1] = np.where(onward, np.minimum(uneven, JUMP), JUMP)
         reached = totals[:, None] - costs
         origins.append(reached.argmax(axis=0))
         totals, previous = reached.max(axis=0) + np.append(now.scores, 0), now
-    path: list[int | None] = []
-    state = int(totals.argmax())
-    for now, origin in zip(reversed(states), reversed(origins), strict=True):
-        path.append(int(now.old[state]) if state < len(now.old) else None)
-        state = origin[state]
-    return path[::-1]
+    path, state = {}, int(totals.argmax())
+    for frame in reversed(range(len(states))):
+        if state < len(states[frame].frames):
+            theirs = int(states[frame].frames[state])
+            path[frame] = Abreast(theirs, other.along_m[theirs], int(states[frame].ways[state]))
+        state = origins[frame][state]
+    return dict(reversed(path.items()))
 
 
-def _stretches(path: Sequence[int | None], old: Pass) -> list[Stretch]:
-    matched = np.array([(new, at) for new, at in enumerate(path) if at is not None]).reshape(-1, 2)
-    new_steps, old_steps = np.abs(np.diff(matched, axis=0)).T
-    skipped_m = np.abs(np.diff(old.along_m[matched[:, 1].astype(int)]))
-    parted = (new_steps > LONGEST_GAP) | ((old_steps > 4) & (skipped_m > LONGEST_SKIP_M))
-    stretches = []
-    for run in np.split(matched, 1 + np.flatnonzero(parted)) if len(matched) else ():
-        frames = range(run[0, 0], run[-1, 0] + 1)
-        stretches.append(Stretch(frames, tuple(np.interp(frames, *run.T).tolist())))
+def _stretches(path: dict[int, Abreast], own: PassMap, other: PassMap) -> list[dict[int, Abreast]]:
+    """The parts of the path that both passes took without parting."""
+    stretches: list[dict[int, Abreast]] = []
+    last = None
+    for frame, at in path.items():
+        if last is None or not (
+            frame - last <= LONGEST_GAP
+            and last in own.run_of(frame)
+            and path[last].frame in other.run_of(at.frame)
+            and at.way == path[last].way
+            and abs(
+                at.way * (at.along_m - path[last].along_m) - own.along_m[frame] + own.along_m[last]
+            )
+            < LONGEST_SKIP_M
+        ):
+            stretches.append({})
+        stretches[-1][frame], last = at, frame
     return stretches
+
+
+def _corrected(rough: dict[int, Abreast], own: PassMap, other: PassMap) -> dict[int, Abreast]:
+    """Each frame is registered, and takes the median of what it and those around it say."""
+    frames, (first, *_) = np.array([*rough]), rough.values()
+    way, run, rows = first.way, other.run_of(first.frame), []
+    for frame, at in rough.items():
+        cosines = own.view(frame).features.flat @ other.view(at.frame).features.flat.T
+        motion = registered(own, frame, other, at.frame, at, cosines, rough=True)
+        right_m, down_m, ahead_m = own.axes(frame) @ motion.shift_m
+        rows.append(
+            (
+                at.along_m - way * (ahead_m + own.along_m[frame]),
+                right_m,
+                down_m,
+                motion.zoom,
+                motion.support,
+            )
+        )
+    table, stretch = np.array(rows), {}
+    for frame in range(frames[0], frames[-1] + 1):
+        apart_m = own.along_m[frames] - own.along_m[frame]
+        near = np.abs(apart_m) < 8 * REACH_M
+        around, support = np.exp(-((apart_m[near] / REACH_M) ** 2) / 2), table[near, 4]
+        lead_m, right_m, down_m = _median(table[near, :3], around * (support + 0.1))
+        along_m = lead_m + way * own.along_m[frame]
+        nearest = run.start + int(np.abs(other.along_m[run.start : run.stop] - along_m).argmin())
+        (zoom,) = _median(table[near, 3:4], support + 0.1)
+        stretch[frame] = Abreast(
+            nearest, along_m, way, right_m, down_m, zoom, float(np.average(support, weights=around))
+        )
+    return stretch
+
+
+def _median(rows: Array, weights: Array) -> list[float]:
+    """Of each column, evened out with the quartiles."""
+    quartiles = np.quantile(rows, (0.3, 0.5, 0.7), axis=0, weights=weights, method="inverted_cdf")
+    means: list[float] = quartiles.mean(axis=0).tolist()
+    return means
+
+
+def _inverse(
+    stretch: dict[int, Abreast], own: PassMap, other: PassMap
+) -> Iterator[tuple[int, Abreast]]:
+    """The other pass's frames along a stretch, and a little beyond its ends."""
+    frames, places_m = [*stretch], np.array([at.along_m for at in stretch.values()])
+    run = other.run_of(stretch[frames[0]].frame)
+    start, stop = np.searchsorted(
+        other.along_m, [places_m.min() - REACH_M, places_m.max() + REACH_M]
+    )
+    for theirs in range(max(start, run.start), min(stop, run.stop)):
+        at = stretch[frame := frames[np.abs(places_m - other.along_m[theirs]).argmin()]]
+        along_m = float(own.along_m[frame] + at.way * (other.along_m[theirs] - at.along_m))
+        yield (
+            theirs,
+            Abreast(frame, along_m, at.way, -at.way * at.right_m, -at.down_m, -at.zoom, at.support),
+        )

@@ -1,59 +1,47 @@
-"""Where each camera of a stretch stood and looked, and so which frames to compare.
+"""Where each camera of a pass stood and looked, from its own frames and its track.
 
-A stretch is adjusted in overlapping windows, so that time grows with its length and memory does
-not. With no positions the poses are in a frame of their own, which still serves to follow things.
+A pass is adjusted in overlapping windows, so that time grows with its length and memory does not.
+With no positions the poses are in a frame of their own, which still serves to follow things.
 """
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import pairwise
-from typing import TypeAlias
 
 import numpy as np
-from cachetools import LRUCache
-from scipy import sparse
-from scipy.sparse.csgraph import connected_components
+from scipy.ndimage import gaussian_filter1d
 from scipy.spatial.transform import Rotation
 
-from streetdiff.drives.passes import Frame, Pass
+from streetdiff.drives.passes import Pass
 from streetdiff.drives.tracks import Array
-from streetdiff.engine import running
-from streetdiff.engine.stage import Stage, content_key
-from streetdiff.engine.store import Store
-from streetdiff.imagery.cameras import Camera
 from streetdiff.places.routes import bundle
-from streetdiff.places.routes.alignment import Stretch
-from streetdiff.places.routes.matches import FEWEST_MATCHES, Keypoints, Matches, keypoints, match
-from streetdiff.results import RunLog
+from streetdiff.places.routes.depth import USUAL_NEARNESS, camera_height_m
+from streetdiff.places.routes.features import unit
+from streetdiff.places.routes.matches import Matches, Motion, View, fit_motion, match, rough_turn
 
-METHOD_VERSION = 2
-WINDOW, OVERLAP = 48, 10
-"""In new frames. At the default spacing a window is 144 m, over which GPS errors are averaged."""
-OLD_MARGIN = 3
-"""Old frames beyond those that appearance matched, in case it was a little out."""
-LANDMARKS_PER_FRAME = 80
-LONGEST_STEP_M = 30.0
+WINDOW, OVERLAP = 48, 8
+"""In frames. At the default spacing a window is 144 m, over which GPS errors are averaged."""
+SAMPLED_STEPS = 10
+LONGEST_STEP_M = 45.0
 """Matches between frames further apart are more often of like windows than of one."""
-
+LEAST_SUPPORT = 4.0
+"""The weight of agreeing matches that ties two frames together."""
 GPS_FLOOR_M = 1.5
 """The standard deviation, east and north, of the error that a pass's own fixes cannot reveal."""
-GPS_REACH = 12
-"""Frames either side whose fixes say how good the track is here."""
 DRIFT = 0.1
 """The error that builds up for each metre from the nearest fix."""
 
-Edges: TypeAlias = Mapping[tuple[int, int], Matches | None]
+_WAYS = np.array([[0, 0, 1], [1, 0, 0], [0, 0, -1], [-1, 0, 0]], float)
+"""In which a camera may travel: ahead, right, behind and left."""
 
 
 @dataclass(frozen=True)
 class Pose:
     position: tuple[float, float, float]
-    """Metres east, down and north."""
+    """Metres east, down and north, on its pass's plane."""
     quaternion: tuple[float, float, float, float]
-    tied: bool
-    """Whether keypoints tie it to its neighbours. Otherwise it rests on the track."""
-    joined: bool
-    """Whether keypoints tie it to the other pass."""
+    height_m: float
+    """Above the road."""
     error_m: float | None = None
     """The standard deviation of its place on the earth, east and north. None if it has none."""
 
@@ -66,263 +54,175 @@ class Pose:
         """East and north."""
         return np.array(self.position[::2])
 
-
-@dataclass(frozen=True)
-class Posed:
-    """A stretch's poses, by the index of each frame in its pass."""
-
-    stretch: Stretch
-    old: dict[int, Pose]
-    new: dict[int, Pose]
-
-
-def locate(
-    old: Pass, new: Pass, stretches: Sequence[Stretch], store: Store, log: RunLog
-) -> list[Posed]:
-    windows = [
-        _window(old, new, number, part)
-        for number, stretch in enumerate(stretches)
-        for part in _parts(stretch)
-    ]
-    outcomes = log.kept(running.run(_Adjust(), windows, store), lambda one: one.frames[-1].name)
-    posed = [Posed(stretch, {}, {}) for stretch in stretches]
-    for done in sorted(outcomes, key=lambda done: done.item.new.start):
-        _join(posed[done.item.stretch], done.item, done.value)
-    return posed
-
-
-@dataclass(frozen=True)
-class _Window:
-    stretch: int
-    old: range
-    new: range
-    frames: tuple[Frame, ...]
-    """The old ones, then the new. The next three follow that order."""
-    fixes: Array
-    along_m: Array
-    courses_deg: Array
-    places: Array
-    """For each new frame, its place among the window's old frames."""
-
-
-def _parts(stretch: Stretch) -> Iterator[Stretch]:
-    length = len(stretch.new)
-    number = max(1, -(-(length - OVERLAP) // (WINDOW - OVERLAP)))
-    for start, stop in pairwise(np.linspace(0, max(length - OVERLAP, 0), number + 1).astype(int)):
-        yield Stretch(stretch.new[start : stop + OVERLAP], stretch.old[start : stop + OVERLAP])
-
-
-def _window(old: Pass, new: Pass, number: int, part: Stretch) -> _Window:
-    first = max(int(min(part.old)) - OLD_MARGIN, 0)
-    olds = range(first, min(int(max(part.old)) + OLD_MARGIN + 1, len(old.frames)))
-    return _Window(
-        number,
-        olds,
-        part.new,
-        (*(old.frames[index] for index in olds), *(new.frames[index] for index in part.new)),
-        np.vstack([old.points[olds], new.points[part.new]]),
-        np.append(old.along_m[olds], new.along_m[part.new]),
-        np.append(old.courses_deg[olds], new.courses_deg[part.new]),
-        np.subtract(part.old, first),
-    )
-
-
-class _Adjust(Stage[_Window, list[Pose]]):
-    title = "Locating the cameras"
-    value_type = list[Pose]
-
-    def key(self, item: _Window) -> str:
-        frames = [(one.picture.digest, one.camera, one.from_fix_m) for one in item.frames]
-        steps_m = np.diff(item.along_m).round(2)
-        return content_key("poses", METHOD_VERSION, frames, item.fixes, steps_m, item.places)
-
-    def __call__(self, item: _Window) -> list[Pose]:
-        rays, edges = _matched(item)
-        is_new = np.arange(len(item.frames)) >= len(item.old)
-        tilts = [replace(one.camera, heading_deg=0.0).rotation for one in item.frames]
-        points, headings_rad, placed = _first_guess(item, edges)
-        seen = _observations(rays, edges)
-        adjusted = bundle.adjust(
-            np.insert(points, 1, 0, axis=1),
-            Rotation.from_euler("Y", headings_rad[:, None]) * Rotation.concatenate(tilts),
-            seen,
-            bundle.Priors(
-                item.fixes if placed else np.full_like(item.fixes, np.nan),
-                is_new,
-                np.array([tilt.inv().apply([0, 1, 0]) for tilt in tilts]),
-            ),
+    def motion_to(self, other: "Pose") -> Motion:
+        back = self.rotation.as_matrix().T
+        return Motion(
+            back @ other.rotation.as_matrix(), back @ np.subtract(other.position, self.position)
         )
-        ends = np.stack([seen.anchor, seen.camera])[:, adjusted.inliers]
-        crossing = ends[:, is_new[ends[0]] != is_new[ends[1]]]
-        tied, joined = (
-            np.bincount(which.ravel(), minlength=len(is_new)) >= FEWEST_MATCHES
-            for which in (ends, crossing)
+
+
+def unbroken(route: Pass) -> list[range]:
+    """The runs of frames that follow each other."""
+    parted = np.diff(route.along_m) > LONGEST_STEP_M
+    starts = (
+        1 + np.flatnonzero(parted | [frame.after_gap for frame in route.frames[1:]])
+        if len(parted)
+        else []
+    )
+    return [range(start, stop) for start, stop in pairwise([0, *starts, len(route.frames)])]
+
+
+def windows(run: range) -> Iterator[range]:
+    number = max(1, -(-(len(run) - OVERLAP) // (WINDOW - OVERLAP)))
+    for start, stop in pairwise(np.linspace(0, max(len(run) - OVERLAP, 0), number + 1).astype(int)):
+        yield run[start : stop + OVERLAP]
+
+
+def locate(route: Pass, window: range, views: Sequence[View]) -> list[Pose]:
+    """The poses of a window's frames, of which these are the views."""
+    onward, back = [], []
+    for first, second in pairwise(views):
+        cosines = first.features.flat @ second.features.flat.T
+        onward.append(match(first, second, cosines))
+        back.append(match(second, first, np.ascontiguousarray(cosines.T)))
+    tilts = Rotation.concatenate(
+        [replace(route.frames[n].camera, heading_deg=0.0).rotation for n in window]
+    )
+    way, motions = _steps(onward, np.diff(route.along_m[window]).clip(0.2))
+    positions, rotations = _on_track(*_dead_reckoned(motions, tilts), route, window)
+    fixes = route.points[window]
+    seen, patches = _observations(onward, back)
+    adjusted = bundle.adjust(
+        positions, rotations, seen, bundle.Priors(fixes, tilts.inv().apply([0, 1, 0]), way)
+    )
+    downs = adjusted.rotations.inv().apply([0, 1, 0])
+    weights = adjusted.agreement * seen.weights
+    height_m = camera_height_m(
+        views, downs, seen.anchor, patches, adjusted.nearness[seen.landmark], weights
+    )
+    errors_m = _errors_m(route, window, adjusted.positions[:, ::2])
+    return [
+        Pose(tuple(position), tuple(quaternion), height_m, error_m)
+        for position, quaternion, error_m in zip(
+            adjusted.positions.tolist(),
+            adjusted.rotations.as_quat().tolist(),
+            errors_m,
+            strict=True,
         )
-        located = adjusted.positions[:, ::2]
-        errors_m = _errors_m(item, located, bool(joined.any())) if placed else None
-        positions, quaternions = adjusted.positions.tolist(), adjusted.rotations.as_quat().tolist()
-        return [
-            Pose(
-                tuple(positions[n]),
-                tuple(quaternions[n]),
-                bool(tied[n]),
-                bool(joined[n]),
-                errors_m[n] if errors_m else None,
-            )
-            for n in range(len(positions))
-        ]
-
-
-def _nearest_new(window: _Window) -> list[int]:
-    """For each old frame, as an index of the window's frames."""
-    gaps = np.abs(window.places - np.arange(len(window.old))[:, None])
-    # Of several new frames that share an old one, the innermost is the likeliest to be beside it.
-    from_middle = np.abs(np.linspace(-1e-3, 1e-3, len(window.new)))
-    return list(len(window.old) + (gaps + from_middle).argmin(axis=1))
-
-
-def _matched(window: _Window) -> tuple[dict[int, Array], Edges]:
-    """Each frame's keypoints, matched with those of the next and of the other pass's nearest."""
-    olds, count = len(window.old), len(window.frames)
-    near = np.diff(window.along_m) < LONGEST_STEP_M
-    wanted = {(n, n + 1) for n in range(count - 1) if n != olds - 1 and near[n]}
-    wanted |= {(olds + n, round(place)) for n, place in enumerate(window.places)}
-    wanted |= {(new, old) for old, new in enumerate(_nearest_new(window))}
-    rays: dict[int, Array] = {}
-    recent: LRUCache[int, Keypoints] = LRUCache(16)
-
-    def found(index: int) -> Keypoints:
-        if index not in recent:
-            frame = window.frames[index]
-            recent[index] = keypoints(frame.picture.load(), level(frame.camera))
-            rays[index] = recent[index].rays
-        return recent[index]
-
-    place = np.append(np.arange(olds), window.places)
-    in_order = sorted(wanted, key=lambda edge: (place[edge[0]] + place[edge[1]], edge))
-    return rays, {(first, second): match(found(first), found(second)) for first, second in in_order}
-
-
-def level(camera: Camera) -> Camera:
-    """The camera whose world axes are its own."""
-    return replace(camera, heading_deg=None, pitch_deg=0.0, roll_deg=0.0)
-
-
-def _observations(rays: Mapping[int, Array], edges: Edges) -> bundle.Observations:
-    """Matches chained into tracks. The longest are kept, and none that meets one frame twice."""
-    counts = [len(rays[index]) for index in sorted(rays)]
-    starts, frame = np.cumsum([0, *counts]), np.repeat(np.arange(len(counts)), counts)
-    links = np.hstack(
-        [np.empty((2, 0), int)]
-        + [[starts[a] + m.first, starts[b] + m.second] for (a, b), m in edges.items() if m]
-    )
-    graph = sparse.coo_array((np.ones(links.shape[1]), tuple(links)), shape=(len(frame),) * 2)
-    track = connected_components(graph, directed=False)[1]
-    length = np.bincount(track)
-    frames_met = np.bincount(np.unique(np.stack([track, frame]), axis=1)[0])
-    merit = np.where((length > 1) & (length == frames_met), length, 0)[track]
-    chosen = np.zeros(len(length), bool)
-    for start, stop in pairwise(starts):
-        best = start + np.argsort(-merit[start:stop], kind="stable")
-        # Long tracks are of far things. Every fourth of the others brings the near ones.
-        best = np.append(best[: LANDMARKS_PER_FRAME // 2], best[LANDMARKS_PER_FRAME // 2 :: 4])
-        chosen[track[best[merit[best] > 0][:LANDMARKS_PER_FRAME]]] = True
-    (nodes,) = np.nonzero(chosen[track])
-    _, first, landmark = np.unique(track[nodes], return_index=True, return_inverse=True)
-    anchors = nodes[first][landmark]
-    later = nodes != anchors
-    every = np.vstack([rays[index] for index in sorted(rays)])
-    anchors, nodes = anchors[later], nodes[later]
-    return bundle.Observations(
-        landmark[later], frame[anchors], every[anchors], frame[nodes], every[nodes]
-    )
-
-
-def _first_guess(window: _Window, edges: Edges) -> tuple[Array, Array, bool]:
-    """Points and headings by dead reckoning, and whether they could be laid on the earth."""
-    olds, count = len(window.old), len(window.frames)
-    stated = np.array([frame.camera.heading_deg for frame in window.frames], float)
-    facing_rad = np.radians(np.where(np.isnan(stated), window.courses_deg, stated))
-    onward = [edges.get((n, n + 1)) for n in range(olds, count - 1)]
-    by_track = np.nan_to_num(np.angle(np.exp(1j * np.diff(facing_rad[olds:]))))
-    turns = np.array([m.turn_rad if m else turn for m, turn in zip(onward, by_track, strict=True)])
-    headings = np.concatenate([[0], np.cumsum(turns)])
-    # As complex numbers, north + i·east, whose angles are bearings.
-    by_eye = [
-        len(m.first) * np.exp(1j * (m.travel_rad - m.turn_rad / 2)) if m else 0 for m in onward
     ]
-    by_tags = np.exp(1j * (np.radians(window.courses_deg) - facing_rad))[olds : count - 1]
-    travel = by_eye + FEWEST_MATCHES / 2 * np.nan_to_num(by_tags, nan=1)
-    travel = np.convolve(travel, [1, 1, 1.5, 1, 1])[2:-2] if len(travel) else travel
-    bearings = headings[:-1] + turns / 2 + np.angle(travel)
-    steps = np.diff(window.along_m[olds:]) * np.exp(1j * bearings)
-    path = np.concatenate([[0], np.cumsum(steps)])
 
-    places, order = np.unique(window.places, return_inverse=True)
-    beside = np.bincount(order, np.arange(len(path))) / np.bincount(order)
-    old_path = np.interp(np.interp(np.arange(olds), places, beside), np.arange(len(path)), path)
-    old_headings, turn = [], None
-    for old, new in enumerate(_nearest_new(window)):
-        if found := edges[new, old]:
-            turn = found.turn_rad
-        apart = np.nan_to_num(facing_rad[old] - facing_rad[new]) if turn is None else turn
-        old_headings.append(headings[new - olds] + apart)
-    path, headings = np.append(old_path, path), np.append(old_headings, headings)
 
-    fixes = window.fixes @ [1j, 1]
-    known = ~np.isnan(fixes)
-    if not known.any():
-        return np.column_stack([path.imag, path.real]), headings, False
-    from_middle = path[known] - path[known].mean()
-    spin = np.vdot(from_middle, fixes[known] - fixes[known].mean())
+def _steps(onward: Sequence[Matches], lengths_m: Array) -> tuple[Array, list[Motion]]:
+    """The way in which the camera travels, and its motion from each frame to the next.
+
+    One pair of frames hardly tells which way the camera went, since a turn looks much like a step
+    to the side. So the whole window settles first how the camera is mounted.
+    """
+    steps = list(zip(onward, lengths_m, strict=True))
+    sample = steps[:: len(steps) // SAMPLED_STEPS + 1]
+    # Matches fit a step better than its reverse. Most cameras look ahead.
+    support = np.array([sum(_step(*one, way, 1 / 3).support for one in sample) for way in _WAYS])
+    way = unit(support @ _WAYS + (support.mean() / 10 + 1) * _WAYS[0])
+    rough = [_step(*one, way, 1 / 3) for one in sample]
+    way = unit(way + sum(motion.support * unit(motion.shift_m) for motion in rough))
+    motions = [_step(*one, way, 1 / 10) for one in steps]
+    return way, [
+        motion if motion.support > LEAST_SUPPORT else Motion(np.eye(3), length_m * way)
+        for motion, length_m in zip(motions, lengths_m, strict=True)
+    ]
+
+
+def _step(matches: Matches, length_m: float, way: Array, astray_rad: float) -> Motion:
+    # Only the track knows how long the step was. What both frames show lies beyond it.
+    spread_m = length_m * (astray_rad * np.eye(3) + (0.02 - astray_rad) * np.outer(way, way))
+    nearness = np.full(len(matches.weights), 1 / (1 / USUAL_NEARNESS + 2 * length_m))
+    return fit_motion(
+        matches, nearness, nearness, Motion(rough_turn(matches), length_m * way), spread_m, 0
+    )
+
+
+def _dead_reckoned(motions: Sequence[Motion], tilts: Rotation) -> tuple[Array, Rotation]:
+    """Each camera is pulled a little towards its stated tilt, so that errors do not build up."""
+    positions, rotations = [np.zeros(3)], [tilts[0]]
+    for number, motion in enumerate(motions, start=1):
+        positions.append(positions[-1] + rotations[-1].apply(motion.shift_m))
+        turned = rotations[-1] * Rotation.from_matrix(motion.turn)
+        down = turned.apply(tilts[number].inv().apply([0, 1, 0]))
+        rotations.append(Rotation.from_rotvec(np.cross(down, [0, 1, 0]) / 10) * turned)
+    return np.array(positions), Rotation.concatenate(rotations)
+
+
+def _on_track(
+    positions: Array, rotations: Rotation, route: Pass, window: range
+) -> tuple[Array, Rotation]:
+    """Dead reckoning, bent gently to follow the track. Complex numbers are north + i·east."""
+    fixes = route.points[window] @ [1j, 1]
+    if np.isnan(fixes).all():
+        return positions, rotations
+    steps, ahead = (
+        np.diff(positions[:, ::2] @ [1j, 1]),
+        rotations.apply([0, 0, 1])[:, ::2] @ [1j, 1],
+    )
+    spins = np.append(np.nan_to_num(np.diff(fixes) * steps.conj()), 0)
     # Stated headings decide only where the route is too short to have a direction.
-    spin += np.nansum(np.exp(1j * (facing_rad - headings)))
-    path = (path - path[known].mean()) * np.exp(1j * np.angle(spin)) + fixes[known].mean()
-    # In a street that looks alike throughout, appearance can match every frame with the same few.
-    # The old cameras would then start in a heap, and shrink the whole solution.
-    matched_m = np.ptp(np.interp(window.places, np.arange(olds), window.along_m[:olds]))
-    if known.all() and matched_m < np.ptp(window.along_m[olds:]) / 2:
-        path[:olds] = fixes[:olds]
-    return np.column_stack([path.imag, path.real]), headings + np.angle(spin), True
+    spins += np.nan_to_num(np.exp(1j * np.radians(route.headings_deg[window])) * ahead.conj()) / 10
+    spins = np.angle(gaussian_filter1d(spins, 4) + spins.mean() / 100)
+    path = np.append(0, np.cumsum(steps * np.exp(1j * spins[:-1])))
+    path += np.nanmean(fixes - path)
+    turns = Rotation.from_euler("Y", spins[:, None])
+    return np.column_stack([path.imag, positions[:, 1], path.real]), turns * rotations
 
 
-def _errors_m(window: _Window, points: Array, joined: bool) -> list[float]:
-    """From how far the fixes lie from the adjusted path, which shows how the two tracks differ."""
-    olds = len(window.old)
-    squared = ((window.fixes - points) ** 2).sum(axis=1)
-    (fixed,) = np.nonzero(~np.isnan(squared))
-    passes = len(set(fixed >= olds)) if joined else 1
-    place = np.append(np.subtract(_nearest_new(window), olds), np.arange(len(window.new)))
-    from_fix_m = np.array([frame.from_fix_m for frame in window.frames])[fixed]
-    errors_m = []
-    for point, at in zip(points, place, strict=True):
-        weights = 1 / (1 + ((place[fixed] - at) / GPS_REACH) ** 4)
-        variance = (GPS_FLOOR_M**2 + np.average(squared[fixed], weights=weights)) / 2
-        variance = variance / 2 if passes == 2 else variance + GPS_FLOOR_M**2
-        adrift_m = (np.linalg.norm(points[fixed] - point, axis=1) + from_fix_m).min()
-        errors_m.append(float(np.sqrt(variance + (DRIFT * adrift_m) ** 2)))
+def _observations(
+    onward: Sequence[Matches], back: Sequence[Matches]
+) -> tuple[bundle.Observations, Array]:
+    """A point that the frames before and after both show is one landmark. With it, its patch."""
+    every, steps = [*onward, *back], np.arange(len(onward))
+    counts = [len(one.weights) for one in every]
+    anchors, cameras = (
+        np.repeat(np.append(*ends), counts) for ends in ((steps, steps + 1), (steps + 1, steps))
+    )
+
+    def joined(name: str, *shape: int) -> Array:
+        return np.concatenate([np.empty((0, *shape), int), *(getattr(one, name) for one in every)])
+
+    landmarks = np.unique(anchors * 2**16 + joined("points"), return_inverse=True)[1]
+    seen = bundle.Observations(
+        landmarks,
+        anchors,
+        joined("rays", 3),
+        cameras,
+        joined("other_rays", 3),
+        joined("errors_rad"),
+        joined("weights"),
+    )
+    return seen, joined("patches")
+
+
+def _errors_m(route: Pass, window: range, points: Array) -> list[float] | list[None]:
+    """From how far the fixes lie from the adjusted path, and how far each frame is from a fix."""
+    (fixed,) = np.nonzero(route.placed[window])
+    if not len(fixed):
+        return [None] * len(window)
+    variance = (
+        2 * GPS_FLOOR_M**2 + ((route.points[window] - points)[fixed] ** 2).sum(axis=1).mean() / 2
+    )
+    from_fix_m = np.array([route.frames[window[n]].from_fix_m for n in fixed])
+    adrift_m = (np.linalg.norm(points[:, None] - points[fixed], axis=2) + from_fix_m).min(axis=1)
+    errors_m: list[float] = np.sqrt(variance + (DRIFT * adrift_m) ** 2).tolist()
     return errors_m
 
 
-def _join(posed: Posed, window: _Window, poses: Sequence[Pose]) -> None:
-    """Add a window to its stretch, fading from the earlier poses to its own where they overlap."""
-    olds = len(window.old)
-    shared = [index for index in window.new if index in posed.new]
-    if len(shared) > 1 and None in (poses[-1].error_m, posed.new[shared[0]].error_m):
-        earlier, own = [posed.new[index] for index in shared], poses[olds : olds + len(shared)]
-        if poses[-1].error_m is None:
-            poses = _carried(poses, own, earlier)
+def extended(earlier: list[Pose], start: int, poses: Sequence[Pose]) -> list[Pose]:
+    """A run's poses with those of a window from `start`, fading into them where the two overlap."""
+    shared = earlier[start:]
+    if len(shared) > 1 and None in (poses[0].error_m, shared[0].error_m):
+        if poses[0].error_m is None:
+            poses = _carried(poses, poses[: len(shared)], shared)
         else:
-            for known in (posed.old, posed.new):
-                known.update(zip(known, _carried([*known.values()], earlier, own), strict=True))
-    sides = ((posed.old, window.old, poses[:olds]), (posed.new, window.new, poses[olds:]))
-    backwards = window.places[-1] < window.places[0]
-    for known, indices, found in sides:
-        both = [index for index in indices if index in known]
-        both = both[::-1] if backwards and known is posed.old else both
-        shares = dict(zip(both, np.linspace(0, 1, len(both) + 2)[1:-1], strict=True))
-        for index, pose in zip(indices, found, strict=True):
-            known[index] = _between(known[index], pose, shares[index]) if index in shares else pose
+            earlier = _carried(earlier, shared, poses[: len(shared)])
+    shares = np.linspace(0, 1, len(shared) + 2)[1:-1]
+    return [*earlier[:start], *map(_between, earlier[start:], poses, shares), *poses[len(shared) :]]
 
 
 def _carried(poses: Sequence[Pose], source: Sequence[Pose], target: Sequence[Pose]) -> list[Pose]:

@@ -13,8 +13,8 @@ from streetdiff.imagery.calibration import columns_of
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.shared_views import common_view
 from streetdiff.panel.pairs import Location, Pair, Photograph
-from streetdiff.places.routes.alignment import only_opposite
-from streetdiff.places.routes.poses import OLD_MARGIN, Pose, Posed, level
+from streetdiff.places.pairwise.alignment import only_opposite
+from streetdiff.places.pairwise.poses import OLD_MARGIN, Pose, Posed, level
 
 ABREAST_M = 2.5
 """Frames this far ahead of each other, or less, are always compared."""

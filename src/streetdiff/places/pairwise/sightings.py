@@ -11,9 +11,9 @@ from streetdiff.detect.detection import NOT_IN_VIEW_ID, ChangedObject, Side
 from streetdiff.drives.tracks import Array
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pixels import Mask, Rgb, shrink_to, size_of
-from streetdiff.places.routes.matches import unit
-from streetdiff.places.routes.poses import level
-from streetdiff.places.routes.stations import Station, Viewpoint
+from streetdiff.places.pairwise.matches import unit
+from streetdiff.places.pairwise.poses import level
+from streetdiff.places.pairwise.stations import Station, Viewpoint
 
 _WORKING_PX = 960
 _EDGE_SHARE = 0.01

@@ -1,0 +1,152 @@
+"""From the things that two passes do not share to changes: each once, and a long one as a line."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import shapely
+from scipy.cluster.hierarchy import DisjointSet
+
+from streetdiff.detect.default.things import areas, overlaps
+from streetdiff.detect.detection import Direction, Side
+from streetdiff.drives.tracks import Array, Plane
+from streetdiff.places.routes.findings import Difference, Sighting, Thing
+from streetdiff.places.routes.things import LONG_KINDS, line_through
+
+SPREADING = (
+    ("scaffolding", "construction site", "building", "door or window"),
+    ("hoarding", "fence", "wall"),
+    ("barrier", "traffic cone"),
+    ("crane",),
+)
+"""Kinds that come in many boxes. Those of one row are named for each other."""
+TOUCHING_M, SPREADING_GAP_M = 0.5, 8.0
+"""The gap between two things that are one: in general, and if both are of one row of SPREADING."""
+INSIDE = 0.6
+"""The share of the smaller of two boxes that lies in the other, if they are of one thing."""
+
+
+@dataclass(frozen=True, eq=False)
+class Candidate:
+    """A thing of one pass that the other may lack."""
+
+    side: Side
+    thing: Thing
+    """Placed between where the two passes' tracks would have it."""
+    probability: float
+    in_both: bool
+    """Whether the other pass shows something of its kind there."""
+    own: Sighting
+    place: Sighting
+    """The best look: it in its own pass, and its place in the other."""
+    footprint: Array
+    """East and north, on one plane for both passes."""
+    width_m: float
+
+    @cached_property
+    def shape(self) -> shapely.Polygon:
+        return shapely.LineString(self.footprint).buffer(self.width_m / 2 + 0.01, quad_segs=2)
+
+    @cached_property
+    def row(self) -> tuple[str, ...] | None:
+        return next((kinds for kinds in SPREADING if self.thing.kind in kinds), None)
+
+    def boxes(self) -> dict[tuple[Side, int], Sighting]:
+        other: Side = "after" if self.side == "before" else "before"
+        return {(self.side, one.frame): one for one in self.thing.sightings} | {
+            (other, self.place.frame): self.place
+        }
+
+
+def differences(
+    candidates: Sequence[Candidate], threshold: float, plane: Plane | None
+) -> list[Difference]:
+    """In the order of the new pass. A candidate below the threshold can only extend a change."""
+    groups = DisjointSet(candidates)
+    for first, second in _neighbours(candidates):
+        if max(first.probability, second.probability) >= threshold and _are_one(first, second):
+            groups.merge(first, second)
+    ranked = (
+        sorted(group, key=lambda one: (-one.probability, one.thing.id))
+        for group in groups.subsets()
+    )
+    found = (
+        _merged(group, threshold, plane) for group in ranked if group[0].probability >= threshold
+    )
+    return sorted(found, key=lambda one: (one.after.frame, one.thing.id))
+
+
+def _neighbours(candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Candidate]]:
+    shapes = np.array([one.shape for one in candidates], object)
+    pairs = shapely.STRtree(shapes).query(shapes, "dwithin", 3 * SPREADING_GAP_M)
+    return (
+        (candidates[first], candidates[second])
+        for first, second in pairs.T.tolist()
+        if first < second
+    )
+
+
+def _are_one(first: Candidate, second: Candidate) -> bool:
+    gap_m, theirs = first.shape.distance(second.shape), second.boxes()
+    together = np.array(
+        [(one.box, theirs[frame].box) for frame, one in first.boxes().items() if frame in theirs],
+        "f",
+    )
+    shared = np.array([overlaps(*pair[:, None])[0, 0] for pair in together])
+    nested = bool(len(shared) and np.median(shared / areas(together).min(axis=1)) > INSIDE)
+    alike = bool(len(shared) and np.median(shared / areas(together).max(axis=1)) > INSIDE / 2)
+    if first.row and first.row is second.row:
+        return nested or (gap_m < SPREADING_GAP_M and first.side == second.side)
+    if nested:
+        # Barriers stand in front of scaffolding, and a far sign shows through a near shelter.
+        return (
+            gap_m < SPREADING_GAP_M
+            if alike
+            else gap_m < TOUCHING_M and not (first.row and second.row)
+        )
+    # Two that a frame shows side by side are two.
+    return gap_m < TOUCHING_M and not len(shared) and first.thing.kind == second.thing.kind
+
+
+def _merged(group: Sequence[Candidate], threshold: float, plane: Plane | None) -> Difference:
+    """The likeliest is first."""
+    sides = {one.side for one in group if one.probability >= threshold}
+    side = "after" if "after" in sides else "before"
+    own = [one for one in group if one.side == side]
+    lead, votes = own[0], defaultdict[str, float](float)
+    for one in own:
+        votes[one.thing.kind] += one.probability**2
+    kind = max(votes, key=lambda name: votes[name])
+    direction: Direction = "appeared" if side == "after" else "removed"
+    if len(sides) > 1 or lead.in_both:
+        direction = "altered"
+    placed = min(
+        own, key=lambda one: (one.probability < threshold, one.thing.error_m or np.inf)
+    ).thing
+    line = placed.line
+    if plane and kind in LONG_KINDS:
+        corners = np.reshape(
+            [corner for one in own if one.thing.triangulated for corner in one.thing.line], (-1, 2)
+        )
+        line = tuple(map(plane.degrees, line_through(plane.metres(*corners.T), outliers=0))) or line
+    sightings = {one.frame: one for part in reversed(own) for one in part.thing.sightings}
+    del sightings[lead.own.frame]
+    thing = replace(
+        lead.thing,
+        kind=kind,
+        line=line,
+        error_m=placed.error_m,
+        triangulated=placed.triangulated,
+        sightings=(lead.own, *(sightings[frame] for frame in sorted(sightings))),
+    )
+    before, after = (lead.own, lead.place) if side == "before" else (lead.place, lead.own)
+    return Difference(
+        direction=direction,
+        thing=thing,
+        probability=round(group[0].probability, 3),
+        before=before,
+        after=after,
+        parts=tuple(one.thing.id for one in group),
+    )

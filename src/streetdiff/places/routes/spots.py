@@ -1,0 +1,129 @@
+"""What one pass shows at a bare spot, such as a row of an asset register."""
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+from scipy.spatial import KDTree
+from scipy.special import expit
+
+from streetdiff.detect.default.things import areas, overlaps
+from streetdiff.detect.detection import Surface
+from streetdiff.detect.kinds import LASTING_KINDS
+from streetdiff.drives.passes import Pass
+from streetdiff.drives.tracks import Array
+from streetdiff.places.routes.findings import Answer, Sighting, Spot, Thing
+from streetdiff.places.routes.poses import Pose
+from streetdiff.places.routes.things import Posed, as_box
+
+NEAREST_M, FURTHEST_M = 3.0, 25.0
+"""From a camera. A bin that is further away is too small to be missed."""
+HEIGHTS_M = (0.3, 1.0, 1.7, 2.5)
+"""At which a spot is looked at: from a bollard's middle to a sign's."""
+IN_FRONT = 1.5
+"""What is this many times nearer than a spot hides it."""
+EMPTY_FROM = 0.7
+"""The probability from which a spot is called empty. One clear view gives 0.6, and two 0.84."""
+ONE_VIEW = 0.6
+FAINT_LOGIT = -1.5
+"""A box of the kind with this logit is as likely as not to hold one."""
+
+
+@dataclass(frozen=True)
+class _Look:
+    view: Sighting
+    clear: float
+    """From 0 to 1: how much of the spot and of its margin shows."""
+    suspect: float
+    """The probability that a box there holds what is expected."""
+    range_m: float
+
+
+def answers_at(
+    spots: Sequence[Spot],
+    route: Pass,
+    poses: Sequence[Pose],
+    posed: Callable[[int], Posed],
+    things: Iterable[Thing],
+) -> list[Answer]:
+    """`same` if one of `things` of the kinds stands there, and `empty` only from clear views."""
+    (placed,) = np.nonzero([pose.error_m is not None for pose in poses])
+    if route.plane is None or not (spots and len(placed)):
+        return [Answer("not_seen", 1.0)] * len(spots)
+    points = route.plane.metres(*np.transpose([(spot.lat, spot.lon) for spot in spots]))
+    tree, nearest = shapely.STRtree(shapely.points(points)), dict[int, tuple[float, Thing]]()
+    widest_m = max(spot.error_m for spot in spots)
+    for thing in things:
+        if thing.line and thing.error_m:
+            corners = route.plane.metres(*np.transpose(thing.line))
+            shape, own_m = (
+                shapely.LineString([*corners, corners[-1] + 0.01]),
+                min(thing.error_m, FURTHEST_M / 2),
+            )
+            for n in tree.query(shape, "dwithin", np.hypot(widest_m, own_m)).tolist():
+                share = shape.distance(tree.geometries[n]) / np.hypot(spots[n].error_m, own_m)
+                if (
+                    thing.kind in (spots[n].kinds or LASTING_KINDS)
+                    and share < nearest.get(n, (1,))[0]
+                ):
+                    nearest[n] = share, thing
+    answers = {
+        n: Answer("same", thing.confidence, thing.sightings[0], thing.id)
+        for n, (_, thing) in nearest.items()
+    }
+    near = KDTree([poses[n].point for n in placed]).query_ball_point(
+        points, FURTHEST_M, return_sorted=True
+    )
+    # In the order of the route, so that each frame is read once.
+    for n in sorted(set(range(len(spots))) - set(answers), key=lambda n: near[n][:1]):
+        looks = (_look(posed(frame), points[n], spots[n]) for frame in placed[near[n]].tolist())
+        answers[n] = _answer([look for look in looks if look])
+    return [answers[n] for n in range(len(spots))]
+
+
+def _look(frame: Posed, point: Array, spot: Spot) -> _Look | None:
+    """None if the frame does not face the spot."""
+    pose, features = frame.pose, frame.view.features
+    range_m = float(np.linalg.norm(point - pose.point))
+    if range_m < NEAREST_M:
+        return None
+    # The spot, and a ring as far out as it usually is from the truth.
+    ring = (
+        np.append(0, np.exp(2j * np.pi * np.arange(6) / 6))
+        * np.hypot(spot.error_m / 2, pose.error_m or 0)
+        / 2
+    )
+    east, north = (point - pose.point)[:, None, None] + np.array([ring.real, ring.imag])[..., None]
+    towards = np.stack(
+        np.broadcast_arrays(east, pose.height_m - np.array(HEIGHTS_M), north), axis=-1
+    )
+    places, shown = frame.view.places(towards @ pose.rotation.as_matrix())
+    if not shown[0].any():
+        return None
+    patches = features.patch_at(places)
+    moving = np.maximum(features.traffic.ravel(), features.surface(Surface.MOVER))[patches]
+    standing = 1 - features.surface(Surface.GROUND, Surface.SKY)[patches]
+    nearer = frame.depth.nearness[patches] * np.linalg.norm(towards, axis=-1) > IN_FRONT
+    clear = (shown * (1 - np.maximum(moving, standing * nearer))).mean(axis=0).min()
+    box = np.concatenate([places[shown].min(axis=0), places[shown].max(axis=0)]).astype(np.float32)
+    inside = (
+        overlaps(features.boxes, box[None])[:, 0]
+        > np.minimum(areas(features.boxes), areas(box)) / 2
+    )
+    logits = features.logits[inside][
+        :, [LASTING_KINDS.index(kind) for kind in spot.kinds or LASTING_KINDS]
+    ]
+    suspect = expit(2 * (logits.max(initial=-9) - FAINT_LOGIT))
+    return _Look(Sighting(frame.index, as_box(box)), float(clear), float(suspect), range_m)
+
+
+def _answer(looks: Sequence[_Look]) -> Answer:
+    if not looks:
+        return Answer("not_seen", 1.0)
+    # Frames a few metres apart are hidden alike, so only the best three count.
+    best = sorted(looks, key=lambda one: one.clear**2 / np.sqrt(one.range_m), reverse=True)[:3]
+    empty = float(1 - np.prod([1 - ONE_VIEW * one.clear**2 * (1 - one.suspect) for one in best]))
+    if empty >= EMPTY_FROM:
+        return Answer("empty", round(empty, 3), best[0].view)
+    return Answer("not_seen", round(1 - empty, 3), best[0].view)
