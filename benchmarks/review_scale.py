@@ -20,14 +20,18 @@ from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.corrections import Judge
 from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
 from streetdiff.detect.rectify import Framing
-from streetdiff.imagery.pictures import PhotoFile
-from streetdiff.panel.pairs import Pair, Photograph
 from streetdiff.reviewer.server import serving
-from streetdiff.runs import index, pair_files
-from streetdiff.runs.decisions import Decisions
 from streetdiff.runs.folder import output_folder
-from streetdiff.runs.reviewed import write_changes
-from streetdiff.runs.runner import Outcome
+from streetdiff.runs.pairs import (
+    FOUND,
+    SOURCES,
+    Compared,
+    CompareRecord,
+    Course,
+    PairResults,
+    PairsRecord,
+    found_in,
+)
 
 REPEATS = 8
 _TIMED = """async (action) => {
@@ -58,16 +62,16 @@ def make_folder(root: Path, pairs: int) -> None:
         Image.fromarray(random.integers(0, 256, (96, 128, 3), np.uint8)).resize((1024, 768)).save(
             root / "street.jpg"
         )
-        street = Photograph(PhotoFile(root / "street.jpg"))
-        every = [Pair(f"pair{number}", street, street) for number in range(pairs)]
-        record = pair_files.drawn(every[0], pair_files.Record("", comparison))[pair_files.RECORD]
-        folders = {pair.id: root / pair.id for pair in every}
-        for folder in folders.values():
-            pair_files.write_files(out.files, folder, {pair_files.RECORD: record})
-        outcomes = (Outcome(pair, comparison) for pair in every)
-        write_changes(out.files, index.tabulate(outcomes, folders, root))
-    for pair in every[: pairs // 2]:
-        Decisions(root).record(pair.id, comparison, Judge("accepted"))
+        address = Compared(None, comparison).keep(out.comparisons)
+        row = found_in(comparison, "") | {"before": "street.jpg", "after": "street.jpg"}
+        names = [f"pair{number}" for number in range(pairs)]
+        rows = pd.DataFrame([row | {"id": name, "folder": name} for name in names])
+        sources = pd.DataFrame({"address": [address] * pairs}).reindex(columns=list(SOURCES))
+        record = PairsRecord(rows[list(FOUND)].astype(FOUND), sources.astype(SOURCES))
+        out.keep(CompareRecord(record, Course()))
+    results = PairResults(root)
+    for pair in results.compared(names[: pairs // 2]):
+        results.decisions.add(pair, Judge("accepted"))
 
 
 def timings_ms(root: Path, page: Page) -> dict[str, float]:

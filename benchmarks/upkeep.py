@@ -20,7 +20,7 @@ from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.panel.frames import read_frames
 from streetdiff.places import upkeep
 from streetdiff.places.retrieval import summaries
-from streetdiff.publishing.upkeep import EVERYTHING, NEVER, PLANNED
+from streetdiff.runs.refresh import EVERYTHING, NEVER, PLANNED
 
 
 def michigan(data: Path, out: Path) -> pd.DataFrame:

@@ -64,8 +64,8 @@ def test_files_older_than_the_listing_are_kept_when_they_give_way(root, tmp_path
     edited, mine = root / "methods.md", root / "tables" / "mine.csv"
     for path in (edited, mine):
         path.write_text("by hand")
-    files = writer(root)
-    files.inherit([edited, mine], tmp_path / "aside")
+    files = Writer(root, tmp_path / "listing", aside=tmp_path / "aside")
+    files.inherit([edited, mine])
     files.write(edited, "new")
     files.prune(root)
     assert edited.read_text() == "new"

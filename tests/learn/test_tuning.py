@@ -22,8 +22,7 @@ from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.learn.recipes import TrainSettings
 from streetdiff.learn.reviews import reviewed_labels
-from streetdiff.runs.decisions import Decisions
-from streetdiff.runs.index import compared_pairs
+from streetdiff.runs.pairs import Decisions, PairResults
 
 STUDY = Path(__file__).parents[1] / "study" / "format_1"
 SETTINGS = TrainSettings(start_from="default")
@@ -129,21 +128,21 @@ def test_labels_of_one_kind_are_refused(city, tmp_path, changed, cause):
 
 def test_a_review_labels_the_pairs_that_it_settled(tmp_path):
     run = shutil.copytree(STUDY, tmp_path / "copy") / "study"
-    pairs, log = list(compared_pairs(run)), Decisions(run)
+    pairs, log = list(PairResults(run).compared()), Decisions(run)
     for pair in pairs:
-        log.record(pair.id, pair.comparison, Reset())
+        log.add(pair, Reset())
     with pytest.raises(InputError, match="has been accepted"):
         reviewed_labels(run)
     marked = next(pair for pair in pairs if pair.verdict == "changed")
     quiet, missed, spoilt = [pair for pair in pairs if pair.verdict == "unchanged"][:3]
     said = [(marked, Judge("accepted")), (quiet, Judge("accepted")), (missed, Weigh(True))]
     for pair, decision in [*said, (spoilt, Weigh(True)), (spoilt, Judge("discarded"))]:
-        log.record(pair.id, pair.comparison, decision)
+        log.add(pair, decision)
     labels = {one.id: one.changed for one in reviewed_labels(run)}
     assert labels == {marked.id: True, quiet.id: False, missed.id: True}
     for found in marked.comparison.detections[0].objects:
-        log.record(marked.id, marked.comparison, Classify((0, found.id), MaskClass.UNCHANGED))
-    log.record(marked.id, marked.comparison, Judge("accepted"))
+        log.add(marked, Classify((0, found.id), MaskClass.UNCHANGED))
+    log.add(marked, Judge("accepted"))
     assert {one.id for one in reviewed_labels(run) if one.changed} == {missed.id}
     with pytest.raises(InputError, match="--start-from default"):
         streetdiff.train(run, out=tmp_path / "model")

@@ -26,10 +26,8 @@ from streetdiff.detect.privacy import Blurred, FindPrivate, Patch, tiles
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import InMemory, PhotoFile, load_rgb
 from streetdiff.imagery.rendering import VirtualView
-from streetdiff.publishing.page import Card, Gallery, Page, Photo, Section, render
-from streetdiff.publishing.revision import Earlier
 from streetdiff.reviewer.server import serving
-from streetdiff.runs.blurring import Blur, blurring, publishable
+from streetdiff.runs.blurring import Blur, Blurrer
 
 TESTS = Path(__file__).parents[1]
 INPUTS = {"store", "frames", "exposure"}
@@ -238,18 +236,8 @@ def test_a_new_survey_writes_only_blurred_pictures(tmp_path):
         "report.html",
         "figures",
         "changes",
-        "pairs",
     }
     assert all(map(is_flat, pictures.values()))
-
-
-def test_photographs_that_a_revised_report_keeps_are_blurred(tmp_path):
-    with blurring(Blur(enabled=False)):
-        card = Card("A", [Photo.of(InMemory(with_mannequin(street(1))))])
-    html = render(Page("Study", "A finding.", [Section("Disagreements", [Gallery([card])])]))
-    (tmp_path / "report.html").write_text(html)
-    revised = render(Earlier.read(tmp_path / "report.html", ()).revised([], [], []))
-    assert [is_sharp(one) for page in (html, revised) for one in embedded(page)] == [True, False]
 
 
 def test_views_are_rendered_from_a_panorama_that_is_searched_once():
@@ -257,7 +245,8 @@ def test_views_are_rendered_from_a_panorama_that_is_searched_once():
     sphere, finder = Camera("equirectangular", (512, 256)), mock.Mock(side_effect=mannequin.find)
     views = [VirtualView(panorama, sphere, Camera.pinhole((96, 96), 90, deg)) for deg in (0, 20)]
     with mannequin.installed(finder):
-        assert [is_sharp(publishable(view).load()) for view in views] == [False, False]
+        blur = Blurrer(Blur())
+        assert [is_sharp(blur(view).load()) for view in views] == [False, False]
     assert (finder.call_count, is_sharp(views[0].load())) == (1, True)
 
 

@@ -1,8 +1,6 @@
 import json
 import re
 import shutil
-import sqlite3
-from contextlib import closing
 from dataclasses import replace
 
 import httpx
@@ -12,7 +10,7 @@ import pytest
 from PIL import Image
 from support.panels import start, street
 from support.pixel_detector import with_object
-from support.review_page import decide
+from support.review_page import decide, finish
 
 import streetdiff
 from streetdiff.detect.comparison import Comparison
@@ -21,10 +19,7 @@ from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, enc
 from streetdiff.detect.rectify import Framing
 from streetdiff.errors import InputError
 from streetdiff.reviewer.server import serving
-from streetdiff.runs.decisions import Decisions
-from streetdiff.runs.folder import writer_of
-from streetdiff.runs.reviewed import states
-from streetdiff.workflows.analyze import reanalyse
+from streetdiff.runs.pairs import Decisions, PairResults, basis_of
 
 ACCEPT = {"kind": "judge", "status": "accepted"}
 
@@ -104,15 +99,8 @@ def test_only_a_change_that_a_person_marks_settles_cannot_tell(marked, decisions
     assert (review.corrected.verdict, review.change_point) == (verdict, None)
 
 
-def test_log_from_the_first_release_still_opens(tmp_path):
-    (tmp_path / "store").mkdir()
-    with closing(sqlite3.connect(tmp_path / "store" / "decisions.sqlite")) as database, database:
-        database.execute("CREATE TABLE decisions (number INTEGER, pair, basis, decision, undone)")
-        written = '{"key":[0,1],"mask_class":2,"kind":"classify"}'
-        database.execute(
-            "INSERT INTO decisions VALUES (1, 'a', ?, ?, 0)", ["4300f4c88dcd3826", written]
-        )
-    assert Decisions(tmp_path).review("a", proposed()).classes == {(0, 1): 2}
+def test_what_a_reviewer_was_shown_is_named_as_stored_decisions_name_it():
+    assert basis_of(proposed()) == "4300f4c88dcd3826"
 
 
 def test_decisions_outlive_a_rerun_and_wait_while_the_detection_differs(detector, tmp_path, cli):
@@ -134,7 +122,7 @@ def test_decisions_outlive_a_rerun_and_wait_while_the_detection_differs(detector
     save("new/b.png", with_object(street(1), (5, 5, 30, 30)))
     ran = rerun()
     assert "The decisions on 1 pair (b) are set aside" in ran.err + ran.out
-    assert states(out)["status"].tolist() == ["accepted", "unreviewed"]
+    assert PairResults(out).states()["status"].tolist() == ["accepted", "unreviewed"]
     assert "set aside" in cli("export", out, "--format", "dataset").err
     with serving(out) as (url, _):
         assert "(b) are set aside" in httpx.get(f"{url}queue").json()["notice"]
@@ -143,7 +131,7 @@ def test_decisions_outlive_a_rerun_and_wait_while_the_detection_differs(detector
 
     save("new/b.png", with_object(street(1)))
     assert "set aside" not in rerun().err
-    assert states(out)["status"].tolist() == ["accepted", "accepted"]
+    assert PairResults(out).states()["status"].tolist() == ["accepted", "accepted"]
 
 
 def test_reviewed_pair_outlasts_a_new_detector_even_without_its_folder(detector, tmp_path):
@@ -185,7 +173,7 @@ def test_answers_become_change_points_and_unreviewed_steps_stay_unknown(study, c
     for pair in ("s4_2022-06_2024-06", "s1_2020-06_2022-06"):
         decide(study, pair, Judge("accepted"))
 
-    summary = reanalyse(writer_of(study)).summary  # The VLM's server has long since closed.
+    summary = finish(study).summary["analysis"]  # The VLM's server has long since closed.
 
     scores = pd.read_parquet(study / "tables" / "scores_reviewed.parquet")
     labels = scores.groupby("standpoint")["change_point"].agg(lambda s: s.tolist()[1:])
@@ -198,14 +186,14 @@ def test_answers_become_change_points_and_unreviewed_steps_stay_unknown(study, c
     assert (summary["change_transitions"], summary["control_transitions"]) == (1, 2)
     assert not json.loads((study / "summary.json").read_text())["labelled"]
 
-    for entry in Decisions(study).undoable():
-        Decisions(study).set_undone(entry, True)
-    assert reanalyse(writer_of(study)) is None
+    for entry in Decisions(study).log.undoable():
+        Decisions(study).log.set_undone(entry, True)
+    assert finish(study).report is None
     assert not (study / "reviewed" / "report.html").exists()
 
 
 def test_damaged_log_is_named_and_kept(study):
-    (study / "store" / "decisions.sqlite").write_text("not a database, though long enough for one")
-    with pytest.raises(InputError, match=r"decisions\.sqlite was damaged"):
+    (study / "store" / "review.sqlite").write_text("not a database, though long enough for one")
+    with pytest.raises(InputError, match=r"review\.sqlite was damaged"):
         streetdiff.export(study, format="geojson")
-    assert "not a database" in (study / "store" / "decisions.damaged-1.sqlite").read_text()
+    assert "not a database" in (study / "store" / "review.damaged-1.sqlite").read_text()

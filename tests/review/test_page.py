@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
+from streetdiff.reviewer.serialisers import sheet
 from support.pixel_detector import MAGENTA
 from support.review_page import press, settle, visit
 
@@ -16,10 +17,8 @@ from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.detection import Detection, encode_map
 from streetdiff.detect.rectify import Framing
 from streetdiff.imagery.pictures import PhotoFile
-from streetdiff.reviewer.serialisers import sheet
 from streetdiff.reviewer.server import serving
-from streetdiff.runs.index import ComparedPair
-from streetdiff.runs.reviewed import ReviewedPair, reviewed_pairs, states
+from streetdiff.runs.pairs import ComparedPair, PairResults, ReviewedPair
 
 FIRST, SECOND = "s0_2020-06_2022-06", "s4_2020-06_2022-06"
 
@@ -53,14 +52,14 @@ def test_slider_and_blink_show_each_photograph(opened):
 def test_quick_keys_land_on_the_right_pairs_and_all_can_be_undone(opened, study):
     assert opened.inner_text("#title") == FIRST
     press(opened, "2", "n", "a", "x", "d")
-    first, second = reviewed_pairs(study, [FIRST, SECOND])
+    first, second = PairResults(study).reviewed([FIRST, SECOND])
     assert (first.status, first.pair.sights[0].detection.mask().max()) == ("accepted", 2)
     assert (second.status, second.pair.verdict) == ("discarded", "unchanged")
     assert opened.inner_text("#tally") == "2 of 16 reviewed"
 
     press(opened, *"zzzzz")
     assert (opened.inner_text("#title"), opened.inner_text("#status")) == (FIRST, "Model-labelled")
-    assert not states(study)[["edited", "change_point"]].any(axis=None)
+    assert not PairResults(study).states()[["edited", "change_point"]].any(axis=None)
     press(opened, "Shift+Z")
     opened.reload()
     settle(opened)
@@ -95,7 +94,7 @@ def test_name_stays_text_and_typing_decides_nothing(opened, study):
     assert opened.locator("#queue li").count() == 1
     press(opened, "Enter")
     assert opened.inner_text("#title") == SECOND
-    assert set(states(study)["status"]) == {"unreviewed"}
+    assert set(PairResults(study).states()["status"]) == {"unreviewed"}
 
 
 def test_pair_whose_photograph_is_gone_cannot_be_accepted(opened, study):

@@ -7,6 +7,7 @@ import pytest
 from PIL import Image
 from support import scenes
 from support.pixel_detector import with_object
+from support.redrawing import assert_report_restores
 from support.review_page import decide, finish
 from support.scenes import save
 
@@ -136,6 +137,8 @@ def test_plan_gives_reasons_measures_recall_and_touches_no_photograph(surveys, t
     assert (
         streetdiff.refresh(old, new, queries=queries, out=out, vlm="none").summary["replace"] == 0
     )
+
+    assert_report_restores(out)
 
     later = streetdiff.refresh(out / "database.csv", queries, out=tmp_path / "later", vlm="none")
     assert later.summary["sizes"]["never update"] == 4

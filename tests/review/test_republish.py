@@ -13,8 +13,7 @@ from support.review_page import decide, finish
 import streetdiff
 from streetdiff.detect.corrections import Classify, Judge, Weigh
 from streetdiff.detect.detection import MaskClass
-from streetdiff.runs.decisions import Decisions
-from streetdiff.runs.folder import LISTING
+from streetdiff.runs.pairs import Decisions
 from streetdiff.workflows.annotate import _AnnotatePairs
 
 REMOVE = Classify((0, 1), MaskClass.UNCHANGED)
@@ -66,8 +65,8 @@ def test_the_persons_account_leads_after_finishing_and_after_a_rerun(detector, t
     streetdiff.compare(pairs=tmp_path / "pairs.csv", out=out, vlm="none")
     assert (report_of(out).text.split(), (out / "changes.csv").read_text()) == finished
 
-    for entry in Decisions(out).undoable():
-        Decisions(out).set_undone(entry, True)
+    for entry in Decisions(out).log.undoable():
+        Decisions(out).log.set_undone(entry, True)
     finish(out)
     assert report_of(out).header.text.split() == untouched
 
@@ -95,25 +94,6 @@ def test_study_keeps_its_analysis_and_links_to_the_reviewed_one(study):
     assert [summary[n] for n in ("changed", "reviewed_changed", "lasting_changes")] == [2, 1, 1]
 
 
-def test_what_the_first_release_said_of_a_review_is_replaced(study):
-    (study / LISTING).unlink()
-    (study / "report.html").write_text(
-        '<header><h1>Study</h1><p class="finding">The detector found change in 2 of 16 pairs.</p>'
-        "<ul><li>Over the visits, 2 of 2 changes lasted.</li><li>Scores &lt;b&gt; vary.</li></ul>"
-        '<p class="note warning">The analysis under the review\'s change points is there.</p>'
-        "</header><main><section><h2>What changed</h2></section>"
-        "<section><h2>Drift</h2><p>None.</p></section></main>"
-    )
-    decide(study, "s0_2020-06_2022-06", REMOVE)
-    finish(study)
-    html = report_of(study)
-    assert [one.text for one in html.select("header li, header .note")] == [
-        "Over the visits, 1 of 1 change lasted.",
-        "Scores <b> vary.",
-    ]
-    assert [one.text for one in html.select("main h2")] == ["What changed", "Drift", "What lasted"]
-
-
 @pytest.mark.usefixtures("detector")
 @pytest.mark.parametrize("command", ["compare", "annotate", "study"])
 def test_every_pair_may_be_discarded(tmp_path, command):
@@ -139,7 +119,7 @@ def test_finishing_replaces_no_edited_file_and_deletes_none_of_the_users(study, 
     decide(study, "s0_2020-06_2022-06", Weigh(True))
     finish(study)
     (mine := study / "reviewed" / "notes.txt").write_text("mine")
-    Decisions(study).set_undone(next(Decisions(study).undoable()), True)
+    Decisions(study).log.set_undone(Decisions(study).log.undoable()[0], True)
     finish(study)
     assert mine.read_text() == "mine"
     (study / "review.csv").write_text("my remarks")

@@ -8,7 +8,7 @@ from PIL import Image
 import streetdiff
 from streetdiff.errors import InputError
 from streetdiff.reviewer.server import serving
-from streetdiff.runs.decisions import Decisions
+from streetdiff.runs.pairs import Decisions
 
 ACCEPT = {"kind": "judge", "status": "accepted"}
 
@@ -33,7 +33,7 @@ def test_requests_from_other_sites_are_refused(client, study):
         assert client.post("pairs/0/decide", json=ACCEPT, headers=headers).status_code in (400, 403)
         assert client.get("pairs/0/0/after.jpg", headers=headers).status_code in (400, 403)
     assert client.post("finish", data={"as": "a form"}).status_code == 415
-    assert not Decisions(study).by_pair()
+    assert not Decisions(study).log.by_subject()
     own = {"Origin": str(client.base_url.join("/"))[:-1], "Sec-Fetch-Site": "same-origin"}
     assert client.post("pairs/0/decide", json=ACCEPT, headers=own).json()["status"] == "accepted"
 
@@ -71,7 +71,7 @@ def test_bad_requests_get_a_message_and_decide_nothing(client, study):
         response = client.post(path, json=body)
         assert response.status_code in (400, 422), path
         assert response.json()["error"]
-    assert not Decisions(study).by_pair()
+    assert not Decisions(study).log.by_subject()
 
 
 @pytest.mark.usefixtures("client")

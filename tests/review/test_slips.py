@@ -2,9 +2,9 @@
 
 import json
 import threading
+from dataclasses import replace
 
 import numpy as np
-import pandas as pd
 import pytest
 from PIL import Image
 from support.panels import street, write_panel
@@ -16,9 +16,9 @@ from streetdiff.detect.detection import encode_map
 from streetdiff.errors import InputError
 from streetdiff.reviewer.server import serving
 from streetdiff.reviewer.session import Outliner
-from streetdiff.runs.decisions import Decisions
-from streetdiff.runs.index import INDEX
-from streetdiff.runs.reviewed import reviewed_pairs, reviewed_scores, states
+from streetdiff.runs.folder import existing_folder, read_record
+from streetdiff.runs.pairs import Decisions, PairResults
+from streetdiff.runs.study import StudyRecord, with_change_points
 
 expect = pytest.importorskip("playwright.sync_api").expect
 
@@ -64,7 +64,7 @@ def find(page, words):
 
 
 def lasting(root, pair):
-    (reviewed,) = reviewed_pairs(root, [pair])
+    (reviewed,) = PairResults(root).reviewed([pair])
     return reviewed.pair.comparison.lasting
 
 
@@ -82,7 +82,9 @@ def test_name_typed_while_outlining_goes_to_the_new_object_or_nowhere(opened, st
     opened.keyboard.type("rroad sign")
     assert "Choose an object first" in opened.inner_text("#naming")
     press(opened, "Enter")
-    assert {pair: len(made) for pair, made in Decisions(study).by_pair().items()} == {FIRST: 2}
+    assert {pair: len(made) for pair, made in Decisions(study).log.by_subject().items()} == {
+        FIRST: 2
+    }
 
 
 def test_double_click_or_held_enter_judges_one_pair(opened):
@@ -105,14 +107,14 @@ def test_double_click_adds_one_object(opened, study):
     settle(opened)
     click_photograph(opened, "after", *DORMER)
     assert "outlined already" in opened.inner_text("#message")
-    assert len(Decisions(study).about(FIRST)) == 1
+    assert len(Decisions(study).log.about(FIRST)) == 1
 
 
 def test_object_stays_when_a_larger_one_is_added_over_it(opened, study):
     for point in (DORMER, ROOF):
         click_photograph(opened, "after", *point)
     assert opened.locator("#objects li").count() == 3
-    (reviewed,) = reviewed_pairs(study, [FIRST])
+    (reviewed,) = PairResults(study).reviewed([FIRST])
     areas = np.bincount(reviewed.pair.comparison.detections[0].ids().ravel())
     assert areas[1:].tolist() == [30 * 30, 8 * 10, 20 * 34 - 8 * 10]
 
@@ -133,9 +135,15 @@ def test_added_object_outlasts_the_detectors_second_look(page, tmp_path):
 
 
 def test_find_opens_the_very_id(page, study):
-    rows = pd.read_parquet(study / INDEX).iloc[[0] * 1200]
-    rows.assign(id=[str(n) for n in range(1200, 0, -1)]).to_parquet(study / INDEX, index=False)
-    with serving(study, overwrite=True) as (url, _):
+    with existing_folder(study) as folder:
+        record = folder.record(StudyRecord)
+        rows, sources = (
+            table.iloc[[0] * 1200].reset_index(drop=True)
+            for table in (record.pairs.rows, record.pairs.sources)
+        )
+        rows["id"] = [str(n) for n in range(1200, 0, -1)]
+        folder.keep(replace(record, pairs=replace(record.pairs, rows=rows, sources=sources)))
+    with serving(study) as (url, _):
         visit(page, url)
         find(page, "17")
         assert page.inner_text("#title") == "17"
@@ -153,7 +161,7 @@ def test_list_find_and_filter_are_within_reach_in_a_narrow_window(opened, study)
         settle(opened)
         assert opened.inner_text("#title") == SECOND
         assert opened.evaluate("document.documentElement.scrollWidth") == width
-    assert not Decisions(study).by_pair()
+    assert not Decisions(study).log.by_subject()
 
 
 def test_text_typed_after_a_search_with_no_match_stays_in_the_box(opened, study):
@@ -169,7 +177,7 @@ def test_text_typed_after_a_search_with_no_match_stays_in_the_box(opened, study)
     opened.dispatch_event("#search", "keydown", composing)
     opened.keyboard.type("dax")
     settle(opened)
-    assert not Decisions(study).by_pair()
+    assert not Decisions(study).log.by_subject()
 
 
 @pytest.mark.parametrize(
@@ -180,14 +188,14 @@ def test_text_typed_at_no_box_runs_no_shortcut(opened, study, first, text):
     press(opened, *first)
     opened.keyboard.type(text)
     settle(opened)
-    assert not Decisions(study).by_pair()
+    assert not Decisions(study).log.by_subject()
     press(opened, "Escape", "a")
     assert opened.inner_text("#tally") == "1 of 16 reviewed"
 
 
 def test_stale_tab_overwrites_nothing_and_then_shows_how_things_stand(opened, study):
     def statuses():
-        return states(study).set_index("id")["status"][[FIRST, SECOND]].tolist()
+        return PairResults(study).states().set_index("id")["status"][[FIRST, SECOND]].tolist()
 
     with opened.context.new_page() as other:
         visit(other, opened.url)
@@ -202,7 +210,7 @@ def test_stale_tab_overwrites_nothing_and_then_shows_how_things_stand(opened, st
     )
     press(opened, "z")
     assert "Reload this page" in opened.inner_text("#message")
-    assert sum(map(len, Decisions(study).by_pair().values())) == 2
+    assert sum(map(len, Decisions(study).log.by_subject().values())) == 2
     assert statuses() == ["accepted", "accepted"]
     press(opened, "d")
     assert statuses() == ["discarded", "accepted"]
@@ -213,7 +221,7 @@ def test_tab_moves_on_past_what_another_has_decided(opened, study):
         visit(other, opened.url.replace(FIRST, SECOND))
         press(other, "a")
     press(opened, "d", "d")
-    assert states(study).set_index("id")["status"][SECOND] == "accepted"
+    assert PairResults(study).states().set_index("id")["status"][SECOND] == "accepted"
     assert opened.inner_text("#tally") == "3 of 16 reviewed"
 
 
@@ -269,13 +277,16 @@ def test_unreadable_pair_can_be_discarded(page, tmp_path):
         press(page, "d", "z", "Shift+Z")
         page.select_option("#filter", "unreviewed")
         assert page.locator("#queue b").all_inner_texts() == ["a"]
-    assert states(out)[["status", "set_aside"]].iloc[1].tolist() == ["discarded", False]
+    assert PairResults(out).states()[["status", "set_aside"]].iloc[1].tolist() == [
+        "discarded",
+        False,
+    ]
 
 
 def test_discarded_pair_gives_its_step_no_label(opened, study):
     press(opened, "y", "d", "n", "d")
-    assert states(study)["change_point"].isna().all()
-    assert reviewed_scores(study) is None
+    assert PairResults(study).states()["change_point"].isna().all()
+    assert with_change_points(read_record(study, StudyRecord).scores, PairResults(study)) is None
 
 
 def test_kind_is_set_and_leaves_the_name(opened, study):
@@ -283,7 +294,7 @@ def test_kind_is_set_and_leaves_the_name(opened, study):
     opened.keyboard.type("bench\n")
     settle(opened)
     assert [(found.label, found.kind) for found in lasting(study, FIRST)] == [("kiosk", "bench")]
-    assert set(states(study)["status"]) == {"unreviewed"}
+    assert set(PairResults(study).states()["status"]) == {"unreviewed"}
     press(opened, "k")
     opened.select_option("#naming select", label="Not set")
     press(opened, "Enter")
@@ -294,7 +305,7 @@ def test_naming_is_cancelled_and_the_keys_work_again(opened, study):
     press(opened, "r")
     opened.keyboard.type("bench")
     opened.click("text=Cancel")
-    assert not Decisions(study).by_pair()
+    assert not Decisions(study).log.by_subject()
     press(opened, "a")
     assert opened.inner_text("#tally") == "1 of 16 reviewed"
 

@@ -11,7 +11,7 @@ from support.pixel_detector import with_object
 from support.scenes import save, turned, world
 
 import streetdiff
-from streetdiff.runs.index import compared_pairs
+from streetdiff.runs.pairs import PairResults
 
 pytestmark = pytest.mark.usefixtures("detector")
 BOX = (20, 10, 50, 40)
@@ -69,7 +69,11 @@ def test_changes_come_likeliest_first_and_a_rerun_does_nothing(table, out, serve
     assert first.summary["vlm_calls"] == len(server.calls) == 2 + 2 * 3
     assert (again.summary["vlm_calls"], detector.pairs) == (0, 3)
     assert (out / "large" / "mask.png").stat().st_mtime_ns == written_at
-    assert [pair.verdict for pair in compared_pairs(out)] == ["unchanged", "changed", "changed"]
+    assert [pair.verdict for pair in PairResults(out).compared()] == [
+        "unchanged",
+        "changed",
+        "changed",
+    ]
 
 
 def test_new_image_bytes_and_a_dropped_pair_leave_nothing_stale(table, out):

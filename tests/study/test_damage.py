@@ -5,6 +5,7 @@ import os
 import shutil
 from pathlib import Path
 
+import pandas as pd
 import pytest
 from support.panels import WITH_SUPPORT, results_in
 
@@ -13,7 +14,7 @@ from streetdiff import InputError, RunStoppedError
 from streetdiff.engine.stage import file_digest
 from streetdiff.engine.store import Store
 from streetdiff.imagery import pictures
-from streetdiff.runs.decisions import Decisions
+from streetdiff.runs.pairs import Decisions, PairResults, PairsRecord
 from streetdiff.runs.runner import folders_for
 
 pytestmark = pytest.mark.usefixtures("detector")
@@ -95,12 +96,12 @@ def test_a_damaged_store_is_kept_and_gives_up_what_can_be_read(tmp_path, harm, f
 
 
 def test_decisions_are_saved_from_a_damaged_file(stored):
-    decisions = Decisions(stored)
-    made = decisions.by_pair()
+    decisions = PairResults(stored).decisions.log
+    made = decisions.by_subject()
     decisions.path.write_bytes(bytes(100) + decisions.path.read_bytes()[100:])
-    with pytest.raises(InputError, match=r"decisions\.damaged-1"):
-        decisions.by_pair()
-    assert decisions.by_pair() == made != {}
+    with pytest.raises(InputError, match=r"review\.damaged-1"):
+        decisions.by_subject()
+    assert decisions.by_subject() == made != {}
 
 
 def test_a_cut_manifest_is_named_and_the_way_out_works(cli, stored):
@@ -109,18 +110,19 @@ def test_a_cut_manifest_is_named_and_the_way_out_works(cli, stored):
     command = "study", stored.parent / "panel" / "frames.csv", "--out", stored, "--vlm", "none"
     assert "manifest.json is damaged" in cli(*command).err
     manifest.unlink()
-    assert cli(*command).status == 0
-    assert "news stand" in Decisions(stored).by_pair()["s0_2020-06_2022-06"][0].decision.label
+    assert "with scores, which this run would drop" in cli(*command).err
+    assert cli(*command, "--overwrite").status == 0
+    assert (
+        "news stand" in Decisions(stored).log.by_subject()["s0_2020-06_2022-06"][0].decision.label
+    )
 
 
-def test_ids_give_distinct_folders_that_windows_allows(tmp_path):
+def test_ids_give_distinct_folders_that_windows_allows():
     ids = ["CON", "a:b", "a?b", "a_b", "x.", "x", "nul.txt", "console"]
-    names = [folder.name for folder in folders_for(ids, tmp_path, ()).values()]
+    names = list(folders_for(ids, "", (), None).values())
     assert names == ["_CON", "a_b_", "a_b__", "a_b", "x_", "x", "_nul.txt", "console"]
-    if os.name != "nt":
-        (tmp_path / "a:b").mkdir()
-        (tmp_path / "a:b" / "result.json").touch()
-        assert folders_for(ids, tmp_path, ())["a:b"].name == "a:b"
+    earlier = PairsRecord(pd.DataFrame({"folder": ["pairs/a:b"]}), pd.DataFrame())
+    assert folders_for(ids, "pairs", (), earlier)["a:b"] == "pairs/a:b"
 
 
 @pytest.mark.parametrize("flags", [(), ("--json",)])

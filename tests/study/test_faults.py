@@ -82,7 +82,8 @@ def test_a_newer_format_is_refused(cli, panel, out):
     with output_folder(out, "study"):
         manifest = json.loads((out / "manifest.json").read_text())
     newer = json.dumps(manifest | {"format_version": FORMAT_VERSION + 1})
-    (out / "manifest.json").write_text(newer)
+    for place in (out, out / "store"):
+        (place / "manifest.json").write_text(newer)
     ran = cli("study", panel, "--out", out, "--vlm", "none")
     assert (ran.status, (out / "manifest.json").read_text()) == (2, newer)
     assert "upgrade" in ran.err

@@ -5,8 +5,7 @@ from unittest import mock
 import httpx
 
 import streetdiff
-from streetdiff.runs.decisions import Decisions
-from streetdiff.runs.index import compared_pairs
+from streetdiff.runs.pairs import Decisions, PairResults
 
 
 def settle(page):
@@ -35,9 +34,9 @@ def click_photograph(page, side, across, down):
 
 def decide(root, pair, *decisions):
     """Without the page."""
-    (found,) = compared_pairs(root, [pair])
+    (found,) = PairResults(root).compared([pair])
     for decision in decisions:
-        Decisions(root).record(pair, found.comparison, decision)
+        Decisions(root).add(found, decision)
 
 
 def finish(root, **options):

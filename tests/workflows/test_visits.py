@@ -7,7 +7,7 @@ from support.scenes import difference, photograph, save, turned
 from streetdiff.panel.gates import Gates
 from streetdiff.places.pairing import pair_up, read_panel
 from streetdiff.runs.folder import output_folder
-from streetdiff.runs.visits import visits_of
+from streetdiff.runs.study import visits_of
 
 
 @pytest.fixture

@@ -1,25 +1,24 @@
 """Saving the rows that a damaged SQLite file still holds.
 
-SQLite stops at the first bad page, and Python does not expose its recovery extension. So the leaf
-pages are read directly, as https://www.sqlite.org/fileformat2.html lays them out.
+SQLite reaches a table's pages from its root, and stops at the first bad one. But any page of rows
+is a valid root by itself. So a copy of the file gets a sound first page, and SQLite is told that a
+table starts at each of the other pages in turn. (Its `.recover` is in no build for Python.)
 """
 
+import json
+import shutil
 import sqlite3
 from collections.abc import Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from itertools import count
 from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
 
-Row = tuple[int | bytes | None, ...]
-"""Its rowid, then its columns. Text comes as bytes."""
-
-PAGE_BYTES = 4096
-"""SQLite's default, which every file of streetdiff's has. The header may be the damaged part."""
-
-_TABLE_LEAF = 0x0D
-_INTEGER_BYTES = {1: 1, 2: 2, 3: 3, 4: 4, 5: 6, 6: 8}
-_CONSTANTS = {0: None, 8: 0, 9: 1}
-_WAL_HEADER, _FRAME_HEADER = 32, 24
+_ANY_TABLE = "CREATE TABLE page (a, b, c, d, e, f, g)"
+"""As wide as the widest of streetdiff's tables."""
+_PAGE_COUNT = slice(28, 32)
+"""In the file's header. With 0 there, SQLite goes by the file's size."""
 
 
 def is_damage(error: sqlite3.DatabaseError) -> bool:
@@ -37,68 +36,57 @@ def set_aside(path: Path) -> Path:
     return kept
 
 
-def readable_rows(path: Path) -> Iterator[Row]:
-    """Of every table. A row that was rewritten may come twice, and any may hold garbage."""
-    pages = _pages(path)
-    for page in pages.values():
-        if len(page) < 8 or page[0] != _TABLE_LEAF:
-            continue
-        for cell in range(min(_number(page[3:5]), PAGE_BYTES // 2)):
-            with suppress(IndexError, KeyError):
-                yield _row(page, _number(page[8 + 2 * cell : 10 + 2 * cell]), pages)
+def readable_rows(path: Path) -> Iterator[tuple[Any, ...]]:
+    """Of every table: the rowid and seven columns, of which those that a row lacks are None.
+
+    A row may come twice, and any may hold garbage.
+    """
+    with TemporaryDirectory(dir=path.parent) as scratch:
+        copy = _with_sound_header(path, Path(scratch))
+        with closing(sqlite3.connect(copy, isolation_level=None)) as database:
+            database.text_factory = _text_or_none
+            database.executescript("PRAGMA writable_schema = ON; PRAGMA synchronous = OFF")
+            (pages,) = database.execute("PRAGMA page_count").fetchone()
+            for page in range(2, pages + 1):
+                database.execute("PRAGMA writable_schema = ON")
+                database.execute("DELETE FROM sqlite_master")
+                database.execute(
+                    "INSERT INTO sqlite_master VALUES ('table', 'page', 'page', ?, ?)",
+                    (page, _ANY_TABLE),
+                )
+                database.execute("PRAGMA writable_schema = RESET")
+                for order in ("ASC", "DESC"):  # A bad row hides those beyond it.
+                    with suppress(sqlite3.DatabaseError):
+                        yield from database.execute(f"SELECT rowid, * FROM page ORDER BY 1 {order}")
+                        break
 
 
-def _pages(path: Path) -> dict[int, memoryview]:
-    """By number. Those in the write-ahead log are the newer."""
-    content, log = memoryview(path.read_bytes()), Path(f"{path}-wal")
-    starts = range(0, len(content), PAGE_BYTES)
-    pages = {number: content[at : at + PAGE_BYTES] for number, at in enumerate(starts, start=1)}
-    frames = memoryview(log.read_bytes() if log.exists() else b"")
-    for at in range(_WAL_HEADER, len(frames), _FRAME_HEADER + PAGE_BYTES):
-        if frames[at + 8 : at + 16] == frames[16:24]:  # Other salts mark frames of an older log.
-            pages[_number(frames[at : at + 4])] = frames[at + _FRAME_HEADER :][:PAGE_BYTES]
-    return pages
+def is_json(cell: object) -> bool:
+    """Whether a salvaged cell is JSON text that came through whole."""
+    with suppress(ValueError):
+        if isinstance(cell, str):
+            json.loads(cell)
+            return True
+    return False
 
 
-def _row(page: memoryview, at: int, pages: dict[int, memoryview]) -> Row:
-    size, at = _varint(page, at)
-    rowid, at = _varint(page, at)
-    payload = _payload(page[at:], size, pages)
-    body, at = _varint(payload, 0)
-    header_end, values = body, list[int | bytes | None]()
-    while at < header_end:
-        kind, at = _varint(payload, at)
-        if kind in _CONSTANTS:
-            values.append(_CONSTANTS[kind])
-            continue
-        length = (kind - 12) // 2 if kind >= 12 else _INTEGER_BYTES[kind]
-        value, body = payload[body : body + length], body + length
-        values.append(bytes(value) if kind >= 12 else _number(value))
-    return rowid, *values
+def _with_sound_header(path: Path, folder: Path) -> Path:
+    """A copy of the file and its write-ahead log, with the first page of an empty database."""
+    empty, copy = folder / "empty", folder / "copy"
+    with closing(sqlite3.connect(empty)) as database:
+        database.execute("PRAGMA journal_mode = WAL")
+    first_page = bytearray(empty.read_bytes())
+    first_page[_PAGE_COUNT] = bytes(4)
+    shutil.copyfile(path, copy)
+    with suppress(FileNotFoundError):
+        shutil.copyfile(f"{path}-wal", f"{copy}-wal")
+    with copy.open("r+b") as file:
+        file.write(first_page)
+    return copy
 
 
-def _payload(cell: memoryview, size: int, pages: dict[int, memoryview]) -> memoryview:
-    """A long one begins in its cell, and goes on in a chain of overflow pages."""
-    most, least = PAGE_BYTES - 35, (PAGE_BYTES - 12) * 32 // 255 - 23
-    if size <= most:
-        return cell[:size]
-    here = least + (size - least) % (PAGE_BYTES - 4)
-    here = here if here <= most else least
-    parts, link = [cell[:here]], cell[here : here + 4]
-    for _ in range(min(-((here - size) // (PAGE_BYTES - 4)), len(pages))):
-        page = pages[_number(link)]
-        link = page[:4]
-        parts.append(page[4:])
-    return memoryview(b"".join(parts))[:size]
-
-
-def _varint(content: memoryview, at: int) -> tuple[int, int]:
-    """The number there, and where it ends."""
-    value = 0
-    while content[at] & 0x80:
-        value, at = value << 7 | content[at] & 0x7F, at + 1
-    return value << 7 | content[at], at + 1
-
-
-def _number(content: memoryview) -> int:
-    return int.from_bytes(content)
+def _text_or_none(content: bytes) -> str | None:
+    try:
+        return content.decode()
+    except UnicodeDecodeError:
+        return None

@@ -1,6 +1,5 @@
 """A content-addressed store of stage values, in SQLite."""
 
-import json
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -45,15 +44,18 @@ class Store:
                 self._db.execute(_PUT, (key, value))
 
     def values(self) -> Iterator[str]:
+        return (value for _, value in self.items())
+
+    def items(self) -> Iterator[tuple[str, str]]:
         """Streams them in the order in which they were stored."""
         with self._guarded():
-            rows = self._db.execute("SELECT value FROM results ORDER BY rowid")
+            rows = self._db.execute("SELECT key, value FROM results ORDER BY rowid")
         while True:
             with self._guarded():
                 row = rows.fetchone()
             if row is None:
                 return
-            yield row[0]
+            yield row
 
     def contents(self) -> dict[str, str]:
         with self._guarded():
@@ -90,12 +92,9 @@ class Store:
         damaged = salvage.set_aside(path)
         self._open()
         self._db.execute("BEGIN")
-        for row in salvage.readable_rows(damaged):
-            match row:
-                case (_, bytes(key), bytes(value)):
-                    with suppress(ValueError):
-                        json.loads(value)
-                        self._db.execute(_PUT, (key.decode(), value.decode()))
+        for _, key, value, *_ in salvage.readable_rows(damaged):
+            if isinstance(key, str) and salvage.is_json(value):
+                self._db.execute(_PUT, (key, value))
         self._db.execute("COMMIT")
         (saved,) = self._db.execute("SELECT count(*) FROM results").fetchone()
         return (

@@ -15,7 +15,10 @@ from streetdiff.errors import InputError
 from streetdiff.wording import listed
 
 _INHERITED = "inherited"
-"""In place of a digest: the file is older than the listing, so it may have been edited."""
+"""In place of a digest: the file is older than the listing. It may be edited, or someone else's."""
+_RECOGNISED = "recognised"
+"""The same, but its name shows that streetdiff wrote it."""
+_UNCHECKED = frozenset({_INHERITED, _RECOGNISED})
 
 
 class Writer:
@@ -28,12 +31,19 @@ class Writer:
     null digest withdraws the name. Without a listing, only this writer's own work is known.
     """
 
-    def __init__(self, root: Path, listing: Path | None = None, *, overwrite: bool = False) -> None:
-        self.root, self.overwrite, self._listing = root, overwrite, listing
+    def __init__(
+        self,
+        root: Path,
+        listing: Path | None = None,
+        *,
+        overwrite: bool = False,
+        aside: Path | None = None,
+    ) -> None:
+        """An inherited file moves to the folder `aside` when it has to give way."""
+        self.root, self.overwrite, self._listing, self._aside = root, overwrite, listing, aside
         self._digests: dict[str, set[str]] = {}
         self._written: set[str] = set()
         self._changed: dict[Path, None] = {}
-        self._aside: Path | None = None
         self._has_set_aside = False
         if listing and listing.is_file():
             for line in listing.read_bytes().splitlines():
@@ -49,14 +59,28 @@ class Writer:
         """Add to `changed` what the writer of a folder inside this one did."""
         self._changed |= inner._changed
 
-    def inherit(self, paths: Iterable[Path], aside: Path) -> None:
-        """If there is no listing yet, take over `paths` from a release that kept none.
+    @property
+    def is_new(self) -> bool:
+        """Whether it has no listing yet."""
+        return not (self._listing and self._listing.exists())
 
-        Nobody knows which of them were edited, so each moves to `aside` when it has to give way.
-        """
-        self._aside = aside
-        if not (self._listing and self._listing.exists()):
-            self._digests = {self._name(path): {_INHERITED} for path in paths}
+    def inherit(self, paths: Iterable[Path]) -> None:
+        """Begin the listing with files that are there. They may be replaced, but not pruned."""
+        self._digests = {self._name(path): {_INHERITED} for path in paths}
+        if self._listing and self._digests:
+            write_text(self._listing, "".join(_line(name, _INHERITED) for name in self._digests))
+
+    def recognise(self, paths: Iterable[Path]) -> None:
+        """Those of `paths` that are inherited may be pruned too."""
+        for path in paths:
+            if _INHERITED in self._digests.get(self._name(path), ()):
+                self._list(path, _RECOGNISED)
+
+    def disown(self) -> None:
+        """From now on, every file that is there counts as someone else's."""
+        self._digests = {}
+        if self._listing:
+            write_text(self._listing, "")
 
     def permit(self, loss: str) -> None:
         """Refuse, unless `overwrite` was given. `loss` is a sentence that says what is at stake."""
@@ -90,10 +114,13 @@ class Writer:
         """Whether this run has written `path`."""
         return self._name(path) in self._written
 
+    def is_listed(self, path: Path) -> bool:
+        return self._name(path) in self._digests
+
     def inherits(self, path: Path) -> bool:
         """Whether `path` is there, and is older than the listing."""
-        inherited = _INHERITED in self._digests.get(self._name(path), ())
-        return inherited and self._aside is not None and path.is_file()
+        unchecked = not _UNCHECKED.isdisjoint(self._digests.get(self._name(path), ()))
+        return unchecked and self._aside is not None and path.is_file()
 
     def write(self, path: Path, content: bytes | str) -> None:
         """The file appears whole or not at all. One that has this content already is left alone."""
@@ -126,9 +153,14 @@ class Writer:
                 for folder in Path(self._name(path)).parents[:-1]:
                     (self.root / folder).rmdir()
 
+    def spare(self, paths: Iterable[Path]) -> None:
+        """Count them as written by this run, so that no pruning deletes them."""
+        self._written.update(map(self._name, paths))
+
     def prune(self, folder: Path, keep: Iterable[Path] = ()) -> None:
-        """Delete its own files under `folder`, except `keep` and those that this run wrote."""
-        kept = self._written | set(map(self._name, keep))
+        """Delete its own files under `folder` that this run has not written. It spares `keep`."""
+        self.spare(keep)
+        kept = self._written
         prefix = f"{self._name(folder)}/".removeprefix("./")
         names = [name for name in self._digests if name.startswith(prefix) and name not in kept]
         self.remove(*(self.root / n for n in names if _INHERITED not in self._digests[n]))
@@ -176,13 +208,11 @@ class Writer:
         if digest is None:
             self._digests.pop(name, None)
         else:
-            self._digests[name] = self._digests.get(name, set()) - {_INHERITED} | {digest}
+            self._digests[name] = self._digests.get(name, set()) - _UNCHECKED | {digest}
 
     def _list(self, path: Path, digest: str | None) -> None:
         if self._listing:
-            if not self._listing.exists():
-                known = ((name, one) for name, all_ in self._digests.items() for one in all_)
-                write_text(self._listing, "".join(_line(*entry) for entry in known))
+            self._listing.parent.mkdir(parents=True, exist_ok=True)
             with naming_disk(self._listing), self._listing.open("a") as lines:
                 lines.write(_line(self._name(path), digest))
         self._remember(self._name(path), digest)

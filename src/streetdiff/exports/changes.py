@@ -1,28 +1,30 @@
 """A folder's changes as features, and what the formats of `export` share."""
 
 import os
-from collections.abc import Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import partial
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 import pandas as pd
 
-from streetdiff.engine.paths import shown
+from streetdiff.engine.paths import route, shown, without_folders
+from streetdiff.engine.progress import warn
 from streetdiff.engine.store import Store
-from streetdiff.errors import InputError
+from streetdiff.engine.writer import Writer
+from streetdiff.errors import InputError, ItemError
 from streetdiff.exports.layers import Layer, write_layer
-from streetdiff.exports.pictures import RunPicture, linked
 from streetdiff.exports.targets import layer_writer
 from streetdiff.places.persistence import Status, Track
+from streetdiff.publishing.pair_files import is_current, overlay_path
+from streetdiff.publishing.pairs import CHANGES
 from streetdiff.results import Result
-from streetdiff.runs.blurring import Blur, blurring
-from streetdiff.runs.folder import STORE
-from streetdiff.runs.index import CHANGES, with_tags
+from streetdiff.runs.blurring import Blur, Blurrer, blurring, is_as_chosen
+from streetdiff.runs.folder import STORE, read_manifest
 from streetdiff.runs.overlays import overlay, quick_png
-from streetdiff.runs.pair_files import overlay_path
-from streetdiff.runs.reviewed import REVIEWED, ReviewedPair, reviewed_pairs, states
+from streetdiff.runs.pairs import REVIEWED, PairResults, ReviewedPair
 from streetdiff.runs.survey import Change, SurveyReview, is_survey, standing
 from streetdiff.runs.survey_changes import published_picture
 from streetdiff.runs.survey_files import (
@@ -47,12 +49,16 @@ class Selection:
     root: Path
     unreviewed: bool
 
+    @cached_property
+    def results(self) -> PairResults:
+        return PairResults(self.root)
+
     def takes(self, reviewed: ReviewedPair) -> bool:
         wanted = ("accepted", "unreviewed") if self.unreviewed else ("accepted",)
         return reviewed.status in wanted and reviewed.review is not None
 
     def require_some(self) -> None:
-        if not (self.unreviewed or (states(self.root)["status"] == "accepted").any()):
+        if not (self.unreviewed or (self.results.states()["status"] == "accepted").any()):
             raise InputError(
                 f"No pair of {self.root} has been accepted. Run `streetdiff review {self.root}`, "
                 "or pass --unreviewed to export the model's own labels."
@@ -72,7 +78,7 @@ def write_changes(
     *,
     temporary: bool,
     min_confidence: float,
-    blur: Blur,
+    blur: bool | None,
     overwrite: bool,
 ) -> ExportResult:
     """The changes of a survey, or of a folder of pairs, as a map layer."""
@@ -95,8 +101,8 @@ def write_changes(
     if format == "maproulette" and features and unplaced == len(features):
         raise InputError(f"No change of {chosen.root} has a position, so none can be a task.")
     if format != "maproulette":  # Its tasks have no pictures.
-        with _results(chosen.root) as store, blurring(blur, lambda: store):
-            features = linked(features, chosen.root, files, path)
+        with blurrer_of(chosen.root, blur) as blurrer, blurring(blurrer.settings, blurrer.store):
+            features = _linked(features, chosen.root, files, path, blurrer)
     write_layer(files, path, format, replace(layer, changes=features))
     summary = {
         "changes": len(features) - (unplaced if format == "maproulette" else 0),
@@ -119,16 +125,68 @@ def write_changes(
     return ExportResult(headline="\n".join(lines), summary=summary | {"path": path}, path=path)
 
 
-def _results(root: Path) -> Store:
+@contextmanager
+def blurrer_of(root: Path, enabled: bool | None) -> Iterator[Blurrer]:
+    """For a folder that is not held, and may be read-only. By default it blurs if the run did."""
     results = root / STORE / "results.sqlite"
-    return Store(results if results.exists() else None, keeps=os.access(results, os.W_OK))
+    with Store(results if results.exists() else None, keeps=os.access(results, os.W_OK)) as store:
+        yield Blurrer(Blur.recorded(read_manifest(root), enabled), lambda: store)
+
+
+@dataclass(frozen=True)
+class _RunPicture:
+    """A property that is to be the path of one of the run's pictures."""
+
+    path: Path
+    is_current: Callable[[Blurrer], bool]
+    draw: Callable[[Blurrer], bytes]
+    """May raise ItemError."""
+
+
+def _linked(
+    features: Iterable[dict[str, Any]], root: Path, files: Writer, layer: Path, blur: Blurrer
+) -> list[dict[str, Any]]:
+    """The features, with a path for each _RunPicture.
+
+    One that is missing, or sharp but should be blurred or the reverse, is drawn beside the layer.
+    """
+    beside = layer.with_name(f"{layer.name.replace('.', '_')}_pictures")
+    paths: dict[Path, str | None] = {}
+
+    def path_to(picture: _RunPicture) -> str | None:
+        if picture.is_current(blur):
+            return shown(picture.path, root, layer.parent)
+        copy = beside / route(picture.path, root)
+        try:
+            files.write(copy, picture.draw(blur))
+        except ItemError as error:
+            warn(f"A picture is left out: {without_folders(str(error))}")
+            return None
+        return route(copy, layer.parent)
+
+    def resolved(value: object) -> object:
+        if not isinstance(value, _RunPicture):
+            return value
+        if value.path not in paths:
+            paths[value.path] = path_to(value)
+        return paths[value.path]
+
+    files.check([layer])
+    features = [
+        one | {"properties": {name: resolved(value) for name, value in one["properties"].items()}}
+        for one in features
+    ]
+    files.prune(beside)
+    return features
 
 
 def _survey_feature(change: Change, root: Path) -> dict[str, Any]:
     feature = change_feature(change)
     for side, name in {"before": change.before, "after": change.after}.items():
         draw = partial(published_picture, root, name)
-        feature["properties"][side] = RunPicture(root / name, draw)
+        feature["properties"][side] = _RunPicture(
+            root / name, lambda _, name=name: is_as_chosen(root / name), lambda _, draw=draw: draw()
+        )
     return feature
 
 
@@ -155,9 +213,8 @@ def _pairs_layer(chosen: Selection, folder: Path) -> Layer:
 
 
 def _features(chosen: Selection, folder: Path) -> Iterator[dict[str, Any]]:
-    with _results(chosen.root) as store:
-        tagged = (replace(one, pair=with_tags(one.pair)) for one in reviewed_pairs(chosen.root))
-        for timeline in timelines(tagged, recalled(store)):
+    with chosen.results.comparisons() as store:
+        for timeline in timelines(chosen.results.reviewed(), recalled(store)):
             for track in timeline.tracks:
                 if chosen.takes(timeline.steps[track.visit - 1]):
                     yield _feature(timeline, track, chosen.root, folder)
@@ -183,9 +240,10 @@ def _feature(timeline: Timeline, track: Track, root: Path, folder: Path) -> dict
         "labels": step.labels,
         "before": shown(pair.before.path, root, folder),
         "after": shown(pair.after.path, root, folder),
-        "overlay": RunPicture(
+        "overlay": _RunPicture(
             overlay_path(pair.folder, heading),
-            lambda: quick_png(overlay(pair.sights[track.key[0]])),
+            lambda blur: is_current(pair, blur),
+            lambda blur: quick_png(overlay(blur.sight(pair.sights[track.key[0]]))),
         ),
     }
     return {"type": "Feature", "id": name, "geometry": point, "properties": properties}

@@ -13,7 +13,7 @@ from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.panel.frames import ATTRIBUTION_COLUMNS
 from streetdiff.panel.tables import Column, read_table
-from streetdiff.runs.index import ComparedPair, read_index
+from streetdiff.runs.pairs import ComparedPair
 
 CHANGES_MADE = "The photographs were re-encoded, and some are views rendered from the originals."
 """The Creative Commons licences ask that changes be indicated."""
@@ -48,8 +48,8 @@ class Attribution:
 class Credits:
     """From the run's own table, then a frames.csv above the photograph, then its tags."""
 
-    def __init__(self, root: Path) -> None:
-        self._pairs = read_index(root).set_index("id")
+    def __init__(self, rows: pd.DataFrame) -> None:
+        self._pairs = rows.set_index("id")
         self._listed: dict[Path, dict[Path, Attribution]] = {}
 
     def of(self, pair: ComparedPair, side: Side) -> Attribution:

@@ -28,14 +28,11 @@ from streetdiff.learn import curation
 from streetdiff.panel.tables import write_table
 from streetdiff.results import Failure
 from streetdiff.runs.folder import read_manifest
-from streetdiff.runs.index import ComparedPair, compared_pairs
-from streetdiff.runs.overlays import LEGEND, described, palette_png, polygons
-from streetdiff.runs.reviewed import MODEL_LABELLED, reviewed_pairs
+from streetdiff.runs.overlays import LEGEND, palette_png, polygons
+from streetdiff.runs.pairs import MODEL_LABELLED, ComparedPair, described, name_of
 from streetdiff.wording import count, listed
 
 IMAGES, MASKS, CREDITS = "images", "masks", "credits.csv"
-_COPIES, _NUMBERED = f"{IMAGES}/{'?' * 24}.jpg", f"{MASKS}/{'[0-9]' * 6}.png"
-"""Where an earlier export may have left files, such as those of a pair since discarded."""
 
 
 @dataclass(frozen=True)
@@ -65,12 +62,12 @@ class _Examples:
         return self.files.root
 
     def __iter__(self) -> Iterator[_Example]:
-        root, copied, ids = self.chosen.root, set(), set()
-        known, attributions = Credits(root), dict[str, Attribution]()
+        root, results, ids = self.chosen.root, self.chosen.results, set()
+        known, attributions = Credits(results.rows), dict[str, Attribution]()
         # Splits come from all the folder's pairs, so that they hold still as the review goes on.
-        place_of = curation.places(pd.DataFrame(map(curation.whereabouts, compared_pairs(root))))
+        place_of = curation.places(pd.DataFrame(map(curation.whereabouts, results.compared())))
         split_of = curation.splits(place_of)
-        pairs = track(reviewed_pairs(root), "Exporting pairs", len(place_of))
+        pairs = track(results.reviewed(), "Exporting pairs", len(place_of))
         for reviewed, place, split in zip(pairs, place_of, split_of, strict=True):
             pair, review = reviewed.pair, reviewed.review
             self.counts.update(curation.counts(review) if review else ["pairs", reviewed.status])
@@ -88,7 +85,6 @@ class _Examples:
                 while name.casefold() in ids:
                     name += "_"
                 ids.add(name.casefold())
-                copied |= {self.out / image for image in images.values()}
                 self.exported.append({"split": split, "place": place, "labels": reviewed.labels})
                 credits = {side: known.of(pair, side) for side in SIDES}
                 attributions |= {images[side]: credits[side] for side in SIDES}
@@ -96,7 +92,7 @@ class _Examples:
         if not self.exported:
             causes = [failure.cause for failure in self.failures] or ["None could be compared."]
             raise InputError(f"No pair of {root} can be exported. {causes[0]}")
-        self.files.remove(*set(self.out.glob(_COPIES)) - copied)
+        self.files.prune(self.out / IMAGES)
         _write_credits(self.files, self.out / CREDITS, attributions)
 
     def result(self, path: Path) -> ExportResult:
@@ -134,6 +130,7 @@ class _Examples:
         name = f"{IMAGES}/{picture.digest[:24]}.jpg"
         if not (self.out / name).exists():
             self.files.write(self.out / name, encode(picture.load(), "JPEG", quality=95))
+        self.files.spare([self.out / name])
         return name
 
 
@@ -171,7 +168,7 @@ def write_dataset(chosen: Selection, out: Path, *, overwrite: bool) -> ExportRes
             row["caption"] = ". ".join(dict.fromkeys(phrases))
         rows.append(row)
     write_table(files, out / "pairs.csv", pd.DataFrame(rows))
-    files.remove(*set(out.glob(_NUMBERED)) - {out / row["mask"] for row in rows})
+    files.prune(out / MASKS)
     return examples.result(out / "pairs.csv")
 
 
@@ -225,7 +222,11 @@ def _annotations(sight: Sight, side: Side) -> Iterator[dict[str, Any]]:
                 "area": int(mask.sum()),
                 "iscrowd": 0,
                 "score": round(found.confidence, 3),
-                "attributes": {"name": found.label, "direction": found.direction},
+                "attributes": {
+                    "name": name_of(found),
+                    "kind": found.kind,
+                    "direction": found.direction,
+                },
             }
 
 

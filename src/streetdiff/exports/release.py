@@ -32,8 +32,8 @@ from streetdiff.runs.folder import (
     write_manifest,
     writer_of,
 )
-from streetdiff.runs.index import INDEX
-from streetdiff.runs.reviewed import REVIEWED_SCORES, reviewed_pairs, reviewed_scores, states
+from streetdiff.runs.pairs import PairResults, recorded_pairs
+from streetdiff.runs.study import REVIEWED_SCORES, with_change_points
 from streetdiff.vlm.client import without_private
 from streetdiff.wording import count, listed
 
@@ -85,7 +85,7 @@ _UNLISTED_TABLES = (
 
 
 def write_release(root: Path, out: Path, *, overwrite: bool) -> ExportResult:
-    scored, compared = (root / TABLES / SCORES).is_file(), (root / INDEX).is_file()
+    scored, compared = (root / TABLES / SCORES).is_file(), recorded_pairs(root) is not None
     if not (scored or compared):
         raise InputError(f"{root} holds neither scores nor compared pairs to release.")
     manifest, tables = read_manifest(root) or {}, _own_tables(root)
@@ -165,7 +165,8 @@ def _write_scores(root: Path, files: Writer) -> int:
         out / TABLES / SCORES,
         _with_bare_names(scores[_used_columns(root, scores)], ["path"]),
     )
-    if (reviewed := reviewed_scores(root)) is not None:
+    reviewed = with_change_points(scores, PairResults(root)) if recorded_pairs(root) else None
+    if reviewed is not None:
         write_table(
             files,
             out / TABLES / REVIEWED_SCORES,
@@ -190,7 +191,7 @@ def _used_columns(root: Path, scores: pd.DataFrame) -> list[str]:
 
 def _write_pairs(root: Path, files: Writer) -> int:
     out = files.root
-    pairs = states(root).drop(columns="folder").astype({"change_point": "Int64"})
+    pairs = PairResults(root).states().drop(columns="folder").astype({"change_point": "Int64"})
     # Where nothing was compared, the reason is an error message that names a file.
     pairs["reason"] = pairs["reason"].mask(pairs["common_view"].isna())
     write_table(files, out / "pairs.csv", _with_bare_names(pairs, list(SIDES)))
@@ -200,7 +201,7 @@ def _write_pairs(root: Path, files: Writer) -> int:
 
 
 def _objects(root: Path) -> Iterator[tuple[Any, ...]]:
-    for reviewed in reviewed_pairs(root):
+    for reviewed in PairResults(root).reviewed():
         for sight in reviewed.pair.sights if reviewed.status != "discarded" else ():
             for found in sight.detection.objects:
                 what = int(found.mask_class), found.direction, found.label

@@ -6,11 +6,11 @@ So one run never replaces the export of another, nor a file that it did not writ
 import os
 from pathlib import Path
 
+from streetdiff import migrations
 from streetdiff.engine.paths import route
 from streetdiff.engine.stage import content_key
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
-from streetdiff.exports.layers import KINDS
 from streetdiff.runs.folder import (
     MANIFEST,
     REPLACED,
@@ -22,8 +22,6 @@ from streetdiff.runs.folder import (
 )
 
 EXPORT = "export"
-_UNLISTED_VERSION = "0.1.0"
-"""As the manifests of the releases that kept no list of files give it."""
 
 
 def layer_writer(root: Path, path: Path, *, overwrite: bool) -> Writer:
@@ -31,10 +29,7 @@ def layer_writer(root: Path, path: Path, *, overwrite: bool) -> Writer:
     run, files = writer_of(root), _writer(root, path.parent, overwrite)
     if run.owns(path):
         raise InputError(f"{path} belongs to the folder being exported. Choose another --out.")
-    if route(path.parent, root) == EXPORT:
-        names = [kind.file_name for kind in KINDS.values()]
-        unlisted = [path.parent / name for name in names if run.inherits(root / EXPORT / name)]
-        files.inherit(unlisted, root / REPLACED / EXPORT)
+    migrations.inherit_layers(files, run)
     return files
 
 
@@ -45,9 +40,7 @@ def folder_writer(root: Path, out: Path, format: str, *, overwrite: bool) -> Wri
     files, kind = _writer(root, out, overwrite), kind_of(format)
     refuse_if_foreign(files, kind)
     manifest = read_manifest(out) or {}
-    unlisted = (manifest.get("streetdiff"), manifest.get("kind")) == (_UNLISTED_VERSION, kind)
-    found = filter(Path.is_file, out.rglob("*")) if unlisted else ()
-    files.inherit(found, root / REPLACED / EXPORT / format)
+    migrations.inherit_export(files, kind)
     files.check([out / MANIFEST])
     files.check_edits()
     if manifest.get("kind") != kind:
@@ -61,4 +54,5 @@ def kind_of(format: str) -> str:
 
 def _writer(root: Path, folder: Path, overwrite: bool) -> Writer:
     listing = root / STORE / "exports" / content_key(route(folder.resolve(), root))[:16]
-    return Writer(folder, listing if os.access(root, os.W_OK) else None, overwrite=overwrite)
+    kept, aside = listing if os.access(root, os.W_OK) else None, root / REPLACED / EXPORT
+    return Writer(folder, kept, overwrite=overwrite, aside=aside)

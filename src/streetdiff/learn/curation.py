@@ -16,7 +16,7 @@ from streetdiff.detect.detection import SIDES, Detection, MaskClass
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import ItemError
 from streetdiff.panel.standpoints import earth_centred_m
-from streetdiff.runs.index import ComparedPair, with_tags
+from streetdiff.runs.pairs import ComparedPair
 
 SAME_PLACE_M = 25
 HELD_OUT = {"test": 0.2, "val": 0.1}
@@ -31,7 +31,6 @@ COUNTS = (
 
 def whereabouts(pair: ComparedPair) -> dict[str, Any]:
     """A row for `places`."""
-    pair = with_tags(pair)
     row = {"id": pair.id, "standpoint": pair.standpoint, "lat": pair.lat, "lon": pair.lon}
     for side in SIDES:
         row[side] = getattr(pair, side).name

@@ -10,20 +10,20 @@ from streetdiff.learn import curation
 from streetdiff.learn.labels import LabelledPair
 from streetdiff.panel.pairs import Pair, Photograph
 from streetdiff.panel.tables import TableSource
-from streetdiff.runs.index import INDEX, compared_pairs
-from streetdiff.runs.reviewed import ReviewedPair, reviewed_pairs
+from streetdiff.runs.pairs import PairResults, ReviewedPair, recorded_pairs
 
 
 def is_run(source: TableSource) -> bool:
     """Whether it is the output folder of a command that compares pairs."""
-    return not isinstance(source, pd.DataFrame) and Path(source, INDEX).is_file()
+    return not isinstance(source, pd.DataFrame) and recorded_pairs(Path(source)) is not None
 
 
 def reviewed_labels(root: Path) -> list[LabelledPair]:
     """A pair for each view that the review settled, in the splits that `export` would give it."""
-    places = curation.places(pd.DataFrame(map(curation.whereabouts, compared_pairs(root))))
+    results = PairResults(root)
+    places = curation.places(pd.DataFrame(map(curation.whereabouts, results.compared())))
     pairs, splits = [], curation.splits(places)
-    for reviewed, place, split in zip(reviewed_pairs(root), places, splits, strict=True):
+    for reviewed, place, split in zip(results.reviewed(), places, splits, strict=True):
         pairs += [
             LabelledPair(pair, (), root.resolve().name, place, split, pair_only=changed)
             for pair, changed in _settled(reviewed)

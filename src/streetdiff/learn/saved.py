@@ -19,8 +19,7 @@ from streetdiff.learn.datasets import spread
 from streetdiff.learn.labels import MOST_FLAT_SHADES, Encoding, LabelledPair, read_mask
 from streetdiff.learn.metrics import Prediction
 from streetdiff.learn.predictions import mask_of
-from streetdiff.runs import index as compared
-from streetdiff.runs import pair_files
+from streetdiff.runs.pairs import Compared, recorded_pairs
 
 _SUFFIXES = (".png", ".npy", *sorted(IMAGE_SUFFIXES - {".png"}))
 _FILES_SAMPLED = 50
@@ -46,8 +45,8 @@ class SavedPredictions:
             )
         self.root, self._threshold, self._classed = root, threshold, classed
         self._folders: dict[str, Path] = {}
-        if (root / compared.INDEX).is_file():
-            index = compared.read_index(root)
+        if run := recorded_pairs(root):
+            index = run.rows
             self._folders = dict(zip(index["id"], map(root.joinpath, index["folder"]), strict=True))
         if not (present := [pair for pair in pairs if self._name(pair)]):
             raise InputError(
@@ -58,7 +57,7 @@ class SavedPredictions:
 
     def __call__(self, pair: LabelledPair) -> Prediction:
         name = self._name(pair) or pair.id
-        verdict, score = _result(self._folder(name) / pair_files.RESULT)
+        verdict, score = _result(self._folder(name) / "result.json")
         try:
             marks = self._marks(pair, name)
         except ItemError as error:
@@ -102,8 +101,13 @@ class SavedPredictions:
             if path.suffix == ".npy":
                 return _from_array(path)
             return _from_image(path, pair.encoding if self._classed else "white", soft=self._soft)
-        record = pair_files.read_record(self._folder(name))
-        return mask_of(record.comparison, pair.mask_side) if record else None
+        try:  # Two panoramas have a mask for each view, and none for the whole.
+            compared = Compared.from_json(
+                (self._folder(name) / "detection.json").read_text("utf-8")
+            )
+        except (OSError, ValueError):
+            return None
+        return mask_of(compared.comparison, pair.mask_side)
 
 
 def mask_stem(side: Side) -> str:

@@ -44,12 +44,12 @@ def migrate(folder: OutputFolder) -> None:
 
 
 def analysis_record(root: Path, manifest: Mapping[str, Any]) -> AnalysisRecord | None:
-    """None if the folder has no scores, or if its run never finished."""
+    """None if the folder has no scores. Without a summary, their dimensions are found again."""
     try:
         summary = json.loads((root / SUMMARY).read_bytes())
     except (OSError, ValueError):
-        return None
-    if "dimensions" not in summary or not (root / TABLES / SCORES).is_file():
+        summary = {}
+    if not (root / TABLES / SCORES).is_file():
         return None
     given = manifest.get("options") or {}
     names = [field.name for field in fields(AnalysisOptions)]
@@ -57,7 +57,7 @@ def analysis_record(root: Path, manifest: Mapping[str, Any]) -> AnalysisRecord |
     scales = {name: tuple(scale) for name, scale in summary.get("scales", {}).items()}
     scores = read_scores(
         root / TABLES / SCORES,
-        dimensions=summary["dimensions"],
+        dimensions=summary.get("dimensions", ()),
         scale=None if scales or not given.get("scale") else tuple(given["scale"]),
         scales=scales,
         instrument=summary.get("instrument"),

@@ -7,8 +7,7 @@ Importing this does not import torch.
 """
 
 import os
-from collections.abc import Mapping
-from typing import Any, Literal, TypeAlias, cast, get_args
+from typing import Literal, TypeAlias, cast, get_args
 
 from streetdiff.errors import InputError
 
@@ -54,14 +53,6 @@ def split_device(device: str) -> tuple[str, Precision | None]:
     """The device's own name, and the precision that `at_precision` gave it, if any."""
     name, _, precision = device.partition("@")
     return (name, precision) if precision in PRECISIONS else (device, None)
-
-
-def recorded_precision(manifest: Mapping[str, Any]) -> Precision | None:
-    """Release 0.1 wrote its precision only after the embedded VLM's revision."""
-    vlm = manifest.get("vlm")
-    served = vlm.get("served_models", []) if isinstance(vlm, dict) and vlm.get("revision") else []
-    named = [manifest.get("precision"), *map(precision_served, served)]
-    return next((name for name in named if name in PRECISIONS), None)
 
 
 def precision_served(served_model: str) -> Precision | None:

@@ -21,7 +21,19 @@ from matplotlib.ticker import MaxNLocator, StrMethodFormatter
 from streetdiff.panel.scores import Scale, as_reported
 from streetdiff.panel.transitions import Role
 from streetdiff.publishing.maps import FELL, ROSE, Look
-from streetdiff.publishing.style import AMBER, BLUE, GREEN, GREY, INK, PALE, PURPLE, RED, drawing, height_for, short
+from streetdiff.publishing.style import (
+    AMBER,
+    BLUE,
+    GREEN,
+    GREY,
+    INK,
+    PALE,
+    PURPLE,
+    RED,
+    drawing,
+    height_for,
+    short,
+)
 from streetdiff.stats import noise
 from streetdiff.stats.analysis import Analysis
 from streetdiff.stats.areas import AreaMap, Status
@@ -29,7 +41,18 @@ from streetdiff.stats.contrast import dated_variability, variability
 from streetdiff.stats.effects import Effects
 from streetdiff.wording import p_value, signed, spaced
 
-NAMES = ("event_study", "ladder", "standpoint", "contrast", "drift", "groups", "acquisition", "power", "map", "panel")
+NAMES = (
+    "event_study",
+    "ladder",
+    "standpoint",
+    "contrast",
+    "drift",
+    "groups",
+    "acquisition",
+    "power",
+    "map",
+    "panel",
+)
 CITIES_SHOWN = 12
 GROUPS_SHOWN = 30
 AREA_LOOKS = {
@@ -56,7 +79,9 @@ def figures(analysis: Analysis) -> dict[str, Figure]:
     return drawn
 
 
-def _applicable(analysis: Analysis) -> Iterator[tuple[str, float, Callable[[Figure, Analysis], None]]]:
+def _applicable(
+    analysis: Analysis,
+) -> Iterator[tuple[str, float, Callable[[Figure, Analysis], None]]]:
     panel, effects = analysis.panel, analysis.effects
     height_in = height_for(len(panel.dimensions))
     if effects and (panels := effects.event_study["dimension"].nunique()):

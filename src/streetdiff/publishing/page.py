@@ -10,7 +10,7 @@ import hashlib
 import io
 import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -31,7 +31,7 @@ from streetdiff.imagery.pixels import Rgb, encode, shrink_to
 from streetdiff.publishing import style
 from streetdiff.publishing.maps import Feature, Map, Tiles, map_data, tile_hosts
 from streetdiff.publishing.viewer import CLASSES, SIDE_FILES, Change, write_script
-from streetdiff.runs.blurring import Blurrer, blur_in_force, publishable
+from streetdiff.runs.blurring import Blurrer, blurrer_in_force
 from streetdiff.runs.folder import REPORT
 from streetdiff.runs.overlays import marked
 from streetdiff.wording import (
@@ -144,24 +144,23 @@ class Photo:
         draw: Callable[[Rgb], Rgb] = lambda pixels: pixels,
     ) -> "Photo":
         """`draw` gets the pixels once they are blurred and shrunk. May raise ItemError."""
-        picture = blur(picture) if blur else picture
-        return cls._fitted(draw(shrink_to(publishable(picture).load(), longest_side)), label)
+        blur = blur or blurrer_in_force()
+        return cls._fitted(draw(shrink_to(blur(picture).load(), longest_side)), label, blur)
 
     @classmethod
     def marked(
         cls, sight: Sight, side: Side, label: str, *, blur: Blurrer | None = None, longest_side: int
     ) -> "Photo":
-        if blur:
-            sight = replace(sight, before=blur(sight.before), after=blur(sight.after))
-        return cls._fitted(marked(sight, side, longest_side), label)
+        blur = blur or blurrer_in_force()
+        return cls._fitted(marked(blur.sight(sight), side, longest_side), label, blur)
 
     @classmethod
-    def _fitted(cls, pixels: Rgb, label: str) -> "Photo":
+    def _fitted(cls, pixels: Rgb, label: str, blur: Blurrer) -> "Photo":
         side = max(pixels.shape[:2])
         while True:
             jpeg = encode(shrink_to(pixels, side), "JPEG", quality=_JPEG_QUALITY)
             if len(jpeg) <= _MOST_PHOTO_BYTES:
-                return cls(jpeg, label, blur_in_force().enabled)
+                return cls(jpeg, label, blur.enabled)
             side = int(0.85 * side)
 
 
@@ -254,6 +253,12 @@ class Cells:
         return cls(columns, [dtype.kind in "iuf" for dtype in table.dtypes], rows, widths)
 
 
+def failures_section(failures: Sequence[tuple[str, str]]) -> list[Section]:
+    rows = pd.DataFrame(failures, columns=["item", "cause"]).map(without_folders)
+    caption = "Running the same command again tries these again."
+    return [Section(f"{count(len(rows), 'failure')}", [Table(rows, caption)])] if failures else []
+
+
 def write_page(
     files: Writer,
     template: str | jinja2.Template | Page,
@@ -268,8 +273,6 @@ def write_page(
     files.write(root / REPORT, html)
     used = {root / name for name in draft.side_files}
     files.prune(root / SIDE_FILES, keep=used)
-    # Those of a release that listed no files are sharp, and would be sent on with the rest.
-    files.remove(*set((root / SIDE_FILES).glob(f"{'[0-9a-f]' * 24}.jpg")) - used)
 
 
 def render(template: str | jinja2.Template | Page, /, **values: object) -> str:

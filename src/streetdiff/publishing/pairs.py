@@ -1,199 +1,218 @@
-"""What a report says about compared pairs. Its tables have the columns of changes.csv.
+"""Drawing a folder of compared pairs: their files, changes.csv, and their part of the report.
 
 Where there is a review, the person's account leads and the detector's stands beside it.
 """
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, partial
 from pathlib import Path
 
 import pandas as pd
 from matplotlib.patches import Patch
 
 from streetdiff.detect.comparison import Sight
-from streetdiff.detect.detection import SIDES, Side
+from streetdiff.detect.detection import SIDES, Verdict
 from streetdiff.detect.rectify import Decoded
-from streetdiff.detect.settings import DetectorSettings
-from streetdiff.engine.paths import model_name, without_folders
 from streetdiff.engine.progress import track, warn
-from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
-from streetdiff.imagery.pictures import PhotoFile, Picture
-from streetdiff.publishing import style
-from streetdiff.publishing.maps import BY_DIRECTION, Feature, Look, Map, Position
-from streetdiff.publishing.page import (
-    Card,
-    ChangeList,
-    Figure,
-    Gallery,
-    Link,
-    Note,
-    Part,
-    Photo,
-    Section,
-    Table,
-    Tone,
-)
+from streetdiff.panel.tables import write_table
+from streetdiff.publishing import pair_files, style
+from streetdiff.publishing.maps import BY_DIRECTION, Feature, Look, Position
+from streetdiff.publishing.page import Figure, Photo, macro_text, write_page
 from streetdiff.publishing.viewer import Change, Pictures, View, write_copy, write_views
-from streetdiff.runs.blurring import publishable
-from streetdiff.runs.folder import REPORT
-from streetdiff.runs.index import ComparedPair, compared_pairs, read_index, with_tags
-from streetdiff.runs.overlays import COLOURS, LEGEND, described
-from streetdiff.runs.pair_files import OVERLAY, RESULT, VIEWS, update_pictures
-from streetdiff.runs.reviewed import (
+from streetdiff.runs.blurring import Blurrer
+from streetdiff.runs.folder import TABLES, OutputFolder
+from streetdiff.runs.overlays import COLOURS, LEGEND
+from streetdiff.runs.pairs import (
     MODEL_LABELLED,
-    REVIEWED,
+    ComparedPair,
+    CompareRecord,
+    Course,
+    PairResults,
+    PairsRecord,
     as_reviewed,
-    review_note,
-    reviewed_pairs,
-    reviewed_scores,
+    described,
 )
-from streetdiff.vlm.client import Vlm
-from streetdiff.wording import count, listed, spaced
+from streetdiff.wording import listed, spaced
 
-TITLE = "What changed"
+CHANGES, REVIEW_TABLE, INDEX = "changes.csv", "review.csv", f"{TABLES}/pairs.parquet"
 
 _SHOWN = {"changed": 12, "unchanged": 4, "cannot_tell": 3}
 """Pairs whose pictures are in the page itself."""
 _SIDE_PX = 900
-_TONES: dict[str, Tone] = {"changed": "alert", "unchanged": "good", "cannot_tell": "warning"}
 _LISTED = ["id", "verdict", "confidence", "changes", "review", "detector", "role"]
 _FILTERS = ("verdict", "review", "role")
-_LINKED = (OVERLAY, "mask.png", "mask_before.png", RESULT, VIEWS)
+_STATES = ["id", "standpoint", "before_date", "after_date", "status", "edited", "change_point"]
 _QUIET_LOOKS = {
     "unchanged": Look("unchanged", style.GREY, "circle", "none"),
     "cannot_tell": Look("cannot tell", style.INK, "square", "none"),
 }
 
+_words = partial(macro_text, "pairs_words.html")
+
+
+@dataclass(frozen=True)
+class Example:
+    """A pair whose photographs are in the page."""
+
+    pair_id: str
+    title: str
+    verdict: Verdict
+    photos: Sequence[Photo]
+    caption: str
+
+
+@dataclass(frozen=True)
+class DrawnPairs:
+    """What is left for the page once the pairs' own files are drawn."""
+
+    record: PairsRecord
+    changes: pd.DataFrame
+    """The rows of changes.csv."""
+    set_aside: str | None
+    examples: Sequence[Example]
+    viewed: Sequence[Change]
+    features: Sequence[Feature]
+    """Empty unless some change has a position."""
+    unplaced: int
+    """The changed pairs that have none."""
+
+    @property
+    def finding(self) -> str:
+        return finding(self.changes)
+
+    @property
+    def is_reviewed(self) -> bool:
+        return "review" in self.changes
+
+    @property
+    def is_model_labelled(self) -> bool:
+        return "labels" in self.changes and bool((self.changes["labels"] == MODEL_LABELLED).any())
+
+    @property
+    def listed(self) -> pd.DataFrame:
+        rows = as_reviewed(self.changes)
+        shown = rows.filter(_LISTED).fillna({"changes": rows["reason"]})
+        for name in shown.columns.intersection(["verdict", "detector"]):
+            shown[name] = shown[name].map(spaced)
+        return shown.rename(columns={"changes": "found"})
+
+    @property
+    def filters(self) -> list[str]:
+        rows = self.listed
+        return [name for name in _FILTERS if name in rows and rows[name].nunique() > 1]
+
+    @property
+    def legend(self) -> Figure:
+        return _legend()
+
+
+@dataclass(frozen=True)
+class Drawn:
+    """What drawing a folder gives back, for a command's or a review's result."""
+
+    findings: Sequence[str]
+    """The first opens the report."""
+    pairs: DrawnPairs | None
+    course: Course
+
+
+def draw(folder: OutputFolder) -> Drawn:
+    """The folder of `compare` or `annotate`."""
+    record = folder.record(CompareRecord)
+    pairs = draw_pairs(folder, PairResults(folder.path, record.pairs))
+    write_page(folder.files, "compare.html", kind=folder.kind, pairs=pairs, course=record.course)
+    folder.prune()
+    return Drawn([pairs.finding, *calibration_findings(record.course)], pairs, record.course)
+
+
+def draw_pairs(folder: OutputFolder, results: PairResults) -> DrawnPairs:
+    """Write each pair's folder, the tables that list them, and the pictures for the viewer."""
+    files, root = folder.files, folder.path
+    pair_files.write_copies(folder, results.record.copies)
+    undrawn = pair_files.write_pair_files(folder, results)
+    unlinked = set(undrawn if folder.blur.enabled else ())
+    if unlinked:
+        warn(
+            f"The overlays of {listed(undrawn, limit=4)} cannot be drawn again without their "
+            "photographs. They may be sharp, so the report does not link to them."
+        )
+    write_table(files, root / INDEX, results.rows)
+    write_table(files, root / CHANGES, changes := results.changes())
+    if results.decisions.log.path.exists():
+        write_table(files, root / REVIEW_TABLE, review_table(results))
+
+    rows = as_reviewed(changes)
+    exemplary = _worth_showing(rows)
+    examples: dict[str, Example] = {}
+    viewed: list[Change] = []
+    quiet: list[Feature] = []
+    spots: list[Feature] = []
+    unplaced = 0
+    reviewed = track(results.reviewed(rows["id"]), "Writing the report", len(rows))
+    for one, verdict, reason in zip(reviewed, rows["verdict"], rows["reason"], strict=True):
+        pair, position = one.pair, _camera(one.pair)
+        change = _unpictured(folder, pair, reason, with_pictures=pair.id not in unlinked)
+        if verdict == "changed" or pair.id in exemplary:
+            with suppress(ItemError):
+                change = replace(change, caption=_caption(pair, pair.sights))
+                sights = _blurred_sights(pair, folder.blur)
+                change = replace(change, pictures=_views(folder, pair, sights))
+                if sights and pair.id in exemplary:
+                    examples[pair.id] = _example(pair, sights, folder.blur)
+        viewed.append(change)
+        if verdict == "changed":
+            spots += _spots(pair)
+            unplaced += position is None
+        elif position and verdict in _QUIET_LOOKS:
+            look = _QUIET_LOOKS[verdict]
+            quiet.append(Feature(position, look, spaced(verdict), {"pair": pair.id}, pair.id))
+    return DrawnPairs(
+        results.record,
+        changes,
+        results.set_aside_note(),
+        [examples[name] for name in exemplary if name in examples],
+        viewed,
+        [*quiet, *spots] if spots else [],
+        unplaced,
+    )
+
+
+def review_table(results: PairResults) -> pd.DataFrame:
+    """The rows of review.csv."""
+    return results.states().filter([*_STATES, "set_aside"]).astype({"change_point": "Int64"})
+
 
 def tally(changes: pd.DataFrame) -> dict[str, int]:
     """The detector's verdicts and, after a review, those that it leaves."""
     counts = {"pairs": len(changes)}
-    counts |= {name: int((changes["verdict"] == name).sum()) for name in _TONES}
+    counts |= {name: int((changes["verdict"] == name).sum()) for name in _SHOWN}
     if "review" in changes:
         verdicts = changes["reviewed_verdict"]
-        counts |= {f"reviewed_{n}": int((verdicts == n).sum()) for n in (*_TONES, "discarded")}
+        counts |= {f"reviewed_{n}": int((verdicts == n).sum()) for n in (*_SHOWN, "discarded")}
     return counts
 
 
 def finding(changes: pd.DataFrame) -> str:
+    only = as_reviewed(changes).iloc[0].to_dict() if len(changes) == 1 else None
     if "review" not in changes:
-        return detectors_finding(changes)
-    if len(changes) == 1:
-        only = as_reviewed(changes).iloc[0]
-        return f"After review, {_verdict(only)}. The detector said {spaced(only['detector'])}."
-    counts = tally(changes)
-    rest = {
-        "discarded": counts["reviewed_discarded"],
-        "could not be compared": counts["reviewed_cannot_tell"],
-        "not yet accepted": int((~changes["review"].isin(["accepted", "discarded"])).sum()),
-    }
-    others = ", ".join(f"{number:,} {words}" for words, number in rest.items() if number)
-    return (
-        f"After review, {counts['reviewed_changed']:,} of {count(len(changes), 'pair')} changed"
-        f"{f' ({others})' if others else ''}. The detector found change in {counts['changed']:,}."
-    )
+        return _words("detectors_finding", tally(changes), only)
+    waiting = int((~changes["review"].isin(["accepted", "discarded"])).sum())
+    return _words("reviews_finding", tally(changes), only, waiting)
 
 
-def detectors_finding(changes: pd.DataFrame) -> str:
-    counts = tally(changes)
-    if len(changes) == 1:
-        only = changes.iloc[0]
-        verdict, reason = _verdict(only), f" {only['reason']}" * (only["verdict"] != "changed")
-        return f"{verdict[0].upper()}{verdict[1:]}.{reason}"
-    pairs = count(len(changes), "pair")
-    if counts["cannot_tell"] == len(changes):
-        return f"None of the {pairs} could be compared."
-    sentence = f"The detector found change in {counts['changed']:,} of {pairs}"
-    if counts["cannot_tell"]:
-        sentence += f"; {counts['cannot_tell']:,} could not be compared"
-    return sentence + "."
+def calibration_findings(course: Course) -> list[str]:
+    return [course.calibration.finding] if course.calibration else []
 
 
-def _verdict(row: pd.Series) -> str:
-    if row["verdict"] == "changed":
-        return f"changed: {listed(row['changes'].split('; '), limit=6)}"
-    return spaced(row["verdict"])
-
-
-def review_notes(root: Path, changes: pd.DataFrame | None) -> list[Note]:
-    """What a reader must know of the folder's review, or of the want of one."""
-    if changes is None:
-        return []
-    notes = [Note(text) for text in filter(None, [review_note(root)])]
-    if "labels" in changes and (changes["labels"] == MODEL_LABELLED).any():
-        exception = ", but for those that the review accepted" if "review" in changes else ""
-        text = (
-            f"These masks are {MODEL_LABELLED}{exception}. Some objects are false and others are "
-            "missed, so correct them with `streetdiff review` before training on them."
-        )
-        notes.append(Note(text))
-    if reviewed_scores(root) is not None:
-        text = (
-            "The analysis of the noise here keeps the study's own labels. The one under the "
-            f"review's change points is in {REVIEWED}/{REPORT}."
-        )
-        notes.append(Note(text, "neutral", Link("Open it.", f"{REVIEWED}/{REPORT}")))
-    return notes
-
-
-def failures_section(failures: Sequence[tuple[str, str]]) -> list[Section]:
-    rows = pd.DataFrame(failures, columns=["item", "cause"]).map(without_folders)
-    caption = "Running the same command again tries these again."
-    return [Section(f"{count(len(rows), 'failure')}", [Table(rows, caption)])] if failures else []
-
-
-def pictured_changes(
-    files: Writer, changes: pd.DataFrame, vlm: Vlm | None, detector: DetectorSettings
-) -> Section:
-    notes = []
-    if vlm and detector.names and changes["objects"].any():
-        notes.append(f"Objects are named by {model_name(vlm.name)}.")
-        if vlm.is_local:
-            notes.append("It sees one crop at a time, and a small model often names one wrongly.")
-    if detector.phrases:
-        notes.append(f"Only the changes that match “{', '.join(detector.phrases)}” are kept.")
-    return changes_section(files, changes, " ".join(notes))
-
-
-def changes_section(files: Writer, changes: pd.DataFrame, note: str) -> Section:
-    """The likeliest change, the map, the list of every pair, and further pictures.
-
-    It writes the viewer's pictures beside the report.
-    """
-    root, rows = files.root, as_reviewed(changes)
-    first = _worth_showing(rows)
-    pictured = [*dict.fromkeys([*first, *rows["id"][rows["verdict"] == "changed"]])]
-    own = {change.id: change for change in _unpictured(files, rows)}
-    shown: list[Card] = []
-    spots: list[Feature] = []
-    for reviewed in track(reviewed_pairs(root, pictured), "Writing the report", len(pictured)):
-        pair = with_tags(reviewed.pair)
-        sights, pictures = _sights(pair), None
+def examples_of(results: PairResults, ids: Collection[str], blur: Blurrer) -> Iterator[Example]:
+    """The detector's own result for each of those pairs that can be drawn."""
+    for pair in results.compared(ids):
         with suppress(ItemError):
-            pictures = _pictures(files, pair, sights)
-            shown += [_card(pair, sights)] if sights and pair.id in first else []
-        caption = _caption(sights) if sights else pair.reason
-        own[pair.id] = replace(
-            own[pair.id], caption=caption, pictures=pictures, position=_camera(pair)
-        )
-        spots += _spots(pair)
-    parts: list[Part] = [Gallery(shown[:1]), _legend()] if shown else []
-    parts += [Note(note, "neutral")] if note else []
-    parts += [_map(rows, own, spots)] if spots else []
-    parts.append(_list(rows, list(own.values())))
-    return Section(TITLE, parts + ([Gallery(shown[1:])] if shown[1:] else []))
-
-
-def cards(root: Path, remarks: Mapping[str, str]) -> list[Card]:
-    """The detector's own result for each id in `remarks` that can be drawn, with that remark."""
-    drawn = []
-    for pair in compared_pairs(root, remarks):
-        with suppress(ItemError):
-            drawn += [_card(pair, sights, remarks[pair.id])] if (sights := _sights(pair)) else []
-    return drawn
+            if sights := _blurred_sights(pair, blur):
+                yield _example(pair, sights, blur)
 
 
 def _worth_showing(rows: pd.DataFrame) -> list[str]:
@@ -206,37 +225,40 @@ def _worth_showing(rows: pd.DataFrame) -> list[str]:
     return shown
 
 
-def _sights(pair: ComparedPair) -> list[Sight]:
-    """Of two panoramas, the view that decides the verdict comes first."""
+def _blurred_sights(pair: ComparedPair, blur: Blurrer) -> list[Sight]:
+    """The views of a panorama share one blurred copy of it. May raise ItemError."""
     if pair.comparison is None:
         return []
-    photographs: list[Picture] = [pair.before, pair.after]
-    with suppress(ItemError):  # So that the views of a panorama share one blurred copy of it.
-        photographs = list(map(publishable, photographs))
-    sights = pair.comparison.sights(*map(Decoded, photographs))
+    return list(pair.comparison.sights(Decoded(blur(pair.before)), Decoded(blur(pair.after))))
+
+
+def _deciding_first(pair: ComparedPair, sights: Sequence[Sight]) -> list[Sight]:
     return sorted(
         sights, key=lambda s: (s.detection.verdict != pair.verdict, -s.detection.confidence)
     )
 
 
-def _card(pair: ComparedPair, sights: Sequence[Sight], remark: str = "") -> Card:
+def _example(pair: ComparedPair, sights: Sequence[Sight], blur: Blurrer) -> Example:
     """May raise ItemError."""
+    sight = _deciding_first(pair, sights)[0]
+    labels = (
+        ", ".join(filter(None, both))
+        for both in zip(("Before", "After"), _dates(pair), strict=True)
+    )
+    photos = [
+        Photo.marked(sight, side, label, blur=blur, longest_side=_SIDE_PX)
+        for side, label in zip(SIDES, labels, strict=True)
+    ]
+    title = pair.standpoint or pair.id
+    return Example(pair.id, title, pair.verdict, photos, _caption(pair, sights))
 
-    def photo(side: Side, date: str) -> Photo:
-        label = ", ".join(filter(None, [side.capitalize(), date]))
-        return Photo.marked(sights[0], side, label, longest_side=_SIDE_PX)
 
-    photos = list(map(photo, SIDES, _dates(pair)))
-    caption = f"{_caption(sights)} {remark}".strip()
-    title, verdict = pair.standpoint or pair.id, pair.verdict
-    return Card(title, photos, spaced(verdict), _TONES[verdict], caption, change=pair.id)
-
-
-def _caption(sights: Sequence[Sight]) -> str:
-    sight = sights[0]
-    found = listed(f"{described(one)} ({one.confidence:.2f})" for one in sight.detection.lasting)
-    view = f"The view at {sight.heading}°, of {len(sights)}. " if sight.heading else ""
-    return view + (f"{found[0].upper()}{found[1:]}." if found else sight.detection.reason)
+def _caption(pair: ComparedPair, sights: Sequence[Sight]) -> str:
+    if not sights:
+        return pair.reason
+    sight = _deciding_first(pair, sights)[0]
+    found = [f"{described(one)} ({one.confidence:.2f})" for one in sight.detection.lasting]
+    return _words("caption", found, sight.detection.reason, sight.heading, len(sights))
 
 
 def _dates(pair: ComparedPair) -> tuple[str, str]:
@@ -246,49 +268,33 @@ def _dates(pair: ComparedPair) -> tuple[str, str]:
     return before, after
 
 
-def _pictures(files: Writer, pair: ComparedPair, sights: Sequence[Sight]) -> Pictures | None:
+def _views(folder: OutputFolder, pair: ComparedPair, sights: Sequence[Sight]) -> Pictures | None:
     views = [
         View(one.before, one.after, one.detection, title=f"{one.heading}°", labels=_dates(pair))
-        for one in sights
+        for one in _deciding_first(pair, sights)
         if one.detection.verdict == pair.verdict
     ]
-    return write_views(files, views) if views else None
+    return write_views(folder.files, views, folder.blur) if views else None
 
 
-def _unpictured(files: Writer, rows: pd.DataFrame) -> Iterator[Change]:
-    """Each pair from its row alone, with copies of its photographs that lack outlines.
-
-    A link to the user's own files would name their folders.
-    """
-    root = files.root
-    index = read_index(root).set_index("id")
-    outdated = []
-
-    @cache
-    def photograph(path: str) -> PhotoFile:
-        return PhotoFile((root / path).resolve())
-
-    for row in track(rows.to_dict("records"), "Copying the photographs", len(rows)):
-        copies = None
-        before, after = (photograph(index[side][row["id"]]) for side in SIDES)
-        if pd.notna(row["common_view"]):
-            with suppress(ItemError):
-                copies = write_copy(files, before), write_copy(files, after)
-        names = list(_LINKED)
-        if not update_pictures(files, root / row["folder"], (before, after)):
-            names = [name for name in names if name not in (OVERLAY, VIEWS)]
-            outdated.append(row["id"])
-        own = (Path(row["folder"], name) for name in names)
-        links: dict[str, str] = dict(zip(SIDES, copies or (), strict=False))
-        links |= {file.name: file.as_posix() for file in own if (root / file).exists()}
-        placed = pd.notna(row.get("lat")) and pd.notna(row.get("lon"))
-        position = Position(row["lat"], row["lon"], at_camera=True) if placed else None
-        yield Change(row["id"], row["reason"], None, links, position, copies)
-    if outdated:
-        warn(
-            f"The overlays of {listed(outdated, limit=4)} cannot be drawn again without their "
-            "photographs. They may be sharp, so the report does not link to them."
-        )
+def _unpictured(
+    folder: OutputFolder, pair: ComparedPair, caption: str, *, with_pictures: bool
+) -> Change:
+    """With copies of its photographs. A link to the user's own files would name their folders."""
+    copies = None
+    if pair.comparison:
+        with suppress(ItemError):
+            before, after = (
+                write_copy(folder.files, one, folder.blur) for one in (pair.before, pair.after)
+            )
+            copies = before, after
+    names = [pair_files.OVERLAY, *pair_files.MASKS.values(), pair_files.RESULT, pair_files.VIEWS]
+    names = (names if with_pictures else names[1:-1]) if pair.comparison else [pair_files.RESULT]
+    own = Path(pair.folder.relative_to(folder.path))
+    links: Mapping[str, str] = dict(zip(SIDES, copies or (), strict=False)) | {
+        name: (own / name).as_posix() for name in names if (pair.folder / name).exists()
+    }
+    return Change(pair.id, caption, None, links, _camera(pair), copies)
 
 
 def _camera(pair: ComparedPair, bearing_deg: float | None = None) -> Position | None:
@@ -299,7 +305,7 @@ def _camera(pair: ComparedPair, bearing_deg: float | None = None) -> Position | 
 
 def _spots(pair: ComparedPair) -> Iterator[Feature]:
     """A point for each changed object of a pair that has a position."""
-    if pair.comparison is None or pair.verdict != "changed":
+    if pair.comparison is None:
         return
     facts = {"pair": pair.id, "between": " and ".join(filter(None, _dates(pair)))}
     for view, detection in enumerate(pair.comparison.detections):
@@ -307,38 +313,8 @@ def _spots(pair: ComparedPair) -> Iterator[Feature]:
             if position := _camera(pair, pair.comparison.bearing_deg(view, found)):
                 told = {name: text for name, text in facts.items() if text}
                 told["confidence"] = f"{found.confidence:.2f}"
-                yield Feature(
-                    position, BY_DIRECTION[found.direction], described(found), told, pair.id
-                )
-
-
-def _map(rows: pd.DataFrame, changes: Mapping[str, Change], spots: Iterable[Feature]) -> Map:
-    quiet = [
-        Feature(position, _QUIET_LOOKS[verdict], spaced(verdict), {"pair": name}, name)
-        for name, verdict in zip(rows["id"], rows["verdict"], strict=True)
-        if verdict in _QUIET_LOOKS and (position := changes[name].position)
-    ]
-    caption = (
-        "Each point is only where the camera stood. Where its heading and lens are known, a line "
-        "points towards the change."
-    )
-    changed = rows["id"][rows["verdict"] == "changed"]
-    if unplaced := sum(changes[name].position is None for name in changed):
-        caption += f" Not shown: {count(unplaced, 'changed pair')} with no position."
-    return Map([*quiet, *spots], caption)
-
-
-def _list(rows: pd.DataFrame, changes: Sequence[Change]) -> ChangeList:
-    shown = rows.filter(_LISTED).fillna({"changes": rows["reason"]})
-    shown = shown.rename(columns={"changes": "found"})
-    for name in shown.columns.intersection(["verdict", "detector"]):
-        shown[name] = shown[name].map(spaced)
-    caption = (
-        f"{count(len(rows), 'pair')}, the likeliest change first, as in changes.csv. "
-        "A row opens its photographs and files."
-    )
-    filters = [name for name in _FILTERS if name in shown and shown[name].nunique() > 1]
-    return ChangeList(shown, caption, changes, filters=filters)
+                look = BY_DIRECTION[found.direction]
+                yield Feature(position, look, described(found), told, pair.id)
 
 
 @cache
@@ -346,8 +322,4 @@ def _legend() -> Figure:
     with style.drawing(height_in=0.3) as figure:
         swatches = [Patch(color=COLOURS[kind], label=text) for kind, text in LEGEND.items()]
         figure.legend(handles=swatches, ncols=len(swatches), loc="center left", borderaxespad=0)
-    caption = (
-        "Only an object makes a pair changed. A thin outline marks its place in the photograph "
-        "that lacks it. Confidence ranks objects, and is not a probability."
-    )
-    return Figure.of("legend", figure, caption)
+    return Figure.of("legend", figure)

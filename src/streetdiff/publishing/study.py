@@ -1,235 +1,349 @@
-"""Writing a study: its tables, summary, manifest and report. Nothing is computed here."""
+"""Drawing the folder of a study: its tables, summary and report."""
 
-from collections.abc import Collection, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import pandas as pd
+from matplotlib.axes import Axes
+from matplotlib.lines import Line2D
 
-from streetdiff.engine.paths import without_folders
-from streetdiff.engine.writer import Writer
 from streetdiff.panel.tables import write_table
-from streetdiff.publishing import pairs as pair_report
-from streetdiff.publishing import timelines, verdicts
-from streetdiff.publishing.analysis import AREAS, METHODS, draw_analysis, write_methods
-from streetdiff.publishing.page import (
-    FIGURES,
-    Bullets,
-    Note,
-    Page,
-    Part,
-    Section,
-    Table,
-    write_page,
+from streetdiff.panel.transitions import Role
+from streetdiff.places.persistence import Status, Track
+from streetdiff.publishing import analysis as analysis_files
+from streetdiff.publishing import style
+from streetdiff.publishing.analysis import DrawnAnalysis, draw_analysis, write_methods
+from streetdiff.publishing.listings import write_tables
+from streetdiff.publishing.page import Figure, macro_text, write_page
+from streetdiff.publishing.pair_files import write_copies
+from streetdiff.publishing.pairs import (
+    Drawn,
+    Example,
+    calibration_findings,
+    draw_pairs,
+    examples_of,
+    tally,
 )
-from streetdiff.runs import index
+from streetdiff.runs.analysis import Analysed
+from streetdiff.runs.blurring import Blurrer
 from streetdiff.runs.folder import (
-    PAIRS,
+    RECORD,
     REPORT,
-    SCORES,
     SUMMARY,
     TABLES,
     OutputFolder,
+    existing_folder,
+    output_folder,
     read_manifest,
 )
-from streetdiff.runs.runner import clear_others, described_vlm
-from streetdiff.runs.study import Analysed, Study
-from streetdiff.wording import count
+from streetdiff.runs.pairs import REVIEWED, PairResults, name_of
+from streetdiff.runs.study import (
+    GROUPS,
+    JUDGES,
+    REVIEWED_SCORES,
+    VIEWS_FILE,
+    StudyRecord,
+    with_change_points,
+)
+from streetdiff.runs.timelines import RANK, Followed, Line, follow_study
+from streetdiff.stats.rates import ChangedRate
+from streetdiff.wording import spaced
 
 _FROM_SCORES = ("same_place", "between_place", "same_place_share")
-_TRANSITIONS = ("control_transitions", "change_transitions")
-_SET_BY_CONTROLS = (
-    "Controls that set the threshold flatter the rate over all controls. Go by the rate on the "
-    "pairs that did not set it."
-)
-_PER_FRAME = (SCORES, "evidence.parquet", "frame_pairs.parquet", "transitions.parquet")
+_DISAGREEMENTS_SHOWN = 3
+"""Of each of the two kinds."""
+_COLOURS = {
+    Status.LASTING: style.RED,
+    Status.UNCONFIRMED: style.AMBER,
+    Status.ENDED: style.BLUE,
+    Status.TEMPORARY: style.GREY,
+}
+_MOST_TICKS = 8
+_ROW_IN = 0.22
+_LONGEST_NAME = 30
+
+_words = partial(macro_text, "study_words.html")
 
 
-@dataclass
-class Contents:
-    """What the parts of a study add to its report and its summary."""
-
-    summary: dict[str, Any]
-    notes: list[Note]
-    findings: list[str] = field(default_factory=list)
-    """The first opens the report."""
-    sections: list[Section] = field(default_factory=list)
-    tables: dict[str, pd.DataFrame] = field(default_factory=dict)
-    headline: str = ""
-
-    def add_table(self, files: Writer, name: str, table: pd.DataFrame) -> None:
-        write_table(files, files.root / TABLES / f"{name}.csv", table)
-        self.tables[name] = table
+@dataclass(frozen=True)
+class Caution:
+    text: str
+    tone: str = "warning"
+    href: str | None = None
 
 
-def write_study(
-    run: Study, folder: OutputFolder, *, title: str, notes: Sequence[Note] = ()
-) -> Contents:
-    root, files = folder.path, folder.files
-    contents = Contents(dict.fromkeys(_FROM_SCORES + _TRANSITIONS), [*notes, *_cautions(run)])
-    _add_verdicts(contents, run, files)
-    _add_timelines(contents, run, files)
-    if run.analysed:
-        _add_scores(contents, run.analysed, files)
-    elif run.readings:
-        contents.findings.append("No photograph was scored.")
-    _remove_outdated(run, files, contents.tables)
-    reviewed = pair_report.review_notes(root, run.changes)
-    contents.notes += reviewed
-    if run.changes is not None and "review" in run.changes:
-        account = pair_report.finding(run.changes)
-        contents.findings.sort(key=lambda finding: finding != account)
-    if run.pairing.table.empty:
-        contents.findings.insert(0, run.pairing.why_no_pair())
-    failures = list(run.log.causes.items())
-    contents.sections += [_pairing_section(run), *pair_report.failures_section(failures)]
-
-    finding, *others = contents.findings
-    lead: list[Part] = [*([Bullets(others)] if others else []), *contents.notes]
-    write_page(files, Page(title, finding, contents.sections, lead))
-    cautions = [*(note.text for note in contents.notes), *contents.summary.get("notes", ())]
-    contents.summary |= _counts(run) | {"finding": finding, "notes": list(dict.fromkeys(cautions))}
-    files.write_json(root / SUMMARY, contents.summary)
-    _describe(run, folder, list(contents.tables))
-    lines = [*contents.findings[:4], *(f"Note: {note.text}" for note in (*notes, *reviewed))]
-    contents.headline = "\n".join([*lines, f"Report: {root / REPORT}"])
-    return contents
+@dataclass(frozen=True)
+class DrawnStudy(Drawn):
+    told: Sequence[str]
+    """The cautions that the terminal shows too."""
+    summary: Mapping[str, Any]
+    tables: Mapping[str, pd.DataFrame]
+    """Each CSV file in tables/, by its name."""
+    reviewed: DrawnAnalysis | None
+    """The analysis under the review's change points, if it gave any."""
 
 
-def _remove_outdated(run: Study, files: Writer, tables: Collection[str]) -> None:
-    """A folder shows its latest run. What an earlier one computed stays in the store."""
-    root = files.root
-    earlier = (read_manifest(root) or {}).get("tables", ())
-    files.remove(*(root / TABLES / f"{name}.csv" for name in earlier if name not in tables))
-    if run.changes is None:
-        clear_others(files, root / PAIRS, ())
-        files.remove(root / index.CHANGES, root / index.INDEX)
-    if run.followed is None:
-        files.remove(root / FIGURES / f"{timelines.FIGURE}.svg")
-    if run.analysed is None:
-        files.remove(*(root / TABLES / name for name in _PER_FRAME))
-        files.remove(root / AREAS, root / METHODS)
-        files.prune(root / FIGURES)
-        files.prune(root / TABLES)
+def draw(folder: OutputFolder) -> DrawnStudy:
+    files, root, record = folder.files, folder.path, folder.record(StudyRecord)
+    write_copies(folder, record.copies)
+    write_tables(files, record.pairing)
+    files.write_json(root / VIEWS_FILE, record.views)
+    results = PairResults(root, record.pairs) if record.pairs else None
+    pairs = draw_pairs(folder, results) if results else None
+    judged = pairs.changes if pairs else record.opinions
+    rates = record.verdict_rates
+    verdicts = None if judged is None or rates is None else _Verdicts(judged, rates)
+    disagreement = None
+    if results and pairs and len(pairs.changes) and record.opinions is not None:
+        disagreement = _Disagreement.of(pairs.changes, results, folder.blur)
+    followed = follow_study(results) if results else None
+    timelines = _Timelines(followed) if followed else None
 
+    tables = {"verdict_rates": verdicts.rates} if verdicts else {}
+    if record.opinions is not None:
+        tables["vlm_change"] = record.opinions
+    tables |= {"timelines": followed.table} if followed else {}
+    for name, rows in tables.items():
+        write_table(files, root / TABLES / f"{name}.csv", rows)
+    analysis = draw_analysis(files, record.analysis) if record.analysis else None
+    conclusive = bool(record.analysis and record.analysis.analysis.has_findings)
+    if analysis and conclusive:
+        write_methods(files, analysis.methods)
+    if record.evidence is not None:
+        write_table(files, root / TABLES / "evidence.parquet", record.evidence)
+    reviewed = draw_reviewed(folder, record)
 
-def _cautions(run: Study) -> list[Note]:
-    notes = (
-        [Note(f"This run is unfinished. {without_folders(run.log.stopped)}", "alert")]
-        if run.log.stopped
-        else []
-    )
-    if run.log.failures:
-        notes.append(Note(f"{count(len(run.log.failures), 'item')} failed: see the last section."))
-    if not run.pairing.dated and run.readings:
-        text = (
-            "The folders give an order but no usable dates. The years 2000 and 2001 stand in for "
-            "old and new, so figures about intervals and the calendar mean nothing."
-        )
-        notes.append(Note(text))
-    if run.kept_masks:
-        notes.append(
-            Note("The masks are an earlier run's. This one skipped the detector.", "neutral")
-        )
-    notes += map(Note, run.vlm.warnings if run.vlm else ())
-    return notes + [Note(text, "neutral") for text in run.labelled.notes]
-
-
-def _add_verdicts(contents: Contents, run: Study, files: Writer) -> None:
-    if run.rates is None:
-        return
-    if run.changes is not None:
-        _add_changes(contents, run, run.changes, files)
-    elif run.opinions is not None:
-        rows = run.with_places(run.opinions)
-        contents.findings.append(verdicts.opinions_finding(rows))
-        contents.sections.append(verdicts.opinions_section(rows))
-    contents.add_table(files, "verdict_rates", run.rates)
-    if run.opinions is not None:
-        contents.add_table(files, "vlm_change", run.opinions)
-    contents.findings[1:1] = verdicts.rate_findings(run.rates)
-    if run.calibration:
-        contents.findings.insert(1, run.calibration.finding)
-        contents.summary |= run.calibration.summary
-        contents.notes.append(Note(_SET_BY_CONTROLS, "neutral"))
-    contents.sections += verdicts.rates_section(run.rates)
-    contents.summary["verdict_rates"] = run.rates.to_dict("records")
-
-
-def _add_changes(contents: Contents, run: Study, changes: pd.DataFrame, files: Writer) -> None:
-    contents.summary |= pair_report.tally(changes)
-    if changes.empty:
-        return
-    contents.findings.append(pair_report.finding(changes))
-    contents.sections.append(
-        pair_report.pictured_changes(
-            files, changes, run.vlm if run.design.masks else None, run.design.detector
-        )
-    )
-    if run.opinions is not None:
-        cards = pair_report.cards(files.root, verdicts.disagreements_to_show(changes))
-        contents.findings.append(verdicts.disagreement_finding(changes))
-        contents.sections.append(verdicts.disagreement_section(changes, cards))
-        contents.summary["disagreements"] = len(verdicts.disagreements(changes))
-
-
-def _add_timelines(contents: Contents, run: Study, files: Writer) -> None:
-    if (followed := run.followed) is None:
-        return
-    contents.add_table(files, "timelines", followed.table)
-    contents.findings.append(timelines.finding(followed))
-    contents.sections.insert(1, timelines.section(followed))
-    contents.summary |= followed.summary
-
-
-def _add_scores(contents: Contents, found: Analysed, files: Writer) -> None:
-    written = draw_analysis(files, found.record)
-    notes = [*map(Note, written.cautions), *(Note(text, "neutral") for text in written.notes)]
-    write_table(files, files.root / TABLES / "evidence.parquet", found.evidence)
+    findings = [pairs.finding] if pairs and len(pairs.changes) else []
+    findings += [verdicts.opinions_finding] if verdicts and not pairs else []
+    findings += [*calibration_findings(record.course), *(verdicts.findings if verdicts else ())]
+    findings += [part.finding for part in (disagreement, timelines) if part]
     # With too few pairs for the scores to show anything, the masks have more to say.
-    if not found.record.analysis.has_findings and contents.findings:
-        contents.findings.append(" ".join([written.finding, *written.findings]))
-        contents.sections.append(Section("The scores", notes))
-    else:
-        contents.findings = [written.finding, *contents.findings, *written.findings]
-        contents.notes += notes
-        write_methods(files, written.methods)
-    contents.sections.append(written)  # type: ignore[arg-type]
-    contents.tables |= written.tables
-    contents.summary |= {**written.summary, "frames_scored": written.summary["frames"]}
+    minor = analysis is not None and bool(findings) and not conclusive
+    if analysis and minor:
+        findings.append(" ".join([analysis.finding, *analysis.findings]))
+    elif analysis:
+        findings.insert(int(bool(pairs and pairs.is_reviewed)), analysis.finding)
+        findings += analysis.findings
+    elif record.asked_for_scores:
+        findings.append(_words("unscored"))
+    findings[:0] = filter(None, [record.why_no_pair])
 
-
-def _pairing_section(run: Study) -> Section:
-    caption = (
-        f"{count(len(run.pairing.frames), 'row')} gave {count(len(run.pairing.table), 'pair')}, "
-        "which are in pairs.csv. rejected.csv gives the reason for each row set aside."
+    staged = [Caution(_words("staged"), "neutral")] if folder.kind == "demo" else []
+    score_notes = [*map(Caution, analysis.cautions)] if analysis else []
+    score_notes += [Caution(text, "neutral") for text in analysis.notes] if analysis else []
+    of_review = [Caution(pairs.set_aside)] if pairs and pairs.set_aside else []
+    if reviewed:
+        of_review.append(Caution(_words("reanalysed"), "neutral", f"{REVIEWED}/{REPORT}"))
+    notes = [*staged, *_cautions(record), *(() if minor else score_notes), *of_review]
+    write_page(
+        files,
+        "study.html",
+        kind=folder.kind,
+        record=record,
+        findings=findings,
+        notes=notes,
+        pairs=pairs,
+        verdicts=verdicts,
+        disagreement=disagreement,
+        timelines=timelines,
+        analysis=analysis,
+        score_notes=score_notes if minor else [],
     )
-    return Section("From photographs to pairs", [Table(run.pairing.funnel, caption)])
+
+    summary: dict[str, Any] = dict.fromkeys(_FROM_SCORES) | (tally(pairs.changes) if pairs else {})
+    summary |= {"disagreements": len(disagreement.rows)} if disagreement else {}
+    summary |= {"verdict_rates": verdicts.rates.to_dict("records")} if verdicts else {}
+    summary |= followed.summary if followed else {}
+    if analysis:
+        summary |= {**analysis.summary, "frames_scored": analysis.summary["frames"]}
+    summary |= {**record.counts, **record.course.summary, "stopped": record.course.stopped}
+    cautions = dict.fromkeys(note.text for note in (*notes, *score_notes))
+    summary |= {"finding": findings[0], "notes": list(cautions)}
+    files.write_json(root / SUMMARY, summary)
+    folder.prune()
+    told = [note.text for note in (*staged, *of_review)]
+    tables |= analysis.tables if analysis else {}
+    return DrawnStudy(findings, pairs, record.course, told, summary, tables, reviewed)
 
 
-def _counts(run: Study) -> dict[str, Any]:
-    seen = run.labelled.visits.dropna(subset="picture")
-    counts = {
-        "frames": len(seen),
-        "standpoints": seen["standpoint"].nunique(),
-        "pairs": len(run.pairing.table),
-        "failed": len(run.log.failures),
-        "vlm_calls": run.vlm.calls if run.vlm else 0,
-        "stopped": run.log.stopped,
-    }
-    if run.analysed is None:
-        steps = run.labelled.steps
-        for name in _TRANSITIONS:
-            role = name.removesuffix("_transitions")
-            counts[name] = 0 if steps is None else int((steps["role"] == role).sum())
-    return counts
+def draw_reviewed(folder: OutputFolder, record: StudyRecord) -> DrawnAnalysis | None:
+    """Draw the analysis under the review's change points in reviewed/, if it gave any.
+
+    The study's own report keeps its own labels. A few reviewed steps make a panel labelled and
+    leave it almost no controls, which would empty that report's measure of the noise.
+    """
+    out, overwrite, rows = folder.path / REVIEWED, folder.files.overwrite, None
+    if record.analysis and record.pairs:
+        results = PairResults(folder.path, record.pairs)
+        rows = with_change_points(record.analysis.rows, results)
+    if record.analysis is None or rows is None:
+        if read_manifest(out):
+            with existing_folder(out, overwrite=overwrite) as earlier:
+                (out / RECORD).unlink(missing_ok=True)  # It follows from the study and its review.
+                earlier.prune()
+        return None
+    write_table(folder.files, folder.path / TABLES / REVIEWED_SCORES, rows)
+    with output_folder(out, "analyze", overwrite=overwrite) as nested:
+        relabelled = record.analysis.with_rows(rows)
+        nested.describe(instrument=relabelled.scores.instrument, options=relabelled.options)
+        nested.keep(Analysed(relabelled))
+        drawn = analysis_files.draw(nested)
+    folder.files.count_changes_of(nested.files)
+    return drawn
 
 
-def _describe(run: Study, folder: OutputFolder, tables: list[str]) -> None:
-    folder.describe(
-        detector=run.detector,
-        vlm=described_vlm(run.vlm, folder.path, kept=run.kept_masks),
-        instrument=run.readings and run.readings.instrument,
-        options=run.design.options | {"masks": run.changes is not None, "pair_by": run.panel.by},
-        tables=tables,
-    )
+def _cautions(record: StudyRecord) -> Iterator[Caution]:
+    course = record.course
+    if course.stopped:
+        yield Caution(_words("unfinished", course.stopped), "alert")
+    if course.failures:
+        yield Caution(_words("failed", len(course.failures)))
+    if record.asked_for_scores and not record.dated:
+        yield Caution(_words("undated"))
+    if record.kept_masks:
+        yield Caution(_words("earlier_masks"), "neutral")
+    yield from map(Caution, course.warnings)
+    yield from (Caution(text, "neutral") for text in record.label_notes)
+    if course.calibration:
+        yield Caution(_words("set_by_controls"), "neutral")
+
+
+@dataclass(frozen=True)
+class _Verdicts:
+    """The detector's and the VLM's verdicts on the pairs, set against the labels."""
+
+    pairs: pd.DataFrame
+    rates: pd.DataFrame
+
+    @property
+    def findings(self) -> Iterator[str]:
+        for judge, rows in self.rates.groupby("judge", sort=False):
+            by_group = {
+                row.group: ChangedRate(row.pairs, row.cannot_tell, row.changed)
+                for row in rows.itertuples()
+            }
+            control, change = (by_group.get(GROUPS[role]) for role in (Role.CONTROL, Role.CHANGE))
+            yield _words("rate", judge, control, change)
+
+    @property
+    def by_role(self) -> pd.DataFrame | None:
+        """The rates in percent. None for a panel without labels."""
+        if set(self.rates["group"]) <= {"all"}:
+            return None
+        shares = {
+            "rate": "changed, %",
+            "ci_low": "95% interval from",
+            "ci_high": "to",
+            "cannot_tell_share": "cannot tell, %",
+        }
+        percents = {name: 100 * self.rates[name] for name in shares}
+        return self.rates.assign(**percents).rename(columns=shares)
+
+    @property
+    def opinions_finding(self) -> str:
+        said = self.pairs["vlm_verdict"]
+        return _words(
+            "opinions", int((said == "changed").sum()), int((said != "cannot_tell").sum())
+        )
+
+    @property
+    def opinions(self) -> pd.DataFrame:
+        rows = self.pairs[["id", "vlm_verdict", "vlm_kinds", "vlm_evidence"]]
+        return rows.sort_values("vlm_verdict", key=lambda said: said != "changed", kind="stable")
+
+
+@dataclass(frozen=True)
+class _Disagreement:
+    """The pairs that one judge calls changed and the other unchanged."""
+
+    finding: str
+    rows: pd.DataFrame
+    crossed: pd.DataFrame
+    examples: Sequence[tuple[Example, Mapping[str, Any]]]
+    """Each with its row."""
+
+    @classmethod
+    def of(cls, pairs: pd.DataFrame, results: PairResults, blur: Blurrer) -> "_Disagreement":
+        decided = pairs[(pairs[list(JUDGES)] != "cannot_tell").all(axis=1)]
+        rows = decided[decided["verdict"] != decided["vlm_verdict"]]
+        shown = rows.groupby("verdict").head(_DISAGREEMENTS_SHOWN).set_index("id").to_dict("index")
+        crossed = pd.crosstab(pairs["verdict"].map(spaced), "VLM: " + pairs["vlm_verdict"])
+        return cls(
+            _words("disagreement", len(rows), len(decided)),
+            rows[["id", "verdict", "changes", "vlm_verdict", "vlm_kinds", "vlm_evidence"]],
+            crossed.reset_index(names="detector"),
+            [(one, shown[one.pair_id]) for one in examples_of(results, shown, blur)],
+        )
+
+
+@dataclass(frozen=True)
+class _Timelines:
+    followed: Followed
+
+    most_lines = 12
+    most_tracks = 5
+    """For each line."""
+
+    @property
+    def finding(self) -> str:
+        return _words("lasted", self.followed)
+
+    @property
+    def lines(self) -> int:
+        return len(self.followed.lines)
+
+    @property
+    def rows(self) -> pd.DataFrame:
+        hidden = ["view", "last_seen_absent", "first_seen", "last_seen", "gone_by", "confidence"]
+        return self.followed.table.drop(columns=hidden)
+
+    @property
+    def figure(self) -> Figure:
+        def urgency(line: Line) -> list[int]:
+            return [-sum(track.status == status for track in line.tracks) for status in Status]
+
+        drawn = sorted(self.followed.lines, key=urgency)[: self.most_lines]
+        rows = [row for line in drawn for row in self._rows_of(line)]
+        dates = pd.DatetimeIndex([date for line in drawn for date in line.dates]).to_period("M")
+        months = pd.period_range(dates.min(), dates.max()).to_timestamp()
+        ticks = months[:: len(months) // _MOST_TICKS + 1]
+        with style.drawing(height_in=0.9 + _ROW_IN * len(rows)) as figure:
+            axes = figure.subplots()
+            for height, (_, line, track) in enumerate(rows):
+                _plot(axes, height, line, track)
+            axes.set_yticks(range(len(rows)), [label for label, _, _ in rows])
+            for label, (_, _, track) in zip(axes.get_yticklabels(), rows, strict=True):
+                label.set_fontweight("normal" if track else "bold")
+            axes.set_xticks(ticks, ticks.strftime("%Y-%m"))
+            axes.set_ylim(len(rows) - 0.4, -0.6)
+            axes.tick_params(axis="y", length=0)
+            axes.spines["left"].set_visible(False)
+            keys = [Line2D([], [], marker="o", color=c, label=s) for s, c in _COLOURS.items()]
+            figure.legend(handles=keys, ncols=len(keys), loc="outside upper right")
+        return Figure.of("timelines", figure)
+
+    def _rows_of(self, line: Line) -> Iterator[tuple[str, Line, Track | None]]:
+        plain = line.view in ("flat", "panorama")
+        yield _short(line.standpoint if plain else f"{line.standpoint}, {line.view}"), line, None
+        ranked = sorted(line.tracks, key=lambda one: (RANK[one.status], -one.found.confidence))
+        for track in sorted(ranked[: self.most_tracks], key=lambda track: track.first):
+            yield f"{_short(name_of(track.found))} {track.found.direction}", line, track
+
+
+def _plot(axes: Axes, height: int, line: Line, track: Track | None) -> None:
+    def plot(visits: Sequence[int], **look: Any) -> None:
+        dates: list[Any] = [line.dates[visit] for visit in visits]
+        axes.plot(dates, [height] * len(dates), **look)
+
+    if track is None:
+        plot(range(len(line.dates)), color=style.PALE, marker="|", markeredgecolor=style.INK)
+        return
+    look = {"color": _COLOURS[track.status], "marker": "o", "markersize": 5}
+    plot(list(track.known), **look, linestyle=":", linewidth=1, markerfacecolor="white")
+    plot([visit for visit, holds in track.holds.items() if holds], **look, linewidth=2)
+
+
+def _short(name: str) -> str:
+    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"

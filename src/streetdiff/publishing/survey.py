@@ -29,8 +29,8 @@ from streetdiff.publishing.page import (
     Photo,
     Section,
     Table,
+    failures_section,
 )
-from streetdiff.publishing.pairs import failures_section
 from streetdiff.publishing.style import AMBER
 from streetdiff.runs.blurring import is_as_chosen
 from streetdiff.runs.folder import PAIRS

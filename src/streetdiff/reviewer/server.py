@@ -5,9 +5,9 @@ import threading
 import webbrowser
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, Any, TypeAlias
+from typing import Annotated, TypeAlias
 
 import pandas as pd
 from flask import Blueprint, Response, abort
@@ -19,20 +19,18 @@ from streetdiff.engine.progress import notice, warn
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.options import FIND, command
+from streetdiff.publishing.pairs import REVIEW_TABLE, Drawn, review_table, tally
+from streetdiff.publishing.study import DrawnStudy
 from streetdiff.results import Result
 from streetdiff.reviewer.app import Turns, json_response, request_body, served
 from streetdiff.reviewer.session import Session
 from streetdiff.reviewer.survey import SurveySession
-from streetdiff.runs.blurring import Blur
-from streetdiff.runs.decisions import Decisions
-from streetdiff.runs.folder import REPORT, output_folder, read_manifest
-from streetdiff.runs.index import read_index
-from streetdiff.runs.reviewed import REVIEW_TABLE, states, write_states
+from streetdiff.runs.folder import REPORT, OutputFolder, existing_folder
+from streetdiff.runs.pairs import REVIEWED, PairResults
 from streetdiff.runs.survey import is_survey
 from streetdiff.wording import count
 from streetdiff.workflows import survey
-from streetdiff.workflows.analyze import reanalyse
-from streetdiff.workflows.republish import republish
+from streetdiff.workflows.report import draw
 
 AnySession: TypeAlias = Session | SurveySession
 _Share = Annotated[float, Field(ge=0, le=1)]
@@ -155,14 +153,10 @@ def review(
             # On Windows, Ctrl-C cannot break an endless wait.
             while not session.finished.wait(0.2):
                 pass
-    manifest = read_manifest(root) or {}
-    chosen = replace(Blur.recorded(manifest, blur), device=device)
-    with output_folder(root, manifest["kind"], overwrite=overwrite, blur=chosen) as held:
-        if blur is not None:
-            held.describe(**manifest)
+    with existing_folder(root, overwrite=overwrite, blur=blur, device=device) as held:
         if is_survey(root):
             return _survey_concluded(held.files)
-        return _concluded(held.files, redraw=blur is not None)
+        return _concluded(held)
 
 
 @contextmanager
@@ -170,17 +164,16 @@ def serving(
     root: Path, *, port: int = 0, device: str = "auto", overwrite: bool = False
 ) -> Iterator[tuple[str, AnySession]]:
     """The page's address. The folder is held, so that no rerun changes it under the reviewer."""
-    if not is_survey(root) and read_index(root).empty:
+    if not is_survey(root) and PairResults(root).rows.empty:
         raise InputError(f"{root} holds no pair to review.")
-    manifest = read_manifest(root) or {}
-    writes = [] if is_survey(root) else [REVIEW_TABLE]
-    with output_folder(root, manifest["kind"], overwrite=overwrite, writes=writes) as held:
+    with existing_folder(root, overwrite=overwrite) as held:
         if is_survey(root):
             changes = SurveySession(root)
             with served(changes, "pairs.html", _add_survey_routes, port) as url:
                 yield url, changes
         else:
-            pairs = Session(held.files, manifest, device)
+            held.files.check([root / REVIEW_TABLE])
+            pairs = Session(held, device)
             with served(pairs, "pairs.html", _add_pair_routes, port) as url:
                 yield url, pairs
 
@@ -192,28 +185,29 @@ def _survey_concluded(files: Writer) -> ReviewResult:
     )
 
 
-def _concluded(files: Writer, *, redraw: bool = False) -> ReviewResult:
-    root = files.root
-    rows = write_states(files, states(root))
+def _concluded(folder: OutputFolder) -> ReviewResult:
+    root, results = folder.path, PairResults(folder.path)
+    results.decisions.log.open()
+    drawn, rows = draw(folder), review_table(results)
+    assert isinstance(drawn, Drawn)
+    assert drawn.pairs
     counts = {
         name: int((rows["status"] == name).sum())
         for name in ("accepted", "discarded", "unreviewed")
     }
-    lines = [
-        f"Of {count(len(rows), 'pair')}: "
-        + ", ".join(f"{number:,} {name}" for name, number in counts.items())
-        + f". See {root / REVIEW_TABLE}."
-    ]
-    found: dict[str, Any] = {}
-    if redraw or Decisions(root).path.exists():
-        finding, found = republish(files)
-        lines += [finding, f"Report: {root / REPORT}"]
-    if analysis := reanalyse(files):
-        lines.append(f"With the review's change points: {analysis.headline}")
-    summary = {**found, "pairs": len(rows), **counts, "set_aside": int(rows["set_aside"].sum())}
+    tallied = ", ".join(f"{number:,} {name}" for name, number in counts.items())
+    lines = [f"Of {count(len(rows), 'pair')}: {tallied}. See {root / REVIEW_TABLE}."]
+    lines += [drawn.pairs.finding, f"Report: {root / REPORT}"]
+    summary = tally(drawn.pairs.changes) | counts | {"set_aside": int(rows["set_aside"].sum())}
+    analysis, page = None, root / REVIEWED / REPORT
+    if isinstance(drawn, DrawnStudy):
+        analysis = drawn.reviewed
+        summary |= {name: n for name, n in drawn.summary.items() if name.endswith("_changes")}
+    if analysis:
+        lines += [f"With the review's change points: {analysis.finding}", f"Report: {page}"]
     return ReviewResult(
         headline="\n".join(lines),
-        summary=summary | {"analysis": analysis and analysis.summary},
+        summary={**summary, "analysis": analysis and analysis.summary},
         pairs=rows,
-        report=analysis.report if analysis else None,
+        report=page if analysis else None,
     )

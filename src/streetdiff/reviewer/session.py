@@ -1,7 +1,7 @@
 """The state of a review: its queue of pairs, and what each request does to them."""
 
 import threading
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any
@@ -18,23 +18,27 @@ from streetdiff.detect.corrections import (
     Reset,
     Review,
 )
-from streetdiff.detect.detection import Side, encode_map
+from streetdiff.detect.detection import SIDES, Side, encode_map
 from streetdiff.detect.kinds import KINDS
 from streetdiff.detect.masks import on_canvas
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.stage import content_key
-from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.publishing import viewer
-from streetdiff.reviewer import serialisers
-from streetdiff.runs.decisions import Decisions, Entry, basis_or_none
-from streetdiff.runs.folder import SCORES, TABLES
-from streetdiff.runs.index import ComparedPair, compared_pairs, likeliest_first, read_index
-from streetdiff.runs.pair_files import read_record
-from streetdiff.runs.reviewed import ReviewedPair, decided_pairs, set_aside_message
+from streetdiff.publishing.study import draw_reviewed
+from streetdiff.runs.folder import REPORT, OutputFolder, read_manifest
+from streetdiff.runs.pairs import (
+    REVIEWED,
+    ComparedPair,
+    PairResults,
+    ReviewedPair,
+    basis_of,
+    likeliest_first,
+)
+from streetdiff.runs.review_log import Entry
+from streetdiff.runs.study import StudyRecord
 from streetdiff.wording import listed
-from streetdiff.workflows.analyze import reanalyse
 
 if TYPE_CHECKING:
     from streetdiff.models.sam2 import Segmenter
@@ -77,20 +81,20 @@ _WITHOUT_LOOKING = (Judge("discarded"), Judge("unreviewed"), Reset())
 class Session:
     """Pairs are numbered from 0, the likeliest change first. One may write at a time."""
 
-    def __init__(self, files: Writer, manifest: Mapping[str, Any], device: str) -> None:
-        self._files, root = files, files.root
-        self._root, self._decisions = root, Decisions(root)
-        self._is_study = manifest["kind"] in ("study", "demo")
-        self._outliner = Outliner((manifest.get("detector") or {}).get("segmenter"), device)
+    def __init__(self, folder: OutputFolder, device: str) -> None:
+        self._folder, self._root = folder, folder.path
+        self._results = results = PairResults(folder.path)
+        self._log = results.decisions.log
+        self._study = folder.record(StudyRecord) if folder.kind in ("study", "demo") else None
+        detector = (read_manifest(folder.path) or {}).get("detector") or {}
+        self._outliner = Outliner(detector.get("segmenter"), device)
         self._pair = lru_cache(maxsize=64)(self._read)
-        rows = likeliest_first(read_index(root))[_LISTED].fillna({"changes": "", "confidence": 0})
+        rows = likeliest_first(results.rows)[_LISTED].fillna({"changes": "", "confidence": 0})
         self._rows = rows.assign(status="unreviewed", edited=False).to_dict("records")
         self._numbers = {row["id"]: number for number, row in enumerate(self._rows)}
-        set_aside = []
-        for reviewed in decided_pairs(root):
-            self._rows[self._numbers[reviewed.pair.id]] = serialisers.row(reviewed)
-            set_aside += [reviewed.pair.id] if reviewed.set_aside else []
-        self.set_aside = set_aside_message(set_aside)
+        for reviewed in results.decided():
+            self._rows[self._numbers[reviewed.pair.id]] = _row(reviewed)
+        self.set_aside = results.set_aside_note()
         self.analysis: bytes | None = None
         """The page of the latest analysis."""
         self.finished = threading.Event()
@@ -98,8 +102,8 @@ class Session:
     def queue(self) -> dict[str, Any]:
         return {
             "name": self._root.resolve().name,
-            "study": self._is_study,
-            "scored": (self._root / TABLES / SCORES).is_file(),
+            "study": self._study is not None,
+            "scored": bool(self._study and self._study.analysis),
             "notice": self.set_aside,
             "classes": viewer.CLASSES,
             "kinds": sorted(KINDS),
@@ -108,13 +112,13 @@ class Session:
 
     def sheet(self, number: int) -> Sheet:
         pair = self._pair(number)
-        reviewed = ReviewedPair.of(pair, entries := self._decisions.about(pair.id))
-        self._rows[number] = serialisers.row(reviewed)
-        return {"number": number, "revision": _revision(entries), **serialisers.sheet(reviewed)}
+        reviewed = ReviewedPair.of(pair, entries := self._log.about(pair.id))
+        self._rows[number] = _row(reviewed)
+        return {"number": number, "revision": _revision(entries), **_sheet(reviewed)}
 
     def revision(self, number: int) -> str:
         """It changes with each decision about the pair."""
-        return _revision(self._decisions.about(self._pair(number).id))
+        return _revision(self._log.about(self._pair(number).id))
 
     def jpeg(self, number: int, view: int, side: Side) -> bytes:
         return viewer.jpeg(self._picture(number, view, side))
@@ -125,9 +129,7 @@ class Session:
             review = self._review(number)
             if isinstance(decision, Classify | Describe) and decision.key not in _keys(review):
                 raise InputError("This pair has no such object.")
-        if (record := read_record(pair.folder)) and record.photographs:
-            self._decisions.keep_seen(pair.id, record)
-        self._decisions.record(pair.id, pair.comparison, decision)
+        self._results.decisions.add(pair, decision)
         return self.sheet(number)
 
     def outline(self, number: int, view: int, side: Side, point: tuple[float, float]) -> Sheet:
@@ -165,26 +167,26 @@ class Session:
 
     def retrace(self, *, undoing: bool) -> Sheet:
         """Undo or redo one decision, on whichever pair it was. Those set aside are passed over."""
-        for entry in self._decisions.undoable() if undoing else self._decisions.redoable():
-            number = self._numbers.get(entry.pair)
+        for entry in self._log.undoable() if undoing else self._log.redoable():
+            number = self._numbers.get(entry.subject)
             if number is None:
                 continue
-            if basis_or_none(self._pair(number).comparison) == entry.basis:
-                self._decisions.set_undone(entry, undoing)
+            if basis_of(self._pair(number).comparison) == entry.basis:
+                self._log.set_undone(entry, undoing)
                 return self.sheet(number) | {"selected": getattr(entry.decision, "key", None)}
         raise InputError(f"There is nothing to {'undo' if undoing else 'redo'}.")
 
     def analyse(self) -> str:
-        result = reanalyse(self._files)
-        self.analysis = result.report.read_bytes() if result else None
-        if result is None:
+        drawn = draw_reviewed(self._folder, self._study) if self._study else None
+        self.analysis = (self._root / REVIEWED / REPORT).read_bytes() if drawn else None
+        if drawn is None:
             raise InputError("No step has a label yet. Say whether a change is substantial first.")
-        return str(result.summary["finding"])
+        return drawn.finding
 
     def _read(self, number: int) -> ComparedPair:
         if number >= len(self._rows):
             raise InputError(f"There is no pair {number}.")
-        return next(compared_pairs(self._root, [self._rows[number]["id"]]))
+        return next(self._results.compared([self._rows[number]["id"]]))
 
     def _review(self, number: int) -> Review:
         pair = self._pair(number)
@@ -192,7 +194,9 @@ class Session:
             raise InputError(
                 f"This pair was not compared, so it can only be discarded. {pair.reason}"
             )
-        return self._decisions.review(pair.id, pair.comparison)
+        review = ReviewedPair.of(pair, self._log.about(pair.id)).review
+        assert review
+        return review
 
     def _picture(self, number: int, view: int, side: Side) -> Picture:
         sights = self._pair(number).sights
@@ -201,10 +205,46 @@ class Session:
         return sights[view].before if side == "before" else sights[view].after
 
 
-def _revision(entries: Iterable[Entry]) -> str:
+def _revision(entries: Iterable[Entry[Decision]]) -> str:
     return content_key([entry.number for entry in entries])
 
 
 def _keys(review: Review) -> set[ObjectKey]:
     drawn = enumerate(review.drawn)
     return {(view, found.id) for view, detection in drawn for found in detection.objects}
+
+
+def _row(reviewed: ReviewedPair) -> dict[str, Any]:
+    """What the list of pairs says of it."""
+    found = reviewed.found
+    return {
+        "id": reviewed.pair.id,
+        "verdict": found["verdict"],
+        "confidence": found["confidence"] or 0,
+        "changes": found["changes"] or "",
+        "status": reviewed.status,
+        "edited": reviewed.edited,
+    }
+
+
+def _sheet(reviewed: ReviewedPair) -> dict[str, Any]:
+    pair, review = reviewed.pair, reviewed.review
+    dates = zip(SIDES, (pair.before_date, pair.after_date), strict=True)
+    return _row(reviewed) | {
+        "dates": {side: date and f"{date:%B %Y}" for side, date in dates},
+        "files": {side: getattr(pair, side).path.name for side in SIDES},
+        "reason": pair.reason,
+        "substantial": review and review.change_point,
+        "views": [_view(review, view) for view in range(len(review.drawn))] if review else [],
+    }
+
+
+def _view(review: Review, view: int) -> dict[str, Any]:
+    detection = review.drawn[view]
+    data, captions = viewer.outlined(detection, view), detection.captions
+    proposed = {found.id: found.mask_class for found in review.proposed.detections[view].objects}
+    return data | {
+        "heading": review.proposed.headings[view],
+        "captions": captions.only_before + captions.only_after if captions else (),
+        "objects": [one | {"proposed": proposed.get(one["key"][1])} for one in data["objects"]],
+    }

@@ -14,6 +14,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Self
 
+from streetdiff.detect.comparison import Sight
 from streetdiff.detect.privacy import METHOD_VERSION, Blurred, FindPrivate
 from streetdiff.detect.rectify import Decoded
 from streetdiff.detect.settings import DetectorSettings
@@ -55,12 +56,36 @@ class Blurrer:
 
     def __init__(self, blur: Blur, store: Callable[[], Store] | None = None) -> None:
         """`store` is called only if it is needed. Without one, what is found stays in memory."""
-        self.settings, self.enabled, self._store = blur, blur.enabled, store or cache(Store)
+        self.settings, self.enabled, self.store = blur, blur.enabled, store or cache(Store)
+        self.method = METHOD_VERSION if blur.enabled else None
+        """Pictures that were drawn under another method are out of date."""
+        self._find = FindPrivate(blur.model, blur.device)
 
     def __call__(self, picture: Picture) -> Picture:
-        """`picture` as it may be sent on. Raises ItemError if it cannot be read."""
-        with blurring(self.settings, self._store):
-            return publishable(picture)
+        """`picture` as it may be sent on. A view or a perturbation starts from the blurred whole.
+
+        Raises ItemError if that cannot be read, and InputError if the model cannot run.
+        """
+        match picture:
+            case Blurred() | Decoded(source=Blurred()):
+                return picture
+            case Decoded(source=VirtualView() | Perturbed() | Decoded() as source):
+                return Decoded(self(source))
+            case VirtualView(source=source):
+                return replace(picture, source=self(source))
+            case Perturbed(base=base):
+                return replace(picture, base=replace(base, picture=self(base.picture)))
+        if not self.enabled:
+            return Blurred(picture)
+        return Blurred(picture, running.run_one(self._find, picture, self.store()))
+
+    def sight(self, sight: Sight) -> Sight:
+        return replace(sight, before=self(sight.before), after=self(sight.after))
+
+    def search_ahead(self, photographs: Iterable[Picture]) -> None:
+        """With Ray, let the workers find what would otherwise be looked for here."""
+        if self.enabled and running.on_cluster(self.store()):
+            deque(running.run(self._find, list(photographs), self.store()), maxlen=0)
 
 
 _OUTSIDE_A_FOLDER = Blur(), cache(Store)
@@ -83,31 +108,12 @@ def blur_in_force() -> Blur:
     return _IN_FORCE.get()[0]
 
 
+def blurrer_in_force() -> Blurrer:
+    return Blurrer(*_IN_FORCE.get())
+
+
 def publishable(picture: Picture) -> Picture:
-    """`picture` as it may be sent on. A view or a perturbation is made from the blurred photograph.
-
-    Raises ItemError if that cannot be read, and InputError if the model cannot run.
-    """
-    match picture:
-        case Blurred() | Decoded(source=Blurred()):
-            return picture
-        case Decoded(source=VirtualView() | Perturbed() | Decoded() as source):
-            return Decoded(publishable(source))
-        case VirtualView(source=source):
-            return replace(picture, source=publishable(source))
-        case Perturbed(base=base):
-            return replace(picture, base=replace(base, picture=publishable(base.picture)))
-    blur, store = _IN_FORCE.get()
-    if not blur.enabled:
-        return Blurred(picture)
-    return Blurred(picture, running.run_one(FindPrivate(blur.model, blur.device), picture, store()))
-
-
-def search_on_cluster(photographs: Iterable[Picture]) -> None:
-    """With Ray, let the workers find what `publishable` would otherwise look for here."""
-    blur, store = _IN_FORCE.get()
-    if blur.enabled and running.on_cluster(store()):
-        deque(running.run(FindPrivate(blur.model, blur.device), list(photographs), store()), 0)
+    return blurrer_in_force()(picture)
 
 
 def write_picture(files: Writer, path: Path, content: bytes) -> None:

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 from functools import cache, cached_property
+from importlib import import_module
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -25,25 +26,26 @@ from streetdiff.models.precision import (
     PRECISION_VARIABLE,
     at_precision,
     forced_precision,
-    recorded_precision,
 )
 from streetdiff.panel.tables import Column, TableSource, read_table
 from streetdiff.runs.blurring import Blur, Blurrer, blurring
 from streetdiff.stats import noise
 from streetdiff.wording import listed
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MANIFEST = "manifest.json"
 STORE = "store"
 PAIRS = "pairs"
 BLANKED = "blanked"
 LISTING = Path(STORE, "files.jsonl")
 REPLACED = Path(STORE, "replaced")
-
 RECORD = Path(STORE, "record.zip")
+COMPARISONS = Path(STORE, "comparisons.sqlite")
 
 _R = TypeVar("_R")
 
+_MIGRATIONS = "streetdiff.migrations"
+"""It knows every kind of record, so it lies above this module, and is loaded only when needed."""
 _LOCK = ".lock"
 _SUBJECTS = "subjects"
 _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
@@ -63,12 +65,7 @@ class OutputFolder:
         self.kind = kind
         self._stack, self._open_store = stack, open_store
         self._subjects: list[str] | None = None
-        kept = {file.name for file in (path / STORE).glob("results.*sqlite")}
-        self.has_all_results = kept == {"results.sqlite"}
-        """False if that store was deleted before this run, or has ever been damaged."""
-        self.has_kept_seen = False
-        """Whether this run has copied the reviewed detections. Its lock keeps a review out."""
-        self._precision = recorded_precision(read_manifest(path) or {})
+        self._precision = (read_manifest(path) or {}).get("precision")
         self._warn_once = cache(warn)
         self._blur = blur.record if blur else {}
         blur = blur or Blur.recorded(read_manifest(path))
@@ -86,6 +83,11 @@ class OutputFolder:
     def replies(self) -> Store:
         """What a VLM answered. These may have been paid for, so they have a file of their own."""
         return self._stack.enter_context(self._open_store(self.path / STORE / "replies.sqlite"))
+
+    @cached_property
+    def comparisons(self) -> Store:
+        """Each finished comparison of a pair. The record and the review log refer to them."""
+        return self._stack.enter_context(Store(self.path / COMPARISONS))
 
     def device(self, name: str) -> str:
         """That device, at the precision that this folder began with. Networks must be given this.
@@ -125,7 +127,13 @@ class OutputFolder:
     def describe(self, **details: Any) -> None:
         """Record the run's models, prompts and options in the manifest."""
         details = {"precision": self._precision} | details | self._blur
-        write_manifest(self.files, self.kind, details)
+        manifest = _header(self.kind) | details
+        write_json(self.path / STORE / MANIFEST, manifest)
+        self.files.write_json(self.path / MANIFEST, manifest)
+
+    def prune(self) -> None:
+        """For the end of a drawing: remove what an earlier one wrote and this one did not."""
+        self.files.prune(self.path, keep=[self.path / MANIFEST])
 
     def covers(self, subjects: Iterable[str]) -> None:
         """Say what this run has results for, and refuse to drop any of the last finished run's."""
@@ -161,22 +169,17 @@ def output_folder(
     refuse_if_foreign(Writer(path, overwrite=overwrite), kind)
     with ExitStack() as stack:
         open_store = stack.enter_context(open_engine(engine))
-        try:
-            path.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(path / _LOCK, blocking=False))
-        except Timeout:
-            raise InputError(
-                f"{path} is in use by another streetdiff process. Wait for it, or stop it."
-            ) from None
-        except OSError as error:
-            raise InputError(f"{path} cannot be written to: {error.strerror}.") from None
+        stack.enter_context(_locked(path))
+        _migrate(path, kind)
         files = writer_of(path, overwrite=overwrite)
         files.check(path / name for name in writes)
         files.check_edits()
         for abandoned in path.rglob(PARTIAL_FILES):
             abandoned.unlink()
         folder = OutputFolder(files, kind, stack, blur, open_store)
-        if (read_manifest(path) or {}).get("kind") != kind:
+        if (earlier := (read_manifest(path) or {}).get("kind")) != kind:
+            if earlier:  # Another command's files are replaced if they are in the way, not pruned.
+                files.disown()
             folder.describe()
         try:
             yield folder
@@ -188,14 +191,19 @@ def output_folder(
 
 @contextmanager
 def existing_folder(
-    root: str | os.PathLike[str], *, overwrite: bool = False, blur: bool | None = None
+    root: str | os.PathLike[str],
+    *,
+    overwrite: bool = False,
+    blur: bool | None = None,
+    device: str = "auto",
 ) -> Iterator[OutputFolder]:
     """Hold a folder of any command, to review or draw it. `blur` replaces the run's own choice."""
     if (manifest := read_manifest(Path(root))) is None:
         raise InputError(f"{root} is not an output folder of streetdiff's. Give a command's --out.")
-    chosen = None if blur is None else Blur.recorded(manifest, blur)
+    is_plain = blur is None and "blur" not in manifest  # It has no photographs, or never chose.
+    chosen = None if is_plain else replace(Blur.recorded(manifest, blur), device=device)
     with output_folder(root, manifest["kind"], overwrite=overwrite, blur=chosen) as folder:
-        folder.describe(**manifest)
+        folder.describe(**read_manifest(folder.path) or {})  # A migration may have altered it.
         yield folder
 
 
@@ -212,6 +220,9 @@ def read_record(root: Path, record_type: type[_R]) -> _R:
 
 def earlier_record(root: Path, kind: str, record_type: type[_R]) -> _R | None:
     """None if the command `kind` was not the last to finish in `root`."""
+    if _is_outdated(root) and kind in import_module(_MIGRATIONS).STEPS:
+        with _locked(root):
+            _migrate(root, kind)
     try:
         kept = records.load(root / RECORD, root)
     except FileNotFoundError:
@@ -224,25 +235,53 @@ def earlier_record(root: Path, kind: str, record_type: type[_R]) -> _R | None:
     return records.typed(kept["record"], record_type) if kept["kind"] == kind else None
 
 
+@contextmanager
+def _locked(path: Path) -> Iterator[None]:
+    with ExitStack() as stack:
+        try:
+            path.mkdir(parents=True, exist_ok=True)
+            stack.enter_context(FileLock(path / _LOCK, blocking=False))
+        except Timeout:
+            raise InputError(
+                f"{path} is in use by another streetdiff process. Wait for it, or stop it."
+            ) from None
+        except OSError as error:
+            raise InputError(f"{path} cannot be written to: {error.strerror}.") from None
+        yield
+
+
+def _is_outdated(root: Path) -> bool:
+    """Whether it is an output folder whose store has no manifest of the present format."""
+    if (manifest := read_manifest(root)) is None:
+        return _has_store(root)
+    return manifest["format_version"] < FORMAT_VERSION or not (root / STORE / MANIFEST).exists()
+
+
+def _migrate(root: Path, kind: str) -> None:
+    if _is_outdated(root):
+        import_module(_MIGRATIONS).migrate(root, kind)
+
+
 def writer_of(root: Path, *, overwrite: bool = False) -> Writer:
-    """The writer of an output folder. Releases before 0.3.0 kept no list of their files."""
-    files = Writer(root, root / LISTING, overwrite=overwrite)
-    ours = read_manifest(root) is not None or _has_store(root)
-    found = (path for path in root.rglob("*") if root / STORE not in path.parents)
-    files.inherit(filter(Path.is_file, found) if ours else (), root / REPLACED)
-    return files
+    return Writer(root, root / LISTING, overwrite=overwrite, aside=root / REPLACED)
 
 
 def write_manifest(files: Writer, kind: str, details: Mapping[str, Any]) -> None:
-    header = {"format_version": FORMAT_VERSION, "kind": kind, "streetdiff": streetdiff.__version__}
-    files.write_json(files.root / MANIFEST, header | dict(details))
-    write_json(files.root / STORE / MANIFEST, header | dict(details))
+    """For a folder that has no store, such as an export."""
+    files.write_json(files.root / MANIFEST, _header(kind) | dict(details))
+
+
+def _header(kind: str) -> dict[str, Any]:
+    return {"format_version": FORMAT_VERSION, "kind": kind, "streetdiff": streetdiff.__version__}
 
 
 def read_manifest(path: Path) -> dict[str, Any] | None:
-    """The manifest of a folder that streetdiff wrote, or None for any other folder."""
+    """The manifest of a folder that streetdiff wrote, or None for any other folder.
+
+    Where there is one in the store, manifest.json is only a copy of it.
+    """
+    file = path / STORE / MANIFEST if (path / STORE / MANIFEST).is_file() else path / MANIFEST
     try:
-        file = path / MANIFEST if (path / MANIFEST).exists() else path / STORE / MANIFEST
         manifest = json.loads(file.read_bytes())
     except OSError:
         return None
@@ -250,7 +289,7 @@ def read_manifest(path: Path) -> dict[str, Any] | None:
         if not _has_store(path):
             return None
         raise InputError(
-            f"{path / MANIFEST} is damaged. Restore it, or move it away and run the command that "
+            f"{file} is damaged. Restore it, or move it away and run the command that "
             "made the folder again. Replies, results and decisions are kept."
         ) from None
     if not isinstance(manifest, dict) or "streetdiff" not in manifest:

@@ -10,9 +10,8 @@ from PIL import Image, ImageColor, ImageDraw, ImageFont
 
 from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import ChangedObject, Labels, MaskClass, Side
-from streetdiff.detect.masks import PLAIN_LABELS
 from streetdiff.imagery.pixels import Mask, Rgb, shrink_to, size_of
-from streetdiff.runs.blurring import publishable
+from streetdiff.runs.pairs import described
 
 COLOURS = {
     MaskClass.UNCHANGED: "#000000",
@@ -55,16 +54,13 @@ def quick_png(pixels: Rgb) -> bytes:
     return cv2.imencode(".png", cv2.cvtColor(pixels, cv2.COLOR_RGB2BGR))[1].tobytes()
 
 
-def described(found: ChangedObject) -> str:
-    """An object that no VLM or person has named goes by its kind."""
-    unnamed = found.label in PLAIN_LABELS.values()
-    return f"{found.kind if unnamed and found.kind else found.label} {found.direction}"
-
-
 def marked(sight: Sight, side: Side, longest_side: int) -> Rgb:
-    """That photograph with its changes outlined. One that it does not show has no tint or tag."""
+    """That photograph with its changes outlined. One that it does not show has no tint or tag.
+
+    Nothing is blurred here: what is sent on takes a sight that has passed a Blurrer.
+    """
     detection = sight.detection
-    whole = publishable(sight.before if side == "before" else sight.after).load()
+    whole = (sight.before if side == "before" else sight.after).load()
     pixels = shrink_to(whole, longest_side).copy()
     if detection.obstacle:
         return pixels

@@ -2,8 +2,9 @@
 
 import sqlite3
 from collections.abc import Iterable, Iterator
-from contextlib import closing, contextmanager, suppress
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
@@ -39,6 +40,12 @@ class Entry(Generic[_D]):
     decision: _D
 
 
+@cache
+def _codec(decision_type: Any) -> TypeAdapter[Any]:
+    # pydantic takes a config for a container but not for a bare dataclass, hence the 1-tuple.
+    return TypeAdapter(tuple[decision_type], config=_JSON)
+
+
 class ReviewLog(Generic[_D]):
     """One topic of a folder's log, such as the corrections of pairs or the answers on a sample.
 
@@ -48,8 +55,7 @@ class ReviewLog(Generic[_D]):
 
     def __init__(self, root: Path, topic: str, decision_type: Any) -> None:
         self.path, self._topic = root / REVIEW_LOG, topic
-        # pydantic takes a config for a container but not for a bare dataclass, hence the 1-tuple.
-        self._codec: TypeAdapter[tuple[_D]] = TypeAdapter(tuple[decision_type], config=_JSON)
+        self._codec: TypeAdapter[tuple[_D]] = _codec(decision_type)
 
     def add(self, subject: str, basis: str, decision: _D) -> None:
         """A new decision ends the chance to redo, as in any editor."""
@@ -77,6 +83,11 @@ class ReviewLog(Generic[_D]):
                         for subject, basis, decision, undone, made in rows
                     ),
                 )
+
+    def open(self) -> None:
+        """Make the log's file, which shows that the folder has had a review."""
+        with self._database():
+            pass
 
     def entries(self) -> list[Entry[_D]]:
         """Those that stand, the earliest first."""
@@ -145,14 +156,10 @@ class ReviewLog(Generic[_D]):
     def _rebuild(self) -> str:
         damaged = salvage.set_aside(self.path)
         with self._database() as database:
-            for row in salvage.readable_rows(damaged):
-                match row:
-                    case (number, None, bytes(), bytes(), bytes(), bytes(), undone, _):
-                        with suppress(ValueError):
-                            texts = [text.decode() for text in row[2:6] if isinstance(text, bytes)]
-                            TypeAdapter(dict[str, Any]).validate_json(texts[-1])
-                            insert = "INSERT OR REPLACE INTO log VALUES (?, ?, ?, ?, ?, ?, NULL)"
-                            database.execute(insert, (number, *texts, undone))
+            for number, _, *row in salvage.readable_rows(damaged):
+                if salvage.is_json(row[3]):
+                    insert = "INSERT OR REPLACE INTO log VALUES (?, ?, ?, ?, ?, ?, ?)"
+                    database.execute(insert, (number, *row))
             (saved,) = database.execute("SELECT count(*) FROM log").fetchone()
         return (
             f"{self.path} was damaged, and is kept as {damaged.name}. A new file has the "

@@ -22,9 +22,8 @@ from streetdiff.places.pairwise.sightings import Sighting
 from streetdiff.places.pairwise.stations import Station
 from streetdiff.places.pairwise.things import Thing
 from streetdiff.results import RunLog
-from streetdiff.runs import pair_files
 from streetdiff.runs.blurring import publishable, write_picture
-from streetdiff.runs.folder import PAIRS, STORE
+from streetdiff.runs.folder import STORE
 from streetdiff.runs.overlays import polygons
 from streetdiff.runs.survey import Change, Mark, Polygon
 from streetdiff.runs.survey_reruns import Earlier
@@ -67,15 +66,6 @@ def changes_of(
             if vlm and not log.stopped:
                 changes[-1] = _named(change, best, sight, vlm)
     return changes, pictures
-
-
-def written_in(root: Path) -> ComparisonAt:
-    def comparison_at(station: Station) -> Comparison:
-        if (record := pair_files.read_record(root / PAIRS / station.id)) is None:
-            raise ItemError(f"The files of {station.id} were removed while the survey ran.")
-        return record.comparison
-
-    return comparison_at
 
 
 def keep_pictures(files: Writer, pictures: Mapping[str, Picture]) -> None:

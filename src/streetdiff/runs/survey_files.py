@@ -10,10 +10,10 @@ from streetdiff.engine.writer import Writer
 from streetdiff.panel.tables import write_table
 from streetdiff.places.pairwise.stations import COMPARED, Span
 from streetdiff.runs.folder import SUMMARY
-from streetdiff.runs.index import CHANGES
-from streetdiff.runs.reviewed import MODEL_LABELLED, REVIEWED
+from streetdiff.runs.pairs import MODEL_LABELLED, REVIEWED
 from streetdiff.runs.survey import Change, SurveyReview, standing
 
+CHANGES = "changes.csv"
 CHANGES_LAYER = "changes.geojson"
 COVERAGE_LAYER = "coverage.geojson"
 FILES = (CHANGES_LAYER, COVERAGE_LAYER, CHANGES, SUMMARY)

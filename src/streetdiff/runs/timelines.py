@@ -3,11 +3,9 @@
 from collections import deque
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import Any, TypeAlias
 
 import pandas as pd
-from pydantic import ConfigDict, TypeAdapter
 
 from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.langscd.config import reads_captions
@@ -20,10 +18,8 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import ItemError
 from streetdiff.panel.pairs import Pair
 from streetdiff.places.persistence import Status, Track, follow
-from streetdiff.runs.decisions import basis_of
 from streetdiff.runs.folder import OutputFolder
-from streetdiff.runs.index import read_index
-from streetdiff.runs.reviewed import ReviewedPair, reviewed_pairs
+from streetdiff.runs.pairs import Compared, PairResults, ReviewedPair, basis_of, name_of
 
 _COLUMNS = {
     **dict.fromkeys(["standpoint", "view", "label", "direction", "status", "visits"], "str"),
@@ -38,10 +34,6 @@ RANK = {str(status): rank for rank, status in enumerate(Status)}
 Span: TypeAlias = tuple[ReviewedPair, ReviewedPair]
 """From the before photograph of one pair to the after photograph of a later one."""
 SecondLook: TypeAlias = Callable[[Span], Comparison | None]
-
-_STORED = TypeAdapter(
-    tuple[Comparison], config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-)
 
 
 @dataclass(frozen=True)
@@ -60,7 +52,7 @@ class Timeline:
         return {
             "standpoint": pair.standpoint,
             "view": pair.view,
-            "label": track.found.label,
+            "label": name_of(track.found),
             "direction": track.found.direction,
             "status": str(track.status),
             "visits": in_symbols(track, len(dates)),
@@ -110,28 +102,43 @@ def recalled(store: Store) -> SecondLook:
     """The second looks that a study took, with no photograph or model."""
 
     def look(span: Span) -> Comparison | None:
-        stored = store.get(_key(span))
-        return _STORED.validate_json(stored)[0] if stored else None
+        stored = Compared.at(_key(span), store)
+        return stored.comparison if stored else None
 
     return look
 
 
-def taken(pairs: Iterable[Pair], settings: DetectorSettings, store: Store) -> SecondLook:
-    """Second looks by the detector, which asks no VLM. They are stored for `recalled`."""
-    by_id, pipeline = {pair.id: pair for pair in pairs}, Pipeline(settings, store)
+def take_second_looks(
+    results: PairResults, pairs: Iterable[Pair], settings: DetectorSettings, folder: OutputFolder
+) -> None:
+    """Let the detector take those that the timelines need, for `recalled`. No VLM is asked."""
+    # With no caption, a detector that reads them would deny what it found with one.
+    if reads_captions(settings) or not _has_series(results):
+        return
+    by_id, pipeline = {pair.id: pair for pair in pairs}, Pipeline(settings, folder.results)
+    first_wanted: dict[str, Pair] = {}
+
+    def across(span: Span) -> Pair:
+        first, last = (by_id[end.pair.id] for end in span)
+        return replace(first, after=last.after)
+
+    def note(span: Span) -> None:
+        first_wanted.setdefault(span[0].pair.id, across(span))
 
     def look(span: Span) -> Comparison | None:
-        if reads_captions(settings):  # With no caption it would deny what it found with one.
-            return None
-        first, last = (by_id[end.pair.id] for end in span)
         try:
-            comparison = pipeline.one(replace(first, after=last.after)).reprojected()
+            comparison = pipeline.one(across(span)).reprojected()
         except ItemError:
-            return recalled(store)(span)
-        store.put(_key(span), _STORED.dump_json((comparison,)).decode())
+            return recalled(folder.comparisons)(span)
+        Compared(_key(span), comparison).keep(folder.comparisons)
         return comparison
 
-    return look
+    # Whether a further look from a visit is needed depends on the answer to the first.
+    if running.on_cluster(folder.results):
+        deque(timelines(results.reviewed(), note), maxlen=0)
+        deque(Pipeline(settings, folder.results).run(list(first_wanted.values())), maxlen=0)
+    steps = with_progress(results.reviewed(), "Following changes", len(results.rows))
+    deque(timelines(steps, look), maxlen=0)
 
 
 @dataclass(frozen=True)
@@ -160,23 +167,26 @@ class Followed:
         }
 
 
-def follow_study(root: Path, second_look: SecondLook) -> Followed | None:
+def follow_study(results: PairResults) -> Followed | None:
     """None unless some view of the study has three visits or more."""
-    index = read_index(root)
-    if not index.duplicated(["standpoint", "view"]).any():
+    if not _has_series(results):
         return None
     rows: list[dict[str, object]] = []
     lines, unjudged = [], 0
-    steps = with_progress(reviewed_pairs(root), "Following changes", len(index))
-    for timeline in timelines(steps, second_look):
-        first = timeline.steps[0].pair
-        lines.append(Line(str(first.standpoint), str(first.view), timeline.dates, timeline.tracks))
-        rows += map(timeline.row, timeline.tracks)
-        unjudged += sum(
-            step.status == "discarded" or step.pair.verdict == "cannot_tell"
-            for step in timeline.steps
-        )
-    return Followed(lines, _table_of(rows), len(index), unjudged)
+    with results.comparisons() as store:
+        for timeline in timelines(results.reviewed(), recalled(store)):
+            first, tracks = timeline.steps[0].pair, timeline.tracks
+            lines.append(Line(str(first.standpoint), str(first.view), timeline.dates, tracks))
+            rows += map(timeline.row, tracks)
+            unjudged += sum(
+                step.status == "discarded" or step.pair.verdict == "cannot_tell"
+                for step in timeline.steps
+            )
+    return Followed(lines, _table_of(rows), len(results.rows), unjudged)
+
+
+def _has_series(results: PairResults) -> bool:
+    return bool(results.rows.duplicated(["standpoint", "view"]).any())
 
 
 def _runs(pairs: Iterable[ReviewedPair]) -> Iterator[list[ReviewedPair]]:
@@ -184,8 +194,8 @@ def _runs(pairs: Iterable[ReviewedPair]) -> Iterator[list[ReviewedPair]]:
     for step in pairs:
         if run:
             last, pair = run[-1].pair, step.pair
-            if (last.after, last.standpoint, last.view) != (
-                pair.before,
+            if (last.after.path, last.standpoint, last.view) != (
+                pair.before.path,
                 pair.standpoint,
                 pair.view,
             ):
@@ -200,26 +210,6 @@ def _key(span: Span) -> str:
     """By the pairs at its ends, so that it can be found without their photographs."""
     ends = [(end.pair.id, end.review and basis_of(end.review.proposed)) for end in span]
     return content_key("second look", ends)
-
-
-def second_looks(pairs: list[Pair], settings: DetectorSettings, folder: OutputFolder) -> SecondLook:
-    """As `taken`, with most of them taken ahead on the cluster if there is one."""
-    if running.on_cluster(folder.results) and not reads_captions(settings):
-        deque(Pipeline(settings, folder.results).run(_first_wanted(pairs, folder)), maxlen=0)
-    return taken(pairs, settings, folder.results)
-
-
-def _first_wanted(pairs: Iterable[Pair], folder: OutputFolder) -> list[Pair]:
-    """The first look from each visit. Whether a further one is needed depends on its answer."""
-    by_id = {pair.id: pair for pair in pairs}
-    wanted: dict[str, Pair] = {}
-
-    def note(span: Span) -> None:
-        first, last = (by_id[end.pair.id] for end in span)
-        wanted.setdefault(first.id, replace(first, after=last.after))
-
-    deque(timelines(reviewed_pairs(folder.path), note), maxlen=0)
-    return list(wanted.values())
 
 
 def in_symbols(track: Track, visits: int) -> str:

@@ -10,28 +10,21 @@ from typing import Any
 import pandas as pd
 
 from streetdiff.engine.progress import notice
-from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.migrations.analysis import analysis_in
 from streetdiff.options import EFFECT, WEIGH, command
 from streetdiff.panel.layers import LayerSource
-from streetdiff.panel.tables import TableSource, write_table
+from streetdiff.panel.tables import TableSource
 from streetdiff.publishing.analysis import draw_alone, tables_of
 from streetdiff.results import Result
 from streetdiff.runs.analysis import Analysed, AnalysisRecord, AnalysisSettings, Events
 from streetdiff.runs.folder import (
-    MANIFEST,
-    RECORD,
     REPORT,
-    SCORES,
     SUMMARY,
     TABLES,
     output_folder,
     read_manifest,
-    write_manifest,
-    writer_of,
 )
-from streetdiff.runs.reviewed import REVIEWED, REVIEWED_SCORES, reviewed_scores
 from streetdiff.wording import count
 
 _OF_TREATMENT = ("treated", "since", "buffer_m", "ring_m", "events")
@@ -244,27 +237,3 @@ def _losses(earlier: AnalysisRecord, record: AnalysisRecord, root: Path) -> Iter
     for name, rows in tables_of(record).items():
         if rows is None and (root / TABLES / f"{name}.csv").exists():
             yield f"with {TABLES}/{name}.csv, which this one would not have"
-
-
-def reanalyse(files: Writer) -> AnalyzeResult | None:
-    """Write a study's analysis with the review's labels to reviewed/, if there are any.
-
-    The study's own report keeps its own labels. A few reviewed steps make a panel labelled and
-    leave it almost no controls, which would empty that report's measure of the noise.
-    """
-    table, out = files.root / TABLES / REVIEWED_SCORES, files.root / REVIEWED
-    scores = reviewed_scores(files.root)
-    if scores is None and not read_manifest(out):
-        return None
-    # The earlier analysis follows from the study and its review, so nothing is lost with it.
-    earlier = writer_of(out, overwrite=files.overwrite)
-    earlier.check_edits()
-    earlier.remove(out / REPORT, out / SUMMARY, out / TABLES / SCORES)
-    earlier.prune(out, keep=[out / MANIFEST])
-    (out / RECORD).unlink(missing_ok=True)
-    if scores is None:
-        files.remove(table)
-        return None
-    write_manifest(earlier, "analyze", {})
-    write_table(files, table, scores)
-    return analyze(table, out=out, overwrite=files.overwrite)

@@ -17,25 +17,21 @@ from streetdiff.engine import running
 from streetdiff.engine.progress import notice
 from streetdiff.engine.running import EngineName
 from streetdiff.engine.stage import Done, content_key
-from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.calibration import columns_of
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.options import TRAIN, command
 from streetdiff.panel.pairs import SIDES, Pair, Photograph
 from streetdiff.panel.tables import TableSource
-from streetdiff.publishing import pairs as report
-from streetdiff.publishing.page import Note, Page, write_page
-from streetdiff.runs import index
+from streetdiff.publishing.pairs import draw
 from streetdiff.runs.blurring import Blur
-from streetdiff.runs.folder import BLANKED, REPORT, OutputFolder, output_folder
-from streetdiff.runs.index import places_in
-from streetdiff.runs.reruns import check_pairs
-from streetdiff.runs.reviewed import MODEL_LABELLED, review_note, write_changes
-from streetdiff.runs.runner import PairRunner, described_vlm, folders_for
+from streetdiff.runs.folder import BLANKED, OutputFolder, output_folder
+from streetdiff.runs.pairs import MODEL_LABELLED, CompareRecord, PairsRecord, places_in
+from streetdiff.runs.runner import PairRunner, described_vlm, folders_for, keep_copy
 from streetdiff.vlm.client import Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
-from streetdiff.workflows.compare import RESERVED, WRITES, CompareResult, dry_run, read_input
+from streetdiff.workflows import compare
+from streetdiff.workflows.compare import CompareResult, read_input
 
 METHOD_VERSION = 1
 """Raise this with any change to detect/annotation.py that alters masks."""
@@ -96,15 +92,14 @@ def annotate(
         out,
         "annotate",
         overwrite=overwrite,
-        writes=WRITES,
+        writes=compare.WRITES,
         engine=engine,
         blur=Blur.of(blur, settings),
     ) as folder:
-        settings = folder.detector(settings)
-        root, files = folder.path, folder.files
-        folders = folders_for((pair.id for pair in chosen), root, RESERVED)
+        settings, earlier = folder.detector(settings), compare.earlier_pairs(folder)
+        folders = folders_for((pair.id for pair in chosen), "", compare.RESERVED, earlier)
         if not as_settings(vlm).dry_run:
-            check_pairs(files, chosen, folders)
+            compare.check_pairs(folder, earlier, chosen, folders)
         model = open_vlm(vlm, folder.replies, device=settings.device)
         runner = PairRunner(
             settings,
@@ -117,19 +112,24 @@ def annotate(
         if as_settings(vlm).dry_run:
             if model and model.compares_images and settings.grounder == "vlm":
                 notice(_UNCOUNTED)
-            return dry_run(runner, chosen, folder)
-        rows = index.tabulate(runner.write(chosen, folders, folder, redetect), folders, root)
-        rows = rows if places is None else index.with_places(rows, places)
-        changes = write_changes(files, rows.assign(labels=MODEL_LABELLED))
+            plan = compare.planned(runner, chosen, folder)
+            return CompareResult(**plan, changes=pd.DataFrame(), report=None)
+        found = runner.record(chosen, folders, folder, earlier, redetect).at(places)
+        rows, copies = found.rows.assign(labels=MODEL_LABELLED), _copies(found, earlier, folder)
         folder.describe(
             labels=MODEL_LABELLED,
             options={"blank": blank},
             detector=runner.describe(),
-            vlm=described_vlm(model, root),
+            vlm=described_vlm(model, folder.path),
         )
-        if blank:
-            _prune_copies(files, rows)
-        return _reported(runner, changes, files)
+        folder.keep(CompareRecord(replace(found, rows=rows, copies=copies), runner.course))
+        result = compare.result_of(draw(folder), folder.path)
+    advice = f"The masks are {MODEL_LABELLED}. Next: streetdiff review {folder.path}"
+    return replace(
+        result,
+        headline=f"{result.headline}\n{advice}",
+        summary={**result.summary, "labels": MODEL_LABELLED},
+    )
 
 
 class _AnnotatePairs(ExplainPairs):
@@ -179,32 +179,17 @@ def _blanked(pairs: Sequence[Pair], stage: Blank, folder: OutputFolder) -> list[
     return [replace(one, before=blanked(one.before), after=blanked(one.after)) for one in pairs]
 
 
-def _prune_copies(files: Writer, rows: pd.DataFrame) -> None:
-    """Unless a photograph could not be read, since a copy may then be all that is left of it."""
-    used = [path for side in SIDES for path in rows[side]]
-    if all(path.startswith(f"{BLANKED}/") for path in used):
-        files.prune(files.root / BLANKED, keep=(files.root / path for path in used))
-
-
-def _reported(runner: PairRunner, changes: pd.DataFrame, files: Writer) -> CompareResult:
-    root = files.root
-    vlm, set_aside = runner.vlm, review_note(root)
-    sections = [
-        report.pictured_changes(files, changes, vlm, runner.settings),
-        *report.failures_section(list(runner.log.causes.items())),
-    ]
-    cautions = [runner.log.stopped, *(vlm.warnings if vlm else ())]
-    finding = report.finding(changes)
-    notes = [*report.review_notes(root, changes), *(Note(text) for text in cautions if text)]
-    write_page(files, Page("Proposed labels", finding, sections, notes))
-    advice = f"The masks are {MODEL_LABELLED}. Next: streetdiff review {root}"
-    return CompareResult(
-        headline="\n".join(
-            filter(None, [finding, *runner.findings, set_aside, f"Report: {root / REPORT}", advice])
-        ),
-        summary=report.tally(changes) | {"labels": MODEL_LABELLED} | runner.summary,
-        failures=runner.log.failures,
-        stopped=runner.log.stopped,
-        changes=changes,
-        report=root / REPORT,
-    )
+def _copies(
+    found: PairsRecord, earlier: PairsRecord | None, folder: OutputFolder
+) -> dict[str, str]:
+    """The blanked copies in use. If a pair failed, an earlier one may be all that is left of it."""
+    used = {path for side in SIDES for path in found.rows[side] if path.startswith(f"{BLANKED}/")}
+    files = (folder.path / path for path in sorted(used))
+    copies = {
+        f"{BLANKED}/{file.name}": keep_copy(folder, file.read_bytes())
+        for file in files
+        if file.is_file()
+    }
+    if earlier and (len(copies) < len(used) or found.rows["common_view"].isna().any()):
+        return {**earlier.copies, **copies}
+    return copies

@@ -2,7 +2,7 @@
 
 import base64
 import os
-from collections.abc import Collection, Iterable, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -10,9 +10,10 @@ from typing import Any, overload
 
 import pandas as pd
 
-from streetdiff.detect.comparison import Sight
+from streetdiff.detect.comparison import Comparison, Sight
 from streetdiff.detect.detection import ChangedObject, Labels, Side, Verdict
 from streetdiff.detect.settings import DetectorLike, detector_settings
+from streetdiff.engine.paths import route
 from streetdiff.engine.progress import warn
 from streetdiff.engine.running import EngineName
 from streetdiff.engine.store import Store
@@ -21,28 +22,43 @@ from streetdiff.imagery.pictures import ImageLike, PhotoFile, as_picture
 from streetdiff.imagery.pixels import encode
 from streetdiff.options import FIND, command
 from streetdiff.panel.doubts import check_tags
-from streetdiff.panel.pairs import Pair, Photograph, read_pairs, unique_ids
+from streetdiff.panel.pairs import SIDES, Pair, Photograph, read_pairs, unique_ids
 from streetdiff.panel.tables import TableSource, warn_of
-from streetdiff.publishing import pairs as report
-from streetdiff.publishing.page import FIGURES, Note, Page, write_page
+from streetdiff.publishing import pair_files
+from streetdiff.publishing.page import FIGURES
+from streetdiff.publishing.pairs import (
+    CHANGES,
+    INDEX,
+    REVIEW_TABLE,
+    Drawn,
+    calibration_findings,
+    draw,
+    finding,
+    tally,
+)
 from streetdiff.results import Result
-from streetdiff.runs import index, pair_files
-from streetdiff.runs.blurring import Blur, blur_in_force, blurring
-from streetdiff.runs.folder import MANIFEST, REPORT, STORE, OutputFolder, output_folder
-from streetdiff.runs.index import Outcome, places_in
+from streetdiff.runs.blurring import Blur, Blurrer
+from streetdiff.runs.folder import (
+    BLANKED,
+    MANIFEST,
+    REPORT,
+    STORE,
+    TABLES,
+    OutputFolder,
+    output_folder,
+)
 from streetdiff.runs.overlays import overlay
-from streetdiff.runs.reruns import check_pairs
-from streetdiff.runs.reviewed import review_note, write_changes
-from streetdiff.runs.runner import PairRunner, described_vlm, folders_for
+from streetdiff.runs.pairs import FOUND, CompareRecord, PairResults, PairsRecord, places_in
+from streetdiff.runs.runner import PairRunner, described_vlm, folders_for, lost_pairs, permit_loss
 from streetdiff.runs.threshold import unchanged_among
 from streetdiff.sources.folders import namesakes
 from streetdiff.vlm.client import estimate_of, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.wording import count, listed
 
-WRITES = (REPORT, index.CHANGES, str(index.INDEX))
-RESERVED = {REPORT, MANIFEST, STORE, FIGURES, index.CHANGES, *index.INDEX.parts[:1]}
-RESERVED |= {*pair_files.NAMES, "review.csv", "export", "blanked", "reviewed"}
+WRITES = (REPORT, CHANGES, INDEX)
+RESERVED = {REPORT, MANIFEST, STORE, FIGURES, CHANGES, TABLES, REVIEW_TABLE, BLANKED}
+RESERVED |= {*pair_files.NAMES, "export", "reviewed"}
 """What this command, a review or an export may put beside the pairs' folders."""
 
 
@@ -60,7 +76,7 @@ class OnePairResult(CompareResult):
     reason: str
     views: tuple[Sight, ...]
     """One for each heading of two panoramas, and otherwise one on the photographs themselves."""
-    _blur: Blur = field(default_factory=blur_in_force, repr=False)
+    _blur: Blurrer = field(repr=False)
 
     @property
     def objects(self) -> tuple[ChangedObject, ...]:
@@ -78,9 +94,9 @@ class OnePairResult(CompareResult):
     def _repr_html_(self) -> str:
         """For a notebook: also the photographs, with what changed outlined."""
         pictures = ""
-        with suppress(ItemError), blurring(self._blur):
+        with suppress(ItemError):
             for view in [view for view in self.views if view.detection.verdict == self.verdict]:
-                jpeg = base64.b64encode(encode(overlay(view), "JPEG")).decode()
+                jpeg = base64.b64encode(encode(overlay(self._blur.sight(view)), "JPEG")).decode()
                 pictures += f'<img src="data:image/jpeg;base64,{jpeg}" alt="Before and after">'
         return super()._repr_html_() + pictures
 
@@ -169,29 +185,24 @@ def compare(
     settings = detector_settings(detector, look_for, device)
     chosen, alone = read_input(before, after, pairs, encoding)
     places = None if pairs is None else places_in(pairs, encoding)
+    blurring = Blur.of(blur, settings)
     if out is None:
         if not alone:
             raise InputError("Many pairs need a folder for their masks: give out.")
-        with Store() as store, blurring(Blur.of(blur, settings)):
-            runner = PairRunner(
-                settings, open_vlm(vlm, store, device=settings.device), store, encoding=encoding
-            )
-            return _unwritten(runner, chosen[0])
+        with Store() as store:
+            model = open_vlm(vlm, store, device=settings.device)
+            runner = PairRunner(settings, model, store, encoding=encoding)
+            if as_settings(vlm).dry_run:
+                return CompareResult(**planned(runner, chosen), changes=pd.DataFrame(), report=None)
+            return _without_folder(runner, chosen[0], blurring)
     with output_folder(
-        out,
-        "compare",
-        overwrite=overwrite,
-        writes=WRITES,
-        engine=engine,
-        blur=Blur.of(blur, settings),
+        out, "compare", overwrite=overwrite, writes=WRITES, engine=engine, blur=blurring
     ) as folder:
-        settings = folder.detector(settings)
-        if alone:
-            folders = {chosen[0].id: folder.path}
-        else:
-            folders = folders_for((pair.id for pair in chosen), folder.path, RESERVED)
+        settings, earlier = folder.detector(settings), earlier_pairs(folder)
+        ids = [pair.id for pair in chosen]
+        folders = {ids[0]: "."} if alone else folders_for(ids, "", RESERVED, earlier)
         if not as_settings(vlm).dry_run:
-            check_pairs(folder.files, chosen, folders)
+            check_pairs(folder, earlier, chosen, folders)
         model = open_vlm(vlm, folder.replies, device=settings.device)
         controls = (
             unchanged_among(chosen, pairs, encoding)
@@ -200,10 +211,16 @@ def compare(
         )
         runner = PairRunner(settings, model, folder.results, controls=controls, encoding=encoding)
         if as_settings(vlm).dry_run:
-            return dry_run(runner, chosen, folder)
-        return _written(
-            runner, runner.write(chosen, folders, folder, redetect), folders, folder, places
-        )
+            plan = planned(runner, chosen, folder)
+            return CompareResult(**plan, changes=pd.DataFrame(), report=None)
+        found = runner.record(chosen, folders, folder, earlier, redetect).at(places)
+        folder.describe(detector=runner.describe(), vlm=described_vlm(model, folder.path))
+        folder.keep(CompareRecord(found, runner.course))
+        result = result_of(draw(folder), folder.path)
+    if not alone:
+        return result
+    (only,) = PairResults(folder.path, found).compared()
+    return _of_one_pair(result, chosen[0], only.comparison, only.reason, blurring)
 
 
 def read_input(
@@ -249,72 +266,76 @@ def _namesakes(old: Path, new: Path) -> list[Pair]:
     return [pair for pair in matched.pairs if pair.id not in far]
 
 
-def dry_run(
+def earlier_pairs(folder: OutputFolder) -> PairsRecord | None:
+    return record.pairs if (record := folder.earlier(CompareRecord)) else None
+
+
+def check_pairs(
+    folder: OutputFolder,
+    earlier: PairsRecord | None,
+    pairs: Sequence[Pair],
+    folders: Mapping[str, str],
+) -> None:
+    """Refuse to drop a compared pair, or to give its folder to other photographs."""
+    pair_files.check_folders(folder.files, folders, earlier)
+    permit_loss(folder.files, lost_pairs(earlier, pairs, folders, folder), "pair")
+
+
+def planned(
     runner: PairRunner, pairs: Sequence[Pair], folder: OutputFolder | None = None
-) -> CompareResult:
+) -> dict[str, Any]:
+    """The fields of a dry run's Result."""
     runner.rehearse(pairs, folder)
-    estimate = estimate_of(runner.vlm)
+    plan = estimate_of(runner.vlm)
+    return {"headline": plan.headline, "summary": plan.summary, "failures": runner.log.failures}
+
+
+def headline(drawn: Drawn, root: Path) -> str:
+    set_aside = drawn.pairs and drawn.pairs.set_aside
+    return "\n".join(filter(None, [*drawn.findings, set_aside, f"Report: {root / REPORT}"]))
+
+
+def result_of(drawn: Drawn, root: Path) -> CompareResult:
+    assert drawn.pairs is not None
     return CompareResult(
-        headline=estimate.headline,
-        summary=estimate.summary,
-        failures=runner.log.failures,
-        changes=pd.DataFrame(),
+        headline=headline(drawn, root),
+        summary=tally(drawn.pairs.changes) | drawn.course.summary,
+        failures=drawn.course.failures,
+        stopped=drawn.course.stopped,
+        changes=drawn.pairs.changes,
+        report=root / REPORT,
+    )
+
+
+def _without_folder(runner: PairRunner, pair: Pair, blur: Blur) -> OnePairResult:
+    outcome, course = runner.alone(pair), runner.course
+    paths = {
+        side: route(one.path, Path()) if isinstance(one, PhotoFile) else f"{side}.png"
+        for side, one in zip(SIDES, (pair.before.picture, pair.after.picture), strict=True)
+    }
+    row = outcome.found | paths
+    changes = pd.DataFrame([row]).astype({name: FOUND[name] for name in row})
+    result = CompareResult(
+        headline="\n".join([finding(changes), *calibration_findings(course)]),
+        summary=tally(changes) | course.summary,
+        failures=course.failures,
+        stopped=course.stopped,
+        changes=changes,
         report=None,
     )
+    return _of_one_pair(result, pair, outcome.comparison, row["reason"], blur)
 
 
-def _unwritten(runner: PairRunner, pair: Pair) -> CompareResult:
-    if runner.vlm and runner.vlm.settings.dry_run:
-        return dry_run(runner, [pair])
-    outcome = runner.unwritten(pair)
-    changes = index.tabulate([outcome], {pair.id: Path()}, Path()).drop(columns="folder")
-    return _result(runner, changes, None, outcome)
-
-
-def _written(
-    runner: PairRunner,
-    written: Iterable[Outcome],
-    folders: dict[str, Path],
-    folder: OutputFolder,
-    places: pd.DataFrame | None,
-) -> CompareResult:
-    root, vlm = folder.path, runner.vlm
-    alone = root in folders.values()
-    outcomes = [*written] if alone else None
-    rows = index.tabulate(outcomes or written, folders, root)
-    changes = write_changes(
-        folder.files, rows if places is None else index.with_places(rows, places)
+def _of_one_pair(
+    result: CompareResult, pair: Pair, comparison: Comparison | None, reason: str, blur: Blur
+) -> OnePairResult:
+    found = pair_files.result_of(comparison) if comparison else pair_files.no_result(reason)
+    return OnePairResult(
+        **vars(result) | {"summary": found | dict(result.summary)},
+        verdict=found["verdict"],
+        reason=found["reason"],
+        views=tuple(
+            comparison.sights(pair.before.picture, pair.after.picture) if comparison else ()
+        ),
+        _blur=Blurrer(blur),
     )
-    sections = [
-        report.pictured_changes(folder.files, changes, vlm, runner.settings),
-        *report.failures_section(list(runner.log.causes.items())),
-    ]
-    if set_aside := review_note(root):
-        warn(set_aside)
-    cautions = filter(
-        None, [runner.log.stopped, set_aside, *runner.findings, *(vlm.warnings if vlm else ())]
-    )
-    page = Page("Comparison", report.finding(changes), sections, [*map(Note, cautions)])
-    write_page(folder.files, page)
-    folder.describe(detector=runner.describe(), vlm=described_vlm(vlm, root))
-    return _result(runner, changes, root / REPORT, outcomes[0] if outcomes else None)
-
-
-def _result(
-    runner: PairRunner, changes: pd.DataFrame, page: Path | None, only: Outcome | None
-) -> CompareResult:
-    common: dict[str, Any] = {
-        "headline": "\n".join([report.finding(changes), *runner.findings])
-        + (f"\nReport: {page}" if page else ""),
-        "summary": (only.result if only else {}) | report.tally(changes) | runner.summary,
-        "failures": runner.log.failures,
-        "stopped": runner.log.stopped,
-        "changes": changes,
-        "report": page,
-    }
-    if only is None:
-        return CompareResult(**common)
-    pictures = only.pair.before.picture, only.pair.after.picture
-    views = tuple(only.comparison.sights(*pictures)) if only.comparison else ()
-    result = only.result
-    return OnePairResult(verdict=result["verdict"], reason=result["reason"], views=views, **common)

@@ -12,10 +12,8 @@ from streetdiff.exports.layers import KINDS
 from streetdiff.exports.release import write_release
 from streetdiff.exports.targets import EXPORT
 from streetdiff.options import FIND, command
-from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import read_manifest
-from streetdiff.runs.index import read_index
-from streetdiff.runs.reviewed import review_note
+from streetdiff.runs.pairs import recorded_pairs
 from streetdiff.runs.survey import is_survey
 from streetdiff.wording import listed
 
@@ -84,11 +82,10 @@ def export(
             raise InputError(f"{root} is not the output of a streetdiff command.")
         if unreviewed is False:
             raise InputError("A release holds every pair, so leave out --reviewed-only.")
-    elif not is_survey(root):
-        read_index(root)
-    if set_aside := review_note(root):
-        warn(set_aside)
     chosen = Selection(root, format != "dataset" if unreviewed is None else unreviewed)
+    needs_pairs = format != "release" and not is_survey(root)
+    if (needs_pairs or recorded_pairs(root)) and (set_aside := chosen.results.set_aside_note()):
+        warn(set_aside)
     if format in KINDS:
         path = _layer_path(root / EXPORT if out is None else Path(out), format)
         return write_changes(
@@ -97,7 +94,7 @@ def export(
             path,
             temporary=temporary,
             min_confidence=min_confidence,
-            blur=Blur.recorded(read_manifest(root), blur),
+            blur=blur,
             overwrite=overwrite,
         )
     target = root / EXPORT / format if out is None else Path(out)

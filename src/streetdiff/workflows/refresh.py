@@ -2,41 +2,38 @@
 
 import math
 import os
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import dataclass
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 
 from streetdiff.detect.settings import DetectorLike, detector_settings
-from streetdiff.engine.paths import without_folders
 from streetdiff.engine.running import EngineName
-from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.options import FIND, command
-from streetdiff.panel.frames import COLUMNS
-from streetdiff.panel.tables import TableSource, write_table, write_with_paths
-from streetdiff.places.upkeep import Action
-from streetdiff.publishing import pairs as pair_report
-from streetdiff.publishing import upkeep as report
-from streetdiff.publishing.page import FIGURES, Bullets, Note, Page, Part, Section, write_page
+from streetdiff.panel.tables import TableSource
+from streetdiff.publishing.pair_files import check_folders
+from streetdiff.publishing.pairs import CHANGES
+from streetdiff.publishing.refresh import DATABASE, PLAN, draw
 from streetdiff.results import Result, RunLog
-from streetdiff.runs import index
 from streetdiff.runs.blurring import Blur
-from streetdiff.runs.database import Matched, Surveys, read_surveys
-from streetdiff.runs.folder import PAIRS, REPORT, TABLES, output_folder
-from streetdiff.runs.photographs import keeping_results
-from streetdiff.runs.reruns import check_pairs
-from streetdiff.runs.reviewed import review_note, reviewed_pairs, write_changes
-from streetdiff.runs.runner import PairRunner, folders_for
+from streetdiff.runs.folder import PAIRS, REPORT, output_folder
+from streetdiff.runs.refresh import RefreshRecord, Surveys, read_surveys
+from streetdiff.runs.runner import (
+    PairRunner,
+    folders_for,
+    keeping_results,
+    lost_pairs,
+    permit_loss,
+    photographs_in,
+)
 from streetdiff.vlm.client import open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.wording import count, listed
-from streetdiff.workflows.compare import dry_run
+from streetdiff.workflows.compare import headline, planned
 
-PLAN, DATABASE = "plan.csv", "database.csv"
-_FILES = (PLAN, DATABASE, index.CHANGES, REPORT)
+_WRITES = (PLAN, DATABASE, CHANGES, REPORT)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -93,121 +90,51 @@ def refresh(
         raise InputError(f"--radius must be above 0 metres, not {radius_m:g}.")
     settings = detector_settings(detector, look_for, device)
     given = read_surveys(old, new, queries, day_first, encoding)
-    paths, log = (path for one in given.values() for path in one.frames["path"].dropna()), RunLog()
-    with (
-        output_folder(
-            out,
-            "refresh",
-            overwrite=overwrite,
-            writes=_FILES,
-            engine=engine,
-            blur=Blur.of(blur, settings),
-        ) as folder,
-        keeping_results(paths, folder, log),
-    ):
-        files, root = folder.files, folder.path
-        earlier = Matched.read(root)
-        if earlier and (missing := earlier.missing_from(given)):
-            files.permit(
-                f"{root} holds a plan made with {count(len(missing), 'photograph')} that this run "
-                f"lacks ({listed(missing, limit=4)})."
+    paths, log = [path for one in given.values() for path in one.frames["path"].dropna()], RunLog()
+    claim = output_folder(
+        out,
+        "refresh",
+        overwrite=overwrite,
+        writes=_WRITES,
+        engine=engine,
+        blur=Blur.of(blur, settings),
+    )
+    with claim as folder:
+        settings, earlier = folder.detector(settings), folder.earlier(RefreshRecord)
+        compared = earlier.pairs if earlier else None
+        if earlier and (missing := earlier.matched.resolved(folder.path).missing_from(given)):
+            folder.files.permit(
+                f"{folder.path} holds a plan made with {count(len(missing), 'photograph')} that "
+                f"this run lacks ({listed(missing, limit=4)})."
             )
-        settings = folder.detector(settings)
-        model = open_vlm(vlm, folder.replies, device=settings.device)
-        surveys = Surveys(given, radius_m, settings, folder.results)
-        log.extend(surveys.failures)
-        runner = PairRunner(settings, model, folder.results, log)
-        if as_settings(vlm).dry_run:
-            estimate = dry_run(runner, surveys.pairs, folder)
-            return RefreshResult(
-                headline=estimate.headline, summary=estimate.summary, plan=pd.DataFrame()
-            )
-        folders = folders_for(surveys.table["id"], root / PAIRS, ())
-        # At the same radius, a pair can only give way to a better match among added photographs.
-        if not earlier or earlier.radius_m != radius_m:
-            check_pairs(files, surveys.pairs, folders)
-        rows = index.tabulate(runner.write(surveys.pairs, folders, folder, redetect), folders, root)
-        changes = write_changes(files, index.with_places(rows, surveys.table))
+        with keeping_results(paths, folder, log, photographs_in(compared)):
+            model = open_vlm(vlm, folder.replies, device=settings.device)
+            surveys = Surveys(given, radius_m, settings, folder.results)
+            log.extend(surveys.failures)
+            runner, pairs = PairRunner(settings, model, folder.results, log), surveys.pairs
+            if as_settings(vlm).dry_run:
+                return RefreshResult(**planned(runner, pairs, folder), plan=pd.DataFrame())
+            folders = folders_for(surveys.table["id"], PAIRS, (), compared)
+            check_folders(folder.files, folders, compared)
+            # At the same radius, a pair can only give way to a better match among added ones.
+            if earlier and earlier.matched.radius_m != radius_m:
+                permit_loss(folder.files, lost_pairs(compared, pairs, folders, folder), "pair")
+            found = runner.record(pairs, folders, folder, compared, redetect).at(surveys.table)
+            matched = surveys.matched.routed(folder.path)
         folder.describe(
             options={"radius_m": radius_m},
             detector=runner.describe(),
             vlm=model and model.describe(),
         )
-        matched = surveys.matched
-        matched.write(root)
-        return _published(write_plan(matched, files), runner, changes, files)
-
-
-@dataclass(frozen=True)
-class Planned:
-    plan: pd.DataFrame
-    sizes: Mapping[str, int]
-    recall: pd.DataFrame | None
-    findings: list[str]
-    sections: list[Section]
-
-
-def write_plan(surveys: Matched, files: Writer) -> Planned:
-    """Write plan.csv, database.csv and the recall, as any review leaves them."""
-    root = files.root
-    plan = surveys.plan(reviewed_pairs(root))
-    databases = _databases(surveys.frames, plan)
-    sizes = {policy: int(held.sum()) for policy, held in databases.items()}
-    recall = surveys.recall(databases)
-    write_with_paths(files, root / PLAN, plan, ["old", "new"])
-    kept = surveys.frames[databases[report.PLANNED]]
-    used = [name for name in COLUMNS if name in ("path", "date") or kept[name].notna().any()]
-    write_with_paths(files, root / DATABASE, kept[used], ["path"])
-    findings = [report.finding(plan, sizes)]
-    if recall is None:
-        files.remove(root / TABLES / "recall.csv", root / FIGURES / "recall.svg")
-    else:
-        write_table(
-            files, root / TABLES / "recall.csv", recall.assign(size=recall["policy"].map(sizes))
-        )
-        findings.append(report.recall_finding(recall))
-    sections = [report.plan_section(plan), report.recall_section(recall, sizes)]
-    return Planned(plan, sizes, recall, findings, sections)
-
-
-def _published(
-    planned: Planned, runner: PairRunner, changes: pd.DataFrame, files: Writer
-) -> RefreshResult:
-    root, plan, sizes, recall = files.root, planned.plan, planned.sizes, planned.recall
-    account = [pair_report.finding(changes)] if "review" in changes else []
-    findings, sections = [*account, *planned.findings, *runner.findings], [*planned.sections]
-    vlm, set_aside = runner.vlm, review_note(root)
-    if len(changes):
-        sections.append(pair_report.pictured_changes(files, changes, vlm, runner.settings))
-    sections += pair_report.failures_section(list(runner.log.causes.items()))
-    cautions = [runner.log.stopped, set_aside, *(vlm.warnings if vlm else ())]
-    lead: list[Part] = [Bullets(findings[1:])] if findings[1:] else []
-    lead += [Note(without_folders(text)) for text in cautions if text]
-    write_page(files, Page("Database update", findings[0], sections, lead))
+        folder.keep(RefreshRecord(found, runner.course, matched))
+        drawn = draw(folder)
+    recall = None if drawn.recall is None else drawn.recall.to_dict("records")
     return RefreshResult(
-        headline="\n".join(filter(None, [*findings, set_aside, f"Report: {root / REPORT}"])),
-        summary={
-            **{str(action): int((plan["action"] == action).sum()) for action in Action},
-            "sizes": sizes,
-            "recall": None if recall is None else recall.to_dict("records"),
-            **runner.summary,
-        },
-        failures=runner.log.failures,
-        stopped=runner.log.stopped,
-        plan=plan,
-        recall=recall,
-        report=root / REPORT,
+        headline=headline(drawn, folder.path),
+        summary={**drawn.actions, "sizes": drawn.sizes, "recall": recall, **drawn.course.summary},
+        failures=log.failures,
+        stopped=log.stopped,
+        plan=drawn.plan,
+        recall=drawn.recall,
+        report=folder.path / REPORT,
     )
-
-
-def _databases(frames: pd.DataFrame, plan: pd.DataFrame) -> Mapping[str, np.ndarray]:
-    """Which frames each policy holds."""
-    old = (frames["survey"] == "old").to_numpy()
-    new = ((frames["survey"] == "new") & frames["gate"].isna()).to_numpy()
-    taken = frames["path"].isin(plan["new"][plan["action"] != Action.KEEP]).to_numpy()
-    dropped = frames["path"].isin(plan["old"][plan["action"] == Action.REPLACE]).to_numpy()
-    return {
-        report.NEVER: old,
-        report.PLANNED: (old & ~dropped) | (new & taken),
-        report.EVERYTHING: old | new,
-    }

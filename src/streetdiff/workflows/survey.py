@@ -35,9 +35,9 @@ from streetdiff.results import Result, RunLog
 from streetdiff.runs import survey as stored
 from streetdiff.runs import survey_changes, survey_files, survey_reruns
 from streetdiff.runs.blurring import Blur
-from streetdiff.runs.folder import PAIRS, REPORT, OutputFolder, output_folder
-from streetdiff.runs.index import NOT_REACHED, Outcome
-from streetdiff.runs.runner import PairRunner
+from streetdiff.runs.folder import REPORT, OutputFolder, output_folder
+from streetdiff.runs.pairs import Compared
+from streetdiff.runs.runner import NOT_REACHED, Outcome, PairRunner
 from streetdiff.runs.survey_changes import ComparisonAt
 from streetdiff.vlm.client import Vlm, estimate_of, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
@@ -182,8 +182,12 @@ def survey(
             changes=tuple(changes),
             earlier=earlier.missed_by(changes),
             spans=tuple(coverage(before, after, found, cleared)),
-            counts=counts | runner.summary | {"vlm_calls": model.calls if model else 0},
-            warnings=(*cautions, *runner.findings, *(model.warnings if model else ())),
+            counts=counts | runner.course.summary | {"vlm_calls": model.calls if model else 0},
+            warnings=(
+                *cautions,
+                *([runner.calibration.finding] if runner.calibration else ()),
+                *(model.warnings if model else ()),
+            ),
             failures=log.failures,
             stopped=log.stopped,
         )
@@ -320,8 +324,19 @@ def _written(
     runner: PairRunner, found: Sequence[Station], both: Mapping[Side, Pass], folder: OutputFolder
 ) -> tuple[Iterator[Outcome], ComparisonAt]:
     pairs = [look.pair(both) for station in found for look in station.looks]
-    folders = {pair.id: folder.path / PAIRS / pair.id for pair in pairs}
-    return runner.write(pairs, folders, folder), survey_changes.written_in(folder.path)
+    addresses: dict[str, str | None] = {}
+
+    def outcomes() -> Iterator[Outcome]:
+        for outcome in runner.outcomes(pairs, folder):
+            addresses[outcome.pair.id] = outcome.address
+            yield outcome
+
+    def comparison_at(look: Station) -> Comparison:
+        if (stored := Compared.at(addresses.get(look.id), folder.comparisons)) is None:
+            raise ItemError(NOT_REACHED)
+        return stored.comparison
+
+    return outcomes(), comparison_at
 
 
 def _rehearsed(
@@ -333,11 +348,11 @@ def _rehearsed(
         for look in runner.log.each([look for one in found for look in one.looks], "Comparing"):
             done = Outcome(look.pair(both), None)
             with runner.log.noting(look.id):
-                done = runner.unwritten(done.pair)
+                done = runner.alone(done.pair)
             yield done
 
     def comparison_at(look: Station) -> Comparison:
-        if (comparison := runner.unwritten(look.pair(both)).comparison) is None:
+        if (comparison := runner.alone(look.pair(both)).comparison) is None:
             raise ItemError(NOT_REACHED)
         return comparison
 

@@ -1,9 +1,10 @@
 """An old and a new survey of the same streets: their matches, the plan, and its recall."""
 
 import filecmp
+import os
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from pathlib import Path
 
@@ -11,7 +12,6 @@ import numpy as np
 import pandas as pd
 
 from streetdiff.detect.settings import DetectorSettings
-from streetdiff.engine.files import write_bytes
 from streetdiff.engine.paths import route, without_folders
 from streetdiff.engine.progress import notice
 from streetdiff.engine.store import Store
@@ -25,11 +25,11 @@ from streetdiff.places import upkeep
 from streetdiff.places.pairing import PanelInput, read_panel
 from streetdiff.places.upkeep import Action, Advice, advise
 from streetdiff.results import Failure
-from streetdiff.runs.folder import STORE, read_manifest
-from streetdiff.runs.reviewed import ReviewedPair
+from streetdiff.runs.pairs import Course, PairsRecord, ReviewedPair
 from streetdiff.wording import count
 
-_FRAMES, _TABLE = Path(STORE, "frames.parquet"), Path(STORE, "matches.parquet")
+NEVER, PLANNED, EVERYTHING = "never update", "this plan", "keep everything"
+"""The policies for a database."""
 
 _UNSEEN = Advice(Action.KEEP, "No new photograph shows this place.")
 _UNKNOWN = Advice(Action.ADD, "No old photograph shows this place.")
@@ -161,7 +161,7 @@ class Surveys:
 
 @dataclass(frozen=True)
 class Matched:
-    """What a plan needs besides the compared pairs. It is stored, so a review can plan again."""
+    """What a plan needs besides the compared pairs."""
 
     frames: pd.DataFrame
     table: pd.DataFrame
@@ -169,25 +169,20 @@ class Matched:
     vectors: Floats | None
     """A summary of each frame, if there are queries."""
 
-    def write(self, root: Path) -> None:
-        frames = self.frames.filter([*COLUMNS, "survey", "gate"])
-        if self.vectors is not None:
-            frames = frames.assign(vector=list(self.vectors))
-        for name, rows in ((_FRAMES, frames), (_TABLE, self.table)):
-            routed = _with_paths(rows, lambda path: route(path, root))
-            write_bytes(root / name, routed.to_parquet(index=False))
+    def routed(self, root: Path) -> "Matched":
+        """For the record: with paths that start at `root`, and only the columns of a plan."""
+        plain = replace(self, frames=self.frames.filter([*COLUMNS, "survey", "gate"]))
+        return plain._with_paths(lambda path: route(path, root))
 
-    @classmethod
-    def read(cls, root: Path) -> "Matched | None":
-        """None for a folder of release 0.1.0, or one whose store was deleted."""
-        if not ((root / _FRAMES).is_file() and (root / _TABLE).is_file()):
-            return None
-        frames, table = (
-            _with_paths(pd.read_parquet(root / name), lambda path: str(root / path))
-            for name in (_FRAMES, _TABLE)
-        )
-        vectors = np.stack(list(frames.pop("vector"))) if "vector" in frames else None
-        return cls(frames, table, (read_manifest(root) or {})["options"]["radius_m"], vectors)
+    def resolved(self, root: Path) -> "Matched":
+        """The reverse of `routed`."""
+        start = root.resolve()
+        return self._with_paths(lambda path: os.path.normpath(start / path))
+
+    def _with_paths(self, change: Callable[[str], str]) -> "Matched":
+        frames = self.frames.assign(path=self.frames["path"].map(change))
+        table = self.table.assign(**{side: self.table[side].map(change) for side in SIDES})
+        return replace(self, frames=frames, table=table)
 
     def missing_from(self, panels: Mapping[str, PanelInput]) -> list[str]:
         """The names of its photographs that the same survey of `panels` lacks, even moved."""
@@ -228,6 +223,15 @@ class Matched:
         cells = [(str(given.action), old, new, given.reason, id_) for given, old, new, id_ in rows]
         return pd.DataFrame(cells, columns=["action", "old", "new", "reason", "pair"], dtype="str")
 
+    def databases(self, plan: pd.DataFrame) -> dict[str, Mask]:
+        """Which frames each policy holds."""
+        frames = self.frames
+        old = (frames["survey"] == "old").to_numpy()
+        new = ((frames["survey"] == "new") & frames["gate"].isna()).to_numpy()
+        taken = frames["path"].isin(plan["new"][plan["action"] != Action.KEEP]).to_numpy()
+        dropped = frames["path"].isin(plan["old"][plan["action"] == Action.REPLACE]).to_numpy()
+        return {NEVER: old, PLANNED: (old & ~dropped) | (new & taken), EVERYTHING: old | new}
+
     def recall(self, databases: Mapping[str, Mask]) -> pd.DataFrame | None:
         if self.vectors is None:
             return None
@@ -243,10 +247,11 @@ class Matched:
         return upkeep.recall(ranked)
 
 
-def _with_paths(rows: pd.DataFrame, change: Callable[[str], str]) -> pd.DataFrame:
-    return rows.assign(
-        **{name: rows[name].map(change) for name in ("path", *SIDES) if name in rows}
-    )
+@dataclass(frozen=True)
+class RefreshRecord:
+    pairs: PairsRecord
+    course: Course
+    matched: Matched
 
 
 def _advice(reviewed: ReviewedPair) -> Advice:
