@@ -25,6 +25,7 @@ from streetdiff.engine.progress import notice, track
 RELEASED = json.loads(Path(__file__).with_name("released.json").read_text())
 NEW_DEFAULTS = {
     "*movers='facebook/detr-resnet-50'": "*movers='google/owlvit-base-patch32'",
+    "*grounder='vlm'": "*grounder='owlvit'",
     "*trees=False": "*trees=True",
 }
 

@@ -54,7 +54,11 @@ def test_a_pair_with_no_candidate_costs_no_call(signs, served):
 
 @pytest.mark.parametrize(
     "settings",
-    [DetectorSettings(look_for="scaffolding, road signs"), DetectorSettings(semantic=True)],
+    [
+        DetectorSettings(look_for="scaffolding, road signs"),
+        DetectorSettings(semantic=True),
+        DetectorSettings(semantic=True, grounder="vlm"),
+    ],
 )
 def test_only_the_change_that_the_words_describe_is_kept(signs, served, settings):
     assert signs[0].mask()[BAKERY].mean() > 0.8
@@ -72,7 +76,7 @@ def test_look_for_needs_no_vlm(signs):
 
 
 def test_semantic_matching_needs_words(signs):
-    with pytest.raises(InputError, match="--vlm none"):
+    with pytest.raises(InputError, match="--vlm cannot be none"):
         explain(*signs, None, DetectorSettings(semantic=True))
 
 
@@ -124,4 +128,4 @@ def test_a_box_takes_the_phrase_that_holds_its_strongest_word(photo, random_grou
         photo("bridge").load(), ["No. 10 bus stop", "shop sign"], min_confidence=0.3
     )
     assert [seen.label for seen in found] == ["No. 10 bus stop", "shop sign"]
-    assert found[0].box == pytest.approx((751 / 4, 563 / 4, 751 * 3 / 4, 563 * 3 / 4))
+    assert found[0].box == pytest.approx((0.25, 0.25, 0.75, 0.75))

@@ -15,15 +15,8 @@ def table(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def vlm():
-    """It names the red box alone, and knows it when it sees it."""
-
-    def script(call):
-        if "before" in call.keys:
-            return {"before": [], "after": ["red box"]}
-        red, _, blue = call.images[0].mean(axis=(0, 1))
-        return dict.fromkeys(call.keys, 100 if red > blue + 10 else 0)
-
-    with ChatServer(script) as server:
+    """It names the red box alone."""
+    with ChatServer(lambda call: {"before": [], "after": ["red box"]}) as server:
         yield server.settings()
 
 

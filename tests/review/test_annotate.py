@@ -23,12 +23,9 @@ def mask_in(path):
 
 
 def captioner(call):
-    """Reports a kiosk and a fountain that is not there, and knows a kiosk by its red."""
-    if call.keys == ["before", "after"]:
-        objects = "plants" not in call.prompt
-        return {"before": ["fountain"] * objects, "after": ["kiosk"] * objects}
-    red = (np.abs(call.images[0].astype(int) - (170, 60, 40)).max(axis=2) < 25).mean()
-    return dict.fromkeys(call.keys, 95 if "kiosk" in call.prompt and red > 0.1 else 5)
+    """Reports a kiosk, and a fountain that is not there."""
+    objects = "plants" not in call.prompt
+    return {"before": ["fountain"] * objects, "after": ["red kiosk"] * objects}
 
 
 def test_served_captions_choose_the_masks_and_no_person_is_sent(data, tmp_path):
@@ -45,7 +42,7 @@ def test_served_captions_choose_the_masks_and_no_person_is_sent(data, tmp_path):
         again = streetdiff.annotate(pairs, out=out, blank=True, vlm=server.settings())
 
     assert [failure.item for failure in result.failures] == ["lost"]
-    assert set(result.changes["changes"][0].split("; ")) == {"kiosk appeared"}
+    assert set(result.changes["changes"][0].split("; ")) == {"red kiosk appeared"}
     marked = mask_in(out / "stop" / "mask.png") == 1
     assert marked[KIOSK].mean() > 0.7
     assert marked[KIOSK].sum() > 0.8 * marked.sum()

@@ -73,8 +73,8 @@ class Annotator:
 
     def _described(self, first: Detection, photographs: Mapping[Side, Picture]) -> Iterator[Region]:
         """Words to masks. Names that were given to regions have their masks already."""
-        compared = bool(self.vlm and self.vlm.compares_images)
-        if first.captions is None or not (compared or self.settings.grounder != "vlm"):
+        grounds = self.vlm.compares_images if self.vlm else self.settings.grounder != "vlm"
+        if first.captions is None or not grounds:
             yield from regions_of(first)
             return
         yield from (r for r in regions_of(first) if r.mask_class == MaskClass.TRANSIENT)

@@ -16,6 +16,7 @@ from streetdiff.wording import count
 
 Verdict: TypeAlias = Literal["changed", "unchanged", "cannot_tell"]
 Direction: TypeAlias = Literal["appeared", "removed", "altered"]
+Finder: TypeAlias = Literal["detector", "search", "judge"]
 Side: TypeAlias = Literal["before", "after"]
 SIDES: tuple[Side, Side] = ("before", "after")
 Box: TypeAlias = tuple[int, int, int, int]
@@ -56,6 +57,8 @@ class ChangedObject:
     change. For other objects and other detectors it only ranks."""
     kind: str | None = None
     """Its entry in the fixed list of street things, where one was sought."""
+    found_by: Finder = "detector"
+    """Or else the search for the words of `look_for`, or the VLM of `judge`."""
 
     @property
     def seen_in(self) -> Side:
@@ -90,6 +93,11 @@ class Detection:
     def lasting(self) -> tuple[ChangedObject, ...]:
         """The objects that make a pair `changed`."""
         return tuple(found for found in self.objects if found.mask_class == MaskClass.OBJECT)
+
+    @property
+    def was_compared(self) -> bool:
+        """Whether the photographs were lined up and scored, even if the score left a doubt."""
+        return self.obstacle is None or self.score is not None
 
     @property
     def verdict(self) -> Verdict:

@@ -8,6 +8,7 @@ from typing import Any
 import streetdiff
 from streetdiff.detect.comparison import Draft
 from streetdiff.detect.detection import Detection, MaskClass, Side
+from streetdiff.detect.judge import judged, require_judge
 from streetdiff.detect.masks import PLAIN_LABELS, crop_of
 from streetdiff.detect.rectify import FramedPair
 from streetdiff.detect.settings import DetectorSettings
@@ -119,6 +120,8 @@ class ExplainPairs(Stage[Draft, _Explained]):
         self.device = settings.device
         # A served model's replies have their own cache, so this stage need not keep them twice.
         self.portable = self.stored = vlm is None or (vlm.is_local and _unlimited(vlm.settings))
+        if settings.judge:
+            require_judge(vlm)
         runs_networks = settings.semantic or settings.phrases
         self.needed = bool(vlm or runs_networks)
         self.threads = 1 if runs_networks else _pairs_at_once(vlm)
@@ -155,6 +158,9 @@ class ExplainPairs(Stage[Draft, _Explained]):
         if not self.needed:
             yield from (replace(draft, key=self.key(draft)) for draft in drafts)
             return
+        if vlm and self._settings.judge:
+            yield from judged(drafts, vlm, self._settings, self.key)
+            return
         if vlm and vlm.compares_images:
             self._probe(vlm)
         for outcome in running.run(self, drafts, store, total=total, chained=True):
@@ -165,7 +171,9 @@ class ExplainPairs(Stage[Draft, _Explained]):
             if vlm and outcome.fresh and found.replies:
                 vlm.adopt(found.replies, found.calls)
             final = found.answered or self.stored
-            if vlm and not (final or vlm.settings.dry_run):
+            if vlm and not final and vlm.settings.offline:
+                vlm.warn("Some objects' names are not in the cache, and --offline asks nothing.")
+            elif vlm and not final and vlm.settings.sends:
                 vlm.warn("Some calls for objects' names failed. The next run makes them again.")
             key = outcome.key if final else None
             yield replace(outcome.item, detections=found.detections, key=key)

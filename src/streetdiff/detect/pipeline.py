@@ -44,7 +44,7 @@ from streetdiff.results import RunLog
 from streetdiff.vlm.change import require_two_images
 from streetdiff.vlm.client import Vlm
 
-_NOT_VISUAL = ("look_for", "names", "semantic", "semantic_overlap", "grounder", "device")
+_NOT_VISUAL = ("look_for", "names", "semantic", "semantic_overlap", "grounder", "judge", "device")
 """The settings that play no part in the visual step."""
 
 

@@ -20,6 +20,8 @@ SORTING_VERSION = 2
 
 UNTRAINED = "gescf"
 """The LangSCD backbone that needs no training."""
+OWLVIT = "owlvit"
+"""The grounder that uses the detector's own OWL-ViT."""
 
 FUNCTION_NAME = re.compile(r"(?P<where>.*?):(?P<name>[^\W\d]\w*)(@(?P<checkpoint>.+))?")
 """FILE.py:NAME or MODULE:NAME, and for a PyTorch module perhaps @CHECKPOINT."""
@@ -46,13 +48,14 @@ class DetectorSettings:
         look_for (WORDS): Keep only the changes that one of these phrases describes, as in
             "scaffolding, shop signs".
         names (N): How many objects of a pair the VLM names, the likeliest first.
+        judge: Let the served VLM see each pair and each changed object, and have the last word.
         geometric: LangSCD's geometric matching: keep the segments that SAM2 loses in the other
             photograph.
         geometric_overlap (SHARE): How much of such a segment must lie in the first mask.
         semantic: LangSCD's semantic matching: keep the segments that the captions describe.
         semantic_overlap (SHARE): How much of such a segment must lie in the first mask.
-        grounder (MODEL): What turns words into masks: `vlm`, or the hub name or folder of a
-            Grounding DINO.
+        grounder (MODEL): What turns words into masks: `owlvit`, `vlm`, or the hub name or folder of
+            a Grounding DINO.
         features (MODEL): Where DINOv2-small is: a hub name or a folder.
         segmenter (MODEL): A SAM2 model.
         movers (MODEL): Where OWL-ViT is, which finds people, vehicles and street things.
@@ -81,7 +84,7 @@ class DetectorSettings:
     geometric_overlap: float = 0.20
     semantic: bool = False
     semantic_overlap: float = 0.10
-    grounder: str = "vlm"
+    grounder: str = OWLVIT
     features: str = "facebook/dinov2-small"
     segmenter: str = "facebook/sam2.1-hiera-tiny"
     movers: str = "google/owlvit-base-patch32"
@@ -92,6 +95,7 @@ class DetectorSettings:
     alarm_threshold: float | None = None
     false_alarm_rate: float | None = None
     unchanged: str | os.PathLike[str] | None = None
+    judge: bool = False
 
     def __post_init__(self) -> None:
         for name in ("geometric_overlap", "semantic_overlap"):
@@ -115,6 +119,8 @@ class DetectorSettings:
             )
         if self.ignore is not None and not Path(self.ignore).is_file():
             raise InputError(f"--ignore {self.ignore}: there is no such file.")
+        if self.judge and self.semantic:
+            raise InputError("--judge and --semantic each choose among the changes. Give one.")
         if self.names < 0:
             raise InputError(f"--names must be 0 or more, not {self.names}.")
         if self.look_for is not None and not self.phrases:

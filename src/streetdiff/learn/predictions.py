@@ -80,7 +80,8 @@ def vlm_if_needed(
 ) -> Vlm | None:
     """Names do not alter a mask, so a plain detector is scored with no VLM."""
     uncaptioned = any(pair.caption is None for pair in pairs)
-    needed = settings.semantic or settings.phrases or (uncaptioned and reads_captions(settings))
+    worded = settings.semantic or settings.phrases or settings.judge
+    needed = worded or (uncaptioned and reads_captions(settings))
     return open_vlm(vlm, replies, device=settings.device) if needed else None
 
 
@@ -103,7 +104,7 @@ class DetectorStage(Stage[Item, Value]):
     ) -> None:
         self.settings, self.vlm = settings, vlm
         run = replace(settings, model=stand_in) if stand_in else settings
-        worded = settings.semantic or settings.phrases
+        worded = settings.semantic or settings.phrases or settings.judge
         words = ExplainPairs(settings, vlm) if worded and self.explains else None
         self._pipeline = Pipeline(
             run, Store(keeps=False), vlm=vlm, words=words, rectify=not as_trained(settings)

@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor
 
-from streetdiff.imagery.pixels import Rgb, size_of
+from streetdiff.imagery.pixels import Rgb
 from streetdiff.models.hub import checkpoint
 from streetdiff.models.runtime import Runtime
 
@@ -15,15 +15,15 @@ from streetdiff.models.runtime import Runtime
 class Sighting:
     label: str
     box: tuple[float, ...]
-    """Left, top, right and bottom, in pixels."""
+    """Left, top, right and bottom, as shares of the image's width and height."""
     confidence: float
 
 
-def _corner_boxes(centred: Tensor, size: tuple[int, int]) -> list[tuple[float, ...]]:
-    """From centres and sides as fractions of an image, to edges in its pixels."""
+def _corner_boxes(centred: Tensor) -> list[tuple[float, ...]]:
+    """From centres and sides to edges."""
     centres, sides = centred.float().cpu().split(2, dim=-1)
     corners = torch.cat([centres - sides / 2, centres + sides / 2], dim=-1).clamp(0, 1)
-    return [tuple(box) for box in (corners * torch.tensor(size * 2)).tolist()]
+    return [tuple(box) for box in corners.tolist()]
 
 
 class GroundingDino:
@@ -47,6 +47,6 @@ class GroundingDino:
         odds = output.logits[0, :, : len(tokens)].sigmoid().cpu()
         confidences, words = (odds * worded).max(dim=1)
         labels = (phrases[min(number, len(phrases) - 1)] for number in stop.cumsum(0)[words])
-        boxes = _corner_boxes(output.pred_boxes[0], size_of(image))
+        boxes = _corner_boxes(output.pred_boxes[0])
         sightings = map(Sighting, labels, boxes, confidences.tolist())
         return [sighting for sighting in sightings if sighting.confidence >= min_confidence]

@@ -121,6 +121,9 @@ class Prompts(_Section):
     crop_name: Text
     crop_shows: Text
     crop_shows_local: Text
+    judge_pair: Text
+    judge_spot: Text
+    judge_counts: Text
 
 
 class Instrument(_Section):

@@ -76,7 +76,7 @@ def ablate(
         unchanged (TABLE): Pairs in which nothing changed, as `id,before,after`, against false
             alarms.
         limit (N): How many pairs of each set go through the matching, which is slow.
-        grounder (MODEL): What turns words into masks: `vlm`, or a Grounding DINO model.
+        grounder (MODEL): What turns words into masks: `owlvit`, `vlm`, or a Grounding DINO model.
         training: As for `train`. The backbone may also be `gescf`, which scores only the matchings.
         vlm: Writes captions. With `none`, semantic matching is left out.
 
@@ -222,8 +222,8 @@ def sweep(
     """
     refuse_dry_run(vlm)
     settings, labels = detector_settings(detector, None, device), labels or LabelSettings()
-    if settings.phrases:
-        raise InputError("A sweep scores every change, so leave out --look-for.")
+    if settings.phrases or settings.judge:
+        raise InputError("A sweep scores every change, so leave out --look-for and --judge.")
     pairs, split = _chosen(
         read_datasets([dataset], labels, encoding=encoding), split, seed, encoding
     )

@@ -33,12 +33,12 @@ from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.workflows import compare
 from streetdiff.workflows.compare import CompareResult, read_input
 
-METHOD_VERSION = 1
+METHOD_VERSION = 2
 """Raise this with any change to detect/annotation.py that alters masks."""
 
 _UNCOUNTED = (
     "A pair's captions decide what is asked next, so until they are cached this leaves out up to "
-    "24 calls a pair, each with one small crop. --grounder spares those."
+    "24 calls a pair, each with one small crop. --grounder owlvit spares those."
 )
 
 
@@ -80,8 +80,10 @@ def annotate(
         >>> streetdiff.annotate("pairs.csv", out="proposed", blank=True)
     """
     settings = detector_settings(detector, None, device)
-    if settings.geometric or settings.semantic or settings.phrases:
-        raise InputError("annotate does its own matching: drop look_for, geometric and semantic.")
+    if settings.geometric or settings.semantic or settings.phrases or settings.judge:
+        raise InputError(
+            "annotate does its own matching: drop look_for, geometric, semantic and judge."
+        )
     if new is None:
         chosen, places = read_input(None, None, pairs, encoding)[0], places_in(pairs, encoding)
     elif isinstance(pairs, str | os.PathLike):

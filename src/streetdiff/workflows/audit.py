@@ -468,6 +468,8 @@ class _Audit:
     def detector(self, detector: DetectorLike | None) -> DetectorSettings:
         """One that is not there is refused now, before any paid call."""
         settings = detector_settings(detector or "default", None, self.folder.device(self.device))
+        if settings.judge:
+            raise InputError("An audit tries the detector and the VLM apart, so leave out judge.")
         pipeline.detector_fingerprint(settings)
         return settings
 

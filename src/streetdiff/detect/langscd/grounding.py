@@ -1,10 +1,14 @@
 """Words to masks, and keeping the change that words describe."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
+from functools import lru_cache
+from itertools import islice
+from typing import Protocol, Self
 
+import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from streetdiff.detect import kinds, networks
@@ -18,11 +22,24 @@ from streetdiff.detect.langscd.matching import (
     segments_within,
     uncovered,
 )
-from streetdiff.detect.masks import area, box_of, crop, crop_of, on_canvas, pieces, share_in, shrunk
-from streetdiff.detect.settings import DetectorSettings
+from streetdiff.detect.masks import (
+    area,
+    box_of,
+    crop,
+    crop_of,
+    iou,
+    on_canvas,
+    pieces,
+    share_in,
+    shrunk,
+)
+from streetdiff.detect.settings import OWLVIT, DetectorSettings
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import Mask, size_of
+from streetdiff.imagery.pixels import Floats, Mask, Rgb, size_of
+from streetdiff.models.grounding_dino import Sighting
+from streetdiff.models.owlvit import OwlVitPhrases
+from streetdiff.models.runtime import Runtime
 from streetdiff.vlm.change import name_object, shows
 from streetdiff.vlm.client import Vlm
 
@@ -36,6 +53,16 @@ SIGLIP_MARGIN = 0.03
 TSUNAMI's `train` rows."""
 BOX_CONFIDENCE = 0.3
 """Grounding DINO's authors' default."""
+
+# These were chosen on the labelled things of London's `train` rows, with their kinds as phrases.
+BOXES_TRIED, MOST_BOXES, SAME_BOX_IOU = 10, 3, 0.4
+"""Of OWL-ViT's boxes for one phrase: how many are looked at, and kept, and when two are one."""
+MIN_SCORE = -6.0
+"""The least sum of a box's logit and its lead, which about nine in ten of those things reach."""
+NEAR_BEST = 1.0
+"""In logits. A caption's further boxes must come this close to its best one."""
+MIN_FILL = 0.25
+"""A segment that fills less of its box is only a part, such as one pole of a scaffold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -97,24 +124,103 @@ class VlmGrounder:
 
 @dataclass(frozen=True)
 class BoxGrounder:
-    """Grounding DINO proposes boxes, and SAM2 outlines what fills them."""
+    """OWL-ViT or Grounding DINO proposes boxes, and SAM2 outlines what fills them."""
 
     settings: DetectorSettings
 
     def ground(self, picture: Picture, phrases: Sequence[str], within: Mask) -> list[Grounded]:
         if not (phrases and within.any()):
             return []
-        canvas = on_canvas(picture.load())
-        finder = networks.phrase_finder(self.settings.grounder, self.settings.device)
-        sightings = finder.find(canvas, phrases, min_confidence=BOX_CONFIDENCE)
-        sam = networks.segmenter(self.settings.segmenter, self.settings.device)
-        readings = sam.look_at(canvas).in_boxes(np.array([seen.box for seen in sightings]))
-        masks = (max(segments, key=lambda segment: segment.quality).mask for segments in readings)
+        propose = self._by_owlvit if self.settings.grounder == OWLVIT else self._by_grounding_dino
+        sightings = list(propose(picture.load(), tuple(phrases), within))
+        masks = outlined(picture, [seen.box for seen in sightings], self.settings)
         return [
             Grounded(seen.label, mask, seen.confidence)
             for seen, mask in zip(sightings, masks, strict=True)
             if (mask & within).any()
         ]
+
+    def _by_owlvit(
+        self, photograph: Rgb, phrases: tuple[str, ...], within: Mask
+    ) -> Iterator[Sighting]:
+        """A caption says that its thing is there, so its best boxes count, even if weak."""
+        found = PhraseBoxes.of(photograph, phrases, self.settings)
+        for column, phrase in enumerate(phrases):
+            rows = found.likeliest(
+                column, lambda box: (box_mask(box, size_of(within)) & within).any()
+            )
+            logits = found.logits[rows, column]
+            for row, logit in zip(rows, logits, strict=True):
+                if logit >= logits[0] - NEAR_BEST:
+                    yield Sighting(phrase, tuple(found.boxes[row]), float(expit(logit)))
+
+    def _by_grounding_dino(
+        self, photograph: Rgb, phrases: tuple[str, ...], _: Mask
+    ) -> list[Sighting]:
+        finder = networks.phrase_finder(self.settings.grounder, self.settings.device)
+        return finder.find(on_canvas(photograph), phrases, min_confidence=BOX_CONFIDENCE)
+
+
+@dataclass(frozen=True)
+class PhraseBoxes:
+    """OWL-ViT's boxes in one photograph, scored against some phrases."""
+
+    boxes: Floats
+    """Left, top, right and bottom, as shares of the photograph's width and height."""
+    logits: Floats
+    """Boxes × phrases."""
+    leads: Floats
+    """The same, less each box's logit for its likeliest kind of street thing."""
+
+    @classmethod
+    def of(cls, photograph: Rgb, phrases: tuple[str, ...], settings: DetectorSettings) -> Self:
+        runtime = Runtime.choose(settings.device)
+        found = networks.thing_finder(settings.movers, runtime).boxes(photograph)
+        logits = found.logits(_owlvit_vectors(phrases, settings.movers, runtime))
+        rivals = found.logits(kinds.description_vectors("owlvit")).max(axis=1, keepdims=True)
+        return cls(found.corners, logits, logits - rivals)
+
+    def likeliest(self, column: int, allowed: Callable[[Floats], object]) -> list[int]:
+        """The rows of one phrase's few best boxes, of those that are `allowed` and distinct."""
+        sized = np.column_stack([self.boxes[:, :2], self.boxes[:, 2:] - self.boxes[:, :2]]) * 1000
+        scores = expit(self.logits[:, column]).tolist()
+        distinct = cv2.dnn.NMSBoxes(sized.tolist(), scores, 0, SAME_BOX_IOU)[:BOXES_TRIED]
+        best = islice((int(row) for row in distinct if allowed(self.boxes[row])), MOST_BOXES)
+        return [row for row in best if (self.logits + self.leads)[row, column] > MIN_SCORE]
+
+
+@lru_cache(maxsize=64)
+def _owlvit_vectors(phrases: tuple[str, ...], model: str, runtime: Runtime) -> Floats:
+    """For each phrase, the mean of its readings alone and in a sentence."""
+    reader = runtime.shared(OwlVitPhrases, model)
+    total = reader.embed(phrases) + reader.embed([kinds.caption(phrase) for phrase in phrases])
+    return np.asarray(total / np.linalg.norm(total, axis=1, keepdims=True), np.float32)
+
+
+def box_mask(box: ArrayLike, size: tuple[int, int]) -> Mask:
+    """A box in shares, as at least one pixel of a mask of that width and height."""
+    left, top, right, bottom = np.multiply(box, size * 2)
+    mask = np.zeros(size[::-1], bool)
+    mask[int(top) : int(bottom) + 1, int(left) : int(right) + 1] = True
+    return mask
+
+
+def outlined(
+    picture: Picture, boxes: Sequence[ArrayLike], settings: DetectorSettings
+) -> list[Mask]:
+    """On the canvas, what fills each box, which is in shares of the photograph."""
+    if not boxes:
+        return []
+    canvas = on_canvas(picture.load())
+    segmenter = networks.segmenter(settings.segmenter, settings.device).look_at(canvas)
+    readings = segmenter.in_boxes(np.array(boxes, np.float32) * np.tile(size_of(canvas), 2))
+    masks = []
+    for box, segments in zip(boxes, readings, strict=True):
+        whole = box_mask(box, size_of(canvas))
+        best = max(segments, key=lambda segment: segment.quality + iou(segment.mask, whole))
+        near = cv2.dilate(whole.astype(np.uint8), np.ones((9, 9))) > 0
+        masks.append(best.mask & near if share_in(whole, best.mask) > MIN_FILL else whole)
+    return masks
 
 
 def matched_to_words(
@@ -155,9 +261,9 @@ def sought(
 ) -> Detection:
     """Only the objects that a phrase of `look_for` describes, each labelled with it.
 
-    SigLIP judges, unless the user names a grounder or a served VLM.
+    SigLIP judges, unless the user names a Grounding DINO or a served VLM.
     """
-    if settings.grounder != "vlm":
+    if settings.grounder not in (OWLVIT, "vlm"):
         objects = _under_boxes(detection, photographs, settings)
     elif vlm and not vlm.is_local:
         objects = _recognised(detection, photographs, vlm, settings.phrases)
