@@ -14,7 +14,7 @@ from support.scenes import save
 import streetdiff
 from streetdiff.detect.corrections import Add, Classify, Describe, Judge, Weigh
 from streetdiff.detect.detection import MaskClass, encode_map
-from streetdiff.learn.curation import places, splits
+from streetdiff.learn.reviews import places, splits
 
 FIRST, SECOND = "s0_2020-06_2022-06", "s4_2020-06_2022-06"
 FALSE = Classify((0, 1), MaskClass.UNCHANGED)

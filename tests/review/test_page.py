@@ -124,3 +124,14 @@ def test_finishing_reruns_the_analysis_and_later_keys_say_so(page, study, monkey
     }
     press(page, "a")
     assert "The review has stopped" in page.inner_text("#message")
+
+
+def test_a_folder_keeps_the_tiles_that_report_was_given(study, cli):
+    def is_in_page():
+        return address in (study / "report.html").read_text(encoding="utf-8")
+
+    address = "http://127.0.0.1:1/{z}/{x}/{y}.png"
+    assert (cli("report", study, "--tiles", address).status, is_in_page()) == (0, True)
+    assert cli("report", study, "--tiles", "http://127.0.0.1:1/").status == 2
+    assert (streetdiff.report(study).changed, is_in_page()) == ((), True)
+    assert (cli("report", study, "--tiles", "none").status, is_in_page()) == (0, False)

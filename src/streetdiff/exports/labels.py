@@ -24,7 +24,7 @@ from streetdiff.exports.targets import folder_writer
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import encode
 from streetdiff.imagery.rendering import mask_on_source
-from streetdiff.learn import curation
+from streetdiff.learn import reviews
 from streetdiff.panel.tables import write_table
 from streetdiff.results import Failure
 from streetdiff.runs.folder import read_manifest
@@ -65,16 +65,16 @@ class _Examples:
         root, results, ids = self.chosen.root, self.chosen.results, set()
         known, attributions = Credits(results.rows), dict[str, Attribution]()
         # Splits come from all the folder's pairs, so that they hold still as the review goes on.
-        place_of = curation.places(pd.DataFrame(map(curation.whereabouts, results.compared())))
-        split_of = curation.splits(place_of)
+        place_of = reviews.places(pd.DataFrame(map(reviews.whereabouts, results.compared())))
+        split_of = reviews.splits(place_of)
         pairs = track(results.reviewed(), "Exporting pairs", len(place_of))
         for reviewed, place, split in zip(pairs, place_of, split_of, strict=True):
             pair, review = reviewed.pair, reviewed.review
-            self.counts.update(curation.counts(review) if review else ["pairs", reviewed.status])
+            self.counts.update(reviews.counts(review) if review else ["pairs", reviewed.status])
             if review is None or not self.chosen.takes(reviewed):
                 continue
             if reviewed.status == "accepted":
-                self.caption_errors += [(pair.id, *e) for e in curation.caption_errors(review)]
+                self.caption_errors += [(pair.id, *e) for e in reviews.caption_errors(review)]
             for sight in _comparable(pair):
                 try:
                     images = {side: self._copied(getattr(sight, side)) for side in SIDES}
@@ -98,7 +98,7 @@ class _Examples:
     def result(self, path: Path) -> ExportResult:
         sizes = Counter(about["split"] for about in self.exported)
         by_model = sum(about["labels"] == MODEL_LABELLED for about in self.exported)
-        summary = {name: int(self.counts[name]) for name in curation.COUNTS} | {
+        summary = {name: int(self.counts[name]) for name in reviews.COUNTS} | {
             "exported": len(self.exported),
             "model_labelled": by_model,
             "splits": dict(sizes),

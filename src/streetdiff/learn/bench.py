@@ -20,9 +20,8 @@ from streetdiff.learn.datasets import in_split, in_split_if_any, read_datasets, 
 from streetdiff.learn.labels import CHANGESIM_COLOURS, Cropped, LabelledPair, LabelSettings, Window
 from streetdiff.learn.leaderboard import Entry
 from streetdiff.learn.metrics import PLAIN, Averaging, Predictor
-from streetdiff.learn.predictions import from_detector, score
+from streetdiff.learn.predictions import SavedPredictions, from_detector, score
 from streetdiff.learn.recipes import TrainSettings
-from streetdiff.learn.saved import SavedPredictions
 from streetdiff.panel.pairs import Pair, Photograph
 from streetdiff.panel.tables import TableSource
 from streetdiff.results import RunLog

@@ -16,8 +16,7 @@ from streetdiff.errors import InputError
 from streetdiff.learn.bench import Bench, Several, described, protocol_named
 from streetdiff.learn.labels import LabelledPair, LabelSettings
 from streetdiff.learn.leaderboard import RECALL_AT, Entry, Evaluation, Leaderboard
-from streetdiff.learn.predictions import vlm_if_needed
-from streetdiff.learn.saved import mask_stem
+from streetdiff.learn.predictions import mask_stem, vlm_if_needed
 from streetdiff.options import TRAIN, command
 from streetdiff.panel.pairs import unique_ids
 from streetdiff.panel.tables import TableSource
