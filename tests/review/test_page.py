@@ -2,23 +2,19 @@ import io
 import queue
 import webbrowser
 from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from streetdiff.reviewer.serialisers import sheet
 from support.pixel_detector import MAGENTA
 from support.review_page import press, settle, visit
 
 import streetdiff
-from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.detection import Detection, encode_map
-from streetdiff.detect.rectify import Framing
-from streetdiff.imagery.pictures import PhotoFile
+from streetdiff.publishing.viewer import outlined
 from streetdiff.reviewer.server import serving
-from streetdiff.runs.pairs import ComparedPair, PairResults, ReviewedPair
+from streetdiff.runs.pairs import PairResults
 
 FIRST, SECOND = "s0_2020-06_2022-06", "s4_2020-06_2022-06"
 
@@ -71,9 +67,7 @@ def test_quick_keys_land_on_the_right_pairs_and_all_can_be_undone(opened, study)
 def test_large_photographs_are_lined_up_at_the_size_that_the_page_gets():
     before, after = (encode_map(np.zeros(shape, np.uint8)) for shape in ((8, 4096), (8, 1024)))
     detection = Detection((), after, before, 1, before_to_after=(0.25, 0, 30, 0, 0.25, 5))
-    comparison = Comparison(Framing(None, None), (detection,))
-    pair = ComparedPair("a", Path(), *[PhotoFile(Path("a.jpg"))] * 2, "unchanged", "", comparison)
-    (view,) = sheet(ReviewedPair.of(pair, []))["views"]
+    view = outlined(detection, 0)
     assert (view["sizes"]["before"], view["alignment"]) == ((2048, 4), [0.5, 0, 0, 0.5, 30, 5])
 
 
