@@ -4,10 +4,9 @@ import hashlib
 import io
 import os
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from contextlib import contextmanager
-from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
 from typing import Protocol, TypeAlias
@@ -136,22 +135,11 @@ class Picture(Protocol):
         """Raises ItemError if the source cannot be read."""
 
 
-_KNOWN: ContextVar[Mapping[Path, str]] = ContextVar("known")
-
-
-@contextmanager
-def with_digests(known: Mapping[Path, str]) -> Iterator[None]:
-    """Within the block these files are not hashed again, and need not even be readable."""
-    token = _KNOWN.set(known)
-    try:
-        yield
-    finally:
-        _KNOWN.reset(token)
-
-
 @dataclass(frozen=True)
 class PhotoFile:
     path: Path
+    known_digest: str | None = field(default=None, compare=False, kw_only=True)
+    """With this the file is not hashed again, and its stored results are found if it has gone."""
 
     @property
     def name(self) -> str:
@@ -159,8 +147,8 @@ class PhotoFile:
 
     @cached_property
     def digest(self) -> str:
-        if (known := _KNOWN.get(None)) and self.path in known:
-            return known[self.path]
+        if self.known_digest:
+            return self.known_digest
         with reading(self.path):
             return file_digest(self.path)
 

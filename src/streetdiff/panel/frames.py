@@ -198,18 +198,21 @@ def warn_of_photographs(doubts: Sequence[tuple[str, str]]) -> None:
     warn_of(f"{name}: {text}" for name, text in doubts if text != MAY_BE_PANORAMA)
 
 
-def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataFrame:
+def inspected(
+    frames: pd.DataFrame, store: Store, *, use_tags: bool, digests: Mapping[str, str] = {}
+) -> pd.DataFrame:
     """`frames` with each `camera`, and with a `gate` and `reason` where the file is unusable.
 
     With `use_tags`, a file's own date and position replace those in `frames`, unless its name
     gives an earlier date. Doubtful tags get a warning if they are used. Each readable file also
-    gets its `digest`.
+    gets its `digest`. Those whose paths are in `digests` are not hashed again.
     """
     present = frames.loc[frames["path"].notna(), ["path", *POSED_CAMERA_COLUMNS]]
 
     def file(row: int, path: str, *cells: Any) -> _File:
         stated = zip(POSED_CAMERA_COLUMNS, cells, strict=True)
-        return _File(row, PhotoFile(Path(path)), {name: v for name, v in stated if pd.notna(v)})
+        picture = PhotoFile(Path(path), known_digest=digests.get(path))
+        return _File(row, picture, {name: v for name, v in stated if pd.notna(v)})
 
     learnt: dict[int, dict[str, Any]] = {}
     doubts: list[tuple[str, str]] = []
@@ -247,3 +250,15 @@ def inspected(frames: pd.DataFrame, store: Store, *, use_tags: bool) -> pd.DataF
     for row, reason in disputed.items():
         frames.loc[row, ["date", "reason"]] = pd.NaT, reason
     return frames
+
+
+def digests_in(frames: pd.DataFrame) -> dict[str, str]:
+    """By path, those that `inspected` found."""
+    known = frames.reindex(columns=["path", "digest"]).dropna()
+    return dict(zip(known["path"], known["digest"], strict=True))
+
+
+def photo_files(frames: pd.DataFrame) -> list[PhotoFile]:
+    """One for each row that was `inspected`."""
+    digests = digests_in(frames)
+    return [PhotoFile(Path(path), known_digest=digests.get(path)) for path in frames["path"]]

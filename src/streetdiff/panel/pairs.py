@@ -147,8 +147,8 @@ def _check_order(table: Table) -> None:
         raise table.error(row, "before_date", problem)
 
 
-def pairs_in(rows: pd.DataFrame) -> Iterator[Pair]:
-    """The pairs of a table that has been read or built already."""
+def pairs_in(rows: pd.DataFrame, digests: Mapping[str, str] = {}) -> Iterator[Pair]:
+    """The pairs of a table that has been read or built already. `digests` are by path."""
 
     def photograph(row: Mapping[str, Any], side: str) -> Photograph:
         cells = {name: row.get(f"{side}_{name}") for name in POSED_CAMERA_COLUMNS}
@@ -158,7 +158,8 @@ def pairs_in(rows: pd.DataFrame) -> Iterator[Pair]:
         located = (
             Location(float(row[f"{side}_lat"]), float(row[f"{side}_lon"])) if has_fix else None
         )
-        return Photograph(PhotoFile(Path(row[side])), stated, located)
+        picture = PhotoFile(Path(row[side]), known_digest=digests.get(row[side]))
+        return Photograph(picture, stated, located)
 
     rows = rows.fillna({"caption": ""}) if "caption" in rows else rows
     for values in rows.itertuples(index=False):

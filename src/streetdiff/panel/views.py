@@ -3,7 +3,6 @@
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from pathlib import Path
 from typing import TypeAlias
 
 import numpy as np
@@ -18,6 +17,7 @@ from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.rendering import VirtualView, share_outside
 from streetdiff.imagery.shared_views import Keypoints, as_stated, common_view, keypoints, oriented
 from streetdiff.panel.epochs import PANORAMA
+from streetdiff.panel.frames import photo_files
 
 SIDE_PX = 640
 PANORAMA_HFOV_DEG = 90
@@ -146,11 +146,12 @@ def _groups(frames: pd.DataFrame, stored: Sequence[View]) -> Iterator[_Group]:
         founded[view.founder].append(view)
     rows = frames[frames["view"].notna()].sort_values(["standpoint", "date", "path"])
     standpoints = set(rows["standpoint"])
+    pictures = dict(zip(rows.index, photo_files(rows), strict=True))
     for standpoint, visits in rows.groupby("standpoint"):
         by_view = defaultdict(list)
         for row in visits.itertuples():
             camera = row.camera if isinstance(row.camera, Camera) else None
-            by_view[row.view].append(_Frame(row.Index, PhotoFile(Path(row.path)), camera))
+            by_view[row.view].append(_Frame(row.Index, pictures[row.Index], camera))
         panoramas = by_view.get(PANORAMA, [])
         for name, own in by_view.items():
             if name == PANORAMA and len(own) == 1 and len(by_view) > 1:

@@ -13,11 +13,11 @@ from streetdiff.engine.paths import short_names, without_folders
 from streetdiff.engine.progress import notice, warn
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
-from streetdiff.imagery.pictures import IMAGE_SUFFIXES, PhotoFile
+from streetdiff.imagery.pictures import IMAGE_SUFFIXES
 from streetdiff.imagery.pixels import Mask
 from streetdiff.panel import doubts
 from streetdiff.panel.epochs import pair_epochs
-from streetdiff.panel.frames import COLUMNS, inspected, read_frames
+from streetdiff.panel.frames import COLUMNS, digests_in, inspected, photo_files, read_frames
 from streetdiff.panel.gates import Gate, Gates, funnel, heading_gap_deg
 from streetdiff.panel.pairs import Pair, pairs_in, unique_ids
 from streetdiff.panel.standpoints import earth_centred_m, pair_by_position
@@ -64,7 +64,7 @@ class Pairing:
 
     @property
     def pairs(self) -> list[Pair]:
-        return list(pairs_in(self.table))
+        return list(pairs_in(self.table, digests_in(self.frames)))
 
     @property
     def funnel(self) -> pd.DataFrame:
@@ -151,12 +151,18 @@ def read_panel(
 
 
 def pair_up(
-    panel: PanelInput, gates: Gates, store: Store, *, device: str = "auto", open_files: bool = True
+    panel: PanelInput,
+    gates: Gates,
+    store: Store,
+    *,
+    device: str = "auto",
+    open_files: bool = True,
+    digests: Mapping[str, str] = {},
 ) -> Pairing:
     """Unreadable files go first, so that the visits on either side of one pair with each other."""
     frames = panel.frames
     if open_files:
-        frames = inspected(frames, store, use_tags=panel.kind != "table")
+        frames = inspected(frames, store, use_tags=panel.kind != "table", digests=digests)
     frames = _set_aside(frames, frames["path"].isna(), Gate.FILE)
     if panel.by in ("auto", "name"):
         frames = doubts.without_strays(frames, gates)
@@ -310,8 +316,7 @@ def _matches(
 ) -> Mapping[int, "Match"]:
     from streetdiff.places.retrieval import best_matches
 
-    pictures = [PhotoFile(Path(path)) for path in frames["path"]]
-    return best_matches(pictures, eligible, store, device=device)
+    return best_matches(photo_files(frames), eligible, store, device=device)
 
 
 def _names(frames: pd.DataFrame) -> list[str]:

@@ -210,6 +210,7 @@ def _object(found: ChangedObject) -> dict[str, Any]:
         "direction": found.direction,
         "label": found.label,
         "kind": found.kind,
+        "found_by": found.found_by,
         "bbox": list(found.bbox),
         "bbox_before": list(found.bbox_before),
         "confidence": round(found.confidence, 3),

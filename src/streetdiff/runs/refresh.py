@@ -18,7 +18,13 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.imagery.pixels import Floats, Mask
-from streetdiff.panel.frames import COLUMNS, POSED_CAMERA_COLUMNS, inspected
+from streetdiff.panel.frames import (
+    COLUMNS,
+    POSED_CAMERA_COLUMNS,
+    digests_in,
+    inspected,
+    photo_files,
+)
 from streetdiff.panel.pairs import SIDES, Pair, pairs_in, unique_ids
 from streetdiff.panel.tables import TableSource
 from streetdiff.places import upkeep
@@ -70,11 +76,15 @@ class Surveys:
         radius_m: float,
         settings: DetectorSettings,
         store: Store,
+        digests: Mapping[str, str],
     ) -> None:
         self._radius_m, self._settings, self._store = radius_m, settings, store
         read = [
             inspected(
-                panel.frames.dropna(subset="path"), store, use_tags=panel.kind != "table"
+                panel.frames.dropna(subset="path"),
+                store,
+                use_tags=panel.kind != "table",
+                digests=digests,
             ).assign(survey=name, stated=panel.kind == "table")
             for name, panel in panels.items()
         ]
@@ -110,7 +120,7 @@ class Surveys:
 
     @property
     def pairs(self) -> list[Pair]:
-        return list(pairs_in(self.table))
+        return list(pairs_in(self.table, digests_in(self.frames)))
 
     @property
     def matched(self) -> "Matched":
@@ -131,7 +141,7 @@ class Surveys:
 
     @cached_property
     def _pictures(self) -> list[PhotoFile]:
-        return [PhotoFile(Path(path)) for path in self.frames["path"]]
+        return photo_files(self.frames)
 
     def _matches(self) -> list[tuple[int, int, int]]:
         """The old row, the new row and how well they agree, where they show one place."""

@@ -9,7 +9,7 @@ import json
 import re
 from collections import deque
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import suppress
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
@@ -26,7 +26,7 @@ from streetdiff.engine.stage import content_key
 from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError, RunStoppedError
-from streetdiff.imagery.pictures import PhotoFile, Picture, verify, with_digests
+from streetdiff.imagery.pictures import PhotoFile, Picture, verify
 from streetdiff.imagery.pixels import encode
 from streetdiff.panel.pairs import SIDES, Pair
 from streetdiff.results import RunLog
@@ -363,18 +363,18 @@ def photographs_in(earlier: PairsRecord | None) -> set[str]:
     return {*compared["before"], *compared["after"]}
 
 
-@contextmanager
-def keeping_results(
+def photograph_digests(
     paths: Iterable[str], folder: OutputFolder, log: RunLog, used: Collection[str]
-) -> Iterator[None]:
-    """Within the block, photographs that have gone or been damaged keep their results.
+) -> dict[str, str]:
+    """The digest at each path. One that has gone or been damaged keeps its own, and its results.
 
     Results are keyed by a photograph's digest, so the store remembers the digest at each path.
     `used` are the paths that have results in the record. If the store has no digest for one of
     them that cannot be read, the run stops. The readable ones are hashed here, once for the run.
     """
     store, digests, unknown = folder.results, {}, []
-    for path in map(Path, dict.fromkeys(paths)):
+    for name in dict.fromkeys(paths):
+        path = Path(name)
         key = content_key("photograph at", way := route(path, folder.path))
         earlier = json.loads(store.get(key) or "null")
         try:
@@ -382,10 +382,10 @@ def keeping_results(
                 if earlier:
                     verify(path)
                 store.put(key, json.dumps(digest))
-            digests[path] = digest
+            digests[name] = digest
         except ItemError as error:
             if earlier:
-                digests[path] = earlier
+                digests[name] = earlier
                 log.fail(str(path), f"{error} Any earlier results are kept.")
             elif way in used:
                 unknown.append(str(path))
@@ -395,5 +395,4 @@ def keeping_results(
             f"now ({listed(unknown, limit=4)}). They are kept as they are. Put the photographs "
             "back, or take them out of the input."
         )
-    with with_digests(digests):
-        yield
+    return digests

@@ -23,9 +23,9 @@ from streetdiff.runs.refresh import RefreshRecord, Surveys, read_surveys
 from streetdiff.runs.runner import (
     PairRunner,
     folders_for,
-    keeping_results,
     lost_pairs,
     permit_loss,
+    photograph_digests,
     photographs_in,
 )
 from streetdiff.vlm.client import open_vlm
@@ -107,20 +107,20 @@ def refresh(
                 f"{folder.path} holds a plan made with {count(len(missing), 'photograph')} that "
                 f"this run lacks ({listed(missing, limit=4)})."
             )
-        with keeping_results(paths, folder, log, photographs_in(compared)):
-            model = open_vlm(vlm, folder.replies, device=settings.device)
-            surveys = Surveys(given, radius_m, settings, folder.results)
-            log.extend(surveys.failures)
-            runner, pairs = PairRunner(settings, model, folder.results, log), surveys.pairs
-            if as_settings(vlm).dry_run:
-                return RefreshResult(**planned(runner, pairs, folder), plan=pd.DataFrame())
-            folders = folders_for(surveys.table["id"], PAIRS, (), compared)
-            check_folders(folder.files, folders, compared)
-            # At the same radius, a pair can only give way to a better match among added ones.
-            if earlier and earlier.matched.radius_m != radius_m:
-                permit_loss(folder.files, lost_pairs(compared, pairs, folders, folder), "pair")
-            found = runner.record(pairs, folders, folder, compared, redetect).at(surveys.table)
-            matched = surveys.matched.routed(folder.path)
+        digests = photograph_digests(paths, folder, log, photographs_in(compared))
+        model = open_vlm(vlm, folder.replies, device=settings.device)
+        surveys = Surveys(given, radius_m, settings, folder.results, digests)
+        log.extend(surveys.failures)
+        runner, pairs = PairRunner(settings, model, folder.results, log), surveys.pairs
+        if as_settings(vlm).dry_run:
+            return RefreshResult(**planned(runner, pairs, folder), plan=pd.DataFrame())
+        folders = folders_for(surveys.table["id"], PAIRS, (), compared)
+        check_folders(folder.files, folders, compared)
+        # At the same radius, a pair can only give way to a better match among added ones.
+        if earlier and earlier.matched.radius_m != radius_m:
+            permit_loss(folder.files, lost_pairs(compared, pairs, folders, folder), "pair")
+        found = runner.record(pairs, folders, folder, compared, redetect).at(surveys.table)
+        matched = surveys.matched.routed(folder.path)
         folder.describe(
             options={"radius_m": radius_m},
             detector=runner.describe(),

@@ -48,9 +48,9 @@ from streetdiff.runs.runner import (
     described_vlm,
     folders_for,
     keep_copy,
-    keeping_results,
     lost_pairs,
     permit_loss,
+    photograph_digests,
     photographs_in,
     stop_before_loss,
 )
@@ -238,13 +238,12 @@ def _run(
 ) -> StudyResult:
     design = replace(design, detector=folder.detector(design.detector))
     run = _Run(panel, design, folder)
-    with keeping_results(panel.frames["path"].dropna(), folder, run.log, run.used_before()):
-        run.pair()
-        if design.vlm.dry_run:
-            return run.plan()
-        run.score()
-        run.detect()
-        record = replace(run.record(), copies=copies)
+    run.pair(photograph_digests(panel.frames["path"].dropna(), folder, run.log, run.used_before()))
+    if design.vlm.dry_run:
+        return run.plan()
+    run.score()
+    run.detect()
+    record = replace(run.record(), copies=copies)
     folder.describe(
         detector=run.described_detector(),
         vlm=described_vlm(run.vlm, folder.path, kept=record.kept_masks),
@@ -285,10 +284,12 @@ class _Run:
         self.rungs: Sequence[Rung] = ()
         self.opinions: pd.DataFrame | None = None
 
-    def pair(self) -> None:
+    def pair(self, digests: Mapping[str, str]) -> None:
         """All that can refuse the input comes here, before the first paid call."""
         design, folder = self.design, self.folder
-        pairing = pair_up(self.panel, design.gates, folder.results, device=design.detector.device)
+        pairing = pair_up(
+            self.panel, design.gates, folder.results, device=design.detector.device, digests=digests
+        )
         self.pairing = pairing
         if not (design.masks or folder.files.overwrite) and self._earlier_masks_stand():
             self.pairs = self.earlier_pairs
