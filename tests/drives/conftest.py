@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from support import cameras, streets
 
+from streetdiff.drives import telemetry
 from streetdiff.drives.passes import on_one_plane
 from streetdiff.drives.reading import PassOptions, open_pass, read_pass
 from streetdiff.engine.store import Store
@@ -11,6 +12,13 @@ from streetdiff.results import RunLog
 @pytest.fixture(scope="session")
 def street():
     return streets.Street(30, seed=5)
+
+
+@pytest.fixture(autouse=True)
+def _no_exiftool(request, monkeypatch):
+    """It would be started for every video that holds no GPS."""
+    if "exiftool" not in request.node.name:
+        monkeypatch.setattr(telemetry, "has_exiftool", lambda: False)
 
 
 @pytest.fixture

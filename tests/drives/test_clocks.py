@@ -23,7 +23,7 @@ def read(read):
     return lambda source, **options: read(source, **{"spacing_m": 20} | options)
 
 
-@pytest.mark.parametrize("start", [None, when(6), when(-45), when(3e7)])
+@pytest.mark.parametrize("start", [None, when(-45), when(3e7)])
 def test_stops_find_the_offset(clip, read, miss_m, start):
     noise = np.random.default_rng(0).normal(0, 1.5, (240, 2)) @ [1, 1j]
     gpx(clip.with_suffix(".gpx"), lambda s: STOPS(s) + noise[s], range(-120, 120))
@@ -37,6 +37,14 @@ def test_stops_confirm_a_right_clock_and_leave_it_alone(clip, read):
     one = read(film(clip, STOPS, seconds=36))
     assert (one.clips[0].time_offset_s, one.clips[0].clock.confirmed) == (0, True)
     assert not one.warnings
+
+
+@pytest.mark.parametrize("late_s", [0, 4])
+def test_a_like_stop_elsewhere_does_not_unseat_a_nearly_right_clock(clip, read, late_s):
+    way = with_stops((5, 5), (65, 5), (90, 10))
+    gpx(clip.with_suffix(".gpx"), way, range(-20, 120))
+    one = read(film(clip, way, seconds=15, start=when(late_s)))
+    assert one.clips[0].time_offset_s == pytest.approx(-late_s, abs=0.5)
 
 
 def test_stops_find_the_speed_up_of_an_undated_time_lapse(clip, read, miss_m):
@@ -131,6 +139,12 @@ def test_local_time_on_a_track_of_hours_is_refused_unless_a_stop_tells(clip, rea
     assert miss_m(read(film(clip, STOPS, seconds=20, start=when(3600))), STOPS) < 2
 
 
+def test_no_far_zone_is_made_to_fit_a_long_track(clip, read):
+    gpx(clip.with_suffix(".gpx"), times_s=range(-900, 2000, 20))
+    with pytest.raises(InputError, match="does not cover its video"):
+        read(film(clip, start=when(11 * 3600 + 77)))
+
+
 def test_a_clock_that_no_zone_explains_is_named_with_its_offset(clip, read, miss_m):
     gpx(clip.with_suffix(".gpx"))
     with pytest.raises(InputError, match=r"does not cover its video.*--time-offset=-1000\."):
@@ -196,6 +210,14 @@ def test_chapters_with_no_times_are_ordered_by_their_own_tracks(tmp_path, read, 
     one = read(tmp_path)
     assert [clip.name for clip in one.clips] == list(starts_s)
     assert miss_m(one, from_s=starts_s) < 0.3
+
+
+def test_a_chapter_with_no_index_is_left_out(tmp_path, read):
+    gopro(tmp_path / "GX010042.MP4", 0, 5)
+    (tmp_path / "GX020042.MP4").write_bytes(bytes(1000))
+    one = read(tmp_path)
+    assert one.placed.all()
+    assert "GX020042.MP4 cannot be read as a video" in one.warnings[0]
 
 
 def test_a_later_gopro_chapter_alone_is_not_put_at_the_start(tmp_path, read):

@@ -14,6 +14,11 @@ from streetdiff.errors import InputError
 
 
 @pytest.fixture
+def read(read):
+    return lambda source: read(source, spacing_m=12)
+
+
+@pytest.fixture
 def video(tmp_path):
     return film(tmp_path / "clip.mp4")
 
@@ -59,6 +64,12 @@ def test_camm_is_read_whichever_epoch_it_counts_from(video, read, miss_m, epoch_
     assert one.date == datetime(2024, 5, 4, 9, 30)
 
 
+def test_fixes_in_real_time_inside_a_time_lapse_give_its_speed_up(tmp_path, read, miss_m):
+    path = film(tmp_path / "clip.mp4", seconds=30, fps=10, speed_up=10)
+    samples = [struct.pack("<2H3d", 0, 5, *lat_lon(east(time_s)), 0) for time_s in range(31)]
+    assert miss_m(read(cameras.add_samples(path, b"camm", samples)), speed_up=10) < 0.3
+
+
 def test_a_blackvue_with_a_late_lock_is_not_shifted(video, read, miss_m):
     lines = (f"[{1714822200000 + 1000 * s}]{rmc(s, east(s), 'VA'[s >= 4])}\r\n" for s in range(11))
     cameras.append(video, cameras.box(b"free", cameras.box(b"gps ", "".join(lines).encode())))
@@ -91,8 +102,7 @@ def novatek(video, scale=1):
     return video
 
 
-def test_a_novatek_dashcam_is_read_unless_it_is_scrambled(video, read, miss_m, monkeypatch):
-    monkeypatch.setattr(telemetry, "has_exiftool", lambda: False)
+def test_a_novatek_dashcam_is_read_unless_it_is_scrambled(video, read, miss_m):
     assert miss_m(read(novatek(video))) < 1
     assert "ExifTool" in read(novatek(film(video), scale=3)).warnings[0]
 

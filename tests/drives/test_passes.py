@@ -57,13 +57,13 @@ def test_frames_are_taken_by_distance_and_head_along_the_track(drive, filmed, re
 
 @pytest.mark.parametrize("tracked", [True, False])
 def test_a_wait_at_a_light_adds_no_frame(drive, pictures, read, tmp_path, tracked):
-    waiting, path = replace(drive, wait=(3, 30), jitter_m=2, drift_m=2), tmp_path / "wait.mp4"
-    streets.write_video(path, [*pictures[:12], *[pictures[12]] * 120, *pictures[12:]], drive.fps)
+    waiting, path = replace(drive, wait=(3, 15), jitter_m=2, drift_m=2), tmp_path / "wait.mp4"
+    streets.write_video(path, [*pictures[:12], *[pictures[12]] * 60, *pictures[12:]], drive.fps)
     if tracked:
         waiting.write_gpx(path.with_suffix(".GPX"))
     times_s = np.array([int(frame.picture.path.stem) / 1000 for frame in read(path).frames])
-    assert not ((times_s > 3) & (times_s <= 33)).any()
-    assert min((times_s <= 3).sum(), (times_s > 33).sum()) >= 4
+    assert not ((times_s > 3) & (times_s <= 18)).any()
+    assert min((times_s <= 3).sum(), (times_s > 18).sum()) >= 4
 
 
 def test_a_cut_off_video_keeps_its_readable_part(drive, filmed, read):

@@ -43,6 +43,7 @@ class Filmed:
     chapters: Sequence[Chapter]
     logs: Sequence[Log]
     """All that lie beside the videos."""
+    warnings: Sequence[str]
 
     @property
     def subject(self) -> str:
@@ -92,7 +93,14 @@ def _visible(folder: Path, pattern: str) -> list[Path]:
 
 def open_filmed(given: Path, paths: Sequence[Path]) -> Filmed:
     """`paths` are the videos of `given`, which is one of them or their folder."""
-    videos = sorted(map(Video.open, paths), key=lambda one: _name_order(one.path))
+    videos, errors = list[Video](), list[InputError]()
+    for path in sorted(paths, key=_name_order):
+        try:
+            videos.append(Video.open(path))
+        except InputError as error:  # A power cut leaves the last chapter with no index.
+            errors.append(error)
+    if not videos:
+        raise errors[0]
     if all(video.start for video in videos):
         videos.sort(key=_start_s)
     if len({video.size for video in videos}) > 1:
@@ -108,7 +116,7 @@ def open_filmed(given: Path, paths: Sequence[Path]) -> Filmed:
         Chapter(video, *at, next((g for g in fullest if _is_namesake(g.path, video.path)), None))
         for video, at in zip(videos, _laid_out(videos), strict=True)
     ]
-    return Filmed(str(given), chapters, logs)
+    return Filmed(str(given), chapters, logs, [f"{one} It is left out." for one in errors])
 
 
 def _is_namesake(log: Path, video: Path) -> bool:

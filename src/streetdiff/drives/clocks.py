@@ -9,9 +9,9 @@ import pandas as pd
 from streetdiff.drives import gps, offsets, telemetry
 from streetdiff.drives.chapters import Chapter, Filmed
 from streetdiff.drives.gps import Fix, Log
-from streetdiff.drives.manoeuvres import Film
-from streetdiff.drives.motion import Watched
+from streetdiff.drives.offsets import Film
 from streetdiff.drives.passes import Clock
+from streetdiff.drives.sampling import Watched
 from streetdiff.drives.tracks import Track
 from streetdiff.drives.video import Video
 from streetdiff.engine import running

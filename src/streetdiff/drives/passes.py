@@ -35,7 +35,7 @@ class Clock:
     """Counted from the first video's start, if nothing dates the drive."""
     basis: Basis = "start time"
     confirmed: bool = False
-    """Whether the picture's stops and turns fit the track there and nowhere else."""
+    """Whether the picture's stops and turns fit the track there."""
 
     @classmethod
     def steady(cls, start_s: float, speed_up: float) -> Self:

@@ -12,10 +12,10 @@ from typing import Any, TypeAlias
 import numpy as np
 import pandas as pd
 
-from streetdiff.drives import bonnet, chapters, clocks, gps, lens, motion, sampling, tracks, video
+from streetdiff.drives import bonnet, chapters, clocks, gps, lens, sampling, tracks, video
 from streetdiff.drives.chapters import Filmed
-from streetdiff.drives.motion import Watched
 from streetdiff.drives.passes import Clip, Clock, Frame, Pass, as_clock, on_one_plane
+from streetdiff.drives.sampling import Watched
 from streetdiff.drives.tracks import Array, Plane, Track
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError
@@ -111,23 +111,24 @@ def read_pass(
 
 
 def _from_videos(source: Filmed, options: PassOptions, folder: Path, store: Store) -> Pass:
-    watched = [motion.watched(chapter.video, store) for chapter in source.chapters]
+    watched = [sampling.watched(chapter.video, store) for chapter in source.chapters]
     lined = clocks.line_up(source, watched, options.time_offset_s, options.speed_up, store)
     timed = sorted(zip(watched, lined.clocks, strict=True), key=lambda one: float(one[1].at(0)))
     track, lost = lined.track, list(_lost(timed))
     ticks = _ticks(timed, track)
     taken = _taken(ticks, options.spacing_m)
-    for number, own in taken.groupby("chapter"):
-        seen = timed[number][0]
-        taken.loc[own.index, "picture"] = pd.Series(
-            sampling.extracted(seen.video, own["video_s"].to_numpy(), folder), own.index
-        )
-    camera, known = _video_camera(watched[0].video.path, list(taken["picture"]), options.hfov_deg)
+    pictures = [
+        picture
+        for number, own in taken.groupby("chapter")
+        for picture in sampling.extracted(timed[number][0].video, own["video_s"].to_numpy(), folder)
+    ]
+    camera, known = _video_camera(watched[0].video.path, pictures, options.hfov_deg)
     gaps_before = np.searchsorted([until_s for _, until_s, _ in lost], taken["unix_s"], "right")
+    after_gaps = np.diff(gaps_before, prepend=0)
     frames = [
         Frame(
             f"{timed[row.chapter][0].video.path.name} at {as_clock(row.video_s)}",
-            row.picture,
+            picture,
             camera,
             known,
             *_degrees(np.array([row.east, row.north]), track and track.plane),
@@ -135,9 +136,9 @@ def _from_videos(source: Filmed, options: PassOptions, folder: Path, store: Stor
             date=_date(row.unix_s),
             after_gap=bool(after_gap),
         )
-        for row, after_gap in zip(taken.itertuples(), np.diff(gaps_before, prepend=0), strict=True)
+        for row, picture, after_gap in zip(taken.itertuples(), pictures, after_gaps, strict=True)
     ]
-    warnings = [*(text for *_, text in lost), *lined.warnings]
+    warnings = [*source.warnings, *(text for *_, text in lost), *lined.warnings]
     if track:
         warnings += _uncovered(source.subject, timed, track)
     return Pass(
@@ -162,31 +163,34 @@ def _ticks(timed: Timed, track: Track | None) -> pd.DataFrame:
         pd.DataFrame({"video_s": seen.times_s, "unix_s": clock.at(seen.times_s), "chapter": number})
         .assign(motion=pd.Series(seen.motions))
         for number, (seen, clock) in enumerate(timed)
-    )  # fmt: skip
+    ).reset_index(drop=True)  # fmt: skip
     ticks = ticks[ticks["unix_s"] > ticks["unix_s"].cummax().shift(fill_value=-np.inf)]
     times_s, motions = ticks["unix_s"].to_numpy(), list(ticks["motion"])
-    points, from_fix_m = np.full((len(ticks), 2), np.nan), np.zeros(len(ticks))
+    logged = points = np.full((len(ticks), 2), np.nan)
+    from_fix_m = np.zeros(len(ticks))
     if track:
-        times_s = times_s - track.start_s
-        points = track.at(times_s, list(sampling.standstills(times_s, motions, track.at(times_s))))
+        logged = track.at(times_s := times_s - track.start_s)
+        points = track.at(times_s, list(sampling.standstills(times_s, motions, logged)))
         from_fix_m = np.where(track.covers(times_s), track.from_fix_m(times_s).round(1), 0)
     elapsed_s = np.diff(times_s, prepend=times_s[0] - 1)
+    logged_m = np.linalg.norm(np.diff(logged, axis=0, prepend=np.nan), axis=1)
     east, north = points.T
-    return ticks.assign(elapsed_s=elapsed_s, east=east, north=north, from_fix_m=from_fix_m)
+    return ticks.assign(
+        elapsed_s=elapsed_s, logged_m=logged_m, east=east, north=north, from_fix_m=from_fix_m
+    )
 
 
 def _taken(ticks: pd.DataFrame, spacing_m: float) -> pd.DataFrame:
     points, elapsed_s = ticks[["east", "north"]].to_numpy(), ticks["elapsed_s"].to_numpy()
     chosen = sampling.by_distance(points, list(ticks["motion"]), elapsed_s, spacing_m)
-    return ticks.iloc[chosen].reset_index(drop=True).assign(picture=None)
+    return ticks.iloc[chosen]
 
 
 def _paces(ticks: pd.DataFrame) -> Array:
     """For each second, or each few of a long drive. They are NaN in a gap."""
     times_s = ticks["unix_s"].to_numpy() - ticks["unix_s"].iloc[0]
-    steps_m = np.hypot(ticks["east"].diff(), ticks["north"].diff())
     shifts = np.nan_to_num([one.shift for one in ticks["motion"]], posinf=np.nan)
-    rates = pd.DataFrame(np.column_stack([steps_m, shifts]) / ticks[["elapsed_s"]].to_numpy())
+    rates = ticks[["logged_m"]].assign(shift=shifts).div(ticks["elapsed_s"], axis=0)
     step_s = max(1, times_s[-1] / 600, 1.5 * ticks["elapsed_s"].median())
     slots = (times_s // step_s).astype(int)
     medians = rates.groupby(slots).median().reindex(range(slots[-1] + 1))
@@ -230,7 +234,10 @@ def _uncovered(name: str, timed: Timed, track: Track) -> list[str]:
     covered_s = sum(np.diff(one.times_s, append=one.end_s) @ covered for covered, one in each)
     length_s = sum(seen.end_s for seen, _ in timed)
     if not covered_s:
-        raise InputError(f"The track of {name} does not cover its video. Is it another drive's?")
+        raise InputError(
+            f"The track of {name} does not cover its video. Move it away if it is another "
+            "drive's, or give --time-offset."
+        )
     if covered_s > length_s - 0.5:
         return []
     return [
@@ -291,7 +298,7 @@ def _from_photographs(
     frames = [_photograph(row, options.hfov_deg) for row in rows.to_dict("records")]
     (every,) = on_one_plane(Pass(name, frames, options.spacing_m))
     points = tracks.smoothed_in_order(every.points)
-    motions = motion.motions_between([frame.picture for frame in frames], store)
+    motions = sampling.motions_between([frame.picture for frame in frames], store)
     # Distance by eye is rough, and photographs are few already.
     spacing_m = options.spacing_m if every.plane else options.spacing_m / 3
     chosen = sampling.by_distance(points, motions, np.ones(len(frames)), spacing_m)

@@ -52,8 +52,18 @@ def embedded_fixes(video: Video) -> tuple[str, list[Fix]]:
     for kind, read in readers.items():
         with video.path.open("rb") as file, suppress(*_NOT_THAT_FORMAT):
             if fixes := read(video, file):
-                return kind, fixes
+                return kind, _in_playing_time(fixes, video)
     return "", []
+
+
+def _in_playing_time(fixes: list[Fix], video: Video) -> list[Fix]:
+    """Fixes that far outlast their video, as a time-lapse's may, are a log like any other."""
+    if not any(fix.video_s > 1.5 * (video.duration_s or np.inf) + 2 for fix in fixes):
+        return fixes
+    if all(np.isnan(fix.utc_s) for fix in fixes):
+        start_s = video.start.timestamp() if video.start else 0.0
+        return [Fix(fix.lat, fix.lon, start_s + fix.video_s) for fix in fixes]
+    return [fix._replace(video_s=np.nan) for fix in fixes]
 
 
 def has_exiftool() -> bool:
@@ -84,11 +94,9 @@ def _camm(video: Video, file: BinaryIO) -> list[Fix]:
     return fixes
 
 
-def _blackvue(video: Video, file: BinaryIO) -> list[Fix]:
+def _blackvue(_: Video, file: BinaryIO) -> list[Fix]:
     """The library's own points count time from the lock, so its box is read as NMEA."""
-    fixes = nmea_fixes(_box(file, b"free", b"gps "))
-    time_lapse = any(fix.video_s > 1.5 * (video.duration_s or np.inf) + 2 for fix in fixes)
-    return [fix._replace(video_s=np.nan) for fix in fixes] if time_lapse else fixes
+    return nmea_fixes(_box(file, b"free", b"gps "))
 
 
 def _novatek(_: Video, file: BinaryIO) -> list[Fix]:

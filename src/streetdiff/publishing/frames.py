@@ -10,12 +10,14 @@ import pandas as pd
 
 from streetdiff.drives import bonnet
 from streetdiff.drives.passes import Clip, Pass, as_clock, on_one_plane
+from streetdiff.drives.reading import Photographed, Source
 from streetdiff.drives.tracks import Array
 from streetdiff.engine.paths import without_folders
 from streetdiff.imagery.calibration import columns_of
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.imagery.pixels import Mask, Rgb, encode
+from streetdiff.panel.frames import CREDIT_COLUMNS
 from streetdiff.panel.tables import write_with_paths
 from streetdiff.publishing import style
 from streetdiff.publishing.maps import Feature, Look, Position
@@ -57,15 +59,15 @@ class FramesRecord:
     failures: tuple[Failure, ...]
 
     @classmethod
-    def of(cls, read: Pass, inputs: Sequence[str], failures: tuple[Failure, ...]) -> Self:
+    def of(cls, source: Source, read: Pass, failures: tuple[Failure, ...]) -> Self:
         (read,) = on_one_plane(read)
         pictures = tuple(frame.picture for frame in read.frames)
         shown = None if read.ignore is None else bonnet.stacked(bonnet.sample(pictures))
         return cls(
             name=Path(read.name).absolute().name,
-            inputs=tuple(inputs),
+            inputs=tuple(sorted(source.digests)),
             pictures=pictures,
-            rows=_rows(read),
+            rows=_rows(read).join(_credits(source, pictures)),
             camera=read.frames[0].camera,
             focal_error=read.focal_error,
             facing_deg=read.facing_deg,
@@ -114,6 +116,14 @@ def _rows(read: Pass) -> pd.DataFrame:
     )
     lenses = pd.DataFrame([columns_of(one.camera) if one.lens_known else {} for one in frames])
     return rows.join(lenses.drop(columns="heading", errors="ignore"))
+
+
+def _credits(source: Source, pictures: Sequence[PhotoFile]) -> pd.DataFrame:
+    if not isinstance(source, Photographed):
+        return pd.DataFrame()
+    by_path = source.rows.set_index(source.rows["path"].map(Path))[list(CREDIT_COLUMNS)]
+    credits = by_path[~by_path.index.duplicated()].loc[[one.path for one in pictures]]
+    return credits.dropna(axis=1, how="all").reset_index(drop=True)
 
 
 @dataclass(frozen=True)

@@ -83,7 +83,7 @@ def frames(
         for warning in read.warnings:
             warn(warning)
         folder.describe(options=options)
-        folder.keep(FramesRecord.of(read, sorted(source.digests), log.failures))
+        folder.keep(FramesRecord.of(source, read, log.failures))
         drawn = published.draw(folder)
     return FramesResult(
         headline=f"{drawn.finding}\nReport: {folder.path / REPORT}",

@@ -1,6 +1,6 @@
-"""How well an unknown lens is estimated from a drive.
+"""How well a drive's lens is estimated, and its video lined up with its track.
 
-    python benchmarks/drive_lens.py [LONDON]
+    python benchmarks/drives.py [LONDON]
 
 Rendered drives have a known lens. LONDON is the unpacked London photographs, whose lenses are not
 known: there, two separate stretches of one pass should agree.
@@ -8,6 +8,7 @@ known: there, two separate stretches of one pass should agree.
 
 import sys
 import tempfile
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 
@@ -16,11 +17,12 @@ import pandas as pd
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
 
-from support import streets
+from support import cameras, streets
 
 from streetdiff.drives.passes import Pass
 from streetdiff.drives.reading import PassOptions, open_pass, read_pass
 from streetdiff.engine.store import Store
+from streetdiff.errors import InputError
 from streetdiff.imagery.cameras import Camera, focal_for
 from streetdiff.panel.tables import TableSource
 from streetdiff.results import RunLog
@@ -33,12 +35,38 @@ LENSES = {
     "fisheye, 125°": Camera("fisheye", SIZE, focal_for(SIZE, 125, "fisheye"), heading_deg=0),
     "pinhole, 90°, facing 60° right": Camera.pinhole(SIZE, 90, 60),
 }
-STRETCH = 40
+STRETCH, PASSES, LOGS = 24, 10, 20
 
 
 def read(table: TableSource) -> Pass:
     options = PassOptions(3.0)
     return read_pass(open_pass(table, options), options, Path(), Store(), RunLog())
+
+
+def clocks(folder: Path) -> None:
+    """A drive with one wait, in logs of ten minutes that have four waits of other lengths."""
+    street, lens = streets.Street(110, seed=3), Camera.pinhole((320, 180), 90, 0)
+    drive = streets.Drive(street, True, 0, 110, speed_m_s=7, wait=(6, 6), fps=5, camera=lens)
+    streets.write_video(folder / "a.mp4", drive.pictures(), drive.fps, start=streets.START)
+    store, options, times_s = Store(), PassOptions(50.0, 90), np.arange(-300, 300)
+    for name, late_s in {"A right clock": 0, "4 s fast": 4, "90 s slow": -90}.items():
+        misses_s = []
+        for seed in range(LOGS):
+            rng = np.random.default_rng(seed)
+            starts_s = rng.uniform(0, 90, 4) + np.array([-290, -150, 40, 180])
+            waits = [drive.wait, *zip(starts_s, rng.uniform(3, 40, 4), strict=True)]
+            way = cameras.with_stops(*waits)(times_s) * 7 / 8
+            way += rng.normal(0, 2, (len(times_s), 2)) @ [1, 1j]
+            logged = dict(zip(times_s - late_s, way, strict=True))
+            cameras.gpx(folder / "a.gpx", logged.get, logged)
+            with suppress(InputError):
+                source = open_pass(folder / "a.mp4", options)
+                one = read_pass(source, options, folder, store, RunLog())
+                misses_s.append(abs(one.clips[0].time_offset_s + late_s))
+        print(
+            f"{name}: {LOGS - len(misses_s)} of {LOGS} refused, and "
+            f"{np.less_equal(misses_s, 1).sum()} within 1 s. The worst is {max(misses_s):.1f} s."
+        )
 
 
 def rendered(folder: Path) -> None:
@@ -57,7 +85,7 @@ def london(folder: Path) -> None:
     rows["path"] = [str(folder / path) for path in rows["path"]]
     apart, stretches, known = [], 0, 0
     for name, own in rows.groupby("pass"):
-        if len(own) >= 2 * STRETCH:
+        if len(own) >= 2 * STRETCH and stretches < 2 * PASSES:
             both = read(own[:STRETCH]), read(own[-STRETCH:])
             angles = [one.frames[0].camera.hfov_deg for one in both]
             sure = [one.frames[0].lens_known for one in both]
@@ -73,6 +101,7 @@ def london(folder: Path) -> None:
 
 if __name__ == "__main__":
     with tempfile.TemporaryDirectory() as scratch:
+        clocks(Path(scratch))
         rendered(Path(scratch))
     if sys.argv[1:]:
         london(Path(sys.argv[1]))
