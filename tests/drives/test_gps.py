@@ -179,7 +179,7 @@ def test_positions_from_before_the_lock_are_none(video, read, miss_m, says):
 
 def test_a_long_outage_is_not_bridged(tmp_path, read):
     gpx(tmp_path / "clip.gpx", times_s=[*range(-5, 4), *range(100, 105)])
-    one = read(film(tmp_path / "clip.mp4"))
+    one = read(film(tmp_path / "clip.mp4", seconds=30))
     assert [one.placed[0], one.placed[-1]] == [True, False]
 
 

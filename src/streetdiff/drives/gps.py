@@ -125,7 +125,7 @@ def _stale(fixes: pd.DataFrame, by: str) -> NDArray[np.bool_]:
     jumps = (gone_m > STALE_JUMP_M) & (speeds > 3 * np.append(speeds[1:], np.inf) + 10)
     position = np.append(0, np.cumsum(gone_m > 0))
     repeated = np.append(True, gone_m == 0)
-    return np.isin(position, position[:-1][jumps]) & repeated
+    return np.asarray(np.isin(position, position[:-1][jumps]) & repeated)
 
 
 def steps_m(lat: Array, lon: Array) -> Array:

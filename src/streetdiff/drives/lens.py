@@ -358,7 +358,8 @@ def _angle(radius: Array, lens: Array) -> Array:
 def _eliminated(normal: Array, gone: NDArray[np.intp]) -> tuple[Array, Array]:
     """How the unknowns `gone` follow from the rest of each system, and its Schur complement."""
     kept = np.setdiff1d(np.arange(normal.shape[1]), gone)
-    following = np.linalg.solve(normal[:, gone][:, :, gone], normal[:, gone][:, :, kept])
+    theirs = normal[:, gone]
+    following = np.asarray(np.linalg.solve(theirs[:, :, gone], theirs[:, :, kept]), float)
     return following, normal[:, kept][:, :, kept] - normal[:, kept][:, :, gone] @ following
 
 

@@ -131,7 +131,7 @@ def _from_videos(source: Filmed, options: PassOptions, folder: Path, store: Stor
             picture,
             camera,
             known,
-            *_degrees(np.array([row.east, row.north]), track and track.plane),
+            *_degrees(np.array([row.east, row.north]), track.plane if track else None),
             from_fix_m=row.from_fix_m,
             date=_date(row.unix_s),
             after_gap=bool(after_gap),
@@ -231,7 +231,7 @@ def _way(track: Track, lost: Sequence[tuple[float, float, str]]) -> Array:
 
 def _uncovered(name: str, timed: Timed, track: Track) -> list[str]:
     each = [(track.covers(clock.at(one.times_s) - track.start_s), one) for one, clock in timed]
-    covered_s = sum(np.diff(one.times_s, append=one.end_s) @ covered for covered, one in each)
+    covered_s = sum(float(np.diff(one.times_s, append=one.end_s) @ seen) for seen, one in each)
     length_s = sum(seen.end_s for seen, _ in timed)
     if not covered_s:
         raise InputError(
@@ -328,7 +328,7 @@ def _calibrated(read: Pass, store: Store) -> Pass:
     (one,) = on_one_plane(read)
     kinds = [(frame.camera.size, frame.lens_known) for frame in one.frames]
     usual = statistics.mode(kinds)
-    (main,) = np.nonzero([kind == usual for kind in kinds])
+    main = [number for number, kind in enumerate(kinds) if kind == usual]
     pictures, first = [one.frames[n].picture for n in main], one.frames[main[0]]
     if len(main) == len(kinds):
         read = replace(read, ignore=bonnet.fixed_parts(pictures, store))
