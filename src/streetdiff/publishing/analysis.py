@@ -15,8 +15,9 @@ from streetdiff.panel.tables import write_table
 from streetdiff.panel.transitions import Panel, Scored, month_start
 from streetdiff.publishing import analysis_charts, style, typeset
 from streetdiff.publishing.analysis_findings import Findings
-from streetdiff.publishing.maps import Position, as_geojson
+from streetdiff.publishing.maps import Position, areas_layer
 from streetdiff.publishing.page import FIGURES, Figure, macro_items, macro_text, write_page
+from streetdiff.publishing.typeset import METHODS, write_methods
 from streetdiff.runs.analysis import Analysed, AnalysisRecord
 from streetdiff.runs.folder import SCORES, SUMMARY, TABLES, OutputFolder
 from streetdiff.stats.analysis import Analysis
@@ -26,7 +27,6 @@ from streetdiff.stats.noise import percentiles
 from streetdiff.wording import spaced
 
 AREAS = "areas.geojson"
-METHODS = "methods.md"
 OWN_AREAS, TREATED = f"{TABLES}/areas.parquet", f"{TABLES}/treated.parquet"
 """The layers that the user gave, as they were read."""
 
@@ -110,10 +110,6 @@ def draw_analysis(files: Writer, record: AnalysisRecord) -> DrawnAnalysis:
     )
 
 
-def write_methods(files: Writer, paragraph: str) -> None:
-    files.write(files.root / METHODS, typeset.as_markdown(paragraph) + "\n")
-
-
 _Contents = dict[str, bytes | str | None]
 """Files by their paths in the folder. None marks one that does not apply."""
 
@@ -136,15 +132,6 @@ def _layers(record: AnalysisRecord) -> _Contents:
         OWN_AREAS: None if record.areas is None else as_geoparquet(record.areas),
         TREATED: None if record.treated is None else as_geoparquet(record.treated),
     }
-
-
-def areas_layer(rows: pd.DataFrame, shapes: pd.Series, key: str = "area") -> dict[str, Any]:
-    """As GeoJSON. The column `key` names each row's shape."""
-    features = [
-        {"type": "Feature", "geometry": as_geojson(shapes[row[key]]), "properties": row}
-        for row in rows.astype(object).where(rows.notna(), None).to_dict("records")
-    ]
-    return {"type": "FeatureCollection", "features": features}
 
 
 def _linked(area_map: AreaMap) -> pd.DataFrame:

@@ -7,6 +7,7 @@ from dataclasses import asdict, dataclass, field
 from pathlib import Path
 from typing import Any, Literal, Self
 
+import pandas as pd
 import shapely
 from shapely.geometry import shape
 
@@ -170,3 +171,12 @@ def as_geojson(area: Any, *, decimals: int | None = None) -> dict[str, Any]:
     polygons = [part for part in shapely.get_parts(shapely.get_parts(area)) if part.area]
     whole = polygons[0] if len(polygons) == 1 else shapely.MultiPolygon(polygons)
     return dict(shapely.geometry.mapping(whole))
+
+
+def areas_layer(rows: pd.DataFrame, shapes: pd.Series, key: str = "area") -> dict[str, Any]:
+    """As GeoJSON. The column `key` names each row's shape."""
+    features = [
+        {"type": "Feature", "geometry": as_geojson(shapes[row[key]]), "properties": row}
+        for row in rows.astype(object).where(rows.notna(), None).to_dict("records")
+    ]
+    return {"type": "FeatureCollection", "features": features}

@@ -4,8 +4,11 @@ import re
 
 import pandas as pd
 
+from streetdiff.engine.writer import Writer
 from streetdiff.publishing.page import Cells
 from streetdiff.wording import spaced
+
+METHODS = "methods.md"
 
 _LATEX = str.maketrans(
     {character: f"\\{character}" for character in "&%$#_{}"}
@@ -60,3 +63,7 @@ def markdown(rows: pd.DataFrame, caption: str, decimals: int) -> str:
 def as_markdown(text: str) -> str:
     """Text that no renderer takes for markup."""
     return re.sub(r"[\\`*_\[\]<>|&$~]", r"\\\g<0>", text)
+
+
+def write_methods(files: Writer, paragraph: str) -> None:
+    files.write(files.root / METHODS, as_markdown(paragraph) + "\n")
