@@ -84,8 +84,7 @@ def stopped_when_narrow(panels: list[Panel], margin: float) -> dict[str, float]:
 
     def tallies(panel: Panel) -> Iterator[Tally]:
         band, changed = panel.band, panel.changed.astype(float)
-        weights = sampling.draw_weights(band, panel.area)
-        order = sampling.draw_order(band, panel.area, random)
+        weights, order = panel.draw(random)
         for reviews in looks:
             chance = sampling.chances(weights, reviews)
             chance[order[reviews:]] = np.nan

@@ -55,6 +55,8 @@ from .workflows.plan import PlanResult as PlanResult
 from .workflows.plan import SimulateResult as SimulateResult
 from .workflows.plan import plan as plan
 from .workflows.plan import simulate as simulate
+from .workflows.rates import RatesResult as RatesResult
+from .workflows.rates import rates as rates
 from .workflows.refresh import RefreshResult as RefreshResult
 from .workflows.refresh import refresh as refresh
 from .workflows.report import ReportResult as ReportResult

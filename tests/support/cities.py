@@ -54,14 +54,19 @@ class Panel:
     def shares(self):
         return np.bincount(self.area, self.changed) / np.bincount(self.area)
 
+    def draw(self, random):
+        """Each pair's weight, and the order of review."""
+        band = self.band
+        weights = sampling.draw_weights(band, self.area)
+        return weights, sampling.draw_order(weights, self.area * sampling.BANDS + band, random)
+
     def chances(self, reviews, design, random):
         """Of the pairs that are drawn, and missing for the others."""
         pairs = len(self.area)
         chance = np.full(pairs, reviews / pairs)
         if design == "stratified":
-            band = self.band
-            chance = sampling.chances(sampling.draw_weights(band, self.area), reviews)
-            order = sampling.draw_order(band, self.area, random)
+            weights, order = self.draw(random)
+            chance = sampling.chances(weights, reviews)
         elif design == "standpoints":
             order = np.argsort(random.random(pairs)[self.standpoint])
         else:

@@ -47,17 +47,16 @@ def draw_weights(band: NDArray[np.integer], area: NDArray[np.integer]) -> Array:
 
 
 def draw_order(
-    band: NDArray[np.integer], area: NDArray[np.integer], random: np.random.Generator
+    weights: Array, stratum: NDArray[np.integer], random: np.random.Generator
 ) -> NDArray[np.intp]:
     """The indices of all the pairs, in the order in which they are to be reviewed."""
-    stratum = area * BANDS + band
     sizes = np.bincount(stratum)
     shuffled = random.permutation(len(stratum))
     by_stratum = shuffled[np.argsort(stratum[shuffled], kind="stable")]
     rank = np.empty(len(stratum))
     rank[by_stratum] = np.arange(len(stratum)) - (sizes.cumsum() - sizes)[stratum[by_stratum]]
     uniform = (rank + random.random(len(sizes))[stratum]) / sizes[stratum]
-    return np.argsort(uniform / draw_weights(band, area))
+    return np.argsort(uniform / weights)
 
 
 def chances(weights: Array, drawn: int) -> Array:

@@ -1,4 +1,4 @@
-"""`plan` and `simulate`: the sample that an effect needs, and a synthetic panel to try it on."""
+"""`plan` and `simulate`: the sample that an effect or a share needs, and a panel to try it on."""
 
 import math
 import os
@@ -15,9 +15,15 @@ from streetdiff.options import WEIGH, command
 from streetdiff.panel.scores import DIMENSIONS
 from streetdiff.panel.tables import header_key, write_table
 from streetdiff.results import Result
+from streetdiff.runs.sample import read_rates
+from streetdiff.stats.change_rates import Rates
+from streetdiff.stats.sampling import reviews_needed, variance_of_one
 from streetdiff.stats.contrast import DRIFT_FLOOR, Variability, dated_variability, variability
 from streetdiff.stats.synthetic import MONTHS, Survey, synthetic_scores
-from streetdiff.wording import decimals_to_show
+from streetdiff.wording import count, decimals_to_show
+
+_FEWEST_REVIEWS = 30
+"""With fewer, a sample says too little of its own variance to plan from."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -27,6 +33,8 @@ class PlanResult(Result):
     smallest_effect: float | None
     """What that many transitions resolve, in points."""
     warnings: tuple[str, ...]
+    reviews: int | None = None
+    """The size of the random sample that `margin` needs."""
 
 
 @dataclass(frozen=True)
@@ -49,26 +57,34 @@ def plan(
     sd_control: float | None = None,
     controls: int | None = None,
     dimension: str | None = None,
+    margin: float | None = None,
+    share: float | None = None,
     encoding: str | None = None,
 ) -> PlanResult:
-    """Give the transitions that an effect needs, or the smallest effect that a design resolves.
+    """Give the transitions that an effect needs, or the reviews that a share of change needs.
 
-    It sizes the contrast of change against control, for 80% power at the 5% level.
+    It sizes the contrast of change against control, for 80% power at the 5% level. Given a
+    margin, it sizes the random review of `review --sample` instead.
 
     Args:
         pilot (--from DIR): The folder of a study or analysis, which supplies the figures not given
-            here.
+            here. With a margin, any source that `rates` takes.
         effect: The change to resolve, in points. Its sign does not matter.
         transitions: The change transitions on hand, in place of an effect.
         sd_change: The standard deviation of change transitions.
         sd_control: That of control transitions.
         controls: How many control transitions there are.
         dimension: Which of the pilot's dimensions to plan for. By default, a typical one.
+        margin (SHARE): Half the width that the 95% interval of the share of changed pairs should
+            have, such as 0.02 for two points either way.
+        share (SHARE): A guess at that share, where no pair has been reviewed at random. By default
+            0.5, which needs the most reviews.
 
     Returns:
         The transitions needed or given, the smallest effect that they resolve, and warnings. These
         follow the paper's formula. With a labelled pilot, the headline leads with the same for the
         dated contrast, which the summary has as `transitions_dated` and `smallest_effect_dated`.
+        With a margin, the `reviews` needed in all, and each group's in the summary.
 
     Raises:
         InputError: A figure is missing or not above zero, or the pilot cannot show the noise.
@@ -79,6 +95,13 @@ def plan(
     """
     effect = effect and abs(effect)
     given = {"sd_change": sd_change, "sd_control": sd_control, "controls": controls}
+    if margin is not None:
+        if any(one is not None for one in (effect, transitions, dimension, *given.values())):
+            raise InputError("--margin sizes a review, so leave out the options of an effect.")
+        pairs = None if pilot is None else read_rates(pilot, encoding=encoding).rates
+        return _plan_review(margin, share, pairs)
+    if share is not None:
+        raise InputError("--share is a guess for sizing a review, so it needs --margin.")
     for name, value in (given | {"effect": effect, "transitions": transitions}).items():
         if value is not None and not 1e-9 < value < 1e12:
             raise InputError(f"{_flag(name)} must be a number above zero, not {value:g}.")
@@ -142,6 +165,47 @@ def plan(
         transitions=transitions,
         smallest_effect=smallest,
         warnings=warnings,
+    )
+
+
+def _plan_review(margin: float, share: float | None, pilot: Rates | None) -> PlanResult:
+    for flag, value, example in (("--margin", margin, "0.02 for two points"), ("--share", share, "0.05 for 5%")):
+        if value is not None and not 1e-4 <= value < 1:
+            raise InputError(f"{flag} must be between 0 and 1, such as {example}, not {value:g}.")
+
+    def needed(row: Any = None) -> int:
+        """From the margin that a row's reviews gave or, with too few, from the guessed share."""
+        variance = 0.25 if share is None else share * (1 - share)
+        if row is None:
+            return reviews_needed(variance, margin)
+        if row.reviewed == row.pairs:
+            return int(row.pairs)
+        if share is None and row.reviewed >= _FEWEST_REVIEWS and pd.notna(row.ci_low):
+            reached = (row.ci_high - row.at_most + row.at_least - row.ci_low) / 2
+            variance = variance_of_one(reached, row.reviewed, row.pairs)
+        return reviews_needed(variance, margin, row.pairs)
+
+    reviews = needed(pilot.overall if pilot else None)
+    groups = {row.group: needed(row) for row in pilot.groups.itertuples()} if pilot else {}
+    lines = [f"A margin of ± {100 * margin:g} points needs about {count(reviews, 'random review')}."]
+    if pilot and pilot.drawn:
+        lines[0] = f"{lines[0][:-1]} in all, and {pilot.overall['reviewed']:,} are done."
+    if groups:
+        lines.append(f"In each of the {count(len(groups), 'group')}, it needs {sum(groups.values()):,} between them.")
+    measured = pilot and share is None and pilot.corrected and pilot.overall["reviewed"] >= _FEWEST_REVIEWS
+    cautions = {
+        f"That is for a share of {share or 0.5:.0%}, with no help from the detector. After "
+        f"{_FEWEST_REVIEWS} reviews, --from DIR goes by your own pairs, which most often need fewer.": not measured,
+        "Pairs that a reviewer cannot judge widen the interval further, however many are reviewed.": pilot and pilot.unjudged,
+    }
+    warnings = tuple(text for text, applies in cautions.items() if applies)
+    return PlanResult(
+        headline="\n".join([*lines, *(f"Warning: {warning}" for warning in warnings)]),
+        summary={"reviews": reviews, "margin": margin, "groups": groups, "warnings": list(warnings)},
+        transitions=None,
+        smallest_effect=None,
+        warnings=warnings,
+        reviews=reviews,
     )
 
 

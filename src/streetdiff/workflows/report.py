@@ -31,6 +31,7 @@ DRAWN_BY: dict[str, str] = {
     "study": "study:draw",
     "demo": "study:draw",
     "refresh": "refresh:draw",
+    "rates": "rates:draw",
     "pair": "listings:draw",
     "fetch mapillary": "listings:draw",
     "fetch panoramax": "listings:draw",

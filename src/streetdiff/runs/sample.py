@@ -1,0 +1,229 @@
+"""A run's random sample: its draws and blind answers in the review log, and the table they give."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Literal, TypeAlias
+
+import h3
+import numpy as np
+import pandas as pd
+
+from streetdiff.detect.comparison import Comparison
+from streetdiff.detect.detection import Verdict
+from streetdiff.engine.stage import content_key
+from streetdiff.errors import InputError
+from streetdiff.panel.pairs import SIDES
+from streetdiff.panel.tables import Column, Table, TableSource, header_key
+from streetdiff.panel.verdicts import read_verdicts, with_all_columns
+from streetdiff.runs.folder import earlier_record, read_manifest
+from streetdiff.runs.pairs import PairResults
+from streetdiff.runs.rates import Rated, RatesRecord
+from streetdiff.runs.review_log import ReviewLog
+from streetdiff.stats import sampling
+from streetdiff.stats.change_rates import bands_of
+
+ChangeKind: TypeAlias = Literal[
+    "building", "shop front", "works", "road marking", "street furniture", "other"
+]
+"""Few enough to have a key each."""
+
+_DETECTOR_KINDS: dict[ChangeKind, str] = {
+    "building": "building, door or window, wall, fence",
+    "shop front": "shop front, shop sign, awning",
+    "works": "scaffolding, construction site, crane, hoarding, barrier, traffic cone, container",
+    "road marking": "road marking, crossing, cycle lane",
+    "street furniture": (
+        "bollard, pole, traffic light, traffic sign, bus stop, kiosk, bench, bin, post box, "
+        "utility box, fire hydrant, planter, bicycle rack"
+    ),
+}
+_BROADLY = {kind: broad for broad, kinds in _DETECTOR_KINDS.items() for kind in kinds.split(", ")}
+_SPREAD_RESOLUTION = 7
+"""Without groups, a draw is spread evenly over H3 hexagons of this size, about 3 km across."""
+
+# Users' folders keep the next two as JSON. Add fields with defaults, but rename none.
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Pairs in a random order. Those that a later run adds get a draw of their own."""
+
+    pairs: tuple[str, ...]
+    bases: tuple[str, ...]
+    """Names each one's photographs. An answer outlasts a new detection, but not a new photograph."""
+    weights: tuple[float, ...]
+    """In proportion to their chances."""
+
+
+@dataclass(frozen=True)
+class Answer:
+    """What a reviewer said of two photographs, without having seen the detector's verdict."""
+
+    said: Verdict
+    kind: ChangeKind | None = None
+
+
+class Sample:
+    """The sample is the pairs at the start of each draw, up to the first that has no answer."""
+
+    def __init__(self, results: PairResults) -> None:
+        self._results, self._pairs = results, _table_of(results)
+        self._ids = pd.Index(self._pairs["id"])
+        digests = results.record.sources[[f"{side}_digest" for side in SIDES]].fillna("")
+        self.bases = pd.Series([content_key(*both)[:12] for both in digests.to_numpy()], self._ids)
+        self.answers: ReviewLog[Answer] = ReviewLog(results.root, "blind", Answer)
+        self._log: ReviewLog[Draw] = ReviewLog(results.root, "sample", Draw)
+        self._draws = [self._placed(entry.decision) for entry in self._log.entries()]
+
+    @property
+    def is_drawn(self) -> bool:
+        return bool(self._draws)
+
+    def draw(self, random: np.random.Generator) -> None:
+        """Put in a random order the pairs that are in none yet."""
+        new = np.setdiff1d(np.arange(len(self._ids)), [r for draw in self._draws for r in draw.index])
+        if not len(new):
+            return
+        pairs = self._record(self._pairs).grouped
+        band, area = bands_of(pairs), pd.factorize(pairs["group"] if "group" in pairs else _hexagons(pairs))[0]
+        weights = sampling.draw_weights(band, area if "group" in pairs else np.zeros_like(area))
+        weights *= pairs["weight"].fillna(1).to_numpy()
+        stratum = area * sampling.BANDS + band
+        order = new[sampling.draw_order(weights[new], stratum[new], random)]
+        draw = Draw(tuple(self._ids[order]), tuple(self.bases.iloc[order]), tuple(weights[order].tolist()))
+        self._log.add("", "", draw)
+        self._draws.append(self._placed(draw))
+
+    def to_review(self, size: int) -> list[str]:
+        """The first `size` pairs that need a blind answer, and any more that have one, in order."""
+        answered = self._ids.isin(self.said())
+        needed = answered | self._pairs["reviewed"].isna().to_numpy()
+        # Each draw is gone through at the pace that gives equal weights equal chances.
+        turns = pd.concat(
+            pd.Series((np.arange(len(draw)) + 0.5) / draw.sum(), draw.index) for draw in self._draws
+        )
+        rows = turns.sort_values(kind="stable").index.to_numpy()
+        rows = rows[(rows >= 0) & needed[rows]]
+        return list(self._ids[rows[(np.arange(len(rows)) < size) | answered[rows]]])
+
+    def said(self) -> dict[str, Answer]:
+        """The latest answer on each pair that still has the photographs that were shown."""
+        entries = self.answers.entries()
+        return {e.subject: e.decision for e in entries if self.bases.get(e.subject) == e.basis}
+
+    def table(self) -> pd.DataFrame:
+        """As `read_verdicts` gives it. A pair whose ordinary review was accepted has the chance 1."""
+        pairs, answers = self._pairs, self.said()
+        blind = pairs["id"].map({name: one.said for name, one in answers.items()}).astype("str")
+        kinds = pairs["id"].map({name: one.kind for name, one in answers.items()}).astype("str")
+        known = pairs["reviewed"].notna().to_numpy()
+        settled = known | blind.notna().to_numpy()
+        chance, sampled = np.full(len(pairs), 0.0 if self._draws else np.nan), known.copy()
+        for draw in self._draws:
+            rows = draw.index.to_numpy()
+            drawn = int(np.cumprod((rows < 0) | settled[rows]).sum())
+            chance[rows[rows >= 0]] = sampling.chances(draw.to_numpy(), drawn)[rows >= 0]
+            sampled[rows[:drawn][rows[:drawn] >= 0]] = True
+        # A blind answer wins, unless it is that the reviewer could not tell.
+        wins = sampled & blind.notna() & ~(known & (blind == "cannot_tell"))
+        return pairs.assign(
+            reviewed=pairs["reviewed"].mask(wins, blind),
+            reviewed_kind=pairs["reviewed_kind"].mask(wins, kinds),
+            inclusion_prob=np.where(known, 1, chance),
+        )
+
+    def record(self, by: str | None = None) -> RatesRecord:
+        """By the run's own groups, or else by its input's column `by`."""
+        pairs = self.table()
+        if pairs["reviewed"].notna().any():
+            called = self._results.compared(pairs["id"][pairs["verdict"] == "changed"])
+            kinds = {pair.id: _kind_of(pair.comparison) for pair in called}
+            pairs["kind"] = pairs["id"].map(kinds).astype("str")
+        return self._record(pairs, by)
+
+    def _record(self, pairs: pd.DataFrame, by: str | None = None) -> RatesRecord:
+        run, name = self._results.record, self._results.root.resolve().name
+        areas, by = None if by else run.areas, by or run.by
+        if by and areas is None:
+            return RatesRecord(name, pairs.assign(group=_column(self._results, by)), by, blind=True)
+        return RatesRecord(name, pairs, areas=areas, blind=True)
+
+    def _placed(self, draw: Draw) -> pd.Series:
+        """Its weights in order, by each pair's row. That of a pair which is gone is -1."""
+        rows = self._ids.get_indexer(draw.pairs)
+        return pd.Series(draw.weights, np.where(self.bases.to_numpy()[rows] == draw.bases, rows, -1))
+
+
+def _table_of(results: PairResults) -> pd.DataFrame:
+    """The detector's verdicts, with those that an ordinary review accepted as `reviewed`."""
+    pairs = results.described.reset_index(drop=True)
+    given = {header_key(name): values for name, values in _own_columns(results).items()}
+    if "city" in given:
+        pairs["city"] = given["city"]
+    if (weights := given.get("surveyweight", given.get("weight"))) is not None:
+        table = Table(f"The pairs of {results.root}", weights.to_frame().set_axis(pairs["id"]), Path())
+        pairs["weight"] = table.read(Column(weights.name, "number", filled=True, bounds=(1e-9, np.inf))).array
+    accepted = {one.pair.id: one.pair for one in results.decided() if one.status == "accepted"}
+    decided = {name: pair for name, pair in accepted.items() if pair.verdict != "cannot_tell"}
+    pairs["reviewed"] = pairs["id"].map({name: pair.verdict for name, pair in decided.items()})
+    pairs["reviewed_kind"] = pairs["id"].map({name: _kind_of(pair.comparison) for name, pair in decided.items()})
+    return with_all_columns(pairs)
+
+
+def _own_columns(results: PairResults) -> pd.DataFrame:
+    columns = results.record.columns
+    return pd.DataFrame(index=results.rows.index) if columns is None else columns
+
+
+def _column(results: PairResults, name: str) -> pd.Series:
+    columns = dict(results.rows.filter(["standpoint", "view", "role"]).items())
+    columns |= dict(_own_columns(results).items())
+    for header, values in columns.items():
+        if header_key(header) == header_key(name):
+            return Table("", values.to_frame(header), Path()).read(Column(header))
+    raise InputError(
+        f"--by {name}: the pairs of {results.root} have no such column, only: "
+        f"{', '.join(columns) or 'none'}. Add it to the run's table and run it again, which "
+        "repeats no work."
+    )
+
+
+def _kind_of(comparison: Comparison | None) -> ChangeKind | None:
+    """Of its surest lasting change."""
+    lasting = comparison.lasting if comparison else []
+    surest = max(lasting, key=lambda found: found.confidence, default=None)
+    return _BROADLY.get(surest.kind, "other") if surest and surest.kind else None
+
+
+def _hexagons(pairs: pd.DataFrame) -> np.ndarray:
+    def cells() -> Iterator[str]:
+        for lat, lon in pairs[["lat", "lon"]].to_numpy().tolist():
+            yield "" if np.isnan(lat + lon) else h3.latlng_to_cell(lat, lon, _SPREAD_RESOLUTION)
+
+    return np.array(list(cells()))
+
+
+def read_rates(
+    source: TableSource,
+    *,
+    by: str | None = None,
+    day_first: bool | None = None,
+    encoding: str | None = None,
+) -> RatesRecord:
+    """From any detector's table, or from the folder of a run of pairs, of `rates` or of a release."""
+    if isinstance(source, pd.DataFrame) or not Path(source).is_dir():
+        name = "the data frame" if isinstance(source, pd.DataFrame) else Path(source).name
+        return RatesRecord(name, read_verdicts(source, by=by, day_first=day_first, encoding=encoding), by)
+    root = Path(source)
+    kept = earlier_record(root, (read_manifest(root) or {}).get("kind", ""), Rated)
+    if kept is None or kept.rates is None:
+        results = PairResults(root)
+        if results.rows.empty:
+            raise InputError(f"{root} holds no pair.")
+        return Sample(results).record(by)
+    if by is None:
+        return kept.rates
+    if header_key(by) != header_key(kept.rates.by):
+        raise InputError(f"--by {by}: {root} keeps no such column. Give the run or table itself.")
+    return replace(kept.rates, areas=None)
