@@ -8,6 +8,7 @@ import numpy as np
 from flask import Blueprint, Response
 from pydantic import TypeAdapter
 
+from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import SIDES, Side
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError
@@ -55,10 +56,7 @@ class SampleSession:
             "margin": self._margin,
             "dates": {side: date and f"{date:%B %Y}" for side, date in dates},
             "files": {side: getattr(pair, side).path.name for side in SIDES},
-            "views": [
-                viewer.outlined(sight.detection, view) | {"heading": sight.heading, "objects": [], **_NOTHING_MARKED}
-                for view, sight in enumerate(pair.sights)
-            ],
+            "views": list(map(_unmarked, pair.sights)),
         }
 
     def revision(self, number: int) -> str:
@@ -106,6 +104,12 @@ class SampleSession:
         if number >= len(self._ids):
             raise InputError(f"There is no pair {number}.")
         return next(self._results.compared([self._ids[number]]))
+
+
+def _unmarked(sight: Sight) -> dict[str, Any]:
+    """Even an alignment would tell that the detector could compare the two."""
+    sizes = viewer.outlined(sight.detection, 0)["sizes"]
+    return {"sizes": sizes, "heading": sight.heading, "objects": []}
 
 
 def add_routes(routes: Blueprint, session: SampleSession, turns: Turns) -> None:
