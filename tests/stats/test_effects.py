@@ -107,3 +107,38 @@ def test_a_covariate_adjusts_the_contrast_of_labelled_changes():
     found = contrast.contrast(steps).set_index("method")["estimate"]
     assert found["pooled"] > 0.6
     assert found[["adjusted", "dated"]].tolist() == pytest.approx([0, 0], abs=0.06)
+
+
+def test_each_cohort_gets_its_own_effect():
+    scores, layer = rollout(per_lane=12, controls=400, capture_months=12)
+    found = estimate(scores, layer).by_cohort.set_index("cohort")
+    year = layer["opened"].dt.year.set_axis((50 + 0.002 * layer.index).round(3))
+    truth = scores.groupby(scores["lat"].round(3).map(year)).apply(true_effect)
+    assert list(found.index) == [2014, 2017, 2020]
+    assert ((found["ci_low"] < truth) & (truth < found["ci_high"])).all()
+    assert (found["se"] < 0.15).all()
+
+
+def test_a_ring_keeps_spillover_out_of_the_controls():
+    scores, layer = rollout(lanes=3, per_lane=60, controls=400, capture_months=12)
+    layer["opened"] = layer["opened"].min()
+    scores = scores.assign(truth=(scores["lat"] >= 50) * (scores["date"] >= layer["opened"][0]))
+    scores["safe"] = 4 + scores["truth"] + np.random.default_rng(0).normal(0, 0.3, len(scores))
+    # Half of the controls are moved to 110 m from a lane, and gain as much as its own streets.
+    near = (scores["lat"] < 50) & (scores["standpoint"] % 2 == 0)
+    scores.loc[near, "lat"] = 49.999
+    scores.loc[near & (scores["date"] >= layer["opened"][0]), "safe"] += 1
+    plain, ringed = (estimate(scores, layer, ring_m=ring_m) for ring_m in (0, 100))
+    assert plain.table["estimate"].item() == pytest.approx(0.5, abs=0.15)
+    assert ringed.table["estimate"].item() == pytest.approx(1, abs=0.1)
+
+
+def test_the_first_labelled_change_serves_as_the_event():
+    scores, layer = rollout(per_lane=12, controls=400, capture_months=12)
+    scores = scores.sort_values("date")
+    first = (scores["truth"] > 0).groupby(scores["standpoint"]).cumsum() == 1
+    found = estimate(scores.assign(change_point=first), None, since=None, buffer_m=0, events="labels")
+    assert found.table["estimate"].item() == pytest.approx(true_effect(scores), abs=0.1)
+    assert found.table["estimate"].item() == pytest.approx(
+        estimate(scores, layer).table["estimate"].item()
+    )
