@@ -13,6 +13,7 @@ import pytest
 import typer
 from PIL import Image
 from support import surface
+from support.review_page import answer_sample
 
 import streetdiff
 from streetdiff.cli.app import app
@@ -33,6 +34,12 @@ def commands(code):
     return [
         shlex.split(line, comments=True)[1:] for line in lines if line.startswith("streetdiff ")
     ]
+
+
+def staged_truth(pair):
+    if "wrong-address" in pair:
+        return "cannot_tell"
+    return "changed" if "banner" in pair or "signs" in pair else "unchanged"
 
 
 def anchors(page):
@@ -81,17 +88,28 @@ def test_the_demo_finds_what_was_staged_and_asks_nothing_twice(cli, desk):
 )
 def test_the_guides_run_as_written(cli, desk, monkeypatch, guide, file, words):
     monkeypatch.chdir(desk)
+    monkeypatch.setattr("webbrowser.open", lambda url: answer_sample(url, staged_truth))
     for language, code in blocks(ROOT / "docs" / f"guide-{guide}.md"):
         if named := re.match(r"# (\w+\.py)\n", code):
             Path(named[1]).write_text(code)
         elif language == "python":
             exec(code, {})
         elif language == "sh":
-            # `review` waits for a person, and has browser tests of its own.
-            for command in (one for one in commands(code) if one[0] != "review"):
+            # A review of masks waits for a person, and has browser tests of its own.
+            for command in (
+                one for one in commands(code) if one[0] != "review" or "--sample" in one
+            ):
                 ran = cli(*command)
                 assert ran.status == 0, f"{command}: {ran.err}"
     assert words in Path(file).read_text()
+    if guide == "cities":
+        areas = json.loads(Path("rates/rates.geojson").read_text())["features"]
+        assert [area["properties"]["group"] for area in areas] == ["north", "south"]
+        overall = pd.read_csv("rates/tables/rates.csv").iloc[0]
+        assert (overall["pairs"], overall["reviewed"]) == (6, 5)
+        assert overall["ci_low"] <= 0.333334
+        assert overall["ci_high"] >= 0.333333
+        assert 'data-part="Map"' in Path("rates/report.html").read_text()
     if guide == "maps":
         found = json.loads(Path("survey/changes.geojson").read_text())["features"]
         changes = [feature["properties"] for feature in found]

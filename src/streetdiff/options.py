@@ -58,6 +58,8 @@ EFFECT = """Effect of an intervention:
         `change_point` labels. In Python, also a GeoDataFrame.
     since (DATE|COLUMN): When it took place: one date, or the layer's column of dates.
     buffer_m (--buffer METRES): How far each feature reaches. Points and lines need it.
+    ring_m (--ring METRES): Leave out the untreated standpoints this near to a treatment, beyond
+        any buffer, so that spillover does not reach the controls.
     cluster (LEVEL): At which the effect's errors are clustered: `feature`, `standpoint`, or a
         column of the table or the layer. By default it is the feature where there are 20 or more,
         and otherwise the standpoint.

@@ -286,7 +286,10 @@ def test_unreadable_pair_can_be_discarded(page, tmp_path):
 def test_discarded_pair_gives_its_step_no_label(opened, study):
     press(opened, "y", "d", "n", "d")
     assert PairResults(study).states()["change_point"].isna().all()
-    assert with_change_points(read_record(study, StudyRecord).scores, PairResults(study)) is None
+    assert (
+        with_change_points(read_record(study, StudyRecord).scores, PairResults(study).states())
+        is None
+    )
 
 
 def test_kind_is_set_and_leaves_the_name(opened, study):

@@ -137,7 +137,9 @@ def test_the_first_labelled_change_serves_as_the_event():
     scores, layer = rollout(per_lane=12, controls=400, capture_months=12)
     scores = scores.sort_values("date")
     first = (scores["truth"] > 0).groupby(scores["standpoint"]).cumsum() == 1
-    found = estimate(scores.assign(change_point=first), None, since=None, buffer_m=0, events="labels")
+    found = estimate(
+        scores.assign(change_point=first), None, since=None, buffer_m=0, events="labels"
+    )
     assert found.table["estimate"].item() == pytest.approx(true_effect(scores), abs=0.1)
     assert found.table["estimate"].item() == pytest.approx(
         estimate(scores, layer).table["estimate"].item()

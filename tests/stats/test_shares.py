@@ -78,7 +78,9 @@ def test_each_verdict_is_weighted_by_its_chance_and_gives_the_detectors_errors()
     )
     errors = rates.errors.set_index("rate")
     assert errors["estimate"].tolist() == pytest.approx([0.2, 0.5, 800 / 6100], abs=1e-4)
-    assert ((errors["ci_low"] < errors["estimate"]) & (errors["estimate"] < errors["ci_high"])).all()
+    assert (
+        (errors["ci_low"] < errors["estimate"]) & (errors["estimate"] < errors["ci_high"])
+    ).all()
 
 
 def test_pairs_that_someone_chose_count_only_for_themselves():

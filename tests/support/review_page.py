@@ -39,6 +39,18 @@ def decide(root, pair, *decisions):
         Decisions(root).add(found, decision)
 
 
+def answer_sample(url, truth, most=None):
+    """Answer the pairs in order as `truth(id)` says, and press Finish."""
+    rows = httpx.get(f"{url}queue").json()["pairs"]
+    try:
+        for number, row in enumerate(rows[:most]):
+            if row["status"] == "unreviewed":
+                said = {"said": truth(row["id"])}
+                httpx.post(f"{url}pairs/{number}/decide", json=said).raise_for_status()
+    finally:
+        httpx.post(f"{url}finish", json={})
+
+
 def finish(root, **options):
     """Run `review`, and press Finish at once."""
 

@@ -31,7 +31,9 @@ def rated(city, tmp_path_factory):
     folder = tmp_path_factory.mktemp("rated")
     city[1].to_csv(folder / "pairs.csv", index=False, sep=";", decimal=",")
     periods = [2016, 2020, 2024]
-    return streetdiff.rates(folder / "pairs.csv", out=folder / "out", by="District", periods=periods)
+    return streetdiff.rates(
+        folder / "pairs.csv", out=folder / "out", by="District", periods=periods
+    )
 
 
 def test_any_detectors_table_gives_each_group_and_period_its_true_share(city, rated):
@@ -81,7 +83,16 @@ def test_without_a_random_review_there_is_no_corrected_figure(city, tmp_path, cl
     layer = geopandas.GeoDataFrame({"name": list(boxes)}, geometry=list(boxes.values()), crs=4326)
     layer.to_file(tmp_path / "areas.gpkg")
     out = tmp_path / "out"
-    ran = cli("rates", tmp_path / "pairs.csv", "--areas", tmp_path / "areas.gpkg", "--periods", 4, "--out", out)
+    ran = cli(
+        "rates",
+        tmp_path / "pairs.csv",
+        "--areas",
+        tmp_path / "areas.gpkg",
+        "--periods",
+        4,
+        "--out",
+        out,
+    )
     assert "review DIR --sample" in ran.out
     rows = pd.read_csv(out / "tables/rates.csv")
     assert rows[["estimate", "ci_low", "ci_high"]].isna().all(axis=None)

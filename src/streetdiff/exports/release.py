@@ -1,7 +1,10 @@
-"""A release: ids, dates, prompts, replies and scores, but no image and no local path."""
+"""A release: what others need to repeat an analysis, with no image and no local path."""
 
 import json
-from collections.abc import Iterator
+import platform
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
+from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
@@ -9,43 +12,66 @@ import pandas as pd
 
 from streetdiff.engine.files import as_json
 from streetdiff.engine.paths import model_name, without_folders
-from streetdiff.engine.progress import warn
 from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.exports.changes import ExportResult
 from streetdiff.exports.targets import folder_writer, kind_of
-from streetdiff.panel.layers import as_geoparquet, read_layer
+from streetdiff.panel.layers import as_geoparquet
 from streetdiff.panel.pairs import SIDES
-from streetdiff.panel.scores import DECLARED
-from streetdiff.panel.tables import header_key, write_table
-from streetdiff.publishing.analysis import AREAS, OWN_AREAS
+from streetdiff.panel.tables import write_table
+from streetdiff.publishing import analysis as analysis_files
+from streetdiff.publishing import rates as rates_files
+from streetdiff.publishing.study import methods_of
+from streetdiff.publishing.typeset import METHODS, as_markdown
+from streetdiff.runs.analysis import AnalysisRecord
 from streetdiff.runs.folder import (
     MANIFEST,
-    SCORES,
     STORE,
     SUMMARY,
     TABLES,
-    provenance,
+    earlier_record,
     read_manifest,
-    read_summary,
     write_manifest,
-    writer_of,
 )
-from streetdiff.runs.pairs import PairResults, recorded_pairs
-from streetdiff.runs.study import REVIEWED_SCORES, with_change_points
+from streetdiff.runs.pairs import PairResults, PairsRecord
+from streetdiff.runs.rates import RatesRecord
+from streetdiff.runs.release import (
+    OWN_AREAS,
+    RELEASED_SCORES,
+    TREATED,
+    VERDICTS,
+    AnalysisEntry,
+    RatesEntry,
+    Rerun,
+    scores_to_release,
+)
+from streetdiff.runs.sample import Sample
+from streetdiff.runs.study import REVIEWED_SCORES, StudyRecord, with_change_points
+from streetdiff.runs.timelines import follow_study
 from streetdiff.vlm.client import without_private
-from streetdiff.wording import count, listed
+from streetdiff.wording import count
 
 REPLIES = "replies.jsonl"
 
 _INTRODUCTION = "README.md"
-_STOPPED = "It was cut short."
 _HEADER = ("format_version", "kind", "streetdiff")
 _MODELS = ("model", "features", "segmenter", "movers", "grounder")
 """The keys whose values may be folders."""
+_LIBRARIES = (
+    "geopandas",
+    "h3",
+    "numpy",
+    "pandas",
+    "pyarrow",
+    "pyproj",
+    "scikit-learn",
+    "scipy",
+    "shapely",
+    "streetdiff",
+)
+"""Those on which the tables depend."""
 
-_AREAS = OWN_AREAS
 _README = """\
 # A streetdiff release
 
@@ -54,62 +80,89 @@ It holds no images. Each is named by its file, and by `image`: the digest of wha
 | File | Holds |
 |---|---|
 {files}
-"""
-_REGENERATE = """
-To regenerate the statistics, with no photograph or model, run this here and compare its tables
-with those in `tables/`:
+
+To work out every CSV file in `tables/` again, with no photograph or model, run this here:
 
 ```sh
-streetdiff analyze . --out ../regenerated
+{commands}
+```
+
+The files come out the same, byte for byte, with Python {python} and these versions. Another kind of
+processor may alter the last digits.
+
+```text
+pip install {libraries}
 ```
 """
 _HOLDS = {
-    MANIFEST: "The models, their revisions, the exact prompts and the options",
+    METHODS: "The methods paragraph",
+    MANIFEST: "The models, their revisions, the exact prompts, the options and library versions",
     REPLIES: "Every stored exchange with a VLM: prompt, image digests and raw reply",
-    f"{TABLES}/{SCORES}": "A row for each visit and view: ids, date, position, label and scores",
+    RELEASED_SCORES: "A row for each visit and view: ids, date, position, label and scores",
     f"{TABLES}/{REVIEWED_SCORES}": "The same with a review's change points, for `analyze`",
-    _AREAS: "The areas of the map, which `analyze` uses again",
+    VERDICTS: "A row for each pair: its verdict, its review and its chance of being drawn",
+    OWN_AREAS: "The areas of the map, as GeoParquet",
+    TREATED: "The features of the intervention and their dates, as GeoParquet",
     "pairs.csv": "Each pair's dates and role, the detector's verdict, and what a review made of it",
     "objects.csv": "Each changed object, after the review's corrections",
+    "timelines.csv": "Whether each change lasted",
+    "verdict_rates.csv": "How often the pairs of each role were called changed",
+    "vlm_change.csv": "The VLM's own verdict on each pair",
     SUMMARY: "The headline figures, as published. The other tables are in `tables/`",
 }
 
+_Contents = dict[str, pd.DataFrame | bytes | str | None]
+"""Files by their paths in the release. None marks one that it does not have."""
 
-_UNLISTED_TABLES = (
-    "accounting", "acquisition", "area_tests", "areas", "by_interval", "cities", "contrast",
-    "contrast_by_city", "drift", "drift_by_era", "effect", "event_study", "excluded",
-    "group_estimates", "groups", "ladder", "noise", "overall", "power", "pre_trends", "recall",
-    "timelines", "timing", "verdict_rates", "vlm_change",
-)  # fmt: skip
-"""The tables that the releases without a list of files could write."""
+
+@dataclass(frozen=True)
+class _Run:
+    """What can be released of any kind of record."""
+
+    analysis: AnalysisRecord | None = None
+    rates: RatesRecord | None = None
+    pairs: PairsRecord | None = None
+    opinions: pd.DataFrame | None = None
+    verdict_rates: pd.DataFrame | None = None
 
 
 def write_release(root: Path, out: Path, *, overwrite: bool) -> ExportResult:
-    scored, compared = (root / TABLES / SCORES).is_file(), recorded_pairs(root) is not None
-    if not (scored or compared):
+    kind = (read_manifest(root) or {})["kind"]
+    run = earlier_record(root, kind, _Run) or _Run()
+    manifest = read_manifest(root) or {}
+    results = PairResults(root, run.pairs) if run.pairs and len(run.pairs.rows) else None
+    analysis, rates = run.analysis, Sample(results).record() if results else run.rates
+    if not (analysis or rates):
         raise InputError(f"{root} holds neither scores nor compared pairs to release.")
-    manifest, tables = read_manifest(root) or {}, _own_tables(root)
-    files = folder_writer(root, out, "release", overwrite=overwrite)
-    files.check(out / name for name in (*_HOLDS, _INTRODUCTION, *tables))
-    summary = {
-        "replies": _write_replies(root, files),
-        "scores": _write_scores(root, files) if scored else 0,
-        "pairs": _write_pairs(root, files) if compared else 0,
+    study = earlier_record(root, kind, StudyRecord) if kind in ("study", "demo") else None
+    contents: _Contents = {
+        METHODS: as_markdown(methods_of(study, manifest, rates, analysis)) + "\n",
+        "verdict_rates.csv": run.verdict_rates,
+        "vlm_change.csv": run.opinions,
     }
-    for name in tables:
-        files.write(out / name, (root / name).read_bytes())
-    if _AREAS not in tables and manifest.get("options", {}).get("areas") and scored:
-        _write_mapped_areas(root, files)
-    kept = {k: v for k, v in manifest.items() if k not in _HEADER}
-    write_manifest(
-        files,
-        kind_of("release"),
-        _public(kept) | {"release_of": manifest["kind"], "run_by": manifest["streetdiff"]},
-    )
-    files.remove(*(out / name for name in _HOLDS if not files.wrote(out / name)))
-    files.prune(out / TABLES)
-    rows = (f"| `{name}` | {text} |" for name, text in _HOLDS.items() if files.wrote(out / name))
-    files.write(out / _INTRODUCTION, _README.format(files="\n".join(rows)) + _REGENERATE * scored)
+    contents |= _of_pairs(results) if results else {}
+    contents |= _of_rates(rates) if rates else {}
+    contents |= _of_analysis(analysis, results) if analysis else {}
+
+    files = folder_writer(root, out, "release", overwrite=overwrite)
+    files.check(out / name for name in (*_HOLDS, _INTRODUCTION, *contents))
+    replies = _write_replies(root, files)
+    for name, content in contents.items():
+        if isinstance(content, pd.DataFrame):
+            write_table(files, out / name, content)
+        elif content is not None:
+            files.write(out / name, content)
+    figures = analysis_files.summary_of(analysis) if analysis else {}
+    figures |= {"rates": rates_files.summary_of(rates)} if rates else {}
+    files.write_json(out / SUMMARY, _public(figures))
+    rerun = Rerun(analysis and AnalysisEntry.of(analysis), rates and RatesEntry.of(rates))
+    _describe(files, manifest, rerun)
+
+    summary = {
+        "replies": replies,
+        "scores": len(analysis.rows) if analysis else 0,
+        "pairs": len(rates.pairs) if rates else 0,
+    }
     headline = (
         f"Wrote {count(summary['scores'], 'row')} of scores, {count(summary['pairs'], 'pair')} and "
         f"{count(summary['replies'], 'reply', 'replies')} to {out}, with no images."
@@ -119,24 +172,64 @@ def write_release(root: Path, out: Path, *, overwrite: bool) -> ExportResult:
     )
 
 
-def _own_tables(root: Path) -> list[str]:
-    """The tables to copy: those that the run wrote, unless someone has edited them."""
-    run, own, others = writer_of(root), list[str](), list[str]()
-    for path in sorted([*(root / TABLES).glob("*.csv"), *root.glob(_AREAS)]):
-        ours = run.owns(path) or (run.inherits(path) and path.stem in _UNLISTED_TABLES)
-        (own if ours else others).append(f"{TABLES}/{path.name}")
-    if others:
-        warn(f"Left out, as streetdiff did not write them or they were edited: {listed(others)}.")
-    return own
+def _describe(files: Writer, manifest: Mapping[str, Any], rerun: Rerun) -> None:
+    """Write the manifest and the README, and remove what an earlier release had and this has not."""
+    out, libraries = files.root, {name: version(name) for name in _LIBRARIES}
+    details = _public({name: value for name, value in manifest.items() if name not in _HEADER})
+    details |= {"release_of": manifest["kind"], "run_by": manifest["streetdiff"], "rerun": rerun}
+    details |= {"python": platform.python_version(), "libraries": libraries}
+    write_manifest(files, kind_of("release"), details)
+    files.remove(*(out / name for name in _HOLDS if not files.wrote(out / name)))
+    files.prune(out / TABLES)
+    commands = ["streetdiff analyze . --out ../regenerated"] if rerun.analysis else []
+    commands += ["streetdiff rates . --out ../regenerated/rates"] if rerun.rates else []
+    rows = (f"| `{name}` | {text} |" for name, text in _HOLDS.items() if files.wrote(out / name))
+    text = _README.format(
+        files="\n".join(rows),
+        commands="\n".join(commands),
+        python=details["python"],
+        libraries=" ".join(f"{name}=={number}" for name, number in libraries.items()),
+    )
+    files.write(out / _INTRODUCTION, text)
 
 
-def _write_mapped_areas(root: Path, files: Writer) -> None:
-    """Releases before 0.3.0 kept the user's areas only as their map."""
-    if (root / AREAS).is_file():
-        layer = read_layer(root / AREAS)
-        files.write(
-            files.root / _AREAS, as_geoparquet(layer.shapes.set_axis(layer.table.rows["area"]))
-        )
+def _of_analysis(record: AnalysisRecord, results: PairResults | None) -> _Contents:
+    scores = _with_bare_names(scores_to_release(record), ["path"])
+    tables = analysis_files.tables_of(record)
+    return {
+        **{f"{TABLES}/{name}.csv": rows for name, rows in tables.items()},
+        RELEASED_SCORES: scores,
+        f"{TABLES}/{REVIEWED_SCORES}": with_change_points(scores, results.states())
+        if results
+        else None,
+        OWN_AREAS: None if record.areas is None else as_geoparquet(record.areas),
+        TREATED: None if record.treated is None else as_geoparquet(record.treated),
+    }
+
+
+def _of_rates(record: RatesRecord) -> _Contents:
+    return {
+        **{f"{TABLES}/{name}.csv": rows for name, rows in rates_files.tables_of(record).items()},
+        VERDICTS: record.pairs,
+        OWN_AREAS: None if record.areas is None else as_geoparquet(record.areas),
+    }
+
+
+def _of_pairs(results: PairResults) -> _Contents:
+    pairs = results.states().drop(columns="folder").astype({"change_point": "Int64"})
+    # Where nothing was compared, the reason is an error message that names a file.
+    pairs["reason"] = pairs["reason"].mask(pairs["common_view"].isna())
+    columns = ["id", "view", "class", "direction", "label", "bbox", "confidence", "labels"]
+    followed = (
+        follow_study(results)
+        if (read_manifest(results.root) or {})["kind"] in ("study", "demo")
+        else None
+    )
+    return {
+        "pairs.csv": _with_bare_names(pairs, list(SIDES)),
+        "objects.csv": pd.DataFrame(_objects(results), columns=columns),
+        "timelines.csv": followed.table if followed else None,
+    }
 
 
 def _write_replies(root: Path, files: Writer) -> int:
@@ -157,51 +250,8 @@ def _write_replies(root: Path, files: Writer) -> int:
     return written
 
 
-def _write_scores(root: Path, files: Writer) -> int:
-    out = files.root
-    scores = pd.read_parquet(root / TABLES / SCORES)
-    write_table(
-        files,
-        out / TABLES / SCORES,
-        _with_bare_names(scores[_used_columns(root, scores)], ["path"]),
-    )
-    reviewed = with_change_points(scores, PairResults(root)) if recorded_pairs(root) else None
-    if reviewed is not None:
-        write_table(
-            files,
-            out / TABLES / REVIEWED_SCORES,
-            _with_bare_names(reviewed[_used_columns(root, reviewed)], ["path"]),
-        )
-    summary = _public(read_summary(root))
-    if cause := summary.get("stopped"):  # It may name a server.
-        notes = [note.replace(cause, _STOPPED) for note in summary["notes"]]
-        summary |= {"stopped": _STOPPED, "notes": notes}
-    files.write_json(out / SUMMARY, summary)
-    return len(scores)
-
-
-def _used_columns(root: Path, scores: pd.DataFrame) -> list[str]:
-    """An analysis keeps every column of the user's table. A release has those that it read."""
-    options = provenance(root).options
-    named = [options.get("by"), options.get("cluster"), *(options.get("covariates") or ())]
-    known = [*DECLARED, "path", "image", *options["dimensions"], *filter(None, named)]
-    keys = set(map(header_key, known))
-    return [name for name in scores if header_key(name) in keys]
-
-
-def _write_pairs(root: Path, files: Writer) -> int:
-    out = files.root
-    pairs = PairResults(root).states().drop(columns="folder").astype({"change_point": "Int64"})
-    # Where nothing was compared, the reason is an error message that names a file.
-    pairs["reason"] = pairs["reason"].mask(pairs["common_view"].isna())
-    write_table(files, out / "pairs.csv", _with_bare_names(pairs, list(SIDES)))
-    columns = ["id", "view", "class", "direction", "label", "bbox", "confidence", "labels"]
-    write_table(files, out / "objects.csv", pd.DataFrame(_objects(root), columns=columns))
-    return len(pairs)
-
-
-def _objects(root: Path) -> Iterator[tuple[Any, ...]]:
-    for reviewed in PairResults(root).reviewed():
+def _objects(results: PairResults) -> Iterator[tuple[Any, ...]]:
+    for reviewed in results.reviewed():
         for sight in reviewed.pair.sights if reviewed.status != "discarded" else ():
             for found in sight.detection.objects:
                 what = int(found.mask_class), found.direction, found.label

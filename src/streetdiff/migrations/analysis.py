@@ -22,17 +22,19 @@ from streetdiff.runs.folder import (
     read_manifest,
     read_record,
 )
+from streetdiff.runs.release import released_analysis
 from streetdiff.stats import noise
 
 
 def analysis_in(root: Path) -> AnalysisRecord:
     """Of a study, an analysis or a release, in any format. The folder is only read."""
-    record = None
-    if manifest := read_manifest(root):
-        has_record = (root / RECORD).is_file()
-        record = (
-            read_record(root, Analysed).analysis if has_record else analysis_record(root, manifest)
-        )
+    manifest = read_manifest(root)
+    if (root / RECORD).is_file():
+        record = read_record(root, Analysed).analysis
+    elif manifest and manifest["format_version"] == 1:
+        record = analysis_record(root, manifest)
+    else:
+        record = released_analysis(root)
     if record is None:
         raise InputError(f"{root} holds no analysis of scores from `study` or `analyze`.")
     return record

@@ -1,4 +1,4 @@
-"""The files of an analysis of scores, which `analyze`, `study` and a release all draw."""
+"""The files of an analysis of scores, which `analyze` and `study` both draw."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -20,6 +20,7 @@ from streetdiff.publishing.page import FIGURES, Figure, macro_items, macro_text,
 from streetdiff.publishing.typeset import METHODS, write_methods
 from streetdiff.runs.analysis import Analysed, AnalysisRecord
 from streetdiff.runs.folder import SCORES, SUMMARY, TABLES, OutputFolder
+from streetdiff.runs.release import OWN_AREAS, TREATED
 from streetdiff.stats.analysis import Analysis
 from streetdiff.stats.areas import AreaMap
 from streetdiff.stats.effects import Effects
@@ -27,8 +28,6 @@ from streetdiff.stats.noise import percentiles
 from streetdiff.wording import spaced
 
 AREAS = "areas.geojson"
-OWN_AREAS, TREATED = f"{TABLES}/areas.parquet", f"{TABLES}/treated.parquet"
-"""The layers that the user gave, as they were read."""
 
 _WORDS = "analysis_words.html"
 _TYPESET = ("effect", "effect_by_cohort", "event_study", "contrast", "drift", "noise")
@@ -51,11 +50,7 @@ class DrawnAnalysis:
 
     @property
     def summary(self) -> dict[str, Any]:
-        return _summary(self.found.analysis, self.found.record.scores) | {
-            "finding": self.finding,
-            "notes": [*self.cautions, *self.notes],
-            "instrument_validity": self.found.record.validity,
-        }
+        return summary_of(self.found.record)
 
 
 def draw(folder: OutputFolder) -> DrawnAnalysis:
@@ -106,8 +101,12 @@ def draw_analysis(files: Writer, record: AnalysisRecord) -> DrawnAnalysis:
         findings=macro_items(_WORDS, "findings", found),
         cautions=macro_items(_WORDS, "cautions", found),
         notes=record.scores.notes,
-        methods=macro_text(_WORDS, "methods", found),
+        methods=methods_of(record),
     )
+
+
+def methods_of(record: AnalysisRecord) -> str:
+    return macro_text(_WORDS, "methods", Findings(record))
 
 
 _Contents = dict[str, bytes | str | None]
@@ -236,7 +235,8 @@ def _steps(panel: Panel, steps: Scored) -> pd.DataFrame:
     return about.join(steps.scores.rename(columns={name: f"{name}_score" for name in about}))
 
 
-def _summary(analysis: Analysis, scores: Scores) -> dict[str, Any]:
+def summary_of(record: AnalysisRecord) -> dict[str, Any]:
+    analysis, scores, found = record.analysis, record.scores, Findings(record)
     panel = analysis.panel
     figures = analysis.overall["estimate"].to_dict() | {
         "between_frames": analysis.noise["between_frames"][panel.averaged].mean(),
@@ -265,6 +265,9 @@ def _summary(analysis: Analysis, scores: Scores) -> dict[str, Any]:
         "drift_floors": analysis.drift_floors.to_dict(),
         "contrast": None if (rows := analysis.dated_contrast) is None else _by_dimension(rows),
         "effect": analysis.effects and _effect_summary(analysis.effects),
+        "finding": macro_text(_WORDS, "finding", found),
+        "notes": [*macro_items(_WORDS, "cautions", found), *scores.notes],
+        "instrument_validity": record.validity,
     }
 
 

@@ -43,7 +43,7 @@ class Findings:
     alpha, folds, event_years, capture_day_sd = ALPHA, FOLDS, EVENT_YEARS, CAPTURE_DAY_SD
     min_frame_pairs, min_standpoints, min_features = MIN_FRAME_PAIRS, MIN_STANDPOINTS, MIN_FEATURES
     cities_shown, groups_shown = charts.CITIES_SHOWN, charts.GROUPS_SHOWN
-    known, p = staticmethod(pd.notna), staticmethod(charts.p_in_words)
+    p = staticmethod(charts.p_in_words)
 
     @property
     def analysis(self) -> Analysis:

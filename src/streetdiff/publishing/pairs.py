@@ -21,6 +21,7 @@ from streetdiff.panel.tables import write_table
 from streetdiff.publishing import pair_files, style
 from streetdiff.publishing.maps import BY_DIRECTION, Feature, Look, Position
 from streetdiff.publishing.page import Figure, Photo, macro_text, write_page
+from streetdiff.publishing.rates import DrawnRates, draw_run
 from streetdiff.publishing.viewer import Change, Pictures, View, write_copy, write_views
 from streetdiff.runs.blurring import Blurrer
 from streetdiff.runs.folder import TABLES, OutputFolder
@@ -35,6 +36,7 @@ from streetdiff.runs.pairs import (
     as_reviewed,
     described,
 )
+from streetdiff.runs.sample import Sample
 from streetdiff.wording import listed, spaced
 
 CHANGES, REVIEW_TABLE, INDEX = "changes.csv", "review.csv", f"{TABLES}/pairs.parquet"
@@ -78,6 +80,8 @@ class DrawnPairs:
     """Empty unless some change has a position."""
     unplaced: int
     """The changed pairs that have none."""
+    rates: DrawnRates | None
+    """If the run has groups or a random sample."""
 
     @property
     def finding(self) -> str:
@@ -177,6 +181,7 @@ def draw_pairs(folder: OutputFolder, results: PairResults) -> DrawnPairs:
         viewed,
         [*quiet, *spots] if spots else [],
         unplaced,
+        draw_run(files, Sample(results)) if len(rows) else None,
     )
 
 

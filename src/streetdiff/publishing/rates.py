@@ -1,4 +1,4 @@
-"""The files that say how much changed, which `rates`, a run of pairs and a release all draw."""
+"""The files that say how much changed, which `rates` and a run of pairs both draw."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
@@ -22,9 +22,11 @@ from streetdiff.publishing.style import BLUE, GREEN, GREY, INK, PALE, RED
 from streetdiff.publishing.typeset import write_methods
 from streetdiff.runs.folder import SUMMARY, TABLES, OutputFolder
 from streetdiff.runs.rates import Rated, RatesRecord, group_name
+from streetdiff.runs.sample import Sample
 from streetdiff.stats.change_rates import ALL, CLOSE, NO_GROUP, Rates, Standing
 
 LAYER = "rates.geojson"
+SAMPLE = f"{TABLES}/sample.csv"
 
 _WORDS = "rates_words.html"
 _ROWS_DRAWN = 40
@@ -74,15 +76,14 @@ class DrawnRates:
     finding: str
     findings: Sequence[str]
     cautions: Sequence[str]
-    methods: str
+
+    @property
+    def corrected(self) -> bool:
+        return self.record.rates.corrected
 
     @property
     def summary(self) -> dict[str, Any]:
-        rates = self.record.rates
-        overall = rates.table.head(1).drop(columns=["group", "period", "standing"], errors="ignore")
-        (figures,) = overall.astype(object).where(overall.notna(), None).to_dict("records")
-        counts = {"drawn": rates.drawn, "known": rates.known, "unjudged": rates.unjudged}
-        return {**figures, **counts, "finding": self.finding, "notes": list(self.cautions)}
+        return summary_of(self.record)
 
     def shown(self, rows: pd.DataFrame) -> pd.DataFrame:
         """A table in percentages, under its printed names, with only the columns that apply."""
@@ -95,16 +96,17 @@ class DrawnRates:
 
 
 def draw(folder: OutputFolder) -> DrawnRates:
-    record = folder.record(Rated).rates
-    assert record
-    return draw_alone(folder.files, record)
+    return draw_alone(folder.files, folder.record(Rated).rates)
 
 
 def draw_alone(files: Writer, record: RatesRecord) -> DrawnRates:
     """Rates that have a folder to themselves, with their own page, summary and methods."""
     drawn = draw_rates(files, record)
-    write_methods(files, drawn.methods)
-    write_page(files, "rates.html", rates=drawn)
+    methods = (
+        f"{methods_of(record)} {macro_text('study_words.html', 'software', streetdiff.__version__)}"
+    )
+    write_methods(files, methods)
+    write_page(files, "rates.html", rates=drawn, methods=methods)
     files.write_json(files.root / SUMMARY, drawn.summary)
     files.prune(files.root / TABLES)
     files.prune(files.root / FIGURES)
@@ -113,9 +115,7 @@ def draw_alone(files: Writer, record: RatesRecord) -> DrawnRates:
 
 def draw_rates(files: Writer, record: RatesRecord) -> DrawnRates:
     """Write its tables and its layer."""
-    rates, root = record.rates, files.root
-    found = {"rates": rates.table, "rates_by_kind": rates.kinds, "detector_errors": rates.errors}
-    tables = {name: rows for name, rows in found.items() if rows is not None}
+    rates, root, tables = record.rates, files.root, tables_of(record)
     files.check([root / LAYER, *(root / TABLES / f"{name}.csv" for name in tables)])
     for name, rows in tables.items():
         write_table(files, root / TABLES / f"{name}.csv", rows)
@@ -133,8 +133,42 @@ def draw_rates(files: Writer, record: RatesRecord) -> DrawnRates:
         finding=macro_text(_WORDS, "finding", rates),
         findings=macro_items(_WORDS, "findings", rates),
         cautions=macro_items(_WORDS, "cautions", record),
-        methods=macro_text(_WORDS, "methods", record, streetdiff.__version__),
     )
+
+
+def draw_run(files: Writer, sample: Sample) -> DrawnRates | None:
+    """The rates of a run of pairs that has groups or a random sample, and that sample."""
+    if not (sample.is_drawn or sample.has_groups):
+        return None
+    record = sample.record()
+    if sample.is_drawn:
+        write_table(files, files.root / SAMPLE, record.pairs.dropna(axis=1, how="all"))
+    return draw_rates(files, record)
+
+
+def tables_of(record: RatesRecord) -> dict[str, pd.DataFrame]:
+    """Each CSV file of tables/ by name."""
+    rates = record.rates
+    found = {"rates": rates.table, "rates_by_kind": rates.kinds, "detector_errors": rates.errors}
+    return {name: rows for name, rows in found.items() if rows is not None}
+
+
+def summary_of(record: RatesRecord) -> dict[str, Any]:
+    rates = record.rates
+    overall = rates.table.head(1).drop(columns=["group", "period", "standing"], errors="ignore")
+    (figures,) = overall.astype(object).where(overall.notna(), None).to_dict("records")
+    return {
+        **figures,
+        "drawn": rates.drawn,
+        "known": rates.known,
+        "unjudged": rates.unjudged,
+        "finding": macro_text(_WORDS, "finding", rates),
+        "notes": macro_items(_WORDS, "cautions", record),
+    }
+
+
+def methods_of(record: RatesRecord) -> str:
+    return macro_text(_WORDS, "methods", record)
 
 
 def _shapes(record: RatesRecord) -> pd.Series | None:

@@ -9,12 +9,15 @@ import pandas as pd
 from matplotlib.axes import Axes
 from matplotlib.lines import Line2D
 
+import streetdiff
+from streetdiff.engine.paths import model_name
 from streetdiff.panel.tables import write_table
 from streetdiff.panel.transitions import Role
 from streetdiff.places.persistence import Status, Track
 from streetdiff.publishing import analysis as analysis_files
+from streetdiff.publishing import rates as rates_files
 from streetdiff.publishing import style
-from streetdiff.publishing.analysis import DrawnAnalysis, draw_analysis, write_methods
+from streetdiff.publishing.analysis import DrawnAnalysis, draw_analysis
 from streetdiff.publishing.listings import write_tables
 from streetdiff.publishing.page import Figure, macro_text, write_page
 from streetdiff.publishing.pair_files import write_copies
@@ -26,7 +29,8 @@ from streetdiff.publishing.pairs import (
     examples_of,
     tally,
 )
-from streetdiff.runs.analysis import Analysed
+from streetdiff.publishing.typeset import write_methods
+from streetdiff.runs.analysis import Analysed, AnalysisRecord
 from streetdiff.runs.blurring import Blurrer
 from streetdiff.runs.folder import (
     RECORD,
@@ -39,6 +43,8 @@ from streetdiff.runs.folder import (
     read_manifest,
 )
 from streetdiff.runs.pairs import REVIEWED, PairResults, name_of
+from streetdiff.runs.rates import RatesRecord
+from streetdiff.runs.sample import Sample
 from streetdiff.runs.study import (
     GROUPS,
     JUDGES,
@@ -93,8 +99,9 @@ def draw(folder: OutputFolder) -> DrawnStudy:
     results = PairResults(root, record.pairs) if record.pairs else None
     pairs = draw_pairs(folder, results) if results else None
     judged = pairs.changes if pairs else record.opinions
-    rates = record.verdict_rates
-    verdicts = None if judged is None or rates is None else _Verdicts(judged, rates)
+    by_role = record.verdict_rates
+    verdicts = None if judged is None or by_role is None else _Verdicts(judged, by_role)
+    rates = pairs.rates if pairs else None
     disagreement = None
     if results and pairs and len(pairs.changes) and record.opinions is not None:
         disagreement = _Disagreement.of(pairs.changes, results, folder.blur)
@@ -109,8 +116,15 @@ def draw(folder: OutputFolder) -> DrawnStudy:
         write_table(files, root / TABLES / f"{name}.csv", rows)
     analysis = draw_analysis(files, record.analysis) if record.analysis else None
     conclusive = bool(record.analysis and record.analysis.analysis.has_findings)
-    if analysis and conclusive:
-        write_methods(files, analysis.methods)
+    shares = (
+        rates.record
+        if rates
+        else Sample(results).record()
+        if results and len(results.rows)
+        else None
+    )
+    methods = methods_of(record, read_manifest(root) or {}, shares, record.analysis)
+    write_methods(files, methods)
     if record.evidence is not None:
         write_table(files, root / TABLES / "evidence.parquet", record.evidence)
     reviewed = draw_reviewed(folder, record)
@@ -128,7 +142,7 @@ def draw(folder: OutputFolder) -> DrawnStudy:
         findings += analysis.findings
     elif record.asked_for_scores:
         findings.append(_words("unscored"))
-    findings[:0] = filter(None, [record.why_no_pair])
+    findings[:0] = filter(None, [record.why_no_pair, rates and rates.corrected and rates.finding])
 
     staged = [Caution(_words("staged"), "neutral")] if folder.kind == "demo" else []
     score_notes = [*map(Caution, analysis.cautions)] if analysis else []
@@ -149,12 +163,15 @@ def draw(folder: OutputFolder) -> DrawnStudy:
         disagreement=disagreement,
         timelines=timelines,
         analysis=analysis,
+        rates=rates,
+        methods=methods,
         score_notes=score_notes if minor else [],
     )
 
     summary: dict[str, Any] = dict.fromkeys(_FROM_SCORES) | (tally(pairs.changes) if pairs else {})
     summary |= {"disagreements": len(disagreement.rows)} if disagreement else {}
     summary |= {"verdict_rates": verdicts.rates.to_dict("records")} if verdicts else {}
+    summary |= {"rates": rates.summary} if rates else {}
     summary |= followed.summary if followed else {}
     if analysis:
         summary |= {**analysis.summary, "frames_scored": analysis.summary["frames"]}
@@ -165,7 +182,28 @@ def draw(folder: OutputFolder) -> DrawnStudy:
     folder.prune()
     told = [note.text for note in (*staged, *of_review)]
     tables |= analysis.tables if analysis else {}
+    tables |= rates.tables if rates else {}
     return DrawnStudy(findings, pairs, record.course, told, summary, tables, reviewed)
+
+
+def methods_of(
+    study: StudyRecord | None,
+    manifest: Mapping[str, Any],
+    rates: RatesRecord | None,
+    analysis: AnalysisRecord | None,
+) -> str:
+    """One paragraph on each of these parts that a run has."""
+    detector, vlm = (
+        model_name((manifest.get(part) or {}).get("model", "")) for part in ("detector", "vlm")
+    )
+    parts = [
+        _words("methods", study, detector, vlm) if study else "",
+        rates_files.methods_of(rates) if rates else "",
+        analysis_files.methods_of(analysis)
+        if analysis
+        else _words("software", streetdiff.__version__),
+    ]
+    return " ".join(filter(None, parts))
 
 
 def draw_reviewed(folder: OutputFolder, record: StudyRecord) -> DrawnAnalysis | None:
@@ -177,7 +215,7 @@ def draw_reviewed(folder: OutputFolder, record: StudyRecord) -> DrawnAnalysis | 
     out, overwrite, rows = folder.path / REVIEWED, folder.files.overwrite, None
     if record.analysis and record.pairs:
         results = PairResults(folder.path, record.pairs)
-        rows = with_change_points(record.analysis.rows, results)
+        rows = with_change_points(record.analysis.rows, results.states())
     if record.analysis is None or rows is None:
         if read_manifest(out):
             with existing_folder(out, overwrite=overwrite) as earlier:

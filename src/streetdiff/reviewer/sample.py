@@ -98,7 +98,11 @@ class SampleSession:
     def _row(self, name: str) -> dict[str, Any]:
         if (answer := self._said.get(name)) is None:
             return {"id": name, "status": "unreviewed"}
-        return {"id": name, "status": "accepted", "changes": answer.kind or answer.said.replace("_", " ")}
+        return {
+            "id": name,
+            "status": "accepted",
+            "changes": answer.kind or answer.said.replace("_", " "),
+        }
 
     def _read(self, number: int) -> ComparedPair:
         if number >= len(self._ids):

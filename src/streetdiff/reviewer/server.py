@@ -20,9 +20,11 @@ from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.options import FIND, command
 from streetdiff.publishing.pairs import REVIEW_TABLE, Drawn, review_table, tally
+from streetdiff.publishing.rates import SAMPLE
 from streetdiff.publishing.study import DrawnStudy
 from streetdiff.results import Result
 from streetdiff.reviewer.app import Turns, json_response, request_body, served
+from streetdiff.reviewer.sample import SampleSession, add_routes
 from streetdiff.reviewer.session import Session
 from streetdiff.reviewer.survey import SurveySession
 from streetdiff.runs.folder import REPORT, OutputFolder, existing_folder
@@ -32,7 +34,7 @@ from streetdiff.wording import count
 from streetdiff.workflows import survey
 from streetdiff.workflows.report import draw
 
-AnySession: TypeAlias = Session | SurveySession
+AnySession: TypeAlias = Session | SampleSession | SurveySession
 _Share = Annotated[float, Field(ge=0, le=1)]
 
 
@@ -99,7 +101,7 @@ def _add_survey_routes(routes: Blueprint, session: SurveySession, turns: Turns) 
 @dataclass(frozen=True, kw_only=True)
 class ReviewResult(Result):
     pairs: pd.DataFrame
-    """The rows of review.csv. For a survey, those of changes.csv."""
+    """The rows of review.csv. For a survey, those of changes.csv, and for a sample its answers."""
     report: Path | None
     """Of a study's analysis under the review's change points, if it gave any, or of a survey."""
 
@@ -108,6 +110,7 @@ class ReviewResult(Result):
 def review(
     folder: str | os.PathLike[str],
     *,
+    sample: int | None = None,
     port: int = 0,
     browser: bool = True,
     device: str = "auto",
@@ -121,6 +124,9 @@ def review(
 
     Args:
         folder (DIR): The output of `annotate`, `compare`, `study`, `refresh` or `survey`.
+        sample (N): In place of that, say of this many pairs, drawn at random, whether each changed.
+            The detector's answer is hidden, and `rates` corrects its share with yours. Stop at any
+            time, and give a larger number to go on.
         port (N): On 127.0.0.1. With 0, any that is free.
         browser: Whether to open the page. Its address is printed either way.
         device: Where the model that outlines a clicked object runs: `auto`, `cpu`, `cuda` or `mps`.
@@ -140,9 +146,14 @@ def review(
     """
     if not 0 <= port <= 65535:
         raise InputError(f"--port must be from 0 to 65535, not {port}.")
+    if sample is not None and sample < 1:
+        raise InputError(f"--sample must be 1 or more, not {sample}.")
     root = Path(folder)
-    with serving(root, port=port, device=device, overwrite=overwrite) as (url, session):
-        if session.set_aside:
+    with serving(root, sample=sample, port=port, device=device, overwrite=overwrite) as (
+        url,
+        session,
+    ):
+        if not isinstance(session, SampleSession) and session.set_aside:
             warn(session.set_aside)
         notice(f"Reviewing {root} at {url}")
         notice("Each decision is saved at once. Press Finish on the page, or Ctrl-C here.")
@@ -156,18 +167,31 @@ def review(
     with existing_folder(root, overwrite=overwrite, blur=blur, device=device) as held:
         if is_survey(root):
             return _survey_concluded(held.files)
-        return _concluded(held)
+        return _sample_concluded(held) if sample else _concluded(held)
 
 
 @contextmanager
 def serving(
-    root: Path, *, port: int = 0, device: str = "auto", overwrite: bool = False
+    root: Path,
+    *,
+    sample: int | None = None,
+    port: int = 0,
+    device: str = "auto",
+    overwrite: bool = False,
 ) -> Iterator[tuple[str, AnySession]]:
     """The page's address. The folder is held, so that no rerun changes it under the reviewer."""
     if not is_survey(root) and PairResults(root).rows.empty:
         raise InputError(f"{root} holds no pair to review.")
+    if sample and is_survey(root):
+        raise InputError(
+            f"{root} is a survey. --sample draws from the pairs of a study or comparison."
+        )
     with existing_folder(root, overwrite=overwrite) as held:
-        if is_survey(root):
+        if sample:
+            drawn = SampleSession(PairResults(root), sample)
+            with served(drawn, "sample.html", add_routes, port) as url:
+                yield url, drawn
+        elif is_survey(root):
             changes = SurveySession(root)
             with served(changes, "pairs.html", _add_survey_routes, port) as url:
                 yield url, changes
@@ -182,6 +206,22 @@ def _survey_concluded(files: Writer) -> ReviewResult:
     result = survey.republish(files)
     return ReviewResult(
         headline=result.headline, summary=result.summary, pairs=result.changes, report=result.report
+    )
+
+
+def _sample_concluded(folder: OutputFolder) -> ReviewResult:
+    drawn = draw(folder)
+    assert isinstance(drawn, Drawn)
+    assert drawn.pairs
+    rates = drawn.pairs.rates
+    assert rates
+    answered = rates.record.pairs.dropna(subset="reviewed")
+    lines = [f"{count(len(answered), 'pair')} reviewed so far. See {folder.path / SAMPLE}."]
+    return ReviewResult(
+        headline="\n".join([*lines, rates.finding, f"Report: {folder.path / REPORT}"]),
+        summary=rates.summary,
+        pairs=answered,
+        report=folder.path / REPORT,
     )
 
 

@@ -83,6 +83,11 @@ class PairsRecord:
     named_locally: bool = False
     phrases: tuple[str, ...] = ()
     """Of `look_for`."""
+    columns: pd.DataFrame | None = None
+    """The input table's own columns, as text, for the same rows."""
+    by: str | None = None
+    areas: pd.Series | None = None
+    """These polygons, or else the column `by`, are the groups of the run's rates."""
 
     def at(self, places: pd.DataFrame | None) -> "PairsRecord":
         """With what the input's table of pairs says of each one's place, dates and credits."""
@@ -298,7 +303,7 @@ class PairResults:
 
     def compared(self, ids: Iterable[str] | None = None) -> Iterator[ComparedPair]:
         """Stream them as the detector left them, in the order of `ids` or else of the input."""
-        rows = self._described if ids is None else self._described.loc[list(ids)]
+        rows = self.described if ids is None else self.described.loc[list(ids)]
         with self.comparisons() as store:
             for values in rows.itertuples(index=False):
                 row = dict(zip(rows.columns, values, strict=True))
@@ -376,7 +381,7 @@ class PairResults:
         return Store(self.root / COMPARISONS)
 
     @cached_property
-    def _described(self) -> pd.DataFrame:
+    def described(self) -> pd.DataFrame:
         """By id. A table's position and dates win over those in the tags."""
         given = self.rows.filter([*FOUND, *_ABOUT])
         tags = self.record.sources

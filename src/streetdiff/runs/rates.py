@@ -44,9 +44,9 @@ class RatesRecord:
 
 @dataclass(frozen=True)
 class Rated:
-    """The record of `rates`. Any other that has this field, as a release's does, reads as one."""
+    """The record of `rates`."""
 
-    rates: RatesRecord | None = None
+    rates: RatesRecord
 
 
 def group_name(name: str) -> str:

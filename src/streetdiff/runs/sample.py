@@ -13,12 +13,14 @@ from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.detection import Verdict
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError
+from streetdiff.panel.cells import as_names, as_numbers
 from streetdiff.panel.pairs import SIDES
-from streetdiff.panel.tables import Column, Table, TableSource, header_key
+from streetdiff.panel.tables import Column, TableSource, header_key, read_table
 from streetdiff.panel.verdicts import read_verdicts, with_all_columns
-from streetdiff.runs.folder import earlier_record, read_manifest
+from streetdiff.runs.folder import earlier_record
 from streetdiff.runs.pairs import PairResults
 from streetdiff.runs.rates import Rated, RatesRecord
+from streetdiff.runs.release import released_rates
 from streetdiff.runs.review_log import ReviewLog
 from streetdiff.stats import sampling
 from streetdiff.stats.change_rates import bands_of
@@ -39,6 +41,7 @@ _DETECTOR_KINDS: dict[ChangeKind, str] = {
     ),
 }
 _BROADLY = {kind: broad for broad, kinds in _DETECTOR_KINDS.items() for kind in kinds.split(", ")}
+_WEIGHT = Column("survey_weight", "number", filled=True, bounds=(1e-9, np.inf))
 _SPREAD_RESOLUTION = 7
 """Without groups, a draw is spread evenly over H3 hexagons of this size, about 3 km across."""
 
@@ -80,18 +83,29 @@ class Sample:
     def is_drawn(self) -> bool:
         return bool(self._draws)
 
+    @property
+    def has_groups(self) -> bool:
+        return bool(self._results.record.by or self._results.record.areas is not None)
+
     def draw(self, random: np.random.Generator) -> None:
         """Put in a random order the pairs that are in none yet."""
-        new = np.setdiff1d(np.arange(len(self._ids)), [r for draw in self._draws for r in draw.index])
+        new = np.setdiff1d(
+            np.arange(len(self._ids)), [r for draw in self._draws for r in draw.index]
+        )
         if not len(new):
             return
         pairs = self._record(self._pairs).grouped
-        band, area = bands_of(pairs), pd.factorize(pairs["group"] if "group" in pairs else _hexagons(pairs))[0]
+        band, area = (
+            bands_of(pairs),
+            pd.factorize(pairs["group"] if "group" in pairs else _hexagons(pairs))[0],
+        )
         weights = sampling.draw_weights(band, area if "group" in pairs else np.zeros_like(area))
         weights *= pairs["weight"].fillna(1).to_numpy()
         stratum = area * sampling.BANDS + band
         order = new[sampling.draw_order(weights[new], stratum[new], random)]
-        draw = Draw(tuple(self._ids[order]), tuple(self.bases.iloc[order]), tuple(weights[order].tolist()))
+        draw = Draw(
+            tuple(self._ids[order]), tuple(self.bases.iloc[order]), tuple(weights[order].tolist())
+        )
         self._log.add("", "", draw)
         self._draws.append(self._placed(draw))
 
@@ -133,6 +147,19 @@ class Sample:
             inclusion_prob=np.where(known, 1, chance),
         )
 
+    def change_points(self, *, detected: bool) -> pd.DataFrame:
+        """The pairs, with whether each changed as `change_point`. What a person said wins.
+
+        The detector's `unchanged` counts either way, and its `changed` only if `detected`.
+        """
+        pairs, said = self.table(), {"changed": True, "unchanged": False}
+        trusted = pairs["verdict"].where(detected | (pairs["verdict"] == "unchanged"))
+        states = self._results.states()
+        verdicts = pairs["reviewed"].fillna(trusted.mask(states["status"] == "discarded"))
+        return pairs.assign(
+            change_point=states["change_point"].fillna(verdicts.map(said).astype("boolean"))
+        )
+
     def record(self, by: str | None = None) -> RatesRecord:
         """By the run's own groups, or else by its input's column `by`."""
         pairs = self.table()
@@ -152,23 +179,33 @@ class Sample:
     def _placed(self, draw: Draw) -> pd.Series:
         """Its weights in order, by each pair's row. That of a pair which is gone is -1."""
         rows = self._ids.get_indexer(draw.pairs)
-        return pd.Series(draw.weights, np.where(self.bases.to_numpy()[rows] == draw.bases, rows, -1))
+        return pd.Series(
+            draw.weights, np.where(self.bases.to_numpy()[rows] == draw.bases, rows, -1)
+        )
 
 
 def _table_of(results: PairResults) -> pd.DataFrame:
     """The detector's verdicts, with those that an ordinary review accepted as `reviewed`."""
     pairs = results.described.reset_index(drop=True)
-    given = {header_key(name): values for name, values in _own_columns(results).items()}
-    if "city" in given:
-        pairs["city"] = given["city"]
-    if (weights := given.get("surveyweight", given.get("weight"))) is not None:
-        table = Table(f"The pairs of {results.root}", weights.to_frame().set_axis(pairs["id"]), Path())
-        pairs["weight"] = table.read(Column(weights.name, "number", filled=True, bounds=(1e-9, np.inf))).array
+    for header, values in _own_columns(results).items():
+        if header_key(header) == "city":
+            pairs["city"] = values
+        elif header == _WEIGHT.name:
+            pairs["weight"] = as_numbers(values)
     accepted = {one.pair.id: one.pair for one in results.decided() if one.status == "accepted"}
     decided = {name: pair for name, pair in accepted.items() if pair.verdict != "cannot_tell"}
     pairs["reviewed"] = pairs["id"].map({name: pair.verdict for name, pair in decided.items()})
-    pairs["reviewed_kind"] = pairs["id"].map({name: _kind_of(pair.comparison) for name, pair in decided.items()})
+    pairs["reviewed_kind"] = pairs["id"].map(
+        {name: _kind_of(pair.comparison) for name, pair in decided.items()}
+    )
     return with_all_columns(pairs)
+
+
+def read_own_columns(table: TableSource, encoding: str | None = None) -> pd.DataFrame:
+    """As text, the columns of a table of frames or pairs by which its pairs might be grouped."""
+    files = ["path", "date", *SIDES]  # They also help to find the header.
+    rows = read_table(table, [*map(Column, files), _WEIGHT], encoding=encoding).rows
+    return rows.drop(columns=files, errors="ignore").apply(as_names)
 
 
 def _own_columns(results: PairResults) -> pd.DataFrame:
@@ -181,7 +218,7 @@ def _column(results: PairResults, name: str) -> pd.Series:
     columns |= dict(_own_columns(results).items())
     for header, values in columns.items():
         if header_key(header) == header_key(name):
-            return Table("", values.to_frame(header), Path()).read(Column(header))
+            return as_names(values)
     raise InputError(
         f"--by {name}: the pairs of {results.root} have no such column, only: "
         f"{', '.join(columns) or 'none'}. Add it to the run's table and run it again, which "
@@ -214,10 +251,13 @@ def read_rates(
     """From any detector's table, or from the folder of a run of pairs, of `rates` or of a release."""
     if isinstance(source, pd.DataFrame) or not Path(source).is_dir():
         name = "the data frame" if isinstance(source, pd.DataFrame) else Path(source).name
-        return RatesRecord(name, read_verdicts(source, by=by, day_first=day_first, encoding=encoding), by)
+        return RatesRecord(
+            name, read_verdicts(source, by=by, day_first=day_first, encoding=encoding), by
+        )
     root = Path(source)
-    kept = earlier_record(root, (read_manifest(root) or {}).get("kind", ""), Rated)
-    if kept is None or kept.rates is None:
+    if released := released_rates(root, by):
+        return released
+    if (kept := earlier_record(root, "rates", Rated)) is None:
         results = PairResults(root)
         if results.rows.empty:
             raise InputError(f"{root} holds no pair.")

@@ -25,7 +25,7 @@ from streetdiff.panel.views import View, fix_views
 from streetdiff.places.pairing import By, Pairing, PanelInput
 from streetdiff.runs.analysis import AnalysisRecord, AnalysisSettings
 from streetdiff.runs.folder import STORE, OutputFolder
-from streetdiff.runs.pairs import Course, PairResults, PairsRecord
+from streetdiff.runs.pairs import Course, PairsRecord
 from streetdiff.stats.rates import changed_rates
 from streetdiff.vlm.settings import VlmSettings
 
@@ -57,6 +57,8 @@ class Design:
     analysis: AnalysisSettings = field(default_factory=AnalysisSettings)
     columns: pd.DataFrame | None = None
     """The frames table's columns that the analysis names."""
+    own_columns: pd.DataFrame | None = None
+    """All of its columns, as text, by which the pairs may later be grouped."""
     redetect: bool | Collection[str] = False
     encoding: str | None = None
 
@@ -73,8 +75,8 @@ class Design:
             raise InputError("--look-for chooses among masks, so leave out --no-masks.")
         analysis = self.analysis
         asked = {
-            "--by": analysis.by,
-            "--areas": analysis.areas is not None,
+            "--by": analysis.by and not self.masks,
+            "--areas": analysis.areas is not None and not self.masks,
             "--covariate": analysis.covariates,
             "--cluster": analysis.cluster,
         }
@@ -289,9 +291,8 @@ def verdict_rates(pairs: pd.DataFrame) -> pd.DataFrame:
     return changed_rates(long, ["judge", "group"])
 
 
-def with_change_points(scores: pd.DataFrame, results: PairResults) -> pd.DataFrame | None:
-    """A study's scores with the review's labels over its own. None if the review gave none."""
-    pairs = results.states()
+def with_change_points(scores: pd.DataFrame, pairs: pd.DataFrame) -> pd.DataFrame | None:
+    """A study's scores with its pairs' `change_point` over its own labels. None if none has one."""
     # By standpoint and later month: true if any view says so, and false only if all do.
     steps = [pairs["standpoint"], _months(pairs["after_date"]).fillna(_LAST)]
     labels = pairs["change_point"].groupby(steps).any(skipna=False).dropna()

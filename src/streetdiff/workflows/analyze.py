@@ -14,17 +14,15 @@ from streetdiff.errors import InputError
 from streetdiff.migrations.analysis import analysis_in
 from streetdiff.options import EFFECT, WEIGH, command
 from streetdiff.panel.layers import LayerSource
+from streetdiff.panel.scores import Scores
 from streetdiff.panel.tables import TableSource
 from streetdiff.publishing.analysis import draw_alone, tables_of
 from streetdiff.results import Result
 from streetdiff.runs.analysis import Analysed, AnalysisRecord, AnalysisSettings, Events
-from streetdiff.runs.folder import (
-    REPORT,
-    SUMMARY,
-    TABLES,
-    output_folder,
-    read_manifest,
-)
+from streetdiff.runs.folder import REPORT, SUMMARY, TABLES, output_folder, read_manifest
+from streetdiff.runs.pairs import PairResults
+from streetdiff.runs.sample import Sample
+from streetdiff.runs.study import with_change_points
 from streetdiff.wording import count
 
 _OF_TREATMENT = ("treated", "since", "buffer_m", "ring_m", "events")
@@ -73,8 +71,6 @@ def analyze(
         by (COLUMN): Also analyse these groups of standpoints, such as districts, one by one.
         events: Take each standpoint's first change as its treatment, in place of a layer: the
             changes that a study `detected`, those that were `reviewed`, or the table's `labels`.
-        ring_m (--ring METRES): Leave out the untreated standpoints this near to a treatment,
-            beyond any buffer, so that spillover does not reach the controls.
         areas (LAYER): Polygons, such as neighbourhoods, to map in place of hexagons.
         dimensions (--dimension COLUMN[=LOW:HIGH]): A score column, with any scale of its own. By
             default they are found.
@@ -125,6 +121,8 @@ def analyze(
     }
     if source := _folder_of(scores):
         record = _again(source, scores, settings, reading)
+    elif events in ("reviewed", "detected"):
+        raise InputError(f"--events {events} needs a study's folder. For a table, give `labels`.")
     else:
         record = settings.record(
             settings.label(settings.read(scores, **reading, encoding=encoding))
@@ -185,6 +183,8 @@ def _again(
             scales={name: kept[name] for name in named if name in kept} | reading["scales"],
             instrument=reading["instrument"] or scores.instrument,
         )
+    if given.events in ("reviewed", "detected"):
+        scores = _with_events(scores, root, detected=given.events == "detected")
     if is_folder:
         scores = replace(scores, table=replace(scores.table, name=str(root.resolve())))
     record = settings.record(
@@ -201,6 +201,14 @@ def _again(
         options = replace(record.options, **{name: getattr(was, name) for name in _OF_TREATMENT})
         record = replace(record, treated=earlier.treated, options=options)
     return record
+
+
+def _with_events(scores: Scores, root: Path, *, detected: bool) -> Scores:
+    """With the changes that the study in `root` found as its only labels."""
+    pairs = Sample(PairResults(root)).change_points(detected=detected)
+    unlabelled = scores.table.rows.drop(columns="change_point", errors="ignore")
+    rows = with_change_points(unlabelled, pairs)
+    return replace(scores, table=replace(scores.table, rows=unlabelled if rows is None else rows))
 
 
 def _with_scales(given: Sequence[str]) -> tuple[list[str], dict[str, tuple[float, float]]]:

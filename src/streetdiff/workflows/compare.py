@@ -4,7 +4,7 @@ import base64
 import os
 from collections.abc import Collection, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any, overload
 
@@ -50,6 +50,7 @@ from streetdiff.runs.folder import (
 from streetdiff.runs.overlays import overlay
 from streetdiff.runs.pairs import FOUND, CompareRecord, PairResults, PairsRecord, places_in
 from streetdiff.runs.runner import PairRunner, described_vlm, folders_for, lost_pairs, permit_loss
+from streetdiff.runs.sample import read_own_columns
 from streetdiff.runs.threshold import unchanged_among
 from streetdiff.sources.folders import namesakes
 from streetdiff.vlm.client import estimate_of, open_vlm
@@ -185,6 +186,7 @@ def compare(
     settings = detector_settings(detector, look_for, device)
     chosen, alone = read_input(before, after, pairs, encoding)
     places = None if pairs is None else places_in(pairs, encoding)
+    columns = None if pairs is None else read_own_columns(pairs, encoding).reset_index(drop=True)
     blurring = Blur.of(blur, settings)
     if out is None:
         if not alone:
@@ -215,7 +217,7 @@ def compare(
             return CompareResult(**plan, changes=pd.DataFrame(), report=None)
         found = runner.record(chosen, folders, folder, earlier, redetect).at(places)
         folder.describe(detector=runner.describe(), vlm=described_vlm(model, folder.path))
-        folder.keep(CompareRecord(found, runner.course))
+        folder.keep(CompareRecord(replace(found, columns=columns), runner.course))
         result = result_of(draw(folder), folder.path)
     if not alone:
         return result

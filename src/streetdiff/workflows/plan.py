@@ -17,8 +17,8 @@ from streetdiff.panel.tables import header_key, write_table
 from streetdiff.results import Result
 from streetdiff.runs.sample import read_rates
 from streetdiff.stats.change_rates import Rates
-from streetdiff.stats.sampling import reviews_needed, variance_of_one
 from streetdiff.stats.contrast import DRIFT_FLOOR, Variability, dated_variability, variability
+from streetdiff.stats.sampling import reviews_needed, variance_of_one
 from streetdiff.stats.synthetic import MONTHS, Survey, synthetic_scores
 from streetdiff.wording import count, decimals_to_show
 
@@ -169,7 +169,10 @@ def plan(
 
 
 def _plan_review(margin: float, share: float | None, pilot: Rates | None) -> PlanResult:
-    for flag, value, example in (("--margin", margin, "0.02 for two points"), ("--share", share, "0.05 for 5%")):
+    for flag, value, example in (
+        ("--margin", margin, "0.02 for two points"),
+        ("--share", share, "0.05 for 5%"),
+    ):
         if value is not None and not 1e-4 <= value < 1:
             raise InputError(f"{flag} must be between 0 and 1, such as {example}, not {value:g}.")
 
@@ -187,21 +190,33 @@ def _plan_review(margin: float, share: float | None, pilot: Rates | None) -> Pla
 
     reviews = needed(pilot.overall if pilot else None)
     groups = {row.group: needed(row) for row in pilot.groups.itertuples()} if pilot else {}
-    lines = [f"A margin of ± {100 * margin:g} points needs about {count(reviews, 'random review')}."]
+    lines = [
+        f"A margin of ± {100 * margin:g} points needs about {count(reviews, 'random review')}."
+    ]
     if pilot and pilot.drawn:
         lines[0] = f"{lines[0][:-1]} in all, and {pilot.overall['reviewed']:,} are done."
     if groups:
-        lines.append(f"In each of the {count(len(groups), 'group')}, it needs {sum(groups.values()):,} between them.")
-    measured = pilot and share is None and pilot.corrected and pilot.overall["reviewed"] >= _FEWEST_REVIEWS
+        lines.append(
+            f"In each of the {count(len(groups), 'group')}, it needs {sum(groups.values()):,} between them."
+        )
+    measured = (
+        pilot and share is None and pilot.corrected and pilot.overall["reviewed"] >= _FEWEST_REVIEWS
+    )
     cautions = {
         f"That is for a share of {share or 0.5:.0%}, with no help from the detector. After "
         f"{_FEWEST_REVIEWS} reviews, --from DIR goes by your own pairs, which most often need fewer.": not measured,
-        "Pairs that a reviewer cannot judge widen the interval further, however many are reviewed.": pilot and pilot.unjudged,
+        "Pairs that a reviewer cannot judge widen the interval further, however many are reviewed.": pilot
+        and pilot.unjudged,
     }
     warnings = tuple(text for text, applies in cautions.items() if applies)
     return PlanResult(
         headline="\n".join([*lines, *(f"Warning: {warning}" for warning in warnings)]),
-        summary={"reviews": reviews, "margin": margin, "groups": groups, "warnings": list(warnings)},
+        summary={
+            "reviews": reviews,
+            "margin": margin,
+            "groups": groups,
+            "warnings": list(warnings),
+        },
         transitions=None,
         smallest_effect=None,
         warnings=warnings,

@@ -76,7 +76,7 @@ def rates(
     table = record.rates.table
 
     with output_folder(out, "rates", overwrite=overwrite, writes=[REPORT, SUMMARY]) as folder:
-        if (earlier := folder.earlier(Rated)) and earlier.rates:
+        if earlier := folder.earlier(Rated):
             for loss in _losses(earlier.rates, record):
                 folder.files.permit(f"{folder.path} holds rates {loss}.")
         drawn = draw_alone(folder.files, record)
@@ -114,6 +114,8 @@ def _losses(earlier: RatesRecord, record: RatesRecord) -> Iterator[str]:
     if lost := int((~old.isin(new)).sum()):
         yield f"of other verdicts: {count(lost, 'pair')} of them would be changed or lost"
     for key in ("group", "period"):
-        was, now = (set(one.grouped.get(key, pd.Series()).dropna().unique()) for one in (earlier, record))
+        was, now = (
+            set(one.grouped.get(key, pd.Series()).dropna().unique()) for one in (earlier, record)
+        )
         if dropped := sorted(was - now):
             yield f"for the {key} {dropped[0]}, which these would not have"

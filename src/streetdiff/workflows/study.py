@@ -54,6 +54,7 @@ from streetdiff.runs.runner import (
     photographs_in,
     stop_before_loss,
 )
+from streetdiff.runs.sample import read_own_columns
 from streetdiff.runs.study import (
     DEFAULT_HEADINGS_DEG,
     Design,
@@ -118,6 +119,7 @@ def study(
     treated: LayerSource | None = None,
     since: str | date | None = None,
     buffer_m: float = 0,
+    ring_m: float = 0,
     cluster: str | None = None,
     covariates: Sequence[str] = (),
     areas: LayerSource | None = None,
@@ -144,8 +146,10 @@ def study(
         noise_floor (N): Add the model's own noise to the ladder, as `audit noise` measures it on
             this many frames.
         headings_deg (--heading DEGREES): A compass heading at which panoramas are scored.
-        by (COLUMN): Also analyse these groups of standpoints, such as districts, one by one.
-        areas (LAYER): Polygons, such as neighbourhoods, to map in place of hexagons.
+        by (COLUMN): Groups of standpoints, such as districts, each of which gets its own share of
+            changed pairs and its own analysis of scores.
+        areas (LAYER): Polygons, such as neighbourhoods, to map in place of hexagons. The shares of
+            changed pairs then go by these.
         pair_by: How photographs get a standpoint.
 
     Returns:
@@ -163,6 +167,7 @@ def study(
         treated=treated,
         since=since,
         buffer_m=buffer_m,
+        ring_m=ring_m,
         cluster=cluster,
         covariates=covariates,
         areas=areas,
@@ -183,6 +188,7 @@ def study(
         shares=shares,
         analysis=analysis,
         columns=read_columns(panel, given, analysis, encoding),
+        own_columns=_own_columns(panel, given, encoding),
         redetect=redetect,
         encoding=encoding,
     )
@@ -195,6 +201,14 @@ def study(
         blur=Blur.of(blur, design.detector),
     ) as folder:
         return _run(given, design, folder)
+
+
+def _own_columns(
+    source: TableSource, panel: PanelInput, encoding: str | None
+) -> pd.DataFrame | None:
+    if panel.kind != "table":
+        return None
+    return read_own_columns(source if isinstance(source, pd.DataFrame) else panel.name, encoding)
 
 
 _BUNDLED = Path(__file__).with_name("demo_panel")
@@ -343,7 +357,7 @@ class _Run:
             self.pairs = self.runner.record(pairs, folders, folder, self.earlier_pairs, again)
         if self.pairs is None:
             return
-        self.pairs = self.pairs.at(self.places)
+        self.pairs = self._grouped(self.pairs.at(self.places))
         if self.opinions is not None:
             self.pairs = replace(self.pairs, rows=self.pairs.rows.merge(self.opinions, on="id"))
         if self.runner and not self.log.stopped:
@@ -429,6 +443,14 @@ class _Run:
         if settings.covariates:  # Measured ones may yet be refused: before the record is replaced.
             _ = analysis.analysis
         return analysis, readings.evidence_table(table, visits, read)
+
+    def _grouped(self, pairs: PairsRecord) -> PairsRecord:
+        """A pair takes the first value that its standpoint has in each of the table's columns."""
+        columns, settings = self.design.own_columns, self.design.analysis
+        if columns is not None:
+            first = columns.groupby(self.pairing.frames["standpoint"].rename(None)).first()
+            columns = first.reindex(pairs.rows["standpoint"]).set_axis(pairs.rows.index)
+        return replace(pairs, columns=columns, by=settings.by, areas=settings.neighbourhoods)
 
     def _folders(self) -> dict[str, str]:
         return folders_for(self.pairing.table["id"], PAIRS, (), self.earlier_pairs)
