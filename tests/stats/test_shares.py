@@ -68,7 +68,7 @@ STRATIFIED = [
     *[(10, "cannot_tell", 1, 0.1), (40, "cannot_tell", 0, 0.1), (450, "cannot_tell", None, None)],
     *[(2, "unchanged", 1, 0.02), (98, "unchanged", 0, 0.02), (4900, "unchanged", None, None)],
 ]
-"""By hand: 200 + 100 + 100 of 6,500 changed, and the detector called 200 of those and 800 others."""
+"""By hand: 200 + 100 + 100 of 6,500 changed. The detector called 200 of those, and 800 others."""
 
 
 def test_each_verdict_is_weighted_by_its_chance_and_gives_the_detectors_errors():

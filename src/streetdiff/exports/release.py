@@ -173,7 +173,7 @@ def write_release(root: Path, out: Path, *, overwrite: bool) -> ExportResult:
 
 
 def _describe(files: Writer, manifest: Mapping[str, Any], rerun: Rerun) -> None:
-    """Write the manifest and the README, and remove what an earlier release had and this has not."""
+    """Write the manifest and the README, and remove what only an earlier release had."""
     out, libraries = files.root, {name: version(name) for name in _LIBRARIES}
     details = _public({name: value for name, value in manifest.items() if name not in _HEADER})
     details |= {"release_of": manifest["kind"], "run_by": manifest["streetdiff"], "rerun": rerun}

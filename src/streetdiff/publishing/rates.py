@@ -33,7 +33,7 @@ _ROWS_DRAWN = 40
 _RESOLUTIONS = (9, 10, 11)
 """Of H3: hexagons about 400, 150 and 60 m across."""
 _MOSTLY = 0.9
-"""Groups are drawn as areas if this share of the pairs lie in hexagons that their own group leads."""
+"""Groups are drawn as areas if this share of pairs lie in hexagons that their own group leads."""
 
 _LOOKS = {
     Standing.MORE: Look("more change than overall", RED, "up", "rising"),

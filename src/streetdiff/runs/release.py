@@ -22,7 +22,7 @@ OWN_AREAS, TREATED = f"{TABLES}/areas.parquet", f"{TABLES}/treated.parquet"
 """The layers that the user gave, as they were read."""
 
 _ROW, _SET_ASIDE = "source_row", "set_aside_for"
-"""Two columns of the released scores: the row's number in the first table, and why it was not used."""
+"""Columns of the released scores: the row's number in the user's table, and why it is unused."""
 
 
 @dataclass(frozen=True)

@@ -54,7 +54,7 @@ class Draw:
 
     pairs: tuple[str, ...]
     bases: tuple[str, ...]
-    """Names each one's photographs. An answer outlasts a new detection, but not a new photograph."""
+    """Of their photographs, so an answer outlasts a new detection but not a new photograph."""
     weights: tuple[float, ...]
     """In proportion to their chances."""
 
@@ -127,7 +127,7 @@ class Sample:
         return {e.subject: e.decision for e in entries if self.bases.get(e.subject) == e.basis}
 
     def table(self) -> pd.DataFrame:
-        """As `read_verdicts` gives it. A pair whose ordinary review was accepted has the chance 1."""
+        """As `read_verdicts` gives it. A pair accepted in an ordinary review has the chance 1."""
         pairs, answers = self._pairs, self.said()
         blind = pairs["id"].map({name: one.said for name, one in answers.items()}).astype("str")
         kinds = pairs["id"].map({name: one.kind for name, one in answers.items()}).astype("str")
@@ -248,7 +248,7 @@ def read_rates(
     day_first: bool | None = None,
     encoding: str | None = None,
 ) -> RatesRecord:
-    """From any detector's table, or from the folder of a run of pairs, of `rates` or of a release."""
+    """From any detector's table, or the folder of a run of pairs, of `rates` or of a release."""
     if isinstance(source, pd.DataFrame) or not Path(source).is_dir():
         name = "the data frame" if isinstance(source, pd.DataFrame) else Path(source).name
         return RatesRecord(

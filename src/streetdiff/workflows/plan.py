@@ -169,57 +169,45 @@ def plan(
 
 
 def _plan_review(margin: float, share: float | None, pilot: Rates | None) -> PlanResult:
-    for flag, value, example in (
-        ("--margin", margin, "0.02 for two points"),
-        ("--share", share, "0.05 for 5%"),
-    ):
-        if value is not None and not 1e-4 <= value < 1:
-            raise InputError(f"{flag} must be between 0 and 1, such as {example}, not {value:g}.")
+    if not 1e-4 <= margin < 1:
+        raise InputError(f"--margin must be a share, such as 0.02 for two points, not {margin:g}.")
+    if share is not None and not 1e-4 <= share < 1:
+        raise InputError(f"--share must be between 0 and 1, such as 0.05 for 5%, not {share:g}.")
+    guess = share or 0.5
 
-    def needed(row: Any = None) -> int:
-        """From the margin that a row's reviews gave or, with too few, from the guessed share."""
-        variance = 0.25 if share is None else share * (1 - share)
-        if row is None:
-            return reviews_needed(variance, margin)
+    def is_measured(row: Any) -> bool:
+        return bool(not share and row.reviewed >= _FEWEST_REVIEWS and pd.notna(row.ci_low))
+
+    def needed(row: Any) -> int:
+        """For a row of the rates: from the margin that its reviews gave, or else from the guess."""
         if row.reviewed == row.pairs:
             return int(row.pairs)
-        if share is None and row.reviewed >= _FEWEST_REVIEWS and pd.notna(row.ci_low):
+        variance = guess * (1 - guess)
+        if is_measured(row):
             reached = (row.ci_high - row.at_most + row.at_least - row.ci_low) / 2
             variance = variance_of_one(reached, row.reviewed, row.pairs)
         return reviews_needed(variance, margin, row.pairs)
 
-    reviews = needed(pilot.overall if pilot else None)
+    reviews = needed(pilot.overall) if pilot else reviews_needed(guess * (1 - guess), margin)
     groups = {row.group: needed(row) for row in pilot.groups.itertuples()} if pilot else {}
-    lines = [
-        f"A margin of ± {100 * margin:g} points needs about {count(reviews, 'random review')}."
-    ]
-    if pilot and pilot.drawn:
-        lines[0] = f"{lines[0][:-1]} in all, and {pilot.overall['reviewed']:,} are done."
+    done = f" in all, of which {pilot.drawn:,} are done" if pilot and pilot.drawn else ""
+    lines = [f"A margin of ± {100 * margin:g} points needs {count(reviews, 'random review')}{done}."]
     if groups:
-        lines.append(
-            f"In each of the {count(len(groups), 'group')}, it needs {sum(groups.values()):,} between them."
+        lines.append(f"That margin in every group needs {sum(groups.values()):,} between them.")
+    warnings = []
+    if not (pilot and is_measured(pilot.overall)):
+        warnings.append(
+            f"That is for a share of {100 * guess:g}%, with no help from the detector. After "
+            f"{_FEWEST_REVIEWS} reviews, --from DIR goes by your own pairs instead."
         )
-    measured = (
-        pilot and share is None and pilot.corrected and pilot.overall["reviewed"] >= _FEWEST_REVIEWS
-    )
-    cautions = {
-        f"That is for a share of {share or 0.5:.0%}, with no help from the detector. After "
-        f"{_FEWEST_REVIEWS} reviews, --from DIR goes by your own pairs, which most often need fewer.": not measured,
-        "Pairs that a reviewer cannot judge widen the interval further, however many are reviewed.": pilot
-        and pilot.unjudged,
-    }
-    warnings = tuple(text for text, applies in cautions.items() if applies)
+    if pilot and pilot.unjudged:
+        warnings.append("Pairs that a reviewer cannot judge widen the interval beyond that.")
     return PlanResult(
         headline="\n".join([*lines, *(f"Warning: {warning}" for warning in warnings)]),
-        summary={
-            "reviews": reviews,
-            "margin": margin,
-            "groups": groups,
-            "warnings": list(warnings),
-        },
+        summary={"reviews": reviews, "margin": margin, "groups": groups, "warnings": warnings},
         transitions=None,
         smallest_effect=None,
-        warnings=warnings,
+        warnings=tuple(warnings),
         reviews=reviews,
     )
 

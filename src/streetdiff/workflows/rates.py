@@ -65,7 +65,7 @@ def rates(
             lost.
 
     Example:
-        >>> streetdiff.rates("run", out="rates", areas="wards.gpkg", periods=[2015, 2020, 2025]).rates
+        >>> streetdiff.rates("run", out="rates", areas="wards.gpkg", periods=[5]).rates
     """
     if by and areas is not None:
         raise InputError("--by and --areas each say what the groups are. Give one.")
