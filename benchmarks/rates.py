@@ -1,6 +1,6 @@
 """Bias, coverage and width of the corrected share of changed pairs, and the time that it takes.
 
-python benchmarks/rates.py [--panels 500] [--pairs 1000000] [--london TABLE]
+python benchmarks/rates.py [--panels 1000] [--pairs 1000000] [--london TABLE]
 
 `--london` is a table of labelled pairs with `changed`, `verdict` and `confidence`.
 """
@@ -29,6 +29,7 @@ MIXED = np.array([0.01, 0.2, 0.05, 0.5, 0.02, 0.3, 0.1, 0.4])
 CASES = {
     **{f"share {p:.0%}": (City(p), 400, "stratified") for p in (0.01, 0.05, 0.2, 0.5)},
     "share 5%, equal chances": (City(0.05), 400, "simple"),
+    "share 5%, mostly alarms drawn": (City(0.05), 400, "mostly alarms"),
     "a detector that guesses": (City(0.2, 0.3, 0.3), 400, "stratified"),
     "errors differ by area": (City(0.1, areas=8, **UNEVEN), 800, "stratified"),
     "errors and shares differ": (City(MIXED, areas=8, **UNEVEN), 800, "stratified"),
@@ -39,6 +40,7 @@ CASES = {
     "5 reviews an area, 20%": (City(0.2, areas=40), 200, "stratified"),
     "5 reviews, 1% to 50%": (City(np.tile(MIXED, 5), areas=40), 200, "stratified"),
     "the same 5, equal chances": (City(np.tile(MIXED, 5), areas=40), 200, "simple"),
+    "the same 5, mostly alarms": (City(np.tile(MIXED, 5), areas=40), 200, "mostly alarms"),
 }
 
 
@@ -130,7 +132,7 @@ def seconds_for(pairs: int) -> float:
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--panels", type=int, default=500)
+    parser.add_argument("--panels", type=int, default=1000)
     parser.add_argument("--pairs", type=int, default=1_000_000)
     parser.add_argument("--london", type=Path)
     arguments = parser.parse_args()

@@ -200,7 +200,7 @@ def test_an_older_folder_reruns_whole_and_keeps_what_may_be_edits(tmp_path, serv
     assert (run / "tables" / "mine.csv").read_text() == "mine"
 
 
-@pytest.mark.parametrize("option", [{"covariates": ["district"]}, {"areas": "districts.geojson"}])
+@pytest.mark.parametrize("option", [{"covariates": ["district"]}, {"cluster": "district"}])
 def test_options_of_the_analysis_are_refused_without_scores(panel, out, option):
     with pytest.raises(streetdiff.InputError, match="applies to scores"):
         streetdiff.study(panel, out=out, scores=False, **option)

@@ -67,6 +67,9 @@ class Panel:
         if design == "stratified":
             weights, order = self.draw(random)
             chance = sampling.chances(weights, reviews)
+        elif design == "mostly alarms":  # Each pair by a toss of its own.
+            chance = sampling.chances(np.array([1.0, 4, 10])[self.verdict], reviews)
+            return np.where(random.random(pairs) < chance, chance, np.nan)
         elif design == "standpoints":
             order = np.argsort(random.random(pairs)[self.standpoint])
         else:

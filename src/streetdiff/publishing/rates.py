@@ -9,7 +9,6 @@ import matplotlib.figure
 import numpy as np
 import pandas as pd
 import shapely
-from matplotlib.ticker import PercentFormatter
 
 import streetdiff
 from streetdiff.engine.files import as_json
@@ -254,6 +253,6 @@ def _draw(
     axes.plot(rows["raw_share"], at, "x", color=INK, ms=4.5, label="The detector alone")
     axes.set_yticks(at, [style.short(name) for name in rows[key]])
     axes.set(xlim=(0, None), ylim=(len(rows) - 0.4, -0.6), xlabel="Share of pairs")
-    axes.xaxis.set_major_formatter(PercentFormatter(1))
+    axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")
     axes.tick_params(left=False)
     figure.legend(loc="outside upper center", ncols=3)
