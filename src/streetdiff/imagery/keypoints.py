@@ -30,7 +30,8 @@ class Keypoints:
     @property
     def descriptors(self) -> Floats:
         """RootSIFT: unit vectors, which match better than the histograms do."""
-        return np.sqrt(self.histograms / (self.histograms.sum(axis=1, keepdims=True) + 1e-6))
+        totals = self.histograms.sum(axis=1, keepdims=True) + 1e-6
+        return np.asarray(np.sqrt(self.histograms / totals), np.float32)
 
 
 def find_keypoints(
