@@ -24,6 +24,7 @@ SPREADING = (
 """Kinds that come in many boxes. Those of one row are named for each other."""
 TOUCHING_M, SPREADING_GAP_M = 0.5, 8.0
 """The gap between two things that are one: in general, and if both are of one row of SPREADING."""
+FAINT = 0.25
 INSIDE = 0.6
 """The share of the smaller of two boxes that lies in the other, if they are of one thing."""
 
@@ -106,8 +107,9 @@ def _are_one(first: Candidate, second: Candidate) -> bool:
             if alike
             else gap_m < TOUCHING_M and not (first.row and second.row)
         )
-    # Two that a frame shows side by side are two.
-    return gap_m < TOUCHING_M and not len(shared) and first.thing.kind == second.thing.kind
+    # Two that a frame shows apart are two, unless one is hardly a thing, such as the other's foot.
+    apart = len(shared) and min(first.thing.confidence, second.thing.confidence) > FAINT
+    return gap_m < TOUCHING_M and not apart and first.thing.kind == second.thing.kind
 
 
 def _merged(group: Sequence[Candidate], threshold: float, plane: Plane | None) -> Difference:

@@ -18,7 +18,7 @@ from streetdiff.detect import networks
 from streetdiff.detect.default.head import Head
 from streetdiff.detect.default.things import Things, areas, coverage, distinct
 from streetdiff.detect.detection import Surface
-from streetdiff.detect.kinds import LABELS, LASTING_KINDS, VECTORS
+from streetdiff.detect.kinds import LABELS, LASTING_KINDS, description_vectors
 from streetdiff.detect.masks import PATCHES, on_grid
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.drives.passes import Frame
@@ -173,8 +173,8 @@ class Describe(Stage[Frame, bytes]):
         models = [
             checkpoint(one).revision for one in (self._settings.features, self._settings.movers)
         ]
-        weights = [file_digest(path) for path in (self._settings.head, PROJECTION, VECTORS)]
-        return content_key(VERSION, models, weights, self._ignore)
+        weights = [file_digest(path) for path in (self._settings.head, PROJECTION)]
+        return content_key(VERSION, models, weights, description_vectors("owlvit"), self._ignore)
 
     def key(self, item: Frame) -> str:
         return content_key(

@@ -22,13 +22,13 @@ from streetdiff.engine import running
 from streetdiff.engine.stage import Item, Stage, Value, content_key
 from streetdiff.engine.store import Store
 from streetdiff.imagery.cameras import Camera
-from streetdiff.places.routes import depth, poses, things
+from streetdiff.places.routes import depth, naming, poses, things
 from streetdiff.places.routes.features import Describe, Features, unit
-from streetdiff.places.routes.findings import Answer, Spot, Thing
+from streetdiff.places.routes.findings import Answer, Sighting, Spot, Thing
 from streetdiff.places.routes.matches import View
 from streetdiff.places.routes.poses import Pose
 from streetdiff.places.routes.spots import answers_at
-from streetdiff.places.routes.things import Followed, Posed, is_listed
+from streetdiff.places.routes.things import Followed, Posed
 from streetdiff.results import RunLog
 
 VERSION = 1
@@ -87,8 +87,7 @@ class PassMap:
 
     def things(self) -> Iterator[Thing]:
         """Those that are worth listing, in the order of the route."""
-        every = (one.thing for part in self.parts for one in self.followed(part))
-        return filter(is_listed, every)
+        return (thing for part in self.parts for thing in self.listed(part))
 
     def viewpoint(self, frame: int) -> tuple[float, float, float]:
         """Its latitude, longitude and heading. NaN if it has no position."""
@@ -191,6 +190,23 @@ class PassMap:
     def followed(self, part: range) -> list[Followed]:
         """The things that were last sighted in one of `parts`."""
         return running.run_one(self.following, part, self.store)
+
+    def listed(self, part: range) -> list[Thing]:
+        """Those of `followed` that are worth listing."""
+        return running.run_one(self._listing, part, self.store)
+
+    @cached_property
+    def _listing(self) -> Step[range, list[Thing]]:
+        def look(one: Sighting) -> Array:
+            crop = self.route.frames[one.frame], one.box, naming.CONTEXT
+            return np.asarray(naming.crop_logits([crop], self.settings.device)[0])
+
+        return Step(
+            "Naming things",
+            list[Thing],
+            lambda part: (self.following.key(part), naming.fingerprint()),
+            lambda part: naming.listed(self.followed(part), look),
+        )
 
     @cached_property
     def following(self) -> Step[range, list[Followed]]:

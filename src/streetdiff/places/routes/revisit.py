@@ -10,23 +10,20 @@ import numpy as np
 from cachetools import LRUCache, cachedmethod
 from scipy.spatial import KDTree
 
-from streetdiff.detect import kinds, networks
 from streetdiff.detect.detection import Side
-from streetdiff.drives.passes import on_one_plane
+from streetdiff.detect.kinds import LABELS
+from streetdiff.drives.passes import Frame, on_one_plane
 from streetdiff.drives.tracks import Array, Plane
 from streetdiff.engine import running
-from streetdiff.engine.stage import file_digest
-from streetdiff.imagery.pixels import Rgb, size_of
-from streetdiff.models.hub import checkpoint
-from streetdiff.places.routes import score
+from streetdiff.places.routes import naming, score
 from streetdiff.places.routes.alignment import Abreast, align, facing_apart
 from streetdiff.places.routes.coverage import BESIDE_M, COMPARED, Span, coverage
 from streetdiff.places.routes.differences import Candidate, differences
-from streetdiff.places.routes.findings import Answer, Difference, Sighting, Thing
+from streetdiff.places.routes.findings import Answer, Box, Difference, Sighting, Thing
 from streetdiff.places.routes.looks import Looking, Looks
 from streetdiff.places.routes.mapping import PART, PassMap, Step
 from streetdiff.places.routes.score import Evidence, Score
-from streetdiff.places.routes.things import RADIUS_95, Followed, as_box, is_listed
+from streetdiff.places.routes.things import RADIUS_95, Followed, as_box
 from streetdiff.results import RunLog
 
 PLACED_SUPPORT, UNPLACED_SUPPORT, OWN_SUPPORT = 2.0, 12.0, 1.0
@@ -38,10 +35,8 @@ SAME_BELOW = 0.25
 """A thing is the same if the probability that it differs is less."""
 CLOSER_FROM = 0.015
 """The probability at the first look from which a thing gets a closer one."""
-THING_CONTEXT, PLACE_CONTEXT = 0.2, 0.35
-"""The margin of a crop. A thing's place in the other pass is known only roughly."""
-SHARPNESS = 70
-"""Logits for each unit of SigLIP's cosine."""
+PLACE_CONTEXT = 0.35
+"""The margin of the crop of a thing's place in the other pass, which is known only roughly."""
 SAME_KIND = 1.0
 """In logits: how much less like a kind its place may look, and still hold one."""
 EXTENDS_FROM = 0.5
@@ -65,8 +60,11 @@ def revisit(old: PassMap, new: PassMap, log: RunLog) -> Revisit:
     back, onward = questions(old, new)
     answers, candidates = dict[str, Answer](), list[Candidate]()
     for question in (back, onward):
+        listed = {thing.id for thing in question.own.things()}
         for judged in question.judged(log):
-            if is_listed(judged.followed.thing) and (answer := question.answer(judged, threshold)):
+            if judged.followed.thing.id in listed and (
+                answer := question.answer(judged, threshold)
+            ):
                 answers[judged.followed.thing.id] = answer
             if judged.probability >= EXTENDS_FROM * threshold:
                 candidates.append(question.candidate(judged, plane))
@@ -110,21 +108,16 @@ class Judged:
     def probability(self) -> float:
         return Score.load()(self.evidence) * self.seen
 
-    @property
-    def kind(self) -> str:
-        """Both networks have a say."""
-        return (
-            self.followed.thing.kind
-            if self.logits is None
-            else kinds.likeliest_kind(self.logits[0] + self.followed.logits)
-        )
+    @cached_property
+    def thing(self) -> Thing:
+        return naming.named(self.followed, None if self.logits is None else self.logits[0])
 
     @property
     def in_both(self) -> bool:
         """Whether its place in the other pass shows a thing of its kind too."""
         if self.logits is None:
             return False
-        here, there = self.logits[:, kinds.LABELS.index(self.kind)]
+        here, there = self.logits[:, LABELS.index(self.thing.kind)]
         return bool(there > max(here, self.logits[1].max()) - SAME_KIND)
 
 
@@ -214,7 +207,7 @@ class Question:
 
     def candidate(self, judged: Judged, plane: Plane | None) -> Candidate:
         """Each pass's track is as likely to be wrong, so the thing is put halfway between them."""
-        thing, own = replace(judged.followed.thing, kind=judged.kind), self.own.route.plane
+        thing, own = judged.thing, self.own.route.plane
         footprint, frame = np.array(judged.followed.footprint), judged.own.frame
         if plane and own and thing.error_m:
             offset_m = self._offset_m(frame, plane)
@@ -273,40 +266,26 @@ class Question:
     @cachedmethod(lambda self: self._owners)
     def _owners_in(self, part: range) -> dict[tuple[int, int], str]:
         """The id of a listed thing, by the frame and number of each of its boxes."""
+        listed = {thing.id for thing in self.other.listed(part)}
         return {
             (sighting.frame, number): one.thing.id
             for one in self.other.followed(part)
-            if is_listed(one.thing)
+            if one.thing.id in listed
             for sighting, number in zip(one.thing.sightings, one.numbers, strict=True)
         }
 
     @cached_property
     def _looking_closer(self) -> Step[Sequence[Sighting], list[list[float]]]:
         """SigLIP's logits for a crop of the thing, and for one of its place."""
-        routes, model = (
-            (self.own.route, self.other.route),
-            (checkpoint(kinds.MODEL).revision, file_digest(kinds.VECTORS)),
+        routes, model = (self.own.route, self.other.route), naming.fingerprint()
+
+        def crops(both: Sequence[Sighting]) -> list[tuple[Frame, Box, float]]:
+            sides = zip(routes, both, (naming.CONTEXT, PLACE_CONTEXT), strict=True)
+            return [(route.frames[one.frame], one.box, context) for route, one, context in sides]
+
+        return Step(
+            "Looking closer",
+            list[list[float]],
+            lambda both: (model, [(frame.picture.digest, box) for frame, box, _ in crops(both)]),
+            lambda both: naming.crop_logits(crops(both), self.own.settings.device).tolist(),
         )
-
-        def basis(both: Sequence[Sighting]) -> object:
-            return model, [
-                (route.frames[one.frame].picture.digest, one.box)
-                for route, one in zip(routes, both, strict=True)
-            ]
-
-        def crop(pixels: Rgb, one: Sighting, context: float) -> Rgb:
-            return kinds.crop_around(pixels, np.multiply(one.box, size_of(pixels) * 2), context)
-
-        def work(both: Sequence[Sighting]) -> list[list[float]]:
-            pixels = (
-                route.frames[one.frame].picture.load()
-                for route, one in zip(routes, both, strict=True)
-            )
-            crops = [*map(crop, pixels, both, (THING_CONTEXT, PLACE_CONTEXT))]
-            vectors = networks.image_embedder(kinds.MODEL, self.own.settings.device).embed(crops)
-            logits: list[list[float]] = (
-                SHARPNESS * kinds.by_label(vectors @ kinds.description_vectors("siglip").T)
-            ).tolist()
-            return logits
-
-        return Step("Looking closer", list[list[float]], basis, work)

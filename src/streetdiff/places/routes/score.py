@@ -19,6 +19,7 @@ from scipy.special import expit, softmax
 from streetdiff.detect.kinds import LABELS, LASTING_KINDS
 from streetdiff.drives.tracks import Array
 from streetdiff.places.routes.looks import Looks
+from streetdiff.places.routes.naming import FURNITURE
 from streetdiff.places.routes.things import LOGIT_SCALE, Followed
 
 WEIGHTS = Path(__file__).with_name("score.json")
@@ -29,19 +30,7 @@ FAMILIES = {
     "crane": ("crane",),
     "works": ("scaffolding", "construction site", "hoarding"),
     "barrier": ("barrier", "traffic cone"),
-    "furniture": (
-        *(
-            "traffic sign",
-            "shop sign",
-            "poster",
-            "banner",
-            "graffiti",
-            "bus stop",
-            "kiosk",
-            "bench",
-        ),
-        *("bin", "rubbish", "container", "post box", "utility box", "fire hydrant", "planter"),
-    ),
+    "furniture": FURNITURE,
     "fabric": ("building", "door or window", "wall"),
     "vehicle": ("vehicle", "person", "number plate"),
 }

@@ -13,19 +13,26 @@ from streetdiff.detect.detection import Surface
 from streetdiff.detect.kinds import LASTING_KINDS
 from streetdiff.drives.passes import Pass
 from streetdiff.drives.tracks import Array
+from streetdiff.places.routes.depth import NEARNESS
 from streetdiff.places.routes.findings import Answer, Sighting, Spot, Thing
 from streetdiff.places.routes.poses import Pose
 from streetdiff.places.routes.things import Posed, as_box
 
-NEAREST_M, FURTHEST_M = 3.0, 25.0
+NEAREST_M, FURTHEST_M = 3.0, 20.0
 """From a camera. A bin that is further away is too small to be missed."""
 HEIGHTS_M = (0.3, 1.0, 1.7, 2.5)
 """At which a spot is looked at: from a bollard's middle to a sign's."""
 IN_FRONT = 1.5
 """What is this many times nearer than a spot hides it."""
-EMPTY_FROM = 0.7
+EMPTY_FROM = 0.65
 """The probability from which a spot is called empty. One clear view gives 0.6, and two 0.84."""
 ONE_VIEW = 0.6
+LOOKALIKES = (
+    ("bin", "post box", "utility box", "container", "kiosk", "poster", "planter", "fire hydrant"),
+    ("traffic sign", "bus stop", "shop sign", "banner"),
+    ("pole", "traffic light", "bollard"),
+)
+"""A spot is not empty if what stands on it may only have been misnamed."""
 FAINT_LOGIT = -1.5
 """A box of the kind with this logit is as likely as not to hold one."""
 
@@ -107,14 +114,14 @@ def _look(frame: Posed, point: Array, spot: Spot) -> _Look | None:
     nearer = frame.depth.nearness[patches] * np.linalg.norm(towards, axis=-1) > IN_FRONT
     clear = (shown * (1 - np.maximum(moving, standing * nearer))).mean(axis=0).min()
     box = np.concatenate([places[shown].min(axis=0), places[shown].max(axis=0)]).astype(np.float32)
-    inside = (
-        overlaps(features.boxes, box[None])[:, 0]
-        > np.minimum(areas(features.boxes), areas(box)) / 2
-    )
-    logits = features.logits[inside][
-        :, [LASTING_KINDS.index(kind) for kind in spot.kinds or LASTING_KINDS]
-    ]
-    suspect = expit(2 * (logits.max(initial=-9) - FAINT_LOGIT))
+    boxes, expected = features.boxes, set(spot.kinds or LASTING_KINDS)
+    expected = expected.union(*(row for row in LOOKALIKES if expected & {*row}))
+    inside = overlaps(boxes, box[None])[:, 0] > np.minimum(areas(boxes), areas(box)) / 4
+    at_spot = frame.depth.odds[:, np.abs(np.log(NEARNESS * range_m)) < np.log(IN_FRONT)].sum(axis=1)
+    covers = features.covers(boxes)
+    there = covers @ at_spot / covers.sum(axis=1)
+    logits = features.logits[:, [*map(LASTING_KINDS.index, expected)]].max(axis=1)
+    suspect = (inside * (3 * there).clip(max=1) * expit(2 * (logits - FAINT_LOGIT))).max(initial=0)
     return _Look(Sighting(frame.index, as_box(box)), float(clear), float(suspect), range_m)
 
 
@@ -123,7 +130,8 @@ def _answer(looks: Sequence[_Look]) -> Answer:
         return Answer("not_seen", 1.0)
     # Frames a few metres apart are hidden alike, so only the best three count.
     best = sorted(looks, key=lambda one: one.clear**2 / np.sqrt(one.range_m), reverse=True)[:3]
-    empty = float(1 - np.prod([1 - ONE_VIEW * one.clear**2 * (1 - one.suspect) for one in best]))
+    clear = 1 - np.prod([1 - ONE_VIEW * one.clear**2 for one in best])
+    empty = float(clear * (1 - np.mean([one.suspect for one in best])))
     if empty >= EMPTY_FROM:
         return Answer("empty", round(empty, 3), best[0].view)
     return Answer("not_seen", round(1 - empty, 3), best[0].view)

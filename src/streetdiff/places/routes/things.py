@@ -40,7 +40,6 @@ RADIUS_95 = 2.45
 LONG_KINDS = ("scaffolding", "hoarding", "fence", "wall", "barrier", "cycle lane")
 LINE_STEP_M, LINE_REACH_M = 5.0, 35.0
 """Between the points of a line; and how far from a camera it is traced."""
-LISTED_FROM, UNLISTED_KINDS = 0.15, ("building", "door or window")
 FLAT_KINDS = ("crossing", "cycle lane", "road marking")
 
 
@@ -131,6 +130,7 @@ class Followed:
     """A thing, with what only the method needs of it."""
 
     thing: Thing
+    """As OWL-ViT names it. Its confidence is that it is a lasting thing of any kind."""
     numbers: tuple[int, ...]
     """Of its box in each sighting's frame."""
     footprint: tuple[tuple[float, float], ...]
@@ -194,12 +194,11 @@ def placed(track: Track, plane: Plane | None, lens_known: bool) -> Followed:
         share = SCALE_SHARE if lens_known else UNKNOWN_LENS_SHARE
         along_m = np.linalg.norm([spread_m, share * range_m, width_m / 4])
         error_m = round(float(np.hypot(RADIUS_95 * best.pose.error_m, 1.96 * along_m)), 1)
-    shares = softmax(LOGIT_SCALE * mean)[: len(LASTING_KINDS)]
     sightings = tuple(Sighting(frame.index, as_box(frame.boxes[n])) for frame, n in track)
     thing = Thing(
         id=content_key(best.digest, sightings[0].box)[:12],
         kind=kind,
-        confidence=round(float(shares.max() * (1 - np.prod(1 - sure[:3]))), 3),
+        confidence=round(float(1 - np.prod(1 - sure[:3])), 3),
         line=tuple(map(plane.degrees, line or [point[::2]])) if plane and error_m else (),
         error_m=error_m,
         triangulated=bool(len(track) > 1 and spread_m < range_m / 3),
@@ -229,11 +228,6 @@ def placed(track: Track, plane: Plane | None, lens_known: bool) -> Followed:
         tuple(mean.round(2).tolist()),
         traits,
     )
-
-
-def is_listed(thing: Thing) -> bool:
-    """Most boxes hold windows, pieces of wall or nothing. They matter only if they change."""
-    return thing.confidence >= LISTED_FROM and thing.kind not in UNLISTED_KINDS
 
 
 def as_box(corners: NDArray[Any]) -> Box:
