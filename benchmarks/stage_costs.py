@@ -17,6 +17,7 @@ os.environ["OMP_NUM_THREADS"] = "1"
 
 import cv2
 
+from streetdiff.detect.comparison import Draft
 from streetdiff.detect.explain import ExplainPairs
 from streetdiff.detect.pipeline import DetectPairs
 from streetdiff.detect.rectify import FramedPair, FramePairs
@@ -24,8 +25,8 @@ from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.store import Store
 from streetdiff.panel.gates import Gates
 from streetdiff.places.pairing import pair_up, read_panel
+from streetdiff.publishing.pair_files import pictures_of
 from streetdiff.runs.readings import MeasureStatistics
-from streetdiff.runs.runner import Draft, DrawPairs
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
 from streetdiff.vlm.settings import VlmSettings
@@ -43,6 +44,10 @@ def kilobytes(files: Iterable[bytes]) -> float:
     return sum(map(len, files)) / 1e3
 
 
+def drawn(draft: Draft) -> dict[str, bytes]:
+    return pictures_of(draft.reprojected(), (draft.pair.before.picture, draft.pair.after.picture))
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("frames", type=Path)
@@ -57,11 +62,12 @@ def main() -> None:
         timed("Image statistics, per frame", MeasureStatistics(), photographs)
         timed("Embedded scores, per frame", lambda one: [*score(vlm, [one])], photographs)
         framed = list(map(FramedPair, pairs, timed("Lining up, per pair", FramePairs(), pairs)))
-        drafts = list(map(Draft, framed, timed("Detector, per pair", detect, framed)))
-        timed("Embedded names, per pair", ExplainPairs(detect, vlm), drafts)
-        drawn = timed("Drawing, per pair", DrawPairs(with_files=True), drafts)
-    changed = sum(one.comparison.verdict == "changed" for one in drawn[1:])
-    size = sum(kilobytes(one.files.values()) for one in drawn) / len(drawn)
+        found = timed("Detector, per pair", detect, framed)
+        drafts = list(map(Draft, framed, found, map(detect.key, framed)))
+        timed("Embedded names, per pair", ExplainPairs(detect.settings, vlm), drafts)
+        files = timed("Drawing, per pair", drawn, drafts)
+    changed = sum(one.reprojected().verdict == "changed" for one in drafts[1:])
+    size = sum(kilobytes(one.values()) for one in files) / len(files)
     print(f"{changed} of {len(pairs) - 1} pairs changed. Their files take {size:.0f} kB a pair.")
 
 

@@ -57,7 +57,8 @@ def test_images_given_in_memory_are_restored_with_no_torch(out):
     )
     ran = subprocess.run([sys.executable, "-c", program, out], capture_output=True, text=True)
     assert (ran.stdout, drawn_files(out)) == ("False\n", files)
-    assert "before.png" in files
+    streetdiff.compare(out / "before.png", out / "after.png", out=out, vlm="none")
+    assert (out / "before.png").read_bytes() == files["before.png"]
 
 
 def test_panoramas_and_a_failed_pair_are_restored(tmp_path, out):
@@ -150,12 +151,9 @@ def test_no_link_of_a_pair_is_cut_off_at_1280_px(panel, out, browser):
     with browser.new_page() as page:
         page.set_viewport_size({"width": 1280, "height": 720})
         page.goto(report.as_uri())
-        page.click("button.enlarge")
-        page.wait_for_selector("a:visible:text-is('result.json')")
-        clipped = page.evaluate("""[...document.querySelectorAll("a, [data-part=List] button")]
-            .filter((one) => one.checkVisibility())
-            .filter((one) => {
-                const box = one.closest(".scroll, dialog, body").getBoundingClientRect();
-                return one.getBoundingClientRect().right > Math.min(box.right, innerWidth) + 1;
-            }).map((one) => one.textContent)""")
-    assert clipped == []
+        page.wait_for_selector("[data-part=List] tbody button")
+        hidden = """(boxes) => boxes.map((box) => {
+            const { left, right } = box.getBoundingClientRect();
+            return Math.max(box.scrollWidth - box.clientWidth, -left, right - innerWidth, 0);
+        })"""
+        assert page.eval_on_selector_all("[data-part=List] .scroll", hidden) == [0, 0]

@@ -1,7 +1,9 @@
-"""Masks with their photographs: as a data set for `train`, or as COCO."""
+"""Masks with their photographs and the credits that open licences require: a data set, or COCO."""
 
+import re
 from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from contextlib import suppress
 from dataclasses import asdict, astuple, dataclass, field, replace
 from itertools import chain
 from pathlib import Path
@@ -19,13 +21,14 @@ from streetdiff.engine.progress import track, warn
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
 from streetdiff.exports.changes import ExportResult, Selection
-from streetdiff.exports.credits import CHANGES_MADE, Attribution, Credits
 from streetdiff.exports.targets import folder_writer
+from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import encode
 from streetdiff.imagery.rendering import mask_on_source
 from streetdiff.learn import reviews
-from streetdiff.panel.tables import write_table
+from streetdiff.panel.frames import ATTRIBUTION_COLUMNS
+from streetdiff.panel.tables import Column, read_table, write_table
 from streetdiff.results import Failure
 from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.overlays import LEGEND, palette_png, polygons
@@ -33,6 +36,65 @@ from streetdiff.runs.pairs import MODEL_LABELLED, ComparedPair, described, name_
 from streetdiff.wording import count, listed
 
 IMAGES, MASKS, CREDITS = "images", "masks", "credits.csv"
+CHANGES_MADE = "The photographs were re-encoded, and some are views rendered from the originals."
+"""The Creative Commons licences ask that changes be indicated."""
+
+_FRAMES = (Column("path", "path", required=True), *map(Column, ATTRIBUTION_COLUMNS))
+_CREATIVE_COMMONS = re.compile(r"cc[- ](by(?:[- ]n[cd]|[- ]sa)*)[- ](\d\.\d)")
+_ADDRESSES = {
+    "cc0-1.0": "https://creativecommons.org/publicdomain/zero/1.0/",
+    "etalab-2.0": "https://www.etalab.gouv.fr/licence-ouverte-open-licence/",
+}
+
+
+@dataclass(frozen=True)
+class Attribution:
+    credit: str = ""
+    licence: str = ""
+
+    @classmethod
+    def of(cls, row: Mapping[str, object], prefix: str = "") -> "Attribution":
+        cells = (row.get(prefix + name) for name in ATTRIBUTION_COLUMNS)
+        return cls(*("" if pd.isna(cell) else str(cell) for cell in cells))
+
+    @property
+    def licence_url(self) -> str:
+        """Blank unless the licence is an address, or one that the imagery services use."""
+        name = self.licence.casefold()
+        if found := _CREATIVE_COMMONS.fullmatch(name):
+            return f"https://creativecommons.org/licenses/{found[1].replace(' ', '-')}/{found[2]}/"
+        return self.licence if name.startswith("http") else _ADDRESSES.get(name, "")
+
+
+class Credits:
+    """From the run's own table, then a frames.csv above the photograph, then its tags."""
+
+    def __init__(self, rows: pd.DataFrame) -> None:
+        self._pairs = rows.set_index("id")
+        self._listed: dict[Path, dict[Path, Attribution]] = {}
+
+    def of(self, pair: ComparedPair, side: Side) -> Attribution:
+        path: Path = getattr(pair, side).path
+        found = [Attribution.of(self._pairs.loc[pair.id], f"{side}_")]
+        # `fetch` writes its table one folder above its photographs.
+        found += [self._in(folder).get(path, Attribution()) for folder in path.parents[:2]]
+        with suppress(ItemError):
+            found.append(Attribution.of(read_metadata(path).columns))
+        return Attribution(
+            next((one.credit for one in found if one.credit), ""),
+            next((one.licence for one in found if one.licence), ""),
+        )
+
+    def _in(self, folder: Path) -> dict[Path, Attribution]:
+        if folder not in self._listed:
+            self._listed[folder] = {}
+            with suppress(InputError):
+                rows = read_table(folder / "frames.csv", _FRAMES).rows.dropna(subset="path")
+                self._listed[folder] = {
+                    Path(row["path"]).resolve(): Attribution.of(row)
+                    for row in rows.to_dict("records")
+                }
+        return self._listed[folder]
 
 
 @dataclass(frozen=True)

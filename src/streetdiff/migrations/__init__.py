@@ -19,6 +19,7 @@ from streetdiff.models.precision import PRECISIONS, precision_served
 from streetdiff.runs.folder import (
     FORMAT_VERSION,
     LISTING,
+    RECORD,
     STORE,
     OutputFolder,
     read_manifest,
@@ -52,7 +53,8 @@ def migrate(root: Path, kind: str) -> None:
         files.inherit(filter(Path.is_file, found))
     with ExitStack() as stack:
         folder = OutputFolder(files, kind, stack, None, Store)
-        if kind in STEPS:
+        is_current = manifest.get("format_version") == FORMAT_VERSION and (root / RECORD).exists()
+        if kind in STEPS and not is_current:  # It is if only the store's manifest was lost.
             resolve_name(f"{__name__}.{STEPS[kind]}")(folder)
         now = {"format_version": FORMAT_VERSION, "precision": _precision(manifest)}
         with suppress(InputError):  # An edited manifest.json is refused when it is next drawn.

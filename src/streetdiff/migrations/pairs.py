@@ -97,7 +97,7 @@ def migrate_study(folder: OutputFolder) -> None:
         failures[:0] = map(Failure, unread["path"], unread["reason"])
     counted = ("frames", "standpoints", "pairs", "control_transitions", "change_transitions")
     record = StudyRecord(
-        name=root.resolve().name,
+        name="repeat photographs",
         options=manifest.get("options") or {"masks": bool(pairs), "scores": bool(analysis)},
         course=Course(
             tuple(failures),

@@ -21,7 +21,7 @@ from streetdiff.imagery.pixels import encode
 from streetdiff.runs.blurring import Blurrer
 from streetdiff.runs.folder import OutputFolder
 from streetdiff.runs.overlays import overlay, palette_png, quick_png
-from streetdiff.runs.pairs import Compared, ComparedPair, PairResults, PairsRecord
+from streetdiff.runs.pairs import ComparedPair, PairResults, PairsRecord
 
 RESULT, DETECTION, VIEWS, OVERLAY = "result.json", "detection.json", "views", "overlay.png"
 MASKS = {"after": "mask.png", "before": "mask_before.png"}
@@ -61,8 +61,7 @@ def write_pair_files(folder: OutputFolder, results: PairResults) -> list[str]:
             else:  # The store has lost its comparison, so these files may be all that is left.
                 files.spare(pair.folder / name for name in NAMES)
             continue
-        stored = Compared.at(pair.address, folder.comparisons)
-        files.write(pair.folder / DETECTION, stored.as_json() if stored else "")
+        files.write(pair.folder / DETECTION, folder.comparisons.get(pair.address or "") or "")
         for name, content in _results(pair.comparison).items():
             files.write_json(pair.folder / name, content)
         files.spare(pair.folder / name for name in _picture_names(pair.comparison))
@@ -117,12 +116,16 @@ class DrawPairs(Stage[_ToDraw, dict[str, bytes]]):
         return content_key("draw", item.pair.id)
 
     def __call__(self, item: _ToDraw) -> dict[str, bytes]:
-        comparison = item.pair.comparison
-        assert comparison is not None
-        files = _masks(comparison)
-        for sight in comparison.sights(*map(Decoded, item.shown)):
-            files |= _pictures(sight)
-        return files
+        assert item.pair.comparison is not None
+        return pictures_of(item.pair.comparison, item.shown)
+
+
+def pictures_of(comparison: Comparison, photographs: Sequence[Picture]) -> dict[str, bytes]:
+    """A pair's masks and pictures, by their paths in its folder. Nothing is blurred here."""
+    files = _masks(comparison)
+    for sight in comparison.sights(*map(Decoded, photographs)):
+        files |= _pictures(sight)
+    return files
 
 
 def _draw(folder: OutputFolder, results: PairResults, ids: Sequence[str]) -> list[str]:

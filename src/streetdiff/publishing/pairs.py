@@ -136,6 +136,8 @@ def draw_pairs(folder: OutputFolder, results: PairResults) -> DrawnPairs:
     """Write each pair's folder, the tables that list them, and the pictures for the viewer."""
     files, root = folder.files, folder.path
     pair_files.write_copies(folder, results.record.copies)
+    inside = (path for side in SIDES for path in results.rows[side] if not path.startswith(".."))
+    files.spare(root / path for path in inside)  # An earlier run's copy may be this one's input.
     undrawn = pair_files.write_pair_files(folder, results)
     unlinked = set(undrawn if folder.blur.enabled else ())
     if unlinked:

@@ -132,7 +132,9 @@ def list_changes(
 ) -> Iterator[Done[Pair, Listing] | Failed[Pair]]:
     """Stream what changed in each (before, after), as `Vlm.ask` does."""
     words = _words(vlm, vlm.instrument.prompts.judge_pair, phrases, _LISTING_FORM)
-    question = Question("judge", Chat(words, _LISTING, 250), partial(read_json, TypeAdapter(Listing)))
+    question = Question(
+        "judge", Chat(words, _LISTING, 250), partial(read_json, TypeAdapter(Listing))
+    )
     return combined(vlm.ask([question], pairs, title="Judging pairs", batch=True), lambda one: one)
 
 

@@ -191,9 +191,7 @@ def _plan_review(margin: float, share: float | None, pilot: Rates | None) -> Pla
     reviews = needed(pilot.overall) if pilot else reviews_needed(guess * (1 - guess), margin)
     groups = {row.group: needed(row) for row in pilot.groups.itertuples()} if pilot else {}
     done = f" in all, of which {pilot.drawn:,} are done" if pilot and pilot.drawn else ""
-    lines = [
-        f"A margin of ± {100 * margin:g}% needs {count(reviews, 'random review')}{done}."
-    ]
+    lines = [f"A margin of ± {100 * margin:g}% needs {count(reviews, 'random review')}{done}."]
     if groups:
         lines.append(f"That margin in every group needs {sum(groups.values()):,} between them.")
     warnings = []
