@@ -52,7 +52,7 @@ def clocks(folder: Path) -> None:
     for name, late_s in {"A right clock": 0, "4 s fast": 4, "90 s slow": -90}.items():
         misses_s = []
         for seed in range(LOGS):
-            rng = np.random.default_rng(seed)
+            rng = np.random.default_rng([seed, 1])
             starts_s = rng.uniform(0, 90, 4) + np.array([-290, -150, 40, 180])
             waits = [drive.wait, *zip(starts_s, rng.uniform(3, 40, 4), strict=True)]
             way = cameras.with_stops(*waits)(times_s) * 7 / 8
