@@ -115,6 +115,10 @@ def test_the_guides_run_as_written(cli, desk, monkeypatch, guide, file, words):
         changes = [feature["properties"] for feature in found]
         assert sorted(change["direction"] for change in changes) == ["appeared", "removed"]
         assert all(change["position"] == "triangulated" for change in changes)
+        statuses = pd.read_csv("survey/assets.csv", index_col="asset_id")["status"]
+        assert statuses[["K-12", "B-77", "S-208"]].tolist() == ["gone", "present", "not_seen"]
+        jobs = re.findall(r'class="status (\w+)"', Path("survey/export/worklist.html").read_text())
+        assert jobs == ["gone", "new"]
 
 
 @every_page

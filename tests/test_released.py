@@ -27,6 +27,7 @@ NEW_DEFAULTS = {
     "*movers='facebook/detr-resnet-50'": "*movers='google/owlvit-base-patch32'",
     "*grounder='vlm'": "*grounder='owlvit'",
     "*trees=False": "*trees=True",
+    "*time_offset_s=0.0": "*time_offset_s=None",
 }
 
 
@@ -48,6 +49,10 @@ def test_released_arguments_keep_their_places_and_defaults(name):
     then, now = RELEASED["arguments"][name], surface.arguments(getattr(streetdiff, name))
     then = [NEW_DEFAULTS.get(one, one) for one in then]
     positional = [one for one in then if not one.startswith("*")]
+    # One that was required may have become optional.
+    now = [
+        one.removesuffix("=None") if one.removesuffix("=None") in positional else one for one in now
+    ]
     assert now[: len(positional)] == positional
     assert set(then) <= {*now, *(one.partition("=")[0] for one in now)}
     assert all("=" in added for added in set(now) - set(then))

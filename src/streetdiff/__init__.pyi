@@ -10,6 +10,7 @@ from .exports.changes import ExportResult as ExportResult
 from .learn.labels import LabelSettings as LabelSettings
 from .learn.recipes import TrainSettings as TrainSettings
 from .panel.gates import Gates as Gates
+from .publishing.survey import SurveyResult as SurveyResult
 from .results import Failure as Failure
 from .results import Result as Result
 from .reviewer.server import ReviewResult as ReviewResult
@@ -64,7 +65,6 @@ from .workflows.report import report as report
 from .workflows.study import StudyResult as StudyResult
 from .workflows.study import demo as demo
 from .workflows.study import study as study
-from .workflows.survey import SurveyResult as SurveyResult
 from .workflows.survey import demo_drives as demo_drives
 from .workflows.survey import survey as survey
 from .workflows.train import TrainResult as TrainResult

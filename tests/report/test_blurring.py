@@ -14,10 +14,11 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import colour_detector, mannequin, pixel_detector
+from support import mannequin, pixel_detector
 from support.chat_server import ChatServer
 from support.mannequin import is_sharp, with_mannequin
 from support.panels import observer, results_in, street, write_panel
+from support.registers import three_drives
 from support.review_page import decide, finish
 
 import streetdiff
@@ -228,14 +229,15 @@ def test_a_released_survey_is_blurred_and_its_review_stays_sharp(tmp_path):
 
 
 def test_a_new_survey_writes_only_blurred_pictures(tmp_path):
-    videos = [TESTS / "survey" / "format_1" / "drives" / name for name in ("old.mp4", "new.mp4")]
-    with colour_detector.installed(), mannequin.installed(everything):
-        streetdiff.survey(*videos, out=tmp_path, hfov_deg=80, vlm="none")
-    pictures = pictures_in(tmp_path)
+    street, register = three_drives(tmp_path)
+    with mannequin.installed(everything):
+        street.survey(out := tmp_path / "out", inventory=register)
+    pictures = pictures_in(out)
     assert {Path(name).parts[0].split()[0] for name in pictures} == {
         "report.html",
         "figures",
         "changes",
+        "assets",
     }
     assert all(map(is_flat, pictures.values()))
 

@@ -1,55 +1,141 @@
-"""A survey's exports, read back by other libraries."""
+"""A survey's exports, read back by other programs."""
 
 import json
+import shutil
+import sqlite3
+from contextlib import closing
 
 import geopandas
 import pandas as pd
 import pytest
+from support.registers import DATES, Route, Street, Truth, register, three_drives
 
 import streetdiff
-from streetdiff.runs.survey import Describe, Judge, SurveyReview
+from streetdiff.runs.folder import read_record
+from streetdiff.runs.survey import Survey
+from streetdiff.runs.survey_review import Describe, Judge, Settle, SurveyReview
+
+
+@pytest.fixture(scope="module")
+def result(tmp_path_factory):
+    street, listed = three_drives(folder := tmp_path_factory.mktemp("three"))
+    return street.survey(folder / "survey", inventory=listed)
+
+
+@pytest.fixture
+def folder(result, tmp_path):
+    return shutil.copytree(result.report.parent, tmp_path / "survey")
 
 
 @pytest.mark.parametrize("format", ["geojson", "gpkg"])
-def test_a_layer_holds_the_same_points(surveyed, folder, format):
-    changes = surveyed.result.changes
+def test_a_layer_holds_the_changes_that_lasted_with_their_dates(result, folder, format):
+    changes = result.changes.query("status != 'temporary'")
     streetdiff.export(folder, format=format)
-    path = streetdiff.export(folder, format=format).path
-    layer = geopandas.read_file(path, layer="changes")
-    assert layer.crs == "EPSG:4326"
+    exported = streetdiff.export(folder, format=format)
+    layer = geopandas.read_file(exported.path, layer="changes")
+    assert (layer.crs, exported.summary["did_not_last"]) == ("EPSG:4326", 1)
     assert list(layer["id"]) == list(changes["id"])
-    assert list(layer.geometry.y) == pytest.approx(list(changes["lat"]), abs=1e-7)
-    assert (path.parent / layer["before"][0]).is_file()
+    assert list(layer.bounds[["miny", "maxy"]].mean(axis=1)) == pytest.approx(
+        list(changes["lat"]), abs=1e-6
+    )
+    assert list(layer["after_date"].astype("str")) == list(changes["after_date"])
+    assert (exported.path.parent / layer["before"][0]).is_file()
+    assert streetdiff.export(folder, format=format, temporary=True).summary["changes"] == 5
 
 
-def test_a_geopackage_keeps_what_was_not_compared_and_a_users_own_layers(folder):
-    path = streetdiff.export(folder, format="gpkg", min_confidence=1).path
-    assert geopandas.read_file(path, layer="changes").empty
-    coverage = geopandas.read_file(path, layer="coverage")
-    assert set(coverage["compared"]) == {True, False}
-    coverage.to_file(path, layer="my notes")
+@pytest.mark.parametrize("min_confidence", [0, 1])
+def test_a_geopackage_has_the_register_beside_the_changes_and_is_valid(
+    result, folder, min_confidence
+):
+    validator = pytest.importorskip("osgeo_utils.samples.validate_gpkg", reason="needs gdal-utils")
+    path = streetdiff.export(folder, format="gpkg", min_confidence=min_confidence).path
+    assert (
+        validator.check(
+            str(path), abort_at_first_error=False, extra_checks=True, warning_as_error=True
+        )
+        == []
+    )
+    assert geopandas.list_layers(path)["name"].tolist() == ["changes", "assets", "coverage"]
+    assets = geopandas.read_file(path, layer="assets")
+    assert assets[["asset_id", "status", "Ward"]].equals(
+        result.assets[["asset_id", "status", "Ward"]]
+    )
+    with closing(sqlite3.connect(path)) as database:
+        columns = dict(database.execute("SELECT name, type FROM pragma_table_info('assets')"))
+        assert (columns["last_seen"], columns["distance_m"]) == ("DATE", "REAL")
+        # The check can fail.
+        database.executescript("UPDATE gpkg_contents SET srs_id = 1")
+    assert validator.check(str(path), abort_at_first_error=False)
     with pytest.raises(streetdiff.InputError, match="--overwrite"):
         streetdiff.export(folder, format="gpkg")
 
 
-def test_a_challenge_is_one_feature_collection_to_a_line(surveyed, folder):
+def test_a_challenge_is_one_feature_collection_to_a_line(folder):
     lines = streetdiff.export(folder, format="maproulette").path.read_text().split("\n")[:-1]
-    assert [line[0] for line in lines] == ["\x1e"] * 2
+    assert [line[0] for line in lines] == ["\x1e"] * 4
     tasks = [json.loads(line[1:]) for line in lines]
     assert {task["type"] for task in tasks} == {"FeatureCollection"}
-    assert [task["features"][0]["id"] for task in tasks] == list(surveyed.result.changes["id"])
-    assert "before" not in tasks[0]["features"][0]["properties"]
+    about = tasks[0]["features"][0]["properties"]
+    assert ("before" in about, about["after_date"]) == (False, DATES[2])
 
 
-def test_min_confidence_spares_what_a_person_accepted(surveyed, folder, cli):
-    accepted = surveyed.result.changes["id"][1]
-    review = SurveyReview(folder)
-    review.decide(Judge(accepted, "accepted"))
+def test_min_confidence_spares_what_a_person_accepted(result, folder, cli):
+    accepted = result.changes["id"][0]
+    review = SurveyReview(folder, read_record(folder, Survey))
+    review.decide(Judge(accepted, "accepted", 2))
     review.decide(Describe(accepted, label="=1+1"))
     ran = cli("export", folder, "--format", "csv", "--min-confidence", 0.99, "--json")
     rows = pd.read_csv(ran.json["path"])
-    assert (list(rows["id"]), ran.json["below_min_confidence"]) == ([accepted], 1)
+    assert (list(rows["id"]), ran.json["below_min_confidence"]) == ([accepted], 3)
     assert not rows["name"][0].startswith("=")
+
+
+def test_the_work_list_is_one_file_in_route_order_that_follows_the_review(folder, tmp_path, tab):
+    def listed(**options):
+        path = streetdiff.export(folder, format="worklist", **options).path
+        tab.goto(shutil.copy(path, tmp_path / "sent.html").as_uri())
+        return tab.locator("tbody h2").all_inner_texts()
+
+    jobs = listed()
+    assert jobs[:3] == [
+        "GONE 007 · Litter bin",
+        "GONE B-3 · Litter bin",
+        "ALTERED S-2 · No entry sign",
+    ]
+    assert [job.split()[0] for job in jobs[3:]] == ["NEW"]
+    first = tab.locator("tbody tr").first
+    assert f"between {DATES[1]} and {DATES[2]}" in first.inner_text()
+    assert "mlat=52.00016" in first.locator("a").get_attribute("href")
+    assert first.locator("img").evaluate_all("all => all.map(one => one.naturalWidth)") == [480] * 2
+    first.get_by_role("checkbox").check()
+
+    review = SurveyReview(folder, read_record(folder, Survey))
+    review.decide(Settle(None, "B-3", "not_seen", 2))
+    review.decide(Settle(None, "B-2", "gone", 2))
+    assert [job.split()[1] for job in listed()[:3]] == ["007", "S-2", "B-2"]
+    assert listed(unreviewed=False) == ["GONE B-2 · Litter bin"]
+
+
+def test_the_work_list_runs_the_way_of_the_drive_and_users_text_stays_text(tmp_path, tab):
+    name, words = (
+        '<img src=x onerror="document.title=1">',
+        "</td><script>document.title=1</script> bin",
+    )
+    listed = register(tmp_path / "r.csv", (name, words, -5, 10), ("=1+1", "bin", -5, 40))
+    Street([], [Route(60, 0)], tmp_path).survey(out := tmp_path / "out", inventory=listed)
+    tab.goto(streetdiff.export(out, format="worklist").path.as_uri())
+    assert tab.locator("tbody bdi").all_inner_texts() == ["=1+1", "bin", name, words]
+    assert "\n'=1+1," in (out / "assets.csv").read_text()
+    tab.goto((out / "report.html").as_uri())
+    tab.get_by_role("button", name=name, exact=True).click()
+    assert tab.title() == "Survey of pass 1"
+
+
+def test_with_no_register_the_work_list_has_the_changes(tmp_path):
+    things = [Truth("bin", 5, 50, "o-"), Truth("bench", 5, 20, "-o")]
+    Street(things, [Route()] * 2, tmp_path).survey(tmp_path / "out")
+    text = streetdiff.export(tmp_path / "out", format="worklist").path.read_text()
+    assert 0 < text.index("<bdi>bench") < text.index("<bdi>bin")
 
 
 @pytest.mark.parametrize(
@@ -61,6 +147,7 @@ def test_min_confidence_spares_what_a_person_accepted(surveyed, folder, cli):
         ({"format": "csv", "out": "changes.gpkg"}, "a .csv file"),
         ({"format": "csv", "out": "mine.csv"}, "would replace mine.csv"),
         ({"format": "geojson", "out": "."}, "belongs to the folder"),
+        ({"format": "worklist", "out": "report.html"}, "belongs to the folder"),
     ],
 )
 def test_an_export_that_cannot_be_made_says_why(folder, monkeypatch, options, message):

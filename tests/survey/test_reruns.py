@@ -1,26 +1,23 @@
-"""A survey in a folder that holds one.
-
-format_1/ is a reviewed survey of two rendered drives as commit 8941abb wrote it, less its report,
-pairs and stored results. Never write it again. Of its two bins 7 m apart, one is named and accepted
-and one discarded. A third is merged into an accepted kiosk, whose naming was undone.
-"""
+"""A survey in a folder that holds one. test_migration.py describes the folder."""
 
 import json
 import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from support import colour_detector
-from support.review_page import finish
+from support.registers import Route, Street, Truth
 
 import streetdiff
-from streetdiff.detect import pipeline
-from streetdiff.runs.survey import Mark, SurveyReview, read_survey
+from streetdiff.places.routes.coverage import coverage
+from streetdiff.runs.folder import read_record
+from streetdiff.runs.survey import Mark, Survey
 from streetdiff.runs.survey_reruns import Earlier
+from streetdiff.runs.survey_review import log_of
 
 FORMAT_1 = Path(__file__).with_name("format_1")
 KIOSK, BIN, TWIN = "c-1953ff2b", "c-8b90783d", "c-e16138cd"
@@ -29,6 +26,29 @@ KIOSK, BIN, TWIN = "c-1953ff2b", "c-8b90783d", "c-e16138cd"
 @pytest.fixture
 def stored(tmp_path):
     return shutil.copytree(FORMAT_1, tmp_path / "acme ltd") / "survey"
+
+
+@pytest.fixture
+def blind(monkeypatch):
+    """A method that compares everything and finds nothing."""
+
+    def map_pass(route, *_):
+        return mock.Mock(
+            route=route,
+            things=list,
+            viewpoint=lambda n: (route.frames[n].lat, route.frames[n].lon, 0),
+            camera=lambda n: route.frames[n].camera,
+            look_at=list,
+        )
+
+    def revisit(old, new, _):
+        statuses = [None] * len(old.route.frames), ["compared"] * len(new.route.frames)
+        return mock.Mock(
+            answers={}, differences=[], spans=coverage(old.route, new.route, *statuses)
+        )
+
+    monkeypatch.setattr("streetdiff.places.routes.mapping.map_pass", map_pass)
+    monkeypatch.setattr("streetdiff.places.routes.revisit.revisit", revisit)
 
 
 def rerun(root, names=("old.mp4", "new.mp4"), **options):
@@ -40,50 +60,25 @@ def shown(root):
     """The layer's reviewed changes, and the pictures of all that were decided about."""
     layer = json.loads((root / "changes.geojson").read_text())["features"]
     pictures = [file for name in (KIOSK, BIN, TWIN) for file in (root / "changes" / name).iterdir()]
-    reviewed = [one for one in layer if one["properties"]["labels"] == "reviewed"]
+    reviewed = [
+        (one["id"], one["geometry"], *map(one["properties"].get, ("name", "direction", "merged")))
+        for one in layer
+        if one["properties"]["labels"] == "reviewed"
+    ]
     return reviewed, {file.relative_to(root): file.read_bytes() for file in pictures}
 
 
-def contents(root):
-    files = (file for file in root.rglob("*") if file.is_file() and file.name != ".lock")
-    return {file: file.read_bytes() for file in files if "results.sqlite" not in file.name}
-
-
-def test_the_released_folder_opens_whole(stored):
-    result = finish(stored)
-    assert shown(stored) == shown(FORMAT_1 / "survey")
-    assert result.summary == json.loads((FORMAT_1 / "survey" / "summary.json").read_text())
-    exported = pd.read_csv(streetdiff.export(stored, format="csv").path)
-    assert exported["name"].tolist() == ["object", "litter bin"]
-    review = SurveyReview(stored)
-    assert review.redo() == KIOSK
-    assert review.changes()[0].label == "news stand"
-
-
-def test_its_review_is_what_was_seen_through_other_frames_and_detectors(
-    stored, detector, monkeypatch
-):
-    seen = shown(FORMAT_1 / "survey")
+def test_a_review_is_what_was_seen_under_another_method(stored):
     (mine := stored / "changes" / "site visit" / "notes.txt").parent.mkdir()
     mine.write_text("mine")
-    for options in ({"spacing_m": 5}, {}):
-        result = rerun(stored, **options)
-        assert shown(stored) == seen
-    assert list(result.changes["id"]) == [KIOSK, BIN]
-
-    # The next detector is blind to the bins.
-    colours = {"appeared": (0, 1, 0), "removed": (0, 255, 255)}
-    monkeypatch.setattr(colour_detector, "COLOURS", colours)
-    monkeypatch.setattr(pipeline, "detector_fingerprint", lambda _: {"method": "next"})
-    summary = rerun(stored).summary
-    assert shown(stored) == seen
-    assert (summary["accepted"], summary["discarded"]) == (2, 1)
-    assert {BIN, TWIN} <= {missed.id for missed in read_survey(stored).earlier}
+    result = rerun(stored)
+    assert shown(stored) == shown(FORMAT_1 / "survey")
+    assert (result.summary["accepted"], result.summary["discarded"]) == (2, 1)
+    assert set(result.changes["after_date"]) == {"2024-05-04"}
     assert mine.read_text() == "mine"
 
 
-@pytest.mark.parametrize("found_again", [True, False])
-def test_a_reviewed_change_follows_a_corrected_clock(stored, detector, monkeypatch, found_again):
+def test_a_reviewed_change_that_is_missed_stays_and_follows_a_corrected_clock(stored, blind):
     """The cameras' clocks were 10 s slow, so all stands 45 m further up the street."""
     for track in (stored.parent / "drives").glob("*.gpx"):
         fixes = re.findall(r'lat="(.*?)" lon="(.*?)"', track.read_text())
@@ -94,9 +89,6 @@ def test_a_reviewed_change_follows_a_corrected_clock(stored, detector, monkeypat
             for second in range(len(fixes), len(fixes) + 11)
         )
         track.write_text(track.read_text().replace("</trkseg>", f"{more}</trkseg>"))
-    if not found_again:
-        colours = {"appeared": (0, 1, 0), "removed": (0, 2, 0)}
-        monkeypatch.setattr(colour_detector, "COLOURS", colours)
     then = pd.read_csv(stored / "changes.csv", index_col="id")
     for _ in range(2):
         now = rerun(stored, time_offset_s=10).changes.set_index("id")
@@ -118,70 +110,47 @@ def test_a_reviewed_change_follows_a_corrected_clock(stored, detector, monkeypat
         (7, [("a", 10, 2), ("b", 15, 3)], "appeared", True),  # Only its range is misjudged.
     ],
 )
-def test_a_decision_passes_to_no_other_thing(north_m, marks, direction, same):
-    (old,) = (one for one in read_survey(FORMAT_1 / "survey").changes if one.id == BIN)
-    old = replace(old, marks=(Mark("a", 10, 2), Mark("b", 15, 3)))
-    moved = {"lat": old.lat + north_m / 111_250, "marks": tuple(Mark(*one) for one in marks)}
-    new = replace(old, id="c-new", direction=direction, **moved)
-    (change,) = Earlier([old], {BIN}).reconciled([new])
-    assert replace(change, linked=True) == (old if same else new)
+def test_a_decision_passes_to_no_other_thing(stored, north_m, marks, direction, same):
+    survey = read_record(stored, Survey)
+    (old,) = (one for one in survey.things if one.id == BIN)
+    old, (lat, lon) = replace(old, marks=(Mark("a", 10, 2), Mark("b", 15, 3))), old.place.point
+    new = replace(
+        old,
+        id="c-new",
+        place=replace(old.place, line=((lat + north_m / 111_250, lon),)),
+        changes=(replace(old.change, direction=direction),),
+        marks=tuple(Mark(*one) for one in marks),
+    )
+    (thing,) = Earlier(dict(enumerate(survey.drives)), [old], {BIN}).reconciled([new], [0, 1])
+    assert replace(thing, marks=()) == replace(old if same else new, marks=())
 
 
-def test_other_drives_replace_a_survey_only_when_asked(stored, detector):
+def test_other_drives_replace_a_survey_only_when_asked(stored, blind):
     other = "new.mp4", "old.mp4"
     with pytest.raises(streetdiff.InputError, match=r"reviewed survey of .*--overwrite"):
         rerun(stored, other)
     assert shown(stored) == shown(FORMAT_1 / "survey")
 
     assert "after review" not in rerun(stored, other, overwrite=True).headline
-    log = "survey_decisions.json"
-    kept = stored / "store" / "replaced-survey-1" / log
-    assert kept.read_bytes() == (FORMAT_1 / "survey" / "store" / log).read_bytes()
+    shutil.copytree(stored / "store" / "replaced-survey-1", stored.parent / "back" / "store")
+    assert len(log_of(stored.parent / "back").entries()) == 5
 
-    written = contents(stored)
+    frames = sorted(stored.rglob("*.jpg"))
     with pytest.raises(streetdiff.InputError, match=r"holds a survey of .*--overwrite"):
         rerun(stored, spacing_m=1)
-    assert contents(stored) == written
+    assert sorted(stored.rglob("*.jpg")) == frames
 
 
-def test_photographs_may_be_added_but_not_dropped(tmp_path, detector):
-    folders = sorted((FORMAT_1 / "survey" / "frames").iterdir())
-    old, new = (
-        pd.DataFrame({"path": sorted(one.iterdir()), "date": "2024-05-04"}) for one in folders
-    )
+def test_photographs_may_be_added_but_not_dropped(tmp_path):
+    street = Street([Truth("bin", 5, 20, "o-")], [Route()] * 2, tmp_path)
+    rows = pd.read_csv(street.tables[1])
 
-    def survey(rows):
-        return streetdiff.survey(old[:3], rows, out=tmp_path, vlm="none", hfov_deg=80)
+    def survey(first):
+        street.tables[1], street.routes[1] = rows[:first], Route(0, 6 * (first - 1))
+        return street.survey(tmp_path / "out")
 
-    assert survey(new[1:3]).summary["new_frames"] < survey(new[:3]).summary["new_frames"]
+    fewer, more = survey(6), survey(11)
+    assert (fewer.summary["new_frames"], more.summary["new_frames"]) == (6, 11)
+    assert list(fewer.changes["id"]) == list(more.changes["id"])
     with pytest.raises(streetdiff.InputError, match="--overwrite"):
-        survey(new[:1])
-
-
-def test_a_dry_run_leaves_a_finished_survey_as_it_is(surveyed, folder, detector):
-    def results():
-        return {
-            file: held
-            for file, held in contents(folder).items()
-            if not {"frames", "store"} & set(file.parts)
-        }
-
-    written, vlm = results(), streetdiff.VlmSettings("local", dry_run=True)
-    streetdiff.survey(*surveyed.videos, out=folder, hfov_deg=80, vlm=vlm, spacing_m=6)
-    assert results() == written
-
-
-def test_no_file_names_a_folder_outside_the_run(stored, detector, tmp_path):
-    (stored.parent / "drives" / "old.gpx").unlink()
-    (walk := stored.parent / "client walk").mkdir()
-    for frame in sorted((stored / "frames").iterdir())[0].iterdir():
-        shutil.copy(frame, walk)
-    (walk / "broken.jpg").write_text("<html>")
-    out = tmp_path / "out"
-    streetdiff.survey(stored.parent / "drives" / "old.mp4", walk, out=out, vlm="none")
-    streetdiff.export(out, format="csv", out=tmp_path / "sent" / "far" / "changes.csv")
-    files = [*(one for one in out.iterdir() if one.is_file()), *tmp_path.glob("sent/far/*.csv")]
-    text = "".join(file.read_text() for file in files)
-    assert "old.mp4 has no track" in text
-    assert "broken.jpg" in text
-    assert not [name for name in ("acme ltd", "client walk", tmp_path.name) if name in text]
+        survey(6)

@@ -4,7 +4,7 @@ import os
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
-from functools import cached_property, partial
+from functools import cached_property
 from pathlib import Path
 from typing import Any
 
@@ -21,19 +21,10 @@ from streetdiff.places.persistence import Status, Track
 from streetdiff.publishing.pair_files import is_current, overlay_path
 from streetdiff.publishing.pairs import CHANGES
 from streetdiff.results import Result
-from streetdiff.runs.blurring import Blur, Blurrer, blurring, is_as_chosen
+from streetdiff.runs.blurring import Blur, Blurrer
 from streetdiff.runs.folder import STORE, read_manifest
 from streetdiff.runs.overlays import overlay, quick_png
 from streetdiff.runs.pairs import REVIEWED, PairResults, ReviewedPair
-from streetdiff.runs.survey import Change, SurveyReview, is_survey, standing
-from streetdiff.runs.survey_changes import published_picture
-from streetdiff.runs.survey_files import (
-    CHANGE_COLUMNS,
-    CHANGES_LAYER,
-    COVERAGE_LAYER,
-    change_feature,
-    coverage_feature,
-)
 from streetdiff.runs.timelines import Timeline, recalled, timelines
 from streetdiff.wording import count
 
@@ -66,7 +57,6 @@ class Selection:
 
 
 _STANDING = (Status.LASTING, Status.UNCONFIRMED)
-_OWN_FILES = (CHANGES, CHANGES_LAYER, COVERAGE_LAYER)
 _PAIR_COLUMNS = dict.fromkeys(("id", "name", "direction"), "str") | {"confidence": float}
 """The first columns of a table of pairs' changes, which it has even with no rows."""
 
@@ -81,14 +71,13 @@ def write_changes(
     blur: bool | None,
     overwrite: bool,
 ) -> ExportResult:
-    """The changes of a survey, or of a folder of pairs, as a map layer."""
-    if path.resolve() in {(chosen.root / name).resolve() for name in _OWN_FILES}:
+    """The changes of a folder of pairs, as a map layer."""
+    if path.resolve() == (chosen.root / CHANGES).resolve():
         raise InputError(f"{path} belongs to the folder being exported. Choose another --out.")
     files = layer_writer(chosen.root, path, overwrite=overwrite)
-    surveyed = is_survey(chosen.root)
-    layer = _survey_layer(chosen) if surveyed else _pairs_layer(chosen, path.parent)
-    every = layer.changes
-    fleeting = [not surveyed and one["properties"]["status"] not in _STANDING for one in every]
+    layer = _pairs_layer(chosen, path.parent)
+    every = layer.features
+    fleeting = [one["properties"]["status"] not in _STANDING for one in every]
     lasting = [one for one, gone in zip(every, fleeting, strict=True) if temporary or not gone]
     # What a person has accepted needs no confidence.
     features = [
@@ -101,9 +90,9 @@ def write_changes(
     if format == "maproulette" and features and unplaced == len(features):
         raise InputError(f"No change of {chosen.root} has a position, so none can be a task.")
     if format != "maproulette":  # Its tasks have no pictures.
-        with blurrer_of(chosen.root, blur) as blurrer, blurring(blurrer.settings, blurrer.store):
+        with blurrer_of(chosen.root, blur) as blurrer:
             features = _linked(features, chosen.root, files, path, blurrer)
-    write_layer(files, path, format, replace(layer, changes=features))
+    write_layer(files, path, format, replace(layer, features=features))
     summary = {
         "changes": len(features) - (unplaced if format == "maproulette" else 0),
         "did_not_last": sum(fleeting),
@@ -118,7 +107,7 @@ def write_changes(
         lines.append(f"Left out: {left:,} with a confidence below {min_confidence:g}.")
     if unplaced:
         lines.append(f"Not on the map: {unplaced:,} with no lat and lon in a table or in EXIF.")
-    if (missing := summary["without_bearing"]) and not surveyed:
+    if missing := summary["without_bearing"]:
         lines.append(f"No bearing: {missing:,} whose camera has no known heading and lens.")
     if format == "maproulette":
         lines.append("As the challenge's instruction, write: {{name}}: {{instruction}}")
@@ -178,31 +167,6 @@ def _linked(
     ]
     files.prune(beside)
     return features
-
-
-def _survey_feature(change: Change, root: Path) -> dict[str, Any]:
-    feature = change_feature(change)
-    for side, name in {"before": change.before, "after": change.after}.items():
-        draw = partial(published_picture, root, name)
-        feature["properties"][side] = _RunPicture(
-            root / name, lambda _, name=name: is_as_chosen(root / name), lambda _, draw=draw: draw()
-        )
-    return feature
-
-
-def _survey_layer(chosen: Selection) -> Layer:
-    review = SurveyReview(chosen.root)
-    changes = [
-        _survey_feature(change, chosen.root)
-        for change in standing(review.changes())
-        if chosen.unreviewed or change.status == "accepted"
-    ]
-    if not (changes or chosen.unreviewed):
-        raise InputError(
-            f"No change of {chosen.root} has been accepted. Run `streetdiff review {chosen.root}`, "
-            "or leave out --reviewed-only."
-        )
-    return Layer(changes, CHANGE_COLUMNS, list(map(coverage_feature, review.survey.spans)))
 
 
 def _pairs_layer(chosen: Selection, folder: Path) -> Layer:

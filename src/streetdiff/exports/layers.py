@@ -5,10 +5,13 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal, TypeAlias
 
+import pandas as pd
+from shapely.geometry import shape
+
 from streetdiff.engine.files import as_json
 from streetdiff.engine.writer import Writer
 from streetdiff.panel.tables import write_table
-from streetdiff.runs.survey_files import Feature, as_table
+from streetdiff.publishing.survey_layers import DATE, Feature, as_table
 
 LayerFormat: TypeAlias = Literal["geojson", "gpkg", "csv", "maproulette"]
 
@@ -24,6 +27,7 @@ KINDS: Mapping[str, _Kind] = {
     "gpkg": _Kind("changes.gpkg", (".gpkg",)),
     "csv": _Kind("changes.csv", (".csv",)),
     "maproulette": _Kind("challenge.geojson", (".geojson", ".json")),
+    "worklist": _Kind("worklist.html", (".html", ".htm")),
 }
 
 _RECORD_SEPARATOR = "\x1e"
@@ -33,46 +37,53 @@ _LOCAL = ("before", "after", "overlay")
 
 @dataclass(frozen=True)
 class Layer:
-    changes: Sequence[Feature]
+    features: Sequence[Feature]
     columns: Mapping[str, Any]
     """Their properties, each with its type if that is fixed."""
-    coverage: Sequence[Feature] = ()
 
 
-def write_layer(files: Writer, path: Path, format: str, layer: Layer) -> None:
-    """Only a GeoPackage has room for the coverage. A challenge leaves out what has no position."""
+def write_layer(files: Writer, path: Path, format: str, layer: Layer, **others: Layer) -> None:
+    """Only a GeoPackage has room for `others`. A challenge leaves out what has no position."""
     match format:
         case "geojson":
-            files.write_json(path, {"type": "FeatureCollection", "features": layer.changes})
+            files.write_json(path, {"type": "FeatureCollection", "features": layer.features})
         case "csv":
-            write_table(files, path, as_table(layer.changes, layer.columns))
+            write_table(files, path, as_table(layer.features, layer.columns))
         case "gpkg":
-            _write_geopackage(files, path, layer)
+            _write_geopackage(files, path, {"changes": layer, **others})
         case _:
-            files.write(path, "".join(_task(one) for one in layer.changes if one["geometry"]))
+            files.write(path, "".join(_task(one) for one in layer.features if one["geometry"]))
 
 
-def _write_geopackage(files: Writer, path: Path, layer: Layer) -> None:
-    # Imported here, because they take a second to load.
+def _write_geopackage(files: Writer, path: Path, layers: Mapping[str, Layer]) -> None:
+    # Imported here, because it takes a second to load.
     import geopandas
-    from shapely.geometry import shape
 
     files.check([path])
-    rows = as_table(layer.changes, layer.columns).drop(columns=["lat", "lon"])
-    points = [one["geometry"] and shape(one["geometry"]) for one in layer.changes]
-    about = {"DESCRIPTION": "Made by streetdiff"}
     with files.writing(path) as scratch:
-        changes = geopandas.GeoDataFrame(rows, geometry=points, crs="EPSG:4326")
-        changes.to_file(scratch, layer="changes", geometry_type="Point", layer_options=about)
-        if layer.coverage:
-            lines = geopandas.GeoDataFrame.from_features(layer.coverage, crs="EPSG:4326")
-            lines.to_file(scratch, layer="coverage", promote_to_multi=True)
+        for name, layer in layers.items():
+            rows = as_table(layer.features, layer.columns).drop(columns=["lat", "lon"])
+            for column in (column for column, kind in layer.columns.items() if kind == DATE):
+                rows[column] = pd.to_datetime(rows[column]).astype("date32[pyarrow]")
+            shapes = [one["geometry"] and shape(one["geometry"]) for one in layer.features]
+            taken = {column.casefold() for column in rows}
+            options = {"FID": "fid", "GEOMETRY_NAME": "geom"}
+            options = {key: f"gpkg_{own}" for key, own in options.items() if own in taken}
+            geopandas.GeoDataFrame(rows, geometry=shapes, crs="EPSG:4326").to_file(
+                scratch,
+                layer=name,
+                layer_options=options | {"DESCRIPTION": "Made by streetdiff"},
+                use_arrow=True,
+                **({} if any(shapes) else {"geometry_type": "Point"}),
+            )
 
 
 def _task(change: Feature) -> str:
     """One line of MapRoulette's line-by-line GeoJSON. It knows a task again by its `id`."""
     about = change["properties"]
-    if about.get("position") == "triangulated":
+    if about.get("position") == "moved":
+        where = "A reviewer placed this point."
+    elif about.get("position") in ("triangulated", "estimated"):
         where = f"It is within about {about['position_error_m']:.0f} m of this point."
     elif about["bearing_deg"] is None:
         where = "This point is where the camera stood."

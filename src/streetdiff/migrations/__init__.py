@@ -33,6 +33,7 @@ STEPS = {
     "demo": "pairs:migrate_study",
     "refresh": "pairs:migrate_refresh",
     "analyze": "analysis:migrate",
+    "survey": "survey:migrate",
 }
 """For each kind of folder, the function that builds its record, as MODULE:NAME.
 

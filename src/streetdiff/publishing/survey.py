@@ -1,236 +1,308 @@
-"""The report of a survey: its finding, the map, each change's pictures, and the coverage."""
+"""The files of a survey: its layers, and a report of the register, changes and coverage."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import suppress
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
-import cv2
-import numpy as np
 import pandas as pd
-from PIL import ImageColor
+import shapely
 
-from streetdiff.detect.detection import MaskClass
-from streetdiff.drives.video import VIDEO_SUFFIXES
-from streetdiff.engine.paths import without_folders
-from streetdiff.engine.progress import warn
-from streetdiff.engine.writer import Writer
+from streetdiff.detect.detection import Direction
 from streetdiff.errors import ItemError
-from streetdiff.imagery.pixels import Rgb, size_of
-from streetdiff.places.pairwise.stations import COMPARED, REASONS, Span
-from streetdiff.places.pairwise.things import COVERAGE
+from streetdiff.imagery.pictures import PhotoFile
+from streetdiff.panel.tables import write_table
+from streetdiff.places.routes.coverage import COMPARED, REASONS, Span
+from streetdiff.places.routes.findings import LatLon
 from streetdiff.publishing import maps, viewer
-from streetdiff.publishing.page import (
-    Card,
-    ChangeList,
-    Gallery,
-    Note,
-    Page,
-    Part,
-    Photo,
-    Section,
-    Table,
-    failures_section,
-)
-from streetdiff.publishing.style import AMBER
-from streetdiff.runs.blurring import is_as_chosen
-from streetdiff.runs.folder import PAIRS
-from streetdiff.runs.overlays import COLOURS
-from streetdiff.runs.survey import Change, Polygon, Survey, SurveyReview, standing
-from streetdiff.runs.survey_changes import sharp_picture
-from streetdiff.runs.survey_files import line_of
-from streetdiff.wording import count
+from streetdiff.publishing import survey_layers as layers
+from streetdiff.publishing.page import Photo, block_text, macro_text, write_page
+from streetdiff.publishing.style import AMBER, BLUE, RED
+from streetdiff.publishing.survey_layers import WORDS, as_table, collection
+from streetdiff.results import Result
+from streetdiff.runs.folder import REPORT, SUMMARY, OutputFolder
+from streetdiff.runs.survey import Place, Survey, Thing, View
+from streetdiff.runs.survey_review import Listing, SurveyReview, lasted
 
+FILES = (REPORT, SUMMARY, layers.CHANGES_TABLE, layers.CHANGES_LAYER, layers.COVERAGE_LAYER)
+ASSET_FILES = (layers.ASSETS_TABLE, layers.ASSETS_LAYER)
 CARDS = 12
+BY_STATUS: Mapping[str, maps.Look] = {
+    "gone": maps.Look("gone", RED, "down"),
+    "altered": maps.Look("altered", AMBER, "diamond"),
+    "new": maps.Look("new", BLUE, "up"),
+    "not_seen": maps.Look("not seen", "#7b8794", "square", "none"),
+    "present": maps.Look("present", "#2f7d55", "circle"),
+}
+"""The most pressing first."""
+
 _CARD_PX = 800
+_LINE_TOLERANCE_DEG = 5e-6  # Half a metre.
 _COMPARED = maps.Look("compared", "#3d4852")
-_NOT_COMPARED = maps.Look("not compared", AMBER, dashed=True)
+_NOT_COMPARED = maps.Look("not compared", AMBER, "square", dashed=True)
+_DRIVEN = maps.Look("driven", "#9aa5b1")
 
 
-def finding(review: SurveyReview) -> str:
-    survey, changes = review.survey, standing(review.changes())
-    by_model = f" after review (the model found {len(survey.changes):,})" if review.begun else ""
-    if changes and not survey.compared_m:
-        return f"{count(len(changes), 'change')}{by_model}, but no stretch was compared in full."
-    if not survey.compared_m:
-        longest = max(survey.spans, key=lambda span: span.length_m)
-        return f"Nothing was compared, so nothing is known about change. {longest.reason}"
-    found = count(len(changes), "change") if changes else "No change"
-    # Never rounded up to the whole route.
-    share = f"{int(100 * survey.compared_share + 1e-6)}%"
-    if survey.placed:
-        where = f"the {_length(survey.compared_m)} that could be compared, {share} of the route"
-    else:
-        where = f"the {share} of the frames that could be compared"
-    return f"{found}{by_model} in {where}."
+@dataclass(frozen=True, kw_only=True)
+class SurveyResult(Result):
+    changes: pd.DataFrame
+    """The rows of changes.csv, the likeliest first. Empty after a dry run."""
+    coverage: pd.DataFrame
+    """The properties of coverage.geojson."""
+    assets: pd.DataFrame | None
+    """The rows of assets.csv. None without an inventory."""
+    report: Path | None
+    """None after a dry run."""
 
 
-def page(files: Writer, review: SurveyReview) -> Page:
-    survey, every = review.survey, review.changes()
-    changes = standing(every)
-    sections = [Section("Map", [_map(survey, changes)])] if survey.placed else []
-    if every:
-        cards = [*_cards(files.root, changes[:CARDS])]
-        sections.append(Section("Changes", [Gallery(cards), _list(files, every, survey.placed)]))
-    if not all(map(is_as_chosen, (files.root / PAIRS).rglob("overlay.png"))):
-        warn(
-            f"{files.root / PAIRS} holds overlays that may be sharp, so the report does not link "
-            "to them. Run the survey again to draw them anew."
-        )
-    sections.append(Section("What was compared", _coverage(survey)))
-    sections += failures_section([(one.item, one.cause) for one in survey.failures])
-    cautions = filter(None, [without_folders(survey.stopped or ""), *survey.cautions])
-    passes = Path(survey.old), Path(survey.new)
-    # Any other pass may go by the name of a folder, which is not for a page that is sent on.
-    filmed = all(path.suffix.lower() in VIDEO_SUFFIXES for path in passes)
-    title = f"Survey of {' and '.join(path.name for path in passes) if filmed else 'two passes'}"
-    return Page(title, finding(review), sections, [*map(Note, cautions)])
+def draw(folder: OutputFolder) -> SurveyResult:
+    files, root = folder.files, folder.path
+    review = SurveyReview(root, survey := folder.record(Survey))
 
-
-def views_of(root: Path, change: Change) -> list[viewer.View]:
-    view = viewer.View(
-        sharp_picture(root, change.before),
-        sharp_picture(root, change.after),
-        outlines={"before": change.outline_before, "after": change.outline_after},
-        labels=(change.old_frame, change.new_frame),
-        direction=change.direction,
-    )
-    return [view]
-
-
-def _length(metres: float) -> str:
-    return f"{metres:,.0f} m" if metres < 2000 else f"{metres / 1000:,.1f} km"
-
-
-def _title(change: Change) -> str:
-    return f"{change.label} {change.direction}"
-
-
-def _position(change: Change) -> maps.Position | None:
-    if change.lat is None or change.lon is None:
+    def keep(name: str, picture: Callable[[], bytes]) -> str | None:
+        with suppress(ItemError):
+            files.write(root / name, picture())
+            return name
         return None
-    if change.position == "camera":
-        return maps.Position(change.lat, change.lon, None, change.bearing_deg, at_camera=True)
-    return maps.Position(change.lat, change.lon, change.position_error_m)
 
-
-def _caption(change: Change) -> str:
-    seen = f"{count(change.sightings, 'sighting')}, confidence {change.confidence:.2f}."
-    if change.position == "triangulated":
-        return f"{seen} Placed to within {change.position_error_m:g} m."
-    if change.position == "camera":
-        return (
-            f"{seen} The point is the camera's. The thing is at {change.bearing_deg:.0f}° from it."
-        )
-    return f"{seen} It has no position."
-
-
-def _map(survey: Survey, changes: Sequence[Change]) -> maps.Map:
-    lines = [
-        maps.Feature(
-            line,
-            _COMPARED if span.status == COMPARED else _NOT_COMPARED,
-            "Compared" if span.status == COMPARED else "Not compared",
-            ({"why": span.reason} if span.reason else {}) | {"frames": _frames(span)},
-        )
-        for span in survey.spans
-        if (line := line_of(span))
-    ]
-    points = [
-        maps.Feature(
-            position,
-            maps.BY_DIRECTION[change.direction],
-            _title(change),
-            {"id": change.id, "evidence": _caption(change)},
-            change.id,
-        )
-        for change in reversed(changes)
-        if (position := _position(change))
-    ]
-    caption = (
-        f"Each circle holds its thing with a probability of about {COVERAGE:.0%}. Along a dashed "
-        "line nothing is known: it was not compared."
+    drawn = layers.Layers(review, folder.blur, keep)
+    # A discarded change keeps its pictures, since its row in the report opens them.
+    every = {thing.id: drawn.change(thing) for thing in review.changed}
+    features = [every[thing.id] for thing in review.standing]
+    files.write_json(root / layers.CHANGES_LAYER, collection(features))
+    write_table(
+        files, root / layers.CHANGES_TABLE, changes := as_table(features, layers.CHANGE_COLUMNS)
     )
-    return maps.Map([*lines, *points], caption)
+    stretches = [layers.stretch_feature(one, survey) for one in survey.stretches]
+    files.write_json(root / layers.COVERAGE_LAYER, collection(stretches))
+    assets = None
+    if survey.inventory:
+        features, columns = drawn.assets(review.listings)
+        files.write_json(root / layers.ASSETS_LAYER, collection(features))
+        write_table(files, root / layers.ASSETS_TABLE, assets := as_table(features, columns))
+    else:
+        files.remove(*(root / name for name in ASSET_FILES))
+    files.write_json(root / SUMMARY, summary := layers.summary_of(review))
+    values = {"review": review, "survey": survey, "summary": summary}
+    write_page(files, "survey.html", **values, parts=_Parts(folder, review))
+    for name in ("changes", "assets"):
+        files.prune(root / name)
+    return SurveyResult(
+        headline=f"{block_text('survey.html', 'finding', **values)}\nReport: {root / REPORT}",
+        summary=summary,
+        failures=survey.failures,
+        stopped=survey.stopped,
+        changes=changes,
+        coverage=pd.DataFrame([one["properties"] for one in stretches]),
+        assets=assets,
+        report=root / REPORT,
+    )
+
+
+def side_by_side(
+    root: Path, survey: Survey, before: View | None, after: View, direction: Direction
+) -> viewer.View:
+    """With no earlier picture, the later one stands on both sides."""
+    before = before or after
+    old, new = (macro_text(WORDS, "view", view, survey) for view in (before, after))
+    return viewer.View(
+        PhotoFile(root / before.picture),
+        PhotoFile(root / after.picture),
+        outlines={"before": before.outline, "after": after.outline},
+        labels=(old, new),
+        direction=direction,
+    )
+
+
+def direction_of(listing: Listing) -> Direction:
+    """Which of its pictures show the thing, in the viewer's terms."""
+    return (
+        "removed"
+        if listing.status == "gone"
+        else "appeared"
+        if listing.status == "new"
+        else "altered"
+    )
+
+
+def route_features(survey: Survey) -> list[maps.Feature]:
+    """The stretches, with what was compared and what was not."""
+    features = []
+    for span in (one.span for one in survey.stretches if one.span.line):
+        look = (
+            _DRIVEN
+            if len(survey.drives) == 1
+            else _COMPARED
+            if span.status == COMPARED
+            else _NOT_COMPARED
+        )
+        why = {"why": span.reason} if look is _NOT_COMPARED else {}
+        line = shapely.geometry.shape(layers.geometry_of([*span.line, span.line[-1]]))
+        drawn = shapely.geometry.mapping(line.simplify(_LINE_TOLERANCE_DEG))
+        features.append(
+            maps.Feature(drawn, look, look.name.capitalize(), why | {"frames": _frames(span)})
+        )
+    return features
+
+
+def position_of(place: Place | None) -> maps.Position | None:
+    if place is None:
+        return None
+    if place.position == "camera":
+        return maps.Position(*place.point, None, place.bearing_deg, at_camera=True)
+    return maps.Position(*place.point, place.error_m)
+
+
+def _at(point: LatLon | None) -> maps.Position | None:
+    return maps.Position(*point) if point else None
 
 
 def _frames(span: Span) -> str:
     return " to ".join(dict.fromkeys([span.first_frame, span.last_frame]))
 
 
-def _cards(root: Path, changes: Sequence[Change]) -> Iterator[Card]:
-    for change in changes:
-        sides = (
-            (change.before, change.outline_before, f"Before: {change.old_frame}"),
-            (change.after, change.outline_after, f"After: {change.new_frame}"),
-        )
-        try:
-            photos = [
-                Photo.of(
-                    sharp_picture(root, path),
-                    label,
-                    longest_side=_CARD_PX,
-                    draw=partial(_outlined, outline),
+@dataclass(frozen=True)
+class _Parts:
+    """The maps, lists and cards of the report, each drawn when the page asks."""
+
+    folder: OutputFolder
+    review: SurveyReview
+
+    @property
+    def survey(self) -> Survey:
+        return self.review.survey
+
+    def change_map(self) -> list[maps.Feature]:
+        features = route_features(self.survey)
+        for thing in reversed(self.review.standing):
+            if thing.place and thing.change:
+                line = layers.geometry_of(thing.place.line) if len(thing.place.line) > 1 else None
+                where, look = (
+                    line or position_of(thing.place),
+                    maps.BY_DIRECTION[thing.change.direction],
                 )
-                for path, outline, label in sides
-            ]
+                facts = {
+                    "id": thing.id,
+                    "evidence": macro_text(WORDS, "evidence", thing, self.survey),
+                }
+                assert where is not None
+                features.append(
+                    maps.Feature(where, look, macro_text(WORDS, "title", thing), facts, thing.id)
+                )
+        return features
+
+    def cards(self) -> Iterator[tuple[Thing, list[Photo]]]:
+        for thing in self.review.standing[:CARDS]:
+            assert thing.change is not None
+            with suppress(ItemError):
+                sides = {"Before": thing.change.before, "After": thing.change.after}
+                yield thing, [self._photo(side, view) for side, view in sides.items()]
+
+    def change_list(self) -> tuple[pd.DataFrame, list[viewer.Change]]:
+        rows, opened, survey = [], [], self.survey
+        for thing in self.review.changed:
+            change = thing.change
+            assert change is not None
+            error_m = thing.place and thing.place.error_m
+            rows.append(
+                {
+                    "id": thing.id,
+                    "name": thing.label,
+                    "kind": thing.kind,
+                    "direction": change.direction,
+                    "after": survey.drive(change.before.drive).title,
+                    "by": survey.drive(change.after.drive).title,
+                    **({"status": lasted(thing, survey).value} if len(survey.drives) > 2 else {}),
+                    "confidence": change.confidence,
+                    **({"error (m)": error_m} if survey.placed else {"frame": change.after.frame}),
+                    "review": change.status,
+                }
+            )
+            caption = macro_text(WORDS, "caption", thing, survey)
+            pictures = self._pictures(change.before, change.after, change.direction)
+            opened.append(
+                viewer.Change(thing.id, caption, pictures, position=position_of(thing.place))
+            )
+        return pd.DataFrame(rows), opened
+
+    def listings(self) -> list[Listing]:
+        """Those that a drive came near, the most pressing first."""
+        near = (one for one in self.review.listings if not one.asset or one.asset.passed)
+        return sorted(near, key=lambda one: list(BY_STATUS).index(one.status))
+
+    def register_map(self, listings: Sequence[Listing]) -> list[maps.Feature]:
+        features = [
+            maps.Feature(one.geometry, _DRIVEN, "Driven") for one in route_features(self.survey)
+        ]
+        for one in reversed(listings):
+            if where := _at(layers.point_of(one, self.survey)):
+                name, title = layers.name_of(one), self._title(one)
+                facts = {"evidence": macro_text(WORDS, "asset_evidence", one, self.survey)}
+                features.append(maps.Feature(where, BY_STATUS[one.status], title, facts, name))
+        return features
+
+    def register_list(
+        self, listings: Sequence[Listing]
+    ) -> tuple[pd.DataFrame, list[viewer.Change]]:
+        rows, opened, survey = [], [], self.survey
+        for one in listings:
+            name, (before, after) = layers.name_of(one), one.views
+            rows.append(
+                {
+                    "id": name,
+                    "status": BY_STATUS[one.status].name,
+                    "kind": layers.words_of(one, survey),
+                    **layers.seen_dates(one.visits, survey),
+                    "distance (m)": layers.distance_m(one, survey),
+                    "reviewed": one.reviewed,
+                }
+            )
+            caption = f"{self._title(one)}. {macro_text(WORDS, 'asset_evidence', one, survey)}"
+            pictures = after and self._pictures(before, after, direction_of(one))
+            opened.append(
+                viewer.Change(name, caption, pictures, position=_at(layers.point_of(one, survey)))
+            )
+        return pd.DataFrame(rows), opened
+
+    def coverage(self) -> tuple[pd.DataFrame, pd.DataFrame]:
+        """The totals of each outcome, and each stretch."""
+        survey = self.survey
+        measure = "metres" if survey.placed else "frames"
+        rows = pd.DataFrame(
+            {
+                "outcome": "Compared." if span.status == COMPARED else REASONS[span.status],
+                "old pass": survey.drives[one.old or 0].title,
+                "new pass": survey.drives[one.new].title,
+                "where": _frames(span),
+                measure: round(span.length_m) if survey.placed else span.frames,
+                "detail": "" if span.reason in REASONS.values() else span.reason,
+            }
+            for one in survey.stretches
+            for span in [one.span]
+        )
+        return rows.groupby("outcome", sort=False, as_index=False)[measure].sum(), rows
+
+    def failures(self) -> list[tuple[str, str]]:
+        return [(one.item, one.cause) for one in self.survey.failures]
+
+    def _title(self, listing: Listing) -> str:
+        return macro_text(WORDS, "asset_title", listing, layers.words_of(listing, self.survey))
+
+    def _photo(self, side: str, view: View) -> Photo:
+        return Photo.of(
+            PhotoFile(self.folder.path / view.picture),
+            f"{side}: {macro_text(WORDS, 'view', view, self.survey)}",
+            blur=self.folder.blur,
+            longest_side=_CARD_PX,
+            draw=partial(layers.outlined, view.outline),
+        )
+
+    def _pictures(
+        self, before: View | None, after: View, direction: Direction
+    ) -> viewer.Pictures | None:
+        view = side_by_side(self.folder.path, self.survey, before, after, direction)
+        try:
+            return viewer.write_views(self.folder.files, [view], self.folder.blur)
         except ItemError:
-            continue
-        badge = "accepted" if change.status == "accepted" else change.id
-        yield Card(_title(change), photos, badge, caption=_caption(change), change=change.id)
-
-
-def _outlined(outline: Sequence[Polygon], pixels: Rgb) -> Rgb:
-    pixels = pixels.copy()
-    rings = [np.multiply(ring, size_of(pixels)).round().astype(np.int32) for ring in outline]
-    cv2.polylines(pixels, rings, True, ImageColor.getrgb(COLOURS[MaskClass.OBJECT]), 2, cv2.LINE_AA)
-    return pixels
-
-
-def _list(files: Writer, changes: Sequence[Change], placed: bool) -> ChangeList:
-    rows = pd.DataFrame(
-        {
-            "id": change.id,
-            "name": change.label,
-            "kind": change.kind,
-            "direction": change.direction,
-            "confidence": change.confidence,
-            "sightings": change.sightings,
-            **({"error (m)": change.position_error_m} if placed else {"frame": change.new_frame}),
-            "review": change.status,
-        }
-        for change in changes
-    )
-    caption = "Confidence ranks changes, and is not a probability. A row opens its pictures."
-    opened = [_opened(files, change) for change in changes]
-    return ChangeList(rows, caption, opened, filters=("direction", "kind", "review"))
-
-
-def _opened(files: Writer, change: Change) -> viewer.Change:
-    root = files.root
-    try:
-        pictures = viewer.write_views(files, views_of(root, change))
-    except ItemError:
-        pictures = None
-    overlays = {pair: f"{PAIRS}/{pair}/overlay.png" for pair in change.pairs if change.linked}
-    links = {pair: file for pair, file in overlays.items() if is_as_chosen(root / file)}
-    caption = f"{_title(change)}. {_caption(change)}"
-    return viewer.Change(change.id, caption, pictures, links, _position(change))
-
-
-def _coverage(survey: Survey) -> list[Part]:
-    measure = "metres" if survey.placed else "frames"
-    rows = pd.DataFrame(
-        {
-            "outcome": "Compared." if span.status == COMPARED else REASONS[span.status],
-            "pass": "old" if span.side == "before" else "new",
-            "where": _frames(span),
-            measure: round(span.length_m) if survey.placed else span.frames,
-            "detail": "" if span.reason in REASONS.values() else span.reason,
-        }
-        for span in survey.spans
-    )
-    totals = rows.groupby("outcome", sort=False, as_index=False)[measure].sum()
-    return [
-        Table(totals, "Where the passes were not compared, a change would not have been found."),
-        Table(rows, "Each stretch, as in coverage.geojson", folded=True),
-    ]
+            return None

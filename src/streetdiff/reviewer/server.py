@@ -16,9 +16,10 @@ from pydantic import Field, TypeAdapter
 from streetdiff.detect.corrections import Classify, Describe, Judge, ObjectKey, Reset, Weigh
 from streetdiff.detect.detection import Side
 from streetdiff.engine.progress import notice, warn
-from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.options import FIND, command
+from streetdiff.publishing import survey
+from streetdiff.publishing.maps import Tiles
 from streetdiff.publishing.pairs import REVIEW_TABLE, Drawn, review_table, tally
 from streetdiff.publishing.rates import SAMPLE
 from streetdiff.publishing.study import DrawnStudy
@@ -26,12 +27,11 @@ from streetdiff.results import Result
 from streetdiff.reviewer.app import Turns, json_response, request_body, served
 from streetdiff.reviewer.sample import SampleSession, add_routes
 from streetdiff.reviewer.session import Session
-from streetdiff.reviewer.survey import SurveySession
+from streetdiff.reviewer.survey import SurveySession, add_survey_routes
 from streetdiff.runs.folder import REPORT, OutputFolder, existing_folder
 from streetdiff.runs.pairs import REVIEWED, PairResults
-from streetdiff.runs.survey import is_survey
+from streetdiff.runs.survey import Survey, is_survey
 from streetdiff.wording import count
-from streetdiff.workflows import survey
 from streetdiff.workflows.report import draw
 
 AnySession: TypeAlias = Session | SampleSession | SurveySession
@@ -43,11 +43,6 @@ class _Click:
     view: Annotated[int, Field(ge=0)]
     side: Side
     point: tuple[_Share, _Share]
-
-
-@dataclass(frozen=True)
-class _Other:
-    other: Annotated[int, Field(ge=0)]
 
 
 _DECISION: TypeAdapter[Judge | Weigh | Classify | Describe | Reset] = TypeAdapter(
@@ -81,21 +76,6 @@ def _add_pair_routes(routes: Blueprint, session: Session, turns: Turns) -> None:
     def analysis() -> Response:
         policy = {"Content-Security-Policy": "frame-ancestors 'none'"}  # It brings the rest.
         return Response(session.analysis or abort(404), mimetype="text/html", headers=policy)
-
-
-def _add_survey_routes(routes: Blueprint, session: SurveySession, turns: Turns) -> None:
-    @routes.post("pairs/<int:number>/decide")
-    def decide(number: int) -> Response:
-        return turns.on_pair(number, lambda: session.decide(number, request_body(_DECISION)))
-
-    @routes.get("pairs/<int:number>/nearest")
-    def nearest(number: int) -> Response:
-        return json_response(session.nearest(number))
-
-    @routes.post("pairs/<int:number>/merge")
-    def merge(number: int) -> Response:
-        other = request_body(TypeAdapter(_Other)).other
-        return turns.on_pair(number, lambda: session.merge(number, other))
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -166,7 +146,7 @@ def review(
                 pass
     with existing_folder(root, overwrite=overwrite, blur=blur, device=device) as held:
         if is_survey(root):
-            return _survey_concluded(held.files)
+            return _survey_concluded(held)
         return _sample_concluded(held) if sample else _concluded(held)
 
 
@@ -192,8 +172,8 @@ def serving(
             with served(drawn, "sample.html", add_routes, port) as url:
                 yield url, drawn
         elif is_survey(root):
-            changes = SurveySession(root)
-            with served(changes, "pairs.html", _add_survey_routes, port) as url:
+            changes, tiles = SurveySession(root, held.record(Survey)), Tiles.of_folder(root)
+            with served(changes, "survey.html", add_survey_routes, port, tiles) as url:
                 yield url, changes
         else:
             held.files.check([root / REVIEW_TABLE])
@@ -202,8 +182,8 @@ def serving(
                 yield url, pairs
 
 
-def _survey_concluded(files: Writer) -> ReviewResult:
-    result = survey.republish(files)
+def _survey_concluded(folder: OutputFolder) -> ReviewResult:
+    result = survey.draw(folder)
     return ReviewResult(
         headline=result.headline, summary=result.summary, pairs=result.changes, report=result.report
     )

@@ -1,36 +1,29 @@
-"""A survey in a folder that holds one already: whether it is the same, and which change is which.
+"""A survey in a folder that holds one already: whether it is the same, and which thing is which.
 
-A change that a reviewer has touched is never drawn again. What a later run finds of the same thing
-gives way to it, and all else gets an id of its own, so no decision can pass to another thing.
-Only its place on the map follows a corrected clock, track or lens: a reviewer judged its pictures.
+A thing that a reviewer has touched keeps the name, the pictures and the changes that they saw, and
+later drives add to its history. All else that is not surely the same thing gets an id of its own,
+so no decision can pass to another. Only its place follows a corrected clock, track or lens.
 """
 
+import shutil
 from collections.abc import Collection, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from itertools import count
-from pathlib import Path
 
 import numpy as np
+from scipy.spatial import KDTree
 
-from streetdiff.detect.detection import SIDES
 from streetdiff.drives.passes import Pass
-from streetdiff.drives.reading import Filmed, PassOptions, Source
-from streetdiff.engine.writer import Writer
-from streetdiff.runs.folder import read_manifest
-from streetdiff.runs.survey import (
-    DECISIONS,
-    RECORD,
-    Change,
-    Mark,
-    Placing,
-    Survey,
-    SurveyReview,
-    read_survey,
-    write_survey,
-)
+from streetdiff.drives.reading import Filmed, Source
+from streetdiff.drives.tracks import Plane
+from streetdiff.runs.folder import RECORD, STORE, OutputFolder
+from streetdiff.runs.review_log import REVIEW_LOG
+from streetdiff.runs.survey import Drive, Mark, Place, Placing, Survey, Thing
+from streetdiff.runs.survey_review import concerned, log_of
+from streetdiff.wording import listed
 
 SAME_PLACE_M = 3.0
-"""Two triangulated changes this near can be one thing, even if no frame shows both."""
+"""Two triangulated things this near can be one, even if no frame shows both."""
 SAME_SPAN = 0.5
 """Two marks in a frame coincide if they share this much of the angle that they cover together."""
 
@@ -39,159 +32,172 @@ SAME_SPAN = 0.5
 class Earlier:
     """What a run takes over from those before it."""
 
-    changes: Sequence[Change] = ()
+    drives: dict[int, Drive] = field(default_factory=dict)
+    """As they were then, by their places among this run's."""
+    things: Sequence[Thing] = ()
     reviewed: Collection[str] = ()
     """The ids of those that any decision concerns."""
     misplaced: bool = False
     """Whether they were placed by another clock, track or lens than this run's."""
 
-    def reconciled(self, found: Sequence[Change]) -> list[Change]:
-        """Each find as the reviewed change that it is, or under its earlier id or a free one."""
-        same, changes = _same_things(found, self.changes), []
-        taken = {old.id for old in self.changes}
+    def drive_ids(self, drives: int) -> list[int]:
+        free = count(max((drive.id + 1 for drive in self.drives.values()), default=0))
+        return [self.drives[n].id if n in self.drives else next(free) for n in range(drives)]
+
+    def reconciled(self, found: Sequence[Thing], drives: Sequence[int]) -> list[Thing]:
+        """Each find as the reviewed thing that it is, or under its earlier id or a free one."""
+        same, things = _same_things(found, self.things), []
+        taken = {old.id for old in self.things}
         for number, new in enumerate(found):
             old = same.get(number)
             if old and old.id in self.reviewed:
-                kept = replace(old, linked=(old.pairs, old.marks) == (new.pairs, new.marks))
-                outdated = self.misplaced or old.position is None
-                changes.append(kept.placed_as(new) if outdated and new.position else kept)
+                things.append(self._continued(old, new, drives))
                 continue
             name = old.id if old else new.id
             while not old and name in taken:
                 name += "x"
             taken.add(name)
-            changes.append(replace(new, id=name))
-        return changes
+            things.append(replace(new, id=name))
+        return things
 
-    def missed_by(self, changes: Sequence[Change]) -> tuple[Change, ...]:
-        ids = {change.id for change in changes}
-        return tuple(replace(old, linked=False) for old in self.changes if old.id not in ids)
+    def missed_by(self, things: Sequence[Thing]) -> tuple[Thing, ...]:
+        ids = {thing.id for thing in things}
+        return tuple(old for old in self.things if old.id in self.reviewed and old.id not in ids)
+
+    def _continued(self, old: Thing, new: Thing, drives: Sequence[int]) -> Thing:
+        """`old`, with what the drives since have shown of it."""
+        known = {drive.id for drive in self.drives.values()}
+        visits = {one.drive: one for one in new.visits if one.drive not in known}
+        visits |= {one.drive: one for one in old.visits}
+        changes = {one.after.drive: one for one in new.changes if one.after.drive not in known}
+        changes |= {one.after.drive: one for one in old.changes}
+        return replace(
+            old,
+            place=(new.place or old.place) if self.misplaced or not old.place else old.place,
+            visits=tuple(visits[drive] for drive in drives if drive in visits),
+            changes=tuple(changes[drive] for drive in drives if drive in changes),
+            marks=tuple(dict.fromkeys(old.marks + new.marks)),
+        )
 
 
-def check_passes(files: Writer, sources: Sequence[Source]) -> None:
-    """Before any frame is written: refuse passes that lack what the folder's survey compared."""
-    if (files.root / RECORD).is_file():
-        survey = read_survey(files.root)
-        if False in _whole(survey, sources):
-            _permit_other_passes(files, survey)
-
-
-def placing_of(source: Source, options: PassOptions) -> Placing:
-    track = source.track_digest if isinstance(source, Filmed) else None
-    return Placing(options.time_offset_s or 0.0, options.hfov_deg, track)
+def check_rerun(
+    folder: OutputFolder, survey: Survey | None, sources: Sequence[Source], *, has_inventory: bool
+) -> None:
+    """Before any frame is written: refuse a run that would drop what the folder holds."""
+    if survey is None:
+        return
+    rest = iter(sources)
+    if not all(any(_holds(one, drive) is not False for one in rest) for drive in survey.drives):
+        _permit_other_drives(folder, survey)
+    if survey.inventory and not has_inventory:
+        folder.files.permit(
+            f"{folder.path} holds the statuses of the assets in {survey.inventory.name}, which a "
+            "run without --inventory would drop."
+        )
 
 
 def earlier_runs(
-    files: Writer,
+    folder: OutputFolder,
+    survey: Survey | None,
     sources: Sequence[Source],
     passes: Sequence[Pass],
     placings: Sequence[Placing],
-    frames: Sequence[Collection[str]],
 ) -> Earlier:
-    """Nothing, if they were of other drives. `frames` are the digests of each pass's frames."""
-    if not (files.root / RECORD).is_file():
+    """Nothing, if they were of other drives."""
+    if survey is None:
         return Earlier()
-    review = SurveyReview(files.root)
-    survey = review.survey
-    for whole, then, now in zip(_whole(survey, sources), survey.digests, frames, strict=True):
-        # Two videos that are known to differ may still both open with a black frame.
-        if not whole and len(set(then) & set(now)) < (1 if whole is None else 2):
-            _permit_other_passes(files, survey)
+    drives, rest = {}, iter(range(len(sources)))
+    for drive in survey.drives:
+        place = next((n for n in rest if _is_drive(sources[n], passes[n], drive)), None)
+        if place is None:
+            _permit_other_drives(folder, survey)
             return Earlier()
-    former = survey.placings or _described(files.root, placings)
-    later_s = [n.time_offset_s - f.time_offset_s for n, f in zip(placings, former, strict=True)]
-    changes = _retimed([*survey.changes, *survey.earlier], passes, later_s)
-    return Earlier(changes, review.concerned, misplaced=former != tuple(placings))
-
-
-def replace_survey(root: Path, survey: Survey, earlier: Earlier) -> None:
-    """Store the run's record. A review that it does not take over is set aside, with its own."""
-    stored = root / DECISIONS, root / RECORD
-    if all(map(Path.is_file, stored)) and not earlier.reviewed:
-        folders = (root / RECORD.with_name(f"replaced-survey-{number}") for number in count(1))
-        (aside := next(folder for folder in folders if not folder.exists())).mkdir()
-        for path in stored:
-            path.rename(aside / path.name)
-    write_survey(root, survey)
-
-
-def _described(root: Path, now: Sequence[Placing]) -> tuple[Placing, ...]:
-    """From the manifest, for a record that has none. What that lacks is taken to be as `now`."""
-    if not (options := (read_manifest(root) or {}).get("options")):
-        return tuple(now)
-    return tuple(
-        Placing(options[side]["time_offset_s"], options[side]["hfov_deg"], one.track)
-        for side, one in zip(SIDES, now, strict=True)
-    )
-
-
-def _retimed(
-    changes: Sequence[Change], passes: Sequence[Pass], later_s: Sequence[float]
-) -> Sequence[Change]:
-    """Each change as its cameras carry it, where each video now starts `later_s` on its track.
-
-    It was placed by both tracks alike, so it moves by the mean of the two.
-    """
-    placed = [change for change in changes if change.position]
-    if not (placed and any(later_s)):
-        return changes
-    frames = [one.old_frame for one in placed], [one.new_frame for one in placed]
-    points = np.array([(one.lat, one.lon, one.bearing_deg) for one in placed], float)
-    shifts = []
-    for one, names, seconds in zip(passes, frames, later_s, strict=True):
-        if one.track:
-            times_s = np.array([one.track_time_s(name) for name in names])
-            shifts.append(one.track.carried(points, times_s - seconds, times_s) - points)
-    if not shifts:
-        return changes
-    around = np.ma.masked_invalid((np.array(shifts) + 180) % 360 - 180)
-    moved = {
-        one.id: replace(
-            one,
-            lat=round(lat, 7),
-            lon=round((lon + 180) % 360 - 180, 7),
-            bearing_deg=round(bearing_deg, 1) % 360,
-        )
-        for one, (lat, lon, bearing_deg) in zip(
-            placed, (points + around.mean(axis=0).filled(0)).tolist(), strict=True
-        )
+        drives[place] = drive
+    later_s = {
+        n: placings[n].time_offset_s - drive.placing.time_offset_s for n, drive in drives.items()
     }
-    return [moved.get(change.id, change) for change in changes]
+    other = (
+        (drive.placing.hfov_deg, drive.placing.track or placings[n].track)
+        != (placings[n].hfov_deg, placings[n].track)
+        for n, drive in drives.items()
+    )
+    retimed = {drives[n].id: (passes[n], seconds) for n, seconds in later_s.items()}
+    things = [*survey.things, *survey.earlier]
+    reviewed, clock_moved = concerned(folder.path), any(later_s.values())
+    if clock_moved:
+        things = [_retimed(one, retimed) if one.id in reviewed else one for one in things]
+    return Earlier(drives, things, reviewed, misplaced=clock_moved or any(other))
 
 
-def _whole(survey: Survey, sources: Sequence[Source]) -> list[bool | None]:
-    """Whether each pass has all that was compared. None if the record cannot tell of a video."""
-    return [
-        (survey.videos[side] == source.digest if survey.videos else None)
-        if isinstance(source, Filmed)
-        else set(survey.digests[side]) <= source.digests
-        for side, source in enumerate(sources)
-    ]
+def replace_survey(folder: OutputFolder, survey: Survey, earlier: Earlier) -> None:
+    """Keep the run's record. A review that it does not take over is set aside, with its own."""
+    root = folder.path
+    if not earlier.drives and (root / REVIEW_LOG).is_file() and (root / RECORD).is_file():
+        places = (root / STORE / f"replaced-survey-{number}" for number in count(1))
+        (aside := next(place for place in places if not place.exists())).mkdir()
+        shutil.copy(root / RECORD, aside)
+        (root / REVIEW_LOG).rename(aside / REVIEW_LOG.name)
+    folder.keep(survey)
 
 
-def _permit_other_passes(files: Writer, survey: Survey) -> None:
-    reviewed = "reviewed " * (files.root / DECISIONS).is_file()
-    files.permit(
-        f"{files.root} holds a {reviewed}survey of {survey.old} and {survey.new}. These passes are "
-        "others, or lack photographs that it compared, so its results would be dropped."
+def _holds(source: Source, drive: Drive) -> bool | None:
+    """Whether `source` has all that was surveyed of `drive`. None if only its frames can tell."""
+    if isinstance(source, Filmed):
+        return source.digest == drive.video if drive.video else None
+    return set(drive.digests) <= source.digests
+
+
+def _is_drive(source: Source, read: Pass, drive: Drive) -> bool:
+    if holds := _holds(source, drive):
+        return True
+    shared = set(drive.digests) & {frame.picture.digest for frame in read.frames}
+    # Two videos that are known to differ may still both open with a black frame.
+    return len(shared) >= (1 if holds is None else 2)
+
+
+def _permit_other_drives(folder: OutputFolder, survey: Survey) -> None:
+    reviewed = "reviewed " * bool(log_of(folder.path).entries())
+    folder.files.permit(
+        f"{folder.path} holds a {reviewed}survey of {listed(one.name for one in survey.drives)}. "
+        "These passes are others, or lack some of them or of their photographs, so its results "
+        "would be dropped. To add a drive, give the earlier ones too, the oldest first."
     )
 
 
-def _same_things(found: Sequence[Change], earlier: Sequence[Change]) -> dict[int, Change]:
-    """By place in `found`. The best evidence is served first, and no change is given twice."""
+def _retimed(thing: Thing, drives: dict[int, tuple[Pass, float]]) -> Thing:
+    """As its cameras carry it. It was placed by their tracks alike, so it moves by their mean."""
+    if thing.place is None:
+        return thing
+    points = np.array([(*point, thing.place.bearing_deg or 0) for point in thing.place.line])
+    shifts = []
+    for view in filter(None, (visit.view for visit in thing.visits)):
+        read, later_s = drives[view.drive]
+        if read.track:
+            times_s = np.full(len(points), read.track_time_s(view.frame))
+            shifts.append(read.track.carried(points, times_s - later_s, times_s) - points)
+    if not shifts:
+        return thing
+    around = np.ma.masked_invalid((np.array(shifts) + 180) % 360 - 180)
+    moved = (points + around.mean(axis=0).filled(0)).tolist()
+    line = tuple((round(lat, 7), round((lon + 180) % 360 - 180, 7)) for lat, lon, _ in moved)
+    bearing_deg = thing.place.bearing_deg and round(moved[0][2], 1) % 360
+    return replace(thing, place=replace(thing.place, line=line, bearing_deg=bearing_deg))
+
+
+def _same_things(found: Sequence[Thing], earlier: Sequence[Thing]) -> dict[int, Thing]:
+    """By place in `found`. The best evidence is served first, and no thing is given twice."""
     by_frame: dict[str, set[int]] = {}
     for place, old in enumerate(earlier):
         for mark in old.marks:
             by_frame.setdefault(mark.frame, set()).add(place)
-    lats = np.array([old.lat for old in earlier], float)
-    claims = []
+    near, claims = _near(found, earlier), []
     for number, new in enumerate(found):
-        near = set(np.flatnonzero(np.abs(lats - np.array(new.lat, float)) < 1e-4).tolist())
-        for place in near.union(*(by_frame.get(mark.frame, ()) for mark in new.marks)):
+        for place in near[number].union(*(by_frame.get(mark.frame, ()) for mark in new.marks)):
             shares = _shares(new, old := earlier[place])
-            if _is_same(new, old, shares):
-                claims.append((-sum(shares), new.metres_from(old), number, place))
-    same: dict[int, Change] = {}
+            metres = new.metres_from(old.place.point if old.place else None)
+            if _is_same(new, old, shares, metres):
+                claims.append((old.id != new.id, -sum(shares), metres, number, place))
+    same: dict[int, Thing] = {}
     given = set()
     for *_, number, place in sorted(claims):
         if number not in same and place not in given:
@@ -200,14 +206,31 @@ def _same_things(found: Sequence[Change], earlier: Sequence[Change]) -> dict[int
     return same
 
 
-def _is_same(new: Change, old: Change, shares: Sequence[float]) -> bool:
+def _near(found: Sequence[Thing], earlier: Sequence[Thing]) -> list[set[int]]:
+    """For each found thing, the places of the earlier ones within SAME_PLACE_M."""
+    placed = {n: one.place.point for n, one in enumerate(earlier) if one.place}
+    if not placed:
+        return [set() for _ in found]
+    plane, places = Plane(*next(iter(placed.values()))), np.array(list(placed))
+    tree = KDTree(plane.metres(*np.transpose(list(placed.values()))))
+
+    def around(place: Place) -> set[int]:
+        return set(places[tree.query_ball_point(plane.metres(*place.point), SAME_PLACE_M)].tolist())
+
+    return [around(one.place) if one.place else set() for one in found]
+
+
+def _is_same(new: Thing, old: Thing, shares: Sequence[float], metres: float) -> bool:
     """In doubt they are two: a reviewer can merge a duplicate, but never sees what is hidden."""
-    if {new.direction, old.direction} == {"appeared", "removed"}:
+    directions = {change.after.drive: change.direction for change in old.changes}
+    if any(
+        {c.direction, directions.get(c.after.drive)} == {"appeared", "removed"} for c in new.changes
+    ):
         return False
     coinciding = sum(share >= SAME_SPAN for share in shares)
-    if not new.position == old.position == "triangulated":
+    if not all(one.place and one.place.position == "triangulated" for one in (new, old)):
         return 2 * coinciding > len(shares)
-    if new.metres_from(old) >= SAME_PLACE_M:
+    if metres >= SAME_PLACE_M:
         # A range can be misjudged, but one frame cannot tell a thing from another behind it.
         return coinciding == len(shares) > 1
     if shares:
@@ -215,7 +238,7 @@ def _is_same(new: Change, old: Change, shares: Sequence[float]) -> bool:
     return new.kind == old.kind or None in (new.kind, old.kind)
 
 
-def _shares(new: Change, old: Change) -> list[float]:
+def _shares(new: Thing, old: Thing) -> list[float]:
     """For each frame in which both were sighted, how well they coincide there."""
     best: dict[str, float] = {}
     for one in new.marks:

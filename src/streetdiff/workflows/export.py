@@ -10,6 +10,7 @@ from streetdiff.exports.changes import ExportResult, Selection, write_changes
 from streetdiff.exports.labels import write_coco, write_dataset
 from streetdiff.exports.layers import KINDS
 from streetdiff.exports.release import write_release
+from streetdiff.exports.survey import export_survey
 from streetdiff.exports.targets import EXPORT
 from streetdiff.options import FIND, command
 from streetdiff.runs.folder import read_manifest
@@ -17,7 +18,9 @@ from streetdiff.runs.pairs import recorded_pairs
 from streetdiff.runs.survey import is_survey
 from streetdiff.wording import listed
 
-Format: TypeAlias = Literal["geojson", "gpkg", "csv", "maproulette", "coco", "dataset", "release"]
+Format: TypeAlias = Literal[
+    "geojson", "gpkg", "csv", "maproulette", "worklist", "coco", "dataset", "release"
+]
 
 _FILE_SUFFIXES = {suffix for kind in KINDS.values() for suffix in kind.suffixes}
 _LAYERS = listed(KINDS)
@@ -39,9 +42,10 @@ def export(
 
     Args:
         folder (DIR): The output of `annotate`, `compare`, `study` or `survey`.
-        format: A layer of changes, as `geojson`, `gpkg`, `csv` or a `maproulette` challenge. Or,
-            but not of a survey, `coco` outlines, a `dataset` for `train`, or a `release` without
-            images. A survey's GeoPackage also holds its coverage.
+        format: A layer of changes, as `geojson`, `gpkg`, `csv` or a `maproulette` challenge. Of a
+            survey, also a `worklist` for a crew, and its GeoPackage holds the register and the
+            coverage too. Of pairs, also `coco` outlines, a `dataset` for `train`, or a `release`
+            without images.
         out (PATH): A folder or, for a layer, a file. By default it is in DIR/export.
         unreviewed (--unreviewed/--reviewed-only): Whether to include what nobody has accepted,
             marked model-labelled. By default every format but `dataset` does. What was discarded is
@@ -82,8 +86,21 @@ def export(
             raise InputError(f"{root} is not the output of a streetdiff command.")
         if unreviewed is False:
             raise InputError("A release holds every pair, so leave out --reviewed-only.")
+    if is_survey(root):
+        return export_survey(
+            root,
+            format,
+            _layer_path(root / EXPORT if out is None else Path(out), format),
+            unreviewed=unreviewed is not False,
+            temporary=temporary,
+            min_confidence=min_confidence,
+            blur=blur,
+            overwrite=overwrite,
+        )
+    if format == "worklist":
+        raise InputError(f"--format worklist is for the output of `survey`, which {root} is not.")
     chosen = Selection(root, format != "dataset" if unreviewed is None else unreviewed)
-    needs_pairs = format != "release" and not is_survey(root)
+    needs_pairs = format != "release"
     if (needs_pairs or recorded_pairs(root)) and (set_aside := chosen.results.set_aside_note()):
         warn(set_aside)
     if format in KINDS:

@@ -33,6 +33,7 @@ DRAWN_BY: dict[str, str] = {
     "refresh": "refresh:draw",
     "rates": "rates:draw",
     "pair": "listings:draw",
+    "survey": "survey:draw",
     "fetch mapillary": "listings:draw",
     "fetch panoramax": "listings:draw",
     "fetch streetview": "listings:draw",

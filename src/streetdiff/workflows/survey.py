@@ -1,77 +1,69 @@
-"""`survey`: two passes along a route in, one short list of changes on the map out."""
+"""`survey`: drives along the same streets in, and out what changed and the state of a register."""
 
 import math
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from datetime import date
+from itertools import combinations, pairwise
 from pathlib import Path
-from typing import TypeAlias
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from streetdiff.detect.comparison import Comparison
-from streetdiff.detect.detection import SIDES, Side
-from streetdiff.detect.langscd.config import reads_captions
+from streetdiff.detect.judge import require_judge
+from streetdiff.detect.rectify import read_ignore_mask
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
-from streetdiff.drives import reading
-from streetdiff.drives.lens import ASSUMED_HFOV_DEG
-from streetdiff.drives.passes import Pass, on_one_plane
-from streetdiff.drives.reading import Filmed, PassOptions
+from streetdiff.drives.passes import SPACING_M, Pass, on_one_plane
+from streetdiff.drives.reading import Filmed, PassOptions, Source, open_pass, read_pass
+from streetdiff.drives.video import VIDEO_SUFFIXES
 from streetdiff.engine.paths import without_folders
-from streetdiff.engine.progress import notice, warn
+from streetdiff.engine.progress import warn
 from streetdiff.engine.running import EngineName
+from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
-from streetdiff.errors import InputError, ItemError
+from streetdiff.errors import InputError
 from streetdiff.options import FIND, PREPARE, command
+from streetdiff.panel.inventory import Inventory, read_inventory
+from streetdiff.panel.layers import LayerSource
 from streetdiff.panel.tables import TableSource
-from streetdiff.places.pairwise import alignment, poses
-from streetdiff.places.pairwise.sightings import Sighting, sightings
-from streetdiff.places.pairwise.stations import COMPARED, REASONS, Station, coverage, stations
-from streetdiff.places.pairwise.things import Thing, things
-from streetdiff.publishing import survey as report
-from streetdiff.publishing.page import write_page
+from streetdiff.places import assets, histories
+from streetdiff.places.asset_kinds import stated_kinds
+from streetdiff.places.histories import History, Stretch
+from streetdiff.publishing.survey import ASSET_FILES, FILES, SurveyResult, draw
 from streetdiff.results import Result, RunLog
-from streetdiff.runs import survey as stored
-from streetdiff.runs import survey_changes, survey_files, survey_reruns
+from streetdiff.runs import survey_reruns as reruns
 from streetdiff.runs.blurring import Blur
-from streetdiff.runs.folder import REPORT, OutputFolder, output_folder
-from streetdiff.runs.pairs import Compared
-from streetdiff.runs.runner import NOT_REACHED, Outcome, PairRunner
-from streetdiff.runs.survey_changes import ComparisonAt
+from streetdiff.runs.folder import output_folder
+from streetdiff.runs.survey import KIND, Drive, Placing, Shot, Survey, Thing
+from streetdiff.runs.survey_things import FRAMES, Recorder
+from streetdiff.vlm.change import require_two_images
 from streetdiff.vlm.client import Vlm, estimate_of, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
+from streetdiff.wording import count, listed
 
-SPACING_M = 3.0
-"""A sign at the kerb is then large enough to judge in about four frames."""
-FRAMES = "frames"
+if TYPE_CHECKING:
+    from streetdiff.places.routes.mapping import PassMap
 
-Statuses: TypeAlias = dict[str, tuple[str, str]]
-"""By a pair's id: `compared` or a key of REASONS, and the reason."""
-
-_FAINT = "cannot_tell", "Something differs, but too faintly to be a change or to be ruled out."
 _BUNDLED = Path(__file__).with_name("demo_drives")
-
-
-@dataclass(frozen=True, kw_only=True)
-class SurveyResult(Result):
-    changes: pd.DataFrame
-    """The rows of changes.csv, the likeliest first. Empty after a dry run."""
-    coverage: pd.DataFrame
-    """The properties of coverage.geojson."""
-    report: Path | None
-    """None after a dry run."""
 
 
 @command(FIND)
 def survey(
     old: TableSource,
-    new: TableSource,
-    *,
+    new: TableSource | None = None,
+    *later: TableSource,
     out: str | os.PathLike[str],
+    inventory: LayerSource | None = None,
+    inventory_id: str | None = None,
+    inventory_kind: str | None = None,
+    inventory_words: Sequence[str] = (),
+    dates: Sequence[str] = (),
     spacing_m: float = SPACING_M,
     hfov_deg: float | Sequence[float] | None = None,
-    time_offset_s: float | Sequence[float] = 0.0,
+    time_offset_s: float | Sequence[float] | None = None,
+    speed_up: float | Sequence[float] | None = None,
     look_for: str | None = None,
     detector: DetectorLike = "default",
     vlm: VlmLike = "local",
@@ -82,128 +74,138 @@ def survey(
     blur: bool = True,
     overwrite: bool = False,
 ) -> SurveyResult:
-    """List each change between two passes along a route once, where the thing stands.
+    """List each change between drives once, where the thing stands, and check a register of assets.
 
-    The passes may differ in speed, lane, start and end, and may part and rejoin. A change is kept
-    if several frames show it, or if no second frame could. With no positions, changes are listed by
-    frame. A rerun resumes and keeps ids. A reviewed change stays as its reviewer saw it, but its
-    position follows a corrected clock, track or lens.
+    The passes may differ in speed, lane, direction and streets. Each stretch is compared with the
+    latest earlier pass that saw it. With no positions, changes are listed by frame. A rerun resumes
+    and keeps ids, and a pass that it adds costs only its own work. A reviewed change stays as its
+    reviewer saw it, but its position follows a corrected clock, track or lens.
 
     Args:
-        old: The earlier pass: a video, a folder of photographs or a frames table, flat or 360°. A
-            video's track is the GPX file of the same name beside it.
-        new: The later pass.
-        spacing_m (--spacing METRES): Between the frames that are compared.
+        old: The oldest pass: a video, a folder of videos or of photographs, or a frames table, flat
+            or 360°. A video's track is inside it, or is the file of the same name beside it.
+        new: The next pass. With --inventory, one pass is enough.
+        later: Any further passes, the oldest first.
+        inventory (LAYER): A register of assets: a GIS layer in any CRS, or a table with `lat` and
+            `lon`. Each asset is found `present`, `gone`, `altered` or `not_seen`, and unlisted
+            things of its kinds are `new`. In Python, also a GeoDataFrame.
+        inventory_id (COLUMN): Its column of ids. By default `asset_id`, `id` or `ref`.
+        inventory_kind (COLUMN): Its column that says what each asset is, in your own words. By
+            default `kind`, `type` or the like, or else the layer's name.
+        inventory_words (--inventory-word WORDS=KIND): What words of that column mean where they are
+            not understood, such as `R1-1=traffic sign`.
+        dates (--date YYYY-MM-DD): One for each pass, in place of those that its files give.
+        spacing_m (--spacing METRES): Between the frames that are used.
         hfov_deg (--hfov DEGREES): Across the upright picture, where tags do not say. One value, or
-            one for each pass. Without it 75° is assumed, and `position_error_m` is larger.
+            one for each pass. Without it the lens is estimated.
         time_offset_s (--time-offset SECONDS): Add to a video's clock to get its track's. One value,
-            or one for each pass. A video with no start time starts with its track.
-        detector: `default`, a folder written by `train`, a function, or DetectorSettings.
+            or one for each pass. Without it, that is found from tags and motion.
+        speed_up (TIMES): How much faster than life a time-lapse plays. One value, or one for each
+            pass. Without it, that is found from tags and motion.
+        detector: `default`, a folder fine-tuned from it, or DetectorSettings.
         vlm: The model that names each change: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
         overwrite: Replace a survey of other passes, or files that streetdiff did not write.
 
     Returns:
-        The changes and the coverage. `summary["compared_share"]` is the share that was compared of
-        all the way that either pass went.
+        The changes, the coverage and the assets. `summary["compared_share"]` is the share that was
+        compared of all the way that any pass went.
 
     Raises:
-        InputError: A pass cannot be read, a track has no times or does not cover its video, the
-            two routes never meet, or `out` holds a survey of other passes.
+        InputError: A pass or the inventory cannot be read, the passes are out of order or never
+            meet, or `out` holds a survey of other passes.
 
     Example:
-        >>> result = streetdiff.survey("may.mp4", "june.mp4", out="survey", hfov_deg=80)
-        >>> result.changes[["kind", "direction", "lat", "lon", "position_error_m"]]
+        >>> result = streetdiff.survey("may.mp4", "june.mp4", out="survey", inventory="signs.gpkg")
+        >>> result.assets.query("status == 'gone'")[["asset_id", "last_seen", "lat", "lon"]]
     """
-    settings = detector_settings(detector, look_for, device)
-    given: dict[Side, TableSource] = {"before": old, "after": new}
-    options = _options(spacing_m, hfov_deg, time_offset_s, day_first)
-    opened = {side: reading.open_pass(given[side], options[side], encoding) for side in SIDES}
-    sources, dry_run = list(opened.values()), as_settings(vlm).dry_run
-    writes = [REPORT, *survey_files.FILES]
+    given = [one for one in (old, new, *later) if one is not None]
+    settings, words = detector_settings(detector, look_for, device), stated_kinds(inventory_words)
+    register = _register(inventory, inventory_id, inventory_kind, len(given), bool(words), encoding)
+    options = _options(len(given), spacing_m, hfov_deg, time_offset_s, speed_up, day_first)
+    _warn_of_unused(settings)
+    stated_dates = _dates(dates, len(given))
+    sources = [open_pass(*one, encoding) for one in zip(given, options, strict=True)]
+    writes = [*FILES, *(ASSET_FILES if register else ())]
+    chosen = Blur.of(blur, settings)
     with output_folder(
-        out,
-        stored.KIND,
-        overwrite=overwrite,
-        writes=writes,
-        engine=engine,
-        blur=Blur.of(blur, settings),
+        out, KIND, overwrite=overwrite, writes=writes, engine=engine, blur=chosen
     ) as folder:
-        log, root, store = RunLog(), folder.path, folder.results
-        survey_reruns.check_passes(folder.files, sources)
-        before, after = on_one_plane(
-            *(reading.read_pass(opened[s], options[s], root / FRAMES, store, log) for s in SIDES)
+        log, root, store, last = RunLog(), folder.path, folder.results, folder.earlier(Survey)
+        reruns.check_rerun(folder, last, sources, has_inventory=register is not None)
+        passes = on_one_plane(
+            *(
+                read_pass(*one, root / FRAMES, store, log)
+                for one in zip(sources, options, strict=True)
+            )
         )
-        cautions = _cautions(before, after)
-        for caution in cautions:
-            warn(caution)
-        digests = tuple(tuple(f.picture.digest for f in one.frames) for one in (before, after))
-        placings = tuple(survey_reruns.placing_of(opened[s], options[s]) for s in SIDES)
-        earlier = survey_reruns.earlier_runs(
-            folder.files, sources, (before, after), placings, digests
-        )
-        settings = folder.detector(settings)
-        found = _stations(before, after, settings, folder, log)
+        passes = _with_ignored(passes, settings)
+        days = stated_dates or [one.date and one.date.date() for one in passes]
+        _check(passes, days, register)
+        placings = [_placing(*one) for one in zip(sources, options, passes, strict=True)]
+        earlier = reruns.earlier_runs(folder, last, sources, passes, placings)
 
         model = open_vlm(vlm, folder.replies, device=settings.device)
-        lenient = settings.source == "default" and not (
-            settings.alarm_threshold or settings.false_alarm_rate
+        if settings.judge:
+            require_judge(model)
+        maps, found, stretches = _compared(passes, settings, store, log)
+        ids = earlier.drive_ids(len(passes))
+        recorder = Recorder(root, store, settings.device, passes, ids, list(map(_shots, maps)))
+        matches = (
+            assets.match(register, found, passes, words, recorder.likeness) if register else []
         )
-        candidate, sure = _thresholds(settings)
-        asked = replace(settings, alarm_threshold=candidate) if lenient else settings
-        runner = PairRunner(asked, model if _reads_words(settings) else None, store, log)
-        both: dict[Side, Pass] = {"before": before, "after": after}
-        done, comparison_at = (
-            _rehearsed(runner, found, both) if dry_run else _written(runner, found, both, folder)
+        matches = assets.looked_at(matches, [one.look_at for one in maps])
+        things = _things(
+            recorder, assets.of_interest(found, matches), earlier, settings, model, log
         )
-        seen, outcomes = _sighted(_along_the_route(done, found, after), found, candidate, log)
-        sure = sure if lenient else 0
-        compared = {n for n, station in enumerate(found) if outcomes[station.id][0] == COMPARED}
-        confirmed = things(seen, found, compared, sure)
-        changes, pictures = survey_changes.changes_of(
-            confirmed, after.plane, earlier, comparison_at, model if settings.names else None, log
-        )
-        if dry_run:
-            return _estimate(model)
 
-        cleared = _cleared(found, outcomes | _unsettled(seen, confirmed, sure))
-        counts = {
-            "old_frames": len(before.frames),
-            "new_frames": len(after.frames),
-            "pairs": len(outcomes),
-            "sightings": len(seen),
-            "unconfirmed_sightings": len(seen) - sum(len(one.sightings) for one in confirmed),
-        }
-        record = stored.Survey(
-            old=before.name,
-            new=after.name,
-            digests=digests,
-            videos=tuple(one.digest if isinstance(one, Filmed) else None for one in sources),
-            placings=placings,
-            changes=tuple(changes),
-            earlier=earlier.missed_by(changes),
-            spans=tuple(coverage(before, after, found, cleared)),
-            counts=counts | runner.course.summary | {"vlm_calls": model.calls if model else 0},
-            warnings=(
-                *cautions,
-                *([runner.calibration.finding] if runner.calibration else ()),
-                *(model.warnings if model else ()),
+        named = [
+            recorder.named(one, model, log)
+            if model and settings.names and one.id not in earlier.reviewed
+            else one
+            for one in things.values()
+        ]
+        if as_settings(vlm).dry_run:
+            plan, empty = estimate_of(model), pd.DataFrame()
+            return SurveyResult(
+                headline=plan.headline,
+                summary=plan.summary,
+                changes=empty,
+                coverage=empty,
+                assets=None,
+                report=None,
+            )
+
+        record = Survey(
+            drives=tuple(
+                map(_drive, range(len(ids)), ids, sources, passes, days, placings, recorder.shots)
             ),
+            things=tuple(named),
+            earlier=earlier.missed_by(named),
+            stretches=tuple(stretches),
+            inventory=register,
+            assets=tuple(recorder.assets(register, matches, things)) if register else (),
+            counts=_counts(passes, found) | {"vlm_calls": model.calls if model else 0},
             failures=log.failures,
             stopped=log.stopped,
         )
-        survey_changes.keep_pictures(folder.files, pictures)
-        survey_reruns.replace_survey(root, record, earlier)
-        survey_changes.clear_pictures(folder.files, [*changes, *record.earlier])
-        folder.describe(detector=runner.describe(), vlm=model and model.describe(), options=options)
-        return republish(folder.files)
+        cautions = [*_cautions(passes, record), *(model.warnings if model else ())]
+        reruns.replace_survey(folder, replace(record, warnings=_as_sent(cautions, passes)), earlier)
+        described = {
+            "features": settings.features,
+            "movers": settings.movers,
+            "look_for": settings.look_for,
+        }
+        folder.describe(detector=described, vlm=model and model.describe(), options=options)
+        return draw(folder)
 
 
 @command(PREPARE)
 def demo_drives(*, out: str | os.PathLike[str] = "drives", overwrite: bool = False) -> Result:
-    """Write two short rendered drives, with their tracks, to try `survey` on.
+    """Write two short rendered drives, with their tracks and a register, to try `survey` on.
 
     They are old.mp4 and new.mp4, seen through a lens 80° across. Between them a sign was put up and
-    a kiosk taken away. The second is in evening light, and both tracks are noisy.
+    a kiosk taken away. The second is in evening light, and both tracks are noisy. register.csv
+    lists four assets.
 
     Args:
         out (DIR): The folder to write them to.
@@ -231,198 +233,209 @@ def demo_drives(*, out: str | os.PathLike[str] = "drives", overwrite: bool = Fal
     )
 
 
-def republish(files: Writer) -> SurveyResult:
-    """Write a survey's layers, summary and report from its findings and its review."""
-    root = files.root
-    review = stored.SurveyReview(root)
-    survey_changes.publish_pictures(files, [*review.survey.changes, *review.survey.earlier])
-    changes, spans = survey_files.write_files(files, review)
-    write_page(files, report.page(files, review))
-    return SurveyResult(
-        headline=f"{report.finding(review)}\nReport: {root / REPORT}",
-        summary=survey_files.summary_of(review),
-        failures=review.survey.failures,
-        stopped=review.survey.stopped,
-        changes=changes,
-        coverage=spans,
-        report=root / REPORT,
-    )
+def _register(
+    source: LayerSource | None,
+    id_column: str | None,
+    kind_column: str | None,
+    passes: int,
+    has_words: bool,
+    encoding: str | None,
+) -> Inventory | None:
+    if source is not None:
+        return read_inventory(source, id_column, kind_column, encoding)
+    if id_column or kind_column or has_words:
+        raise InputError("--inventory-id, --inventory-kind and --inventory-word need --inventory.")
+    if passes < 2:
+        raise InputError("One pass has nothing to be compared with. Give another, or --inventory.")
+    return None
+
+
+def _warn_of_unused(settings: DetectorSettings) -> None:
+    flags = {
+        "--detector": settings.source != "default",
+        "--geometric": settings.geometric,
+        "--semantic": settings.semantic,
+        "--false-alarm-rate": settings.false_alarm_rate is not None,
+        "--no-gate": not settings.gate,
+    }
+    if unused := [flag for flag, is_given in flags.items() if is_given]:
+        warn(f"A survey follows things through many frames, and has no use for {listed(unused)}.")
 
 
 def _options(
+    passes: int,
     spacing_m: float,
     hfov_deg: float | Sequence[float] | None,
-    time_offset_s: float | Sequence[float],
+    time_offset_s: float | Sequence[float] | None,
+    speed_up: float | Sequence[float] | None,
     day_first: bool | None,
-) -> dict[Side, PassOptions]:
+) -> list[PassOptions]:
+    def each(given: float | Iterable[float] | None, flag: str) -> Sequence[float | None]:
+        values = list(given) if isinstance(given, Iterable) else [] if given is None else [given]
+        if len(values) not in (0, 1, passes) or not all(map(math.isfinite, values)):
+            raise InputError(f"{flag} takes one number for all passes, or one for each.")
+        return (values * passes)[:passes] or [None] * passes
+
     if not 0.2 <= spacing_m <= 50:
         raise InputError(f"--spacing must be from 0.2 to 50 metres, not {spacing_m:g}.")
-    lenses, offsets = _each(hfov_deg, "--hfov"), _each(time_offset_s, "--time-offset")
-    for lens in lenses:
-        if lens is not None and not (10 <= lens < 180 or lens == 360):
-            raise InputError(f"--hfov must be from 10 to below 180 degrees, or 360, not {lens:g}.")
-    # The old pass is taken twice as densely, so that each new frame has one nearly abreast of it.
+    values = (
+        each(hfov_deg, "--hfov"),
+        each(time_offset_s, "--time-offset"),
+        each(speed_up, "--speed-up"),
+    )
+    return [
+        PassOptions(spacing_m, lens, offset, day_first, speed)
+        for lens, offset, speed in zip(*values, strict=True)
+    ]
+
+
+def _dates(given: Sequence[str], passes: int) -> list[date | None]:
+    if len(given) not in (0, passes):
+        raise InputError(f"Give --date once for each pass, which is {passes} times, or not at all.")
+    try:
+        return [date.fromisoformat(str(text)) for text in given]
+    except ValueError:
+        raise InputError(
+            f"--date takes a day such as 2024-05-04, not {listed(map(str, given))}."
+        ) from None
+
+
+def _check(passes: Sequence[Pass], days: Sequence[date | None], register: Inventory | None) -> None:
+    """Refuse what would give a wrong or an empty result, before the slow work."""
+    dated = [(day, one.name) for day, one in zip(days, passes, strict=True) if day]
+    for (first_day, first), (day, name) in pairwise(dated):
+        if day < first_day:
+            raise InputError(
+                f"{name} is from {day}, but follows {first}, from {first_day}. Give the oldest "
+                "pass first. If a camera's clock was wrong, give --date for each pass."
+            )
+    if register:
+        assets.require_nearness(register, passes)
+        return None
+    from streetdiff.places.routes.alignment import require_meeting  # It loads torch.
+
+    apart = []
+    for pair in combinations(passes, 2):
+        try:
+            return require_meeting(*pair)
+        except InputError as error:
+            apart.append(error)
+    raise apart[0]
+
+
+def _with_ignored(passes: Sequence[Pass], settings: DetectorSettings) -> tuple[Pass, ...]:
+    """The user's mask takes the place of the bonnet that was found."""
+    mask = read_ignore_mask(Path(settings.ignore)) if settings.ignore else None
+    return tuple(one if mask is None else replace(one, ignore=mask) for one in passes)
+
+
+def _compared(
+    passes: Sequence[Pass], settings: DetectorSettings, store: Store, log: RunLog
+) -> tuple[list["PassMap"], list[History], list[Stretch]]:
+    """The map of each pass, each thing's history, and what was compared."""
+    from streetdiff.places.routes.mapping import map_pass  # These load torch.
+    from streetdiff.places.routes.revisit import revisit
+
+    maps = [map_pass(one, settings, store, log) for one in passes]
+    things = [list(one.things()) for one in maps]
+    return maps, *histories.follow(passes, things, lambda i, j: revisit(maps[i], maps[j], log))
+
+
+def _placing(source: Source, options: PassOptions, read: Pass) -> Placing:
+    track = source.track_digest if isinstance(source, Filmed) else None
+    return Placing(
+        round(read.clips[0].time_offset_s, 2) if read.clips else 0, options.hfov_deg, track
+    )
+
+
+def _shots(mapped: "PassMap") -> tuple[Shot, ...]:
+    shots = []
+    for number, frame in enumerate(mapped.route.frames):
+        lat, lon, _ = mapped.viewpoint(number)
+        point = None if np.isnan(lat) else (lat, lon)
+        shots.append(Shot(frame.name, frame.picture.path, mapped.camera(number), point))
+    return tuple(shots)
+
+
+def _things(
+    recorder: Recorder,
+    found: Sequence[History],
+    earlier: reruns.Earlier,
+    settings: DetectorSettings,
+    vlm: Vlm | None,
+    log: RunLog,
+) -> dict[History, Thing]:
+    """Each with its pictures, and under the id that it had in earlier runs."""
+    things = {}
+    for history in log.each(found, "Keeping pictures"):
+        if history.latest.kind == "tree" and not settings.trees:
+            history.events.clear()
+        with log.noting(history.latest.id):
+            things[history] = recorder.looked_for(recorder.thing(history), settings.phrases)
+    drafts = list(things.values())
+    if vlm and settings.judge:
+        require_two_images(vlm)
+        drafts = recorder.judged(drafts, vlm, settings.phrases, log)
+    return dict(zip(things, earlier.reconciled(drafts, recorder.ids), strict=True))
+
+
+def _drive(
+    place: int,
+    id: int,
+    source: Source,
+    read: Pass,
+    day: date | None,
+    placing: Placing,
+    shots: Sequence[Shot],
+) -> Drive:
+    is_video = Path(read.name).suffix.lower() in VIDEO_SUFFIXES
+    return Drive(
+        id=id,
+        name=Path(read.name).name if is_video else f"pass {place + 1}",
+        date=day,
+        video=source.digest if isinstance(source, Filmed) else None,
+        digests=tuple(frame.picture.digest for frame in read.frames),
+        placing=placing,
+        shots=tuple(shots),
+    )
+
+
+def _counts(passes: Sequence[Pass], found: Sequence[History]) -> dict[str, int]:
     return {
-        "before": PassOptions(spacing_m / 2, lenses[0], offsets[0] or 0.0, day_first),
-        "after": PassOptions(spacing_m, lenses[1], offsets[1] or 0.0, day_first),
+        "passes": len(passes),
+        "old_frames": sum(len(one.frames) for one in passes[:-1]),
+        "new_frames": len(passes[-1].frames),
+        "things": len(found),
+        "sightings": sum(len(thing.sightings) for one in found for thing in one.things.values()),
     }
 
 
-def _each(given: float | Iterable[float] | None, flag: str) -> list[float | None]:
-    values = list(given) if isinstance(given, Iterable) else [] if given is None else [given]
-    if len(values) > 2 or not all(map(math.isfinite, values)):
-        raise InputError(f"{flag} takes one number for both passes, or one for each.")
-    return [values[0], values[-1]] if values else [None, None]
-
-
-def _cautions(old: Pass, new: Pass) -> list[str]:
-    cautions = [*old.warnings, *new.warnings]
-    if new.plane is None:
+def _cautions(passes: Sequence[Pass], record: Survey) -> list[str]:
+    cautions = [text for one in passes for text in one.warnings]
+    if passes[0].plane is None:
         cautions.append(
-            "Neither pass has positions. They are aligned by appearance, and changes are listed "
-            "by frame."
+            "No pass has positions. They are aligned by appearance, and changes listed by frame."
         )
-    elif not all(frame.lens_known for one in (old, new) for frame in one.frames):
-        cautions.append(
-            f"The lens is unknown, so {ASSUMED_HFOV_DEG:g}° across is assumed. --hfov "
-            "places changes better."
-        )
+    if inventory := record.inventory:
+        unknown = [n for n, asset in enumerate(record.assets) if asset.passed and not asset.kind]
+        if unknown:
+            words = (f'"{text}"' for text in inventory.words.iloc[unknown].value_counts().index)
+            cautions.append(
+                f"The model does not know the kind of {count(len(unknown), 'asset')}, which stay "
+                f"not_seen: {listed(words, limit=6)}. Say what such words mean with "
+                "--inventory-word WORDS=KIND."
+            )
+        if len(lost := inventory.ids[inventory.shapes.isna()]):
+            cautions.append(f"{inventory.name} has no position for {listed(lost, limit=6)}.")
+    for caution in cautions:
+        warn(caution)
     return cautions
 
 
-def _stations(
-    old: Pass, new: Pass, settings: DetectorSettings, folder: OutputFolder, log: RunLog
-) -> list[Station]:
-    alignment.require_meeting(old, new)
-    stretches = alignment.align(old, new, folder.results, settings)
-    found = stations(old, new, poses.locate(old, new, stretches, folder.results, log))
-    if not (found or log.causes or (old.placed.any() and new.placed.any())):
-        raise InputError(
-            f"The two routes never meet: no stretch of {new.name} looks like one of {old.name}. "
-            "Passes in opposite directions can be compared only if one is 360°."
-        )
-    return found
-
-
-def _thresholds(settings: DetectorSettings) -> tuple[float, float]:
-    """For the default detector: the pair's confidence from which it is not `unchanged`, so that
-    other views may confirm its sightings; and the object's confidence that makes it `changed`."""
-    if settings.source != "default":
-        return 0.0, 0.0
-    from streetdiff.detect.default.score import Score  # It loads torch.
-
-    score = Score.load(settings.score)
-    return score.unchanged_below, score.sure_from
-
-
-def _reads_words(settings: DetectorSettings) -> bool:
-    """Whether each pair needs the VLM. Otherwise it is asked only about confirmed changes."""
-    return bool(settings.phrases or settings.semantic or reads_captions(settings))
-
-
-def _written(
-    runner: PairRunner, found: Sequence[Station], both: Mapping[Side, Pass], folder: OutputFolder
-) -> tuple[Iterator[Outcome], ComparisonAt]:
-    pairs = [look.pair(both) for station in found for look in station.looks]
-    addresses: dict[str, str | None] = {}
-
-    def outcomes() -> Iterator[Outcome]:
-        for outcome in runner.outcomes(pairs, folder):
-            addresses[outcome.pair.id] = outcome.address
-            yield outcome
-
-    def comparison_at(look: Station) -> Comparison:
-        if (stored := Compared.at(addresses.get(look.id), folder.comparisons)) is None:
-            raise ItemError(NOT_REACHED)
-        return stored.comparison
-
-    return outcomes(), comparison_at
-
-
-def _rehearsed(
-    runner: PairRunner, found: Sequence[Station], both: Mapping[Side, Pass]
-) -> tuple[Iterator[Outcome], ComparisonAt]:
-    """As `_written`, for a dry run, which leaves the folder's pairs as they are."""
-
-    def outcomes() -> Iterator[Outcome]:
-        for look in runner.log.each([look for one in found for look in one.looks], "Comparing"):
-            done = Outcome(look.pair(both), None)
-            with runner.log.noting(look.id):
-                done = runner.alone(done.pair)
-            yield done
-
-    def comparison_at(look: Station) -> Comparison:
-        if (comparison := runner.alone(look.pair(both)).comparison) is None:
-            raise ItemError(NOT_REACHED)
-        return comparison
-
-    return outcomes(), comparison_at
-
-
-def _sighted(
-    outcomes: Iterable[Outcome], found: Sequence[Station], candidate: float, log: RunLog
-) -> tuple[list[Sighting], Statuses]:
-    """The sightings, and each pair's status. Masks are not kept in memory."""
-    looks = {look.id: (n, look) for n, station in enumerate(found) for look in station.looks}
-    statuses, seen = dict.fromkeys(looks, ("failed", REASONS["failed"])), list[Sighting]()
-    for done in outcomes:
-        name, comparison = done.pair.id, done.comparison
-        if comparison is None:
-            continue
-        with log.noting(name):
-            seen += sightings(*looks[name], comparison)
-            # A closer look is an extra. It counts against its frame only if it doubts what it saw.
-            whole = looks[name][1].view is None
-            views = (
-                one
-                for one in comparison.detections
-                if whole or (one.score and one.score >= candidate)
-            )
-            obstacle = next((without_folders(one.obstacle) for one in views if one.obstacle), "")
-            statuses[name] = "cannot_tell" if obstacle else COMPARED, obstacle
-    return seen, statuses
-
-
-def _unsettled(seen: Sequence[Sighting], confirmed: Sequence[Thing], sure: float) -> Statuses:
-    """The pairs with only faint, unconfirmed sightings: `cannot_tell` at the usual threshold."""
-    settled = {one.station.id for thing in confirmed for one in thing.sightings}
-    settled |= {one.station.id for one in seen if one.found.confidence >= sure}
-    return {one.station.id: _FAINT for one in seen if one.station.id not in settled}
-
-
-def _cleared(found: Sequence[Station], statuses: Statuses) -> Statuses:
-    """A station counts as compared only if each look at it does."""
-    every = ((one.id, [statuses[look.id] for look in one.looks]) for one in found)
-    return {name: min(own, key=lambda status: status[0] == COMPARED) for name, own in every}
-
-
-def _along_the_route(
-    outcomes: Iterable[Outcome], found: Sequence[Station], new: Pass
-) -> Iterator[Outcome]:
-    """Says at each tenth of the way how far the comparison has come."""
-    steps_m = np.gradient(new.along_m) if len(new.frames) > 1 else [new.spacing_m]
-    lengths_m = {station.id: steps_m[station.after.index] for station in found}
-    total_m, done_m, number = sum(lengths_m.values()), 0.0, 0
-    for outcome in outcomes:
-        yield outcome
-        if outcome.pair.id not in lengths_m:
-            continue
-        done_m, number = done_m + lengths_m[outcome.pair.id], number + 1
-        if number % max(len(found) // 10, 5) == 0 or number == len(found):
-            at = (
-                f"{done_m:,.0f} of {total_m:,.0f} m"
-                if new.placed.any()
-                else f"{number:,} of {len(found):,} frames"
-            )
-            notice(f"Along the route: {at}.")
-
-
-def _estimate(vlm: Vlm | None) -> SurveyResult:
-    estimate = estimate_of(vlm)
-    return SurveyResult(
-        headline=estimate.headline,
-        summary=estimate.summary,
-        changes=pd.DataFrame(),
-        coverage=pd.DataFrame(),
-        report=None,
-    )
+def _as_sent(warnings: Iterable[str], passes: Sequence[Pass]) -> tuple[str, ...]:
+    """For files that are sent on, which name no folder."""
+    texts, paths = list(warnings), [Path(one.name) for one in passes]
+    folders = {str(folder) for path in paths for folder in (path, path.parent) if folder.is_dir()}
+    for folder in sorted(folders - {"."}, key=len, reverse=True):
+        texts = [text.replace(folder + os.sep, "").replace(folder, "a pass") for text in texts]
+    return tuple(map(without_folders, texts))

@@ -1,1 +1,0 @@
-"""Two passes along a route: their frames, alignment, camera poses, changes and coverage."""
