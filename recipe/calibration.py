@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 import torch
+from scipy.spatial.distance import cdist
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
@@ -23,7 +24,7 @@ from streetdiff.detect.default.score import (
     as_evidence,
     surprise,
 )
-from streetdiff.engine.progress import track
+from streetdiff.detect.default.suspects import shortlist
 
 DESIGN = {
     "patch": "head likeness bare sky",
@@ -36,8 +37,9 @@ DESIGN = {
     "road_painted": "ground head area travel",
     "shown": "hidden at_edge one_drive",
     "lasting": "mover in_mover",
-    "closer": "usual head twin one_drive in_mover nothing works_here loose_there",
-    "pair": "likeliest",
+    "shortlisted": "usual head twin one_drive in_mover nothing",
+    "temporary": "peak peak_there peak_likeness alarm one_drive is_barrier is_crane is_advert",
+    "pair": "likeliest temporary",
 }
 """The evidence that each part weighs. It was chosen by cross-validation over places."""
 START = (
@@ -48,6 +50,8 @@ START = (
 """The biases from which fitting starts. The others start from 0."""
 WEIGHTS = {"tsunami": 0.2, "rebuilds": 0.2, "added": 0.6, "one pass": 1.5}
 """Of each group's pairs, against 1 for the rest."""
+NEIGHBOURS_M = 60
+STAGED = ("added", *RARE_WAYS)
 MIN_FIT = 0.7
 """A staged change that no suspect fits so well teaches nothing."""
 SHRINKAGE = 1.0
@@ -75,22 +79,32 @@ def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> S
         place_evidence(detector.predict(one.before, one.after)) for one in other_places(pairs, data)
     ]
     fit_gate(score, studied, strangers)
-    fit_usual_ways(score, [one for one in studied if one.pair.group not in RARE_WAYS])
-    for way in ("repainted", "felled"):
-        fit_rare_way(score, way, studied)
-    closer = [
-        looked_closer(detector, one) for one in track(studied, "Looking closer", len(studied))
-    ]
-    fit_closer_look(score, [one for one in closer if one.pair.group not in RARE_WAYS])
-    fit_verdicts(score, closer)
-    # Earlier, its suspects would enter the closer look's fit, which then does worse on real pairs.
-    fit_rare_way(score, "road_painted", studied)
+    fit_suspects(score, studied)
     return score
 
 
-def looked_closer(detector: Detector, one: Studied) -> Studied:
-    table, _ = detector.looked_closer(one.suspects, one.evidence, one.pair.before, one.pair.after)
-    return one.only(table)
+def fit_suspects(score: Score, studied: Sequence[Studied]) -> None:
+    """All the parts that weigh a suspect's evidence, and the thresholds."""
+    fit_temporary(score, _with(studied, "temporary == 1"))
+    others = _with(studied, "temporary == 0")
+    usual = [one for one in others if one.pair.group not in RARE_WAYS]
+    fit_usual_ways(score, usual)
+    for way in ("repainted", "felled"):
+        fit_rare_way(score, way, others)
+    fit_second_look(score, [shortlisted(score, one) for one in usual])
+    fit_verdicts(score, [shortlisted(score, one) for one in studied])
+    # Earlier, its suspects would enter the second look's fit, which then does worse on real pairs.
+    fit_rare_way(score, "road_painted", others)
+
+
+def shortlisted(score: Score, one: Studied) -> Studied:
+    return one.only(shortlist(one.suspects, score.first_look(as_evidence(one.evidence)).numpy()))
+
+
+def _with(studied: Sequence[Studied], condition: str) -> list[Studied]:
+    """The pairs that have such suspects, with those alone."""
+    kept = (one.only(np.flatnonzero(one.evidence.eval(condition)).tolist()) for one in studied)
+    return [one for one in kept if one.suspects]
 
 
 def fit_gate(score: Score, studied: Sequence[Studied], strangers: Sequence[Evidence]) -> None:
@@ -103,12 +117,12 @@ def fit_gate(score: Score, studied: Sequence[Studied], strangers: Sequence[Evide
 
 
 def fit_usual_ways(score: Score, studied: Sequence[Studied]) -> None:
-    evidence = as_evidence(pd.concat([one.evidence for one in studied]))
+    evidence, weights = as_evidence(pd.concat(one.evidence for one in studied)), _weights(studied)
 
     def loss() -> Tensor:
         each = score.usual(evidence).split([len(one.suspects) for one in studied])
         losses = map(surprise, each, *zip(*((s.innocent, s.fits) for s in studied), strict=True))
-        return torch.stack([*losses]) @ torch.tensor([_weight(one) for one in studied])
+        return torch.stack([*losses]) @ weights
 
     _minimise(score, (*USUAL_WAYS, *CONDITIONS), evidence, loss)
 
@@ -126,29 +140,46 @@ def fit_rare_way(score: Score, way: str, studied: Sequence[Studied]) -> None:
     fit_regression(score, way, evidence, torch.arange(len(evidence["area"])) < len(staged))
 
 
-def fit_closer_look(score: Score, closer: Sequence[Studied]) -> None:
+def fit_temporary(score: Score, studied: Sequence[Studied]) -> None:
+    """On the pairs whose labels say of each such thing whether it changed."""
+    known = [one for one in studied if one.pair.things or not one.pair.changed]
+    real = [one for one in known if one.pair.group not in STAGED]
+    _fit_innocence(score, "temporary", as_evidence(pd.concat(s.evidence for s in real)), real)
+
+
+def fit_second_look(score: Score, studied: Sequence[Studied]) -> None:
+    evidence = as_evidence(pd.concat(one.evidence for one in studied))
+    _fit_innocence(score, "shortlisted", evidence | {"usual": score.usual(evidence)}, studied)
+
+
+def _fit_innocence(score: Score, part: str, evidence: Evidence, studied: Sequence[Studied]) -> None:
     """By plain likelihood, so that the result is the probability of being on a change."""
-    evidence = as_evidence(pd.concat([one.evidence for one in closer]))
-    evidence["usual"] = score.usual(evidence)
-    weights = torch.cat([torch.full((len(one.suspects),), _weight(one)) for one in closer])
-    fit_regression(score, "closer", evidence, ~torch.cat([one.innocent for one in closer]), weights)
+    weights = _weights(studied).repeat_interleave(torch.tensor([len(s.suspects) for s in studied]))
+    fit_regression(score, part, evidence, ~torch.cat([one.innocent for one in studied]), weights)
 
 
-def fit_verdicts(score: Score, closer: Sequence[Studied]) -> None:
+def fit_verdicts(score: Score, studied: Sequence[Studied]) -> None:
     """On London's pairs alone, of which about half changed."""
-    streets = [
-        one for one in closer if one.pair.group == "london" and score["place"](one.place) > 0
-    ]
-    likeliest = torch.tensor([likeliest_of(score, one) for one in streets])
+    streets = [s for s in studied if s.pair.group == "london" and score["place"](s.place) > 0]
+    evidence = as_evidence(pd.concat(one.evidence for one in streets))
+    evidence["likeliest"] = score.second_look(evidence)
     changed = torch.tensor([one.pair.changed for one in streets])
-    fit_regression(score, "pair", {"likeliest": likeliest}, changed)
-    confidences = score.of_pair(likeliest).sigmoid().numpy()
+
+    def log_odds() -> Tensor:
+        each = score["pair"](evidence).split([len(one.suspects) for one in streets])
+        return torch.stack([own.max() for own in each])
+
+    def loss() -> Tensor:
+        weights = _weights(streets)
+        return binary_cross_entropy_with_logits(
+            log_odds(), changed.float(), weights, reduction="sum"
+        )
+
+    score["pair"].weight[0] = 1  # Were all suspects equal, none would be the likeliest.
+    _minimise(score, ["pair"], evidence, loss)
+    confidences = log_odds().sigmoid().numpy()
     score.changed_from = float(np.quantile(confidences[~changed], 1 - FALSE_ALARMS))
     score.unchanged_below = float(np.quantile(confidences[changed], MISSES))
-
-
-def likeliest_of(score: Score, one: Studied) -> float:
-    return float(score.closer_look(as_evidence(one.evidence)).max())
 
 
 def fit_regression(
@@ -183,5 +214,13 @@ def _minimise(
     score.requires_grad_(False)
 
 
-def _weight(one: Studied) -> float:
-    return WEIGHTS.get(one.pair.group, 1.0)
+def _weights(studied: Sequence[Studied]) -> Tensor:
+    """Of each pair. Neighbours in London show the same things, so each counts for less."""
+    weights = np.array([WEIGHTS.get(one.pair.group, 1.0) for one in studied])
+    streets = [number for number, one in enumerate(studied) if one.pair.group == "london"]
+    places = [studied[number].pair.place_m for number in streets]
+    alone = (
+        np.exp(-cdist(places, places, "sqeuclidean") / (2 * NEIGHBOURS_M**2)).sum(axis=1) ** -0.5
+    )
+    weights[streets] = alone / alone.mean()
+    return torch.tensor(weights).float()

@@ -13,6 +13,7 @@ from torch.nn.functional import normalize
 from recipe.streets import Street
 from streetdiff.detect.detection import Surface
 from streetdiff.engine.progress import track
+from streetdiff.imagery.keypoints import find_keypoints
 from streetdiff.imagery.pixels import Floats, size_of
 
 CANDIDATES = 8
@@ -109,17 +110,16 @@ def _keypoints(first: Street, second: Street, homography: NDArray[np.float64]) -
 
 def matched_keypoints(first: Street, second: Street) -> tuple[Floats, Floats]:
     """The x and y, in each street, of the distinct SIFT matches on built surfaces."""
-    sift = cv2.SIFT.create(2000, contrastThreshold=0.02)
-    (ours, described), (theirs, others) = (
-        sift.detectAndCompute(street.pixels, (street.surfaces == Surface.BUILT).astype(np.uint8))
+    ours, theirs = (
+        find_keypoints(street.pixels, most=2000, within=street.surfaces == Surface.BUILT)
         for street in (first, second)
     )
     enough = min(len(ours), len(theirs)) >= MIN_KEYPOINTS // 2
+    nearest = cv2.BFMatcher().knnMatch(ours.histograms, theirs.histograms, 2) if enough else ()
     distinct = {
         best.trainIdx: best.queryIdx
-        for best, rival in (cv2.BFMatcher().knnMatch(described, others, 2) if enough else ())
+        for best, rival in nearest
         if best.distance < 0.8 * rival.distance
     }
-    matches = [(ours[own].pt, theirs[other].pt) for other, own in distinct.items()]
-    points = np.array(matches, np.float32).reshape(-1, 2, 2)
-    return points[:, 0], points[:, 1]
+    here, there = ours.positions[[*distinct.values()]], theirs.positions[[*distinct]]
+    return here.astype(np.float32), there.astype(np.float32)

@@ -39,15 +39,15 @@ class Studied:
     fits: Tensor
     """Sure things × suspects, from 0 to 1."""
 
-    def only(self, evidence: pd.DataFrame) -> "Studied":
-        """With the suspects that have a row in `evidence`."""
-        rows = evidence.index.tolist()
+    def only(self, rows: Sequence[int]) -> "Studied":
+        """With those suspects alone, and the things that one of them fits."""
+        fits = self.fits[:, rows]
         return replace(
             self,
             suspects=[self.suspects[row] for row in rows],
-            evidence=evidence,
+            evidence=self.evidence.iloc[rows].reset_index(drop=True),
             innocent=self.innocent[rows],
-            fits=self.fits[:, rows],
+            fits=fits[fits.any(dim=1)],
         )
 
 

@@ -6,6 +6,7 @@ from torch import Tensor
 from torch.nn.functional import normalize
 
 from streetdiff.detect import kinds, networks
+from streetdiff.detect.default import temporary
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.imagery.pixels import resize
 from streetdiff.models.owlvit import OwlVitPhrases
@@ -23,10 +24,12 @@ def vectors(settings: DetectorSettings) -> dict[str, Tensor]:
     words = [one for descriptions in kinds.DESCRIPTIONS.values() for one in descriptions]
     owlvit = OwlVitPhrases(settings.movers, runtime)
     readings = [owlvit.embed([template.format(one) for one in words]) for template in TEMPLATES]
-    siglip = SiglipPhrases(kinds.MODEL, runtime).embed([kinds.caption(one) for one in words])
+    siglip = SiglipPhrases(kinds.MODEL, runtime)
+    of_maps = [one for group in temporary.descriptions() for one in group]
     return {
         "owlvit": normalize(torch.tensor(np.mean(readings, axis=0))),
-        "siglip": torch.tensor(siglip),
+        "siglip": torch.tensor(siglip.embed([*map(kinds.caption, words)])),
+        "temporary": torch.tensor(siglip.embed([*map(kinds.caption, of_maps)])),
         "positions": _positional(settings, runtime).contiguous(),
     }
 

@@ -13,8 +13,10 @@ from streetdiff.errors import InputError
 def first_look(**odds):
     """The probability of a suspect for which each part gives those odds."""
     odds = dict.fromkeys(WAYS_TO_DIFFER, 1e-9) | dict.fromkeys(CONDITIONS, 1e9) | odds
+    flags = {"region": torch.zeros(1), "temporary": torch.tensor([float("temporary" in odds)])}
+    odds.setdefault("temporary", 1e9)
     score = Score({part: {"one": math.log(odds[part]), "bias": 0} for part in odds}, 0.5, 0.3)
-    return float(score.first_look({"one": torch.ones(1), "region": torch.zeros(1)}).sigmoid())
+    return float(score.first_look({"one": torch.ones(1), **flags}).sigmoid())
 
 
 def test_any_way_to_differ_will_do_and_their_odds_add_up():
@@ -25,6 +27,10 @@ def test_any_way_to_differ_will_do_and_their_odds_add_up():
 def test_no_difference_outweighs_being_unseen_or_a_vehicle():
     assert first_look(replaced=1e9, shown=1 / 99) == pytest.approx(0.01, rel=1e-3)
     assert first_look(replaced=1e9, shown=1, lasting=1 / 9) == pytest.approx(0.05, rel=1e-3)
+
+
+def test_a_temporary_thing_is_judged_by_its_own_regression_alone():
+    assert first_look(temporary=1 / 3, replaced=1e9) == pytest.approx(1 / 4)
 
 
 def test_a_sure_suspect_is_one_that_brings_its_pair_to_the_threshold():

@@ -11,6 +11,7 @@ from safetensors.numpy import load_file
 from recipe import __main__ as command
 from recipe import calibration, manifest
 from streetdiff.detect import kinds
+from streetdiff.detect.default import temporary
 from streetdiff.detect.default.score import Score
 
 LISTED = "name,read_by,folder,patterns,files,sha256\nlanes,score,--london,*/*.jpg pairs.csv,0,\n"
@@ -78,11 +79,13 @@ def test_the_vectors_alone_need_no_data_and_come_out_as_shipped(run, tmp_path, m
     shipped, rows = load_file(kinds.VECTORS), sum(map(len, kinds.DESCRIPTIONS.values()))
     last = dict([*kinds.DESCRIPTIONS.items()][-1:])
     monkeypatch.setattr(kinds, "DESCRIPTIONS", last)
+    assert len(shipped["temporary"]) == sum(map(len, temporary.descriptions()))
+    monkeypatch.setattr(temporary, "descriptions", lambda: [temporary.SCENERY[-3:]])
     assert run("--only", "vectors", "--out", tmp_path)[0] == 0
     assert [file.name for file in tmp_path.iterdir()] == [kinds.VECTORS.name]
     new = load_file(tmp_path / kinds.VECTORS.name)
-    for model in ("owlvit", "siglip"):
-        assert len(shipped[model]) == rows
+    assert len(shipped["owlvit"]) == len(shipped["siglip"]) == rows
+    for model in ("owlvit", "siglip", "temporary"):
         assert (new[model] * shipped[model][-len(new[model]) :]).sum(axis=1).min() > 0.99
     # Directions are known only as a subspace.
     shared = new["positions"] @ shipped["positions"].transpose(0, 2, 1)

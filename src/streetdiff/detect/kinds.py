@@ -17,7 +17,7 @@ from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, Sid
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Rgb, size_of
 
-MODEL = "google/siglip-base-patch16-224"
+MODEL = "google/siglip2-base-patch16-224"
 VECTORS = Path(__file__).parent / "default" / "vectors.safetensors"
 """How SigLIP and OWL-ViT read each description, so that a run need not load their text models."""
 

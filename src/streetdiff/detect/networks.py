@@ -4,7 +4,6 @@ import threading
 
 from cachetools import LRUCache
 
-from streetdiff.detect.default.head import DEPTHS, FEATURE_WIDTH
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import InMemory
 from streetdiff.imagery.pixels import Rgb
@@ -14,6 +13,9 @@ from streetdiff.models.owlvit import Boxes, OwlVit
 from streetdiff.models.runtime import Runtime
 from streetdiff.models.sam2 import Sam2, Sam2Tracker
 from streetdiff.models.siglip import SiglipImages, SiglipPhrases
+
+DEPTHS, FEATURE_WIDTH = (3, 6, 9, 12), 384
+"""The blocks of DINOv2-small that the default detector reads, and the width of each."""
 
 
 def features(name: str, runtime: Runtime) -> Dinov2:

@@ -7,7 +7,6 @@ from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import get_args
 
-from streetdiff.detect.kinds import MODEL as _SIGLIP
 from streetdiff.detect.langscd.config import (
     ADDED,
     CONFIG,
@@ -20,6 +19,7 @@ from streetdiff.detect.langscd.config import (
 from streetdiff.detect.settings import UNTRAINED, DetectorSettings
 from streetdiff.errors import InputError
 
+_SIGLIP = "google/siglip-base-patch16-224"
 _DESIGN_FIELDS = ("backbone", "language", "classes", "side_px", "encoder", "text_model")
 
 

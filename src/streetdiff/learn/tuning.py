@@ -23,7 +23,6 @@ from streetdiff.detect.default.score import (
     CONDITIONS,
     WAYS_TO_DIFFER,
     Evidence,
-    as_evidence,
     surprise,
 )
 from streetdiff.detect.default.suspects import Suspect
@@ -44,20 +43,18 @@ from streetdiff.wording import count
 
 DRIFT = 1.0
 """The cost, shared among the pairs, of moving a weight by 1 for evidence with a spread of 1."""
-FIRST_LOOK = (*WAYS_TO_DIFFER, *CONDITIONS)
-TUNED = (*FIRST_LOOK, "closer")
+TUNED = (*WAYS_TO_DIFFER, *CONDITIONS, "temporary", "shortlisted")
 
 
 class View(NamedTuple):
     """The suspects of one view of a pair."""
 
     evidence: Tensor
-    """Suspects × the evidence of the first look."""
-    closer: Tensor
-    """The same for the likeliest suspects, followed by their crops' evidence."""
+    """Suspects × the evidence that the score weighs."""
+    shortlisted: Tensor
+    """For each suspect."""
     innocent: Tensor
     """For each suspect: it is on nothing that changed."""
-    closer_innocent: Tensor
     fits: Tensor
     """Changed things × suspects. Without a mask, all suspects fit a changed pair's one thing."""
 
@@ -71,8 +68,8 @@ class Tuning:
         self._untuned = deepcopy(default_detector(start).score)
         self._score = score = deepcopy(self._untuned)
         self.network: nn.Module = nn.ModuleList(score[part] for part in TUNED).requires_grad_()
-        self._names = sorted({"region"}.union(*(score[part].names for part in FIRST_LOOK)))
-        self._all_names = sorted({*self._names, *score["closer"].names} - {"usual"})
+        weighed = {"region", "temporary"}.union(*(score[part].names for part in TUNED))
+        self._names = sorted(weighed - {"usual"})
         self._groups: list[list[Example]] = []
 
     def peak_rates(self) -> list[tuple[nn.Module, float]]:
@@ -112,12 +109,16 @@ class Tuning:
         if problem := lacking(usable):
             raise InputError(f"Of the pairs that the detector can compare, {problem}")
         views = [view for example in usable for view in self._views(example)]
-        first = _named(torch.cat([view.evidence for view in views]), self._names)
-        closer = dict(_named(torch.cat([view.closer for view in views]), self._all_names))
-        closer["usual"] = self._untuned.usual(closer)
-        for score in (self._score, self._untuned):
-            for part in TUNED:
-                score[part].standardise(closer if part == "closer" else first)
+        every = dict(_named(torch.cat([view.evidence for view in views]), self._names))
+        every["usual"] = self._untuned.usual(every)
+        among = {
+            "shortlisted": torch.cat([view.shortlisted for view in views]),
+            "temporary": every["temporary"] > 0,
+        }
+        for part in TUNED:
+            rows = among[part] if part in among and among[part].any() else slice(None)
+            for score in (self._score, self._untuned):
+                score[part].standardise({name: column[rows] for name, column in every.items()})
         groups = ([one for one in usable if one.changed is label] for label in (True, False))
         return [group for group in groups if group]
 
@@ -131,15 +132,15 @@ class Tuning:
             torch.hstack([v.fits for v in views]),
         )
         # Some suspect on a change should pass the threshold, and none beside it.
-        leads, wrong = self._leads(views), torch.cat([view.closer_innocent for view in views])
+        leads, wrong = self._leads(views), innocent[torch.cat([v.shortlisted for v in views])]
         misses = [softplus(-leads[~wrong].max())] if not wrong.all() else []
         alarms = [softplus(leads[wrong].max())] if wrong.any() else []
         return torch.stack([surprise(log_odds, innocent, fits), *misses, *alarms]).sum()
 
     def _leads(self, views: Sequence[View]) -> Tensor:
         """By how much, in log-odds, each of the likeliest suspects passes the pair's threshold."""
-        closer = _named(torch.cat([view.closer for view in views]), self._all_names)
-        of_pair = self._score.of_pair(self._score.closer_look(closer))
+        rows = _named(torch.cat([view.evidence[view.shortlisted] for view in views]), self._names)
+        of_pair = self._score.of_pair(self._score.second_look(rows), rows["temporary"])
         return of_pair - float(logit(self._score.changed_from))
 
     def _views(self, example: Example) -> list[View]:
@@ -159,7 +160,6 @@ class Tuning:
         suspects, evidence = detector.suspects(predictions, detector.changed_patches(predictions))
         if obstacle(predictions, detector.score, placed=placed) or not suspects:
             return None
-        closer, _ = detector.looked_closer(suspects, evidence, before, after)
         if example.source.masks:
             side = example.source.mask_side
             lasting = example.labels(predictions[side].own.size) == MaskClass.OBJECT
@@ -167,11 +167,9 @@ class Tuning:
         else:
             on = np.full(len(suspects), example.changed)
             fits = np.ones((int(example.changed), len(suspects)), np.float32)
-        tables = as_evidence(evidence[self._names]), as_evidence(closer[self._all_names])
-        stacked = (torch.column_stack([*table.values()]) for table in tables)
-        innocent = ~torch.tensor(on)
-        of_closer = innocent[closer.index.tolist()]
-        return View(next(stacked), next(stacked), innocent, of_closer, torch.tensor(fits))
+        rows = evidence[self._names].to_numpy("float32")
+        shortlisted = np.isin(np.arange(len(rows)), detector.shortlisted(suspects, evidence))
+        return View(*map(torch.tensor, (rows, shortlisted, ~on, fits)))
 
 
 def on_mask(suspects: Sequence[Suspect], mask: Mask, side: Side) -> tuple[Mask, Floats]:

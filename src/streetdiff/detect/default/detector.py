@@ -15,16 +15,17 @@ from scipy.special import expit, logit
 from torch import Tensor
 
 from streetdiff.detect import kinds, networks
-from streetdiff.detect.default import closer
 from streetdiff.detect.default.comparability import obstacle
 from streetdiff.detect.default.features import ImageFeatures, affine_between
 from streetdiff.detect.default.head import CLASSES, Head
 from streetdiff.detect.default.lettering import reworded_signs
 from streetdiff.detect.default.matching import COARSE_PATCHES, Descriptors, Keypoints, Landmarks
+from streetdiff.detect.default.naming import Name, names_of
 from streetdiff.detect.default.outlines import is_widespread, outlines, passing_things, remainder
 from streetdiff.detect.default.predictions import Predictions, opposite, patch_evidence, predict
 from streetdiff.detect.default.score import Score, as_evidence
-from streetdiff.detect.default.suspects import Suspect, suspects_in
+from streetdiff.detect.default.suspects import Suspect, shortlist, suspects_in
+from streetdiff.detect.default.temporary import temporary_maps
 from streetdiff.detect.default.things import Things
 from streetdiff.detect.detection import (
     SIDES,
@@ -34,13 +35,14 @@ from streetdiff.detect.detection import (
     Labels,
     MaskClass,
     Side,
+    Surface,
     encode_map,
 )
 from streetdiff.detect.mask_models import PairContext
 from streetdiff.detect.masks import Region, canvas_size, enlarged, on_canvas, on_grid, rasterise
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import ItemError
-from streetdiff.imagery.pictures import InMemory, Picture
+from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, Rgb, size_of
 from streetdiff.models.runtime import Runtime, device_named
 from streetdiff.models.sam2 import Sam2
@@ -53,14 +55,14 @@ GPU_BATCH = 8
 
 @dataclass(frozen=True)
 class Finding:
-    """A suspect after the closer look."""
+    """A shortlisted suspect."""
 
     suspect: Suspect
-    name: closer.Name
     confidence: float
     """The probability that it is a lasting change."""
     pair_confidence: float
     """The probability that the pair has changed, if this is its likeliest suspect."""
+    name: Name
 
 
 def default_detector(settings: DetectorSettings) -> "Detector":
@@ -100,8 +102,7 @@ class Detector:
             return replace(_drawn([], predictions), obstacle=why)
         changed = self.changed_patches(predictions)
         findings = self._findings(*self.suspects(predictions, changed), before, after)
-        threshold = self.settings.alarm_threshold or self.score.changed_from
-        changes = [one for one in findings if one.pair_confidence >= threshold]
+        changes = [one for one in findings if one.pair_confidence >= self._threshold]
         regions = [*self._outlined(changes, predictions)]
         for side, own in predictions.items():
             regions += passing_things(own, changed[side])
@@ -114,7 +115,7 @@ class Detector:
             return detection
         # Positions can prove the place, but only the photographs can show that it is unchanged.
         unverified = obstacle(predictions, self.score) if placed else None
-        return replace(detection, obstacle=unverified or self._doubt(findings, threshold))
+        return replace(detection, obstacle=unverified or self._doubt(findings))
 
     def predict(
         self, before: Picture, after: Picture, ignored: Ignored | None = None
@@ -141,17 +142,9 @@ class Detector:
         )
         return [*chain(*suspects)], pd.concat(tables, ignore_index=True)
 
-    def looked_closer(
-        self, suspects: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture
-    ) -> tuple[pd.DataFrame, list[closer.Name]]:
-        """The likeliest suspects' rows, with their crops' evidence too; and their names."""
-        chosen = closer.shortlist(suspects, self.score.first_look(as_evidence(evidence)).numpy())
-        photographs: dict[Side, Rgb] = {"before": before.load(), "after": after.load()}
-        crops = [crop for n in chosen for crop in closer.crops_of(suspects[n], photographs)]
-        vectors = networks.image_embedder(kinds.MODEL, self.settings.device).embed(crops)
-        logits = closer.crop_logits(vectors.reshape(len(chosen), 2, -1))
-        names = map(closer.named, (suspects[n] for n in chosen), logits)
-        return evidence.iloc[chosen].join(closer.crop_evidence(logits).set_axis(chosen)), [*names]
+    def shortlisted(self, suspects: Sequence[Suspect], evidence: pd.DataFrame) -> list[int]:
+        """The numbers of the likeliest suspects, of which no two are the same thing."""
+        return shortlist(suspects, self.score.first_look(as_evidence(evidence)).numpy())
 
     def prepare(self, coming: Iterable[Picture]) -> None:
         """Encode the next few pairs' pictures at once, which pays only on a GPU."""
@@ -204,23 +197,35 @@ class Detector:
     ) -> list[Finding]:
         if not suspects:
             return []
+        chosen = self.shortlisted(suspects, evidence)
+        rows = as_evidence(evidence.iloc[chosen])
+        log_odds = self.score.second_look(rows)
+        chances = torch.stack([log_odds, self.score.of_pair(log_odds, rows["temporary"])]).sigmoid()
+        found = [
+            Finding(suspects[n], *own, Name(kinds.likeliest_kind(suspects[n].logits), False))
+            for n, own in zip(chosen, chances.T.tolist(), strict=True)
+        ]
         old, new = before.load(), after.load()
-        table, names = self.looked_closer(suspects, evidence, InMemory(old), InMemory(new))
-        log_odds = self.score.closer_look(as_evidence(table))
-        chances = (one.sigmoid().tolist() for one in (log_odds, self.score.of_pair(log_odds)))
-        findings = map(Finding, (suspects[n] for n in table.index), names, *chances)
-        kept = [one for one in findings if self.settings.trees or one.name.kind != "tree"]
+        found = self._named(found, {"before": old, "after": new})
+        kept = [one for one in found if self.settings.trees or one.name.kind != "tree"]
         for sign, chance in reworded_signs(suspects, evidence, old, new):
             kept = self._with_rewording(kept, sign, chance)
         return kept
+
+    def _named(self, found: Sequence[Finding], photographs: Mapping[Side, Rgb]) -> list[Finding]:
+        """Only the changes are worth a look at their crops. The rest keep their boxes' names."""
+        changes = [one.suspect for one in found if one.pair_confidence >= self._threshold]
+        siglip = networks.image_embedder(kinds.MODEL, self.settings.device)
+        names = dict(zip(changes, names_of(changes, photographs, siglip), strict=True))
+        return [replace(one, name=names.get(one.suspect, one.name)) for one in found]
 
     def _with_rewording(self, found: list[Finding], sign: Suspect, chance: float) -> list[Finding]:
         """A sign that says something new is one change, and takes the place of those on it."""
         on = [one for one in found if one.suspect.share_in(sign.covers[one.suspect.side]) > 0.5]
         chance = max([chance, *(one.confidence for one in on)])
         of_pair = float(self.score.of_pair(torch.tensor(chance).logit()).sigmoid())
-        name = closer.Name(kinds.likeliest_kind(sign.logits), in_both=True)
-        read = Finding(sign, name, chance, of_pair)
+        name = Name(kinds.likeliest_kind(sign.logits), in_both=True)
+        read = Finding(sign, chance, of_pair, name)
         return [read, *(one for one in found if one not in on)]
 
     def _outlined(self, changes: Sequence[Finding], predictions: Predictions) -> Iterator[Region]:
@@ -234,10 +239,11 @@ class Detector:
                 direction, kind = "altered" if one.name.in_both else direction, one.name.kind
                 yield Region(mask, MaskClass.OBJECT, direction, one.confidence, side, kind=kind)
 
-    def _doubt(self, findings: Sequence[Finding], threshold: float) -> str | None:
+    def _doubt(self, findings: Sequence[Finding]) -> str | None:
         """Why a pair just under the threshold is not called unchanged, and where to look."""
+        threshold = self._threshold
         band = logit(self.score.changed_from) - logit(self.score.unchanged_below)
-        best = max(findings, key=lambda one: one.confidence, default=None)
+        best = max(findings, key=lambda one: one.pair_confidence, default=None)
         floor = max(expit(logit(threshold) - band), self.score.unchanged_below)
         if best is None or best.pair_confidence < floor:
             return None
@@ -248,6 +254,10 @@ class Detector:
             f"viewpoint could explain it: the confidence is {best.pair_confidence:.2f}, and a "
             f"change needs {threshold:.2f}."
         )
+
+    @property
+    def _threshold(self) -> float:
+        return self.settings.alarm_threshold or self.score.changed_from
 
     @property
     def _runtime(self) -> Runtime:
@@ -264,14 +274,19 @@ class Detector:
         grids = [on_grid(photograph) for photograph in photographs]
         fine = self._encoded(grids, runtime)
         coarse = self._encoded([on_grid(one, COARSE_PATCHES) for one in photographs], runtime)
+        siglip = networks.image_embedder(kinds.MODEL, self.settings.device)
         for n, photograph in enumerate(photographs):
-            canvas = on_canvas(photograph)
+            canvas, things = on_canvas(photograph), self.things(photograph)
+            patches = self._head.patches(grids[n], fine[n])
+            unlikely = patches.surfaces[Surface.GROUND].numpy() + things.traffic(patches.shape)
+            vectors = siglip.patches(photograph, patches.shape)
             self._remembered[pictures[n].digest, runtime] = ImageFeatures(
                 size_of(photograph),
                 canvas,
-                self._head.patches(grids[n], fine[n]),
+                patches,
                 Landmarks(Descriptors.of(fine[n]), Descriptors.of(coarse[n]), Keypoints.of(canvas)),
-                self.things(photograph),
+                things,
+                temporary_maps(vectors, fine[n][:, :, -1], unlikely),
             )
 
     def _encoded(self, grids: Sequence[Rgb], runtime: Runtime) -> list[Tensor]:

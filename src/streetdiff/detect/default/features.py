@@ -25,6 +25,8 @@ class ImageFeatures:
     patches: Patches
     landmarks: Landmarks
     things: Things
+    temporary: Floats
+    """Its `temporary_maps`."""
     ignored: Mask | None = None
     """On the canvas: what the user has masked out."""
 

@@ -21,11 +21,10 @@ from streetdiff.detect.default.correlation import (
     within,
 )
 from streetdiff.detect.detection import MaskClass, Surface
+from streetdiff.detect.networks import DEPTHS, FEATURE_WIDTH
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Rgb
 
-DEPTHS = (3, 6, 9, 12)
-FEATURE_WIDTH = 384
 CLASSES = (MaskClass.UNCHANGED, MaskClass.OBJECT, MaskClass.VEGETATION, MaskClass.TRANSIENT)
 MOVER_ODDS = 0.1
 """A factor on the odds of a person or vehicle, as the change networks are shown them. OWL-ViT has

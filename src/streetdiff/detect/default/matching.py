@@ -23,7 +23,8 @@ from streetdiff.detect.default.flow import Shape, positions
 from streetdiff.detect.detection import Surface
 from streetdiff.detect.kinds import VECTORS
 from streetdiff.detect.masks import on_grid
-from streetdiff.imagery.pixels import Floats, Rgb, size_of
+from streetdiff.imagery.keypoints import find_keypoints
+from streetdiff.imagery.pixels import Floats, Rgb
 
 COARSE_PATCHES = 400
 """A thing that is 1.7 times as large in one photograph looks alike at this size."""
@@ -74,12 +75,13 @@ class Keypoints:
     @classmethod
     def of(cls, canvas: Rgb) -> Self:
         grey = cv2.cvtColor(on_grid(canvas, 2 * COARSE_PATCHES), cv2.COLOR_RGB2GRAY)
-        sift = cv2.SIFT.create(1500, contrastThreshold=0.015)
-        found, described = sift.detectAndCompute(cv2.createCLAHE(2, (4, 4)).apply(grey), None)
-        rows = torch.tensor([(*point.pt, point.angle) for point in found]).view(-1, 3)
-        vectors = torch.tensor(described) if found else torch.zeros(0, 128)
-        places = (rows[:, :2] + 0.5) / torch.tensor(size_of(grey))
-        return cls(places, rows[:, 2].deg2rad(), normalize(vectors, p=1).sqrt())
+        found = find_keypoints(
+            cv2.createCLAHE(2, (4, 4)).apply(grey), most=1500, min_contrast=0.015
+        )
+        places = torch.tensor((found.positions + 0.5) / found.size).float()
+        return cls(
+            places, torch.tensor(found.angles_deg).deg2rad(), torch.tensor(found.descriptors)
+        )
 
 
 @dataclass(frozen=True)

@@ -1,8 +1,8 @@
 """The default detector's fitted score: a few small logistic regressions over named evidence.
 
 A suspect is a change if it differs in one of several ways, and the other photograph shows its
-place, and it is no person or vehicle. `score.json` holds the weights, and head.md says what they
-were fitted on.
+place, and it is no person or vehicle. A temporary thing needs less, and has a regression of its
+own. `score.json` holds the weights, and head.md says what they were fitted on.
 """
 
 import json
@@ -110,30 +110,32 @@ class Score(nn.Module):
         return float((needed / (at_one - at_even_odds)).sigmoid())
 
     def first_look(self, evidence: Evidence) -> Tensor:
-        """Each suspect's log-odds, from the evidence of the whole photographs."""
-        return self.usual(evidence).logaddexp(self._rare(evidence))
+        """Each suspect's log-odds, by which the suspects on one thing compete."""
+        return self._of_any_way(self.usual(evidence), evidence)
 
-    def closer_look(self, evidence: Evidence) -> Tensor:
-        """Each suspect's log-odds, from that evidence and its crops' too."""
-        usual: Tensor = self["closer"]({**evidence, "usual": self.usual(evidence)})
-        return usual.logaddexp(self._rare(evidence))
+    def second_look(self, evidence: Evidence) -> Tensor:
+        """Each shortlisted suspect's log-odds of being on a change."""
+        usual = self["shortlisted"]({**evidence, "usual": self.usual(evidence)})
+        return self._of_any_way(usual, evidence)
 
     def usual(self, evidence: Evidence) -> Tensor:
         """The log-odds of a change in one of the USUAL_WAYS, at the first look."""
         box, region = (self[way](evidence) for way in USUAL_WAYS)
         return self._and_conditions(torch.where(evidence["region"] > 0, region, box), evidence)
 
-    def _rare(self, evidence: Evidence) -> Tensor:
+    def _of_any_way(self, usual: Tensor, evidence: Evidence) -> Tensor:
         differs = torch.stack([self[way](evidence) for way in RARE_WAYS]).logsumexp(dim=0)
-        return self._and_conditions(differs, evidence)
+        lasting = usual.logaddexp(self._and_conditions(differs, evidence))
+        return torch.where(evidence["temporary"] > 0, self["temporary"](evidence), lasting)
 
     def _and_conditions(self, differs: Tensor, evidence: Evidence) -> Tensor:
         chance = logsigmoid(differs) + sum(logsigmoid(self[one](evidence)) for one in CONDITIONS)
         return chance - (-chance.clamp(max=-1e-5).expm1()).log()
 
-    def of_pair(self, log_odds: Tensor) -> Tensor:
+    def of_pair(self, log_odds: Tensor, temporary: Tensor | None = None) -> Tensor:
         """The log-odds that a pair has changed, if its likeliest suspect has these."""
-        pair: Tensor = self["pair"]({"likeliest": log_odds})
+        temporary = torch.zeros_like(log_odds) if temporary is None else temporary
+        pair: Tensor = self["pair"]({"likeliest": log_odds, "temporary": temporary})
         return pair
 
 

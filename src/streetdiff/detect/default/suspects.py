@@ -1,10 +1,11 @@
 """What may have changed in a photograph, and the evidence about each such suspect.
 
-Suspects are OWL-ViT's boxes and, for what has no box, such as a rebuilt front, regions of patches
-that differ. `score.py` weighs the evidence.
+Suspects are OWL-ViT's boxes; for what has no box, such as a rebuilt front, regions of patches that
+differ; and the regions of temporary things. `score.py` weighs the evidence.
 """
 
-from collections.abc import Iterator, Mapping
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -15,6 +16,7 @@ from torch.nn.functional import max_pool2d
 
 from streetdiff.detect.default.flow import positions
 from streetdiff.detect.default.predictions import Prediction
+from streetdiff.detect.default.temporary import TEMPORARY, Peak, peaks
 from streetdiff.detect.default.things import Things, areas, coverage, distinct, ious, overlaps
 from streetdiff.detect.detection import MaskClass, Side, Surface
 from streetdiff.detect.kinds import LABELS, LASTING_KINDS
@@ -29,6 +31,11 @@ MIN_IN_VIEW = 0.4
 """With less of it in the other frame, a suspect is never a change."""
 RING = 2.5
 """In patches: the width of a suspect's surroundings."""
+MOST_SHORTLISTED = 10
+MIN_LOG_ODDS = -5.5
+"""Of the first look. No suspect from below this became a change on the `train` rows."""
+BOX_LEAD = 1.0
+"""In log-odds. A box is tighter than a region, and parts two things that stand side by side."""
 
 MIN_TINT = 12
 """The difference in a* and b* from which a wall is suspected of a new coat of paint."""
@@ -63,7 +70,7 @@ class Suspect:
     """Rows × columns of its own photograph: the probability that each patch changed."""
     is_region: bool
     logits: Floats
-    """OWL-ViT's, for each of LABELS."""
+    """For each of LABELS: OWL-ViT's, less much for a kind that a temporary thing cannot be."""
 
     def share_in(self, cover: Floats | float) -> float:
         """The share of its change that lies under a map of its photograph's patches."""
@@ -77,7 +84,8 @@ def suspects_in(
     """The suspects, and a row of evidence for each. `changed` is each patch's probability."""
     things, shape = own.own.things, own.own.patches.shape
     numbers = _likeliest(things, size_of(own.own.canvas))
-    regions = list(_regions(own, changed))
+    temporary = [*peaks(own.own.temporary, own.compared.numpy())]
+    regions = [*_regions(own, changed), *(peak.region for peak in temporary)]
     outlines = np.array([box_of(one) for one in regions], np.float32).reshape(-1, 4)
     outlines /= np.tile(shape[::-1], 2)
     # A region takes its kind from the box that is likest it.
@@ -95,6 +103,11 @@ def suspects_in(
         | {"region": is_region},
         dtype=np.float32,
     )
+    rows = evidence.index[len(evidence) - len(temporary) :]
+    evidence = evidence.join(_temporary(own, temporary).set_axis(rows)).fillna(0)
+    logits = things.logits[numbers]
+    for row, peak in zip(rows, temporary, strict=True):
+        logits[row, ~np.isin(LABELS, GROUPS[peak.group])] -= 100
     evidence["tree_gone"] = evidence["plant_gone"] * (2 * evidence["tree"]).clip(upper=1)
     carried = other.flow.pull(Tensor(covers)).numpy() * other.compared.numpy()
     kept = np.flatnonzero(evidence["in_view"] > MIN_IN_VIEW)
@@ -106,14 +119,29 @@ def suspects_in(
             {own.side: covers[n], other.side: carried[n]},
             changed.numpy(),
             bool(is_region[n]),
-            things.logits[numbers[n]],
+            logits[n],
         )
         for n in kept
     ]
     return suspects, evidence.iloc[kept]
 
 
-def shares_of_groups(logits: Floats) -> dict[str, Floats]:
+def shortlist(suspects: Sequence[Suspect], log_odds: Floats) -> list[int]:
+    """The numbers of the likeliest, at least one, less any that mostly lie in likelier ones."""
+    ranks = log_odds + [0 if one.is_region else BOX_LEAD for one in suspects]
+    taken: dict[Side, Floats | float] = defaultdict(float)
+    chosen: list[int] = []
+    for number in np.argsort(-ranks, kind="stable").tolist():
+        one = suspects[number]
+        likely = log_odds[number] > MIN_LOG_ODDS or not chosen
+        if likely and one.share_in(taken[one.side]) < 0.5:
+            chosen.append(number)
+            for side, cover in one.covers.items():
+                taken[side] = np.maximum(taken[side], cover)
+    return chosen[:MOST_SHORTLISTED]
+
+
+def _shares_of_groups(logits: Floats) -> dict[str, Floats]:
     """From a row of logits over LABELS for each suspect, its probability of each of GROUPS."""
     probs = softmax(logits, axis=-1)
     return {
@@ -204,7 +232,8 @@ def _difference(
 def _view(own: Prediction, boxes: Floats, covers: Floats) -> dict[str, Floats | float]:
     """How well the other photograph shows a suspect's place."""
     moved = min(np.log1p(own.registration.travel), 1)
-    traffic = own.other_surface(Surface.MOVER).maximum(own.pull(_traffic(own.other.things, own)))
+    in_boxes = own.pull(Tensor(own.other.things.traffic(own.flow.target_shape)))
+    traffic = own.other_surface(Surface.MOVER).maximum(in_boxes)
     return {
         "in_view": _mean(covers, (2 * own.flow.margin).sigmoid() * own.compared),
         "hidden": _mean(covers, traffic * (1 - own.surface(Surface.MOVER))),
@@ -216,11 +245,21 @@ def _view(own: Prediction, boxes: Floats, covers: Floats) -> dict[str, Floats | 
     }
 
 
-def _traffic(things: Things, seen_from: Prediction) -> Tensor:
-    """For each patch of the other photograph: the probability of being in a mover's box."""
-    movers = things.movers(0.05)
-    covers = coverage(things.boxes[movers], seen_from.flow.target_shape)
-    return Tensor((covers * things.moving[movers, None, None]).max(axis=0, initial=0))
+def _temporary(own: Prediction, found: Sequence[Peak]) -> pd.DataFrame:
+    """How surely each is a temporary thing, and whether the other photograph shows one like it."""
+    there = dict(zip(TEMPORARY, own.flow.pull(Tensor(own.other.temporary)), strict=True))
+    rows = [
+        (
+            1,
+            peak.log_odds,
+            _mean(peak.weights[None], there[peak.group])[0],
+            _mean(peak.weights[None], own.likeness.deep_anywhere)[0],
+            *(peak.group == group for group in TEMPORARY),
+        )
+        for peak in found
+    ]
+    names = ["temporary", "peak", "peak_there", "peak_likeness", *(f"is_{x}" for x in TEMPORARY)]
+    return pd.DataFrame(rows, columns=names, dtype=np.float32)
 
 
 def _kind(own: Prediction, boxes: Floats, numbers: list[int]) -> dict[str, Floats | float]:
@@ -228,7 +267,7 @@ def _kind(own: Prediction, boxes: Floats, numbers: list[int]) -> dict[str, Float
     things, others = own.own.things, own.other.things
     in_movers = overlaps(boxes, things.boxes) / areas(boxes)[:, None] * things.moving
     return {
-        **shares_of_groups(1.5 * things.logits[numbers]),
+        **_shares_of_groups(1.5 * things.logits[numbers]),
         "thing": things.logits[numbers, : len(LASTING_KINDS)].max(axis=1),
         "level": things.level,
         "twin": (things.vectors[numbers] @ others.vectors.T).max(axis=1),

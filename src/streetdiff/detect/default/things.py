@@ -53,6 +53,12 @@ class Things:
         """The numbers of the boxes that are people and vehicles, each once."""
         return [n for n in distinct(self.boxes, self.moving) if self.moving[n] > min_probability]
 
+    def traffic(self, shape: Shape) -> Floats:
+        """For each patch: the probability of being in a person's or a vehicle's box."""
+        movers = self.movers(0.05)
+        covers = coverage(self.boxes[movers], shape) * self.moving[movers, None, None]
+        return np.asarray(covers.max(axis=0, initial=0), np.float32)
+
 
 def distinct(boxes: Floats, scores: Floats) -> list[int]:
     """The best box first, and none that overlaps a better one by half."""
