@@ -56,9 +56,10 @@ MIN_FIT = 0.7
 """A staged change that no suspect fits so well teaches nothing."""
 SHRINKAGE = 1.0
 """The cost of a weight of 1, for evidence that has a standard deviation of 1."""
-FALSE_ALARMS, MISSES, STRANGERS = 0.12, 0.15, 0.02
+FALSE_ALARMS, MISSES, STRANGERS = 0.08, 0.085, 0.02
 """The shares that the thresholds allow: of London's unchanged pairs, `changed`; of its changed
-pairs, `unchanged`; and of the pairs of different places, through the gate."""
+pairs, `unchanged`; and of the pairs of different places, through the gate. The first two rise
+by about a third on places that were not fitted."""
 
 
 def unfitted() -> Score:

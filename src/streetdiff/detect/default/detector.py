@@ -24,7 +24,7 @@ from streetdiff.detect.default.naming import Name, names_of
 from streetdiff.detect.default.outlines import is_widespread, outlines, passing_things, remainder
 from streetdiff.detect.default.predictions import Predictions, opposite, patch_evidence, predict
 from streetdiff.detect.default.score import Score, as_evidence
-from streetdiff.detect.default.suspects import Suspect, shortlist, suspects_in
+from streetdiff.detect.default.suspects import Suspect, each_once, shortlist, suspects_in
 from streetdiff.detect.default.temporary import temporary_maps
 from streetdiff.detect.default.things import Things
 from streetdiff.detect.detection import (
@@ -102,7 +102,8 @@ class Detector:
             return replace(_drawn([], predictions), obstacle=why)
         changed = self.changed_patches(predictions)
         findings = self._findings(*self.suspects(predictions, changed), before, after)
-        changes = [one for one in findings if one.pair_confidence >= self._threshold]
+        sure = {one.suspect: one for one in findings if one.pair_confidence >= self._threshold}
+        changes = [sure[suspect] for suspect in each_once([*sure])]
         regions = [*self._outlined(changes, predictions)]
         for side, own in predictions.items():
             regions += passing_things(own, changed[side])

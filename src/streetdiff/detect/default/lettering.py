@@ -71,7 +71,7 @@ def _in_both(
     signs = [
         one
         for one, in_mover in zip(suspects, evidence["in_mover"], strict=True)
-        if not one.is_region and in_mover < 0.5 and likeliest_kind(one.logits) in LETTERED
+        if one.source == "box" and in_mover < 0.5 and likeliest_kind(one.logits) in LETTERED
         if np.ptp(_in_pixels(one, photographs).reshape(2, 2), axis=0).min() >= MIN_SIDE_PX
     ]
     old, new = ([one for one in signs if one.side == side] for side in SIDES)

@@ -38,7 +38,7 @@ def outlines(suspects: Sequence[Suspect], own: Prediction, segmenter: Segmenter)
     boxes = np.array([one.box for one in suspects]) * np.tile(size, 2)
     found = []
     for suspect, readings in zip(suspects, segmenter.in_boxes(boxes), strict=True):
-        if suspect.is_region:
+        if suspect.source != "box":
             rough = own.own.on_canvas(suspect.covers[own.side]) > 0.4
             best = max((_tidied(one) for one in readings), key=lambda mask: iou(mask, rough))
             found.append(best if iou(best, rough) > MIN_REGION_IOU else rough)

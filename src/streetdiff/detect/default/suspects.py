@@ -4,9 +4,10 @@ Suspects are OWL-ViT's boxes; for what has no box, such as a rebuilt front, regi
 differ; and the regions of temporary things. `score.py` weighs the evidence.
 """
 
-from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from functools import reduce
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -23,6 +24,8 @@ from streetdiff.detect.kinds import LABELS, LASTING_KINDS
 from streetdiff.detect.masks import box_of, pieces
 from streetdiff.imagery.pixels import Floats, size_of
 
+Source: TypeAlias = Literal["box", "region", "temporary"]
+
 MOST_BOXES, MOST_REGIONS = 60, 5
 """Of a photograph; and of each map that gives regions."""
 MIN_SIDE = 0.03
@@ -31,7 +34,7 @@ MIN_IN_VIEW = 0.4
 """With less of it in the other frame, a suspect is never a change."""
 RING = 2.5
 """In patches: the width of a suspect's surroundings."""
-MOST_SHORTLISTED = 10
+MOST_SHORTLISTED = 16
 MIN_LOG_ODDS = -5.5
 """Of the first look. No suspect from below this became a change on the `train` rows."""
 BOX_LEAD = 1.0
@@ -68,7 +71,7 @@ class Suspect:
     """For each photograph, rows × columns: the share of each patch that it covers."""
     changed: Floats
     """Rows × columns of its own photograph: the probability that each patch changed."""
-    is_region: bool
+    source: Source
     logits: Floats
     """For each of LABELS: OWL-ViT's, less much for a kind that a temporary thing cannot be."""
 
@@ -76,6 +79,12 @@ class Suspect:
         """The share of its change that lies under a map of its photograph's patches."""
         mass = self.covers[self.side] * (self.changed + 0.05)
         return float((mass * cover).sum() / mass.sum())
+
+    def lies_in(self, others: Iterable["Suspect"]) -> bool:
+        """Whether most of its change is under those others."""
+        return (
+            self.share_in(reduce(np.maximum, (one.covers[self.side] for one in others), 0)) >= 0.5
+        )
 
 
 def suspects_in(
@@ -118,7 +127,7 @@ def suspects_in(
             places[n],
             {own.side: covers[n], other.side: carried[n]},
             changed.numpy(),
-            bool(is_region[n]),
+            "temporary" if n in rows else "region" if is_region[n] else "box",
             logits[n],
         )
         for n in kept
@@ -127,18 +136,27 @@ def suspects_in(
 
 
 def shortlist(suspects: Sequence[Suspect], log_odds: Floats) -> list[int]:
-    """The numbers of the likeliest, at least one, less any that mostly lie in likelier ones."""
-    ranks = log_odds + [0 if one.is_region else BOX_LEAD for one in suspects]
-    taken: dict[Side, Floats | float] = defaultdict(float)
+    """The numbers of the likeliest, at least one, less any that mostly lie in likelier ones.
+
+    Temporary things compete only with each other, since their log-odds are on another scale.
+    """
+    ranks = log_odds + [BOX_LEAD * (one.source == "box") for one in suspects]
+    rivals: dict[bool, list[Suspect]] = {True: [], False: []}
     chosen: list[int] = []
     for number in np.argsort(-ranks, kind="stable").tolist():
         one = suspects[number]
-        likely = log_odds[number] > MIN_LOG_ODDS or not chosen
-        if likely and one.share_in(taken[one.side]) < 0.5:
+        likelier = rivals[one.source == "temporary"]
+        if (log_odds[number] > MIN_LOG_ODDS or not chosen) and not one.lies_in(likelier):
             chosen.append(number)
-            for side, cover in one.covers.items():
-                taken[side] = np.maximum(taken[side], cover)
+            likelier.append(one)
     return chosen[:MOST_SHORTLISTED]
+
+
+def each_once(changes: Sequence[Suspect]) -> list[Suspect]:
+    """A temporary thing gives way to boxes that hold it, and takes the place of what it holds."""
+    boxes = [one for one in changes if one.source == "box"]
+    kept = [one for one in changes if one.source == "temporary" and not one.lies_in(boxes)]
+    return kept + [one for one in changes if one.source != "temporary" and not one.lies_in(kept)]
 
 
 def _shares_of_groups(logits: Floats) -> dict[str, Floats]:
