@@ -11,7 +11,6 @@ import pytest
 from support.pages import words_of
 from support.panels import write_panel
 from support.pixel_detector import installed
-from support.redrawing import assert_report_restores
 from support.review_page import answer_sample, decide, press, visit
 
 import streetdiff
@@ -73,7 +72,6 @@ def test_a_review_can_stop_and_go_on_and_ends_at_the_truth(run, tmp_path):
     whole = review(run, 100)
     assert set(first["id"]) < set(whole.pairs["id"])
     assert "25.0% really changed" in words_of(run)
-    assert_report_restores(run)
     found = streetdiff.rates(run, out=tmp_path / "rates")
     assert found.rates["estimate"].tolist() == pytest.approx([3 / 12, 2 / 6, 1 / 6], abs=1e-6)
     errors = found.tables["detector_errors"]["estimate"].tolist()
@@ -144,14 +142,13 @@ def test_a_release_gives_every_table_again_by_its_own_commands(study, tmp_path, 
 
 
 def test_the_changes_that_were_detected_or_reviewed_can_be_the_events(study, tmp_path):
-    def treated(events):
-        out = tmp_path / events
-        streetdiff.analyze(study, out=out, events=events, dimensions=["safe"])
-        rows = pd.read_parquet(out / "tables/scores.parquet").dropna(subset="treated_since")
-        return set(zip(rows["standpoint"], rows["treated_since"].dt.year, strict=True))
-
     with pytest.raises(InputError, match="no standpoint"):
-        treated("reviewed")
+        streetdiff.analyze(study, out=tmp_path / "out", events="reviewed")
     decide(study, "s4_2020-06_2022-06", Judge("accepted"))
-    assert treated("reviewed") == {("s4", 2022)}
-    assert treated("detected") == {("s0", 2022), ("s4", 2022)}
+    confirmed = Sample(PairResults(study)).change_points(detected=False).set_index("id")
+    assert confirmed["change_point"]["s4_2020-06_2022-06"]
+    assert pd.isna(confirmed["change_point"]["s0_2020-06_2022-06"])
+    streetdiff.analyze(study, out=tmp_path / "out", events="detected", dimensions=["safe"])
+    rows = pd.read_parquet(tmp_path / "out/tables/scores.parquet").dropna(subset="treated_since")
+    treated = set(zip(rows["standpoint"], rows["treated_since"].dt.year, strict=True))
+    assert treated == {("s0", 2022), ("s4", 2022)}

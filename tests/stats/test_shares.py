@@ -174,3 +174,10 @@ def test_intervals_cover_each_areas_share_and_beat_the_review_alone():
     assert abs(np.mean(errors)) < 0.005
     assert 0.92 < np.mean(covered) < 0.98
     assert np.mean(widths) < 0.9
+
+
+def test_an_interval_allows_for_misses_in_a_verdict_that_was_hardly_reviewed():
+    alarms = [(60, "changed", 1, 0.5), (140, "changed", 0, 0.5), (200, "changed", None, None)]
+    rest = [(40, "unchanged", 0, 0.01), (3960, "unchanged", None, None)]
+    # If 5% of the rest had changed, 40 reviews would find none one time in eight.
+    assert rates_of(counted(*alarms, *rest)).overall["ci_high"] > (120 + 0.05 * 4000) / 4400

@@ -22,7 +22,7 @@ from streetdiff.stats.regression import Array
 from streetdiff.stats.sampling import BANDS, Z_95
 
 # All three were chosen on simulated panels, with other seeds than those of benchmarks/rates.py.
-_PRIOR_CHANGES = 0.25
+_PRIOR_CHANGES = 0.5
 """A band's share is drawn to that of all bands, by as many reviews as would find this much."""
 _PRIOR_REVIEWS = 10
 """A band's share in one group is drawn to its share in all groups, as if by this many reviews."""
@@ -30,7 +30,9 @@ _REVIEWS_TO_HALF_TRUST = 40
 """A group's estimate takes the differences between bands at n / (n + this) of their size, for n
 reviews. At their full size, they would bias a group with five reviews by up to 0.02."""
 
-_FARTHEST_SHIFT = 30.0
+_FARTHEST_SHIFT = 60.0
+_FARTHEST_FIT = 6.0
+"""In log-odds. An interval is sought from here where a group's answers are all alike."""
 
 
 @dataclass(frozen=True)
@@ -146,9 +148,22 @@ def shares(tally: Tally, z: float = Z_95) -> Shares:
         changed = _over_bands(tally.changed + tally.unanswered * probabilities)
         return np.asarray((changed / size)[..., 0].round(8))
 
-    estimates = share(_shifted(tally, trust * log_odds, 0))
-    lows, highs = (share(_shifted(tally, log_odds, reach)) for reach in (-z, z))
+    # With few reviews, probabilities in proportion to the chances are the ones that bias least.
+    inverse_chances = _inverse_chances(tally)
+    cautious = trust * log_odds - (1 - trust) * np.log(inverse_chances)
+    estimates = share(expit(_shifted(tally, cautious)))
+    # The likeliest way to be wrong is in the bands where one review stands for the most pairs.
+    fitted = log_odds + (_shifted(tally, log_odds) - log_odds).clip(-_FARTHEST_FIT, _FARTHEST_FIT)
+    pace = inverse_chances**trust
+    lows, highs = (share(expit(_shifted(tally, fitted, reach, pace))) for reach in (-z, z))
     return Shares(estimates, np.minimum(lows, estimates), np.maximum(highs, estimates))
+
+
+def _inverse_chances(tally: Tally) -> Array:
+    """The weight that one review stands for in each band, as a multiple of the mean of all."""
+    weight, reviews = (sums.sum(axis=-2, keepdims=True) for sums in (tally.stood_for, tally.drawn))
+    mean = _over_bands(weight) / np.maximum(_over_bands(reviews), 1)
+    return np.divide(weight, reviews * mean, out=np.ones_like(weight), where=reviews > 0)
 
 
 def _log_odds(tally: Tally) -> Array:
@@ -164,21 +179,24 @@ def _log_odds(tally: Tally) -> Array:
 
     overall = drawn_towards(np.array(0.5), 1, (-2, -1))
     by_band = logit(drawn_towards(overall, _PRIOR_CHANGES / (overall * (1 - overall)), (-2,)))
-    in_group = _shifted(tally, by_band, 0).clip(1e-9, 1 - 1e-9)
+    in_group = expit(_shifted(tally, by_band)).clip(1e-9, 1 - 1e-9)
     own = logit(drawn_towards(in_group, _PRIOR_REVIEWS, ())) - logit(in_group)
     return np.asarray(by_band + own)
 
 
-def _shifted(tally: Tally, log_odds: Array, z: float) -> Array:
-    """The probabilities that predict `z` standard errors more change than the review found."""
+def _shifted(tally: Tally, log_odds: Array, z: float = 0, pace: Array | float = 1) -> Array:
+    """The log-odds that predict `z` standard errors more change than the review found.
+
+    `pace` is how fast each band's are shifted.
+    """
 
     def excess(shift: Array) -> Array:
-        probabilities = expit(log_odds + shift)
+        probabilities = expit(log_odds + pace * shift)
         error = np.sqrt(_over_bands(tally.spread * probabilities * (1 - probabilities)))
         predicted = _over_bands(tally.stood_for * probabilities - tally.changed_stood_for)
         return np.asarray(predicted - z * error)
 
-    return np.asarray(expit(log_odds + bisect(excess, -_FARTHEST_SHIFT, _FARTHEST_SHIFT)))
+    return np.asarray(log_odds + pace * bisect(excess, -_FARTHEST_SHIFT, _FARTHEST_SHIFT))
 
 
 def _over_bands(values: Array) -> Array:
