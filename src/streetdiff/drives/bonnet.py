@@ -27,7 +27,7 @@ FAINTEST = 3.0
 BONNET_ROWS, MARGIN_ROWS = 0.42, 0.18
 """The shares of the height, from the bottom or from either end, in which each is sought."""
 
-_VERSION = 1
+_VERSION = 2
 
 
 def fixed_parts(pictures: Sequence[PhotoFile], store: Store) -> Mask | None:
@@ -69,6 +69,7 @@ def _steady_edges(frames: Rgb) -> tuple[Mask, Array]:
     """Where they are, and each one's direction as a complex number of twice the angle."""
     greys = [cv2.cvtColor(frame, cv2.COLOR_RGB2GRAY) for frame in frames]
     slopes = np.array([np.dstack(cv2.spatialGradient(grey)) @ [1, 1j] for grey in greys]) / 8
+    slopes[:, [0, -1]] = slopes[:, :, [0, -1]] = 0  # At the border, all run along it.
     contrast = np.abs(slopes)
     # Doubled, since a bonnet is now lighter and now darker than the road.
     each = slopes**2 / (contrast**2 + (FAINTEST / 3) ** 2)
