@@ -87,13 +87,6 @@ class Feature:
 
 
 @dataclass(frozen=True)
-class Map:
-    features: Sequence[Feature]
-    """Later ones are drawn on top."""
-    caption: str
-
-
-@dataclass(frozen=True)
 class Tiles:
     """A server of background tiles."""
 

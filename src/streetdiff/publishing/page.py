@@ -9,11 +9,10 @@ import base64
 import hashlib
 import io
 import re
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cache
 from pathlib import Path
-from typing import Literal, TypeAlias
 
 import jinja2
 import matplotlib.figure
@@ -29,7 +28,7 @@ from streetdiff.engine.writer import Writer
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Rgb, encode, shrink_to
 from streetdiff.publishing import style
-from streetdiff.publishing.maps import Feature, Map, Tiles, map_data, tile_hosts
+from streetdiff.publishing.maps import Feature, Tiles, map_data, tile_hosts
 from streetdiff.publishing.viewer import CLASSES, SIDE_FILES, Change, write_script
 from streetdiff.runs.blurring import Blurrer, blurrer_in_force
 from streetdiff.runs.folder import REPORT
@@ -44,8 +43,6 @@ from streetdiff.wording import (
     spaced,
     with_interval,
 )
-
-Tone: TypeAlias = Literal["neutral", "good", "warning", "alert"]
 
 FIGURES = "figures"
 TEMPLATES = Path(__file__).with_name("templates")
@@ -62,67 +59,18 @@ _MODULES = ("dom.js", "viewer.js", "list.js")
 
 
 @dataclass(frozen=True)
-class Paragraph:
-    text: str
-
-
-@dataclass(frozen=True)
-class Link:
-    text: str
-    href: str
-
-
-@dataclass(frozen=True)
-class Note:
-    """A caution or a limit, set apart from the text."""
-
-    text: str
-    tone: Tone = "warning"
-    link: Link | None = None
-
-
-@dataclass(frozen=True)
-class Bullets:
-    items: Sequence[str]
-
-
-@dataclass(frozen=True)
 class Figure:
     name: str
     """It is also saved as figures/<name>.svg."""
     svg: bytes
-    caption: str = ""
 
     @classmethod
-    def of(cls, name: str, figure: matplotlib.figure.Figure, caption: str = "") -> "Figure":
+    def of(cls, name: str, figure: matplotlib.figure.Figure) -> "Figure":
         """Render a figure that was drawn inside `style.drawing`."""
         buffer = io.BytesIO()
         with style.applied():
             figure.savefig(buffer, format="svg", metadata={"Date": None, "Creator": None})
-        return cls(name, buffer.getvalue(), caption)
-
-
-@dataclass(frozen=True)
-class Table:
-    rows: pd.DataFrame
-    """Shown without its index. Columns named p or p_* are shown as p-values."""
-    caption: str = ""
-    decimals: int = 2
-    folded: bool = False
-    """Show only the caption until it is clicked."""
-    limit: int = 200
-    """Rows beyond this many are counted, not shown."""
-
-    @property
-    def numeric(self) -> list[bool]:
-        return [dtype.kind in "iuf" for dtype in self.rows.dtypes]
-
-    @property
-    def cells(self) -> list[list[str]]:
-        return [
-            [cell(value, str(name), self.decimals) for name, value in record.items()]
-            for record in self.rows.head(self.limit).to_dict("records")
-        ]
+        return cls(name, buffer.getvalue())
 
 
 @dataclass(frozen=True)
@@ -165,72 +113,6 @@ class Photo:
 
 
 @dataclass(frozen=True)
-class Card:
-    title: str
-    photos: Sequence[Photo]
-    """Side by side where there is room, as before, after and the mask."""
-    badge: str = ""
-    tone: Tone = "neutral"
-    caption: str = ""
-    change: str | None = None
-    """The id of a Change on the same page, which a click opens."""
-
-
-@dataclass(frozen=True)
-class Gallery:
-    """Cards with one photograph share a row; the others take a row each."""
-
-    cards: Sequence[Card]
-
-
-@dataclass(frozen=True)
-class ChangeList:
-    """A table of any length, which the reader sorts, filters and searches."""
-
-    rows: pd.DataFrame
-    caption: str
-    changes: Sequence[Change] = ()
-    key: str = "id"
-    """A row opens the Change, of any list on the page, whose id is in this column."""
-    filters: Sequence[str] = ()
-    """The columns that get a menu of their values."""
-    chosen: Mapping[str, str] = field(default_factory=dict)
-    """What some of those menus are set to at first."""
-
-
-@dataclass(frozen=True)
-class Written:
-    """Parts as an earlier report of the same folder holds them."""
-
-    html: str
-
-
-Part: TypeAlias = Paragraph | Note | Bullets | Figure | Table | Gallery | ChangeList | Map | Written
-
-
-@dataclass(frozen=True)
-class Section:
-    title: str
-    parts: Sequence[Part]
-
-
-@dataclass(frozen=True)
-class Page:
-    title: str
-    finding: str
-    """One plain sentence, which opens the page."""
-    sections: Sequence[Section]
-    lead: Sequence[Part] = ()
-    """What stands between the finding and the first section: further findings, and cautions."""
-
-    @property
-    def parts(self) -> Iterator[Part]:
-        yield from self.lead
-        for section in self.sections:
-            yield from section.parts
-
-
-@dataclass(frozen=True)
 class Cells:
     """A table as text."""
 
@@ -253,18 +135,7 @@ class Cells:
         return cls(columns, [dtype.kind in "iuf" for dtype in table.dtypes], rows, widths)
 
 
-def failures_section(failures: Sequence[tuple[str, str]]) -> list[Section]:
-    rows = pd.DataFrame(failures, columns=["item", "cause"]).map(without_folders)
-    caption = "Running the same command again tries these again."
-    return [Section(f"{count(len(rows), 'failure')}", [Table(rows, caption)])] if failures else []
-
-
-def write_page(
-    files: Writer,
-    template: str | jinja2.Template | Page,
-    /,
-    **values: object,
-) -> None:
+def write_page(files: Writer, template: str | jinja2.Template, /, **values: object) -> None:
     """Write report.html from `template`, and its figures to the folder figures/ beside it."""
     root, draft = files.root, _Draft(files, Tiles.of_folder(files.root))
     html = draft.render(template, values)
@@ -275,7 +146,7 @@ def write_page(
     files.prune(root / SIDE_FILES, keep=used)
 
 
-def render(template: str | jinja2.Template | Page, /, **values: object) -> str:
+def render(template: str | jinja2.Template, /, **values: object) -> str:
     """The page as HTML, with all its data in it."""
     return _Draft().render(template, values)
 
@@ -315,9 +186,7 @@ class _Draft:
     classes = CLASSES
     cells = staticmethod(Cells.of)
 
-    def render(self, template: str | jinja2.Template | Page, values: Mapping[str, object]) -> str:
-        if isinstance(template, Page):
-            template, values = "parts.html", {"built": template}
+    def render(self, template: str | jinja2.Template, values: Mapping[str, object]) -> str:
         templates = environment()
         show = templates.get_template("show.html").make_module({"page": self})
         return templates.get_template(template).render(**values, page=self, show=show).lstrip()
@@ -357,12 +226,6 @@ class _Draft:
     def add_map(self, features: Sequence[Feature]) -> dict[str, str | None]:
         self.has_viewer = self.has_map = True
         return self._stored(map_data(features, self.tiles))
-
-    def add_written(self, html: str) -> str:
-        self.has_map |= 'data-part="Map"' in html
-        self.has_viewer |= "data-part=" in html
-        self.side_files.update(re.findall(r'data-script="(.+?)"', html))
-        return html
 
     @staticmethod
     def failure_rows(failures: Iterable[tuple[str, str]]) -> pd.DataFrame:

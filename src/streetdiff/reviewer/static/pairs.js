@@ -2,7 +2,7 @@
 
 import { $, $$, make, sameKey, spaced } from "./dom.js";
 import { ask, isBusy, run, say } from "./requests.js";
-import { arrive, decide, folder, following, openNextToDo, photographOf, save, show, start, state } from "./review.js";
+import { arrive, decide, folder, following, openNextToDo, save, show, start, state } from "./review.js";
 
 const DIRECTIONS = ["appeared", "removed", "altered"];
 const STATUSES = { unreviewed: "Model-labelled", accepted: "Accepted", discarded: "Discarded" };
@@ -11,8 +11,7 @@ const CHOOSE_FIRST = "Choose an object first, with ↑ and ↓ or a click.";
 const objects = () => state.sheet.views.flatMap((view) => view.objects);
 const chosen = () => objects().find(({ key }) => sameKey(key, state.selected));
 
-function setUp({ study, survey, scored, classes, kinds }) {
-  document.body.classList.toggle("survey", Boolean(survey));
+function setUp({ study, scored, classes, kinds }) {
   $("#weigh").hidden = !study;
   $("#naming select").append(...kinds.map((value) => make("option", { value }, value)));
   $("#analyse").hidden = !scored;
@@ -47,20 +46,6 @@ function draw(sheet, index, selected) {
   for (const button of $$("#weigh button")) {
     button.ariaPressed = sheet.substantial === (button.dataset.value === "yes");
   }
-}
-
-function drawNearest(sheets) {
-  const candidate = ({ number, id, changes, away, views }) => {
-    const pictures = views.slice(0, 1).map(({ sizes, objects: [{ direction, paths }] }) => {
-      const side = direction === "removed" ? "before" : "after";
-      const [width, height] = sizes[side];
-      const image = make("image", { href: photographOf(number, 0, side), width, height });
-      return make("svg", { viewBox: `0 0 ${width} ${height}` }, image, make("path", { d: paths[side] }));
-    });
-    const words = [make("b", {}, changes), make("small", {}, `${id}, ${away}`)];
-    return make("li", {}, make("button", { "data-do": "merge", "data-value": number }, ...pictures, ...words));
-  };
-  $("#merging ul").replaceChildren(...sheets.map(candidate));
 }
 
 function drawTools(object) {
@@ -140,14 +125,6 @@ function saveName() {
   });
 }
 
-// As with naming, keys wait in the dialog while the nearest changes are looked up.
-function askMerge() {
-  if (!folder.survey) return;
-  $("#merging ul").replaceChildren();
-  $("#merging").showModal();
-  run(async () => drawNearest(await ask(`pairs/${state.sheet.number}/nearest`)));
-}
-
 function stepObject(step) {
   const every = objects();
   const at = every.indexOf(chosen());
@@ -168,10 +145,6 @@ const actions = {
   remove: () => edit((object) => ({ kind: "classify", mask_class: object.class ? 0 : object.proposed })),
   classify: (value) => edit(() => ({ kind: "classify", mask_class: Number(value) })),
   turn: () => edit(({ direction }) => ({ kind: "describe", direction: following(DIRECTIONS, direction) })),
-  merge: (other) => {
-    $("#merging").close();
-    return save(`pairs/${state.sheet.number}/merge`, { other: Number(other) }, arrive);
-  },
   again: () => (chosen() ? save(`pairs/${state.sheet.number}/outline-again`, chosen().key) : edit()),
   weigh: async (answer) => {
     if ($("#weigh").hidden) return;
@@ -189,13 +162,12 @@ const actions = {
 const looks = {
   rename: askName,
   cancelName: () => (document.activeElement.blur(), $("#naming").close()),
-  nearest: askMerge,
   hide: toggleClass,
 };
 
 const keys = [
   ["A", "Accept the pair, and go to the next", { a: ["accept"] }],
-  ["D", "Discard it as incomplete or, in a survey, as false", { d: ["discard"] }],
+  ["D", "Discard it as incomplete", { d: ["discard"] }],
   ["↑ ↓", "Previous or next object", { ArrowUp: ["object", -1], ArrowDown: ["object", 1] }],
   ["X", "Remove a false object, or restore it", { x: ["remove"], Delete: ["remove"] }],
   ["1 2 3 4", "Change its class", Object.fromEntries([1, 2, 3, 4].map((n) => [n, ["classify", n]]))],
@@ -204,13 +176,12 @@ const keys = [
   ["T", "Appeared, removed or altered", { t: ["turn"] }],
   ["G", "Another outline for an added object", { g: ["again"] }],
   ["Y N", "In a study: substantial, or not", { y: ["weigh", "yes"], n: ["weigh", "no"] }],
-  ["J", "In a survey: merge another change into it", { j: ["nearest"] }],
   ["C", "Clear this pair's decisions", { c: ["reset"] }],
 ];
 
 function onAdd(side, point) {
   const { number } = state.sheet;
-  if (!folder.survey) run(() => number === state.sheet.number && add(side, point));
+  run(() => number === state.sheet.number && add(side, point));
 }
 
 $("#naming").addEventListener("cancel", () => document.activeElement.blur());
@@ -222,4 +193,4 @@ $("#naming select").addEventListener("keydown", (event) => {
 });
 $("#naming select").addEventListener("change", () => (kindChosen = true));
 setUp(folder);
-start({ draw, onAdd, keys, actions, looks, movingOn: ["accept", "discard", "merge"] });
+start({ draw, onAdd, keys, actions, looks, movingOn: ["accept", "discard"] });

@@ -35,6 +35,7 @@ export function start(given) {
   }
   viewer = new Viewer({ onSelect: (key) => perform("select", JSON.stringify(key)), onAdd: page.onAdd });
   viewer.mode = "beside";
+  $("#stage").classList.toggle("adds", Boolean(page.onAdd));
   listen({
     queue,
     keys: [...page.keys, ...KEYS, ...($("#masks") ? OUTLINE_KEYS : [])],
