@@ -4,6 +4,7 @@ released.json was written by the release itself: its names, arguments and flags,
 passed to its function. The programs here use only what its README, guides and formats describe.
 """
 
+import inspect
 import json
 import logging
 import re
@@ -55,7 +56,9 @@ def test_released_arguments_keep_their_places_and_defaults(name):
     ]
     assert now[: len(positional)] == positional
     assert set(then) <= {*now, *(one.partition("=")[0] for one in now)}
-    assert all("=" in added for added in set(now) - set(then))
+    parameters = inspect.signature(getattr(streetdiff, name)).parameters.values()
+    optional = {one.name for one in parameters if one.kind == one.VAR_POSITIONAL}
+    assert all("=" in added for added in set(now) - set(then) - optional)
 
 
 def test_released_names_flags_and_errors_exist():

@@ -20,7 +20,6 @@ def arguments(function):
         + one.name
         + ("" if one.default is one.empty else f"={one.default!r}")
         for one in inspect.signature(function).parameters.values()
-        if one.kind != one.VAR_POSITIONAL
     ]
 
 

@@ -41,7 +41,7 @@ def test_each_asset_gets_its_status_and_dates_and_keeps_its_id_and_columns(tmp_p
     layer = json.loads((tmp_path / "out" / "assets.geojson").read_text())["features"]
     assert layer[0]["geometry"]["coordinates"] == pytest.approx(lat_lon(6.5, 15.5)[::-1], abs=1e-7)
     assert result.headline.startswith(
-        "Of 6 assets: 1 present, 2 gone, 1 altered and 2 not seen. 1 "
+        "Of 6 assets: 1 present, 2 gone, 1 altered and 2 not seen. Not listed: 1 new."
     )
     with pytest.raises(streetdiff.InputError, match="without --inventory would drop"):
         street.survey(tmp_path / "out")
