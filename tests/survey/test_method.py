@@ -127,6 +127,8 @@ def test_one_pass_says_what_stands_at_a_spot(driven, mapped):
     there, gone, behind = mapped(driven(NEW)).look_at(spots)
     assert [one.status for one in (there, gone, behind)] == ["same", "empty", "not_seen"]
     assert behind.view is None
+    pole = replace(spots[1], kinds=("pole",), error_m=0.5)
+    assert mapped(driven(NEW)).look_at([pole])[0].status != "empty"
     # The kiosk stood there then. It is no bin, but nor was the spot empty.
     (taken,) = mapped(driven(OLD)).look_at(spots[1:2])
     assert taken.status == "not_seen"

@@ -17,7 +17,7 @@ from scipy.special import softmax
 
 from streetdiff.detect.detection import Surface
 from streetdiff.drives.tracks import Array
-from streetdiff.imagery.pixels import Floats
+from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.places.routes.features import Features
 from streetdiff.places.routes.matches import Motion, View
 
@@ -70,7 +70,7 @@ def nearness_of(odds: Floats) -> tuple[Floats, Floats]:
     return middle, (high - low) / 2 + 1e-3
 
 
-def dips_at_foot(view: View, down: Array) -> tuple[Array, Array]:
+def dips_at_foot(view: View, down: Array) -> tuple[Array, Mask]:
     """For each patch: the sine of its foot's angle below the horizon, and whether it shows."""
     features = view.features
     rows, columns = features.shape
@@ -151,7 +151,7 @@ def _smoothed(scores: Floats, features: Features) -> Floats:
     """Each patch's scores, averaged with those of the like patches around it."""
     patches, (rows, columns) = features.patches, features.shape
     grid = scores.reshape(rows, columns, -1)
-    ends = [(np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])]
+    ends: list[tuple[Any, Any]] = [(np.s_[1:], np.s_[:-1]), (np.s_[:, 1:], np.s_[:, :-1])]
     ties = [
         np.exp(6 * (np.einsum("rcw,rcw->rc", patches[a], patches[b]) - 0.85))[..., None]
         for a, b in ends

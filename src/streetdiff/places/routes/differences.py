@@ -25,6 +25,7 @@ SPREADING = (
 TOUCHING_M, SPREADING_GAP_M = 0.5, 8.0
 """The gap between two things that are one: in general, and if both are of one row of SPREADING."""
 FAINT = 0.25
+"""The confidence under which a thing may be only a piece of another."""
 INSIDE = 0.6
 """The share of the smaller of two boxes that lies in the other, if they are of one thing."""
 
@@ -45,6 +46,8 @@ class Candidate:
     footprint: Array
     """East and north, on one plane for both passes."""
     width_m: float
+    adrift: tuple[Side, int] | None = None
+    """With no position: the run of frames whose own plane the footprint is on."""
 
     @cached_property
     def shape(self) -> shapely.Polygon:
@@ -91,6 +94,8 @@ def _neighbours(candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Ca
 
 def _are_one(first: Candidate, second: Candidate) -> bool:
     gap_m, theirs = first.shape.distance(second.shape), second.boxes()
+    if first.adrift != second.adrift:
+        gap_m = np.inf
     together = np.array(
         [(one.box, theirs[frame].box) for frame, one in first.boxes().items() if frame in theirs],
         "f",

@@ -211,7 +211,7 @@ def describe(frame: Frame, ignore: Mask | None, settings: DetectorSettings) -> F
     patches, surfaces = _patches(on_grid(pixels, scale * PATCHES), settings)
     finder = networks.thing_finder(settings.movers, Runtime.choose(settings.device))
     things, shape = Things.of(finder.boxes(pixels)), (patches.shape[0], patches.shape[1])
-    masked = np.zeros(shape, np.float32)
+    masked: NDArray[Any] = np.zeros(shape, np.float32)
     if ignore is not None:
         masked = cv2.resize(in_band(ignore).astype("f"), shape[::-1], interpolation=cv2.INTER_AREA)
     surfaces[masked > 0.5] = np.eye(len(Surface))[Surface.MOVER]
@@ -226,7 +226,7 @@ def describe(frame: Frame, ignore: Mask | None, settings: DetectorSettings) -> F
         patches=patches,
         surfaces=surfaces,
         traffic=np.maximum(traffic.max(axis=0, initial=0), masked),
-        colours=cv2.cvtColor(small.astype(np.float32) / 255, cv2.COLOR_RGB2Lab),
+        colours=cv2.cvtColor(small.astype("f") / 255, cv2.COLOR_RGB2Lab).astype(np.float32),
         band=np.array([top, bottom], np.float32),
         boxes=in_frame(things.boxes[kept].reshape(-1, 2)).reshape(-1, 4),
         logits=things.logits[kept] + things.level / 2,

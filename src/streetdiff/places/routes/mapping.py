@@ -19,6 +19,7 @@ from streetdiff.detect.settings import DetectorSettings
 from streetdiff.drives.passes import Pass, on_one_plane
 from streetdiff.drives.tracks import Array, distances_along
 from streetdiff.engine import running
+from streetdiff.engine.progress import track
 from streetdiff.engine.stage import Item, Stage, Value, content_key
 from streetdiff.engine.store import Store
 from streetdiff.imagery.cameras import Camera
@@ -127,9 +128,10 @@ class PassMap:
 
         step = Step("Locating the cameras", list[Pose], basis, work)
         found: dict[int, list[Pose]] = {run.start: [] for run in self.runs}
-        for done in running.run(step, [*chain(*map(poses.windows, self.runs))], self.store):
-            start = self.run_of(done.item.start).start
-            found[start] = poses.extended(found[start], done.item.start - start, done.value)
+        windows = [*chain(*map(poses.windows, self.runs))]
+        for window in track(windows, step.title, len(windows)):
+            start, own = self.run_of(window.start).start, running.run_one(step, window, self.store)
+            found[start] = poses.extended(found[start], window.start - start, own)
         return [*chain(*found.values())]
 
     @cached_property

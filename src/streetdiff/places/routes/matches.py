@@ -175,7 +175,12 @@ class Motion:
 
 
 def fit_motion(
-    matches: Matches, nearness: Array, spread: Array, guess: Motion, shift_m: Array, zoom: float
+    matches: Matches,
+    nearness: NDArray[Any],
+    spread: NDArray[Any],
+    guess: Motion,
+    shift_m: Array,
+    zoom: float,
 ) -> Motion:
     """The likeliest motion, by Gauss-Newton with a robust loss that narrows as it goes.
 

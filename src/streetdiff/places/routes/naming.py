@@ -48,7 +48,8 @@ def crop_logits(crops: Sequence[tuple[Frame, Box, float]], device: str) -> Array
         pixels = frame.picture.load()
         images.append(kinds.crop_around(pixels, np.multiply(box, size_of(pixels) * 2), context))
     vectors = networks.image_embedder(kinds.MODEL, device).embed(images)
-    return SHARPNESS * kinds.by_label(vectors @ kinds.description_vectors("siglip").T).astype(float)
+    cosines = kinds.by_label(vectors @ kinds.description_vectors("siglip").T)
+    return np.asarray(SHARPNESS * cosines, float)
 
 
 def named(one: Followed, logits: Array | None) -> Thing:

@@ -63,12 +63,8 @@ class Pose:
 
 def unbroken(route: Pass) -> list[range]:
     """The runs of frames that follow each other."""
-    parted = np.diff(route.along_m) > LONGEST_STEP_M
-    starts = (
-        1 + np.flatnonzero(parted | [frame.after_gap for frame in route.frames[1:]])
-        if len(parted)
-        else []
-    )
+    far = np.diff(route.along_m, prepend=0) > LONGEST_STEP_M
+    starts = [n for n, frame in enumerate(route.frames) if n and (far[n] or frame.after_gap)]
     return [range(start, stop) for start, stop in pairwise([0, *starts, len(route.frames)])]
 
 

@@ -4,7 +4,6 @@ from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import TypeAlias
 
 import numpy as np
 from cachetools import LRUCache, cachedmethod
@@ -19,21 +18,22 @@ from streetdiff.places.routes import naming, score
 from streetdiff.places.routes.alignment import Abreast, align, facing_apart
 from streetdiff.places.routes.coverage import BESIDE_M, COMPARED, Span, coverage
 from streetdiff.places.routes.differences import Candidate, differences
-from streetdiff.places.routes.findings import Answer, Box, Difference, Sighting, Thing
+from streetdiff.places.routes.findings import Answer, Box, Difference, Sighting, Status, Thing
 from streetdiff.places.routes.looks import Looking, Looks
 from streetdiff.places.routes.mapping import PART, PassMap, Step
 from streetdiff.places.routes.score import Evidence, Score
 from streetdiff.places.routes.things import RADIUS_95, Followed, as_box
 from streetdiff.results import RunLog
 
-PLACED_SUPPORT, UNPLACED_SUPPORT, OWN_SUPPORT = 2.0, 12.0, 1.0
+PLACED_SUPPORT, UNPLACED_SUPPORT, OWN_SUPPORT = 2.0, 6.0, 1.0
 """The weight of agreeing matches from which a frame is compared: over the frames around it, with
-positions and without; and in the frame itself."""
+positions and without; and in the frame itself. Other London streets, given the same track, reach 2
+in one frame of 85, and at most 2.5."""
 CLEAR_FROM = 0.15
 """A thing's place was seen if some look at it has this clarity."""
 SAME_BELOW = 0.25
 """A thing is the same if the probability that it differs is less."""
-CLOSER_FROM = 0.015
+CLOSER_FROM = 0.03
 """The probability at the first look from which a thing gets a closer one."""
 PLACE_CONTEXT = 0.35
 """The margin of the crop of a thing's place in the other pass, which is known only roughly."""
@@ -41,8 +41,6 @@ SAME_KIND = 1.0
 """In logits: how much less like a kind its place may look, and still hold one."""
 EXTENDS_FROM = 0.5
 """The share of the threshold from which a thing may be part of a change."""
-
-Alignment: TypeAlias = tuple[dict[int, Abreast], dict[int, Abreast]]
 
 
 @dataclass(frozen=True)
@@ -86,7 +84,9 @@ def questions(old: PassMap, new: PassMap) -> tuple["Question", "Question"]:
             new.route.plane,
         )
 
-    step = Step[None, Alignment]("Aligning the passes", Alignment, basis, lambda _: align(new, old))
+    step = Step(
+        "Aligning the passes", list[dict[int, Abreast]], basis, lambda _: [*align(new, old)]
+    )
     onward, back = running.run_one(step, None, new.store)
     return Question("before", old, new, back), Question("after", new, old, onward)
 
@@ -197,7 +197,7 @@ class Question:
         if judged.looks["in_view"].max() < 0.5:
             return None
         if judged.probability >= threshold:
-            status = "altered" if judged.in_both else "empty"
+            status: Status = "altered" if judged.in_both else "empty"
             twin = self._twin(judged.looks) if judged.in_both else None
             return Answer(status, round(judged.probability, 3), judged.place, twin)
         differs = Score.load().part("differs", judged.evidence)
@@ -226,6 +226,7 @@ class Question:
             judged.place,
             footprint,
             judged.followed.width_m,
+            None if thing.error_m else (self.side, self.own.run_of(frame).start),
         )
 
     def _offset_m(self, frame: int, plane: Plane) -> Array | None:
@@ -247,7 +248,9 @@ class Question:
         # Two tracks halve the variance of one, unless they show by their gap that it is larger.
         camera_m = RADIUS_95 * (self.own.poses[frame].error_m or 0)
         variance = (
-            (thing.error_m or 0) ** 2 - camera_m**2 + max(camera_m**2 / 2, offset_m @ offset_m / 2)
+            (thing.error_m or 0) ** 2
+            - camera_m**2
+            + max(camera_m**2 / 2, float(offset_m @ offset_m) / 2)
         )
         line = tuple(map(plane.degrees, plane.metres(*np.transpose(thing.line)) + offset_m / 2))
         return replace(thing, line=line, error_m=round(float(np.sqrt(max(variance, 1))), 1))

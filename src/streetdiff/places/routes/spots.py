@@ -33,6 +33,8 @@ LOOKALIKES = (
     ("pole", "traffic light", "bollard"),
 )
 """A spot is not empty if what stands on it may only have been misnamed."""
+OVERLOOKED = "pole"
+"""Thin poles often get no box, so the lack of one does not show that a pole has gone."""
 FAINT_LOGIT = -1.5
 """A box of the kind with this logit is as likely as not to hold one."""
 
@@ -79,13 +81,13 @@ def answers_at(
         n: Answer("same", thing.confidence, thing.sightings[0], thing.id)
         for n, (_, thing) in nearest.items()
     }
-    near = KDTree([poses[n].point for n in placed]).query_ball_point(
+    near = KDTree([poses[n].point for n in placed.tolist()]).query_ball_point(
         points, FURTHEST_M, return_sorted=True
     )
     # In the order of the route, so that each frame is read once.
     for n in sorted(set(range(len(spots))) - set(answers), key=lambda n: near[n][:1]):
         looks = (_look(posed(frame), points[n], spots[n]) for frame in placed[near[n]].tolist())
-        answers[n] = _answer([look for look in looks if look])
+        answers[n] = _answer([look for look in looks if look], spots[n])
     return [answers[n] for n in range(len(spots))]
 
 
@@ -125,13 +127,15 @@ def _look(frame: Posed, point: Array, spot: Spot) -> _Look | None:
     return _Look(Sighting(frame.index, as_box(box)), float(clear), float(suspect), range_m)
 
 
-def _answer(looks: Sequence[_Look]) -> Answer:
+def _answer(looks: Sequence[_Look], spot: Spot) -> Answer:
     if not looks:
         return Answer("not_seen", 1.0)
     # Frames a few metres apart are hidden alike, so only the best three count.
     best = sorted(looks, key=lambda one: one.clear**2 / np.sqrt(one.range_m), reverse=True)[:3]
     clear = 1 - np.prod([1 - ONE_VIEW * one.clear**2 for one in best])
     empty = float(clear * (1 - np.mean([one.suspect for one in best])))
+    if OVERLOOKED in spot.kinds:
+        empty = 0.0
     if empty >= EMPTY_FROM:
         return Answer("empty", round(empty, 3), best[0].view)
     return Answer("not_seen", round(1 - empty, 3), best[0].view)
