@@ -215,8 +215,6 @@ def describe(frame: Frame, ignore: Mask | None, settings: DetectorSettings) -> F
     if ignore is not None:
         masked = cv2.resize(in_band(ignore).astype("f"), shape[::-1], interpolation=cv2.INTER_AREA)
     surfaces[masked > 0.5] = np.eye(len(Surface))[Surface.MOVER]
-    movers = things.movers(0.05)
-    traffic = coverage(things.boxes[movers], shape) * things.moving[movers, None, None]
     kept = _likeliest(things, masked)[: scale * BOXES]
     small = cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA)
     found = find_keypoints(
@@ -225,7 +223,7 @@ def describe(frame: Frame, ignore: Mask | None, settings: DetectorSettings) -> F
     return Features(
         patches=patches,
         surfaces=surfaces,
-        traffic=np.maximum(traffic.max(axis=0, initial=0), masked),
+        traffic=np.maximum(things.traffic(shape), masked),
         colours=cv2.cvtColor(small.astype("f") / 255, cv2.COLOR_RGB2Lab).astype(np.float32),
         band=np.array([top, bottom], np.float32),
         boxes=in_frame(things.boxes[kept].reshape(-1, 2)).reshape(-1, 4),

@@ -11,6 +11,7 @@ import shapely
 from scipy.special import softmax
 
 from streetdiff.detect import kinds, networks
+from streetdiff.detect.default.naming import SHARPNESS
 from streetdiff.detect.default.things import areas, overlaps
 from streetdiff.detect.kinds import LABELS, LASTING_KINDS
 from streetdiff.drives.passes import Frame
@@ -31,8 +32,6 @@ NAMED_FROM, LISTED_FROM = 0.2, 0.15
 it is listed. Most boxes hold pieces of wall, or nothing, and matter only if they change."""
 CONTEXT = 0.2
 """The margin of a thing's crop."""
-SHARPNESS = 70
-"""Logits for each unit of SigLIP's cosine."""
 ONE_SPOT_M = 1.0
 
 
