@@ -38,7 +38,8 @@ DESIGN = {
     "shown": "hidden at_edge one_drive",
     "lasting": "mover in_mover",
     "shortlisted": "usual head twin one_drive in_mover nothing",
-    "temporary": "peak peak_there peak_likeness alarm one_drive is_barrier is_crane is_advert",
+    "temporary": "peak peak_there peak_likeness alarm one_drive in_mover "
+    "is_barrier is_crane is_advert",
     "pair": "likeliest temporary",
 }
 """The evidence that each part weighs. It was chosen by cross-validation over places."""

@@ -20,13 +20,16 @@ def filled(left, top, right, bottom):
     return mask
 
 
-def outline(segment, source="box"):
+def outline(segment, source="box", sky_rows=0, mast=np.s_[:0]):
     box = np.divide(SUSPECTED, (600, 400, 600, 400))
     cover = coverage(box[None], (40, 60))[0]
     suspect = Suspect("after", box, box, {"after": cover}, cover, source, np.zeros(1))
-    features = ImageFeatures((600, 400), np.zeros((400, 600, 3), np.uint8), None, None, None, None)
+    canvas, sky = np.full((400, 600, 3), 200, np.uint8), np.zeros((40, 60))
+    canvas[mast], sky[:sky_rows] = 50, 1
+    features = ImageFeatures((600, 400), canvas, None, None, None, None)
+    own = SimpleNamespace(side="after", own=features, surface=lambda surface: sky)
     segmenter = SimpleNamespace(in_boxes=lambda boxes: [[Segment(segment, 0.9)] for _ in boxes])
-    (mask,) = outlines([suspect], SimpleNamespace(side="after", own=features), segmenter)
+    (mask,) = outlines([suspect], own, segmenter)
     return np.array(bounding_box(mask))
 
 
@@ -43,3 +46,10 @@ def test_one_pole_of_a_scaffold_is_not_its_outline():
 
 def test_a_segment_that_spills_down_the_street_is_cut_at_its_box():
     assert outline(filled(100, 100, 600, 300))[2] < 320
+
+
+def test_plain_sky_is_in_no_outline_but_a_mast_against_it_is():
+    whole = filled(100, 100, 300, 300)
+    for source in ("box", "temporary"):
+        assert outline(whole, source, sky_rows=20).tolist() == [100, 200, 300, 300]
+        assert abs(outline(whole, source, sky_rows=20, mast=np.s_[130:, 200:203])[1] - 130) < 5

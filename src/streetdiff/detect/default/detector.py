@@ -104,11 +104,12 @@ class Detector:
         findings = self._findings(*self.suspects(predictions, changed), before, after)
         sure = {one.suspect: one for one in findings if one.pair_confidence >= self._threshold}
         changes = [sure[suspect] for suspect in each_once([*sure])]
-        regions = [*self._outlined(changes, predictions)]
+        old, new = predictions.values()
+        widespread = is_widespread(old, new, changed["after"])
+        regions = [*self._outlined(changes, predictions, widespread)]
         for side, own in predictions.items():
             regions += passing_things(own, changed[side])
-        old, new = predictions.values()
-        if is_widespread(old, new, changed["after"]):
+        if widespread:
             regions += [*remainder(new, changed["after"], regions, old.warp)]
         score = max((one.pair_confidence for one in findings), default=0.0)
         detection = replace(_drawn(regions, predictions), score=score)
@@ -229,12 +230,15 @@ class Detector:
         read = Finding(sign, chance, of_pair, name)
         return [read, *(one for one in found if one not in on)]
 
-    def _outlined(self, changes: Sequence[Finding], predictions: Predictions) -> Iterator[Region]:
+    def _outlined(
+        self, changes: Sequence[Finding], predictions: Predictions, widespread: bool
+    ) -> Iterator[Region]:
         """SAM2 sees only a photograph that shows a lasting change."""
         for side, own in predictions.items():
             if not (shown := [one for one in changes if one.suspect.side == side]):
                 continue
-            masks = outlines([one.suspect for one in shown], own, self.sam.look_at(own.own.canvas))
+            segmenter = self.sam.look_at(own.own.canvas)
+            masks = outlines([one.suspect for one in shown], own, segmenter, widespread)
             for one, mask in zip(shown, masks, strict=True):
                 direction: Direction = "removed" if side == "before" else "appeared"
                 direction, kind = "altered" if one.name.in_both else direction, one.name.kind

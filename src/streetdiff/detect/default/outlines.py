@@ -21,32 +21,44 @@ MIN_REGION_IOU = 0.7
 """A region that no segment fits so well is a heap, and no one thing."""
 MIN_SHARE = 0.002
 """Of the frame: about two patches."""
+MIN_CONTRAST = 15
+"""In grey levels, of a dark line against the sky."""
 SPECK = 0.05
 """Of a segment's largest piece."""
 COINCIDING, WIDESPREAD = 0.86, 0.22
 """The common view and the changed share that nine in ten of TSUNAMI's `train` pairs exceed. Few of
 London's have such a view, and few of the unchanged sets' such a share."""
+MAX_TRAVEL = 0.5
+"""In camera heights. From further apart, much differs by parallax alone."""
 MIN_CHANGED = 0.35
 """The probability that gives the best F1 on those pairs."""
 
 _PASSING = {MaskClass.TRANSIENT: Surface.MOVER, MaskClass.VEGETATION: Surface.PLANT}
 
 
-def outlines(suspects: Sequence[Suspect], own: Prediction, segmenter: Segmenter) -> list[Mask]:
-    """On the canvas: SAM2's segment where it fits, and otherwise the part that differs."""
-    size = size_of(own.own.canvas)
+def outlines(
+    suspects: Sequence[Suspect], own: Prediction, segmenter: Segmenter, widespread: bool = False
+) -> list[Mask]:
+    """On the canvas: SAM2's segment where it fits, and otherwise the part that differs.
+
+    None holds plain sky. Where change is widespread, none holds what is the same in both.
+    """
+    size, allowed = size_of(own.own.canvas), ~_plain_sky(own)
+    if widespread:
+        allowed &= own.own.on_canvas(suspects[0].changed) > MIN_CHANGED
     boxes = np.array([one.box for one in suspects]) * np.tile(size, 2)
     found = []
     for suspect, readings in zip(suspects, segmenter.in_boxes(boxes), strict=True):
-        if suspect.source != "box":
-            rough = own.own.on_canvas(suspect.covers[own.side]) > 0.4
-            best = max((_tidied(one) for one in readings), key=lambda mask: iou(mask, rough))
-            found.append(best if iou(best, rough) > MIN_REGION_IOU else rough)
-        else:
+        if suspect.source == "box":
             box = coverage(suspect.box[None], size[::-1])[0] > 0
             grown = cv2.dilate(box.astype(np.uint8), np.ones((9, 9))) > 0
             best = _tidied(max(readings, key=lambda one: one.quality + iou(one.mask, box))) & grown
-            found.append(best if area(best) > MIN_FILL * area(box) else box)
+            mask = best if area(best) > MIN_FILL * area(box) else box
+        else:
+            rough = own.own.on_canvas(suspect.covers[own.side]) > 0.4
+            best = max((_tidied(one) for one in readings), key=lambda one: iou(one, rough))
+            mask = best if iou(best, rough) > MIN_REGION_IOU else rough
+        found.append(mask & allowed if (mask & allowed).any() else mask)
     return found
 
 
@@ -77,7 +89,8 @@ def is_widespread(before: Prediction, after: Prediction, changed: Tensor) -> boo
     """Whether the frames coincide and much differs, as after a flood. `changed` is the after's."""
     standing = (after.surface(Surface.BUILT) + 0.3 * after.surface(Surface.PLANT)) * after.compared
     share = (changed * standing).sum() / (standing.sum() + 1e-6)
-    return common_view(before, after) > COINCIDING and bool(share > WIDESPREAD)
+    coincide = common_view(before, after) > COINCIDING and after.registration.travel < MAX_TRAVEL
+    return coincide and bool(share > WIDESPREAD)
 
 
 def remainder(
@@ -106,6 +119,14 @@ def remainder(
             if area(mask) > 2 * MIN_SHARE * mask.size:
                 direction: Direction = "appeared" if holds[mask].mean() > 0.5 else "removed"
                 yield Region(mask, mask_class, direction, float(chances[mask].mean()), "after")
+
+
+def _plain_sky(own: Prediction) -> Mask:
+    """On the canvas. A crane's patches count as sky, but they have edges."""
+    grey = cv2.cvtColor(own.own.canvas, cv2.COLOR_RGB2GRAY)
+    lines = cv2.morphologyEx(grey, cv2.MORPH_BLACKHAT, np.ones((7, 7))) > MIN_CONTRAST
+    near_lines = cv2.dilate(lines.astype(np.uint8), np.ones((7, 7))) > 0
+    return (own.own.on_canvas(own.surface(Surface.SKY)) > 0.5) & ~near_lines
 
 
 def _tidied(segment: Segment) -> Mask:
