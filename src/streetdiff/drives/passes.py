@@ -5,14 +5,13 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from datetime import datetime
 from functools import cached_property
-from typing import Any, Literal, Self, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
 from streetdiff.drives import tracks
 from streetdiff.drives.tracks import Array, Plane, Track
-from streetdiff.imagery.calibration import columns_of
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.imagery.pixels import Mask
@@ -168,13 +167,3 @@ def on_one_plane(*passes: Pass) -> tuple[Pass, ...]:
     placed = (frame for one in passes[::-1] for frame in one.frames if not np.isnan(frame.lat))
     plane = next((Plane(frame.lat, frame.lon) for frame in placed), None)
     return tuple(replace(one, plane=plane) for one in passes)
-
-
-def stated_camera(frame: Frame, heading_deg: float) -> dict[str, Any]:
-    """What the detector is told. Only a panorama needs `heading_deg`, where it has none."""
-    if not frame.lens_known:
-        return {}
-    columns = columns_of(frame.camera)
-    if frame.camera.is_panorama and columns["heading"] is None and not np.isnan(heading_deg):
-        columns["heading"] = round(heading_deg)
-    return {name: value for name, value in columns.items() if value is not None}

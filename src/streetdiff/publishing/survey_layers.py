@@ -276,12 +276,12 @@ def as_table(features: Sequence[Feature], columns: Mapping[str, Any]) -> pd.Data
             return point_on(shapely.geometry.shape(geometry))
         return geometry["coordinates"] if geometry else (np.nan, np.nan)
 
-    cells = [one["properties"] for one in features]
-    # Through floats, a long whole number would lose its last digits.
-    rows = pd.DataFrame(cells, columns=list(columns), dtype=object)
-    rows = rows.astype(
-        {name: "str" if kind == DATE else kind for name, kind in columns.items() if kind}
-    ).infer_objects()
+    def column(name: str, kind: Any) -> pd.Series:
+        cells = [one["properties"].get(name) for one in features]
+        is_text = kind == DATE or (kind is None and all(cell is None for cell in cells))
+        return pd.Series(cells, dtype="str" if is_text else kind)
+
+    rows = pd.DataFrame({name: column(name, kind) for name, kind in columns.items()})
     spots = np.reshape([middle(one["geometry"]) for one in features], (-1, 2))
     for name, values in zip(("lon", "lat"), spots.T, strict=True):
         rows.insert(1, name, values)
@@ -351,7 +351,7 @@ def _own_columns(columns: pd.DataFrame, repeated: Mapping[str, pd.Series]) -> pd
 def _type_of(column: pd.Series) -> Any:
     if column.dtype.kind == "M" and (column.dropna().dt.normalize() == column.dropna()).all():
         return DATE
-    return column.dtype if column.dtype.kind in "bif" else "str"
+    return column.dtype.name if column.dtype.kind in "bif" else "str"
 
 
 def _plain(columns: pd.DataFrame) -> pd.DataFrame:
