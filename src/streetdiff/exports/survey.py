@@ -1,6 +1,6 @@
 """A survey's exports: its changes as a layer, a GeoPackage with the register, and the work list."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -148,8 +148,7 @@ class _Job:
     kind: str | None
     position: Position | None
     views: tuple[View | None, View | None]
-    first_seen: str | None
-    last_seen: str | None
+    seen: Mapping[str, str | None]
     reviewed: bool
     listing: Listing | None = None
     change: Change | None = None
@@ -180,7 +179,7 @@ def _write_worklist(
 
     def picture(view: View | None) -> bytes | None:
         with suppress(ItemError):
-            return view and layers.marked_crop(review.root, view, blur)
+            return layers.marked_crop(review.root, view, blur) if view else None
         return None
 
     rows = [
@@ -201,7 +200,7 @@ def _asset_job(listing: Listing, survey: Survey) -> _Job:
         layers.words_of(listing, survey),
         point and Position(*point),
         listing.views,
-        **layers.seen_dates(listing.visits, survey),
+        layers.seen_dates(listing.visits, survey),
         reviewed=listing.reviewed,
         listing=listing,
     )
@@ -214,9 +213,9 @@ def _change_job(thing: Thing, survey: Survey) -> _Job:
         thing.id,
         change.direction,
         thing.label,
-        thing.place and Position(*thing.place.point),
+        Position(*thing.place.point) if thing.place else None,
         (change.before, change.after),
-        **layers.seen_dates(thing.visits, survey),
+        layers.seen_dates(thing.visits, survey),
         reviewed=change.status == "accepted",
         change=change,
     )

@@ -259,7 +259,7 @@ class _Parts:
                 }
             )
             caption = f"{self._title(one)}. {macro_text(WORDS, 'asset_evidence', one, survey)}"
-            pictures = after and self._pictures(before, after, direction_of(one))
+            pictures = self._pictures(before, after, direction_of(one)) if after else None
             opened.append(
                 viewer.Change(name, caption, pictures, position=_at(layers.point_of(one, survey)))
             )

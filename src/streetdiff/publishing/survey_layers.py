@@ -106,7 +106,7 @@ class Layers:
         """A thing by its latest change."""
         change, place, survey = thing.change, thing.place, self._survey
         assert change is not None
-        pictures = {
+        pictures: dict[str, Any] = {
             side: self._keep(f"changes/{thing.id}/{side}.jpg", partial(self._whole, view))
             for side, view in zip(SIDES, (change.before, change.after), strict=True)
         }
@@ -156,7 +156,7 @@ class Layers:
         survey, thing = self._survey, listing.thing
         name = name_of(listing)
         stem = f"assets/{re.sub(r'[^A-Za-z0-9-]+', '_', name)[:40]}-{content_key(name)[:6]}"
-        pictures = {
+        pictures: dict[str, Any] = {
             side: view
             and self._keep(f"{stem}-{side}.jpg", partial(marked_crop, self._root, view, self._blur))
             for side, view in zip(SIDES, listing.views, strict=True)
@@ -192,7 +192,7 @@ def words_of(listing: Listing, survey: Survey) -> str | None:
     """Its kind, in the register's own words if it is listed."""
     if survey.inventory and listing.row is not None:
         return survey.inventory.words.iloc[listing.row] or None
-    return listing.thing and listing.thing.kind
+    return listing.thing.kind if listing.thing else None
 
 
 def shape_of(listing: Listing, survey: Survey) -> Any:

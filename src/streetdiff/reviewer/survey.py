@@ -104,7 +104,7 @@ class _Item:
             return change.before, change.after, change.direction
         if self.listing:
             return *self.listing.views, direction_of(self.listing)
-        return None, self.thing and self.thing.view, "appeared"
+        return None, self.thing.view if self.thing else None, "appeared"
 
 
 class SurveySession:
@@ -263,12 +263,12 @@ class SurveySession:
     def _decision(self, item: _Item, said: Said) -> log.Decision:
         thing, asset = item.thing, item.asset
         name, ends = (
-            thing and thing.id,
+            thing.id if thing else None,
             thing.change.after.drive if thing and thing.change else None,
         )
         match said, name:
             case Said("clear"), _:
-                return log.Clear(name, asset and asset.id)
+                return log.Clear(name, asset.id if asset else None)
             case Said("match", other=other), _ if asset:
                 return log.Match(other, asset.id)
             case Said("settle", "present" | "gone" | "altered" | "not_seen" as status), _ if asset:
@@ -352,7 +352,7 @@ class SurveySession:
 
     def _side_by_side(self, item: _Item) -> viewer.View | None:
         before, after, direction = item.views
-        return after and side_by_side(self._root, self._survey, before, after, direction)
+        return side_by_side(self._root, self._survey, before, after, direction) if after else None
 
     def _views(self, item: _Item) -> list[dict[str, Any]]:
         """None if its pictures have gone, which leaves it to be discarded."""

@@ -275,14 +275,16 @@ class Recorder:
                 name,
                 one.kind,
                 one.spot is not None,
-                thing and thing.id,
+                thing.id if thing else None,
                 self._visits(one.looks),
                 rivals,
             )
 
     def _visits(self, looks: Mapping[int, Look]) -> tuple[Visit, ...]:
         return tuple(
-            Visit(self.ids[drive], look.presence, look.view and self._view(drive, look.view))
+            Visit(
+                self.ids[drive], look.presence, self._view(drive, look.view) if look.view else None
+            )
             for drive, look in sorted(looks.items())
         )
 
