@@ -155,7 +155,9 @@ def write_release(root: Path, out: Path, *, overwrite: bool) -> ExportResult:
     figures = analysis_files.summary_of(analysis) if analysis else {}
     figures |= {"rates": rates_files.summary_of(rates)} if rates else {}
     files.write_json(out / SUMMARY, _public(figures))
-    rerun = Rerun(analysis and AnalysisEntry.of(analysis), rates and RatesEntry.of(rates))
+    rerun = Rerun(
+        AnalysisEntry.of(analysis) if analysis else None, RatesEntry.of(rates) if rates else None
+    )
     _describe(files, manifest, rerun)
 
     summary = {

@@ -13,9 +13,10 @@ from streetdiff.engine import running
 from streetdiff.engine.stage import Done, Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.imagery.cameras import Camera
+from streetdiff.imagery.keypoints import Keypoints
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.rendering import VirtualView, share_outside
-from streetdiff.imagery.shared_views import Keypoints, as_stated, common_view, keypoints, oriented
+from streetdiff.imagery.shared_views import as_stated, common_view, keypoints, oriented
 from streetdiff.panel.epochs import PANORAMA
 from streetdiff.panel.frames import photo_files
 

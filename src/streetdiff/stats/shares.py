@@ -163,7 +163,8 @@ def _inverse_chances(tally: Tally) -> Array:
     """The weight that one review stands for in each band, as a multiple of the mean of all."""
     weight, reviews = (sums.sum(axis=-2, keepdims=True) for sums in (tally.stood_for, tally.drawn))
     mean = _over_bands(weight) / np.maximum(_over_bands(reviews), 1)
-    return np.divide(weight, reviews * mean, out=np.ones_like(weight), where=reviews > 0)
+    ratio = np.divide(weight, reviews * mean, out=np.ones_like(weight), where=reviews > 0)
+    return np.asarray(ratio)
 
 
 def _log_odds(tally: Tally) -> Array:

@@ -113,7 +113,7 @@ def analyze(
         day_first=day_first,
     )
     named, own_scales = _with_scales([dimensions] if isinstance(dimensions, str) else dimensions)
-    reading = {
+    reading: dict[str, Any] = {
         "dimensions": named,
         "scale": scale,
         "scales": own_scales | dict(scales or {}),
