@@ -157,3 +157,18 @@ def test_no_link_of_a_pair_is_cut_off_at_1280_px(panel, out, browser):
             return Math.max(box.scrollWidth - box.clientWidth, -left, right - innerWidth, 0);
         })"""
         assert page.eval_on_selector_all("[data-part=List] .scroll", hidden) == [0, 0]
+
+
+def test_a_folder_with_no_sound_record_is_explained_and_left_alone(panel, out):
+    photographs = panel.with_name("s0_2020.png"), panel.with_name("s0_2022.png")
+    streetdiff.compare(*photographs, out=out, vlm="none")
+    export = streetdiff.export(out, format="coco").path.parent
+    files, record = drawn_files(out), out / "store" / "record.zip"
+    record.write_bytes(record.read_bytes()[:-30])
+    for folder, cause in ((export, "no report"), (panel.parent, "not an output"), (out, "damaged")):
+        with pytest.raises(streetdiff.InputError, match=cause):
+            streetdiff.report(folder)
+    assert not (export / "store").exists()
+    record.unlink()
+    streetdiff.compare(*photographs, out=out, vlm="none")
+    assert drawn_files(out) == files

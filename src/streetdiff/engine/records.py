@@ -9,7 +9,6 @@ import io
 import json
 import os
 import zipfile
-import zlib
 from collections.abc import Iterable, Mapping
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime
@@ -49,7 +48,9 @@ def load(path: Path, root: Path) -> Any:
     try:
         with zipfile.ZipFile(path) as archive:
             return json.loads(archive.read(_VALUE), object_hook=_Decoder(archive, root).decode)
-    except (zipfile.BadZipFile, zlib.error, EOFError, KeyError) as error:
+    except (FileNotFoundError, PermissionError):
+        raise
+    except Exception as error:  # A garbled header can make zipfile raise nearly anything.
         raise DamagedRecordError(path) from error
 
 
@@ -63,7 +64,7 @@ def typed(plain: object, kind: type[_T]) -> _T:
 def _adapter(kind: type) -> TypeAdapter[tuple[Any]]:
     # pydantic takes a config for a container but not for a bare dataclass, hence the 1-tuple.
     config = ConfigDict(arbitrary_types_allowed=True)
-    return TypeAdapter(tuple[kind], config=config)  # type: ignore[valid-type]
+    return TypeAdapter(tuple[kind], config=config)  # type: ignore[valid-type, arg-type]
 
 
 class _Encoder:
@@ -161,7 +162,7 @@ class _Decoder:
 
     def decode(self, value: dict[str, Any]) -> Any:
         """One JSON object, whose parts are decoded already."""
-        match value.get(_TAG), value.get("of"):
+        match value.get(_TAG), value.get("of", ()):
             case "NA", _:
                 return pd.NA
             case "NaT", _:

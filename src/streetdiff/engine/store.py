@@ -1,5 +1,6 @@
 """A content-addressed store of stage values, in SQLite."""
 
+import os
 import sqlite3
 import threading
 from collections.abc import Iterator
@@ -69,6 +70,13 @@ class Store:
             self._db.close()
 
     def _open(self) -> None:
+        if self._path and self._path.exists() and not os.access(self._path.parent, os.W_OK):
+            # SQLite reads a file with a write-ahead log only if it can write beside it, or is told
+            # that nobody else can.
+            address = f"{self._path.resolve().as_uri()}?immutable=1"
+            self._db = sqlite3.connect(address, uri=True, check_same_thread=False)
+            self._keeps = False
+            return
         self._db = sqlite3.connect(
             self._path or ":memory:", isolation_level=None, check_same_thread=False, timeout=60
         )

@@ -142,7 +142,8 @@ def draw(folder: OutputFolder) -> DrawnStudy:
         findings += analysis.findings
     elif record.asked_for_scores:
         findings.append(_words("unscored"))
-    findings[:0] = filter(None, [record.why_no_pair, rates and rates.corrected and rates.finding])
+    findings[:0] = [rates.finding] if rates and rates.corrected else []
+    findings[:0] = [record.why_no_pair] if record.why_no_pair else []
 
     staged = [Caution(_words("staged"), "neutral")] if folder.kind == "demo" else []
     score_notes = [*map(Caution, analysis.cautions)] if analysis else []

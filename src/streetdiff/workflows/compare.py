@@ -293,7 +293,7 @@ def planned(
 
 
 def headline(drawn: Drawn, root: Path) -> str:
-    set_aside = drawn.pairs and drawn.pairs.set_aside
+    set_aside = drawn.pairs.set_aside if drawn.pairs else None
     return "\n".join(filter(None, [*drawn.findings, set_aside, f"Report: {root / REPORT}"]))
 
 
@@ -333,7 +333,7 @@ def _of_one_pair(
 ) -> OnePairResult:
     found = pair_files.result_of(comparison) if comparison else pair_files.no_result(reason)
     return OnePairResult(
-        **vars(result) | {"summary": found | dict(result.summary)},
+        **vars(replace(result, summary=found | dict(result.summary))),
         verdict=found["verdict"],
         reason=found["reason"],
         views=tuple(

@@ -1,6 +1,7 @@
 """`report`: a folder's files, drawn again from its record and its review."""
 
 import os
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 from pkgutil import resolve_name
@@ -9,7 +10,7 @@ from streetdiff.errors import InputError
 from streetdiff.options import FIND, command
 from streetdiff.publishing.maps import choose_tiles
 from streetdiff.results import Result
-from streetdiff.runs.folder import REPORT, OutputFolder, existing_folder
+from streetdiff.runs.folder import REPORT, OutputFolder, existing_folder, read_manifest
 from streetdiff.wording import count
 
 DRAWN_BY: dict[str, str] = {
@@ -83,6 +84,8 @@ def report(
     Example:
         >>> streetdiff.report("run").changed
     """
+    if manifest := read_manifest(Path(folder)):  # Before an export, say, is given a store.
+        _drawing_of(manifest["kind"], Path(folder))
     with existing_folder(folder, overwrite=overwrite, blur=blur) as held:
         if tiles is not None:
             choose_tiles(held.path, tiles)
@@ -99,9 +102,16 @@ def report(
 
 def draw(folder: OutputFolder) -> object:
     """Draw a folder of any kind, and give what that kind's function returns."""
-    if folder.kind not in DRAWN_BY:
+    return _drawing_of(folder.kind, folder.path)(folder)
+
+
+def _drawing_of(kind: str, root: Path) -> Callable[[OutputFolder], object]:
+    if kind not in DRAWN_BY:
         raise InputError(
-            f"{folder.path} holds the output of `streetdiff {folder.kind}`, which has no report "
-            "to draw. Run that command again to restore its files."
+            f"{root} holds the output of `streetdiff {kind}`, which has no report to draw. Run "
+            "that command again to restore its files."
         )
-    return resolve_name(f"streetdiff.publishing.{DRAWN_BY[folder.kind]}")(folder)
+    drawing: Callable[[OutputFolder], object] = resolve_name(
+        f"streetdiff.publishing.{DRAWN_BY[kind]}"
+    )
+    return drawing
