@@ -6,7 +6,7 @@ import pytest
 from support.labelled import write_dataset, write_image
 
 import streetdiff
-from streetdiff.runs.overlays import palette_png
+from streetdiff.publishing.overlays import palette_png
 
 
 def columns(*classes):

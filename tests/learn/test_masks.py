@@ -4,7 +4,7 @@ from PIL import Image
 
 from streetdiff.errors import ItemError
 from streetdiff.learn.labels import read_mask
-from streetdiff.runs.overlays import palette_png
+from streetdiff.publishing.overlays import palette_png
 
 SHAPE = np.zeros((32, 48), np.uint8)
 SHAPE[8:24, 16:40] = 1

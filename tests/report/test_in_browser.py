@@ -28,6 +28,7 @@ from streetdiff.publishing.maps import (
 )
 from streetdiff.publishing.page import Photo, write_page
 from streetdiff.publishing.viewer import SIDE_FILES, Change, View, write_views
+from streetdiff.runs.blurring import Blur, Blurrer
 from streetdiff.runs.folder import writer_of
 
 expect = pytest.importorskip("playwright.sync_api").expect
@@ -37,6 +38,7 @@ MARKUP = "</script><img src=x onerror=fail()> & #1"
 CAMERA = Position(52.5, 13.4, bearing_deg=90, at_camera=True)
 
 
+SHARP = Blurrer(Blur(enabled=False))
 PAGE = page_of("""
 {% if features is defined %}{{ show.map(features) }}{% endif %}
 {% if wide is defined %}{% call show.table(wide, folded=true) %}Folded{% endcall %}{% endif %}
@@ -54,7 +56,7 @@ def written(folder, **values):
 
 def showing(folder, view):
     """The address of a page whose viewer opens on `view`."""
-    change = Change("a", pictures=write_views(writer_of(folder), [view]))
+    change = Change("a", pictures=write_views(writer_of(folder), [view], SHARP))
     rows = pd.DataFrame({"id": ["a"], "verdict": "changed"})
     return written(folder, rows=rows, changes=[change]) + "#change=a"
 
@@ -73,14 +75,14 @@ def listing(folder, length=60):
     before, after = street(1), with_object(street(1))
     outline = {"after": [[(0.2, 0.15), (0.52, 0.15), (0.52, 0.63), (0.2, 0.63)]]}
     pictures = write_views(
-        writer_of(folder), [View(InMemory(before), InMemory(after), outlines=outline)]
+        writer_of(folder), [View(InMemory(before), InMemory(after), outlines=outline)], SHARP
     )
     ids = [MARKUP, *map(str, range(2, length + 1))]
     rows = pd.DataFrame({"id": ids, "verdict": "changed", "area": np.arange(length) * 100 - 200})
     rows.loc[1, "verdict"] = "unchanged"
     links = {"mask": "a #1/mask.png"}
     changes = [Change(name, f"About {name}", pictures, links, CAMERA) for name in ids]
-    photos = [Photo.of(InMemory(before)), Photo.of(InMemory(after))]
+    photos = [Photo.of(InMemory(pixels), blur=SHARP) for pixels in (before, after)]
     return {"rows": rows, "changes": changes, "photos": photos}
 
 

@@ -7,9 +7,10 @@ from support.pages import page_of
 from streetdiff.imagery.pictures import InMemory
 from streetdiff.publishing import style
 from streetdiff.publishing.page import Figure, Photo, block_text, render, write_page
-from streetdiff.runs.blurring import Blur, blurring
+from streetdiff.runs.blurring import Blur, Blurrer
 from streetdiff.runs.folder import writer_of
 
+SHARP = Blurrer(Blur(enabled=False))
 MARKUP = '"><script>alert(1)</script> $a^$ 東京'
 
 
@@ -42,7 +43,7 @@ def test_users_text_stays_text_and_nothing_is_fetched(tmp_path):
         name=MARKUP,
         bars=Figure.of("bars", figure),
         rows=pd.DataFrame({MARKUP: [MARKUP]}),
-        photo=Photo.of(InMemory(np.zeros((30, 40, 3), np.uint8)), MARKUP),
+        photo=Photo.of(InMemory(np.zeros((30, 40, 3), np.uint8)), MARKUP, blur=SHARP),
     )
     html = BeautifulSoup((tmp_path / "report.html").read_bytes(), "html.parser")
     assert not html.select("script, link")
@@ -55,8 +56,8 @@ def test_users_text_stays_text_and_nothing_is_fetched(tmp_path):
 
 def test_a_grainy_photograph_is_shrunk_until_fifty_fit_in_half_a_page():
     grain = np.random.default_rng(0).integers(0, 256, (900, 900, 3), np.uint8)
-    with blurring(Blur(enabled=False)):
-        assert 100_000 < len(Photo.of(InMemory(grain), longest_side=900).jpeg) <= 10e6 * 3 / 4 / 50
+    photo = Photo.of(InMemory(grain), blur=SHARP, longest_side=900)
+    assert 100_000 < len(photo.jpeg) <= 10e6 * 3 / 4 / 50
 
 
 def test_drawing_leaves_the_callers_matplotlib_alone():

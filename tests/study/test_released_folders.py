@@ -204,6 +204,7 @@ def test_a_study_keeps_its_review_its_replies_and_its_exports(released, server, 
     ("where", "step"),
     [(Store, "put"), (ReviewLog, "take_over"), (OutputFolder, "keep"), (OutputFolder, "describe")],
 )
+@pytest.mark.parametrize("released", ["f5eb03b"], indirect=True)
 def test_an_interrupted_migration_loses_nothing(released, where, step):
     study, done = released / "study", getattr(where, step)
     files = {path: path.read_bytes() for path in study.rglob("*") if path.is_file()}
@@ -228,3 +229,14 @@ def test_decisions_come_through_from_a_damaged_file(released):
     with pytest.raises(streetdiff.InputError, match=r"decisions\.damaged-1"):
         PairResults(released / "study")
     assert what_was_decided(released / "study") == DECIDED
+
+
+@pytest.mark.parametrize(
+    ("released", "blurred"), [("f5eb03b", False), ("8941abb", True)], indirect=["released"]
+)
+def test_without_photographs_the_overlays_stay_and_only_blurred_ones_are_linked(released, blurred):
+    shutil.rmtree(released / "panel")
+    overlay = released / "compare" / "corner" / "overlay.png"
+    then = overlay.read_bytes()
+    page = streetdiff.report(released / "compare").report.read_text()
+    assert (overlay.read_bytes(), "corner/overlay.png" in page) == (then, blurred)

@@ -1,7 +1,7 @@
 """A folder's changes as features, and what the formats of `export` share."""
 
 import os
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -18,13 +18,13 @@ from streetdiff.errors import InputError, ItemError
 from streetdiff.exports.layers import Layer, write_layer
 from streetdiff.exports.targets import layer_writer
 from streetdiff.places.persistence import Status, Track
-from streetdiff.publishing.pair_files import is_current, overlay_path
+from streetdiff.publishing.overlays import overlay, quick_png
+from streetdiff.publishing.pair_files import is_as_chosen, overlay_path
 from streetdiff.publishing.pairs import CHANGES
 from streetdiff.results import Result
 from streetdiff.runs.blurring import Blur, Blurrer
 from streetdiff.runs.folder import STORE, read_manifest
-from streetdiff.runs.overlays import overlay, quick_png
-from streetdiff.runs.pairs import REVIEWED, PairResults, ReviewedPair
+from streetdiff.runs.pairs import REVIEWED, ComparedPair, PairResults, ReviewedPair
 from streetdiff.runs.timelines import Timeline, recalled, timelines
 from streetdiff.wording import count
 
@@ -91,7 +91,7 @@ def write_changes(
         raise InputError(f"No change of {chosen.root} has a position, so none can be a task.")
     if format != "maproulette":  # Its tasks have no pictures.
         with blurrer_of(chosen.root, blur) as blurrer:
-            features = _linked(features, chosen.root, files, path, blurrer)
+            features = _with_overlays(features, chosen.root, files, path, blurrer)
     write_layer(files, path, format, replace(layer, features=features))
     summary = {
         "changes": len(features) - (unplaced if format == "maproulette" else 0),
@@ -122,51 +122,39 @@ def blurrer_of(root: Path, enabled: bool | None) -> Iterator[Blurrer]:
         yield Blurrer(Blur.recorded(read_manifest(root), enabled), lambda: store)
 
 
-@dataclass(frozen=True)
-class _RunPicture:
-    """A property that is to be the path of one of the run's pictures."""
-
-    path: Path
-    is_current: Callable[[Blurrer], bool]
-    draw: Callable[[Blurrer], bytes]
-    """May raise ItemError."""
-
-
-def _linked(
+def _with_overlays(
     features: Iterable[dict[str, Any]], root: Path, files: Writer, layer: Path, blur: Blurrer
 ) -> list[dict[str, Any]]:
-    """The features, with a path for each _RunPicture.
+    """The features, whose `overlay` is a pair and one of its views, with a path in its place.
 
     One that is missing, or sharp but should be blurred or the reverse, is drawn beside the layer.
     """
     beside = layer.with_name(f"{layer.name.replace('.', '_')}_pictures")
-    paths: dict[Path, str | None] = {}
+    paths: dict[tuple[str, int], str | None] = {}
 
-    def path_to(picture: _RunPicture) -> str | None:
-        if picture.is_current(blur):
-            return shown(picture.path, root, layer.parent)
-        copy = beside / route(picture.path, root)
+    def path_to(pair: ComparedPair, view: int) -> str | None:
+        sight = pair.sights[view]
+        own = overlay_path(pair.folder, sight.heading)
+        if is_as_chosen(pair, blur):
+            return shown(own, root, layer.parent)
+        copy = beside / route(own, root)
         try:
-            files.write(copy, picture.draw(blur))
+            files.write(copy, quick_png(overlay(blur.sight(sight))))
         except ItemError as error:
             warn(f"A picture is left out: {without_folders(str(error))}")
             return None
         return route(copy, layer.parent)
 
-    def resolved(value: object) -> object:
-        if not isinstance(value, _RunPicture):
-            return value
-        if value.path not in paths:
-            paths[value.path] = path_to(value)
-        return paths[value.path]
-
     files.check([layer])
-    features = [
-        one | {"properties": {name: resolved(value) for name, value in one["properties"].items()}}
-        for one in features
-    ]
+    linked = []
+    for feature in features:
+        pair, view = feature["properties"]["overlay"]
+        if (pair.id, view) not in paths:
+            paths[pair.id, view] = path_to(pair, view)
+        properties = feature["properties"] | {"overlay": paths[pair.id, view]}
+        linked.append(feature | {"properties": properties})
     files.prune(beside)
-    return features
+    return linked
 
 
 def _pairs_layer(chosen: Selection, folder: Path) -> Layer:
@@ -193,7 +181,6 @@ def _feature(timeline: Timeline, track: Track, root: Path, folder: Path) -> dict
         lon = pair.lon - 360 if pair.lon > 180 else pair.lon
         point = {"type": "Point", "coordinates": [round(lon, 7), round(pair.lat, 7)]}
     name = "/".join(map(str, (pair.id, *track.key)))
-    heading = pair.comparison.headings[track.key[0]] if pair.comparison else None
     properties = {
         "id": name,
         "name": about.pop("label"),
@@ -204,10 +191,6 @@ def _feature(timeline: Timeline, track: Track, root: Path, folder: Path) -> dict
         "labels": step.labels,
         "before": shown(pair.before.path, root, folder),
         "after": shown(pair.after.path, root, folder),
-        "overlay": _RunPicture(
-            overlay_path(pair.folder, heading),
-            lambda blur: is_current(pair, blur),
-            lambda blur: quick_png(overlay(blur.sight(pair.sights[track.key[0]]))),
-        ),
+        "overlay": (pair, track.key[0]),
     }
     return {"type": "Feature", "id": name, "geometry": point, "properties": properties}

@@ -29,9 +29,9 @@ from streetdiff.imagery.rendering import mask_on_source
 from streetdiff.learn import reviews
 from streetdiff.panel.frames import ATTRIBUTION_COLUMNS
 from streetdiff.panel.tables import Column, read_table, write_table
+from streetdiff.publishing.overlays import LEGEND, palette_png, polygons
 from streetdiff.results import Failure
 from streetdiff.runs.folder import read_manifest
-from streetdiff.runs.overlays import LEGEND, palette_png, polygons
 from streetdiff.runs.pairs import MODEL_LABELLED, ComparedPair, described, name_of
 from streetdiff.wording import count, listed
 

@@ -31,6 +31,7 @@ from streetdiff.panel import cells
 from streetdiff.panel.frames import COLUMNS, read_frames
 from streetdiff.panel.gates import Gate
 from streetdiff.panel.pairs import SIDES, Pair, Photograph, read_pairs
+from streetdiff.publishing.pair_files import note_drawn, overlay_path
 from streetdiff.results import Failure
 from streetdiff.runs.folder import OutputFolder, read_manifest
 from streetdiff.runs.pairs import (
@@ -39,6 +40,7 @@ from streetdiff.runs.pairs import (
     CompareRecord,
     Course,
     Decisions,
+    PairResults,
     PairsRecord,
     basis_of,
     tags_of,
@@ -195,7 +197,7 @@ def _pairs(folder: OutputFolder) -> PairsRecord | None:
     inside = (root / path for side in SIDES for path in rows[side])
     detector = manifest.get("detector") or {}
     named_by = (manifest.get("vlm") or {}).get("model") if detector.get("names") else None
-    return PairsRecord(
+    record = PairsRecord(
         rows,
         pd.DataFrame(map(sources.get, rows["folder"]), columns=list(SOURCES)).astype(SOURCES),
         _copies(folder, [path for path in inside if _is_copy(path, root)]),
@@ -203,6 +205,18 @@ def _pairs(folder: OutputFolder) -> PairsRecord | None:
         named_locally=bool(named_by and named_by.startswith("local")),
         phrases=tuple(DetectorSettings(look_for=detector.get("look_for")).phrases),
     )
+    _note_blurred(folder, record)
+    return record
+
+
+def _note_blurred(folder: OutputFolder, record: PairsRecord) -> None:
+    """Release 0.3.0 stored a key for each overlay that it drew blurred, by the first method."""
+    for pair in PairResults(folder.path, record).compared():
+        headings = pair.comparison.headings if pair.comparison else []
+        with suppress(OSError):
+            digests = [file_digest(overlay_path(pair.folder, heading)) for heading in headings]
+            if digests and all(folder.results.get(content_key("picture", d, 1)) for d in digests):
+                note_drawn(pair, folder.results, blur_method=1, release="")
 
 
 def _sources(

@@ -30,10 +30,10 @@ from streetdiff.imagery.pixels import STATISTICS
 from streetdiff.panel.scores import as_reported
 from streetdiff.panel.tables import write_table
 from streetdiff.publishing import audit_charts
+from streetdiff.publishing.overlays import quick_png
 from streetdiff.publishing.page import FIGURES, Photo, block_text, macro_text, write_page
 from streetdiff.results import Failure
 from streetdiff.runs.folder import SUMMARY, TABLES, OutputFolder
-from streetdiff.runs.overlays import quick_png
 from streetdiff.stats.response import FEWEST_PHOTOGRAPHS
 from streetdiff.wording import spaced
 

@@ -22,11 +22,11 @@ from streetdiff.learn.metrics import FEWEST_PLACES, MEASURES, PLAIN, SMALLEST_OB
 from streetdiff.panel.pairs import unique_ids
 from streetdiff.panel.tables import write_table
 from streetdiff.publishing import style, typeset
+from streetdiff.publishing.overlays import palette_png
 from streetdiff.publishing.page import FIGURES, Figure, Photo, block_text, macro_text, write_page
 from streetdiff.publishing.viewer import SIDE_FILES, Change, Region, View, write_views
 from streetdiff.runs.blurring import Blur, Blurrer
 from streetdiff.runs.folder import SUMMARY, TABLES, OutputFolder
-from streetdiff.runs.overlays import palette_png
 from streetdiff.stats.bootstrap import RESAMPLES
 from streetdiff.wording import UNDEFINED, signed, spaced
 

@@ -29,10 +29,10 @@ from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Rgb, encode, shrink_to
 from streetdiff.publishing import style
 from streetdiff.publishing.maps import Feature, Tiles, map_data, tile_hosts
+from streetdiff.publishing.overlays import marked
 from streetdiff.publishing.viewer import CLASSES, SIDE_FILES, Change, write_script
-from streetdiff.runs.blurring import Blurrer, blurrer_in_force
+from streetdiff.runs.blurring import Blurrer
 from streetdiff.runs.folder import REPORT
-from streetdiff.runs.overlays import marked
 from streetdiff.wording import (
     UNDEFINED,
     cell,
@@ -87,19 +87,17 @@ class Photo:
         picture: Picture,
         label: str = "",
         *,
-        blur: Blurrer | None = None,
+        blur: Blurrer,
         longest_side: int = 640,
         draw: Callable[[Rgb], Rgb] = lambda pixels: pixels,
     ) -> "Photo":
         """`draw` gets the pixels once they are blurred and shrunk. May raise ItemError."""
-        blur = blur or blurrer_in_force()
         return cls._fitted(draw(shrink_to(blur(picture).load(), longest_side)), label, blur)
 
     @classmethod
     def marked(
-        cls, sight: Sight, side: Side, label: str, *, blur: Blurrer | None = None, longest_side: int
+        cls, sight: Sight, side: Side, label: str, *, blur: Blurrer, longest_side: int
     ) -> "Photo":
-        blur = blur or blurrer_in_force()
         return cls._fitted(marked(blur.sight(sight), side, longest_side), label, blur)
 
     @classmethod

@@ -1,7 +1,6 @@
 """The files in each compared pair's folder."""
 
 import base64
-import hashlib
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -13,14 +12,15 @@ from streetdiff.detect.comparison import Comparison, Sight
 from streetdiff.detect.detection import ChangedObject, Detection
 from streetdiff.detect.rectify import Decoded
 from streetdiff.engine import running
-from streetdiff.engine.stage import Done, Stage, content_key
+from streetdiff.engine.stage import Done, Stage, content_key, file_digest
+from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import encode
+from streetdiff.publishing.overlays import overlay, palette_png, quick_png
 from streetdiff.runs.blurring import Blurrer
 from streetdiff.runs.folder import OutputFolder
-from streetdiff.runs.overlays import overlay, palette_png, quick_png
 from streetdiff.runs.pairs import ComparedPair, PairResults, PairsRecord
 
 RESULT, DETECTION, VIEWS, OVERLAY = "result.json", "detection.json", "views", "overlay.png"
@@ -65,18 +65,27 @@ def write_pair_files(folder: OutputFolder, results: PairResults) -> list[str]:
         for name, content in _results(pair.comparison).items():
             files.write_json(pair.folder / name, content)
         files.spare(pair.folder / name for name in _picture_names(pair.comparison))
-        if not is_current(pair, folder.blur):
+        if not is_as_chosen(pair, folder.blur, by_this_release=True):
             stale.append(pair.id)
     return _draw(folder, results, stale) if stale else []
 
 
-def is_current(pair: ComparedPair, blur: Blurrer) -> bool:
+def is_as_chosen(pair: ComparedPair, blur: Blurrer, *, by_this_release: bool = False) -> bool:
     """Whether the pair's masks and pictures are on disk as they were drawn with such blurring."""
-    drawn = json.loads(blur.store().get(_drawn_key(pair, blur.method)) or "{}")
-    return bool(drawn) and all(
-        (pair.folder / name).is_file() and _digest((pair.folder / name).read_bytes()) == digest
-        for name, digest in drawn.items()
+    release, digests = json.loads(blur.store().get(_drawn_key(pair, blur.method)) or '["", {}]')
+    if by_this_release and release != streetdiff.__version__:
+        return False
+    files = {pair.folder / name: digest for name, digest in digests.items()}
+    return bool(files) and all(
+        file.is_file() and file_digest(file) == digest for file, digest in files.items()
     )
+
+
+def note_drawn(pair: ComparedPair, store: Store, blur_method: int | None, release: str) -> None:
+    """For `is_as_chosen`: say how the masks and pictures that are on disk were drawn."""
+    names = _picture_names(pair.comparison) if pair.comparison else []
+    digests = {name: file_digest(pair.folder / name) for name in names}
+    store.put(_drawn_key(pair, blur_method), json.dumps([release, digests]))
 
 
 def overlay_path(folder: Path, heading: str | None) -> Path:
@@ -141,24 +150,19 @@ def _draw(folder: OutputFolder, results: PairResults, ids: Sequence[str]) -> lis
     blur.search_ahead(one for pair in results.compared(ids) for one in (pair.before, pair.after))
     for outcome in running.run(DrawPairs(), blurred(), folder.results, total=len(ids)):
         if isinstance(outcome, Done):
-            pair, digests = outcome.item.pair, {}
+            pair = outcome.item.pair
             for name, content in outcome.value.items():
                 folder.files.write(pair.folder / name, content)
-                digests[name] = _digest(content)
-            folder.results.put(_drawn_key(pair, blur.method), json.dumps(digests))
+            note_drawn(pair, folder.results, blur.method, streetdiff.__version__)
             del undrawn[pair.id]
     for pair in results.compared(undrawn):
         for name, content in _masks(pair.comparison).items() if pair.comparison else ():
             folder.files.write(pair.folder / name, content)
-    return [p.id for p in results.compared(undrawn) if not is_current(p, blur)]
+    return [p.id for p in results.compared(undrawn) if not is_as_chosen(p, blur)]
 
 
 def _drawn_key(pair: ComparedPair, blur_method: int | None) -> str:
-    return content_key("drawn", pair.address, blur_method, streetdiff.__version__)
-
-
-def _digest(content: bytes) -> str:
-    return hashlib.sha256(content).hexdigest()
+    return content_key("drawn", pair.address, blur_method)
 
 
 def _in_view(heading: str | None, name: str) -> str:

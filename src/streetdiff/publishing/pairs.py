@@ -20,12 +20,12 @@ from streetdiff.errors import ItemError
 from streetdiff.panel.tables import write_table
 from streetdiff.publishing import pair_files, style
 from streetdiff.publishing.maps import BY_DIRECTION, Feature, Look, Position
+from streetdiff.publishing.overlays import COLOURS, LEGEND
 from streetdiff.publishing.page import Figure, Photo, macro_text, write_page
 from streetdiff.publishing.rates import DrawnRates, draw_run
 from streetdiff.publishing.viewer import Change, Pictures, View, write_copy, write_views
 from streetdiff.runs.blurring import Blurrer
 from streetdiff.runs.folder import TABLES, OutputFolder
-from streetdiff.runs.overlays import COLOURS, LEGEND
 from streetdiff.runs.pairs import (
     MODEL_LABELLED,
     ComparedPair,

@@ -26,8 +26,8 @@ from streetdiff.engine.writer import Writer
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, encode, shrink_to, size_of
 from streetdiff.publishing.maps import Position
-from streetdiff.runs.blurring import Blurrer, publishable
-from streetdiff.runs.overlays import COLOURS, LEGEND, polygons
+from streetdiff.publishing.overlays import COLOURS, LEGEND, polygons
+from streetdiff.runs.blurring import Blurrer
 
 LONGEST_SIDE_PX = 2048
 SIDE_FILES = "figures/changes"
@@ -129,7 +129,7 @@ class Change:
         }
 
 
-def write_views(files: Writer, views: Iterable[View], blur: Blurrer | None = None) -> Pictures:
+def write_views(files: Writer, views: Iterable[View], blur: Blurrer) -> Pictures:
     """Copy the photographs beside the report, unless they are there.
 
     May raise ItemError.
@@ -181,9 +181,9 @@ def outlined(detection: Detection, number: int) -> dict[str, Any]:
     }
 
 
-def write_copy(files: Writer, picture: Picture, blur: Blurrer | None = None) -> str:
+def write_copy(files: Writer, picture: Picture, blur: Blurrer) -> str:
     """A copy that any browser shows, by its path from the report. May raise ItemError."""
-    picture = (blur or publishable)(picture)
+    picture = blur(picture)
     name = f"{SIDE_FILES}/{content_key(picture.digest)[:24]}.jpg"
     if not (files.root / name).is_file():
         files.write(files.root / name, jpeg(picture))

@@ -1,17 +1,9 @@
-"""The one way by which a photograph gets into a picture that is sent on: `publishable`.
+"""Blurrer: the one way by which a photograph gets into a picture that is sent on."""
 
-It follows the choice of the output folder in use, whose store keeps what was found in each
-photograph. Outside any folder it blurs.
-"""
-
-import hashlib
 from collections import deque
-from collections.abc import Callable, Iterable, Iterator, Mapping
-from contextlib import contextmanager
-from contextvars import ContextVar
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from functools import cache
-from pathlib import Path
 from typing import Any, Self
 
 from streetdiff.detect.comparison import Sight
@@ -19,9 +11,7 @@ from streetdiff.detect.privacy import METHOD_VERSION, Blurred, FindPrivate
 from streetdiff.detect.rectify import Decoded
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
-from streetdiff.engine.stage import content_key, file_digest
 from streetdiff.engine.store import Store
-from streetdiff.engine.writer import Writer
 from streetdiff.imagery.perturbations import Perturbed
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.rendering import VirtualView
@@ -86,51 +76,3 @@ class Blurrer:
         """With Ray, let the workers find what would otherwise be looked for here."""
         if self.enabled and running.on_cluster(self.store()):
             deque(running.run(self._find, list(photographs), self.store()), maxlen=0)
-
-
-_OUTSIDE_A_FOLDER = Blur(), cache(Store)
-_IN_FORCE: ContextVar[tuple[Blur, Callable[[], Store]]] = ContextVar(
-    "blur", default=_OUTSIDE_A_FOLDER
-)
-
-
-@contextmanager
-def blurring(blur: Blur, store: Callable[[], Store] = _OUTSIDE_A_FOLDER[1]) -> Iterator[None]:
-    """Within the block, `publishable` follows `blur`. `store` is called only if it is needed."""
-    token = _IN_FORCE.set((blur, store))
-    try:
-        yield
-    finally:
-        _IN_FORCE.reset(token)
-
-
-def blur_in_force() -> Blur:
-    return _IN_FORCE.get()[0]
-
-
-def blurrer_in_force() -> Blurrer:
-    return Blurrer(*_IN_FORCE.get())
-
-
-def publishable(picture: Picture) -> Picture:
-    return blurrer_in_force()(picture)
-
-
-def write_picture(files: Writer, path: Path, content: bytes) -> None:
-    """Write a picture that outlasts the run, and remember how it was drawn."""
-    blur, store = _IN_FORCE.get()
-    store().put(_drawn_key(hashlib.sha256(content).hexdigest(), blur.enabled), "true")
-    files.write(path, content)
-
-
-def is_as_chosen(path: Path) -> bool:
-    """Whether that picture is blurred, or sharp, as is now wanted. An unknown one is sharp."""
-    if not path.is_file():
-        return False
-    (blur, store), digest = _IN_FORCE.get(), file_digest(path)
-    blurred, sharp = (store().get(_drawn_key(digest, enabled)) for enabled in (True, False))
-    return bool(blurred if blur.enabled else sharp or not blurred)
-
-
-def _drawn_key(digest: str, blurred: bool) -> str:
-    return content_key("picture", digest, METHOD_VERSION if blurred else None)

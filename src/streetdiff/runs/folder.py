@@ -26,7 +26,7 @@ from streetdiff.models.precision import (
     at_precision,
     forced_precision,
 )
-from streetdiff.runs.blurring import Blur, Blurrer, blurring
+from streetdiff.runs.blurring import Blur, Blurrer
 from streetdiff.wording import listed
 
 FORMAT_VERSION = 2
@@ -69,7 +69,6 @@ class OutputFolder:
         blur = replace(blur, device=at_precision(blur.device, self._precision))
         self.blur = Blurrer(blur, lambda: self.results)
         """Every photograph that gets into a file passes through it."""
-        stack.enter_context(blurring(self.blur.settings, lambda: self.results))
 
     @cached_property
     def results(self) -> Store:

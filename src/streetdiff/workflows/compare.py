@@ -25,6 +25,7 @@ from streetdiff.panel.doubts import check_tags
 from streetdiff.panel.pairs import SIDES, Pair, Photograph, read_pairs, unique_ids
 from streetdiff.panel.tables import TableSource, warn_of
 from streetdiff.publishing import pair_files
+from streetdiff.publishing.overlays import overlay
 from streetdiff.publishing.page import FIGURES
 from streetdiff.publishing.pairs import (
     CHANGES,
@@ -47,7 +48,6 @@ from streetdiff.runs.folder import (
     OutputFolder,
     output_folder,
 )
-from streetdiff.runs.overlays import overlay
 from streetdiff.runs.pairs import FOUND, CompareRecord, PairResults, PairsRecord, places_in
 from streetdiff.runs.runner import PairRunner, described_vlm, folders_for, lost_pairs, permit_loss
 from streetdiff.runs.sample import read_own_columns

@@ -31,10 +31,10 @@ from streetdiff.publishing.audits import (
     levels_in_words,
     levels_table,
 )
+from streetdiff.publishing.overlays import quick_png
 from streetdiff.results import Result
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import REPORT, OutputFolder, output_folder
-from streetdiff.runs.overlays import quick_png
 
 
 @dataclass(frozen=True, kw_only=True)
