@@ -18,7 +18,7 @@ import streetdiff
 from streetdiff.engine.store import Store
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.panel.frames import read_frames
-from streetdiff.places import upkeep
+from streetdiff.places import retrieval
 from streetdiff.places.retrieval import summaries
 from streetdiff.runs.refresh import EVERYTHING, NEVER, PLANNED
 
@@ -33,7 +33,7 @@ def michigan(data: Path, out: Path) -> pd.DataFrame:
     month = frames["date"].dt.month.to_numpy()
     with Store() as store:
         found = summaries([PhotoFile(Path(path)) for path in frames["path"]], store)
-    looks, places = np.array([found[row] for row in frames.index]), upkeep.Places.of(frames, 25)
+    looks, places = np.array([found[row] for row in frames.index]), retrieval.Places.of(frames, 25)
     held, ranked = dict.fromkeys([NEVER, PLANNED, EVERYTHING], month == 1), []
     for visit in range(2, 12, 2):
         new = month == visit
@@ -42,8 +42,8 @@ def michigan(data: Path, out: Path) -> pd.DataFrame:
         dropped = frames["path"].isin(plan["old"][plan["action"] == "replace"])
         held[PLANNED] = np.array(held[PLANNED] & ~dropped | taken)
         held[EVERYTHING] = held[EVERYTHING] | new
-        ranked.append(upkeep.ranks(frames, looks, places, month == visit + 1, held))
-    table = upkeep.recall(pd.concat(ranked))
+        ranked.append(retrieval.ranks(frames, looks, places, month == visit + 1, held))
+    table = retrieval.recall(pd.concat(ranked))
     return table.assign(size=table["policy"].map(lambda policy: held[policy].sum()))
 
 

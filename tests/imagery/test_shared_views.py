@@ -6,8 +6,7 @@ from support.scenes import SPHERE, difference, photograph, turned, world
 
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import load_rgb
-from streetdiff.imagery.rendering import render, share_outside
-from streetdiff.imagery.shared_views import common_view, shared_views
+from streetdiff.imagery.rendering import common_view, render, share_outside, shared_views
 
 NARROW = Camera.pinhole((320, 240), 61, 40)
 WIDE = Camera("perspective", (480, 270), 0.4932, -0.1973, 0.0315, heading_deg=52.0, pitch_deg=5.0)

@@ -16,7 +16,7 @@ from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.corrections import Classify
 from streetdiff.detect.detection import ChangedObject, Detection, MaskClass, encode_map
 from streetdiff.detect.rectify import Framing
-from streetdiff.places.upkeep import Places, advise, ranks, recall
+from streetdiff.places.retrieval import Places, advise, ranks, recall
 
 
 def photograph(heading_deg, seed):

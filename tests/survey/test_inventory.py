@@ -9,7 +9,7 @@ import pytest
 from support.registers import DATES, Route, Street, Truth, lat_lon, register, three_drives
 
 import streetdiff
-from streetdiff.panel.inventory import read_inventory
+from streetdiff.panel.layers import read_inventory
 from streetdiff.places.asset_kinds import kind_of
 from streetdiff.runs.survey_things import Recorder
 

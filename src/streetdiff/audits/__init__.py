@@ -1,1 +1,1 @@
-"""One module for each audit: how far an instrument moves when the street does not."""
+"""The audits: how far an instrument moves when the street does not."""

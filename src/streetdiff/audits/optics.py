@@ -18,8 +18,7 @@ from streetdiff.errors import RunStoppedError
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.perturbations import Base
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.rendering import VirtualView, share_outside
-from streetdiff.imagery.shared_views import common_view, keypoints
+from streetdiff.imagery.rendering import VirtualView, common_view, keypoints, share_outside
 from streetdiff.results import RunLog
 from streetdiff.stats.rates import alarm_rates, mcnemar
 from streetdiff.stats.response import mean_intervals

@@ -21,8 +21,14 @@ from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import InMemory, PhotoFile, Picture
 from streetdiff.imagery.pixels import Mask, Rgb, size_of
-from streetdiff.imagery.rendering import VirtualView, box_on_source, mask_on_source, share_outside
-from streetdiff.imagery.shared_views import can_share_views, shared_views
+from streetdiff.imagery.rendering import (
+    VirtualView,
+    box_on_source,
+    can_share_views,
+    mask_on_source,
+    share_outside,
+    shared_views,
+)
 from streetdiff.panel.pairs import Pair
 
 NEGLIGIBLE_TRIM = 0.02

@@ -17,8 +17,8 @@ from streetdiff.detect.detection import SIDES, Detection, MaskClass
 from streetdiff.engine.stage import content_key
 from streetdiff.errors import InputError, ItemError
 from streetdiff.learn.labels import LabelledPair
+from streetdiff.panel.gates import earth_centred_m
 from streetdiff.panel.pairs import Pair, Photograph
-from streetdiff.panel.standpoints import earth_centred_m
 from streetdiff.panel.tables import TableSource
 from streetdiff.runs.pairs import ComparedPair, PairResults, ReviewedPair, recorded_pairs
 

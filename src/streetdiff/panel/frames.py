@@ -1,6 +1,6 @@
-"""The frames table: one row per photograph, or per lost visit."""
+"""The frames table, with one row per photograph or lost visit: read, inspected and checked."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -24,7 +24,7 @@ from streetdiff.imagery.calibration import (
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile, verify
-from streetdiff.panel.gates import Gate
+from streetdiff.panel.gates import Gate, Gates, apart_m, distance_in_words, earth_centred_m
 from streetdiff.panel.tables import (
     LAT,
     LON,
@@ -262,3 +262,71 @@ def photo_files(frames: pd.DataFrame) -> list[PhotoFile]:
     """One for each row that was `inspected`."""
     digests = digests_in(frames)
     return [PhotoFile(Path(path), known_digest=digests.get(path)) for path in frames["path"]]
+
+
+# Rows that can be read, but cannot be what they say
+
+FAR_APART_M = 50
+"""More than two phones' GPS tags differ at one spot, even between tall buildings."""
+
+
+def strays(rows: pd.DataFrame, limit_m: float = FAR_APART_M) -> pd.Series:
+    """Why each row that is not where the most of its standpoint's rows are cannot be used.
+
+    Where no place has more than half of them, nobody can tell which is meant, and all are strays.
+    """
+    placed = rows.reindex(columns=["standpoint", "lat", "lon"]).dropna()
+    if placed.empty:
+        return pd.Series(dtype="str")
+    standpoint = pd.Series(pd.factorize(placed["standpoint"])[0], placed.index)
+    at = pd.DataFrame(earth_centred_m(placed), placed.index)
+    off_middle = (at - at.groupby(standpoint).transform("median")).pow(2).sum(axis=1)
+    central = off_middle.groupby(standpoint).transform("idxmin")
+    distance_m = apart_m(placed, placed.loc[central])
+    far = distance_m > limit_m
+    stray = far | (far.groupby(standpoint).transform("mean") >= 0.5)
+    spread_m = distance_m.groupby(standpoint).transform("max")[stray]
+    return spread_m.map(
+        lambda m: f"its standpoint's name is shared by places {distance_in_words(m)} apart"
+    ).astype("str")
+
+
+def without_strays(frames: pd.DataFrame, gates: Gates) -> pd.DataFrame:
+    """`frames`, with a gate on those that their standpoint's name would pair with another place."""
+    reasons = strays(frames[frames["gate"].isna()], max(FAR_APART_M, gates.max_distance_m))
+    warn_of(f"{frames['path'][row]} is set aside: {why}." for row, why in reasons.items())
+    gate = frames["gate"].mask(frames.index.isin(reasons.index), str(Gate.DISTANCE))
+    return frames.assign(gate=gate, reason=reasons.reindex(frames.index).fillna(frames["reason"]))
+
+
+def check_standpoints(table: Table) -> None:
+    """Refuse a standpoint that is in two cities."""
+    for problem in two_cities(table.name, table.rows):
+        raise InputError(problem)
+
+
+def two_cities(name: str, rows: pd.DataFrame) -> Iterator[str]:
+    """A message for each standpoint whose rows name different cities."""
+    rows = rows.reindex(columns=["standpoint", "city"]).dropna()
+    firsts = rows.drop_duplicates()
+    usual = firsts.index.to_series().groupby(firsts["standpoint"]).transform("first")
+    for row, first in usual[usual != usual.index].items():
+        yield (
+            f'{name}, row {row}, column city: standpoint "{rows["standpoint"][row]}" has '
+            f'"{rows["city"][row]}" here and "{rows["city"][first]}" in row {first}. Give a '
+            "standpoint one city, and different places different names."
+        )
+
+
+def check_paths(table: Table) -> None:
+    """Refuse one file that is listed for two visits, which would show a street that never moves."""
+    listed = table.rows[["path", "date"]].dropna().drop_duplicates()
+    if (again := listed["path"].duplicated()).any():
+        row = again.idxmax()
+        path, date = listed.loc[row]
+        first = (listed["path"] == path).idxmax()
+        problem = (
+            f"{path} is dated {date:%Y-%m-%d} here and {listed['date'][first]:%Y-%m-%d} in row "
+            f"{first}. One photograph has one date: correct the path or the date."
+        )
+        raise table.error(row, "path", problem)

@@ -1,14 +1,17 @@
-"""What two photographs must share to be a pair, and the count of those that each gate removed."""
+"""Distances and angles between photographs, and the limits within which two of them pair."""
 
+import math
 from dataclasses import dataclass
 from enum import StrEnum
-from typing import TYPE_CHECKING, Any
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from numpy.typing import NDArray
 
 from streetdiff.errors import InputError
 
-if TYPE_CHECKING:  # --help reads its defaults from here, and must start at once.
-    import pandas as pd
-
+EARTH_RADIUS_M = 6_371_008.8
 DEFAULT_GAP_DAYS = 28
 """The shortest month, so that any two months pass when dates carry no day."""
 SEASON_MONTHS = 1
@@ -115,8 +118,34 @@ def heading_gap_deg(first_deg: Any, second_deg: Any) -> Any:
     return abs((first_deg - second_deg + 180) % 360 - 180)
 
 
-def funnel(gate: "pd.Series") -> "pd.DataFrame":
+def funnel(gate: pd.Series) -> pd.DataFrame:
     """`gate`, `removed` and `left`, from each photograph's gate (blank where it is paired)."""
     removed = gate.value_counts().reindex([str(name) for name in Gate], fill_value=0)
     counts = removed.to_frame("removed").assign(left=len(gate) - removed.cumsum())
     return counts.rename_axis("gate").reset_index()
+
+
+def earth_centred_m(frames: pd.DataFrame) -> NDArray[np.float64]:
+    """Points whose straight-line distances are ground distances, across 180° and the poles too."""
+    return _earth_centred_m(frames[["lat", "lon"]].to_numpy(float, na_value=np.nan))
+
+
+def ground_distance_m(first: tuple[float, float], second: tuple[float, float]) -> float:
+    """Between two nearby positions, each a latitude and a longitude."""
+    return math.dist(*_earth_centred_m(np.array([first, second])))
+
+
+def _earth_centred_m(positions: NDArray[np.float64]) -> NDArray[np.float64]:
+    lat, lon = np.radians(positions).T
+    directions = [np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)]
+    return np.asarray(EARTH_RADIUS_M * np.column_stack(directions))
+
+
+def apart_m(first: pd.DataFrame, second: pd.DataFrame) -> pd.Series:
+    """Row by row, between two tables with `lat` and `lon`. It has the index of the first."""
+    offsets_m = earth_centred_m(first) - earth_centred_m(second)
+    return pd.Series(np.linalg.norm(offsets_m, axis=1), first.index)
+
+
+def distance_in_words(distance_m: float) -> str:
+    return f"{distance_m:,.0f} m" if distance_m < 10_000 else f"{distance_m / 1000:,.0f} km"

@@ -1,8 +1,8 @@
-"""Pairs of photographs, and the table that lists them with their cameras."""
+"""Pairs of photographs, the table that lists them with their cameras, and checks on both."""
 
 import math
 import re
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -12,13 +12,23 @@ from typing import Any, NamedTuple
 import pandas as pd
 
 from streetdiff.errors import InputError, ItemError
-from streetdiff.imagery.calibration import camera_of, is_overruled
+from streetdiff.imagery.calibration import camera_of, is_overruled, why_no_camera
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile, Picture
-from streetdiff.panel.frames import POSED_CAMERA_COLUMNS, camera_columns, settle_cameras
-from streetdiff.panel.gates import heading_gap_deg
-from streetdiff.panel.standpoints import ground_distance_m
+from streetdiff.panel.frames import (
+    FAR_APART_M,
+    POSED_CAMERA_COLUMNS,
+    camera_columns,
+    settle_cameras,
+    warn_of_photographs,
+)
+from streetdiff.panel.gates import (
+    apart_m,
+    distance_in_words,
+    ground_distance_m,
+    heading_gap_deg,
+)
 from streetdiff.panel.tables import (
     LAT,
     LON,
@@ -181,3 +191,46 @@ def unique_ids(names: Iterable[str]) -> list[str]:
             chosen = f"{plain}_{copy}"
         ids[chosen.casefold()] = chosen
     return list(ids.values())
+
+
+# Pairs that can be read, but cannot be what they say
+
+
+def check_copies(pairs: pd.DataFrame, frames: pd.DataFrame) -> None:
+    """Warn of the rows of a table of pairs that hold one photograph under two names."""
+    digests = frames.reindex(columns=["path", "digest"]).dropna().groupby("path")["digest"].first()
+    before, after = (pairs[side].map(digests) for side in SIDES)
+    copies = pairs[(before == after) & (pairs["before"] != pairs["after"])]
+    warn_of(map(_copy, copies["before"], copies["after"]))
+
+
+def check_tags(pairs: Sequence[Pair]) -> dict[str, str]:
+    """Warn of lenses that cannot be read. Returns, by id, the pairs whose tags are far apart."""
+    causes: list[tuple[str, str]] = []
+
+    def place(photograph: Photograph) -> tuple[str, float | None, float | None]:
+        picture = photograph.picture
+        with suppress(ItemError):  # It is reported when its turn comes.
+            if isinstance(picture, PhotoFile):
+                tags = read_metadata(picture.path)
+                if (cause := why_no_camera(tags, photograph.stated)) and not photograph.camera():
+                    causes.append((picture.name, cause))
+                return picture.name, tags.columns.get("lat"), tags.columns.get("lon")
+        return picture.name, None, None
+
+    before, after = (
+        pd.DataFrame([place(getattr(pair, side)) for pair in pairs], columns=["name", "lat", "lon"])
+        for side in SIDES
+    )
+    warn_of_photographs(causes)
+    return {
+        pair.id: f"The GPS tags of {first} and {second} are {distance_in_words(distance_m)} apart."
+        for pair, first, second, distance_m in zip(
+            pairs, before["name"], after["name"], apart_m(before, after), strict=True
+        )
+        if distance_m > FAR_APART_M
+    }
+
+
+def _copy(before: str, after: str) -> str:
+    return f"{before} and {after} are copies of one file, so their pair can show no change."

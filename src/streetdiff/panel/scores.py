@@ -13,7 +13,7 @@ import shapely
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import STATISTICS
 from streetdiff.panel.cells import as_text, as_values, in_future, is_error
-from streetdiff.panel.doubts import strays
+from streetdiff.panel.frames import strays
 from streetdiff.panel.layers import read_features
 from streetdiff.panel.tables import (
     LAT,

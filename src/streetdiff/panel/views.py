@@ -15,10 +15,16 @@ from streetdiff.engine.store import Store
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.keypoints import Keypoints
 from streetdiff.imagery.pictures import PhotoFile, Picture
-from streetdiff.imagery.rendering import VirtualView, share_outside
-from streetdiff.imagery.shared_views import as_stated, common_view, keypoints, oriented
-from streetdiff.panel.epochs import PANORAMA
+from streetdiff.imagery.rendering import (
+    VirtualView,
+    as_stated,
+    common_view,
+    keypoints,
+    oriented,
+    share_outside,
+)
 from streetdiff.panel.frames import photo_files
+from streetdiff.panel.standpoints import PANORAMA
 
 SIDE_PX = 640
 PANORAMA_HFOV_DEG = 90

@@ -15,7 +15,7 @@ from scipy.spatial import KDTree
 from streetdiff.drives.passes import Pass
 from streetdiff.drives.tracks import Array, Plane
 from streetdiff.errors import InputError
-from streetdiff.panel.inventory import Inventory
+from streetdiff.panel.layers import Inventory
 from streetdiff.places.asset_kinds import alike, kind_of
 from streetdiff.places.histories import SAME_STREET_M, History, Look
 from streetdiff.places.routes.findings import Answer, Spot

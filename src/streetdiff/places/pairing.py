@@ -4,7 +4,7 @@ import os
 from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -15,19 +15,23 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import IMAGE_SUFFIXES
 from streetdiff.imagery.pixels import Mask
-from streetdiff.panel import doubts
-from streetdiff.panel.epochs import pair_epochs
-from streetdiff.panel.frames import COLUMNS, digests_in, inspected, photo_files, read_frames
-from streetdiff.panel.gates import Gate, Gates, funnel, heading_gap_deg
-from streetdiff.panel.pairs import Pair, pairs_in, unique_ids
-from streetdiff.panel.standpoints import earth_centred_m, pair_by_position
+from streetdiff.panel.frames import (
+    COLUMNS,
+    check_paths,
+    check_standpoints,
+    digests_in,
+    inspected,
+    photo_files,
+    read_frames,
+    without_strays,
+)
+from streetdiff.panel.gates import Gate, Gates, earth_centred_m, funnel, heading_gap_deg
+from streetdiff.panel.pairs import Pair, check_copies, pairs_in, unique_ids
+from streetdiff.panel.standpoints import pair_by_position, pair_epochs
 from streetdiff.panel.tables import TableSource
+from streetdiff.places.retrieval import best_matches
 from streetdiff.results import Failure
 from streetdiff.sources.folders import frames_in, namesakes, with_routes
-
-if TYPE_CHECKING:
-    from streetdiff.places.retrieval import Eligible, Match
-
 
 By: TypeAlias = Literal["auto", "name", "position", "appearance"]
 Folder: TypeAlias = str | os.PathLike[str]
@@ -144,9 +148,9 @@ def read_panel(
         raise InputError(
             f"{table.name} has no column {wanted}. Add it, or pass {by_flag} appearance."
         )
-    doubts.check_paths(table)
+    check_paths(table)
     if by in ("auto", "name"):
-        doubts.check_standpoints(table)
+        check_standpoints(table)
     return PanelInput(table.name, _complete(table.rows), "table", by, "change_point" in table.rows)
 
 
@@ -165,7 +169,7 @@ def pair_up(
         frames = inspected(frames, store, use_tags=panel.kind != "table", digests=digests)
     frames = _set_aside(frames, frames["path"].isna(), Gate.FILE)
     if panel.by in ("auto", "name"):
-        frames = doubts.without_strays(frames, gates)
+        frames = without_strays(frames, gates)
     dated = True
     if panel.kind == "two folders" and panel.by != "position":
         frames, dated = _old_against_new(frames, panel.by, gates, store, device)
@@ -179,7 +183,7 @@ def pair_up(
     frames["reason"] = frames["reason"].fillna(frames["gate"].map(reasons))
     if panel.kind == "two folders" and panel.by != "position":
         table["id"] = table["standpoint"]
-    doubts.check_copies(table, frames)
+    check_copies(table, frames)
     if not dated:
         warn("Not every pair has dates with the old visit first, so dates are not used.")
         table[["before_date", "after_date"]] = pd.NaT
@@ -265,7 +269,8 @@ def _by_appearance(frames: pd.DataFrame, gates: Gates, store: Store, device: str
         barred = gates.too_soon(day[query] - day, months_apart) | gates.out_of_season(months_apart)
         return np.asarray((period[query] > period) & ~barred)
 
-    matches = _matches(frames, earlier, store, device) if len(set(period)) > 1 else {}
+    revisited = len(set(period)) > 1
+    matches = best_matches(photo_files(frames), earlier, store, device=device) if revisited else {}
     gate: list[str | None] = [str(Gate.APPEARANCE)] * len(frames)
     candidate = {query: match.index for query, match in matches.items()}
     founder: dict[int, int] = {}
@@ -296,7 +301,9 @@ def _old_for_each_new(frames: pd.DataFrame, store: Store, device: str) -> pd.Dat
     frames = frames.assign(standpoint=pd.Series(dtype="str"))
     usable = frames[frames["gate"].isna()]
     is_new = usable["new"].to_numpy()
-    matches = _matches(usable, lambda query: ~is_new & is_new[query], store, device)
+    matches = best_matches(
+        photo_files(usable), lambda query: ~is_new & is_new[query], store, device=device
+    )
     found = {query: match.index for query, match in matches.items() if match.verified}
     new, old = usable.iloc[list(found)], usable.iloc[list(found.values())]
     names = _names(new)
@@ -309,14 +316,6 @@ def _old_for_each_new(frames: pd.DataFrame, store: Store, device: str) -> pd.Dat
     frames.loc[new.index, "gate"] = None
     again = old[repeated].set_axis(len(frames) + np.arange(repeated.sum()))
     return pd.concat([frames.drop(old.index), old[~repeated], again]).sort_index()
-
-
-def _matches(
-    frames: pd.DataFrame, eligible: "Eligible", store: Store, device: str
-) -> Mapping[int, "Match"]:
-    from streetdiff.places.retrieval import best_matches
-
-    return best_matches(photo_files(frames), eligible, store, device=device)
 
 
 def _names(frames: pd.DataFrame) -> list[str]:

@@ -11,8 +11,8 @@ from matplotlib.colors import LinearSegmentedColormap
 from matplotlib.figure import Figure as Canvas
 from matplotlib.ticker import PercentFormatter
 
-from streetdiff.audits.conditions import PAPER_FOG_BETA
 from streetdiff.audits.noise import BETWEEN, OVERALL
+from streetdiff.audits.perturbation import PAPER_FOG_BETA
 from streetdiff.imagery.perturbations import FAMILIES
 from streetdiff.panel.scores import as_reported
 from streetdiff.publishing.page import Figure

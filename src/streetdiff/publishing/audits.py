@@ -10,8 +10,7 @@ import pandas as pd
 from PIL import Image
 
 from streetdiff.audits import accuracy, noise, optics
-from streetdiff.audits.conditions import PAPER_FOG_BETA
-from streetdiff.audits.perturbation import DETECTOR
+from streetdiff.audits.perturbation import DETECTOR, PAPER_FOG_BETA
 from streetdiff.engine.paths import without_folders
 from streetdiff.engine.progress import track
 from streetdiff.imagery.cameras import Camera

@@ -9,7 +9,7 @@ import pandas as pd
 from streetdiff.engine.paths import short_names
 from streetdiff.panel.frames import COLUMNS
 from streetdiff.panel.tables import write_table
-from streetdiff.places.upkeep import ALL, DEPTHS, Action
+from streetdiff.places.retrieval import ALL, DEPTHS, Action
 from streetdiff.publishing import style
 from streetdiff.publishing.page import Figure, macro_text, write_page
 from streetdiff.publishing.pairs import Drawn, calibration_findings, draw_pairs

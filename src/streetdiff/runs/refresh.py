@@ -27,9 +27,9 @@ from streetdiff.panel.frames import (
 )
 from streetdiff.panel.pairs import SIDES, Pair, pairs_in, unique_ids
 from streetdiff.panel.tables import TableSource
-from streetdiff.places import upkeep
+from streetdiff.places import retrieval
 from streetdiff.places.pairing import PanelInput, read_panel
-from streetdiff.places.upkeep import Action, Advice, advise
+from streetdiff.places.retrieval import Action, Advice, advise
 from streetdiff.results import Failure
 from streetdiff.runs.pairs import Course, PairsRecord, ReviewedPair
 from streetdiff.wording import count
@@ -94,7 +94,7 @@ class Surveys:
         """Every photograph once, with its `survey`, and a `gate` if it cannot be read."""
         unread = self.frames[self.frames["gate"].notna()]
         self.failures = list(map(Failure, unread["path"], unread["reason"]))
-        self._places = upkeep.Places.of(self.frames, radius_m)
+        self._places = retrieval.Places.of(self.frames, radius_m)
         held = self._in("old") | self._in("new")
         asked = np.flatnonzero(self._in("queries")).tolist()
         if "queries" in panels and not any(self._places.same_as(q)[held].any() for q in asked):
@@ -150,7 +150,7 @@ class Surveys:
         frames, old, new = self.frames, self._in("old"), self._in("new")
         # A subfolder may be a drive or a camera, so only a table's standpoints narrow the search.
         standpoints = frames["standpoint"].where(frames["stated"])
-        places = upkeep.Places.of(frames.assign(standpoint=standpoints), self._radius_m)
+        places = retrieval.Places.of(frames.assign(standpoint=standpoints), self._radius_m)
         names = frames["path"].map(lambda path: Path(path).stem.casefold())
         matches = best_matches(
             self._pictures,
@@ -248,13 +248,13 @@ class Matched:
         readable = self.frames["gate"].isna().to_numpy()
         queries = (self.frames["survey"] == "queries").to_numpy() & readable
         held = {policy: stored & readable for policy, stored in databases.items()}
-        places = upkeep.Places.of(self.frames, self.radius_m)
-        ranked = upkeep.ranks(self.frames, self.vectors, places, queries, held)
+        places = retrieval.Places.of(self.frames, self.radius_m)
+        ranked = retrieval.ranks(self.frames, self.vectors, places, queries, held)
         if left := int(queries.sum()) - len(ranked) // len(held):
             notice(
                 f"Left out of recall, being of no known place: {count(left, 'query', 'queries')}."
             )
-        return upkeep.recall(ranked)
+        return retrieval.recall(ranked)
 
 
 @dataclass(frozen=True)

@@ -15,10 +15,9 @@ from streetdiff.engine.files import write_json
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import STATISTICS
-from streetdiff.panel.gates import Gates
+from streetdiff.panel.gates import Gates, earth_centred_m
 from streetdiff.panel.intervention import treatment_of
 from streetdiff.panel.scores import column_named
-from streetdiff.panel.standpoints import earth_centred_m
 from streetdiff.panel.tables import Column, TableSource, header_key, read_table
 from streetdiff.panel.transitions import Role, build_panel, month_start
 from streetdiff.panel.views import View, fix_views

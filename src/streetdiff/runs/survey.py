@@ -13,7 +13,7 @@ from pyproj import Geod
 from streetdiff.detect.corrections import Status
 from streetdiff.detect.detection import Direction
 from streetdiff.imagery.cameras import Camera
-from streetdiff.panel.inventory import Inventory
+from streetdiff.panel.layers import Inventory
 from streetdiff.places.histories import Presence, Stretch, middle_of
 from streetdiff.places.routes.coverage import COMPARED
 from streetdiff.places.routes.findings import LatLon

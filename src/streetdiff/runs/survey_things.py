@@ -21,7 +21,7 @@ from streetdiff.imagery.metadata import read_metadata
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.pixels import encode, shrink_to, size_of
 from streetdiff.imagery.rendering import VirtualView
-from streetdiff.panel.inventory import Inventory
+from streetdiff.panel.layers import Inventory
 from streetdiff.places.assets import Matched
 from streetdiff.places.histories import History, Look, presences_of
 from streetdiff.places.routes.findings import Box, Sighting

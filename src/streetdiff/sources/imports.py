@@ -16,7 +16,7 @@ from streetdiff.imagery.pictures import image_files, reading
 from streetdiff.panel.tables import LAT, LON, Column, read_table
 from streetdiff.sources import mapillary, streetview
 from streetdiff.sources.mapillary import LICENCE, ImageFields
-from streetdiff.sources.records import Record, Sieve, as_rows, believable
+from streetdiff.sources.search import Record, Sieve, as_rows, believable
 
 
 def _literal(cell: str | None) -> Any:

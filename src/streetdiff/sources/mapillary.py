@@ -16,9 +16,8 @@ from scipy.spatial.transform import Rotation
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.sources import web
-from streetdiff.sources.records import Point, Record, Reply, as_rows, from_epoch_ms, lon_lat
-from streetdiff.sources.search import Enquiry, Tile
-from streetdiff.sources.web import Wanted, read_photograph
+from streetdiff.sources.search import Enquiry, Record, Tile, as_rows, from_epoch_ms
+from streetdiff.sources.web import Point, Reply, Wanted, lon_lat, read_photograph
 
 LICENCE = "CC-BY-SA-4.0"
 

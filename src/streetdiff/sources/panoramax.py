@@ -12,9 +12,8 @@ from streetdiff.engine.stage import Failed, Stage, content_key
 from streetdiff.errors import RunStoppedError
 from streetdiff.panel.gates import heading_gap_deg
 from streetdiff.sources import web
-from streetdiff.sources.records import Point, Record, Reply, as_rows, believable, lon_lat
-from streetdiff.sources.search import Box, Enquiry
-from streetdiff.sources.web import Wanted, read_photograph
+from streetdiff.sources.search import Box, Enquiry, Record, as_rows, believable
+from streetdiff.sources.web import Point, Reply, Wanted, lon_lat, read_photograph
 
 CATALOGUE_URL = "https://api.panoramax.xyz/api"
 

@@ -21,8 +21,8 @@ from streetdiff.engine.stage import Stage, content_key
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.panel.tables import LAT, LON, Column, Table, TableSource, header_key, read_table
 from streetdiff.sources import web
-from streetdiff.sources.records import Reply, Sieve
-from streetdiff.sources.web import Wanted, file_stem, read_photograph
+from streetdiff.sources.search import Sieve
+from streetdiff.sources.web import Reply, Wanted, file_stem, read_photograph
 
 KEY_VARIABLE = "GOOGLE_MAPS_API_KEY"
 SIGNING_VARIABLE = "GOOGLE_MAPS_SIGNING_SECRET"

@@ -14,7 +14,7 @@ from typing import Any, TypeVar
 from urllib.parse import quote, quote_plus
 
 import httpx
-import pandas as pd
+import pydantic
 from PIL import Image
 
 import streetdiff
@@ -28,7 +28,6 @@ from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.imagery.pictures import MAX_MEGAPIXELS, open_image
 from streetdiff.results import RunLog
-from streetdiff.sources.records import Sieve
 
 T = TypeVar("T")
 
@@ -200,11 +199,6 @@ class Downloads:
     gone: set[str]
     downloaded: int
 
-    def on_disk(self, rows: pd.DataFrame, sieve: Sieve) -> pd.DataFrame:
-        """The rows whose `path` is now there, with the day on which it was `retrieved`."""
-        rows = sieve.keep(rows, ~rows["path"].isin(self.gone), "its photograph is gone")
-        return rows.assign(retrieved=rows["path"].map(self.saved)).dropna(subset="retrieved")
-
 
 @dataclass(frozen=True)
 class Download(Stage[Wanted, date | None]):
@@ -261,3 +255,31 @@ class Download(Stage[Wanted, date | None]):
 
 def _today() -> date:
     return datetime.now(UTC).date()
+
+
+# Reading a reply
+
+
+class Reply(pydantic.BaseModel, coerce_numbers_to_str=True, allow_inf_nan=False):
+    """Part of a service's reply. A field that is absent, null or malformed is None."""
+
+    @pydantic.field_validator("*", mode="wrap")
+    @classmethod
+    def _or_none(cls, value: Any, validate: pydantic.ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(value)
+        except pydantic.ValidationError:
+            return None
+
+
+class Point(Reply):
+    coordinates: list[float] | None = None
+
+
+def lon_lat(*points: Point | None) -> tuple[float, float] | tuple[None, None]:
+    """The first of these GeoJSON points that is a place on Earth."""
+    for point in points:
+        match point and point.coordinates:
+            case [lon, lat, *_] if abs(lon) <= 180 and abs(lat) <= 90:
+                return lon, lat
+    return None, None

@@ -17,9 +17,16 @@ from streetdiff.engine.stage import Done, Failed
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.vlm.client import Vlm, combined, only_value
-from streetdiff.vlm.probes import two_image_probes
 from streetdiff.vlm.providers import EXAMPLE
-from streetdiff.vlm.questions import Chat, Question, YesNo, object_schema, read_json, unusable
+from streetdiff.vlm.questions import (
+    Chat,
+    Question,
+    YesNo,
+    object_schema,
+    read_json,
+    two_image_probes,
+    unusable,
+)
 
 
 def require_two_images(vlm: Vlm) -> None:

@@ -10,7 +10,7 @@ from typing import Any, TypeAlias
 
 import pandas as pd
 
-from streetdiff.audits import accuracy, conditions, noise, optics, perturbation
+from streetdiff.audits import accuracy, noise, optics, perturbation
 from streetdiff.audits.perturbation import DETECTOR, Alarms, false_alarms
 from streetdiff.audits.sample import (
     Sample,
@@ -337,9 +337,9 @@ def audit_conditions(
     Example:
         >>> streetdiff.audit_conditions("weather", out="conditions").tables["fits"]
     """
-    table = conditions.labelled(list_photographs(photographs, encoding))
-    labels = table.rows.set_index("path")[conditions.label_columns(table.rows)]
-    reference = conditions.reference_rows(table)
+    table = perturbation.labelled(list_photographs(photographs, encoding))
+    labels = table.rows.set_index("path")[perturbation.label_columns(table.rows)]
+    reference = perturbation.reference_rows(table)
     clean = draw_sample(reference, sample, admit=flat, only_clean=True, seed=seed)
     if dry_run:
         return _plan([], RunLog(clean.unreadable))
@@ -349,9 +349,9 @@ def audit_conditions(
         statistics = statistics_of(
             {path: PhotoFile(Path(path)) for path in labels.index}, store, log
         )
-        corpus = conditions.Corpus(statistics, labels.loc[statistics.index])
+        corpus = perturbation.Corpus(statistics, labels.loc[statistics.index])
         bases = audit.prepared(clean.bases, corpus.levels_to_try())
-        fits, curves = conditions.fit_families(corpus, bases, store, log)
+        fits, curves = perturbation.fit_families(corpus, bases, store, log)
         tables = {
             "profiles": corpus.profiles(),
             "fits": fits,

@@ -21,8 +21,7 @@ from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import ImageLike, PhotoFile, as_picture
 from streetdiff.imagery.pixels import encode
 from streetdiff.options import FIND, command
-from streetdiff.panel.doubts import check_tags
-from streetdiff.panel.pairs import SIDES, Pair, Photograph, read_pairs, unique_ids
+from streetdiff.panel.pairs import SIDES, Pair, Photograph, check_tags, read_pairs, unique_ids
 from streetdiff.panel.tables import TableSource, warn_of
 from streetdiff.publishing import pair_files
 from streetdiff.publishing.overlays import overlay

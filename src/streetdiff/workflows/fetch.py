@@ -30,7 +30,6 @@ from streetdiff.sources.folders import with_routes
 from streetdiff.sources.mapillary import Mapillary
 from streetdiff.sources.osm import CREDIT, Ohsome
 from streetdiff.sources.panoramax import Panoramax
-from streetdiff.sources.records import Sieve, with_upright_hfov
 from streetdiff.sources.search import (
     CELL_DEG,
     CELL_M,
@@ -40,6 +39,8 @@ from streetdiff.sources.search import (
     Enquiry,
     Period,
     Search,
+    Sieve,
+    with_upright_hfov,
 )
 from streetdiff.sources.web import Download, Wanted
 from streetdiff.wording import count, listed
@@ -381,7 +382,7 @@ class _Listing:
             _refuse_to_drop(folder, earlier[~kept])
         counts, log = self._counts(), _log(enquiry.failed)
         got = self.download.run(self._wanted, folder.results, log)
-        frames = with_upright_hfov(_frames_in(folder, got.on_disk(rows, enquiry.sieve)))
+        frames = with_upright_hfov(_frames_in(folder, enquiry.sieve.on_disk(rows, got)))
         table = _publish_frames(folder, frames, enquiry.sieve)
         outcome = f"{got.downloaded:,} were downloaded now, and {len(frames):,} are in {table}."
         lines = [self._finding(counts), enquiry.sieve.sentence, outcome]
@@ -466,7 +467,7 @@ class _CheckedIndex:
             raise InputError(f"The index leaves nothing to download. {sieve.sentence}")
         counts, log = self._counts(), _log(self.failed)
         got = self.download.run(self._wanted, folder.results, log)
-        rows = streetview.with_lost_visits(self.visits, got.on_disk(self.views, sieve))
+        rows = streetview.with_lost_visits(self.visits, sieve.on_disk(self.views, got))
         frames = _frames_in(folder, rows.assign(source="streetview"))
         table = _publish_frames(folder, frames, sieve)
         photographs, lost = int(frames["path"].notna().sum()), int(frames["path"].isna().sum())

@@ -25,8 +25,7 @@ from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
 from streetdiff.options import FIND, PREPARE, command
-from streetdiff.panel.inventory import Inventory, read_inventory
-from streetdiff.panel.layers import LayerSource
+from streetdiff.panel.layers import Inventory, LayerSource, read_inventory
 from streetdiff.panel.tables import TableSource
 from streetdiff.places import assets, histories
 from streetdiff.places.asset_kinds import stated_kinds
