@@ -4,7 +4,7 @@ import pytest
 from scipy import stats
 from statsmodels.stats.contingency_tables import mcnemar as their_mcnemar
 
-from streetdiff.stats import rates as alarms
+from streetdiff.stats import accuracy as alarms
 from streetdiff.stats import response
 from streetdiff.stats.response import fit_dose, mean_intervals
 

@@ -20,7 +20,7 @@ from support.redrawing import assert_report_restores
 
 import streetdiff
 from streetdiff import InputError
-from streetdiff.stats.rates import Curve
+from streetdiff.stats.accuracy import Curve
 
 SHAPE = (10, 20)
 RAMP = np.tile(np.linspace(1, 0, 20, dtype=np.float32), (10, 1))

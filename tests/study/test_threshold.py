@@ -11,7 +11,7 @@ import streetdiff
 from streetdiff import DetectorSettings, InputError
 from streetdiff.runs.folder import read_manifest
 from streetdiff.runs.study import verdict_rates
-from streetdiff.stats.rates import alarm_rates, conformal_threshold
+from streetdiff.stats.accuracy import alarm_rates, conformal_threshold
 
 pytestmark = pytest.mark.usefixtures("detector")
 

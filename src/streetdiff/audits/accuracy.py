@@ -23,7 +23,7 @@ from streetdiff.panel.tables import Column, TableSource, read_table
 from streetdiff.places.pairing import pair_up, read_panel
 from streetdiff.results import RunLog
 from streetdiff.runs.readings import ask_about
-from streetdiff.stats.rates import against_labels
+from streetdiff.stats.accuracy import against_labels
 from streetdiff.vlm.change import CHANGE_PROMPTS, require_two_images
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score

@@ -20,7 +20,7 @@ from streetdiff.imagery.perturbations import Base
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.rendering import VirtualView, common_view, keypoints, share_outside
 from streetdiff.results import RunLog
-from streetdiff.stats.rates import alarm_rates, mcnemar
+from streetdiff.stats.accuracy import alarm_rates, mcnemar
 from streetdiff.stats.response import mean_intervals
 from streetdiff.vlm.change import ChangePrompt, ask_change
 from streetdiff.vlm.client import Vlm

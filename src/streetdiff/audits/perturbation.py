@@ -27,7 +27,7 @@ from streetdiff.panel.pairs import Pair, Photograph
 from streetdiff.panel.tables import Table
 from streetdiff.results import RunLog
 from streetdiff.stats import response
-from streetdiff.stats.rates import alarm_rates, family_rates
+from streetdiff.stats.accuracy import alarm_rates, family_rates
 from streetdiff.stats.response import fit_dose
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.questions import LONGEST_SIDE

@@ -28,8 +28,7 @@ from streetdiff.learn.metrics import (
 )
 from streetdiff.runs.blurring import Blurrer
 from streetdiff.runs.threshold import Calibration
-from streetdiff.stats.bootstrap import Values, resampled, share, with_interval
-from streetdiff.stats.rates import Curve, wilson
+from streetdiff.stats.accuracy import Curve, Values, resampled, share, wilson, with_interval
 
 Label: TypeAlias = Literal["outlined", "changed", "unchanged"]
 """What is known of a pair: where it changed, only that it did, or that it did not."""

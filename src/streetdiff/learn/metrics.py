@@ -14,8 +14,7 @@ from numpy.typing import ArrayLike, NDArray
 from streetdiff.detect.detection import Labels, MaskClass, Side, Verdict, encode_map
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.learn.labels import LabelledPair
-from streetdiff.stats.bootstrap import Values, resampled, with_interval
-from streetdiff.stats.rates import ChangedRate
+from streetdiff.stats.accuracy import ChangedRate, Values, resampled, with_interval
 
 Counts: TypeAlias = NDArray[np.int64]
 

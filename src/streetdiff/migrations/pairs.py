@@ -49,7 +49,7 @@ from streetdiff.runs.refresh import Matched, RefreshRecord
 from streetdiff.runs.runner import NOT_REACHED, digests_of, keep_copy
 from streetdiff.runs.study import StudyRecord, fixed_views
 from streetdiff.runs.threshold import Calibration
-from streetdiff.stats.rates import ChangedRate
+from streetdiff.stats.accuracy import ChangedRate
 
 _FIRST_FINGERPRINT = (
     "model", "geometric", "geometric_overlap", "features", "segmenter", "movers", "method", "head",

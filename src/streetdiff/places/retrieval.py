@@ -23,7 +23,7 @@ from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, resize
 from streetdiff.models.hub import checkpoint
 from streetdiff.panel.gates import earth_centred_m
-from streetdiff.stats.rates import wilson
+from streetdiff.stats.accuracy import wilson
 
 Eligible: TypeAlias = Callable[[int], Mask]
 """For one picture's index, which of all the pictures it may be matched with."""

@@ -27,7 +27,7 @@ from streetdiff.publishing.page import FIGURES, Figure, Photo, block_text, macro
 from streetdiff.publishing.viewer import SIDE_FILES, Change, Region, View, write_views
 from streetdiff.runs.blurring import Blur, Blurrer
 from streetdiff.runs.folder import SUMMARY, TABLES, OutputFolder
-from streetdiff.stats.bootstrap import RESAMPLES
+from streetdiff.stats.accuracy import RESAMPLES
 from streetdiff.wording import UNDEFINED, signed, spaced
 
 MASKS = "masks"

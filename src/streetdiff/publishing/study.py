@@ -54,7 +54,7 @@ from streetdiff.runs.study import (
     with_change_points,
 )
 from streetdiff.runs.timelines import RANK, Followed, Line, follow_study
-from streetdiff.stats.rates import ChangedRate
+from streetdiff.stats.accuracy import ChangedRate
 from streetdiff.wording import spaced
 
 _FROM_SCORES = ("same_place", "between_place", "same_place_share")

@@ -25,7 +25,7 @@ from streetdiff.places.pairing import By, Pairing, PanelInput
 from streetdiff.runs.analysis import AnalysisRecord, AnalysisSettings
 from streetdiff.runs.folder import STORE, OutputFolder
 from streetdiff.runs.pairs import Course, PairsRecord
-from streetdiff.stats.rates import changed_rates
+from streetdiff.stats.accuracy import changed_rates
 from streetdiff.vlm.settings import VlmSettings
 
 DEFAULT_HEADINGS_DEG = (0.0, 180.0)

@@ -16,7 +16,7 @@ from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.panel.pairs import Pair, read_pairs
 from streetdiff.panel.tables import Column, TableSource, read_table
 from streetdiff.results import RunLog
-from streetdiff.stats.rates import ChangedRate, conformal_threshold, fewest_pairs
+from streetdiff.stats.accuracy import ChangedRate, conformal_threshold, fewest_pairs
 from streetdiff.vlm.client import Vlm
 from streetdiff.wording import count
 

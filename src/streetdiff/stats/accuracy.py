@@ -1,61 +1,34 @@
-"""A detector against labels: false alarms, agreement, and its curves over every threshold."""
+"""A detector against labels: false alarms, agreement, and its curves over every threshold.
+
+The bootstrap is held as weights, so that one product of matrices scores every resample.
+"""
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import asdict, dataclass
-from functools import cached_property
-from statistics import NormalDist
-from typing import Self
+from functools import cached_property, lru_cache
+from typing import Self, TypeAlias
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 
-from streetdiff.stats.bootstrap import Values, share
 from streetdiff.stats.response import sign_test
+from streetdiff.stats.sampling import Z_95
 from streetdiff.wording import count
 
-_Z = NormalDist().inv_cdf(0.975)
+Values: TypeAlias = NDArray[np.float64]
+
+RESAMPLES = 1000
 
 
-def wilson(successes: int, trials: int) -> tuple[float, float]:
+def wilson(successes: float, trials: float) -> tuple[float, float]:
     """Wilson's 95% interval for a proportion. With no trials it is 0 to 1."""
-    centre = successes + _Z**2 / 2
-    margin = _Z * math.sqrt(successes * (trials - successes) / max(trials, 1) + _Z**2 / 4)
-    scale = trials + _Z**2
+    centre = successes + Z_95**2 / 2
+    margin = Z_95 * math.sqrt(successes * (trials - successes) / max(trials, 1) + Z_95**2 / 4)
+    scale = trials + Z_95**2
     return max(0, (centre - margin) / scale), min(1, (centre + margin) / scale)
-
-
-@dataclass(frozen=True)
-class Confusion:
-    """Counts of pairs. A rate with nothing to count is None."""
-
-    true_positives: int
-    false_positives: int
-    true_negatives: int
-    false_negatives: int
-
-    @property
-    def report_rate(self) -> float | None:
-        reported = self.true_positives + self.false_positives
-        return _share(reported, self.true_negatives + self.false_negatives)
-
-    @property
-    def precision(self) -> float | None:
-        return _share(self.true_positives, self.false_positives)
-
-    @property
-    def recall(self) -> float | None:
-        return _share(self.true_positives, self.false_negatives)
-
-    @property
-    def specificity(self) -> float | None:
-        return _share(self.true_negatives, self.false_positives)
-
-
-def _share(these: int, others: int) -> float | None:
-    return these / (these + others) if these + others else None
 
 
 @dataclass(frozen=True)
@@ -100,24 +73,14 @@ class ChangedRate:
         )
 
 
-_RATE_COLUMNS = [
-    "pairs",
-    "cannot_tell",
-    "changed",
-    "rate",
-    "ci_low",
-    "ci_high",
-    "cannot_tell_share",
-]
-
-
 def changed_rates(verdicts: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
     """A ChangedRate for each group of a table with a `verdict` for each pair."""
     rows = [
         dict(zip(by, group, strict=True)) | ChangedRate.of(said).row
         for group, said in verdicts.groupby(list(by), sort=False)["verdict"]
     ]
-    return pd.DataFrame(rows, columns=[*by, *_RATE_COLUMNS])
+    figures = ["pairs", "cannot_tell", "changed", "rate", "ci_low", "ci_high", "cannot_tell_share"]
+    return pd.DataFrame(rows, columns=[*by, *figures])
 
 
 def alarm_rates(verdicts: pd.DataFrame, by: Sequence[str]) -> pd.DataFrame:
@@ -149,11 +112,13 @@ def against_labels(verdicts: pd.DataFrame) -> dict[str, float | None]:
     said, truth = decided["verdict"] == "changed", decided["changed"].astype(bool)
     cells = (said & truth, said & ~truth, ~said & ~truth, ~said & truth)
     tp, fp, tn, fn = (int(cell.sum()) for cell in cells)
-    confusion = Confusion(tp, fp, tn, fn)
     row: dict[str, float | None] = {
         "pairs": len(decided),
         "cannot_tell": len(verdicts) - len(decided),
-        **asdict(confusion),
+        "true_positives": tp,
+        "false_positives": fp,
+        "true_negatives": tn,
+        "false_negatives": fn,
     }
     for name, hits, misses in (
         ("report_rate", tp + fp, tn + fn),
@@ -161,8 +126,9 @@ def against_labels(verdicts: pd.DataFrame) -> dict[str, float | None]:
         ("recall", tp, fn),
         ("specificity", tn, fp),
     ):
-        low, high = wilson(hits, hits + misses) if hits + misses else (None, None)
-        row |= {name: getattr(confusion, name), f"{name}_low": low, f"{name}_high": high}
+        trials = hits + misses
+        figures = (hits / trials, *wilson(hits, trials)) if trials else (None, None, None)
+        row.update(zip((name, f"{name}_low", f"{name}_high"), figures, strict=True))
     return row
 
 
@@ -175,6 +141,35 @@ def conformal_threshold(scores: Sequence[float], rate: float) -> float:
     """The score that a further pair like these exceeds with a probability of `rate` at most."""
     rank = math.ceil(round((len(scores) + 1) * (1 - rate), 9))
     return sorted(scores)[rank - 1]
+
+
+def resampled(clusters: Sequence[Hashable]) -> Values:
+    """Resamples × items: how often each was drawn. Row 0 is the sample itself.
+
+    The items of one cluster are drawn together. The draws are the same on every call, and a
+    single cluster gets none.
+    """
+    codes, names = pd.factorize(pd.Series(clusters, dtype=object))
+    return _draws(len(names))[:, codes]
+
+
+@lru_cache(maxsize=4)
+def _draws(size: int) -> Values:
+    random, times = np.random.default_rng(0), RESAMPLES if size > 1 else 0
+    draws = [np.bincount(random.choice(size, size), minlength=size) for _ in range(times)]
+    return np.array([np.ones(size), *draws])
+
+
+def with_interval(values: Values) -> tuple[float, float, float]:
+    """The estimate and its 95% percentile interval, from a statistic of each row of weights."""
+    draws = values[1:][~np.isnan(values[1:])]
+    low, high = np.percentile(draws, [2.5, 97.5]) if len(draws) else (np.nan, np.nan)
+    return float(values[0]), float(low), float(high)
+
+
+def share(part: ArrayLike, whole: ArrayLike) -> Values:
+    """NaN where there is nothing to count."""
+    return np.asarray(np.divide(part, np.where(whole, whole, np.nan)))
 
 
 @dataclass(frozen=True)
