@@ -35,7 +35,7 @@ LENSES = {
     "fisheye, 125°": Camera("fisheye", SIZE, focal_for(SIZE, 125, "fisheye"), heading_deg=0),
     "pinhole, 90°, facing 60° right": Camera.pinhole(SIZE, 90, 60),
 }
-STRETCH, PASSES, LOGS = 24, 10, 20
+STRETCH, PASSES, LOGS = 24, 10, 60
 
 
 def read(table: TableSource) -> Pass:
@@ -64,8 +64,8 @@ def clocks(folder: Path) -> None:
                 one = read_pass(source, options, folder, store, RunLog())
                 misses_s.append(abs(one.clips[0].time_offset_s + late_s))
         print(
-            f"{name}: {LOGS - len(misses_s)} of {LOGS} refused, and "
-            f"{np.less_equal(misses_s, 1).sum()} within 1 s. The worst is {max(misses_s):.1f} s."
+            f"{name}: {np.less_equal(misses_s, 1).sum()} of {LOGS} within 1 s, "
+            f"{LOGS - len(misses_s)} refused and {np.greater(misses_s, 1).sum()} wrong."
         )
 
 

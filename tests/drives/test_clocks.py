@@ -39,12 +39,26 @@ def test_stops_confirm_a_right_clock_and_leave_it_alone(clip, read):
     assert not one.warnings
 
 
-@pytest.mark.parametrize("late_s", [0, 4])
-def test_a_like_stop_elsewhere_does_not_unseat_a_nearly_right_clock(clip, read, late_s):
+def test_a_like_stop_elsewhere_unseats_only_a_clock_that_is_shown_to_be_wrong(clip, read):
     way = with_stops((5, 5), (65, 5), (90, 10))
     gpx(clip.with_suffix(".gpx"), way, range(-20, 120))
-    one = read(film(clip, way, seconds=15, start=when(late_s)))
-    assert one.clips[0].time_offset_s == pytest.approx(-late_s, abs=0.5)
+    assert read(film(clip, way, seconds=15)).clips[0].time_offset_s == 0
+    with pytest.raises(InputError, match="Give --time-offset=-4 or --time-offset=56,"):
+        read(film(clip, way, seconds=15, start=when(4)))
+
+
+def test_a_stop_that_fits_once_corrects_a_clock(clip, read):
+    way = with_stops((5, 5), (90, 15))
+    gpx(clip.with_suffix(".gpx"), way, range(-20, 120))
+    one = read(film(clip, way, seconds=15, start=when(4)))
+    assert one.clips[0].time_offset_s == pytest.approx(-4, abs=0.5)
+
+
+def test_a_wrong_clock_is_not_drawn_to_a_near_stop_that_fits_worse(clip, read):
+    way = with_stops((5, 6), (-90, 8))
+    gpx(clip.with_suffix(".gpx"), way, range(-120, 60))
+    with pytest.raises(InputError, match=r"start time is wrong.* or --time-offset=90,"):
+        read(film(clip, way, seconds=18, start=when(-90)))
 
 
 def test_stops_find_the_speed_up_of_an_undated_time_lapse(clip, read, miss_m):

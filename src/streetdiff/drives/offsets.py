@@ -33,7 +33,7 @@ _NOMINAL_HFOV_DEG = 85.0
 TOGETHER_S = 2.0
 """A film and a log that start or end this near each other were started or stopped together."""
 DRIFT_S = 15.0
-"""Motion corrects a clock by this much even if it fits about as well elsewhere."""
+"""A clock is usually wrong by less. Within this, a rougher fit of the motion corrects it."""
 LEAST_SHOWN_S = 2.0
 """Less stopping and turning than this says nothing. A street corner gives 3 to 8."""
 USUAL_FLOW_PER_M = 0.015
@@ -269,7 +269,8 @@ class _Search:
             claims = self._claims(self._rivals[0].speed_up)
         if fitting := list(filter(None, map(self._adjusted, claims))):
             limit = _tolerated(min(map(self._motion.misfit, fitting)))
-            return self._only([one for one in fitting if self._motion.misfit(one) <= limit])
+            found = self._only([one for one in fitting if self._motion.misfit(one) <= limit])
+            return self._unrivalled(found) if found.basis == "motion" else found
         if self._rivals:
             return self._overruling(claims)
         possible = [one for one in claims if not self._is_denied(one)]
@@ -293,6 +294,16 @@ class _Search:
             return None
         kept = self._motion.misfit(claim) <= _tolerated(misfits.min())
         return replace(claim if kept else near, confirmed=True)
+
+    def _unrivalled(self, corrected: Finding) -> Finding:
+        """A clock that is shown to be wrong may be wrong by any amount."""
+        starts_s, misfits = self._motion.misfits(corrected.speed_up)
+        misfits[np.abs(starts_s - corrected.start_s) <= DRIFT_S] = np.inf
+        if misfits.min() > _tolerated(self._motion.misfit(corrected)):
+            return corrected
+        why = "its start time is wrong, and its stops and turns fit the track in several places"
+        rival = replace(corrected, start_s=float(starts_s[misfits.argmin()]))
+        raise self._open(why, [corrected, rival])
 
     @property
     def _is_dated(self) -> bool:
