@@ -33,15 +33,15 @@ class SiglipImages:
         batches = (images[start : start + _AT_ONCE] for start in range(0, len(images), _AT_ONCE))
         return torch.cat([self._run(batch)[0] for batch in batches]).numpy()
 
-    def patches(self, image: Rgb, grid: tuple[int, int]) -> Tensor:
+    def patches(self, image: Rgb, grid: tuple[int, int], *, tiled: bool = True) -> Tensor:
         """Rows × columns × width, on that grid: a vector for each spot, in the space of phrases.
 
         The image is seen whole and in about four tiles, each at the size that the network was
         trained on. One larger input costs the same, and misses thin things such as cranes. Only
-        SigLIP 2's patches mean anything by themselves.
+        SigLIP 2's patches mean anything by themselves. Unless `tiled`, it is only seen whole.
         """
         size = np.array(size_of(image) * 2)
-        tiles = _tiles(size[0] / size[1])
+        tiles = _tiles(size[0] / size[1]) if tiled else np.empty((0, 4))
         crops = [image[t:b, left:r] for left, t, r, b in (tiles * size).round().astype(int)]
         whole, *parts = self._run([image, *crops])[1].mT.unflatten(2, (SIDE_PATCHES, -1))[:, None]
         total, count = torch.zeros(whole.shape[1], *grid), torch.zeros(grid)
@@ -49,7 +49,7 @@ class SiglipImages:
         for part, (left, t, r, b) in zip(parts, on_grid, strict=True):
             total[:, t:b, left:r] += interpolate(part, (b - t, r - left), mode="bilinear")[0]
             count[t:b, left:r] += 1
-        total = total / count + _WHOLE_WEIGHT * interpolate(whole, grid, mode="bilinear")[0]
+        total = total / count.clamp(min=1) + _WHOLE_WEIGHT * interpolate(whole, grid, mode="bilinear")[0]
         return total.permute(1, 2, 0)
 
     def _run(self, images: Sequence[Rgb]) -> list[Tensor]:
