@@ -1,4 +1,5 @@
 import json
+import os
 import re
 import shutil
 import subprocess
@@ -7,7 +8,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import pytest
-from support import mannequin
+from support import mannequin, network_outputs
 
 from streetdiff.cli.app import main
 
@@ -26,6 +27,15 @@ def data():
 def _quick_blurring():
     """Looking for people in every picture would take minutes. Some tests put the model back."""
     with mannequin.installed():
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _each_input_once(tmp_path_factory):
+    """A photograph that another test has used costs nothing, and a new one costs seconds."""
+    own = tmp_path_factory.getbasetemp()
+    of_run = own.parent if "PYTEST_XDIST_WORKER" in os.environ else own
+    with network_outputs.kept_in(of_run / "network_outputs"):
         yield
 
 
