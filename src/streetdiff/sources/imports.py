@@ -27,6 +27,11 @@ def _literal(cell: str | None) -> Any:
         return None
 
 
+def _as_dicts(rows: pd.DataFrame) -> list[dict[str, Any]]:
+    """With None for each blank."""
+    return list(rows.astype(object).where(rows.notna(), None).to_dict("records"))
+
+
 def paths_by_id(folder: Path) -> dict[str, str]:
     return {path.stem: str(path.absolute()) for path in image_files(folder)}
 
@@ -108,8 +113,7 @@ def read_streetscapes(
             "Put Global Streetscapes' metadata_common_attributes.csv there."
         )
     listed = joined.reset_index()
-    cells = listed.astype(object).where(listed.notna(), None).to_dict("records")
-    return as_rows(map(_streetscapes_record, cells)).assign(
+    return as_rows(map(_streetscapes_record, _as_dicts(listed))).assign(
         source=listed["source"].map(str.lower, na_action="ignore"),
         listed=joined.notna().any(axis=1).to_numpy(),
         **listed[["uuid", "city", *CONDITIONS]],
@@ -251,9 +255,8 @@ def _mapillary_rows(index: Path, encoding: str | None) -> pd.DataFrame:
     if (index.parent / MAPILLARY_DETAILS).exists():
         details = _read(index.parent / MAPILLARY_DETAILS, _DETAILS, encoding)
     listed = listed.join(details.dropna(subset="id").drop_duplicates("id").set_index("id"), on="id")
-    cells = listed.astype(object).where(listed.notna(), None).to_dict("records")
     width, height = (listed[side].astype(float).to_numpy() for side in ("width", "height"))
-    return as_rows(map(_mapillary_record, cells)).assign(
+    return as_rows(map(_mapillary_record, _as_dicts(listed))).assign(
         path=listed["id"].map(paths_by_id(index.parent / "mly_svi")).to_numpy(),
         source="mapillary",
         whole_aspect=width / height.clip(min=1),

@@ -13,6 +13,7 @@ import pandas as pd
 from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from scipy.spatial.transform import Rotation
 
+from streetdiff.engine.http import PassingError, ThrottledError
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.errors import InputError, ItemError, RunStoppedError
 from streetdiff.sources import web
@@ -110,6 +111,8 @@ def credit(username: str | None, user_id: str | None) -> str:
     author = username or (user_id and f"user {user_id}")
     return f"{author}, Mapillary" if author else "Mapillary contributors"
 
+
+# The service
 
 TOKEN_VARIABLE = "MAPILLARY_TOKEN"
 TILES_URL = "https://tiles.mapillary.com"
@@ -324,7 +327,7 @@ def _read_tile(reply: httpx.Response) -> dict[str, Any]:
     try:
         layers = mapbox_vector_tile.decode(reply.content, default_options={"y_coord_down": True})
     except (DecodeError, IndexError, ValueError):
-        raise web.PassingError("the reply is not a whole vector tile.") from None
+        raise PassingError("the reply is not a whole vector tile.") from None
     return dict(layers.get("image", {}))
 
 
@@ -332,7 +335,7 @@ def _read_graph(reply: httpx.Response) -> dict[str, Any]:
     _raise_complaint(reply)
     body = web.json_object(reply)
     if "id" not in body and "data" not in body:
-        raise web.PassingError("the reply describes no image.")
+        raise PassingError("the reply describes no image.")
     return body
 
 
@@ -352,7 +355,7 @@ def _raise_complaint(reply: httpx.Response) -> None:
     if error.code == _BAD_PARAMETER:
         raise RunStoppedError(f"{message}. Its API may have changed: upgrade streetdiff.")
     if error.code == _THROTTLED:
-        raise web.ThrottledError(f"{message}.")
+        raise ThrottledError(f"{message}.")
     if error.code == _OUTAGE:
-        raise web.PassingError(f"{message}.")
+        raise PassingError(f"{message}.")
     raise web.refusal(reply, message)

@@ -8,6 +8,7 @@ import httpx
 import pandas as pd
 from pydantic import Field
 
+from streetdiff.engine.http import PassingError
 from streetdiff.engine.stage import Failed, Stage, content_key
 from streetdiff.errors import RunStoppedError
 from streetdiff.panel.gates import heading_gap_deg
@@ -94,7 +95,7 @@ def _read_search(reply: httpx.Response) -> list[dict[str, Any]]:
     if not reply.is_success:
         raise web.refusal(reply, str(body.get("message", "")))
     if not isinstance(features := body.get("features"), list):
-        raise web.PassingError("the reply is not a list of photographs.")
+        raise PassingError("the reply is not a list of photographs.")
     return [feature if isinstance(feature, dict) else {} for feature in features]
 
 

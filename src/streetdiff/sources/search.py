@@ -137,6 +137,8 @@ class Sieve:
         return counts and f"Set aside: {counts}."
 
 
+# The area
+
 AreaLike: TypeAlias = str | os.PathLike[str] | Sequence[float] | Mapping[str, Any]
 """West, south, east and north in degrees, as text or numbers; or GeoJSON, as a file or mapping."""
 
@@ -239,6 +241,8 @@ def _from_box(edges: Sequence[float]) -> Any:
     spans = [(west, east)] if west < east else [(west, 180), (-180, east)]
     return shapely.union_all([shapely.box(left, south, right, north) for left, right in spans])
 
+
+# One search of a service
 
 Item = TypeVar("Item")
 Value = TypeVar("Value")

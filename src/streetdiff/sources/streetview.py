@@ -16,6 +16,7 @@ import numpy as np
 import pandas as pd
 from PIL import Image
 
+from streetdiff.engine.http import PassingError, ThrottledError
 from streetdiff.engine.progress import notice
 from streetdiff.engine.stage import Stage, content_key
 from streetdiff.errors import InputError, ItemError, RunStoppedError
@@ -161,12 +162,12 @@ def _read_metadata(reply: httpx.Response) -> _Metadata:
         case "OK" | "ZERO_RESULTS" | "NOT_FOUND":
             return metadata
         case "OVER_QUERY_LIMIT":
-            raise web.ThrottledError(f"the key is over its quota ({message}).")
+            raise ThrottledError(f"the key is over its quota ({message}).")
         case "INVALID_REQUEST":
             raise ItemError(f"the id was refused as malformed ({message}).")
         case None if not reply.is_success:
             raise web.refusal(reply)
-    raise web.PassingError(f"it could not answer ({metadata.status or 'no status'}).")
+    raise PassingError(f"it could not answer ({metadata.status or 'no status'}).")
 
 
 def _read_view(reply: httpx.Response) -> bytes:
@@ -186,6 +187,8 @@ def _denied(message: str) -> RunStoppedError:
         f"Street View Static API and quota left, and {SIGNING_VARIABLE} if it needs signatures."
     )
 
+
+# An index of panorama ids
 
 COLUMNS = {
     column.name: column
@@ -291,7 +294,7 @@ def views_of(visits: pd.DataFrame, headings: Sequence[float], sieve: Sieve) -> p
     rows = pd.concat([rows[aimed], *(rows[~aimed].assign(heading=each) for each in distinct)])
     wanted = [*map(view, rows["panorama_id"], rows["heading"])]
     return rows.assign(
-        wanted=wanted,
+        address=[item.address for item in wanted],
         path=[item.path for item in wanted],
         projection="perspective",
         hfov=HFOV_DEG,

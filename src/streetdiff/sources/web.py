@@ -20,9 +20,14 @@ from PIL import Image
 import streetdiff
 from streetdiff.engine import running
 from streetdiff.engine.files import write_bytes
-from streetdiff.engine.http import PassingError as PassingError
-from streetdiff.engine.http import RateLimiter, retry_after_s, size_limit, with_retries
-from streetdiff.engine.http import ThrottledError as ThrottledError
+from streetdiff.engine.http import (
+    PassingError,
+    RateLimiter,
+    ThrottledError,
+    retry_after_s,
+    size_limit,
+    with_retries,
+)
 from streetdiff.engine.stage import Done, Failed, Stage, content_key
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError, RunStoppedError
@@ -155,6 +160,37 @@ def _without_secrets(text: str) -> str:
     return _SECRET_PARAMETER.sub(r"\1=…", text)
 
 
+# Reading a reply
+
+
+class Reply(pydantic.BaseModel, coerce_numbers_to_str=True, allow_inf_nan=False):
+    """Part of a service's reply. A field that is absent, null or malformed is None."""
+
+    @pydantic.field_validator("*", mode="wrap")
+    @classmethod
+    def _or_none(cls, value: Any, validate: pydantic.ValidatorFunctionWrapHandler) -> Any:
+        try:
+            return validate(value)
+        except pydantic.ValidationError:
+            return None
+
+
+class Point(Reply):
+    coordinates: list[float] | None = None
+
+
+def lon_lat(*points: Point | None) -> tuple[float, float] | tuple[None, None]:
+    """The first of these GeoJSON points that is a place on Earth."""
+    for point in points:
+        match point and point.coordinates:
+            case [lon, lat, *_] if abs(lon) <= 180 and abs(lat) <= 90:
+                return lon, lat
+    return None, None
+
+
+# Downloading photographs
+
+
 @dataclass(frozen=True)
 class Wanted:
     source_id: str
@@ -255,31 +291,3 @@ class Download(Stage[Wanted, date | None]):
 
 def _today() -> date:
     return datetime.now(UTC).date()
-
-
-# Reading a reply
-
-
-class Reply(pydantic.BaseModel, coerce_numbers_to_str=True, allow_inf_nan=False):
-    """Part of a service's reply. A field that is absent, null or malformed is None."""
-
-    @pydantic.field_validator("*", mode="wrap")
-    @classmethod
-    def _or_none(cls, value: Any, validate: pydantic.ValidatorFunctionWrapHandler) -> Any:
-        try:
-            return validate(value)
-        except pydantic.ValidationError:
-            return None
-
-
-class Point(Reply):
-    coordinates: list[float] | None = None
-
-
-def lon_lat(*points: Point | None) -> tuple[float, float] | tuple[None, None]:
-    """The first of these GeoJSON points that is a place on Earth."""
-    for point in points:
-        match point and point.coordinates:
-            case [lon, lat, *_] if abs(lon) <= 180 and abs(lat) <= 90:
-                return lon, lat
-    return None, None

@@ -2,13 +2,13 @@
 
 import math
 import os
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import geopandas
 import pandas as pd
@@ -50,7 +50,6 @@ SET_ASIDE = "set_aside.csv"
 SURVIVAL = "survival.csv"
 LAYER = "features.geojson"
 
-_NOTHING_FETCHED = {"downloaded": 0, "frames": None}
 _MAPPED_IS_NOT_BUILT = (
     "The date of mapping is not the date of building: a feature may be mapped years late, or "
     "while it is still planned. Check the dates against local records."
@@ -103,8 +102,7 @@ def fetch_mapillary(
     """
     search, service = Search.of(area, gates or Gates(), since, until), Mapillary.at(base_url)
     with _claimed(out, "fetch mapillary", overwrite=overwrite) as folder:
-        listing = _Listing.of(service, search, folder, original=original, refresh=refresh)
-        return listing.plan() if dry_run else listing.fetch()
+        return _fetch_area(service, search, folder, original, refresh, dry_run)
 
 
 @command(PREPARE, AREA)
@@ -140,8 +138,7 @@ def fetch_panoramax(
     """
     search, service = Search.of(area, gates or Gates(), since, until), Panoramax.at(base_url)
     with _claimed(out, "fetch panoramax", overwrite=overwrite) as folder:
-        listing = _Listing.of(service, search, folder, original=original, refresh=refresh)
-        return listing.plan() if dry_run else listing.fetch()
+        return _fetch_area(service, search, folder, original, refresh, dry_run)
 
 
 @command(PREPARE)
@@ -201,8 +198,7 @@ def fetch_streetview(
         kept = earlier["source_id"].isin(rows["panorama_id"]) & earlier["heading"].isin(aims)
         _refuse_to_drop(folder, earlier[~kept])
         _tell_terms_once(folder)
-        checked = _CheckedIndex.of(service, rows, headings, folder)
-        return checked.plan() if dry_run else checked.fetch()
+        return _fetch_index(service, rows, headings, folder, dry_run)
 
 
 @command(PREPARE, AREA)
@@ -336,81 +332,101 @@ def import_streetscapes(
         return _imported(frames, sieve, claimed)
 
 
-@dataclass(frozen=True)
+# Downloading
+
+
+@dataclass
 class _Listing:
-    """An area's photographs that pair, before any is downloaded."""
+    """The photographs that a fetch has chosen, and what it found in choosing them."""
 
-    enquiry: Enquiry
-    rows: pd.DataFrame
-    download: Download
     folder: OutputFolder
+    get: Callable[[Wanted], bytes]
+    rows: pd.DataFrame
+    """Each has a `source_id`, a `path` in the folder, and an `address` at the service."""
+    sieve: Sieve
+    failed: Sequence[Failed[Any]]
+    finding: str
+    counts: Mapping[str, Any]
+    downloaded: int = 0
 
-    @classmethod
-    def of(
-        cls,
-        service: AreaService,
-        search: Search,
-        folder: OutputFolder,
-        *,
-        original: bool,
-        refresh: bool,
-    ) -> Self:
-        enquiry = Enquiry(search, folder.results, _edition(folder, refresh))
-        rows = enquiry.worth_downloading(service, original=original).assign(source=service.name)
-        folder.describe(listed=enquiry.edition, refreshing=False)
-        if rows.empty and enquiry.failed:
-            raise RunStoppedError(f"{enquiry.failed[0].item}: {enquiry.failed[0].cause}")
-        download = Download(partial(service.photograph, original=original), folder.path)
-        return cls(enquiry, rows, download, folder)
+    def __post_init__(self) -> None:
+        if self.rows.empty and self.failed:
+            raise RunStoppedError(f"{self.failed[0].item}: {self.failed[0].cause}")
+        distinct = self.rows[["source_id", "path", "address"]].drop_duplicates()
+        self._wanted = [Wanted(*row) for row in distinct.to_numpy()]
+        self._stage = Download(self.get, self.folder.path)
+        self._log = RunLog({str(outcome.item): outcome.cause for outcome in self.failed})
+        self.to_download = len(self._stage.missing(self._wanted))
 
-    def plan(self) -> FetchResult:
-        counts, enquiry = self._counts(), self.enquiry
-        outcome = f"{counts['to_download']:,} would be downloaded."
-        lines = [self._finding(counts), enquiry.sieve.sentence, outcome]
-        frames = _frames_in(self.folder, self.rows)
-        return _result(
-            lines, counts | _NOTHING_FETCHED, frames, enquiry.sieve, _log(enquiry.failed)
-        )
+    def download(self) -> pd.DataFrame:
+        """The rows whose photographs are on disk afterwards."""
+        got = self._stage.run(self._wanted, self.folder.results, self._log)
+        self.downloaded = got.downloaded
+        return self.sieve.on_disk(self.rows, got)
 
-    def fetch(self) -> FetchResult:
-        enquiry, rows, folder = self.enquiry, self.rows, self.folder
-        if rows.empty:
-            raise InputError(enquiry.why_nothing())
-        if len(earlier := _earlier_frames(folder)):
-            # Within the search, a new listing or other gates may rightly pair otherwise.
-            kept = enquiry.search.holds(earlier) | earlier["source_id"].isin(rows["source_id"])
-            _refuse_to_drop(folder, earlier[~kept])
-        counts, log = self._counts(), _log(enquiry.failed)
-        got = self.download.run(self._wanted, folder.results, log)
-        frames = with_upright_hfov(_frames_in(folder, enquiry.sieve.on_disk(rows, got)))
-        table = _publish_frames(folder, frames, enquiry.sieve)
-        outcome = f"{got.downloaded:,} were downloaded now, and {len(frames):,} are in {table}."
-        lines = [self._finding(counts), enquiry.sieve.sentence, outcome]
-        counts |= {"downloaded": got.downloaded, "frames": len(frames)}
-        return _result(lines, counts, frames, enquiry.sieve, log, table)
-
-    @property
-    def _wanted(self) -> list[Wanted]:
-        return [Wanted(*row) for row in self.rows[["source_id", "path", "address"]].to_numpy()]
-
-    def _counts(self) -> dict[str, Any]:
-        return {
-            "listed": self.enquiry.edition,
-            "found": self.enquiry.found,
-            "repeat_cells": self.enquiry.repeat_cells,
-            "paired": len(self.rows),
-            "standpoints": self.rows["standpoint"].nunique(),
-            "to_download": len(self.download.missing(self._wanted)),
+    def result(
+        self, outcome: str, frames: pd.DataFrame, table: Path | None = None, **counts: int | None
+    ) -> FetchResult:
+        """A dry run has no `table`."""
+        summary = {
+            **self.counts,
+            "to_download": self.to_download,
+            "downloaded": self.downloaded,
+            "frames": int(frames["path"].count()) if table else None,
+            **counts,
+            "failed": len(self._log.failures),
+            "set_aside": self.sieve.counts,
+            "table": table,
         }
-
-    @staticmethod
-    def _finding(counts: Mapping[str, Any]) -> str:
-        return (
-            f"As listed on {counts['listed'][:10]}, the area has {counts['found']:,} photographs, "
-            f"and {counts['repeat_cells']:,} cells of {CELL_M} m by {CELL_DEG}° seen in two or "
-            f"more years. {counts['paired']:,} photographs pair, at {counts['standpoints']:,} "
-            "standpoints."
+        return FetchResult(
+            headline="\n".join(filter(None, [self.finding, self.sieve.sentence, outcome])),
+            summary=summary,
+            failures=self._log.failures,
+            stopped=self._log.stopped,
+            table=table,
+            frames=frames,
+            set_aside=self.sieve.set_aside,
         )
+
+
+def _fetch_area(
+    service: AreaService,
+    search: Search,
+    folder: OutputFolder,
+    original: bool,
+    refresh: bool,
+    dry_run: bool,
+) -> FetchResult:
+    enquiry = Enquiry(search, folder.results, _edition(folder, refresh))
+    rows = enquiry.worth_downloading(service, original=original).assign(source=service.name)
+    folder.describe(listed=enquiry.edition, refreshing=False)
+    counts = {
+        "listed": enquiry.edition,
+        "found": enquiry.found,
+        "repeat_cells": enquiry.repeat_cells,
+        "paired": len(rows),
+        "standpoints": rows["standpoint"].nunique(),
+    }
+    finding = (
+        f"As listed on {enquiry.edition[:10]}, the area has {enquiry.found:,} photographs, and "
+        f"{enquiry.repeat_cells:,} cells of {CELL_M} m by {CELL_DEG}° seen in two or more years. "
+        f"{len(rows):,} photographs pair, at {counts['standpoints']:,} standpoints."
+    )
+    get = partial(service.photograph, original=original)
+    listing = _Listing(folder, get, rows, enquiry.sieve, enquiry.failed, finding, counts)
+    if dry_run:
+        outcome = f"{listing.to_download:,} would be downloaded."
+        return listing.result(outcome, _frames_in(folder, rows))
+    if rows.empty:
+        raise InputError(enquiry.why_nothing())
+    if len(earlier := _earlier_frames(folder)):
+        # Within the search, a new listing or other gates may rightly pair otherwise.
+        kept = search.holds(earlier) | earlier["source_id"].isin(rows["source_id"])
+        _refuse_to_drop(folder, earlier[~kept])
+    frames = with_upright_hfov(_frames_in(folder, listing.download()))
+    table = _publish_frames(folder, frames, enquiry.sieve)
+    outcome = f"{listing.downloaded:,} were downloaded now, and {len(frames):,} are in {table}."
+    return listing.result(outcome, frames, table)
 
 
 def _edition(folder: OutputFolder, refresh: bool) -> str:
@@ -423,83 +439,51 @@ def _edition(folder: OutputFolder, refresh: bool) -> str:
     return now
 
 
-@dataclass(frozen=True)
-class _CheckedIndex:
-    """A Street View index whose ids have been checked, before any view is downloaded."""
+def _fetch_index(
+    service: streetview.StreetView,
+    index: pd.DataFrame,
+    headings: Sequence[float],
+    folder: OutputFolder,
+    dry_run: bool,
+) -> FetchResult:
+    """Checking the ids is free, so even a dry run does it, and writes survival.csv."""
+    ids = index["panorama_id"].dropna().unique().tolist()
+    checks = [*running.run_locally(streetview.Check(service), ids, folder.results)]
+    failed = [check for check in checks if isinstance(check, Failed)]
+    answers = {check.item: check.value for check in checks if isinstance(check, Done)}
+    visits, sieve = streetview.as_checked(index, answers), Sieve()
+    _publish(folder, {SURVIVAL: visits.drop(columns="credit")})
+    views, counts = streetview.views_of(visits, headings, sieve), streetview.survival(visits)
+    finding = _survival_in_words(counts)
+    listing = _Listing(folder, service.photograph, views, sieve, failed, finding, counts)
+    if dry_run:
+        outcome = f"{listing.to_download:,} photographs would be requested, and billed."
+        frames = _frames_in(folder, views.assign(source="streetview"))
+        return listing.result(outcome, frames, lost_visits=None)
+    if views.empty:
+        raise InputError(f"The index leaves nothing to download. {sieve.sentence}")
+    rows = streetview.with_lost_visits(visits, listing.download())
+    frames = _frames_in(folder, rows.assign(source="streetview"))
+    table, lost = _publish_frames(folder, frames, sieve), int(frames["path"].isna().sum())
+    outcome = (
+        f"{listing.downloaded:,} photographs were downloaded now. {table} has "
+        f"{len(frames) - lost:,}, and the labels of {lost:,} lost visits."
+    )
+    return listing.result(outcome, frames, table, lost_visits=lost)
 
-    visits: pd.DataFrame
-    views: pd.DataFrame
-    sieve: Sieve
-    failed: Sequence[Failed[str]]
-    download: Download
-    folder: OutputFolder
 
-    @classmethod
-    def of(
-        cls,
-        service: streetview.StreetView,
-        index: pd.DataFrame,
-        headings: Sequence[float],
-        folder: OutputFolder,
-    ) -> Self:
-        """Checking is free, and its outcome is written at once, as survival.csv."""
-        ids = index["panorama_id"].dropna().unique().tolist()
-        checks = [*running.run_locally(streetview.Check(service), ids, folder.results)]
-        failed = [check for check in checks if isinstance(check, Failed)]
-        answers = {check.item: check.value for check in checks if isinstance(check, Done)}
-        visits, sieve = streetview.as_checked(index, answers), Sieve()
-        _publish(folder, {SURVIVAL: visits.drop(columns="credit")})
-        views = streetview.views_of(visits, headings, sieve)
-        if views.empty and failed:
-            raise RunStoppedError(f"{failed[0].item}: {failed[0].cause}")
-        return cls(visits, views, sieve, failed, Download(service.photograph, folder.path), folder)
-
-    def plan(self) -> FetchResult:
-        counts = self._counts() | _NOTHING_FETCHED | {"lost_visits": None}
-        outcome = f"{counts['to_download']:,} photographs would be requested, and billed."
-        lines = [self._finding(counts), self.sieve.sentence, outcome]
-        frames = _frames_in(self.folder, self.views.assign(source="streetview"))
-        return _result(lines, counts, frames, self.sieve, _log(self.failed))
-
-    def fetch(self) -> FetchResult:
-        folder, sieve = self.folder, self.sieve
-        if self.views.empty:
-            raise InputError(f"The index leaves nothing to download. {sieve.sentence}")
-        counts, log = self._counts(), _log(self.failed)
-        got = self.download.run(self._wanted, folder.results, log)
-        rows = streetview.with_lost_visits(self.visits, sieve.on_disk(self.views, got))
-        frames = _frames_in(folder, rows.assign(source="streetview"))
-        table = _publish_frames(folder, frames, sieve)
-        photographs, lost = int(frames["path"].notna().sum()), int(frames["path"].isna().sum())
-        outcome = (
-            f"{got.downloaded:,} photographs were downloaded now. {table} has {photographs:,}, "
-            f"and the labels of {lost:,} lost visits."
-        )
-        lines = [self._finding(counts), sieve.sentence, outcome]
-        counts |= {"downloaded": got.downloaded, "frames": photographs, "lost_visits": lost}
-        return _result(lines, counts, frames, sieve, log, table)
-
-    @property
-    def _wanted(self) -> list[Wanted]:
-        return list(dict.fromkeys(self.views["wanted"]))
-
-    def _counts(self) -> dict[str, Any]:
-        missing = self.download.missing(self._wanted)
-        return streetview.survival(self.visits) | {"to_download": len(missing)}
-
-    @staticmethod
-    def _finding(counts: Mapping[str, Any]) -> str:
-        words = (
-            f"{counts['surviving']:,} of {counts['panoramas']:,} panorama ids still resolve "
-            f"({counts['survival'] or 0:.1%}), {counts['redated']:,} of them with another date "
-            "than the index's."
-        )
-        if counts["standpoints"] is None:
-            return words
-        return (
-            f"{words} {counts['standpoints_with_two_visits']:,} of {counts['standpoints']:,} "
-            "standpoints keep two or more visits."
-        )
+def _survival_in_words(counts: Mapping[str, Any]) -> str:
+    words = (
+        f"{counts['surviving']:,} of {counts['panoramas']:,} panorama ids still resolve "
+        f"({counts['survival'] or 0:.1%}), {counts['redated']:,} of them with another date "
+        "than the index's."
+    )
+    if counts["standpoints"] is None:
+        return words
+    return (
+        f"{words} {counts['standpoints_with_two_visits']:,} of {counts['standpoints']:,} "
+        "standpoints keep two or more visits."
+    )
 
 
 def _tell_terms_once(folder: OutputFolder) -> None:
@@ -508,33 +492,13 @@ def _tell_terms_once(folder: OutputFolder) -> None:
         folder.describe(terms_shown=True)
 
 
-def _log(failed: Iterable[Failed[Any]]) -> RunLog:
-    return RunLog({str(outcome.item): outcome.cause for outcome in failed})
-
-
 def _frames_in(folder: OutputFolder, rows: pd.DataFrame) -> pd.DataFrame:
     """The frames table of downloads, with absolute paths."""
     frames, root = _in_order(rows), folder.path.resolve()
     return frames.assign(path=frames["path"].map(lambda path: str(root / path), na_action="ignore"))
 
 
-def _result(
-    lines: Sequence[str],
-    counts: Mapping[str, Any],
-    frames: pd.DataFrame,
-    sieve: Sieve,
-    log: RunLog,
-    table: Path | None = None,
-) -> FetchResult:
-    return FetchResult(
-        headline="\n".join(filter(None, lines)),
-        summary={**counts, "failed": len(log.failures), "set_aside": sieve.counts, "table": table},
-        failures=log.failures,
-        stopped=log.stopped,
-        table=table,
-        frames=frames,
-        set_aside=sieve.set_aside,
-    )
+# Importing
 
 
 def _existing(folder: str | os.PathLike[str]) -> Path:
