@@ -66,9 +66,9 @@ def test_a_crop_is_named_and_checked_against_words(store):
 def test_evidence_of_validity_is_lost_when_the_questions_change(store, tmp_path):
     (edited := tmp_path / "mine.toml").write_text('dimensions.safe.local_high = ["Is it lit?"]')
     default = validity_of(Vlm(VlmSettings(dry_run=True), store))
-    assert default.validated == {"safe"}
-    assert default.unvalidated == set(DIMENSIONS) - {"safe"}
-    assert not validity_of(Vlm(VlmSettings(dry_run=True, instrument=edited), store)).validated
+    assert "followed two sets of human safety ratings" in default.measured
+    assert not default.failing
+    assert not validity_of(Vlm(VlmSettings(dry_run=True, instrument=edited), store)).measured
     smaller = VlmSettings("local:HuggingFaceTB/SmolVLM-256M-Instruct", dry_run=True)
     assert validity_of(Vlm(smaller, store)).failing == {"safe"}
 

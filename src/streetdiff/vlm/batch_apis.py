@@ -104,17 +104,11 @@ class BatchApi(ABC):
             self._retried(lambda: self._text("DELETE", path))
 
     def create(self, batch: Batch, lines: Path, known: Collection[str | None]) -> str:
-        """The id of the new batch. A request that seemed to fail may have made it all the same."""
-        tried = False
-
-        def attempt() -> str:
-            nonlocal tried
-            if tried and (found := self._find(batch, known)):
-                return found
-            tried = True
-            return str(self._json("POST", self.path, **self._creation(batch, lines))["id"])
-
-        return self._retried(attempt)
+        """The id of the new batch."""
+        return self._made_once(
+            lambda: str(self._json("POST", self.path, **self._creation(batch, lines))["id"]),
+            lambda: self._find(batch, known),
+        )
 
     def find(self, batch: Batch, known: Collection[str | None]) -> str | None:
         """The id of the batch, if it was ever created. It is none of those `known`."""
@@ -148,6 +142,19 @@ class BatchApi(ABC):
         latest = self._json("GET", self.path, "limit=100")["data"]
         same = (one["id"] for one in latest if one["id"] not in known and self._is_same(batch, one))
         return next(same, None)
+
+    def _made_once(self, make: Callable[[], str], find: Callable[[], str | None]) -> str:
+        """A request that seemed to fail may have made its object, so a retry looks for it first."""
+        tried = False
+
+        def attempt() -> str:
+            nonlocal tried
+            if tried and (found := find()):
+                return found
+            tried = True
+            return make()
+
+        return self._retried(attempt)
 
     def _retried(self, request: Callable[[], T]) -> T:
         def checked() -> T:
@@ -194,18 +201,12 @@ class OpenAiBatches(BatchApi):
         return {"custom_id": key, "method": "POST", "url": self._route, "body": body}
 
     def upload(self, batch: Batch, lines: Path) -> str:
-        tried = False
-
-        def attempt() -> str:
-            nonlocal tried
-            if tried and (found := self._find_upload(batch)):
-                return found
-            tried = True
+        def send() -> str:
             with lines.open("rb") as file:
                 form, files = {"purpose": "batch"}, {"file": (batch.file_name, file)}
                 return self._noted(self._json("POST", "/files", data=form, files=files))
 
-        return self._retried(attempt)
+        return self._made_once(send, lambda: self._find_upload(batch))
 
     def find_upload(self, batch: Batch) -> str | None:
         with suppress(_GoneError):

@@ -309,7 +309,7 @@ class Vlm:
     ) -> Iterator[_Outcome]:
         backend, settings = self.backend, self.settings
         if isinstance(backend, LocalBackend):
-            local = AskLocally(title, backend, self.limiter)
+            local = AskLocally(title, backend)
             if not settings.sends:
                 return self._from_cache(local, requests)
             return running.run(local, requests, self._store, total=total)

@@ -142,6 +142,8 @@ def _without_bounds(schema: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+# Reading a response
+
 _FINISHED = frozenset(
     "stop stop_sequence eos eos_token end end_turn end_of_turn complete completed finished".split()  # noqa: SIM905
 )

@@ -3,10 +3,9 @@
 A name does not identify a model. Two servers may give one name to different weights, and a provider
 may move a name to a new version. So the store notes the origin of its replies.
 
-Requests go through httpx, for chat and for batches. The openai and anthropic packages add headers
-from the environment, such as OPENAI_CUSTOM_HEADERS and OPENAI_ORG_ID, whatever the host, and a key
-among those replaces the one given. They also follow a redirect with the photographs, and quote a
-refused key in their errors.
+Requests go through httpx, and not the openai and anthropic packages. Those add headers from the
+environment whatever the host, and wrap the errors that our retries read. Undoing that takes more
+code than the packages save.
 """
 
 import json
@@ -132,6 +131,8 @@ def _unclaimed_version(endpoint: Endpoint, store: Store) -> str | None:
             version = exchange.reply.served_model
     return version
 
+
+# Asking the server
 
 ATTEMPTS = 4
 FIRST_WAIT_S = 1.0

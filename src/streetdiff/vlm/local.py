@@ -132,17 +132,16 @@ def _unless_stopped() -> Iterator[None]:
 class AskLocally(Stage[Request, Exchange]):
     value_type = Exchange
 
-    def __init__(self, title: str, backend: LocalBackend, limiter: RateLimiter) -> None:
+    def __init__(self, title: str, backend: LocalBackend) -> None:
         self.title = title
         self.threads = backend.threads
-        self.portable = not limiter.paced
+        self.portable = not backend.limiter.paced
         self.device = backend.device
         self._backend = backend
-        self._limiter = limiter
 
     def before_sending(self, item: Request) -> None:
         with _unless_stopped():
-            self._limiter.admit()
+            self._backend.limiter.admit()
 
     def key(self, item: Request) -> str:
         instrument = fingerprint(self._backend, item.question.wording)

@@ -234,6 +234,9 @@ class _ScoresSeen:
         return sorted(self._unvaried) if len(self._keys) == CONSTANT_AFTER else []
 
 
+# What is known of each instrument's validity
+
+
 @dataclass(frozen=True)
 class _Evidence:
     text: str
@@ -262,26 +265,23 @@ _EVIDENCE = {
 
 @dataclass(frozen=True)
 class Validity:
-    """Every dimension of the instrument is in exactly one of the three sets."""
+    """What is known of how an instrument's scores follow people's."""
 
     note: str
     """A caution for a report."""
     measured: str | None
     """The note, if it rests on a measurement."""
-    validated: frozenset[str]
     failing: frozenset[str]
     """Known not to follow human ratings. Never a headline finding."""
-    unvalidated: frozenset[str]
 
 
 def validity_of(vlm: Vlm) -> Validity:
     """Evidence carries over to a dimension only while its questions are those that were tested."""
     instrument, tested = vlm.instrument, built_in()
-    names = frozenset(instrument.dimensions)
     same_preface = instrument.blocks.artefacts_local == tested.blocks.artefacts_local
     as_tested = {
         name
-        for name in names & tested.dimensions.keys()
+        for name in instrument.dimensions.keys() & tested.dimensions.keys()
         if same_preface
         and instrument.dimensions[name].local_questions == tested.dimensions[name].local_questions
     }
@@ -292,4 +292,4 @@ def validity_of(vlm: Vlm) -> Validity:
         f"streetdiff has not checked the scores of {vlm.name}, with these prompts, against human "
         "ratings. `streetdiff audit validity` does so for a table of yours."
     )
-    return Validity(note, measured, validated, failing, names - validated - failing)
+    return Validity(note, measured, failing)

@@ -185,6 +185,9 @@ def _split(url: str) -> tuple[str, str, str]:
     return f"{parts.scheme}://{parts.netloc.lower()}", path, parts.query
 
 
+# How models differ
+
+
 @dataclass(frozen=True)
 class Preset:
     """What a model is sent unless the user says otherwise. A change here changes fingerprints."""

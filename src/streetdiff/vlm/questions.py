@@ -144,6 +144,8 @@ def unusable(fault: str, text: str) -> ItemError:
     return ItemError(f"The reply is unusable ({fault}). It began: {text.strip()[:120]!r}")
 
 
+# Pictures as a model gets them
+
 LONGEST_SIDE = 1024
 """Above Street View's 640 pixels, and about what hosted models keep of a larger image."""
 
@@ -197,6 +199,8 @@ def _is_plain_jpeg(photo: PhotoFile) -> bool:
         image.load()  # Half a JPEG must fail here, not be paid for.
         return {segment for segment, _ in getattr(image, "applist", ())} <= _PLAIN_JPEG_SEGMENTS
 
+
+# Requests, their keys and the stored replies
 
 NOT_ASKED = "not asked"
 """The cause of a failure that is no fault of its item: the run has stopped, or is a dry one."""
