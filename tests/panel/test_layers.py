@@ -9,7 +9,7 @@ from support.scores import table
 
 from streetdiff import InputError
 from streetdiff.panel.intervention import label_intervention, treatment_of
-from streetdiff.panel.layers import reached, read_areas, read_layer, read_polygons
+from streetdiff.panel.layers import reached, read_areas, read_inventory, read_layer, read_polygons
 from streetdiff.panel.scores import read_scores
 from streetdiff.panel.transitions import build_panel
 
@@ -166,3 +166,12 @@ def test_a_feature_that_is_not_geojson_is_not_skipped(tmp_path):
     (path := tmp_path / "lanes.geojson").write_text(json.dumps(geojson))
     with pytest.raises(InputError, match="2 features, of which 1 cannot be read"):
         read_layer(path)
+
+
+@pytest.mark.filterwarnings("error")
+@pytest.mark.parametrize("position", ["lon,lat", "X,Y", "POINT_X,POINT_Y"])
+def test_a_register_is_placed_as_a_gis_exports_it_and_an_asset_may_lack_a_place(tmp_path, position):
+    (path := tmp_path / "bins.csv").write_text(f"{position},id\n13.4,52.5,a\n13.5,,b\n")
+    register = read_inventory(path)
+    assert register.shapes.tolist() == [shapely.Point(13.4, 52.5), None]
+    assert list(register.columns) == ["id"]

@@ -10,6 +10,7 @@ import streetdiff
 from streetdiff import InputError
 from streetdiff.engine.writer import Writer
 from streetdiff.panel.tables import LAT, LON, Column, read_table, write_table
+from streetdiff.panel.verdicts import read_verdicts
 
 COLUMNS = (
     Column("id", required=True, filled=True),
@@ -184,3 +185,9 @@ def test_an_encoding_can_be_given(tmp_path, caplog, name, encoding):
     assert (pairs["standpoint"].item(), caplog.text) == (name, "")
     with pytest.raises(InputError, match="--encoding klingon"):
         streetdiff.pair(path, encoding="klingon", **options)
+
+
+def test_verdicts_as_a_model_or_another_keyboard_writes_them():
+    written = pd.DataFrame({"verdict": ["Changed.", "ｕｎｃｈａｎｇｅｄ", "１", "."]})
+    verdicts = ["changed", "unchanged", "changed", "cannot_tell"]
+    assert read_verdicts(written)["verdict"].tolist() == verdicts

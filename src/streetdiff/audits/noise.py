@@ -54,6 +54,8 @@ def by_model(tables: Mapping[str, pd.DataFrame], column: str = "model") -> pd.Da
     return pd.concat(tables, names=[column]).reset_index(column).reset_index(drop=True)
 
 
+# The ladder of noise
+
 REPEAT = "Repeat call"
 REENCODE = "JPEG quality ±4"
 REORDER = "Reordered questions"

@@ -1,4 +1,4 @@
-"""The photographs that an audit runs on: listed, filtered by their labels, and drawn evenly."""
+"""The photographs that an audit runs on: listed, filtered, drawn evenly, and prepared."""
 
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import astuple, dataclass, replace
@@ -54,9 +54,8 @@ class FindRegions(Stage[Picture, Regions]):
         return content_key("regions", self._fingerprint, item.digest)
 
     def __call__(self, item: Picture) -> Regions:
-        from streetdiff.detect.default.detector import (
-            default_detector,  # A rerun never loads torch.
-        )
+        # A rerun never loads torch.
+        from streetdiff.detect.default.detector import default_detector
 
         surfaces = default_detector(self.settings).surfaces(item)
         sky, ground, plants = (surfaces == s for s in (Surface.SKY, Surface.GROUND, Surface.PLANT))
@@ -111,6 +110,8 @@ def perturbations(
                 pictures.append(Perturbed(base, level))
     return pictures, pd.DataFrame(skipped, columns=["photograph", "family", "level", "reason"])
 
+
+# Listing the photographs, and drawing a sample
 
 _NO = r"(?:no|none|n|false|f|0|0\.0)$"
 CLEAN = {

@@ -20,6 +20,8 @@ from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, encode, resize, shrink_to, size_of
 from streetdiff.imagery.rendering import render, share_outside
 
+# Light and layers
+
 LUMINANCE = np.array([0.2126, 0.7152, 0.0722], np.float32)
 """The weights of linear red, green and blue."""
 
@@ -84,6 +86,8 @@ def mottling(like: Floats, bumps: int, random: np.random.Generator) -> Floats:
     coarse = floats(random.standard_normal((max(2, round(bumps * height / width)), bumps)))
     return floats(cv2.resize(coarse, (width, height), interpolation=cv2.INTER_CUBIC))
 
+
+# The scene
 
 SKETCH_SIDE = 512
 """Layers that vary smoothly are worked out at this size, and enlarged."""
@@ -198,6 +202,9 @@ class Scene:
         return floats(cv2.resize(share, size_of(self.sketch), interpolation=cv2.INTER_AREA))
 
 
+# Framing and resolution
+
+
 def yaw(scene: Scene, degrees: float) -> Rgb:
     """The camera turned to the right: K R K⁻¹ for a pinhole, and otherwise on the sphere."""
     camera = scene.camera
@@ -265,6 +272,8 @@ def why_no_resolution(camera: Camera, megapixels: float) -> str | None:
     has = math.prod(camera.size) / 1e6
     return f"the source has only {has:.3g} megapixels" if megapixels > has else None
 
+
+# The lens and the windscreen
 
 _SPECKS = 60
 _DROPLETS = 45
@@ -362,6 +371,8 @@ def _coordinates(layer: Floats) -> tuple[Floats, Floats]:
     return floats(np.arange(width) / side), floats(np.arange(height)[:, None] / side)
 
 
+# Exposure, colour and compression
+
 DAYLIGHT_K = 6500.0
 
 _XYZ_TO_LIGHT = np.array(
@@ -409,6 +420,8 @@ def _black_body(kelvin: float) -> Floats:
     v /= powers @ [1, -2.89741816e-5, 1.61456053e-7]
     return np.asarray(_XYZ_TO_LIGHT @ [3 * u, 2 * v, 4 - u - 10 * v] / (2 * v), np.float32)
 
+
+# Weather and season
 
 BETA_UNIT_M = 100.0
 """β is the extinction over this distance, so the visibility is 391 m ÷ β."""

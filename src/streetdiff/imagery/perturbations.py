@@ -101,6 +101,8 @@ def need_regions(levels: Iterable[Level]) -> bool:
     return any(FAMILIES[level.family].needs_regions for level in levels)
 
 
+# A photograph at one level
+
 METHOD_VERSION = 1
 """Raise this with any change that alters a perturbed pixel, so that stored replies go stale."""
 

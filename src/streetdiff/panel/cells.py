@@ -154,6 +154,8 @@ def as_paths(cells: pd.Series, folder: Path) -> pd.Series:
     return as_text(as_values(cells).map(resolve, na_action="ignore"))
 
 
+# Dates
+
 _DTYPE = "datetime64[us]"
 _UNIX_EPOCH = datetime(1970, 1, 1)
 _SPREADSHEET_EPOCH = datetime(1899, 12, 30)

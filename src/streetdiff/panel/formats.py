@@ -264,6 +264,8 @@ def _ends_in_sum(column: pd.Series) -> bool:
     return any(math.isclose(total, numbers.iloc[-1], rel_tol=0.05) for total in totals)
 
 
+# Finding the header
+
 ROWS_SEARCHED = 50
 
 _UNIT = re.compile(
@@ -353,6 +355,8 @@ def _combined(upper: Sequence[str], lower: Sequence[str], known: Set[str]) -> li
 
     return [name(group, *pair) for group, pair in zip(groups, pairs, strict=True)]
 
+
+# Workbooks
 
 # openpyxl gives merged ranges only by holding every cell in memory, and takes an absent
 # fullCalcOnLoad for true. These find the three things that its streaming reader does not tell.

@@ -1,6 +1,6 @@
 """The frames table, with one row per photograph or lost visit: read, inspected and checked."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import datetime, timedelta
 from pathlib import Path
@@ -150,6 +150,8 @@ def is_panorama(frames: pd.DataFrame) -> pd.Series:
     stated = frames.reindex(columns=["projection", "hfov"])
     return stated["projection"].isin(["equirectangular", "spherical"]) | stated["hfov"].isin([360])
 
+
+# What each photograph's own file says
 
 _READING = 2
 """Raise it when tags are read in another way. No paid reply depends on it."""
@@ -301,21 +303,16 @@ def without_strays(frames: pd.DataFrame, gates: Gates) -> pd.DataFrame:
 
 def check_standpoints(table: Table) -> None:
     """Refuse a standpoint that is in two cities."""
-    for problem in two_cities(table.name, table.rows):
-        raise InputError(problem)
-
-
-def two_cities(name: str, rows: pd.DataFrame) -> Iterator[str]:
-    """A message for each standpoint whose rows name different cities."""
-    rows = rows.reindex(columns=["standpoint", "city"]).dropna()
-    firsts = rows.drop_duplicates()
-    usual = firsts.index.to_series().groupby(firsts["standpoint"]).transform("first")
-    for row, first in usual[usual != usual.index].items():
-        yield (
-            f'{name}, row {row}, column city: standpoint "{rows["standpoint"][row]}" has '
-            f'"{rows["city"][row]}" here and "{rows["city"][first]}" in row {first}. Give a '
-            "standpoint one city, and different places different names."
+    rows = table.rows.reindex(columns=["standpoint", "city"]).dropna().drop_duplicates()
+    if (again := rows["standpoint"].duplicated()).any():
+        row = again.idxmax()
+        standpoint, city = rows.loc[row]
+        first = (rows["standpoint"] == standpoint).idxmax()
+        problem = (
+            f'standpoint "{standpoint}" has "{city}" here and "{rows["city"][first]}" in row '
+            f"{first}. Give a standpoint one city, and different places different names."
         )
+        raise table.error(row, "city", problem)
 
 
 def check_paths(table: Table) -> None:

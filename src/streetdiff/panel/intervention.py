@@ -55,9 +55,9 @@ def label_intervention(
             "Say how many metres they reach with --buffer, such as --buffer 50."
         )
     features["treated_feature"] = layer.feature_names()
-    is_column = cluster and cluster not in (FEATURE, STANDPOINT)
-    if cluster and is_column and not column_named(table, cluster) and layer.column(cluster):
-        features[cluster] = as_text(layer.table.rows[layer.column(cluster)])
+    from_layer = cluster and cluster not in (FEATURE, STANDPOINT) and layer.table.header(cluster)
+    if cluster and from_layer and not column_named(table, cluster):
+        features[cluster] = as_text(layer.table.rows[from_layer])
 
     standpoint = rows["standpoint"]
     positions = rows[["lon", "lat"]].groupby(standpoint).first()
@@ -112,7 +112,7 @@ def label_intervention(
 def _dates(layer: Layer, since: str | date, day_first: bool | None) -> tuple[pd.DataFrame, str]:
     """Each feature's `treated_since`, `treated_by` and `never`, and their source in words."""
     attributes = layer.table.rows
-    column = layer.column(since) if isinstance(since, str) else None
+    column = layer.table.header(since) if isinstance(since, str) else None
     text = as_values(attributes[column] if column else pd.Series(str(since), attributes.index))
     never = text.str.fullmatch(_NEVER, case=False, na=False)
     text = text.mask(never)

@@ -6,7 +6,7 @@ import os
 import re
 import warnings
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeAlias
 
@@ -22,7 +22,6 @@ from streetdiff.panel.tables import (
     OPEN_SEA_DEG,
     Column,
     Table,
-    header_key,
     read_table,
     without_null_island,
 )
@@ -56,10 +55,6 @@ class Layer:
     @property
     def is_polygon(self) -> pd.Series:
         return pd.Series(shapely.area(self.shapes.to_numpy()) > 0, self.shapes.index)
-
-    def column(self, name: str) -> str | None:
-        """The attribute that `name` means, whatever its case and punctuation."""
-        return next((c for c in self.table.rows if header_key(c) == header_key(name)), None)
 
     def feature_names(self) -> pd.Series:
         """From the likeliest attribute that tells all features apart: a name, text or a number."""
@@ -179,7 +174,8 @@ def _read_file(name: str) -> pd.DataFrame:
     if not file or not path.exists():
         raise InputError(f"{name} cannot be read: there is no such file.")
     try:
-        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):
+        # GDAL warns of shapes that are repaired here, and of columns that it keeps as text.
+        with warnings.catch_warnings(action="ignore"):
             if path.suffix.lower() in (".parquet", ".geoparquet"):
                 return geopandas.read_parquet(path)
             if path.suffix.lower() in (".json", ".geojson"):
@@ -326,7 +322,7 @@ def read_inventory(
             f"Its columns are {listed(table.rows)}."
         )
     ids = table.read(Column(id_column, "id", filled=True))
-    Table(table.name, ids.to_frame(id_column), table.folder).refuse_repeats(id_column)
+    replace(table, rows=ids.to_frame(id_column)).refuse_repeats(id_column)
     name = Path(table.name).name
     if kind_column := _column(table, kind_column, "--inventory-kind"):
         words = table.read(Column(kind_column)).fillna("")
@@ -348,15 +344,15 @@ def _features(
         layer = read_features(source)
         return layer.table, layer.shapes
     known = [Column(name, "id") for name in dict.fromkeys(named) if name]
-    table = without_null_island(read_table(source, [*known, LAT, LON, _WKT], encoding=encoding))
+    table = read_table(source, [*known, LAT, LON, _WKT], encoding=encoding)
+    table = without_null_island(_with_xy_as_degrees(table))
     rows = table.rows
     if {"lat", "lon"} <= set(rows):
-        points = shapely.points((rows["lon"] + 180) % 360 - 180, rows["lat"])
-        shapes = pd.Series(shapely.set_precision(points, 1e-9), rows.index)
-        shapes, position = (
-            shapes.where(rows[["lat", "lon"]].notna().all(axis=1), None),
-            ["lat", "lon"],
-        )
+        position = ["lat", "lon"]
+        placed = rows[position].dropna()
+        points = shapely.points((placed["lon"] + 180) % 360 - 180, placed["lat"])
+        shapes = pd.Series([None] * len(rows), rows.index, object)
+        shapes[placed.index] = shapely.set_precision(points, 1e-9)
     elif "wkt" in rows:
         shapes, position = _drawn(table), ["wkt"]
     else:
@@ -364,7 +360,18 @@ def _features(
             f"{table.name} has no positions. Give it the columns lat and lon, or save it from a "
             "GIS as a GeoPackage, which also says what other coordinates are."
         )
-    return Table(table.name, rows.drop(columns=position), table.folder), shapes
+    return replace(table, rows=rows.drop(columns=position)), shapes
+
+
+def _with_xy_as_degrees(table: Table) -> Table:
+    """QGIS writes a point as X and Y, and ArcGIS as POINT_X and POINT_Y, in the layer's CRS."""
+    x, y = table.header("x", "point_x"), table.header("y", "point_y")
+    if not (x and y) or table.rows.columns.isin(["lat", "lon", "wkt"]).any():
+        return table
+    lon, lat = (table.read(Column(header, "number")) for header in (x, y))
+    if (lon.abs() > 180).any() or (lat.abs() > 90).any():
+        return table
+    return replace(table, rows=table.rows.drop(columns=[x, y]).assign(lat=lat, lon=lon))
 
 
 def _drawn(table: Table) -> pd.Series:
@@ -381,9 +388,7 @@ def _column(table: Table, given: str | None, flag: str) -> str | None:
     """The column of that name, whatever its case and punctuation, or else one of the usual."""
     if given in table.rows:
         return given
-    by_key = {header_key(name): name for name in table.rows}
-    wanted = map(header_key, [given] if given else _USUAL[flag])
-    found = next((by_key[key] for key in wanted if key in by_key), None)
+    found = table.header(given) if given else table.header(*_USUAL[flag])
     if given and not found:
         raise InputError(
             f"{flag} {given}: {table.name} has no such column. It has {listed(table.rows)}."

@@ -196,16 +196,12 @@ def read_scores(
 
 def column_named(table: Table, name: str) -> str | None:
     """The column that a user means by `name`."""
-    keys = header_key(name), header_key(_declared(name) or name)
-    return next((column for column in table.rows if header_key(column) in keys), None)
+    return table.header(name, _declared(name) or name)
 
 
 def _required(table: Table, name: str) -> str:
     if (column := column_named(table, name)) is None:
-        raise InputError(
-            f"{table.name} has no column {name}. "
-            f"Its columns are: {', '.join(table.rows)[:300]}. Rename one, or add it."
-        )
+        raise table.no_column(name)
     return column
 
 
@@ -257,9 +253,7 @@ def _find_dimensions(
         _required(table, name)
     usual = {header_key(name): name for name in named or DIMENSIONS}
     headers = [c if c in described else usual.get(header_key(c), c) for c in table.rows]
-    if repeated := [name for name in headers if headers.count(name) > 1]:
-        raise InputError(f"{table.name} has two columns named {repeated[0]}. Remove or rename one.")
-    table = replace(table, rows=table.rows.set_axis(headers, axis=1))
+    table = table.with_headers(headers)
     if named:
         return table, list(named), []
     known = [name for name in DIMENSIONS if name in headers and name not in described]
@@ -432,6 +426,9 @@ def _exclusions(
     return reasons.dropna()
 
 
+# Dimensions in words
+
+
 def as_reported(dimension: str) -> str:
     """A dimension's name beside a result, in which positive means better."""
     return spaced(dimension) + " (reversed)" * (dimension in FLIPPED)
@@ -447,6 +444,8 @@ def change_in_words(dimension: str, reported: float) -> str:
     ways = ("less", "more") if dimension in _ADJECTIVES else ("lower", "higher")
     return f"{ways[bool(score_rose(dimension, reported))]} {spaced(dimension)}"
 
+
+# Layouts: layers, and long form
 
 _LAYER_SUFFIXES = (".gpkg", ".shp", ".geojson")
 _GEOMETRY = ("geometry", "geom")

@@ -15,6 +15,7 @@ from streetdiff.panel.frames import ATTRIBUTION_COLUMNS, POSED_CAMERA_COLUMNS, i
 from streetdiff.panel.gates import (
     Gate,
     Gates,
+    apart_m,
     earth_centred_m,
     heading_gap_deg,
 )
@@ -368,7 +369,6 @@ def _pairs_table(frames: pd.DataFrame, pairs: list[tuple[int, int, str]]) -> pd.
     for day, month in zip(days, months, strict=True):
         dates = np.where(months[0] == months[1], day.astype(str), month.astype(str))
         names += "_" + pd.Series(dates, dtype="str")
-    distance_m = np.linalg.norm(earth_centred_m(after) - earth_centred_m(before), axis=1)
     table = {
         "id": unique_ids(names),
         "before": before["path"],
@@ -379,7 +379,7 @@ def _pairs_table(frames: pd.DataFrame, pairs: list[tuple[int, int, str]]) -> pd.
         "after_date": after["date"],
         "lat": after["lat"],
         "lon": after["lon"],
-        "distance_m": distance_m.round(2),
+        "distance_m": apart_m(before, after).round(2),
         "heading_gap_deg": heading_gap_deg(before["heading"], after["heading"])[flat].round(1),
     }
     of_each_side = {

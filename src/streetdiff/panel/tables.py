@@ -5,10 +5,9 @@ import math
 import os
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from functools import cache
 from itertools import islice
 from pathlib import Path
-from typing import Literal, TypeAlias
+from typing import Literal, Self, TypeAlias
 
 import pandas as pd
 
@@ -68,6 +67,25 @@ class Table:
 
     def error(self, row: Hashable, column: str, problem: str) -> InputError:
         return InputError(f"{self.where(row, column)}: {problem}")
+
+    def header(self, *names: str) -> str | None:
+        """The header of the first of `names` that is a column, ignoring case and punctuation."""
+        keys = map(header_key, names)
+        return next((one for key in keys for one in self.rows if header_key(one) == key), None)
+
+    def no_column(self, name: str) -> InputError:
+        return InputError(
+            f"{self.name} has no column {name}. "
+            f"Its columns are: {', '.join(self.rows)[:300]}. Rename one, or add it."
+        )
+
+    def with_headers(self, names: Sequence[str]) -> Self:
+        """Its columns under new names, which must all differ."""
+        if repeated := [name for name in names if names.count(name) > 1]:
+            raise InputError(
+                f"{self.name} has two columns named {repeated[0]}. Remove or rename one."
+            )
+        return replace(self, rows=self.rows.set_axis(names, axis=1))
 
     def refuse_repeats(self, column: str) -> None:
         """Insist that no two rows share a value of `column`."""
@@ -138,7 +156,7 @@ def read_table(
         path = Path(source)
         known = {header_key(name) for column in columns for name in (column.name, *column.aliases)}
         table = Table(str(path), load(path, known, encoding), path.absolute().parent)
-    table = replace(table, rows=_under_declared_names(table, columns))
+    table = table.with_headers(_declared_names(table, columns))
     if table.rows.empty:
         raise InputError(f"{table.name} has a header and no rows.")
     for column in columns:
@@ -167,22 +185,15 @@ def warn_of(problems: Iterable[str]) -> None:
         warn(f"... and {more:,} more of that kind.")
 
 
-def _under_declared_names(table: Table, columns: Sequence[Column]) -> pd.DataFrame:
-    headers = list(table.rows.columns)
-    keys = [header_key(header) for header in headers]
-    names = list(headers)
+def _declared_names(table: Table, columns: Sequence[Column]) -> list[str]:
+    """The table's headers, with each spelling of one of `columns` replaced by its name."""
+    declared = {}
     for column in columns:
-        spellings = map(header_key, (column.name, *column.aliases))
-        if found := next((key for key in spellings if key in keys), None):
-            names = [column.name if k == found else n for k, n in zip(keys, names, strict=True)]
+        if found := table.header(column.name, *column.aliases):
+            declared[header_key(found)] = column.name
         elif column.required:
-            raise InputError(
-                f"{table.name} has no column {column.name}. "
-                f"Its columns are: {', '.join(headers)[:300]}. Rename one, or add it."
-            )
-    if repeated := [name for name in names if names.count(name) > 1]:
-        raise InputError(f"{table.name} has two columns named {repeated[0]}. Remove or rename one.")
-    return table.rows.set_axis(names, axis=1)
+            raise table.no_column(column.name)
+    return [declared.get(header_key(header), header) for header in table.rows]
 
 
 def write_table(files: Writer, path: Path, rows: pd.DataFrame) -> None:
@@ -196,23 +207,3 @@ def write_table(files: Writer, path: Path, rows: pd.DataFrame) -> None:
             safe[name] = cells.guarded(rows[name].astype("str").mask(rows[name].isna()))
     safe.columns = cells.guarded(pd.Series(rows.columns, dtype="str"))
     files.write(path, safe.to_csv(index=False))
-
-
-def write_with_paths(
-    files: Writer, path: Path, rows: pd.DataFrame, path_columns: Iterable[str]
-) -> None:
-    """Write a CSV whose paths start from its own folder, so that both can be moved together."""
-
-    @cache
-    def route(folder: str) -> str:
-        try:
-            return Path(os.path.relpath(Path(folder).resolve(), path.parent.resolve())).as_posix()
-        except ValueError:  # Windows has no relative path to another drive.
-            return folder
-
-    def relative(file: str) -> str:
-        folder, name = os.path.split(file)
-        return file if "://" in file else f"{route(folder)}/{name}"
-
-    paths = {name: rows[name].map(relative, na_action="ignore") for name in path_columns}
-    write_table(files, path, rows.assign(**paths))

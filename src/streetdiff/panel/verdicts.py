@@ -1,6 +1,7 @@
 """A table of any detector's verdicts on pairs, with what a review found for some of them."""
 
 import re
+import unicodedata
 from collections.abc import Sequence
 from dataclasses import replace
 from itertools import pairwise
@@ -114,7 +115,8 @@ def _answers(table: Table, column: str) -> pd.Series:
     written = table.rows[column]
     meanings: dict[str, str | None] = {}
     for text in written.dropna().unique():
-        fits = (word for word, spelt in _SPELLINGS.items() if re.fullmatch(spelt, text, re.I))
+        plain = unicodedata.normalize("NFKC", text).removesuffix(".")
+        fits = (word for word, spelt in _SPELLINGS.items() if re.fullmatch(spelt, plain, re.I))
         meanings[text] = next(fits, None)
         if meanings[text] is None and text.lower() not in MISSING:
             problem = (

@@ -25,7 +25,7 @@ from streetdiff.panel.frames import (
     read_frames,
     without_strays,
 )
-from streetdiff.panel.gates import Gate, Gates, earth_centred_m, funnel, heading_gap_deg
+from streetdiff.panel.gates import Gate, Gates, apart_m, funnel, heading_gap_deg
 from streetdiff.panel.pairs import Pair, check_copies, pairs_in, unique_ids
 from streetdiff.panel.standpoints import pair_by_position, pair_epochs
 from streetdiff.panel.tables import TableSource
@@ -85,11 +85,10 @@ class Pairing:
         """Each row that is in no pair, why, and how the nearest miss stood to it."""
         rows = self.frames[self.frames["gate"].notna()]
         other = self.frames.reindex(rows["candidate"]).set_axis(rows.index)
-        apart_m = np.linalg.norm(earth_centred_m(other) - earth_centred_m(rows), axis=1)
         return rows[["path", "standpoint", "date", "gate", "reason"]].assign(
             date=rows["date"] if self.dated else pd.NaT,
             candidate=other["path"],
-            distance_m=apart_m.round(2),
+            distance_m=apart_m(rows, other).round(2),
             heading_gap_deg=heading_gap_deg(rows["heading"], other["heading"]).round(1),
             gap_days=(other["date"] - rows["date"]).dt.days.abs() if self.dated else np.nan,
         )

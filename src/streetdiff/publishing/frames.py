@@ -18,12 +18,13 @@ from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.imagery.pixels import Mask, Rgb, encode
 from streetdiff.panel.frames import CREDIT_COLUMNS
-from streetdiff.panel.tables import write_with_paths
+from streetdiff.panel.tables import write_table
 from streetdiff.publishing import style
 from streetdiff.publishing.maps import Feature, Look, Position
 from streetdiff.publishing.page import FIGURES, Figure, block_text, write_page
 from streetdiff.results import Failure
 from streetdiff.runs.folder import REPORT, SUMMARY, OutputFolder
+from streetdiff.sources.folders import with_routes
 
 FRAMES, TABLE, MASK = "frames", "frames.csv", "ignore.png"
 FILES = (TABLE, MASK, REPORT, SUMMARY)
@@ -137,7 +138,7 @@ def draw(folder: OutputFolder) -> Drawn:
     record, files, root = folder.record(FramesRecord), folder.files, folder.path
     table = record.rows.drop(columns=["name", "along_m", "after_gap"])
     table.insert(0, "path", [str(picture.path) for picture in record.pictures])
-    write_with_paths(files, root / TABLE, table, ["path"])
+    write_table(files, root / TABLE, with_routes(table, ["path"], root))
     if record.ignore is None:
         files.remove(root / MASK)
     else:
