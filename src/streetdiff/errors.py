@@ -1,5 +1,8 @@
 """Every error that streetdiff raises on purpose. Each message says where, what, and what to do."""
 
+import sys
+from importlib.util import find_spec
+
 
 class StreetdiffError(Exception):
     """Base of the errors below."""
@@ -15,3 +18,12 @@ class ItemError(StreetdiffError):
 
 class RunStoppedError(StreetdiffError):
     """Nothing more can be done now, as with a bad key or a spent budget. Finished work is kept."""
+
+
+def require_extra(extra: str, module: str, needed_by: str) -> None:
+    """Raise an InputError unless `module`, which that extra installs, is here."""
+    if find_spec(module) is None:
+        raise InputError(
+            f"{needed_by} needs the {extra} extra. In streetdiff's checkout, run: "
+            f'{sys.executable} -m pip install ".[{extra}]"'
+        )

@@ -2,6 +2,7 @@ import json
 import logging
 import math
 import pickle
+import sys
 
 import numpy as np
 import pandas as pd
@@ -49,6 +50,12 @@ def command(cli, server, out):
 
 def ids(result):
     return sorted(result.frames["source_id"])
+
+
+def test_a_search_without_the_extra_names_it(command, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mapbox_vector_tile", None)
+    ran = command()
+    assert (ran.status, 'pip install ".[mapillary]"' in ran.err) == (2, True)
 
 
 def test_only_photographs_that_pair_are_downloaded(fetch, server, out):

@@ -173,6 +173,10 @@ def main() -> None:
         _exit(str(error), status=2)
     except StreetdiffError as error:
         _exit(str(error), status=1)
+    except ModuleNotFoundError as error:
+        if error.name != "torch":
+            raise
+        _exit("This needs PyTorch 2.6 or later, which pip lacks for Intel Macs.", status=2)
     except (OSError, sqlite3.OperationalError) as error:
         _exit(
             f"{_cause(error)} Finished work is kept: run the same command again to resume.",

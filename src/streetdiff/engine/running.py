@@ -6,14 +6,13 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Future, wait
 from contextlib import contextmanager
 from contextvars import ContextVar, copy_context
 from functools import partial
-from importlib.util import find_spec
 from pathlib import Path
 from typing import TYPE_CHECKING, Generic, Literal, TypeAlias, get_args
 
 from streetdiff.engine.progress import track, without_bars
 from streetdiff.engine.stage import Done, Failed, Item, Stage, Value
 from streetdiff.engine.store import StageStore, Store
-from streetdiff.errors import InputError, ItemError
+from streetdiff.errors import InputError, ItemError, require_extra
 
 if TYPE_CHECKING:
     from streetdiff.engine.cluster import Cluster
@@ -160,8 +159,7 @@ def open_engine(name: EngineName) -> Iterator[Callable[[Path | None], Store]]:
         with _cancelled_afterwards():
             yield Store
         return
-    if find_spec("ray") is None:
-        raise InputError('--engine ray needs Ray. Install it with: pip install "ray[data]"')
+    require_extra("ray", "ray", "--engine ray")
     from streetdiff.engine.cluster import Cluster
 
     with Cluster() as cluster, _cancelled_afterwards():

@@ -1,10 +1,9 @@
 """The frozen encoders that only LangSCD's trainable models use: BERT, and timm's networks."""
 
-import timm
 import torch
 from transformers import AutoModel, AutoTokenizer, PreTrainedModel
 
-from streetdiff.errors import InputError
+from streetdiff.errors import InputError, require_extra
 from streetdiff.imagery.pixels import Rgb
 from streetdiff.models.hub import checkpoint
 from streetdiff.models.runtime import Runtime, imagenet_batch
@@ -38,6 +37,9 @@ class ConvNet:
     """A network such as ResNet-18 or VGG-16, read at its last four stages."""
 
     def __init__(self, name: str, runtime: Runtime) -> None:
+        require_extra("train", "timm", f"The encoder {name}")
+        import timm
+
         folder = checkpoint(name).folder
         # Without this file timm would look for pickled weights.
         if not (folder / "model.safetensors").is_file():

@@ -8,14 +8,12 @@ from itertools import islice
 from typing import Any, NamedTuple, Self
 
 import httpx
-import mapbox_vector_tile
 import pandas as pd
-from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
 from scipy.spatial.transform import Rotation
 
 from streetdiff.engine.http import PassingError, ThrottledError
 from streetdiff.engine.stage import Stage, content_key
-from streetdiff.errors import InputError, ItemError, RunStoppedError
+from streetdiff.errors import InputError, ItemError, RunStoppedError, require_extra
 from streetdiff.sources import web
 from streetdiff.sources.search import Enquiry, Record, Tile, as_rows, from_epoch_ms
 from streetdiff.sources.web import Point, Reply, Wanted, lon_lat, read_photograph
@@ -215,6 +213,7 @@ class Mapillary:
         return tuple(record for id_ in ids for record in found.get(id_) or self.describe([id_]))
 
     def _sightings(self, enquiry: Enquiry) -> pd.DataFrame:
+        require_extra("mapillary", "mapbox_vector_tile", "Searching Mapillary")
         tiles = [*islice(enquiry.search.area.tiles(IMAGE_ZOOM), TILES_PER_DAY + 1)]
         if len(tiles) > TILES_PER_DAY:
             raise InputError(
@@ -321,6 +320,9 @@ def _sighting(tile: Tile, feature: dict[str, Any], extent: int) -> Sighting:
 
 def _read_tile(reply: httpx.Response) -> dict[str, Any]:
     """The tile's layer of images, which is absent where there are none."""
+    import mapbox_vector_tile
+    from google.protobuf.message import DecodeError  # type: ignore[import-untyped]
+
     if reply.is_redirect or (reply.is_success and reply.content.lstrip(b" ").startswith(b"<")):
         raise RunStoppedError(_BLOCKED)
     _raise_complaint(reply)
