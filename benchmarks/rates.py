@@ -1,16 +1,15 @@
 """Bias, coverage and width of the corrected share of changed pairs, and the time that it takes.
 
-python benchmarks/rates.py [--panels 1000] [--pairs 1000000] [--london TABLE]
+python benchmarks/rates.py [--panels 1000] [--pairs 1000000] [--labelled TABLE...]
 
-`--london` is a table of labelled pairs with `changed`, `verdict` and `confidence`.
+`--labelled` takes a detector's `verdict` and `confidence` on real pairs, with a `label` of 1 or 0.
 """
 
 import argparse
 import sys
 import tempfile
 import time
-from collections.abc import Iterable, Iterator
-from dataclasses import fields, replace
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -19,10 +18,10 @@ import pandas as pd
 import streetdiff
 from streetdiff.panel.verdicts import VERDICTS
 from streetdiff.stats import sampling
-from streetdiff.stats.shares import Reviewed, Shares, Tally, shares
+from streetdiff.stats.shares import Reviewed, Tally
 
 sys.path.insert(0, str(Path(__file__).parents[1] / "tests"))
-from support.cities import City, Panel
+from support.cities import City, Panel, judged, together
 
 UNEVEN = {"recall": np.linspace(0.9, 0.4, 8), "false_alarms": np.linspace(0.03, 0.35, 8)}
 MIXED = np.array([0.01, 0.2, 0.05, 0.5, 0.02, 0.3, 0.1, 0.4])
@@ -36,48 +35,14 @@ CASES = {
     "the same, equal chances": (City(MIXED, areas=8, **UNEVEN), 800, "simple"),
     "5 pairs a standpoint": (City(0.2, per_standpoint=5), 400, "stratified"),
     "whole standpoints drawn": (City(0.2, per_standpoint=5), 400, "standpoints"),
+    "half of 200 pairs reviewed": (City(0.05, pairs=200), 100, "stratified"),
+    "170 of 200 reviewed": (City(0.05, pairs=200), 170, "stratified"),
     "5 reviews an area, 5%": (City(0.05, areas=40), 200, "stratified"),
     "5 reviews an area, 20%": (City(0.2, areas=40), 200, "stratified"),
     "5 reviews, 1% to 50%": (City(np.tile(MIXED, 5), areas=40), 200, "stratified"),
     "the same 5, equal chances": (City(np.tile(MIXED, 5), areas=40), 200, "simple"),
     "the same 5, mostly alarms": (City(np.tile(MIXED, 5), areas=40), 200, "mostly alarms"),
 }
-
-
-def together(tallies: Iterable[Tally]) -> Shares:
-    """Every panel in one call, along an axis before the groups."""
-    each = list(tallies)
-    sums = ([getattr(tally, field.name) for tally in each] for field in fields(Tally))
-    return shares(Tally(*(np.stack(arrays, axis=-3) for arrays in sums)))
-
-
-def without_detector(reviewed: Reviewed) -> Reviewed:
-    return replace(reviewed, band=np.zeros_like(reviewed.band))
-
-
-def judged(panels: list[Panel], reviews: int, design: str, seed: int) -> dict[str, float]:
-    random, areas = np.random.default_rng(seed), len(panels[0].shares)
-    tallies = []
-    for panel in panels:
-        own = panel.reviewed(panel.chances(reviews, design, random))
-        even = panel.reviewed(panel.chances(reviews, "simple", random))
-        versions = own, without_detector(own), without_detector(even)
-        tallies.append([Tally.of(one, panel.area, areas) for one in versions])
-    found, alone, simple = map(together, zip(*tallies, strict=True))
-    truth = np.array([panel.shares for panel in panels]).round(8)
-    errors, estimated = found.estimate - truth, ~np.isnan(found.estimate)
-    # Areas eight apart have the same true share and error rates, so their errors are averaged.
-    biases = np.nanmean(errors.reshape(-1, min(areas, 8)), axis=0)
-    return {
-        "bias": np.nanmean(errors),
-        "worst area": biases[np.abs(biases).argmax()],
-        "its se": np.nanstd(errors.reshape(-1, len(biases))[:, np.abs(biases).argmax()])
-        / np.sqrt(estimated.sum() / len(biases)),
-        "coverage": ((found.low <= truth) & (truth <= found.high))[estimated].mean(),
-        "width": np.nanmean(found.high - found.low),
-        "review alone": np.nanmean(alone.high - alone.low),
-        "simple sample": np.nanmean(simple.high - simple.low),
-    }
 
 
 def stopped_when_narrow(panels: list[Panel], margin: float) -> dict[str, float]:
@@ -93,7 +58,7 @@ def stopped_when_narrow(panels: list[Panel], margin: float) -> dict[str, float]:
             pairs = Reviewed(band, panel.standpoint, np.ones(len(band)), chance, changed)
             yield Tally.of(pairs, panel.area, 1)
 
-    found = together(tally for panel in panels for tally in tallies(panel))
+    found = together([tally for panel in panels for tally in tallies(panel)])
     estimate, low, high = (
         one.reshape(len(panels), -1) for one in (found.estimate, found.low, found.high)
     )
@@ -108,15 +73,25 @@ def stopped_when_narrow(panels: list[Panel], margin: float) -> dict[str, float]:
     }
 
 
-def london(path: Path) -> Panel:
+def labelled(path: Path) -> Panel:
     pairs = pd.read_csv(path)
     return Panel(
-        standpoint=pd.factorize(pairs["place"])[0],
+        standpoint=np.arange(len(pairs)),
         area=np.zeros(len(pairs), int),
-        changed=pairs["changed"].to_numpy(bool),
+        changed=pairs["label"].to_numpy(bool),
         verdict=pd.Index(VERDICTS).get_indexer(pairs["verdict"]),
         confidence=pairs["confidence"].to_numpy(float),
     )
+
+
+def missed(row: pd.Series) -> str:
+    targets = {
+        "bias": abs(row["bias"]) >= 0.005,
+        "an area's bias": abs(row["worst area"]) >= 0.005,
+        "coverage": not 0.93 <= row["coverage"] <= 0.97,
+        "width": row["width"] > row["review alone"],
+    }
+    return ", ".join(name for name, is_missed in targets.items() if is_missed)
 
 
 def seconds_for(pairs: int) -> float:
@@ -134,20 +109,25 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--panels", type=int, default=1000)
     parser.add_argument("--pairs", type=int, default=1_000_000)
-    parser.add_argument("--london", type=Path)
+    parser.add_argument("--labelled", type=Path, nargs="*", default=[])
     arguments = parser.parse_args()
     results, random = {}, np.random.default_rng(30)
-    for seed, (name, (city, reviews, design)) in enumerate(CASES.items()):
-        if drawn := [city.panel(random) for _ in range(arguments.panels)]:
-            results[name] = judged(drawn, reviews, design, seed)
-    if drawn := [City(0.05, pairs=2000).panel(random) for _ in range(arguments.panels)]:
+    if arguments.panels:
+        for name, (city, reviews, design) in CASES.items():
+            drawn = [city.panel(random) for _ in range(arguments.panels)]
+            results[name] = judged(drawn, reviews, design, random)
+        drawn = [City(0.05, pairs=2000).panel(random) for _ in range(arguments.panels)]
         results["stopped at ± 3 points, 5%"] = stopped_when_narrow(drawn, 0.03)
-    if arguments.london:
-        real = london(arguments.london)
-        print(f"London: {real.changed.mean():.3f} changed, {(real.verdict == 2).mean():.3f} called")
-        for reviews in (10, 20, 40):
-            results[f"London, {reviews} reviews"] = judged([real] * 1000, reviews, "stratified", 0)
-    print(pd.DataFrame(results).T.round(4).to_string(na_rep=""))
+    for path in arguments.labelled:
+        real = labelled(path)
+        print(f"{path.stem}: {real.shares[0]:.3f} changed, {(real.verdict == 2).mean():.3f} called")
+        for reviews in (10, 20, 30):
+            found = judged([real] * 2000, reviews, "stratified", random)
+            results[f"{path.stem}, {reviews} reviews"] = found
+    table = pd.DataFrame(results).T
+    if results:
+        table["missed"] = table.apply(missed, axis=1)
+        print(table.round(4).to_string(na_rep=""))
     if arguments.pairs:
         seconds = seconds_for(arguments.pairs)
         print(f"{arguments.pairs:,} pairs from a CSV file: {seconds:.0f} s of processor time")

@@ -127,6 +127,20 @@ def test_an_accepted_pair_is_known_and_pairs_added_later_wait_for_their_own_draw
     assert review(run, 9).summary["estimate"] is not None
 
 
+def test_accepting_what_the_sample_showed_leaves_its_share_until_a_verdict_is_all_known(run):
+    review(run, 4)
+    before = table_of(run)
+    quiet = before.query("verdict == 'unchanged'")
+    for pair in quiet.dropna(subset="reviewed").index:
+        decide(run, pair, Judge("accepted"))
+    assert table_of(run).equals(before)
+    for pair in quiet.index:
+        decide(run, pair, Judge("accepted"))
+    known = table_of(run).loc[quiet.index]
+    assert known["reviewed"].notna().all()
+    assert (known["inclusion_prob"] == 1).all()
+
+
 def test_a_release_gives_every_table_again_by_its_own_commands(study, tmp_path, cli, monkeypatch):
     review(study, 6)
     release = streetdiff.export(study, format="release", out=tmp_path / "release").path

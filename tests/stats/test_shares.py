@@ -1,18 +1,16 @@
 import sys
 import warnings
-from dataclasses import replace
 from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import pytest
 from statsmodels.stats.proportion import proportion_confint
-from support.cities import City
+from support.cities import City, judged
 
 from streetdiff.panel.verdicts import read_verdicts
 from streetdiff.stats import sampling
 from streetdiff.stats.change_rates import change_rates
-from streetdiff.stats.shares import Tally, shares
 
 
 def table_of(city, reviews, design="stratified", seed=0):
@@ -63,6 +61,14 @@ def test_with_one_verdict_and_equal_chances_the_interval_is_wilsons(changed, rev
     assert [found["ci_low"], found["ci_high"]] == pytest.approx(wilson, abs=1e-3)
 
 
+def test_where_most_pairs_were_reviewed_the_rest_may_hold_no_change():
+    rows = (9, 0, 1, 0.9), (171, 0, 0, 0.9), (20, 0, None, None)
+    found = rates_of(counted(*rows)).overall
+    # With a tenth left, the variance is that of a sample ten times as large.
+    _, high = proportion_confint(90, 1800, method="wilson")
+    assert [found["ci_low"], found["ci_high"]] == pytest.approx([9 / 200, high], abs=1e-5)
+
+
 STRATIFIED = [
     *[(20, "changed", 1, 0.1), (80, "changed", 0, 0.1), (900, "changed", None, None)],
     *[(10, "cannot_tell", 1, 0.1), (40, "cannot_tell", 0, 0.1), (450, "cannot_tell", None, None)],
@@ -109,6 +115,11 @@ def test_a_review_of_only_the_alarms_says_nothing_of_the_rest():
     assert rates.overall[["at_least", "at_most"]].tolist() == pytest.approx([0.04, 0.84])
 
 
+def test_a_rare_verdict_that_a_fair_draw_happened_to_miss_leaves_the_estimate():
+    rows = (5, 0, 1, 0.05), (45, 0, 0, 0.05), (880, 0, None, 0.05), (70, "?", None, 0.05)
+    assert rates_of(counted(*rows)).overall["estimate"] == pytest.approx(0.1, abs=0.01)
+
+
 def test_a_survey_weight_counts_like_so_many_pairs():
     table = counted(*STRATIFIED)
     found = rates_of(table.assign(weight=1 + 2 * (table["verdict"] == "changed"))).overall
@@ -141,6 +152,13 @@ def test_only_areas_that_the_sample_resolves_stand_out():
     assert standing == ["more", "unresolved", "unresolved", "less", "not reviewed"]
 
 
+def test_an_area_that_is_known_exactly_does_not_stand_out_from_a_vague_whole():
+    known = counted((12, 0, 1, 1), (88, 0, 0, 1)).assign(district="known")
+    vague = counted((2, 0, 1, 0.01), (38, 0, 0, 0.01), (3960, 0, None, None))
+    table = pd.concat([known, vague.assign(district="vague")])
+    assert rates_of(table, by="district").groups["standing"].tolist() == ["unresolved"] * 2
+
+
 def test_whole_standpoints_that_are_drawn_together_count_once():
     once = counted((20, 0, 1, 0.01), (80, 0, 0, 0.01), (9900, 0, None, None))
     once["standpoint"] = once.index
@@ -162,18 +180,11 @@ def test_wherever_a_draw_is_stopped_each_pair_had_its_recorded_chance(drawn):
 
 def test_intervals_cover_each_areas_share_and_beat_the_review_alone():
     city = City([0.02, 0.3] * 2, recall=[0.9, 0.9, 0.5, 0.5], pairs=2000, areas=4)
-    random, errors, covered, widths = np.random.default_rng(1), [], [], []
-    for _ in range(100):
-        panel = city.panel(random)
-        reviewed = panel.reviewed(panel.chances(300, "stratified", random))
-        versions = reviewed, replace(reviewed, band=0 * reviewed.band)
-        found, alone = (shares(Tally.of(one, panel.area, 4)) for one in versions)
-        errors += [found.estimate - panel.shares]
-        covered += [(found.low <= panel.shares) & (panel.shares <= found.high)]
-        widths += [(found.high - found.low) / (alone.high - alone.low)]
-    assert abs(np.mean(errors)) < 0.005
-    assert 0.92 < np.mean(covered) < 0.98
-    assert np.mean(widths) < 0.9
+    random = np.random.default_rng(1)
+    found = judged([city.panel(random) for _ in range(100)], 300, "stratified", random)
+    assert abs(found["bias"]) < 0.005
+    assert 0.92 < found["coverage"] < 0.98
+    assert found["width"] < 0.9 * found["review alone"]
 
 
 def test_an_interval_allows_for_misses_in_a_verdict_that_was_hardly_reviewed():

@@ -1,13 +1,13 @@
 """A simulated city of pairs with known truth, a detector that errs, and a random review of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, fields, replace
 
 import numpy as np
 import pandas as pd
 
 from streetdiff.panel.verdicts import VERDICTS
 from streetdiff.stats import sampling
-from streetdiff.stats.shares import Reviewed
+from streetdiff.stats.shares import Reviewed, Tally, shares
 
 
 @dataclass(frozen=True)
@@ -100,3 +100,37 @@ class Panel:
                 "lon": 8 + (self.area % 4 + spot[:, 1]) / 100,
             }
         )
+
+
+def together(tallies):
+    """The shares of every panel in one call, along an axis before the groups."""
+    sums = ([getattr(tally, field.name) for tally in tallies] for field in fields(Tally))
+    return shares(Tally(*(np.stack(arrays, axis=-3) for arrays in sums)))
+
+
+def judged(panels, reviews, design, random):
+    """Bias, coverage and width over a random review of each panel.
+
+    `review alone` is the width from the same answers with no detector, and `simple sample` that
+    from as many answers drawn with equal chances.
+    """
+    areas, tallies = len(panels[0].shares), []
+    for panel in panels:
+        own, even = (panel.reviewed(panel.chances(reviews, d, random)) for d in (design, "simple"))
+        versions = own, *(replace(one, band=0 * one.band) for one in (own, even))
+        tallies.append([Tally.of(one, panel.area, areas) for one in versions])
+    found, alone, simple = map(together, zip(*tallies, strict=True))
+    truth = np.array([panel.shares for panel in panels]).round(8)
+    # Areas eight apart have the same true share and error rates, so their errors are averaged.
+    errors = pd.DataFrame((found.estimate - truth).reshape(-1, min(areas, 8)))
+    worst = errors[errors.mean().abs().idxmax()]
+    covered = (found.low <= truth) & (truth <= found.high)
+    return {
+        "bias": np.nanmean(errors),
+        "worst area": worst.mean(),
+        "its se": worst.sem(),
+        "coverage": covered[~np.isnan(found.estimate)].mean(),
+        "width": np.nanmean(found.high - found.low),
+        "review alone": np.nanmean(alone.high - alone.low),
+        "simple sample": np.nanmean(simple.high - simple.low),
+    }

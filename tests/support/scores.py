@@ -6,7 +6,7 @@ import pandas as pd
 
 from streetdiff.panel.scores import read_scores
 from streetdiff.panel.transitions import build_panel
-from streetdiff.publishing.analysis_findings import Findings
+from streetdiff.publishing.analysis import Findings
 from streetdiff.publishing.page import macro_text
 
 

@@ -16,9 +16,8 @@ from support.shocks import shocked
 import streetdiff
 from streetdiff import InputError
 from streetdiff.panel.scores import read_scores
-from streetdiff.publishing.analysis import draw_analysis
+from streetdiff.publishing.analysis import Findings, draw_analysis
 from streetdiff.publishing.analysis_charts import NAMES
-from streetdiff.publishing.analysis_findings import Findings
 from streetdiff.runs.analysis import Analysed, AnalysisRecord
 from streetdiff.runs.folder import output_folder
 from streetdiff.stats.noise import Rung

@@ -8,7 +8,9 @@ from support.rollouts import BUFFER_M, rollout, true_effect
 from support.scores import said
 
 import streetdiff
+from streetdiff.publishing.analysis import tables_of
 from streetdiff.runs.analysis import AnalysisSettings
+from streetdiff.runs.release import released_analysis
 
 ODD_NAME = "R&D_50% | <b>"
 
@@ -83,6 +85,15 @@ def test_the_folder_gives_the_same_effect_again_without_the_layer(lanes, tmp_pat
     again = pd.read_csv(tmp_path / "tables/effect.csv").iloc[0]
     assert ran.status == 0
     assert again["se"] == pytest.approx(lanes[0].tables["effect"]["se"][0])
+
+
+def test_a_release_holds_the_layers_and_gives_every_table_again(lanes, tmp_path):
+    out = lanes[0].report.parent
+    streetdiff.export(out, format="release", out=tmp_path)
+    assert len(geopandas.read_parquet(tmp_path / "tables/treated.parquet")) >= 24
+    again = tables_of(released_analysis(tmp_path))
+    for name, rows in lanes[0].tables.items():
+        assert again[name].to_csv() == rows.to_csv(), name
 
 
 def test_what_stands_against_an_effect_is_in_the_headline():

@@ -76,6 +76,16 @@ def test_report_restores_the_folder_and_a_rerun_drops_no_group_unasked(city, rat
         streetdiff.rates(city[1][10:], out=out, by="district", periods="2016,2020,2024")
 
 
+def test_a_release_of_rates_gives_its_tables_again(rated, tmp_path):
+    release = streetdiff.export(rated.report.parent, format="release", out=tmp_path / "release")
+    streetdiff.rates(release.path.parent, out=tmp_path / "again")
+    first, again = (
+        {path.name: path.read_bytes() for path in folder.glob("tables/*")}
+        for folder in (rated.report.parent, tmp_path / "again")
+    )
+    assert first == again != {}
+
+
 def test_without_a_random_review_there_is_no_corrected_figure(city, tmp_path, cli):
     table = city[1].drop(columns="inclusion_prob")
     table.to_csv(tmp_path / "pairs.csv", index=False)
@@ -130,5 +140,14 @@ def test_plan_gives_the_textbook_size_and_then_one_that_reaches_the_margin(city,
     larger = panel.table(panel.chances(reviews, "stratified", np.random.default_rng(1)))
     found = change_rates(read_verdicts(larger)).overall
     assert (found["ci_high"] - found["ci_low"]) / 2 == pytest.approx(0.015, rel=0.12)
+    everywhere = streetdiff.plan(rated.report.parent, margin=0.05).summary
+    assert everywhere["reviews_for_every_group"] == 4 * max(everywhere["groups"].values())
     with pytest.raises(InputError, match=r"such as 0\.02 for two points"):
         streetdiff.plan(margin=2)
+
+
+def test_plan_takes_pairs_that_someone_chose_as_known_and_not_as_a_sample(tmp_path):
+    table = pd.DataFrame({"verdict": [0] * 20_000, "reviewed": [1, None] * 10_000})
+    table.to_csv(tmp_path / "pairs.csv", index=False)
+    # Half are known, so the other half may be off by 10 points: 96 reviews, by the textbook.
+    assert streetdiff.plan(tmp_path / "pairs.csv", margin=0.05).reviews == 96

@@ -86,7 +86,7 @@ class DrawnRates:
 
     def shown(self, rows: pd.DataFrame) -> pd.DataFrame:
         """A table in percentages, under its printed names, with only the columns that apply."""
-        hidden = ["city_ci_low", "city_ci_high"]
+        hidden = ["drawn", "city_ci_low", "city_ci_high"]
         if not (self.record.rates.unjudged or self.record.rates.left_out):
             hidden += ["at_least", "at_most"]
         hidden += [name for name in ("group", "period") if set(rows.get(name, [ALL])) == {ALL}]
@@ -101,9 +101,8 @@ def draw(folder: OutputFolder) -> DrawnRates:
 def draw_alone(files: Writer, record: RatesRecord) -> DrawnRates:
     """Rates that have a folder to themselves, with their own page, summary and methods."""
     drawn = draw_rates(files, record)
-    methods = (
-        f"{methods_of(record)} {macro_text('study_words.html', 'software', streetdiff.__version__)}"
-    )
+    software = macro_text("study_words.html", "software", streetdiff.__version__)
+    methods = f"{methods_of(record)} {software}"
     write_methods(files, methods)
     write_page(files, "rates.html", rates=drawn, methods=methods)
     files.write_json(files.root / SUMMARY, drawn.summary)
@@ -158,7 +157,6 @@ def summary_of(record: RatesRecord) -> dict[str, Any]:
     (figures,) = overall.astype(object).where(overall.notna(), None).to_dict("records")
     return {
         **figures,
-        "drawn": rates.drawn,
         "known": rates.known,
         "unjudged": rates.unjudged,
         "finding": macro_text(_WORDS, "finding", rates),
@@ -250,7 +248,7 @@ def _draw(
     axes.hlines(at, rows["ci_low"], rows["ci_high"], colours, lw=1.6)
     axes.scatter(rows["estimate"], at, 22, colours, zorder=3, clip_on=False)
     axes.plot([], [], "o-", color=INK, ms=4, label="Really changed, with its 95% interval")
-    axes.plot(rows["raw_share"], at, "x", color=INK, ms=4.5, label="The detector alone")
+    axes.plot(rows["raw_share"], at, "x", c=INK, ms=4.5, clip_on=False, label="The detector alone")
     axes.set_yticks(at, [style.short(name) for name in rows[key]])
     axes.set(xlim=(0, None), ylim=(len(rows) - 0.4, -0.6), xlabel="Share of pairs")
     axes.xaxis.set_major_formatter(lambda share, _: f"{100 * share:g}%")

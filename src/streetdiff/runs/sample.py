@@ -1,6 +1,5 @@
 """A run's random sample: its draws and blind answers in the review log, and the table they give."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal, TypeAlias
@@ -8,6 +7,7 @@ from typing import Literal, TypeAlias
 import h3
 import numpy as np
 import pandas as pd
+from numpy.typing import NDArray
 
 from streetdiff.detect.comparison import Comparison
 from streetdiff.detect.detection import Verdict
@@ -77,7 +77,14 @@ class Sample:
         self.bases = pd.Series([content_key(*both)[:12] for both in digests.to_numpy()], self._ids)
         self.answers: ReviewLog[Answer] = ReviewLog(results.root, "blind", Answer)
         self._log: ReviewLog[Draw] = ReviewLog(results.root, "sample", Draw)
-        self._draws = [self._placed(entry.decision) for entry in self._log.entries()]
+        entries = self._log.entries()
+        self._draws = [self._placed(entry.decision) for entry in entries]
+        decisions = results.decisions.log.by_subject()
+        opened = self._ids.map({name: own[0].number for name, own in decisions.items()})
+        self._opened_after_draw = np.zeros(len(self._ids), bool)
+        for entry, draw in zip(entries, self._draws, strict=True):
+            rows = draw.index[draw.index >= 0]
+            self._opened_after_draw[rows] = opened[rows] > entry.number
 
     @property
     def is_drawn(self) -> bool:
@@ -95,10 +102,8 @@ class Sample:
         if not len(new):
             return
         pairs = self._record(self._pairs).grouped
-        band, area = (
-            bands_of(pairs),
-            pd.factorize(pairs["group"] if "group" in pairs else _hexagons(pairs))[0],
-        )
+        band = bands_of(pairs)
+        area, _ = pd.factorize(pairs["group"] if "group" in pairs else _hexagons(pairs))
         weights = sampling.draw_weights(band, area if "group" in pairs else np.zeros_like(area))
         weights *= pairs["weight"].fillna(1).to_numpy()
         stratum = area * sampling.BANDS + band
@@ -112,7 +117,7 @@ class Sample:
     def to_review(self, size: int) -> list[str]:
         """The first `size` pairs that need a blind answer, and any more that have one, in order."""
         answered = self._ids.isin(self.said())
-        needed = answered | self._pairs["reviewed"].isna().to_numpy()
+        needed = answered | ~self._known(answered)
         # Each draw is gone through at the pace that gives equal weights equal chances.
         turns = pd.concat(
             pd.Series((np.arange(len(draw)) + 0.5) / draw.sum(), draw.index) for draw in self._draws
@@ -127,11 +132,12 @@ class Sample:
         return {e.subject: e.decision for e in entries if self.bases.get(e.subject) == e.basis}
 
     def table(self) -> pd.DataFrame:
-        """As `read_verdicts` gives it. A pair accepted in an ordinary review has the chance 1."""
+        """As `read_verdicts` gives it. A pair that is known without the draw has the chance 1."""
         pairs, answers = self._pairs, self.said()
         blind = pairs["id"].map({name: one.said for name, one in answers.items()}).astype("str")
         kinds = pairs["id"].map({name: one.kind for name, one in answers.items()}).astype("str")
-        known = pairs["reviewed"].notna().to_numpy()
+        known = self._known(blind.notna().to_numpy())
+        accepted = pairs[["reviewed", "reviewed_kind"]].where(pd.Series(known), axis=0)
         settled = known | blind.notna().to_numpy()
         chance, sampled = np.full(len(pairs), 0.0 if self._draws else np.nan), known.copy()
         for draw in self._draws:
@@ -140,10 +146,10 @@ class Sample:
             chance[rows[rows >= 0]] = sampling.chances(draw.to_numpy(), drawn)[rows >= 0]
             sampled[rows[:drawn][rows[:drawn] >= 0]] = True
         # A blind answer wins, unless it is that the reviewer could not tell.
-        wins = sampled & blind.notna() & ~(known & (blind == "cannot_tell"))
+        wins = sampled & blind.notna() & ~(accepted["reviewed"].notna() & (blind == "cannot_tell"))
         return pairs.assign(
-            reviewed=pairs["reviewed"].mask(wins, blind),
-            reviewed_kind=pairs["reviewed_kind"].mask(wins, kinds),
+            reviewed=accepted["reviewed"].mask(wins, blind),
+            reviewed_kind=accepted["reviewed_kind"].mask(wins, kinds),
             inclusion_prob=np.where(known, 1, chance),
         )
 
@@ -155,7 +161,8 @@ class Sample:
         pairs, said = self.table(), {"changed": True, "unchanged": False}
         trusted = pairs["verdict"].where(detected | (pairs["verdict"] == "unchanged"))
         states = self._results.states()
-        verdicts = pairs["reviewed"].fillna(trusted.mask(states["status"] == "discarded"))
+        reviewed = pairs["reviewed"].fillna(self._pairs["reviewed"])
+        verdicts = reviewed.fillna(trusted.mask(states["status"] == "discarded"))
         return pairs.assign(
             change_point=states["change_point"].fillna(verdicts.map(said).astype("boolean"))
         )
@@ -168,6 +175,18 @@ class Sample:
             kinds = {pair.id: _kind_of(pair.comparison) for pair in called}
             pairs["kind"] = pairs["id"].map(kinds).astype("str")
         return self._record(pairs, by)
+
+    def _known(self, answered: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """The pairs that an ordinary review settled, whatever the draw was.
+
+        Someone who has seen the sample may go on to correct just the changes in it. Were those to
+        count only for themselves, the sample would be left with none. So a decision made after the
+        draw counts only once every pair of its verdict has an answer.
+        """
+        accepted = self._pairs["reviewed"].notna()
+        late, verdict = accepted & self._opened_after_draw, self._pairs["verdict"]
+        whole = verdict.isin(verdict[late]) & ~verdict.isin(verdict[~accepted & ~answered])
+        return np.asarray(accepted & ~late | whole)
 
     def _record(self, pairs: pd.DataFrame, by: str | None = None) -> RatesRecord:
         run, name = self._results.record, self._results.root.resolve().name
@@ -233,12 +252,11 @@ def _kind_of(comparison: Comparison | None) -> ChangeKind | None:
     return _BROADLY.get(surest.kind, "other") if surest and surest.kind else None
 
 
-def _hexagons(pairs: pd.DataFrame) -> np.ndarray:
-    def cells() -> Iterator[str]:
-        for lat, lon in pairs[["lat", "lon"]].to_numpy().tolist():
-            yield "" if np.isnan(lat + lon) else h3.latlng_to_cell(lat, lon, _SPREAD_RESOLUTION)
-
-    return np.array(list(cells()))
+def _hexagons(pairs: pd.DataFrame) -> pd.Series:
+    return pd.Series(
+        "" if np.isnan(lat + lon) else h3.latlng_to_cell(lat, lon, _SPREAD_RESOLUTION)
+        for lat, lon in pairs[["lat", "lon"]].to_numpy().tolist()
+    )
 
 
 def read_rates(

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from scipy import special
 
 from streetdiff.panel.verdicts import VERDICTS
+from streetdiff.stats.accuracy import wilson
 from streetdiff.stats.regression import ALPHA, Array
 from streetdiff.stats.sampling import Z_95, bands
 from streetdiff.stats.shares import Reviewed, Shares, Tally, bisect, shares
@@ -23,7 +24,7 @@ NO_KIND = "(not named)"
 CLOSE = 0.05
 """A group is like the whole if all of its interval is within this of the whole's share."""
 
-_SURELY_DRAWN = 3
+_SURELY_DRAWN = 5
 """A verdict of which a sample should hold this many pairs, and holds none, was left out of it."""
 _MOST_LEFT_OUT = 0.02
 """A group has bounds and no estimate if more of its pairs had no chance of being drawn."""
@@ -47,12 +48,8 @@ class Rates:
     """The same by kind of change, for the groups, if there is a corrected share and any kind."""
     errors: pd.DataFrame | None
     """The detector's precision, recall and false-alarm rate, if there is a corrected share."""
-    drawn: int
-    """Pairs that were reviewed at random."""
-    known: int
-    """Pairs that were sure to be reviewed, or that someone chose to."""
     unjudged: int
-    """Those of both of which the reviewer could not tell."""
+    """Pairs of which the reviewer could not tell."""
     left_out: int
     """Pairs that had no chance of being drawn."""
     chances_misfit: bool
@@ -61,6 +58,16 @@ class Rates:
     @property
     def overall(self) -> pd.Series:
         return self.table.iloc[0]
+
+    @property
+    def drawn(self) -> int:
+        """Pairs that were reviewed at random."""
+        return int(self.overall["drawn"])
+
+    @property
+    def known(self) -> int:
+        """Pairs that were sure to be reviewed, or that someone chose to."""
+        return int(self.overall["reviewed"]) - self.drawn
 
     @property
     def corrected(self) -> bool:
@@ -100,8 +107,6 @@ def change_rates(pairs: pd.DataFrame) -> Rates:
         table=table,
         kinds=_kinds(rows, reviewed) if corrected else None,
         errors=_errors(rows, reviewed) if corrected and not left_out.any() else None,
-        drawn=int(drawn.sum()),
-        known=int((pairs["reviewed"].notna() & ~drawn).sum()),
         unjudged=int((pairs["reviewed"] == "cannot_tell").sum()),
         left_out=int(left_out.sum()),
         chances_misfit=bool(
@@ -125,7 +130,8 @@ def _reviewed(pairs: pd.DataFrame) -> tuple[Reviewed, NDArray[np.bool_]]:
     answered, stated = pairs["reviewed"].notna(), pairs["inclusion_prob"]
     drawn = answered & (stated < 1)
     of_verdict = drawn.groupby(pairs["verdict"])
-    expected = (~answered).groupby(pairs["verdict"]).transform("sum") * drawn.mean()
+    chance = stated.fillna(drawn.mean()).mask(answered, 0)
+    expected = chance.groupby(pairs["verdict"]).transform("sum")
     passed_over = ~of_verdict.transform("any") & (expected >= _SURELY_DRAWN)
     left_out = ~answered & ((stated == 0) | passed_over) & drawn.any()
     standpoint, names = pd.factorize(pairs["standpoint"])
@@ -188,6 +194,7 @@ def _table(rows: pd.DataFrame, reviewed: Reviewed, grouping: _Grouping) -> pd.Da
         "estimate": estimate,
         "ci_low": found.low,
         "ci_high": found.high,
+        "drawn": grouping.total(reviewed.chance < 1).astype(int),
         "at_least": found.estimates[0],
         "at_most": found.estimates[1],
         "city_ci_low": city_low,
@@ -205,11 +212,10 @@ def _for_the_city(rows: pd.DataFrame, grouping: _Grouping, found: Shares) -> tup
     """
     weights = rows["weight"].groupby([grouping.number, rows["standpoint"]]).transform("sum")
     count = grouping.total(rows["weight"]) ** 2 / grouping.total(rows["weight"] * weights)
-    share, pad = found.estimates, Z_95**2 / count
-    centre = (share + pad / 2) / (1 + pad)
-    reach = np.sqrt(pad * share * (1 - share) + pad**2 / 4) / (1 + pad)
-    low = share[0] - np.hypot(share[0] - found.low, share[0] - (centre - reach)[0])
-    high = share[1] + np.hypot(found.high - share[1], (centre + reach)[1] - share[1])
+    at_least, at_most = found.estimates
+    lows, highs = np.vectorize(wilson, "dd")(np.nan_to_num(found.estimates) * count, count)
+    low = at_least - np.hypot(at_least - found.low, at_least - lows[0])
+    high = at_most + np.hypot(found.high - at_most, highs[1] - at_most)
     return low.clip(0), high.clip(max=1)
 
 
@@ -234,11 +240,18 @@ def _per_year(rows: pd.DataFrame, grouping: _Grouping, group_shares: Array) -> A
 def _standings(reviewed: Reviewed, groups: _Grouping, overall: pd.Series) -> NDArray[np.str_]:
     """False discoveries of more or less are held to 5%, by Benjamini and Hochberg's steps."""
     usual = groups.shares(reviewed)
+    # A group's error is part of the whole's. The variance of their difference counts this much.
+    own = (1 - 2 * groups.total(reviewed.weight) / reviewed.weight.sum()).clip(0) ** 0.5
+    at_least, at_most = usual.estimates.round(6)
+    above, below = overall["ci_high"] - overall["at_most"], overall["at_least"] - overall["ci_low"]
     tested = found = int(np.isfinite(usual.low).sum())
     more = less = np.zeros(len(groups.names), bool)
     while found:
-        strict = groups.shares(reviewed, special.ndtri(1 - ALPHA * found / tested / 2))
-        more, less = strict.low > overall["at_most"], strict.high < overall["at_least"]
+        z = special.ndtri(1 - ALPHA * found / tested / 2)
+        strict = groups.shares(reviewed, z)
+        lowest = at_least - np.hypot(own * (at_least - strict.low), above * z / Z_95)
+        highest = at_most + np.hypot(own * (strict.high - at_most), below * z / Z_95)
+        more, less = lowest > overall["at_most"], highest < overall["at_least"]
         if (more | less).sum() >= found:
             break
         found = int((more | less).sum())

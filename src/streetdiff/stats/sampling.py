@@ -74,6 +74,12 @@ def reviews_needed(variance: float, margin: float, pairs: float = math.inf) -> i
     return math.ceil(round(1 / ((margin / Z_95) ** 2 / variance + 1 / pairs), 9))
 
 
+def sample_reaching(needed: NDArray[np.integer], pairs: NDArray[np.integer]) -> int:
+    """The size of a draw that gives each area of so many `pairs` the reviews `needed` there."""
+    allotted = np.sqrt(pairs)
+    return math.ceil(np.minimum((needed / allotted).max() * allotted, pairs).sum().round(6))
+
+
 def variance_of_one(margin: float, reviews: int, pairs: int) -> float:
     """What `reviews_needed` takes, from the margin that some reviews gave."""
     # A score interval is about as wide as a plain one would be from z² more reviews.

@@ -7,7 +7,7 @@ until they predict as much change in the group's reviewed pairs, weighted by the
 review found. So the review sets the level, and the detector only says where change is likelier.
 
 The interval holds the shifts that a score test does not reject. With one band and equal chances it
-is Wilson's. Estimates and intervals lie between 0 and 1 without being clipped.
+is Wilson's for a finite population. Estimates and intervals lie between 0 and 1 unclipped.
 """
 
 from collections.abc import Callable
@@ -58,6 +58,8 @@ class Tally:
     unanswered: Array
     drawn: Array
     """How many of the answers stand for other pairs too."""
+    sampled: Array
+    """The weight of those answers."""
     stood_for: Array
     """The weight of those other pairs, as the chances imply it."""
     spread: Array
@@ -82,6 +84,7 @@ class Tally:
             answered=total(weight),
             unanswered=total(pairs.weight * ~has_answer, cell),
             drawn=total(np.ceil(1 - chance)),
+            sampled=total(weight * (chance < 1)),
             stood_for=total(stood_for),
             spread=total(stood_for * weight / chance) * _design_effect(pairs, group),
             changed=np.stack([total(weight * bound) for bound in bounds]),
@@ -175,7 +178,7 @@ def _log_odds(tally: Tally) -> Array:
             sums.sum(axis=axes, keepdims=True)
             for sums in (tally.changed_stood_for, tally.stood_for, tally.drawn)
         )
-        found = changed / np.where(stood_for > 0, stood_for, 1)
+        found = _ratio(changed, stood_for)
         return np.asarray((reviews * found + strength * prior) / (reviews + strength))
 
     overall = drawn_towards(np.array(0.5), 1, (-2, -1))
@@ -191,13 +194,22 @@ def _shifted(tally: Tally, log_odds: Array, z: float = 0, pace: Array | float = 
     `pace` is how fast each band's are shifted.
     """
 
+    fraction = _ratio(tally.sampled, tally.sampled + tally.unanswered)
+    found = _ratio(tally.changed_stood_for, tally.stood_for)
+
     def excess(shift: Array) -> Array:
         probabilities = expit(log_odds + pace * shift)
-        error = np.sqrt(_over_bands(tally.spread * probabilities * (1 - probabilities)))
+        # The variance is that of the whole band, of which much may have been reviewed.
+        whole = probabilities + fraction * (found - probabilities)
+        error = np.sqrt(_over_bands(tally.spread * (whole * (1 - whole)).clip(0)))
         predicted = _over_bands(tally.stood_for * probabilities - tally.changed_stood_for)
         return np.asarray(predicted - z * error)
 
     return np.asarray(log_odds + pace * bisect(excess, -_FARTHEST_SHIFT, _FARTHEST_SHIFT))
+
+
+def _ratio(part: Array, whole: Array) -> Array:
+    return np.asarray(part / np.where(whole > 0, whole, 1))
 
 
 def _over_bands(values: Array) -> Array:

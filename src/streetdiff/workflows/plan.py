@@ -6,6 +6,7 @@ from dataclasses import asdict, dataclass, replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from streetdiff.engine.writer import Writer
@@ -18,7 +19,7 @@ from streetdiff.results import Result
 from streetdiff.runs.sample import read_rates
 from streetdiff.stats.change_rates import Rates
 from streetdiff.stats.contrast import DRIFT_FLOOR, Variability, dated_variability, variability
-from streetdiff.stats.sampling import reviews_needed, variance_of_one
+from streetdiff.stats.sampling import reviews_needed, sample_reaching, variance_of_one
 from streetdiff.stats.synthetic import MONTHS, Survey, synthetic_scores
 from streetdiff.wording import count, decimals_to_show
 
@@ -176,24 +177,27 @@ def _plan_review(margin: float, share: float | None, pilot: Rates | None) -> Pla
     guess = share or 0.5
 
     def is_measured(row: Any) -> bool:
-        return bool(not share and row.reviewed >= _FEWEST_REVIEWS and pd.notna(row.ci_low))
+        return bool(not share and row.drawn >= _FEWEST_REVIEWS and pd.notna(row.ci_low))
 
     def needed(row: Any) -> int:
         """For a row of the rates: from the margin that its reviews gave, or else from the guess."""
-        if row.reviewed == row.pairs:
-            return int(row.pairs)
-        variance = guess * (1 - guess)
+        unknown = row.pairs - row.reviewed + row.drawn
+        if row.drawn == unknown:
+            return int(row.drawn)
+        variance = guess * (1 - guess) * (unknown / row.pairs) ** 2
         if is_measured(row):
             reached = (row.ci_high - row.at_most + row.at_least - row.ci_low) / 2
-            variance = variance_of_one(reached, row.reviewed, row.pairs)
-        return reviews_needed(variance, margin, row.pairs)
+            variance = variance_of_one(reached, row.drawn, unknown)
+        return reviews_needed(variance, margin, unknown)
 
     reviews = needed(pilot.overall) if pilot else reviews_needed(guess * (1 - guess), margin)
     groups = {row.group: needed(row) for row in pilot.groups.itertuples()} if pilot else {}
-    done = f" in all, of which {pilot.drawn:,} are done" if pilot and pilot.drawn else ""
+    done = f" in all, and {pilot.drawn:,} are done" if pilot and pilot.drawn else ""
     lines = [f"A margin of ± {100 * margin:g}% needs {count(reviews, 'random review')}{done}."]
-    if groups:
-        lines.append(f"That margin in every group needs {sum(groups.values()):,} between them.")
+    everywhere = None
+    if pilot and groups:
+        everywhere = sample_reaching(np.array([*groups.values()]), pilot.groups["pairs"].to_numpy())
+        lines.append(f"That margin in every group needs a sample of about {everywhere:,}.")
     warnings = []
     if not (pilot and is_measured(pilot.overall)):
         warnings.append(
@@ -204,7 +208,13 @@ def _plan_review(margin: float, share: float | None, pilot: Rates | None) -> Pla
         warnings.append("Pairs that a reviewer cannot judge widen the interval beyond that.")
     return PlanResult(
         headline="\n".join([*lines, *(f"Warning: {warning}" for warning in warnings)]),
-        summary={"reviews": reviews, "margin": margin, "groups": groups, "warnings": warnings},
+        summary={
+            "reviews": reviews,
+            "margin": margin,
+            "groups": groups,
+            "reviews_for_every_group": everywhere,
+            "warnings": warnings,
+        },
         transitions=None,
         smallest_effect=None,
         warnings=tuple(warnings),
