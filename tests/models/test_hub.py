@@ -10,8 +10,10 @@ import threading
 import time
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import numpy as np
 import pytest
 from huggingface_hub import constants, hf_hub_download
+from safetensors.numpy import load_file, save
 
 from streetdiff import InputError
 from streetdiff.engine.stage import content_key
@@ -25,6 +27,13 @@ BERT = {
     "tokenizer_config.json": b"{}",
     "vocab.txt": b"a\nb\nc",
 }
+IMAGE_TOWER = {"box_head.weight": np.arange(6.0), "vision_model.weight": np.arange(900.0)}
+TWO_TOWERS = {
+    "config.json": b'{"model_type": "siglip", "text_config": {}}',
+    "model.safetensors": save(IMAGE_TOWER | {"text_model.weight": np.ones(5000)}),
+    "tokenizer_config.json": b"{}",
+    "tokenizer.json": b"{}",
+}
 find = checkpoint.__wrapped__
 
 
@@ -35,7 +44,13 @@ class Files(BaseHTTPRequestHandler):
         revision, _, file = self.path.removeprefix(f"/{NAME}/resolve/").partition("/")
         commit = list(hub.commits)[-1] if revision == "main" else revision
         content = hub.commits.get(commit, {}).get(file)
-        self.send_response(404 if content is None else 200)
+        if content and hub.has_ranges and (span := self.headers["Range"]):
+            first, last = map(int, span.removeprefix("bytes=").split("-"))
+            self.send_response(206)
+            self.send_header("Content-Range", f"bytes {first}-{last}/{len(content)}")
+            content = content[first : last + 1]
+        else:
+            self.send_response(404 if content is None else 200)
         if content is not None or not hub.is_mirror:
             self.send_header("X-Repo-Commit", commit)
             if content is None:
@@ -46,9 +61,10 @@ class Files(BaseHTTPRequestHandler):
         return content
 
     def do_GET(self):
-        content = self.do_HEAD()
+        content = (self.do_HEAD() or b"")[: self.server.cut_at]
         time.sleep(self.server.delay_s)
-        self.wfile.write(content or b"")
+        self.server.sent += len(content)
+        self.wfile.write(content)
 
     def log_message(self, *_):
         pass
@@ -59,6 +75,7 @@ def hub(tmp_path, monkeypatch):
     with ThreadingHTTPServer(("127.0.0.1", 0), Files) as server:
         server.commits = {FIRST: BERT | {"pytorch_model.bin": b"pickle"}}
         server.requests, server.delay_s, server.is_mirror = [], 0, True
+        server.has_ranges, server.cut_at, server.sent = True, None, 0
         address = f"http://127.0.0.1:{server.server_port}"
         template = constants.HUGGINGFACE_CO_URL_TEMPLATE.replace(constants.ENDPOINT, address)
         monkeypatch.setattr(constants, "HUGGINGFACE_CO_URL_TEMPLATE", template)
@@ -125,6 +142,41 @@ def test_every_shard_is_fetched(hub):
     hub.commits[FIRST] = {"config.json": b"{}", "model.safetensors.index.json": index} | shards
     hf_hub_download(NAME, "1.safetensors")
     assert contents(find(NAME).folder) == hub.commits[FIRST]
+
+
+def tensors(folder):
+    return {name: one.tolist() for name, one in load_file(folder / "model.safetensors").items()}
+
+
+@pytest.mark.parametrize("cut_at", [None, 2000], ids=["whole replies", "broken replies"])
+def test_only_the_image_tower_is_fetched_and_only_once(hub, cut_at):
+    hub.commits[FIRST], hub.cut_at = TWO_TOWERS, cut_at
+    model = find(NAME)
+    assert tensors(model.image_folder) == {name: one.tolist() for name, one in IMAGE_TOWER.items()}
+    assert (model.revision, model.config["model_type"]) == (FIRST, "siglip")
+    assert hub.sent < len(TWO_TOWERS["model.safetensors"]) / 5
+    hub.requests.clear()
+    assert (find(NAME), hub.requests) == (model, [])
+
+
+def test_the_text_tower_comes_when_it_is_needed_and_from_the_same_commit(hub):
+    hub.commits[FIRST] = TWO_TOWERS
+    find(NAME)
+    hub.commits[SECOND] = dict.fromkeys(TWO_TOWERS, b"{}")
+    assert contents(find(NAME).folder) == TWO_TOWERS
+
+
+def test_a_mirror_that_sends_only_whole_files_gives_both_towers(hub):
+    hub.commits[FIRST], hub.has_ranges = TWO_TOWERS, False
+    assert contents(find(NAME).image_folder) == TWO_TOWERS
+
+
+def test_an_image_tower_that_stops_coming_is_an_error_and_leaves_no_weights(hub):
+    hub.commits[FIRST] = TWO_TOWERS | {"model.safetensors": TWO_TOWERS["model.safetensors"][:-9]}
+    with pytest.raises(InputError, match="could not be downloaded"):
+        find(NAME)
+    hub.commits[FIRST] = TWO_TOWERS
+    assert tensors(find(NAME).image_folder).keys() == IMAGE_TOWER.keys()
 
 
 def test_a_model_with_only_pickled_weights_is_refused(hub):

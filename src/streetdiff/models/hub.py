@@ -6,23 +6,25 @@ Weights are only ever safetensors: loading a model must not run its author's cod
 
 import json
 import logging
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cache
+from functools import cache, cached_property
 from pathlib import Path
 from typing import Any
 
 import huggingface_hub as hub
 from filelock import FileLock
 from huggingface_hub import constants
+from huggingface_hub.utils import build_hf_headers, http_stream_backoff, tqdm
 from huggingface_hub.utils.tqdm import (
     are_progress_bars_disabled,
     disable_progress_bars,
     enable_progress_bars,
 )
 
-from streetdiff.engine.files import write_json
+from streetdiff.engine.files import whole_file, write_json
 from streetdiff.engine.progress import logger, notice
 from streetdiff.engine.stage import content_key, file_digest
 from streetdiff.errors import InputError
@@ -48,19 +50,30 @@ _SMALL_FILES = (
     "video_preprocessor_config.json",
     _SHARD_INDEX,
 )
+_TWO_TOWERS = ("owlvit", "siglip")
+"""Kinds of model whose text tower, up to three quarters of the weights, most runs never use."""
 
 
 @dataclass(frozen=True)
 class Checkpoint:
     name: str
-    folder: Path
     revision: str
     """The hub's commit, or a digest of a local folder's files."""
+    image_folder: Path
+    """Holds the config and the weights, but perhaps not those of a text tower."""
+
+    @cached_property
+    def folder(self) -> Path:
+        """Holds the whole model. What it lacks is downloaded now."""
+        if Path(self.name).is_dir():
+            return self.image_folder
+        with _download_errors(self.name):
+            return _whole_copy(self.name) or _download(self.name)
 
     @property
     def config(self) -> dict[str, Any]:
         """The model's config.json, for what can be known without loading it."""
-        return _read(self.folder / _CONFIG)
+        return _read(self.image_folder / _CONFIG)
 
 
 @cache
@@ -75,9 +88,16 @@ def checkpoint(name: str) -> Checkpoint:
         if _lacks_vocabulary(folder):
             raise InputError(f"The model {name} has no tokenizer.json or vocab.txt.")
         files = sorted(path for pattern in _DIGESTED for path in folder.glob(pattern))
-        return Checkpoint(name, folder, content_key([file_digest(path) for path in files]))
+        return Checkpoint(name, content_key([file_digest(path) for path in files]), folder)
+    with _download_errors(name):
+        folder = _whole_copy(name) or _image_tower(name) or _download(name)
+    return Checkpoint(name, folder.name, folder)
+
+
+@contextmanager
+def _download_errors(name: str) -> Iterator[None]:
     try:
-        folder = _whole_copy(name) or _download(name)
+        yield
     except InputError:
         raise
     except Exception as error:  # The hub's client raises from several unrelated families.
@@ -86,7 +106,6 @@ def checkpoint(name: str) -> Checkpoint:
             f"({type(error).__name__}). Check the name, or fetch it on a connected machine with: "
             f"hf download {name}"
         ) from error
-    return Checkpoint(name, folder, folder.name)
 
 
 def _snapshot(name: str) -> Path | None:
@@ -165,16 +184,30 @@ def _read(path: Path) -> dict[str, Any]:
         raise InputError(f"{path} is damaged. Delete it, and fetch the model again.") from None
 
 
-def _download(name: str) -> Path:
-    """One process fetches, and others wait. Weights come last: with them a copy looks whole."""
+def _lock(name: str) -> FileLock:
+    """One process fetches, and others wait."""
     locks = Path(constants.HF_HUB_CACHE, ".locks")
     locks.mkdir(parents=True, exist_ok=True)
-    with FileLock(locks / f"streetdiff-{content_key(name)[:16]}.lock"):
-        if folder := _whole_copy(name):
-            return folder
+    return FileLock(locks / f"streetdiff-{content_key(name)[:16]}.lock")
+
+
+def _begun(name: str) -> Path:
+    """The cache's folder for the model, with its config at least."""
+    folder = _snapshot(name)
+    if folder and (folder / _CONFIG).is_file():
+        return folder
+    with _lock(name), _bars(shown=False):
         commit = begun.name if (begun := _snapshot(name)) else None
+        return Path(hub.hf_hub_download(name, _CONFIG, revision=commit)).parent
+
+
+def _download(name: str) -> Path:
+    """Weights come last: with them a copy looks whole."""
+    folder = _begun(name)
+    with _lock(name):
+        if not _missing(folder):
+            return folder
         with _bars(shown=False):
-            folder = Path(hub.hf_hub_download(name, _CONFIG, revision=commit)).parent
             absent = [file for file in _SMALL_FILES if not _fetched(name, file, folder.name)]
         write_json(_record_of(folder), {"absent": absent})
         if _lacks_vocabulary(folder):
@@ -193,11 +226,88 @@ def _download_weights(name: str, folder: Path) -> None:
             f"The model {name} has no {', '.join(files)}. Pickled weights are never loaded, "
             "since they can run code. Choose a copy of it with safetensors."
         )
-    megabytes = sum(file.file_size or 0 for file in found) / 1e6
-    notice(f"Downloading {name} ({megabytes:,.0f} MB) from huggingface.co. This happens once.")
-    with _bars(shown=logger.isEnabledFor(logging.INFO)):
+    with _announced(name, sum(file.file_size or 0 for file in found)):
         for file in files:
             hub.hf_hub_download(name, file, revision=folder.name)
+
+
+def _image_tower(name: str) -> Path | None:
+    """A folder with a two-tower model less its text tower, if the hub can send that alone."""
+    snapshot = _begun(name)
+    if _read(snapshot / _CONFIG).get("model_type") not in _TWO_TOWERS:
+        return None
+    if (snapshot / _WEIGHTS).is_file():
+        return snapshot
+    folder = _record_of(snapshot).with_suffix("")
+    if not (folder / _WEIGHTS).is_file():
+        with _lock(name), suppress(_NoRangesError):
+            if not (folder / _WEIGHTS).is_file():
+                _download_image_tower(name, snapshot, folder)
+    return folder if (folder / _WEIGHTS).is_file() else None
+
+
+def _download_image_tower(name: str, snapshot: Path, folder: Path) -> None:
+    """A safetensors file is a header's length, a header of tensors' offsets, and their bytes."""
+    url = hub.hf_hub_url(name, _WEIGHTS, revision=snapshot.name)
+    start = 8 + int.from_bytes(b"".join(_range(url, 0, 8)), "little")
+    listed = json.loads(b"".join(_range(url, 8, start)))
+    kept = {"__metadata__": listed.pop("__metadata__", {})}
+    spans: list[list[int]] = []
+    size = 0
+    for key, tensor in sorted(listed.items(), key=lambda item: item[1]["data_offsets"]):
+        if "text_model" not in key.split("."):
+            first, end = tensor["data_offsets"]
+            kept[key] = tensor | {"data_offsets": [size, size := size + end - first]}
+            if spans and spans[-1][1] == first:
+                first = spans.pop()[0]
+            spans.append([first, end])
+    header = json.dumps(kept).encode()
+    header += b" " * (-len(header) % 8)
+
+    folder.mkdir(parents=True, exist_ok=True)
+    shutil.copyfile(snapshot / _CONFIG, folder / _CONFIG)
+    with (
+        _announced(f"the image tower of {name}", size),
+        tqdm(desc=_WEIGHTS, total=size, unit="B", unit_scale=True, disable=None) as bar,
+        whole_file(folder / _WEIGHTS) as scratch,
+        scratch.open("wb") as file,
+    ):
+        file.write(len(header).to_bytes(8, "little") + header)
+        for first, end in spans:
+            for chunk in _range(url, start + first, start + end):
+                bar.update(file.write(chunk))
+
+
+class _NoRangesError(Exception):
+    """The weights are in shards, or a mirror sends only whole files."""
+
+
+def _range(url: str, start: int, end: int) -> Iterator[bytes]:
+    """These bytes of a file. A reply that stops short is asked for again from where it stopped."""
+    while start < end:
+        asked, span = start, f"{start}-{end - 1}"
+        with http_stream_backoff(
+            "GET",
+            url,
+            headers=build_hf_headers() | {"Range": f"bytes={span}", "Accept-Encoding": "identity"},
+            follow_redirects=True,
+            timeout=constants.HF_HUB_DOWNLOAD_TIMEOUT,
+        ) as reply:
+            if not reply.headers.get("Content-Range", "").startswith(f"bytes {span}/"):
+                raise _NoRangesError
+            with suppress(Exception):  # Its family depends on the release of the hub's client.
+                for chunk in reply.iter_bytes():
+                    start += len(chunk)
+                    yield chunk
+        if start == asked or start > end:
+            raise ConnectionError(f"{url} did not send bytes {span}.")
+
+
+@contextmanager
+def _announced(what: str, size: int) -> Iterator[None]:
+    notice(f"Downloading {what} ({size / 1e6:,.0f} MB) from huggingface.co. This happens once.")
+    with _bars(shown=logger.isEnabledFor(logging.INFO)):
+        yield
 
 
 def _fetched(name: str, file: str, commit: str, **options: Any) -> Any:

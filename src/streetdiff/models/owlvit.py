@@ -75,7 +75,7 @@ class _OwlVit(Graph):
         from transformers import OwlViTForObjectDetection
 
         super().__init__()
-        network = pretrained(OwlViTForObjectDetection, name)
+        network = pretrained(OwlViTForObjectDetection, name, text=False)
         self.vision, self.norm = network.owlvit.vision_model, network.layer_norm
         self.box_head, self.class_head = network.box_head, network.class_head
         self.box_bias: Tensor

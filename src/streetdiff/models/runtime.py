@@ -114,14 +114,18 @@ def _nearest(wanted: Precision, possible: set[Precision]) -> Precision:
     return nearest
 
 
-def pretrained(kind: type[Network], name: str, **options: Any) -> Network:
-    """A frozen network from transformers, on the CPU. It is in float32 unless given a `dtype`."""
+def pretrained(kind: type[Network], name: str, *, text: bool = True, **options: Any) -> Network:
+    """A frozen network from transformers, on the CPU. It is in float32 unless given a `dtype`.
+
+    Without `text`, its text tower is not downloaded and must not be run.
+    """
     from transformers import logging
 
     logging.set_verbosity_error()
     logging.disable_progress_bar()
     options.setdefault("dtype", torch.float32)
-    network = kind.from_pretrained(checkpoint(name).folder, use_safetensors=True, **options)
+    folder = checkpoint(name).folder if text else checkpoint(name).image_folder
+    network = kind.from_pretrained(folder, use_safetensors=True, **options)
     module: torch.nn.Module = network
     module.eval().requires_grad_(False)
     return network

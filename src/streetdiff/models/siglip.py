@@ -49,7 +49,10 @@ class SiglipImages:
         for part, (left, t, r, b) in zip(parts, on_grid, strict=True):
             total[:, t:b, left:r] += interpolate(part, (b - t, r - left), mode="bilinear")[0]
             count[t:b, left:r] += 1
-        total = total / count.clamp(min=1) + _WHOLE_WEIGHT * interpolate(whole, grid, mode="bilinear")[0]
+        total = (
+            total / count.clamp(min=1)
+            + _WHOLE_WEIGHT * interpolate(whole, grid, mode="bilinear")[0]
+        )
         return total.permute(1, 2, 0)
 
     def _run(self, images: Sequence[Rgb]) -> list[Tensor]:
@@ -79,7 +82,7 @@ class _Siglip(Graph):
         from transformers import SiglipVisionModel
 
         super().__init__()
-        self.network = pretrained(SiglipVisionModel, name)
+        self.network = pretrained(SiglipVisionModel, name, text=False)
         self.head = next(m for key, m in self.network.named_modules() if key.endswith("head"))
 
     def example(self, photograph: Rgb) -> tuple[Tensor, ...]:
