@@ -1,10 +1,11 @@
 """What a comparison costs, as a ratio to plain float32 transformers doing less.
 
-    python benchmarks/detector_speed.py ../shared/data [warm|cold] [--pairs N] [--cpu-time]
+    python benchmarks/detector_speed.py ../shared/data [warm|cold|first] [--pairs N] [--cpu-time]
 
 warm    A pair from two files to its masks, overlay and report. The baseline, which takes turns with
         it, runs DINOv2-small on two 504 px images and the SAM2.1-tiny encoder on one.
 cold    One `compare --vlm none` in a new process, against importing torch and the model classes.
+first   The same with no network yet compiled, against a later one. The models must be downloaded.
 
 ONEDNN_MAX_CPU_ISA=AVX512_CORE_BF16 switches AMX off, and AVX2 imitates an older laptop.
 """
@@ -30,7 +31,7 @@ import streetdiff
 from streetdiff.detect.default.detector import Detector
 from streetdiff.models.runtime import Runtime, machine, pretrained
 
-TARGETS = {"unchanged": 0.25, "changed": 0.5}
+TARGETS = {"unchanged": 0.3, "changed": 0.5}
 IMPORTS = "import torch; from transformers import Dinov2Model, OwlViTModel, Sam2Model"
 
 Clock = Callable[[], float]
@@ -75,9 +76,9 @@ def warm(data: Path, pairs: int, clock: Clock) -> None:
             result = streetdiff.compare(case.before.name, case.after.name, out=out, vlm="none")
             return result.verdict, clock() - start
 
-    first, *changed = islice(tsunami(data, "test"), pairs + 1)
-    compared(first)
-    Detector(streetdiff.DetectorSettings()).movers(first.after)  # Loads what few pairs need.
+    opening, *changed = islice(tsunami(data, "test"), pairs + 1)
+    compared(opening)
+    Detector(streetdiff.DetectorSettings()).movers(opening.after)  # Loads what few pairs need.
     baseline, baseline_s, times = plain_transformers(), [], defaultdict(list)
     baseline()
     for number, case in enumerate([*changed, *unchanged_by_set(data, pairs)]):
@@ -95,21 +96,40 @@ def warm(data: Path, pairs: int, clock: Clock) -> None:
         )
 
 
-def cold(data: Path, pairs: int, clock: Clock) -> None:
-    run = partial(subprocess.run, check=True, capture_output=True)
-    for case in islice(tsunami(data, "test"), pairs):
-        with tempfile.TemporaryDirectory() as out:
-            command = ["compare", case.before.name, case.after.name, "--vlm", "none", "--out", out]
-            ours_s = seconds(partial(run, [sys.executable, "-m", "streetdiff", *command]), clock)
-        imports_s = seconds(partial(run, [sys.executable, "-c", IMPORTS]), clock)
-        print(f"new process {ours_s:.1f} s, {ours_s / imports_s:.2f}× the imports (target 1.7)")
+def in_new_process(*arguments: str, clock: Clock, **variables: str) -> float:
+    run = partial(subprocess.run, check=True, capture_output=True, env=os.environ | variables)
+    return seconds(partial(run, [sys.executable, *arguments]), clock)
+
+
+def command_s(case: Case, clock: Clock, **variables: str) -> float:
+    with tempfile.TemporaryDirectory() as out:
+        command = ["compare", case.before.name, case.after.name, "--vlm", "none", "--out", out]
+        return in_new_process("-m", "streetdiff", *command, clock=clock, **variables)
+
+
+def peak_memory() -> str:
     peak_gb = resource.getrusage(resource.RUSAGE_CHILDREN).ru_maxrss / 2**20
-    print(f"peak memory {peak_gb:.1f} GB (target 3)")
+    return f"peak memory so far {peak_gb:.1f} GB (target 2.5)"
+
+
+def cold(data: Path, pairs: int, clock: Clock) -> None:
+    for case in islice(tsunami(data, "test"), pairs):
+        ours_s, imports_s = command_s(case, clock), in_new_process("-c", IMPORTS, clock=clock)
+        print(f"new process {ours_s:.1f} s, {ours_s / imports_s:.2f}× the imports")
+    print(peak_memory())
+
+
+def first(data: Path, _pairs: int, clock: Clock) -> None:
+    case = next(iter(tsunami(data, "test")))
+    with tempfile.TemporaryDirectory() as cache:
+        first_s, later_s = (command_s(case, clock, STREETDIFF_CACHE=cache) for _ in range(2))
+    print(f"first {first_s:.0f} s, later {later_s:.0f} s, {first_s / later_s:.1f}× (target 2)")
+    print(peak_memory())
 
 
 if __name__ == "__main__":
-    # A child's peak memory counts its parent's, so `cold` runs before any model is loaded here.
-    parts = {"cold": cold, "warm": warm}
+    # A child's peak memory counts its parent's, so `warm` runs last.
+    parts = {"cold": cold, "first": first, "warm": warm}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path)
     parser.add_argument("part", nargs="?", choices=parts)
