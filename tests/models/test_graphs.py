@@ -85,6 +85,19 @@ def test_int8_keeps_small_channels_beside_a_huge_one():
     assert 0 < (network(other) - expected).norm() / expected.norm() < 0.1
 
 
+@needs_openvino
+def test_int8_as_a_convolution_gives_the_linear_layers_sums_at_any_length(monkeypatch):
+    monkeypatch.setattr(compiler, "has_vnni", lambda: False)
+    torch.manual_seed(0)
+    network = torch.nn.Sequential(torch.nn.Linear(32, 48)).requires_grad_(False)
+    typical, other = torch.randn(2, 50, 32), torch.randn(3, 7, 32)
+    quantise([network], lambda: network(typical))
+    graph = compiler.converted(network, [typical], [(-1, -1, 32)])
+    (found,) = compiler.imported(compiler.exported(graph, "int8"), "int8", threads=1)(other)
+    network[0].as_convolution = False
+    torch.testing.assert_close(found, network(other), atol=1e-4, rtol=0)
+
+
 @pytest.fixture
 def made(tmp_path, monkeypatch):
     """Caches a value, and counts how often it has been made."""

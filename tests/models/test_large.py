@@ -35,7 +35,7 @@ def test_int8_gives_the_same_on_any_processor_and_a_huge_token_spoils_no_other(m
     layer, tokens = torch.nn.Linear(64, 16), torch.randn(5, 64)
     tokens[0] *= 1e4
     here = Int8Linear(layer)(tokens)[1:]
-    monkeypatch.setattr(local_vlm, "_onednn_is_exact", lambda: False)
+    monkeypatch.setattr(local_vlm, "has_vnni", lambda: False)
     torch.testing.assert_close(Int8Linear(layer)(tokens)[1:], here)
     torch.testing.assert_close(layer(tokens)[1:], here, atol=0.03, rtol=0)
 

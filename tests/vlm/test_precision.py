@@ -18,6 +18,7 @@ RELEASED = "80329eaa31d61f4d"
 @pytest.fixture(autouse=True)
 def unforced(monkeypatch):
     monkeypatch.delenv("STREETDIFF_PRECISION", raising=False)
+    monkeypatch.setattr("streetdiff.models.compiler.has_vnni", lambda: True)
 
 
 def opened(store, folder_precision, **settings):
@@ -34,6 +35,11 @@ def test_each_precision_has_its_own_fingerprint(store, monkeypatch):
         found |= [opened(store, precision)]
     assert found["float32"] == RELEASED
     assert len(set(found.values())) == 3
+
+
+def test_without_vnni_a_new_study_scores_in_float32(store, monkeypatch):
+    monkeypatch.setattr("streetdiff.models.compiler.has_vnni", lambda: False)
+    assert opened(store, "int8") == ("float32", RELEASED)
 
 
 def test_replies_are_found_again_on_a_machine_of_another_precision(store):

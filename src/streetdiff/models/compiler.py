@@ -7,6 +7,7 @@ user's cache folder.
 import importlib.util
 import io
 import os
+import platform
 import sys
 import time
 import warnings
@@ -157,6 +158,7 @@ class _Int8(nn.Module):
         self.scales = largest / LARGEST_WEIGHT + 1e-12
         self.integers = (weight / self.scales).round().to(torch.int8)
 
+        self.as_convolution = not has_vnni()
         self.bias = None if layer.bias is None else layer.bias.data
         if self.smoothing is not None and self.bias is not None:
             # Rounding the weights shifts each output by a constant, on average.
@@ -167,11 +169,46 @@ class _Int8(nn.Module):
         if self.smoothing is not None:
             inputs = inputs * self.smoothing
         inputs = torch.fake_quantize_per_tensor_affine(inputs, self.step, self.zero, 0, 255)
+        if isinstance(self.layer, nn.Linear) and self.as_convolution:
+            return self._convolved(inputs)
         weight = self.integers.float() * self.scales
         if isinstance(self.layer, nn.Conv2d):
             outputs: Tensor = self.layer._conv_forward(inputs, weight, self.bias)
             return outputs
         return nn.functional.linear(inputs, weight, self.bias)
+
+    def _convolved(self, inputs: Tensor) -> Tensor:
+        """The same sums as a linear layer, with the tokens as a column of pixels. Without VNNI,
+        OpenVINO's int8 linear layer is no faster than float32, and its convolution twice as fast.
+        """
+        width, depth = self.integers.shape
+        # Pooling one pixel changes nothing, but it makes OpenVINO keep the channels last, so that
+        # the two transpositions need not reorder memory.
+        pixels = nn.functional.max_pool2d(inputs.reshape(-1, depth, 1, 1), 3, 1, 1)
+        weight = self.integers[..., None, None].float() * self.scales[..., None, None]
+        column = nn.functional.conv2d(pixels.permute(2, 1, 0, 3), weight, self.bias)
+        return column.permute(2, 1, 0, 3).reshape(*inputs.shape[:-1], width)
+
+
+@cache
+def has_vnni() -> bool:
+    """Whether this is an x86 processor that adds products of int8 in 32 bits."""
+    x86 = platform.machine().lower() in ("x86_64", "amd64")
+    if not (x86 and torch.backends.mkldnn.is_available()):
+        return False
+    weight = torch.full((32, 32), 127, dtype=torch.int8)
+    rows = torch.full((32, 32), 128 + 127, dtype=torch.uint8)
+    return bool((onednn_product(weight, torch.ones(32))(rows) == 32 * 127 * 127).all())
+
+
+def onednn_product(weight: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
+    """From rows of uint8, with zero at 128, to their products with the scaled int8 weights."""
+    onednn: Any = torch.ops.onednn
+    packed = onednn.qlinear_prepack(weight, None)
+    zeros = torch.zeros(len(scales), dtype=torch.long)
+    return lambda rows: onednn.qlinear_pointwise(
+        rows, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
+    )
 
 
 Forward: TypeAlias = Callable[..., tuple[Tensor, ...]]

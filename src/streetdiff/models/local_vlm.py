@@ -5,9 +5,7 @@ It is too large to compile or calibrate on first use, so it has an int8 layer of
 
 import inspect
 import os
-import platform
 from collections.abc import Callable, Sequence
-from functools import cache
 from typing import Any
 
 import torch
@@ -20,6 +18,7 @@ from transformers import AutoModelForImageTextToText, AutoProcessor, DynamicCach
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Rgb
+from streetdiff.models.compiler import has_vnni, onednn_product
 from streetdiff.models.hub import checkpoint
 from streetdiff.models.precision import Precision
 from streetdiff.models.runtime import Network, Runtime, device_named, options, pretrained
@@ -239,28 +238,7 @@ def _hadamard(side: int) -> Tensor:
 
 def _int8_product(weight: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
     """From rows of uint8, with zero at 128, to their products with the scaled weights."""
-    if weight.device.type == "cpu" and _onednn_is_exact():
-        return _onednn_product(weight, scales)
+    if weight.device.type == "cpu" and has_vnni():
+        return onednn_product(weight, scales)
     # The same sums, no faster than float32, so that a study keeps its instrument anywhere.
     return lambda rows: linear(rows.float() - 128, weight.float()) * scales
-
-
-@cache
-def _onednn_is_exact() -> bool:
-    """Without VNNI, x86 adds pairs of products in 16 bits, and the largest do not fit."""
-    x86 = platform.machine().lower() in ("x86_64", "amd64")
-    if not (x86 and torch.backends.mkldnn.is_available()):
-        return False
-    weight = torch.full((_MIXED, _MIXED), 127, dtype=torch.int8)
-    rows = torch.full((_MIXED, _MIXED), 128 + 127, dtype=torch.uint8)
-    sums = _onednn_product(weight, torch.ones(_MIXED))(rows)
-    return bool((sums == _MIXED * 127 * 127).all())
-
-
-def _onednn_product(weight: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
-    onednn: Any = torch.ops.onednn
-    packed = onednn.qlinear_prepack(weight, None)
-    zeros = torch.zeros(len(scales), dtype=torch.long)
-    return lambda rows: onednn.qlinear_pointwise(
-        rows, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
-    )

@@ -105,11 +105,15 @@ class LocalBackend:
 
 def _precision(stored: Precision | None, device: str, *, measures: bool) -> Precision:
     """The variable's, the stored replies', the device name's, or the one measured to be fastest."""
-    precision = forced_precision() or stored or split_device(device)[1]
-    if measures and not precision:
+    settled = forced_precision() or stored
+    precision = settled or split_device(device)[1]
+    if measures and not settled:
+        from streetdiff.models.compiler import has_vnni
         from streetdiff.models.runtime import Runtime
 
-        precision = Runtime.choose(device).precision
+        precision = precision or Runtime.choose(device).precision
+        if precision == "int8" and not has_vnni():
+            return "float32"  # This model's int8 could only be imitated, slowly.
     # Where bfloat16 is fast, rounding each token to int8 costs about what it saves.
     return "bfloat16" if precision == "int8-bfloat16" else precision or "float32"
 
