@@ -8,7 +8,7 @@ from enum import StrEnum
 
 import numpy as np
 import pandas as pd
-from numpy.typing import NDArray
+from numpy.typing import ArrayLike, NDArray
 from scipy import special
 
 from streetdiff.panel.verdicts import VERDICTS
@@ -163,7 +163,7 @@ class _Grouping:
         number = grouped.ngroup().fillna(len(names)).to_numpy(np.intp)
         return cls(number, names.reindex(columns=everything.columns, fill_value=ALL))
 
-    def total(self, values: pd.Series | Array) -> Array:
+    def total(self, values: ArrayLike) -> Array:
         sums = np.bincount(self.number, np.asarray(values, float), len(self.names))
         return sums[: len(self.names)].astype(float)
 
@@ -184,7 +184,9 @@ def _table(rows: pd.DataFrame, reviewed: Reviewed, grouping: _Grouping) -> pd.Da
     def share_with(chosen: pd.Series) -> Array:
         return grouping.total(rows["weight"] * chosen) / size
 
-    estimate = np.where(share_with(rows["left_out"]) > _MOST_LEFT_OUT, np.nan, found.estimate)
+    judged = grouping.total(np.isfinite(reviewed.changed)) > 0
+    estimable = judged & (share_with(rows["left_out"]) <= _MOST_LEFT_OUT)
+    estimate = np.where(estimable, found.estimate, np.nan)
     city_low, city_high = _for_the_city(rows, grouping, found)
     per_year = _per_year(rows, grouping, np.stack([estimate, found.low, found.high]))
     figures = {

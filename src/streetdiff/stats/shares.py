@@ -5,6 +5,7 @@ A pair that was reviewed counts as it was answered. Every other counts by the pr
 pair of its band changed. Within each group those probabilities are shifted together, in log-odds,
 until they predict as much change in the group's reviewed pairs, weighted by their chances, as the
 review found. So the review sets the level, and the detector only says where change is likelier.
+A group with few reviews leans on its own weighted count of changes instead.
 
 The interval holds the shifts that a score test does not reject. With one band and equal chances it
 is Wilson's for a finite population. Estimates and intervals lie between 0 and 1 unclipped.
@@ -27,8 +28,8 @@ _PRIOR_CHANGES = 0.5
 _PRIOR_REVIEWS = 10
 """A band's share in one group is drawn to its share in all groups, as if by this many reviews."""
 _REVIEWS_TO_HALF_TRUST = 40
-"""A group's estimate takes the differences between bands at n / (n + this) of their size, for n
-reviews. At their full size, they would bias a group with five reviews by up to 0.02."""
+"""With n reviews, a group's estimate gives the bands' probabilities the weight n / (n + this), and
+the review alone the rest. At full weight they would bias a group of five reviews by up to 0.02."""
 
 _FARTHEST_SHIFT = 60.0
 _FARTHEST_FIT = 6.0
@@ -144,21 +145,26 @@ def shares(tally: Tally, z: float = Z_95) -> Shares:
     """Each group's share of changed pairs, with an interval of `z` standard errors."""
     log_odds, reviews = _log_odds(tally), _over_bands(tally.drawn)
     trust = reviews / (reviews + _REVIEWS_TO_HALF_TRUST)
-    size = _over_bands(tally.answered + tally.unanswered)
-    size[(size == 0) | (reviews == 0) & (_over_bands(tally.unanswered) > 0)] = np.nan
+    unanswered = _over_bands(tally.unanswered)
+    size = _over_bands(tally.answered) + unanswered
+    size[(size == 0) | (reviews == 0) & (unanswered > 0)] = np.nan
 
-    def share(probabilities: Array) -> Array:
-        changed = _over_bands(tally.changed + tally.unanswered * probabilities)
-        return np.asarray((changed / size)[..., 0].round(8))
+    def share(more_changed: Array) -> Array:
+        return np.asarray(((_over_bands(tally.changed) + more_changed) / size)[..., 0].round(8))
 
-    # With few reviews, probabilities in proportion to the chances are the ones that bias least.
-    inverse_chances = _inverse_chances(tally)
-    cautious = trust * log_odds - (1 - trust) * np.log(inverse_chances)
-    estimates = share(expit(_shifted(tally, cautious)))
+    def predicted(log_odds: Array) -> Array:
+        return _over_bands(tally.unanswered * expit(log_odds))
+
+    # The weighted count of changes, scaled from the reviews that the group got to those that it
+    # was due, has no bias however few they are.
+    fitted, inverse_chances = _shifted(tally, log_odds), _inverse_chances(tally)
+    due, got = (_over_bands(one / inverse_chances) for one in (tally.unanswered, tally.stood_for))
+    counted = _over_bands(tally.changed_stood_for) * _ratio(due, got)
+    estimates = share(np.minimum(trust * predicted(fitted) + (1 - trust) * counted, unanswered))
     # The likeliest way to be wrong is in the bands where one review stands for the most pairs.
-    fitted = log_odds + (_shifted(tally, log_odds) - log_odds).clip(-_FARTHEST_FIT, _FARTHEST_FIT)
+    start = log_odds + (fitted - log_odds).clip(-_FARTHEST_FIT, _FARTHEST_FIT)
     pace = inverse_chances**trust
-    lows, highs = (share(expit(_shifted(tally, fitted, reach, pace))) for reach in (-z, z))
+    lows, highs = (share(predicted(_shifted(tally, start, reach, pace))) for reach in (-z, z))
     return Shares(estimates, np.minimum(lows, estimates), np.maximum(highs, estimates))
 
 
