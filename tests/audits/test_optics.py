@@ -2,6 +2,7 @@ import math
 import shutil
 
 import pytest
+from support import pixel_detector
 from support.chat_server import SIGHT_PROBES, by_brightness
 from support.pages import words_of
 from support.redrawing import assert_report_restores
@@ -61,11 +62,15 @@ def test_a_model_fooled_by_framing_is_cured_by_normalising(serve, cli, panoramas
     assert_report_restores(tmp_path / "out")
 
 
-def test_with_no_model_the_detector_is_audited(panoramas, tmp_path):
-    result = streetdiff.audit_optics(panoramas, out=tmp_path / "out", vlm="none")
-    verdicts = result.tables["verdicts"].set_index("condition")
-    assert set(verdicts["instrument"]) == {"detector"}
-    assert verdicts.loc[["normalised", "identical"], "verdict"].eq("unchanged").all()
+def test_with_no_model_the_detector_is_audited(tmp_path):
+    grey = save(tmp_path / "round.jpg", world()[..., [1, 1, 1]])
+    with pixel_detector.installed() as detector:
+        result = streetdiff.audit_optics(grey, out=tmp_path / "out", vlm="none")
+    verdicts = result.tables["verdicts"]
+    assert verdicts[["instrument", "condition", "verdict"]].to_numpy().tolist() == [
+        ["detector", condition, "unchanged"] for condition in optics.CONDITIONS
+    ]
+    assert detector.pairs == 3
 
 
 def test_flat_photographs_alone_are_refused(photographs, tmp_path):

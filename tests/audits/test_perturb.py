@@ -1,3 +1,6 @@
+import shutil
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -72,7 +75,7 @@ def test_a_budget_spent_part_way_still_reports_what_was_scored(serve, cli, audit
 
 
 def test_the_detector_is_an_instrument_too(cli, tmp_path):
-    save(tmp_path / "street.png", photograph(0))
+    shutil.copy(Path(streetdiff.__file__).parent / "workflows/demo_panel/lane.jpg", tmp_path)
     options = ("--out", tmp_path / "out", "--vlm", "none", "--families", "jpeg", "--strongest")
     assert cli("audit", "perturb", tmp_path, *options, "--dry-run").out.endswith("1 pair.\n")
     (row,) = cli("audit", "perturb", tmp_path, *options, "--json").json["false_alarms"]

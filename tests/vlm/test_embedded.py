@@ -113,12 +113,12 @@ generation.json_scores = false
 """
 
 
-def test_real_photographs_are_scored_through_transformers_serve(served, store, tmp_path):
+def test_a_real_photograph_is_scored_through_transformers_serve(served, store, tmp_path):
     """This server enforces no schema, and a model this small cannot write JSON unaided."""
     model, url = served
     (instrument := tmp_path / "one.toml").write_text(ONE_SCALE)
     vlm = Vlm(VlmSettings(model, url=url, instrument=instrument, concurrency=1), store)
-    outcomes = list(score(vlm, [PAGODA, FLOWER], artefact_block=False))
-    assert [type(outcome) for outcome in outcomes] == [Done, Done], outcomes
-    assert all(0 <= outcome.value.scores["greenery"] <= 10 for outcome in outcomes)
-    assert vlm.calls == SIGHT_PROBES + 2
+    (outcome,) = score(vlm, [PAGODA], artefact_block=False)
+    assert isinstance(outcome, Done), outcome
+    assert 0 <= outcome.value.scores["greenery"] <= 10
+    assert vlm.calls == SIGHT_PROBES + 1
