@@ -32,7 +32,7 @@ HEADINGS = (FIND, WEIGH, TRAIN, PREPARE)
 
 GENERAL = """General:
     out (DIR): The output folder. A rerun resumes in it.
-    look_for (WORDS): Keep only the changes that one of these phrases describes.
+    look_for (WORDS): Search for what these phrases name, and keep only such changes.
     detector: `default`, `gescf`, a folder written by `train`, `FILE.py:NAME`, `MODULE:NAME`, a
         function of two RGB arrays, or DetectorSettings.
     vlm: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.

@@ -11,7 +11,9 @@ from streetdiff import DetectorSettings, InputError
 from streetdiff.detect import networks
 from streetdiff.detect.explain import explain
 from streetdiff.detect.langscd.grounding import grounder_for
+from streetdiff.detect.masks import iou
 from streetdiff.engine.store import Store
+from streetdiff.imagery.pictures import InMemory
 from streetdiff.models.hub import checkpoint
 from streetdiff.vlm.client import open_vlm
 
@@ -47,7 +49,7 @@ def test_a_served_model_captions_the_pair_and_names_what_it_can(signs, served):
 
 def test_a_pair_with_no_candidate_costs_no_call(signs, served):
     detection, *photographs = signs
-    settings = DetectorSettings(semantic=True, look_for="signs")
+    settings = DetectorSettings(semantic=True, look_for="cranes")
     assert explain(replace(detection, objects=()), *photographs, served, settings)[0].objects == ()
     assert served.calls == 0
 
@@ -73,6 +75,19 @@ def test_look_for_needs_no_vlm(signs):
     assert not told.mask()[BAKERY].any()
     assert told.mask()[NO_ENTRY].mean() > 0.7
     assert {found.label for found in told.objects} == {"traffic sign"}
+
+
+def test_look_for_finds_what_the_detector_missed_but_not_what_stood_there_already(photo, detector):
+    lane, with_banner = photo("lane"), photo("lane_banner")
+    banner = np.abs(lane.load().astype(int) - with_banner.load()).max(axis=2) > 40
+    missed = replace(detector.detect(lane, with_banner), objects=())
+    settings = DetectorSettings(look_for="cranes, banners")
+    told, _ = explain(missed, lane, with_banner, None, settings)
+    found = [(one.label, one.direction, one.found_by) for one in told.objects]
+    assert (told.verdict, found) == ("changed", [("banners", "appeared", "search")])
+    assert iou(told.mask() == 1, banner) > 0.5
+    darker = InMemory(with_banner.load() // 5 * 4)
+    assert explain(missed, darker, with_banner, None, settings)[0].objects == ()
 
 
 def test_semantic_matching_needs_words(signs):

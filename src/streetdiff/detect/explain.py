@@ -43,23 +43,46 @@ def explain(
 ) -> tuple[Detection, bool]:
     """A detection with its words, and whether every call for a name was answered.
 
-    A pair with no candidate change costs no call.
+    A pair in which neither the detector nor a search finds anything costs no call.
     """
     initial, detection = detection.initial or detection, replace(detection, initial=None)
     photographs: dict[Side, Picture] = {"before": before, "after": after}
-    if not initial.objects:
-        return detection, True
     candidates = any(found.mask_class != MaskClass.TRANSIENT for found in initial.objects)
     if vlm and vlm.compares_images and candidates and not detection.captions:
         detection = replace(detection, captions=caption_pair(vlm, before, after))
-    if settings.semantic or settings.phrases:
+    if settings.semantic and initial.objects:
         from streetdiff.detect.langscd import grounding  # Only this step loads torch.
 
-        if settings.semantic:
-            detection = grounding.matched_to_words(detection, initial, photographs, vlm, settings)
-        if settings.phrases:
-            return grounding.sought(detection, photographs, vlm, settings), True
+        detection = grounding.matched_to_words(detection, initial, photographs, vlm, settings)
+    if settings.phrases:
+        return _looked_for(detection, initial, photographs, vlm, settings), True
     return _named(detection, photographs, vlm, settings.names) if vlm else (detection, True)
+
+
+def _looked_for(
+    detection: Detection,
+    initial: Detection,
+    photographs: Mapping[Side, Picture],
+    vlm: Vlm | None,
+    settings: DetectorSettings,
+) -> Detection:
+    """The objects that `look_for` describes, and what a search for it finds besides.
+
+    Another model's mask is its whole answer, so only the default detector's is added to.
+    """
+    from streetdiff.detect import search  # Only this step loads torch.
+    from streetdiff.detect.langscd import grounding
+
+    if initial.objects:
+        detection = grounding.sought(detection, photographs, vlm, settings)
+    before, after = photographs["before"], photographs["after"]
+    if settings.source != "default" or not initial.was_compared or before.digest == after.digest:
+        return detection
+    pair = search.LinedUp(initial, before, after, settings)
+    finds = search.search(pair)
+    if vlm and not vlm.is_local:
+        finds = search.recognised(finds, pair, vlm)
+    return pair.added(detection, finds, "search")
 
 
 def _named(

@@ -145,7 +145,7 @@ def described_by(
 def leads(images: Floats, phrases: tuple[str, ...], device: str) -> Floats:
     """Images × phrases: how far the phrase's cosine with an embedding exceeds the best kind's."""
     rivals = (images @ description_vectors("siglip").T).max(axis=1, keepdims=True)
-    return np.asarray(images @ _phrase_vectors(phrases, device).T - rivals, np.float32)
+    return np.asarray(images @ phrase_vectors(phrases, device).T - rivals, np.float32)
 
 
 def _plain_kind(found: ChangedObject) -> str:
@@ -178,7 +178,7 @@ def crop_around(photograph: Rgb, box: ArrayLike, context: float = CONTEXT) -> Rg
 
 
 @cache
-def _phrase_vectors(phrases: tuple[str, ...], device: str) -> Floats:
+def phrase_vectors(phrases: tuple[str, ...], device: str) -> Floats:
     from streetdiff.detect import networks
 
     return networks.phrase_embedder(MODEL, device).embed([caption(phrase) for phrase in phrases])

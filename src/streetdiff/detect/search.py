@@ -1,15 +1,25 @@
-"""Changes that words find and the detector did not: checking, outlining and adding them.
+"""Changes that words find and the detector did not: searching, checking and outlining them.
+
+The search for `--look-for` maps where each photograph shows what a phrase names. A peak of one map
+is a find if the other map is low at its place. A find of `--judge` comes from the VLM instead.
 
 A box here is its left, top, right and bottom, as shares of the photograph's width and height.
 """
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import chain
 from typing import TypeAlias
 
+import cv2
 import numpy as np
+from scipy.ndimage import gaussian_filter, maximum_filter
+from scipy.special import expit, logsumexp
 
+from streetdiff.detect import kinds, networks
+from streetdiff.detect.default import temporary
 from streetdiff.detect.detection import (
     NOT_IN_VIEW_ID,
     SIDES,
@@ -20,14 +30,26 @@ from streetdiff.detect.detection import (
     Side,
     encode_map,
 )
-from streetdiff.detect.kinds import with_kinds
-from streetdiff.detect.langscd.grounding import box_mask, outlined
+from streetdiff.detect.langscd.grounding import SHOWN, box_mask, outlined
 from streetdiff.detect.mask_models import PairContext
-from streetdiff.detect.masks import DenseWarp, Region, draw_on, share_in, shrunk
+from streetdiff.detect.masks import (
+    DenseWarp,
+    Region,
+    bounding_box,
+    crop,
+    draw_on,
+    enlarged,
+    on_grid,
+    share_in,
+    shrunk,
+)
 from streetdiff.detect.rectify import other
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import Mask, size_of
+from streetdiff.imagery.pixels import Floats, Mask, size_of
+from streetdiff.models.runtime import Runtime
+from streetdiff.vlm.change import shows
+from streetdiff.vlm.client import Vlm
 
 Box: TypeAlias = Sequence[float]
 
@@ -36,6 +58,14 @@ MIN_SHOWN = 0.7
 are lined up only roughly, and a box holds some background."""
 SAME_THING = 0.5
 """A find with this share in an object that is already marked is that object."""
+
+# These were chosen on London's `train` rows, with seven kinds of thing as the phrases.
+PRESENT, MIN_GAP = 1.2, 2.0
+"""In log-odds: from where a map shows the thing, and by how much less its place must."""
+SYNONYM_COSINE = 0.9
+"""A built-in description that is this close to a phrase means the same."""
+SLACK_PATCHES = 5
+"""The side of the square in which the other photograph may show the thing and still have it."""
 
 
 @dataclass(frozen=True)
@@ -73,6 +103,15 @@ class LinedUp:
         shown = self._shown[side]
         return share_in(box_mask(box, size_of(shown)), shown) >= MIN_SHOWN
 
+    def pulled(self, layer: Floats, side: Side, grid: tuple[int, int]) -> Floats:
+        """A map of the other photograph, laid on a grid of that width and height on this side."""
+        warps = self.context.warps
+        places = cv2.resize(warps[side].to_other, grid, interpolation=cv2.INTER_AREA)
+        cells = places * np.divide(size_of(layer), size_of(warps[other(side)].in_view)) - 0.5
+        edge = cv2.BORDER_REPLICATE
+        laid = cv2.remap(layer, cells.astype(np.float32), None, cv2.INTER_LINEAR, borderMode=edge)
+        return np.asarray(laid, np.float32)
+
     def added(self, detection: Detection, finds: Iterable[Find], finder: Finder) -> Detection:
         """`detection` with those of the finds that are new, and whose places are shown."""
         likeliest = sorted(finds, key=lambda find: -find.confidence)
@@ -81,7 +120,7 @@ class LinedUp:
         if not regions:
             return detection
         detection = self._drawn(detection, regions, finder)
-        return with_kinds(detection, self.before, self.after, self.settings.device)
+        return kinds.with_kinds(detection, self.before, self.after, self.settings.device)
 
     @cached_property
     def _warps(self) -> dict[Side, DenseWarp]:
@@ -143,3 +182,65 @@ class LinedUp:
             obstacle=None,
             score=None,
         )
+
+
+def search(pair: LinedUp) -> Iterator[Find]:
+    """What the phrases of `look_for` name, in one photograph and not at its place in the other."""
+    phrases, settings = pair.settings.phrases, pair.settings
+    maps = {side: phrase_maps(pair.picture(side), settings) for side in SIDES}
+    for side in SIDES:
+        grid = size_of(maps[side][0])
+        compared = enlarged(pair.detection.ids(side), grid) != NOT_IN_VIEW_ID
+        for peak in temporary.peaks(maps[side], compared, phrases):
+            if peak.log_odds < PRESENT:
+                continue
+            nearby = maximum_filter(maps[other(side)][phrases.index(peak.group)], SLACK_PATCHES)
+            there = np.average(pair.pulled(nearby, side, grid), weights=peak.weights)
+            confidence = float(expit((peak.log_odds - PRESENT) / 2))
+            is_gone = there < min(PRESENT, peak.log_odds - MIN_GAP)
+            if is_gone and confidence >= (settings.alarm_threshold or 0):
+                box = np.divide(bounding_box(peak.region), grid * 2)
+                yield Find(side, box.tolist(), peak.group, confidence)
+
+
+def phrase_maps(picture: Picture, settings: DetectorSettings) -> Floats:
+    """Phrases × rows × columns: the log-odds that a patch shows it, against ordinary scenery."""
+    photograph, device = picture.load(), settings.device
+    dinov2 = networks.features(settings.features, Runtime.choose(device))
+    deepest = dinov2.at_depths(on_grid(photograph))[:, :, -1]
+    grid = deepest.shape[0], deepest.shape[1]
+    vectors = networks.image_embedder(kinds.MODEL, device).patches(photograph, grid)
+    scaled = temporary.SHARPNESS * temporary.smoothed(vectors, deepest).numpy()
+    described = scaled @ temporary.description_vectors().numpy().T
+    maps = []
+    for phrase, vector in zip(
+        settings.phrases, kinds.phrase_vectors(settings.phrases, device), strict=True
+    ):
+        same, rivals = _synonyms_and_rivals(phrase, vector)
+        own = logsumexp(np.column_stack([scaled @ vector, described[:, same]]), axis=1)
+        log_odds = own - logsumexp(described[:, rivals], axis=1)
+        maps.append(gaussian_filter(log_odds.reshape(grid), temporary.BLUR))
+    return np.array(maps, np.float32)
+
+
+def _synonyms_and_rivals(phrase: str, vector: Floats) -> tuple[Mask, Mask]:
+    """Of the built-in descriptions, those that mean the phrase and those that it must beat.
+
+    A synonym's near relatives are neither: scaffolding need not beat "a construction site".
+    """
+    *related, scenery = temporary.descriptions()
+    groups = np.repeat(range(len(related) + 1), [*map(len, related), len(scenery)])
+    word = re.compile(rf"\b{re.escape(phrase.lower().removesuffix('s'))}s?\b")
+    same = np.array([bool(word.search(one)) for one in chain(*related, scenery)])
+    same |= temporary.description_vectors().numpy() @ vector >= SYNONYM_COSINE
+    relatives = np.isin(groups, groups[same]) & (groups < len(related))
+    return same, ~same & ~relatives
+
+
+def recognised(finds: Iterable[Find], pair: LinedUp, vlm: Vlm) -> Iterator[Find]:
+    """Those in whose crops a served VLM sees what they are labelled as."""
+    for find in finds:
+        photograph = pair.picture(find.side).load()
+        shown = crop(photograph, np.multiply(find.box, size_of(photograph) * 2).tolist())
+        if pair.is_shown(find.side, find.box) and shows(vlm, shown, [find.label])[0] > SHOWN:
+            yield find

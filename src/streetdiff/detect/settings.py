@@ -45,7 +45,7 @@ class DetectorSettings:
             function or PyTorch module, as `FILE.py:NAME` or `MODULE:NAME`. A module's weights
             follow as `@CHECKPOINT`. In Python, also the function or module itself, whose results
             are never reused because its state cannot be keyed.
-        look_for (WORDS): Keep only the changes that one of these phrases describes, as in
+        look_for (WORDS): Search for what these phrases name, and keep only such changes, as in
             "scaffolding, shop signs".
         names (N): How many objects of a pair the VLM names, the likeliest first.
         judge: Let the served VLM see each pair and each changed object, and have the last word.

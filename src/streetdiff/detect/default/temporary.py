@@ -6,7 +6,7 @@ against descriptions of them and of ordinary scenery. Each peak of the resulting
 The numbers here were chosen on London's `train` rows, by cross-validation over places.
 """
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from functools import cache
 
@@ -79,27 +79,31 @@ def descriptions() -> list[tuple[str, ...]]:
     return [*TEMPORARY.values(), SCENERY]
 
 
+def smoothed(vectors: Tensor, deepest: Tensor) -> Tensor:
+    """Patches × width. SigLIP's are noisy, so each becomes the mean of those like it to DINOv2."""
+    features = normalize(deepest.flatten(0, 1).cpu())
+    return normalize((features @ features.T / ALIKE).softmax(dim=1) @ vectors.flatten(0, 1))
+
+
 def temporary_maps(vectors: Tensor, deepest: Tensor, unlikely: Floats) -> Floats:
     """Groups × rows × columns: the log-odds that a patch shows a thing of the group.
 
     Args:
-        vectors: SigLIP's, rows × columns × width. They are noisy, so each becomes the mean over
-            the patches that DINOv2 finds like it.
+        vectors: SigLIP's, rows × columns × width.
         deepest: DINOv2's last features, on the same grid.
         unlikely: For each patch, the probability of ground plus that of a vehicle or person.
     """
-    features = normalize(deepest.flatten(0, 1).cpu())
-    smooth = normalize((features @ features.T / ALIKE).softmax(dim=1) @ vectors.flatten(0, 1))
-    chances = (SHARPNESS * _vectors() @ smooth.T).double().softmax(dim=0)
+    smooth = smoothed(vectors, deepest)
+    chances = (SHARPNESS * description_vectors() @ smooth.T).double().softmax(dim=0)
     groups = chances.split([*map(len, descriptions())])[:-1]
     log_odds = torch.stack([one.sum(dim=0) for one in groups]).logit(eps=1e-9).float()
     maps = log_odds.unflatten(1, unlikely.shape).numpy() - UNLIKELY_THERE * unlikely
     return np.asarray(gaussian_filter(maps, (0, BLUR, BLUR)), np.float32)
 
 
-def peaks(maps: Floats, compared: Mask) -> Iterator[Peak]:
+def peaks(maps: Floats, compared: Mask, groups: Iterable[str] = TEMPORARY) -> Iterator[Peak]:
     """Of `temporary_maps`, among the compared patches. A shoulder of a higher peak is none."""
-    for group, layer in zip(TEMPORARY, np.where(compared, maps, -np.inf), strict=True):
+    for group, layer in zip(groups, np.where(compared, maps, -np.inf), strict=True):
         taken = np.zeros_like(compared)
         for _ in range(MOST_PEAKS):
             free = np.where(taken, -np.inf, layer)
@@ -116,5 +120,6 @@ def peaks(maps: Floats, compared: Mask) -> Iterator[Peak]:
 
 
 @cache
-def _vectors() -> Tensor:
+def description_vectors() -> Tensor:
+    """A row for each of `descriptions`."""
     return load_file(VECTORS)["temporary"]
