@@ -1,6 +1,7 @@
 """`--judge`, against a scripted server. Only the tests of its finds run real networks."""
 
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -9,6 +10,7 @@ from PIL import Image
 from support import pixel_detector
 from support.batch_server import BatchServer
 from support.chat_server import ChatServer, Raw
+from support.registers import Route, Street, Truth
 
 import streetdiff
 from streetdiff import DetectorSettings, InputError
@@ -108,6 +110,48 @@ def test_the_questions_go_in_batches_and_name_what_is_looked_for(compare, monkey
         assert verdicts(compare(server.settings(batch=True), look_for="kiosks")) == EXPECTED
     assert [len(batch.lines) for batch in server.batches.values()] == [5, 3]
     assert all('["kiosks"]' in call.prompt for call in server.calls[PROBES:])
+
+
+def test_a_study_is_judged_at_the_planned_cost(compare, tmp_path):
+    frames = pd.DataFrame(
+        {"path": tmp_path / f"{name}_{side}.png", "standpoint": name, "date": day}
+        for name in GREYS
+        for side, day in (("before", "2019-05-01"), ("after", "2023-05-01"))
+    )
+    study = partial(streetdiff.study, frames, out=tmp_path / "study", detector=JUDGE, scores=False)
+    with ChatServer(script) as server:
+        assert study(vlm=server.settings(dry_run=True)).summary["calls"] == PROBES + 5 + 3
+        changes = study(vlm=server.settings()).changes
+    assert len(server.calls) == PROBES + 5 + 3
+    assert dict(zip(changes["standpoint"], changes["verdict"], strict=True)) == EXPECTED
+
+
+def test_a_survey_is_judged_in_a_batch_and_keeps_a_change_whose_call_failed(tmp_path, monkeypatch):
+    monkeypatch.setattr(batches, "FIRST_POLL_S", 0.01)
+    things = [Truth("bin", 5, 20, "o-"), Truth("bench", 5, 40, "-o")]
+    survey = partial(Street(things, [Route()] * 2, tmp_path).survey, tmp_path / "out")
+    judge = replace(JUDGE, names=0)
+    with BatchServer(lambda call: "No idea.") as server:
+        plan = survey(detector=judge, vlm=server.settings(dry_run=True))
+        assert plan.summary["calls"] == PROBES + 2
+        for limit in ({"max_calls": PROBES}, {}):
+            unjudged = survey(detector=judge, vlm=server.settings(**limit))
+            assert (len(unjudged.changes), unjudged.complete) == (2, False)
+        server.script = lambda call: {"evidence": "", "finding": "unchanged", "name": ""}
+        for _ in range(2):
+            assert survey(detector=judge, vlm=server.settings(batch=True)).changes.empty
+    assert [len(batch.lines) for batch in server.batches.values()] == [2]
+
+
+def test_what_a_judge_cannot_honour_is_refused(compare, tmp_path):
+    with pytest.raises(InputError, match="--judge overrules"):
+        DetectorSettings(judge=True, false_alarm_rate=0.1)
+    labelled = pd.read_csv(tmp_path / "pairs.csv").assign(changed=1)
+    labelled.to_csv(tmp_path / "labelled.csv")
+    with ChatServer(script) as server, pytest.raises(InputError, match="a batch of its own"):
+        streetdiff.evaluate(
+            tmp_path / "labelled.csv", detector=JUDGE, vlm=server.settings(batch=True)
+        )
 
 
 @pytest.mark.parametrize("vlm", ["none", "local"])

@@ -33,6 +33,7 @@ def test_the_ablation_adds_one_part_at_a_time(ablation):
     assert steps.loc[["correlation", told], "recall"].min() > 0.75
     # Of the two new objects, semantic matching keeps the one that the VLM named.
     assert steps.loc[f"{told} + semantic", "recall"] == pytest.approx(0.5, abs=0.1)
+    assert list(steps["f1_diff"][1:]) == pytest.approx(list(steps["f1"][1:] - steps["f1"].iloc[0]))
     assert list(ablation.language["method"]) == ["without_language", "with_language"]
     assert_report_restores(ablation.report.parent)
 

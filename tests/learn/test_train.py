@@ -23,7 +23,7 @@ from streetdiff.learn import fitting, segmentation
 from streetdiff.learn.datasets import read_datasets
 from streetdiff.learn.examples import Example, lacks_unchanged, retaken
 from streetdiff.learn.labels import LabelSettings
-from streetdiff.learn.recipes import TrainSettings, design_for, recipe_for
+from streetdiff.learn.recipes import PRESETS, TrainSettings, design_for, recipe_for
 
 
 @pytest.fixture(scope="module")
@@ -190,6 +190,19 @@ def test_boxes_on_either_photograph_are_learned_there(small, tmp_path):
         pd.DataFrame(pairs), out=tmp_path / "m", training=small, labels=labels
     )
     assert (result.summary["f1"] > 0.7, read_config(result.model).sides) == (True, SIDES)
+
+
+def test_nothing_is_learned_from_an_unsure_box(tmp_path):
+    photograph = write_image(tmp_path / "street.png", np.zeros((8, 8, 3), np.uint8))
+    (tmp_path / "boxes.csv").write_text("id,left,top,right,bottom,sure\na,0,0,4,4,1\na,4,0,8,4,0")
+    pairs = pd.DataFrame([{"id": "a", "before": photograph, "after": photograph}])
+    (pair,) = read_datasets([pairs], LabelSettings(boxes=tmp_path / "boxes.csv"))
+    labels = torch.from_numpy(Example.of(pair).labels((8, 8))).long()[None]
+    logits = torch.zeros(1, 2, 8, 8, requires_grad=True)
+    segmentation.loss(logits, labels, PRESETS["quick"].recipe).backward()
+    towards_change = -logits.grad[0, 1].sign()
+    assert towards_change[::4, ::4].tolist() == [[1, 0], [-1, -1]]
+    assert segmentation.merit(labels[0].numpy(), np.indices((8, 8))[0] < 4) == 1
 
 
 def test_a_model_that_saw_only_change_is_quiet_where_its_things_are_in_both_photographs(trained):

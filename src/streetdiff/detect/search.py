@@ -115,7 +115,8 @@ class LinedUp:
     def added(self, detection: Detection, finds: Iterable[Find], finder: Finder) -> Detection:
         """`detection` with those of the finds that are new, and whose places are shown."""
         likeliest = sorted(finds, key=lambda find: -find.confidence)
-        shown = [find for find in likeliest if self.is_shown(find.side, find.box)]
+        sure = (one for one in likeliest if one.confidence >= (self.settings.alarm_threshold or 0))
+        shown = [find for find in sure if self.is_shown(find.side, find.box)]
         regions = [region for side in SIDES for region in self._outlined(detection, shown, side)]
         if not regions:
             return detection
@@ -196,9 +197,8 @@ def search(pair: LinedUp) -> Iterator[Find]:
                 continue
             nearby = maximum_filter(maps[other(side)][phrases.index(peak.group)], SLACK_PATCHES)
             there = np.average(pair.pulled(nearby, side, grid), weights=peak.weights)
-            confidence = float(expit((peak.log_odds - PRESENT) / 2))
-            is_gone = there < min(PRESENT, peak.log_odds - MIN_GAP)
-            if is_gone and confidence >= (settings.alarm_threshold or 0):
+            if there < min(PRESENT, peak.log_odds - MIN_GAP):
+                confidence = float(expit((peak.log_odds - PRESENT) / 2))
                 box = np.divide(bounding_box(peak.region), grid * 2)
                 yield Find(side, box.tolist(), peak.group, confidence)
 

@@ -121,6 +121,11 @@ class DetectorSettings:
             raise InputError(f"--ignore {self.ignore}: there is no such file.")
         if self.judge and self.semantic:
             raise InputError("--judge and --semantic each choose among the changes. Give one.")
+        if self.judge and self.false_alarm_rate is not None:
+            raise InputError(
+                "--false-alarm-rate sets the detector's threshold, which --judge overrules. Give "
+                "one, and measure the judge's false alarms with `evaluate`."
+            )
         if self.names < 0:
             raise InputError(f"--names must be 0 or more, not {self.names}.")
         if self.look_for is not None and not self.phrases:
@@ -130,6 +135,11 @@ class DetectorSettings:
     def phrases(self) -> tuple[str, ...]:
         tidy = (" ".join(part.split()) for part in (self.look_for or "").split(","))
         return tuple(filter(None, tidy))
+
+    @property
+    def uses_words(self) -> bool:
+        """Whether words decide what is marked, and do not only name it."""
+        return bool(self.semantic or self.phrases or self.judge)
 
     @property
     def head(self) -> Path:

@@ -21,6 +21,8 @@ PATCH_REACH = (0.06, 0.2)
 """The least and the most that a planted patch's corners lie from its centre, in frames."""
 UNCHANGED_NEEDED = 0.5
 """Unchanged pairs for each changed one."""
+IN_DOUBT = 255
+"""In an example's labels: a pixel from which nothing is learned, as in an unsure box."""
 _RETAKEN_SIDE_PX = 1280
 
 
@@ -166,7 +168,8 @@ class Example:
         """Stretched to `size`. They lie on the photograph that they were drawn on."""
         if self.patch:
             return self.patch.mask(size).astype(np.uint8)
-        return enlarged(self.source.truth(self.labelled_size), size)
+        truth = enlarged(self.source.truth(self.labelled_size), size)
+        return np.where(self.source.in_doubt(truth), np.uint8(IN_DOUBT), truth)
 
 
 def facing_labels(examples: Iterable[Example]) -> Iterator[Example]:

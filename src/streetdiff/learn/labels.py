@@ -213,7 +213,7 @@ class LabelledPair:
         """Of the photographs and their labels. May raise ItemError."""
         masks = (PhotoFile(mask) if isinstance(mask, Path) else mask for mask in self.masks)
         digests = [one.digest for one in (self.pair.before.picture, self.pair.after.picture)]
-        digests += [mask.digest for mask in masks]
+        digests += [mask.digest for mask in (*masks, *self.excused)]
         paths = (mask for mask in self.masks if isinstance(mask, Path))
         # Only the labels of JPEG masks depend on how compression noise is removed.
         lossy = ["denoised" for path in paths if path.suffix.lower() in (".jpg", ".jpeg")]
@@ -242,10 +242,12 @@ class LabelledPair:
         truth = self.truth(size_of(marked))
         if self.has_boxes:
             marked = _as_boxes(marked == MaskClass.OBJECT)
-        for boxes in self.excused:
-            excused = enlarged(boxes.filled(), size_of(marked)) > truth
-            marked = np.where(excused, np.uint8(0), marked)
-        return truth, marked
+        return truth, np.where(self.in_doubt(truth), np.uint8(0), marked)
+
+    def in_doubt(self, truth: Labels) -> Mask:
+        """The pixels, of labels of any size, that count as neither changed nor unchanged."""
+        boxed = (enlarged(boxes.filled(), size_of(truth)) > truth for boxes in self.excused)
+        return np.asarray(np.any([np.zeros(truth.shape, bool), *boxed], axis=0))
 
     def scored_size(self, predicted: tuple[int, int] | None = None) -> tuple[int, int]:
         """The window's size, or else the labelled photograph's. May raise ItemError.

@@ -48,7 +48,7 @@ from streetdiff.learn.metrics import (
 from streetdiff.results import RunLog
 from streetdiff.runs.pairs import Compared, recorded_pairs
 from streetdiff.vlm.client import Vlm, open_vlm
-from streetdiff.vlm.settings import VlmLike
+from streetdiff.vlm.settings import VlmLike, as_settings
 
 _SUFFIXES = (".png", ".npy", *sorted(IMAGE_SUFFIXES - {".png"}))
 _FILES_SAMPLED = 50
@@ -90,8 +90,12 @@ def vlm_if_needed(
 ) -> Vlm | None:
     """Names do not alter a mask, so a plain detector is scored with no VLM."""
     uncaptioned = any(pair.caption is None for pair in pairs)
-    worded = settings.semantic or settings.phrases or settings.judge
-    needed = worded or (uncaptioned and reads_captions(settings))
+    if settings.judge and as_settings(vlm).batch:
+        raise InputError(
+            "Pairs are scored one at a time, so each would wait for a batch of its own. Run "
+            "`compare --pairs --judge --batch`, and give its folder as --predictions."
+        )
+    needed = settings.uses_words or (uncaptioned and reads_captions(settings))
     return open_vlm(vlm, replies, device=settings.device) if needed else None
 
 
@@ -114,8 +118,7 @@ class DetectorStage(Stage[Item, Value]):
     ) -> None:
         self.settings, self.vlm = settings, vlm
         run = replace(settings, model=stand_in) if stand_in else settings
-        worded = settings.semantic or settings.phrases or settings.judge
-        words = ExplainPairs(settings, vlm) if worded and self.explains else None
+        words = ExplainPairs(settings, vlm) if settings.uses_words and self.explains else None
         self._pipeline = Pipeline(
             run, Store(keeps=False), vlm=vlm, words=words, rectify=not as_trained(settings)
         )
@@ -152,7 +155,7 @@ class Predict(DetectorStage[LabelledPair, Timed]):
         self._recorder = Recorder(settings, threshold) if settings.source == "function" else None
         super().__init__(settings, vlm, self._recorder)
         self._threshold, self._sides = threshold, sides_marked(settings)
-        edited = settings.geometric or settings.semantic or settings.phrases or settings.ignore
+        edited = settings.geometric or settings.uses_words or settings.ignore
         self._mask_is_own = not edited and settings.alarm_threshold is None
 
     def key(self, item: LabelledPair) -> str:

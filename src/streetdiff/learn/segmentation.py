@@ -23,7 +23,7 @@ from streetdiff.detect.langscd.network import (
 )
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import resize
-from streetdiff.learn.examples import Example, lacks_unchanged, sides_labelled
+from streetdiff.learn.examples import IN_DOUBT, Example, lacks_unchanged, sides_labelled
 from streetdiff.learn.fitting import TensorCache, drawn
 from streetdiff.learn.recipes import Check, Recipe
 from streetdiff.models.hub import checkpoint
@@ -75,7 +75,8 @@ class Features:
             lambda: [torch.from_numpy(example.labels((width, height)))],
         )
         if self._design.classes == 2:
-            labels = torch.from_numpy(np.isin(labels, self._change_classes))
+            changed = torch.from_numpy(np.isin(labels, self._change_classes))
+            labels = torch.where(labels == IN_DOUBT, labels, changed)
         pictures = example.before, example.after
         before, after = (self._maps(picture, size, mirrored) for picture in pictures)
         if self._design.searches:
@@ -197,7 +198,7 @@ class Segmentation:
             marks = (decided(logits, threshold) for threshold in thresholds)
             merits.append([merit(labels, m > 0 if binary else m) for m in marks])
             peaks.append(peak_probability(logits, LABELS_PER_CELL))
-            changed.append(labels.any())
+            changed.append((labels[labels != IN_DOUBT]).any())
         score, threshold = max(zip(np.mean(merits, axis=0).tolist(), thresholds, strict=True))
         alarm = best_alarm(self._recipe.alarms, np.array(peaks), np.array(changed))
         return replace(check, validation=score, threshold=threshold, alarm=alarm)
@@ -218,7 +219,8 @@ class Segmentation:
         changed = [one for one in self._training if any(one.classes) and not one.made]
         samples = []
         for one in changed[:: math.ceil(len(changed) / _PAIRS_SAMPLED)]:
-            drawn = ~np.isin(one.labels(one.size), (MaskClass.UNCHANGED, MaskClass.NOT_IN_VIEW))
+            no_change = MaskClass.UNCHANGED, MaskClass.NOT_IN_VIEW, IN_DOUBT
+            drawn = ~np.isin(one.labels(one.size), no_change)
             if drawn.any():
                 alike = likeness(one.before, one.after, design, device)[drawn]
                 samples.append(np.quantile(alike, np.linspace(0, 1, 101)))
@@ -241,19 +243,22 @@ def best_alarm(choices: Sequence[float], peaks: np.ndarray, changed: np.ndarray)
 def loss(logits: Tensor, labels: Tensor, recipe: Recipe) -> Tensor:
     classes = logits.shape[1]
     weighted = recipe.class_weights is not None and classes == 2
-    entropy = cross_entropy(
-        logits, labels, logits.new_tensor(recipe.class_weights) if weighted else None
-    )
+    weights = logits.new_tensor(recipe.class_weights) if weighted else None
+    known = labels != IN_DOUBT
+    if not known.any():
+        return logits.sum() * 0
+    entropy = cross_entropy(logits, labels, weights, ignore_index=IN_DOUBT)
     if not recipe.dice_weight:
         return entropy
-    marked, changed = logits.softmax(dim=1)[:, 1:], one_hot(labels, classes).movedim(3, 1)[:, 1:]
+    marked = logits.softmax(dim=1)[:, 1:] * known[:, None]
+    changed = one_hot(labels * known, classes).movedim(3, 1)[:, 1:]
     shared, total = ((part.sum(dim=(0, 2, 3))) for part in (marked * changed, marked + changed))
     return entropy + recipe.dice_weight * (1 - (2 * shared + 1) / (total + 1)).mean()
 
 
 def merit(labels: np.ndarray, marks: np.ndarray) -> float:
     """F1, with a pixel right only in the right class. With no change, the share left unmarked."""
-    changed, marked = labels > 0, marks > 0
+    changed, marked = ((one > 0) & (labels != IN_DOUBT) for one in (labels, marks))
     if not changed.any():
         return float(1 - marked.mean())
     return float(2 * np.sum(changed & (marks == labels)) / (changed.sum() + marked.sum()))

@@ -19,6 +19,7 @@ from torch.nn.functional import softplus
 
 from streetdiff.detect.default.comparability import obstacle
 from streetdiff.detect.default.detector import default_detector
+from streetdiff.detect.default.predictions import Predictions
 from streetdiff.detect.default.score import (
     CONDITIONS,
     WAYS_TO_DIFFER,
@@ -38,6 +39,7 @@ from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.learn.examples import Example, lacking
 from streetdiff.learn.fitting import TensorCache, drawn
+from streetdiff.learn.labels import LabelledPair
 from streetdiff.learn.recipes import Check, Recipe
 from streetdiff.wording import count
 
@@ -160,16 +162,27 @@ class Tuning:
         suspects, evidence = detector.suspects(predictions, detector.changed_patches(predictions))
         if obstacle(predictions, detector.score, placed=placed) or not suspects:
             return None
-        if example.source.masks:
-            side = example.source.mask_side
-            lasting = example.labels(predictions[side].own.size) == MaskClass.OBJECT
-            on, fits = on_mask(suspects, lasting, side)
-        else:
-            on = np.full(len(suspects), example.changed)
-            fits = np.ones((int(example.changed), len(suspects)), np.float32)
+        on, fits, known = _labelled(suspects, example.source, predictions)
         rows = evidence[self._names].to_numpy("float32")
         shortlisted = np.isin(np.arange(len(rows)), detector.shortlisted(suspects, evidence))
-        return View(*map(torch.tensor, (rows, shortlisted, ~on, fits)))
+        kept = rows[known], shortlisted[known], ~on[known], fits[:, known]
+        return View(*map(torch.tensor, kept)) if shortlisted[known].any() else None
+
+
+def _labelled(
+    suspects: Sequence[Suspect], pair: LabelledPair, predictions: Predictions
+) -> tuple[Mask, Floats, Mask]:
+    """As `on_mask`, over both photographs, and whether the labels say anything of each suspect."""
+    on, in_doubt = np.full((2, len(suspects)), [[pair.pair_only], [False]])
+    fits = [np.ones((int(pair.pair_only), len(suspects)), np.float32)]
+    for part in pair.by_side if pair.masks or pair.excused else ():
+        side = part.mask_side
+        truth = part.truth(predictions[side].own.size)
+        own, filled = on_mask(suspects, truth == MaskClass.OBJECT, side)
+        on |= own
+        fits.append(filled)
+        in_doubt |= on_mask(suspects, part.in_doubt(truth), side)[0]
+    return on, np.vstack(fits), on | ~in_doubt
 
 
 def on_mask(suspects: Sequence[Suspect], mask: Mask, side: Side) -> tuple[Mask, Floats]:
@@ -194,7 +207,7 @@ def _shown(example: Example) -> Iterator[tuple[Picture, Picture, bool]]:
     A mask ties a pair to its photographs as they are.
     """
     pair = example.source.pair
-    if example.source.masks:
+    if example.source.masks or example.source.excused:
         yield example.before, example.after, FramedPair(pair, Framing(None, None)).placed
     elif not (framed := FramedPair(pair, FramePairs()(pair))).framing.obstacle:
         yield from ((before, after, framed.placed) for before, after in framed.shown())

@@ -15,8 +15,9 @@ from streetdiff.errors import InputError
 from streetdiff.learn.bench import described
 from streetdiff.learn.datasets import held_out, in_split, read_datasets, spread, with_validation
 from streetdiff.learn.labels import LabelledPair, LabelSettings
+from streetdiff.learn.leaderboard import RECALL_AT, Entry, Leaderboard
 from streetdiff.learn.matching import Matcher, Overlaps, Trial
-from streetdiff.learn.metrics import MEASURES
+from streetdiff.learn.metrics import MEASURES, Scoreboard
 from streetdiff.learn.predictions import from_detector, score, vlm_if_needed
 from streetdiff.learn.recipes import TrainSettings, design_for
 from streetdiff.options import TRAIN, command
@@ -48,7 +49,8 @@ MATCHINGS = {
 @dataclass(frozen=True, kw_only=True)
 class AblateResult(Result):
     steps: pd.DataFrame
-    """A row per method and data set, scored as `evaluate` scores: the paper's table 4."""
+    """A row per method and data set, scored as `evaluate` scores: the paper's table 4.
+    `f1_diff` is the gain over the first method on the same pairs."""
     language: pd.DataFrame
     """Each data set's scores with and without language, on the models' own masks: its figure 11."""
     report: Path
@@ -111,7 +113,7 @@ def ablate(
         folder.covers(subjects(methods, unseen))
         model = vlm_if_needed(replace(detector, semantic=worded), vlm, pairs, folder.replies)
         name, own = UNTRAINED, {}
-        steps: dict[str, pd.DataFrame] = {}
+        steps: dict[str, Scoreboard] = {}
         if design:
             examples = captioned(readable(pairs, log), model, log)
             log.require(examples)
@@ -119,16 +121,14 @@ def ablate(
             own = _train_both(plan, design, folder, model, log)
             plain, detector = (replace(detector, model=str(folder.path / kind)) for kind in own)
             predictor = from_detector(plain, None, folder.results)
-            steps[design.backbone] = score(unseen, predictor, labels.change_classes, log).by_set
+            steps[design.backbone] = score(unseen, predictor, labels.change_classes, log)
             name = f"{design.backbone} + language"
         grid = {added: at for added, at in MATCHINGS.items() if worded or at.semantic is None}
         matcher = Matcher(detector, model, folder.results, labels.change_classes)
         trials = matcher.trials(unseen, list(grid.values()), log)
-        steps |= {
-            name + added: trial.board.by_set for added, trial in zip(grid, trials, strict=True)
-        }
+        steps |= {name + added: trial.board for added, trial in zip(grid, trials, strict=True)}
         record = AblationRecord(
-            steps=_table(steps),
+            steps=_with_gains(steps),
             language=_table(own),
             split=split,
             failures=log.causes,
@@ -164,6 +164,21 @@ def _train_both(
             scores[name] = variant.run(own, vlm, log).by_set
     shutil.rmtree(shared, ignore_errors=True)
     return scores
+
+
+def _with_gains(boards: Mapping[str, Scoreboard]) -> pd.DataFrame:
+    """A row per method and set, with the paired difference of its F1 from the first method's."""
+    table = _table({method: board.by_set for method, board in boards.items()})
+    gains = []
+    for name in table["set"].unique():
+        entries = [
+            Entry(method, Scoreboard(own), 0, None, {})
+            for method, board in boards.items()
+            if (own := [one for one in board.scored if one.pair.set_name == name])
+        ]
+        rows = Leaderboard(entries, RECALL_AT).table.rename(columns={"model": "method"})
+        gains.append(rows.filter(regex="^method$|^f1_diff").assign(set=name))
+    return table.merge(pd.concat(gains), how="left")
 
 
 def _table(by_set: Mapping[str, pd.DataFrame]) -> pd.DataFrame:
