@@ -30,6 +30,7 @@ from .workflows.audit import audit_noise as audit_noise
 from .workflows.audit import audit_optics as audit_optics
 from .workflows.audit import audit_perturb as audit_perturb
 from .workflows.audit import audit_prompts as audit_prompts
+from .workflows.audit import audit_swap as audit_swap
 from .workflows.audit import audit_validity as audit_validity
 from .workflows.audit import instrument as instrument
 from .workflows.compare import CompareResult as CompareResult

@@ -9,12 +9,13 @@ import pytest
 from PIL import Image
 from support import pixel_detector
 from support.batch_server import BatchServer
-from support.chat_server import ChatServer, Raw
+from support.chat_server import ChatServer, Raw, by_brightness
 from support.registers import Route, Street, Truth
 
 import streetdiff
 from streetdiff import DetectorSettings, InputError
 from streetdiff.detect.detection import MaskClass
+from streetdiff.detect.judge import NOT_COMPARABLE
 from streetdiff.detect.search import Find, LinedUp
 from streetdiff.vlm import batches
 
@@ -141,6 +142,38 @@ def test_a_survey_is_judged_in_a_batch_and_keeps_a_change_whose_call_failed(tmp_
         for _ in range(2):
             assert survey(detector=judge, vlm=server.settings(batch=True)).changes.empty
     assert [len(batch.lines) for batch in server.batches.values()] == [2]
+
+
+def test_the_swap_audit_shows_up_a_judge_that_sees_only_what_appears(compare, tmp_path, cli):
+    def one_eyed(call):
+        was_there = (call.images[0] == pixel_detector.MAGENTA).all(axis=2).any()
+        return script(call) | ({"finding": "unchanged"} if was_there else {})
+
+    with ChatServer(one_eyed) as server:
+        audit = partial(streetdiff.audit_swap, tmp_path / "pairs.csv", out=tmp_path / "swap")
+        plan = audit(detector=JUDGE, vlm=server.settings(dry_run=True))
+        result = audit(detector=JUDGE, vlm=server.settings())
+    assert plan.summary["calls"] == len(server.calls) == PROBES + 2 * (5 + 3)
+    (counts,) = result.summary["swap"]
+    assert (counts["pairs"], counts["different"], counts["reversed"]) == (5, 2, 1)
+    assert "on 2 of 5 pairs" in result.headline
+    assert "on 0 of 5" in cli("audit", "swap", tmp_path / "pairs.csv", "--out", tmp_path / "a").out
+
+
+def test_the_false_alarms_of_an_audit_are_the_judges(compare, tmp_path):
+    def doubtful(call):
+        if "changes" in call.keys:
+            return {"evidence": "", "comparable": False, "changes": []}
+        return by_brightness(call)
+
+    audit = partial(
+        streetdiff.audit_perturb, tmp_path, families="exposure", strongest=True, sample=1
+    )
+    with ChatServer(doubtful) as server:
+        audit = partial(audit, out=tmp_path / "audit", detector=JUDGE, blur=False)
+        plan, result = audit(vlm=server.settings(dry_run=True)), audit(vlm=server.settings())
+    assert plan.summary["calls"] == len(server.calls) + len(server.probes)
+    assert set(result.tables["verdicts"]["evidence"]) == {NOT_COMPARABLE}
 
 
 def test_what_a_judge_cannot_honour_is_refused(compare, tmp_path):

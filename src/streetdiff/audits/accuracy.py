@@ -1,9 +1,10 @@
-"""A VLM against people: its scores against their ratings, and its verdicts against their labels."""
+"""Scores against people's ratings, and verdicts against labels or against the swapped pair's."""
 
 import math
 import re
-from collections.abc import Iterable, Mapping
-from itertools import combinations
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+from itertools import chain, combinations
 from pathlib import Path
 from statistics import NormalDist
 
@@ -11,6 +12,7 @@ import pandas as pd
 
 from streetdiff.audits.sample import statistics_of
 from streetdiff.detect.detection import MaskClass
+from streetdiff.detect.pipeline import Pipeline
 from streetdiff.engine.progress import warn
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError, ItemError, RunStoppedError
@@ -23,7 +25,7 @@ from streetdiff.panel.tables import Column, TableSource, read_table
 from streetdiff.places.pairing import pair_up, read_panel
 from streetdiff.results import RunLog
 from streetdiff.runs.readings import ask_about
-from streetdiff.stats.accuracy import against_labels
+from streetdiff.stats.accuracy import against_labels, wilson
 from streetdiff.vlm.change import CHANGE_PROMPTS, require_two_images
 from streetdiff.vlm.client import Vlm
 from streetdiff.vlm.perception import score
@@ -284,3 +286,36 @@ def _from_frames(
     within = spans[(first < month) & (month <= last)]
     changed = within["change_point"].astype("Float64").groupby(within["id"]).max()
     return pairing.pairs, pairing.table.assign(changed=pairing.table["id"].map(changed))
+
+
+# The same pairs, with their photographs swapped
+
+
+def in_both_orders(pairs: Sequence[Pair], pipeline: Pipeline) -> pd.DataFrame:
+    """A row for each pair that was answered both ways: its `verdict`, and its `swapped_verdict`."""
+    swapped = [
+        replace(one, id=f"{one.id} / swapped", before=one.after, after=one.before) for one in pairs
+    ]
+    said = {}
+    for draft in pipeline.run([*chain(*zip(pairs, swapped, strict=True))]):
+        if not draft.problem:
+            comparison = draft.reprojected()
+            said[draft.pair.id] = comparison.verdict, comparison.reason
+    rows = [
+        (one.id, *said[one.id], *said[twin.id])
+        for one, twin in zip(pairs, swapped, strict=True)
+        if one.id in said and twin.id in said
+    ]
+    return pd.DataFrame(
+        rows, columns=["id", "verdict", "reason", "swapped_verdict", "swapped_reason"]
+    )
+
+
+def swap_counts(verdicts: pd.DataFrame) -> pd.DataFrame:
+    """One row. A `reversed` pair is `changed` in one order and `unchanged` in the other."""
+    both = verdicts[["verdict", "swapped_verdict"]]
+    differs = both["verdict"] != both["swapped_verdict"]
+    opposite = differs & (both != "cannot_tell").all(axis="columns")
+    low, high = wilson(int(differs.sum()), len(both))
+    counts = {"pairs": len(both), "different": differs.sum(), "reversed": opposite.sum()}
+    return pd.DataFrame([counts | {"rate": differs.mean(), "ci_low": low, "ci_high": high}])

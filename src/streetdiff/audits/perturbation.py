@@ -17,7 +17,6 @@ from streetdiff.audits.sample import CLEAN, is_clean, perturbations, statistics_
 from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import MaskClass
 from streetdiff.detect.pipeline import Pipeline
-from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.store import Store
 from streetdiff.errors import InputError
 from streetdiff.imagery.perturbations import FAMILIES, Base, Level, Perturbed
@@ -139,18 +138,16 @@ class Alarms:
 def false_alarms(
     pairs: Mapping[Case, tuple[Picture, Picture]],
     names: Sequence[str],
-    settings: DetectorSettings,
-    store: Store,
-    log: RunLog,
+    pipeline: Pipeline,
 ) -> Alarms:
-    """Compare each pair as it is, with no knowledge of its cameras. `names` head a case's parts."""
+    """Compare pairs in which nothing changed. `names` head a case's parts."""
     cases = {" ".join(map(str, case)): case for case in pairs}
     unchanged = [
         Pair(name, Photograph(before), Photograph(after), caption="")
         for name, (before, after) in zip(cases, pairs.values(), strict=True)
     ]
     rows, worst = {}, dict[Any, tuple[Case, Sight]]()
-    for draft in Pipeline(settings, store, log, rectify=False).run(unchanged):
+    for draft in (one for one in pipeline.run(unchanged) if not one.problem):
         case, (detection,) = cases[draft.pair.id], draft.detections
         rows[case] = (
             detection.verdict,

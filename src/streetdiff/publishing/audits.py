@@ -265,6 +265,7 @@ _PAGES: Mapping[str, _Page] = {
     "optics": _Page(_optics, ("false_change", "tests", "kinds", "perception", "keypoints")),
     "conditions": _Page(_conditions, ("profiles", "fits")),
     "prompts": _Page(_prompts, ("prompts",)),
+    "swap": _Page(lambda _: {}, ("swap",)),
     "validity": _Page(_validity, ("validity", "human_agreement")),
 }
 

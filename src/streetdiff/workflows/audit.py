@@ -21,8 +21,10 @@ from streetdiff.audits.sample import (
     statistics_of,
     with_regions,
 )
-from streetdiff.detect import pipeline
 from streetdiff.detect.detection import SIDES
+from streetdiff.detect.explain import ExplainPairs
+from streetdiff.detect.judge import require_judge
+from streetdiff.detect.pipeline import Pipeline, detector_fingerprint
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine.paths import short_names, without_folders
 from streetdiff.engine.running import EngineName
@@ -32,6 +34,7 @@ from streetdiff.errors import InputError
 from streetdiff.imagery.perturbations import Base, Level, levels_of, need_lens, need_regions
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.options import WEIGH, command
+from streetdiff.panel.pairs import read_pairs
 from streetdiff.panel.tables import TableSource
 from streetdiff.publishing.audits import AuditRecord, Example, Measured, Tables, draw
 from streetdiff.publishing.page import Photo
@@ -140,8 +143,8 @@ def audit_perturb(
     Args:
         photographs: A folder, or a table with `path`.
         vlm: One model, a list of models to compare, or `none` to audit the detector alone.
-        detector (only model, gate): Also count this detector's false alarms. It is given as for
-            `compare`.
+        detector (only model, gate, judge): Also count this detector's false alarms. It is given as
+            for `compare`.
         families (NAMES): Such as `scattering,exposure`. By default, all sixteen.
         strongest: Use only the far ends of each family, which makes 20 levels of the 57.
         sample (N): How many photographs to draw.
@@ -164,7 +167,6 @@ def audit_perturb(
     drawn = draw_sample(listed, sample, admit=flat, only_clean=only_clean, seed=seed)
     with _auditing("perturb", out, models, device, engine, blur=blur, overwrite=overwrite) as audit:
         audit.covers(*map(str, levels), *[DETECTOR] * bool(detector), sample=drawn)
-        store, log = audit.store, audit.log
         masker = audit.detector(detector) if detector or not audit.vlms else None
         bases = audit.prepared(drawn.bases, levels)
         pictures, skipped = perturbations(bases, levels)
@@ -172,17 +174,17 @@ def audit_perturb(
             raise InputError(f"No level applies to these photographs: {skipped['reason'][0]}.")
         sources = {one.base.picture.name: one.base.picture for one in pictures}
         shown = {perturbation.case_of(one): one for one in pictures}
-        respond = partial(perturbation.respond, log=log, artefact_block=artefact_block)
+        pairs = {case: (one.base.picture, one) for case, one in shown.items()}
+        respond = partial(perturbation.respond, log=audit.log, artefact_block=artefact_block)
         if audit.is_dry_run:
             undrawn = {case: perturbation.Undrawn(one) for case, one in shown.items()}
             for model in audit.vlms:
                 respond(model, sources, undrawn)
+            audit.alarms(masker, pairs, perturbation.CASE)
             return audit.plan(detector_pairs=len(shown) if masker else 0)
         responses = {model.name: respond(model, sources, shown) for model in audit.vlms}
-        tables, alarms = perturbation.response_tables(responses) | {"skipped": skipped}, None
-        if masker:
-            pairs = {case: (one.base.picture, one) for case, one in shown.items()}
-            alarms = false_alarms(pairs, perturbation.CASE, masker, store, log)
+        tables = perturbation.response_tables(responses) | {"skipped": skipped}
+        if alarms := audit.alarms(masker, pairs, perturbation.CASE):
             tables |= perturbation.alarm_tables(alarms.verdicts)
         assumed = sum(base.lens_is_assumed for base in bases) if need_lens(levels) else 0
         measured = Measured(tables, alarms=audit.pictured(alarms), assumed_lenses=assumed)
@@ -214,7 +216,7 @@ def audit_optics(
     Args:
         panoramas: A folder, or a table with `path`. Flat photographs are set aside.
         vlm: One model, a list of models, or `none`. A local model gives scores, but no verdict.
-        detector (only model, gate): As for `compare`.
+        detector (only model, gate, judge): As for `compare`.
         prompt: Which of the three change prompts a served model gets.
         sample (N): How many photographs to draw.
 
@@ -239,12 +241,12 @@ def audit_optics(
         masker = audit.detector(detector) if detector or not judges else None
         verdicts = {one.name: optics.vlm_verdicts(one, pairs, prompt, log) for one in judges}
         moves = {one.name: optics.perception_differences(one, pairs, log) for one in audit.vlms}
+        alarms = audit.alarms(masker, pairs, optics.CASE)
         if audit.is_dry_run:
             return audit.plan(detector_pairs=len(pairs) if masker else 0)
         for model in audit.vlms:
             if not model.compares_images:
                 model.warn(f"{model.name} sees one image at a time, so it has no change rate.")
-        alarms = false_alarms(pairs, optics.CASE, masker, store, log) if masker else None
         verdicts |= {DETECTOR: alarms.verdicts} if alarms else {}
         tables = {"keypoints": optics.keypoint_inliers(pairs, store, log)}
         tables |= {"perception": noise.by_model(moves, "instrument")} if moves else {}
@@ -305,6 +307,51 @@ def audit_prompts(
         )
         tables = {"prompts": scores, "verdicts": verdicts, "false_positives": doubtful}
         return audit.publish(Measured(tables, examples), options={})
+
+
+@command(WEIGH)
+def audit_swap(
+    pairs: TableSource,
+    *,
+    out: str | os.PathLike[str],
+    detector: DetectorLike = "default",
+    vlm: VlmLike = "local",
+    device: str = "auto",
+    engine: EngineName = "local",
+    encoding: str | None = None,
+    overwrite: bool = False,
+) -> AuditResult:
+    """Compare each pair in both orders, and count the verdicts that depend on the order.
+
+    Args:
+        pairs: A table of `id,before,after`. It needs no labels.
+        detector (only model, gate, judge): As for `compare`.
+        vlm: The served model of --judge.
+
+    Returns:
+        `tables` by name, and the `report`.
+
+    Raises:
+        InputError: The input or an option cannot be used.
+
+    Example:
+        >>> judge = DetectorSettings(judge=True)
+        >>> streetdiff.audit_swap("pairs.csv", out="swap", detector=judge, vlm="ollama:MODEL")
+    """
+    given, model = read_pairs(pairs, encoding=encoding), as_settings(vlm)
+    model = replace(model, model="none") if model.is_local else model
+    if model.model != "none" and not detector_settings(detector).judge:
+        raise InputError("In audit swap, --vlm serves only --judge. Give both, or neither.")
+    with _auditing("swap", out, [model], device, engine, overwrite=overwrite) as audit:
+        settings = audit.detector(detector)
+        audit.covers(*(pair.id for pair in given))
+        if audit.is_dry_run and not settings.judge:
+            return audit.plan(detector_pairs=2 * len(given))
+        verdicts = accuracy.in_both_orders(given, audit.pipeline(settings, rectify=True))
+        if audit.is_dry_run:
+            return audit.plan(detector_pairs=2 * len(given))
+        tables = {"swap": accuracy.swap_counts(verdicts), "verdicts": verdicts}
+        return audit.publish(Measured(tables), settings, options={})
 
 
 @command(WEIGH)
@@ -469,9 +516,29 @@ class _Audit:
         """One that is not there is refused now, before any paid call."""
         settings = detector_settings(detector or "default", None, self.folder.device(self.device))
         if settings.judge:
-            raise InputError("An audit tries the detector and the VLM apart, so leave out judge.")
-        pipeline.detector_fingerprint(settings)
+            if len(self.vlms) > 1:
+                raise InputError(
+                    "--judge takes one --vlm. Audit each judge in a folder of its own."
+                )
+            require_judge(next(iter(self.vlms), None))
+        detector_fingerprint(settings)
         return settings
+
+    def pipeline(self, detector: DetectorSettings, *, rectify: bool) -> Pipeline:
+        """Of all the words, only a judge's enter an audit."""
+        words = ExplainPairs(detector, self.vlms[0]) if detector.judge else None
+        return Pipeline(detector, self.store, self.log, words=words, rectify=rectify)
+
+    def alarms(
+        self,
+        detector: DetectorSettings | None,
+        pairs: Mapping[perturbation.Case, tuple[Picture, Picture]],
+        names: Sequence[str],
+    ) -> Alarms | None:
+        """With no knowledge of the cameras. A dry run detects only to count a judge's calls."""
+        if detector is None or (self.is_dry_run and not detector.judge):
+            return None
+        return false_alarms(pairs, names, self.pipeline(detector, rectify=False))
 
     def prepared(self, bases: Sequence[Base], levels: Iterable[Level]) -> Sequence[Base]:
         """With their masks of sky, ground and plants, if one of the levels needs those."""
@@ -515,7 +582,7 @@ class _Audit:
             cautions=tuple(filter(None, cautions)),
             failures=log.failures,
         )
-        fingerprint = detector and pipeline.detector_fingerprint(detector)
+        fingerprint = detector and detector_fingerprint(detector)
         folder.describe(vlms=[vlm.describe() for vlm in vlms], detector=fingerprint, **described)
         folder.keep(record)
         summary = draw(folder)

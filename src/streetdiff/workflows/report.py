@@ -18,6 +18,7 @@ DRAWN_BY: dict[str, str] = {
     "audit perturb": "audits:draw",
     "audit optics": "audits:draw",
     "audit prompts": "audits:draw",
+    "audit swap": "audits:draw",
     "audit conditions": "audits:draw",
     "audit validity": "audits:draw",
     "perturb": "audits:draw_levels",
