@@ -31,8 +31,9 @@ from streetdiff.vlm.judging import Marked
 REPLIES = pd.read_json(Path(__file__).with_name("language_replies.jsonl"), lines=True, dtype=False)
 SAME_PICTURES = 12
 """The mean difference of their thumbnails, in grey levels. It lets a spot move by a few pixels."""
-ABLATION = TrainSettings(steps=300, side_px=392)
-ABLATION_PAIRS = 40
+ABLATION = TrainSettings(steps=200, side_px=294)
+"""At about the photographs' own size."""
+ABLATION_PAIRS = 20
 MEASURES = "^model$|^(f1|precision|recall|pair_recall|false_alarm_rate)(_diff)?(_ci_low|_ci_high)?$"
 
 

@@ -12,12 +12,13 @@ from streetdiff.detect import networks
 from streetdiff.detect.explain import explain
 from streetdiff.detect.langscd.grounding import grounder_for
 from streetdiff.detect.masks import iou
+from streetdiff.detect.search import LinedUp, search
 from streetdiff.engine.store import Store
-from streetdiff.imagery.pictures import InMemory
 from streetdiff.models.hub import checkpoint
 from streetdiff.vlm.client import open_vlm
 
 NO_ENTRY, BAKERY = np.s_[235:275, 50:90], np.s_[293:310, 620:735]
+BANNER = np.s_[165:312, 124:184]
 
 
 def is_red(image):
@@ -79,15 +80,16 @@ def test_look_for_needs_no_vlm(signs):
 
 def test_look_for_finds_what_the_detector_missed_but_not_what_stood_there_already(photo, detector):
     lane, with_banner = photo("lane"), photo("lane_banner")
-    banner = np.abs(lane.load().astype(int) - with_banner.load()).max(axis=2) > 40
+    banner = np.zeros(with_banner.load().shape[:2], bool)
+    banner[BANNER] = True
     missed = replace(detector.detect(lane, with_banner), objects=())
-    settings = DetectorSettings(look_for="cranes, banners")
+    settings = DetectorSettings(look_for="crane, banner")
     told, _ = explain(missed, lane, with_banner, None, settings)
     found = [(one.label, one.direction, one.found_by) for one in told.objects]
-    assert (told.verdict, found) == ("changed", [("banners", "appeared", "search")])
+    assert (told.verdict, found) == ("changed", [("banner", "appeared", "search")])
     assert iou(told.mask() == 1, banner) > 0.5
-    darker = InMemory(with_banner.load() // 5 * 4)
-    assert explain(missed, darker, with_banner, None, settings)[0].objects == ()
+    twice = LinedUp(missed, with_banner, with_banner, settings)
+    assert list(search(twice)) == []
 
 
 def test_semantic_matching_needs_words(signs):

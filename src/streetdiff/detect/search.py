@@ -62,6 +62,8 @@ SAME_THING = 0.5
 # These were chosen on London's `train` rows, with seven kinds of thing as the phrases.
 PRESENT, MIN_GAP = 1.2, 2.0
 """In log-odds: from where a map shows the thing, and by how much less its place must."""
+CORE = 1.5
+"""In log-odds: a find's box holds the patches that come this close to its peak."""
 SYNONYM_COSINE = 0.9
 """A built-in description that is this close to a phrase means the same."""
 SLACK_PATCHES = 5
@@ -199,7 +201,8 @@ def search(pair: LinedUp) -> Iterator[Find]:
             there = np.average(pair.pulled(nearby, side, grid), weights=peak.weights)
             if there < min(PRESENT, peak.log_odds - MIN_GAP):
                 confidence = float(expit((peak.log_odds - PRESENT) / 2))
-                box = np.divide(bounding_box(peak.region), grid * 2)
+                core = maps[side][phrases.index(peak.group)] > peak.log_odds - CORE
+                box = np.divide(bounding_box(peak.region & core), grid * 2)
                 yield Find(side, box.tolist(), peak.group, confidence)
 
 
