@@ -33,6 +33,7 @@ def poles(made, tmp_path):
 
 @pytest.fixture
 def registered(made, tmp_path):
+    (tmp_path / "drives").symlink_to(made[0] / "drives")
     return shutil.copytree(made[0] / "register", tmp_path / "register")
 
 
@@ -169,6 +170,19 @@ def test_a_match_to_the_register_is_corrected_and_a_status_overruled(page, regis
     ]
     assert "new" not in set(assets["status"])
     assert changes.query("kind == 'bin'")["direction"].tolist() == ["appeared"]
+
+
+def test_a_click_on_an_asset_that_the_model_missed_makes_it_present_and_nothing_new(
+    page, registered
+):
+    with serving(registered) as (url, _):
+        visit(page, f"{url}#asset B-3")
+        press(page, "w")
+        click_at(page, "[data-frame=after] img", 0.7, 0.7)
+        assert page.get_by_label("It is asset B-3").is_checked()
+        press(page, "Enter")
+        assert (page.inner_text("#title"), page.inner_text("#verdict")) == ("asset B-3", "present")
+    assert finish(registered).summary["assets"]["new"] == 1
 
 
 def test_a_discarded_removal_leaves_its_asset_not_seen(registered):

@@ -16,11 +16,12 @@ from PIL import Image, ImageDraw
 import streetdiff
 from streetdiff.drives.tracks import Plane
 from streetdiff.imagery.cameras import Camera
-from streetdiff.places.routes.coverage import COMPARED, REASONS, Span
+from streetdiff.places.routes.coverage import COMPARED, REASONS, Span, coverage
 from streetdiff.places.routes.findings import Answer, Difference, Sighting, Thing
 
 PLANE = Plane(52, 13)
 DATES = ["2024-01-10", "2024-04-10", "2024-07-10", "2024-10-10"]
+OPTIONS = {"hfov_deg": 80, "vlm": "none"}
 SIZE, STEP_M, HEIGHT_M = (320, 180), 6, 1.5
 
 
@@ -43,6 +44,8 @@ class Route:
     start_m: float = 0
     end_m: float = 60
     """A pass that goes south sees only the west side."""
+    drift_m: float = 0
+    """How far north of the truth it places things. It knows that it may be so far off."""
 
     @cached_property
     def norths_m(self):
@@ -84,18 +87,13 @@ class Street:
     def survey(self, out, drives=None, **options):
         tables = [self.tables[drive] for drive in drives or range(len(self.routes))]
         with self.installed():
-            return streetdiff.survey(*tables, out=out, **{"hfov_deg": 80, "vlm": "none"} | options)
+            return streetdiff.survey(*tables, out=out, **OPTIONS | options)
 
-    @contextmanager
     def installed(self):
         def map_pass(route, *_):
             return _Map(self, DATES.index(f"{route.date:%Y-%m-%d}"), route)
 
-        with (
-            mock.patch("streetdiff.places.routes.mapping.map_pass", map_pass),
-            mock.patch("streetdiff.places.routes.revisit.revisit", self._revisit),
-        ):
-            yield
+        return _as_method(map_pass, self._revisit)
 
     def _photographed(self, drive):
         route, rows = self.routes[drive], []
@@ -157,28 +155,22 @@ class Street:
             *new.spans("after", old, "only_new"),
             *(s for s in old.spans("before", new, "only_old") if s.status == "only_old"),
         ]
+        if old.way.camera != new.way.camera:
+            answers, differences = {}, []
         return mock.Mock(answers=answers, differences=differences, spans=spans)
 
 
 class _Map:
     def __init__(self, street, drive, route):
         self.street, self.drive, self.route, self.way = street, drive, route, street.routes[drive]
-        self.placed = {
-            number: Thing(
-                id=f"{drive}/{number}",
-                kind=one.kind,
-                confidence=0.9,
-                line=tuple(
-                    lat_lon(one.east_m, one.north_m + step) for step in sorted({0, one.length_m})
-                ),
-                error_m=1.5,
-                triangulated=True,
-                sightings=(view,),
-                appearance=b"",
-            )
-            for number, one in enumerate(street.things)
-            if one.story[drive] in "oa" and (view := self.way.view(one.east_m, one.north_m))
-        }
+        self.placed, drift_m = {}, self.way.drift_m
+        for number, one in enumerate(street.things):
+            if one.story[drive] in "oa" and (view := self.way.view(one.east_m, one.north_m)):
+                ends_m = one.north_m + drift_m + np.unique([0, one.length_m])
+                line = [lat_lon(one.east_m, north_m) for north_m in ends_m]
+                self.placed[number] = _thing(
+                    f"{drive}/{number}", one.kind, line, 1.5 + drift_m, view
+                )
 
     def things(self):
         return iter(self.placed.values())
@@ -193,6 +185,7 @@ class _Map:
         return [self._at(*PLANE.metres(spot.lat, spot.lon), spot.error_m) for spot in spots]
 
     def _at(self, east_m, north_m, error_m):
+        north_m -= self.way.drift_m
         near = [
             one
             for one in self.street.things
@@ -234,6 +227,59 @@ class _Map:
             )
 
 
+@contextmanager
+def finding(*changes):
+    """A method for any frames. It compares everything, and finds the `changes`: each a direction,
+    a kind, and a line of latitudes and longitudes, which may be empty."""
+    view = Sighting(1, (0.6, 0.4, 0.7, 0.7))
+    differences = [
+        Difference(
+            direction=direction, thing=thing, probability=0.9, before=view, after=view, parts=()
+        )
+        for number, (direction, kind, line) in enumerate(changes)
+        for thing in [_thing(str(number), kind, line, 1.5 if line else None, view)]
+    ]
+
+    def map_pass(route, *_):
+        return mock.Mock(
+            route=route,
+            things=list,
+            viewpoint=lambda n: (route.frames[n].lat, route.frames[n].lon, 0),
+            camera=lambda n: route.frames[n].camera,
+            look_at=list,
+        )
+
+    def revisit(old, new, _):
+        statuses = [None] * len(old.route.frames), [COMPARED] * len(new.route.frames)
+        spans = coverage(old.route, new.route, *statuses)
+        return mock.Mock(answers={}, differences=differences, spans=spans)
+
+    with _as_method(map_pass, revisit):
+        yield
+
+
+@contextmanager
+def _as_method(map_pass, revisit):
+    with (
+        mock.patch("streetdiff.places.routes.mapping.map_pass", map_pass),
+        mock.patch("streetdiff.places.routes.revisit.revisit", revisit),
+    ):
+        yield
+
+
+def _thing(name, kind, line, error_m, view):
+    return Thing(
+        id=name,
+        kind=kind,
+        confidence=0.9,
+        line=tuple(line),
+        error_m=error_m,
+        triangulated=bool(line),
+        sightings=(view,),
+        appearance=b"",
+    )
+
+
 def register(path, *assets, **columns):
     """A table of assets, each an id, its words, and its metres east and north."""
     rows = [(name, words, *lat_lon(east_m, north_m)) for name, words, east_m, north_m in assets]
@@ -263,4 +309,10 @@ def three_drives(folder):
         ("far", "Litter bin", 5, 900),
     ]
     street = Street(things, [Route()] * 3, folder / "drives")
-    return street, register(folder / "register.csv", *assets, status="active", Ward=list("NNNSSS"))
+    return street, register(
+        folder / "register.csv",
+        *assets,
+        status="active",
+        Ward=list("NNNSSS"),
+        Street_Name="Mill Lane",
+    )

@@ -11,6 +11,9 @@ from support.registers import DATES, Route, Street, Truth, lat_lon, register, th
 import streetdiff
 from streetdiff.panel.layers import read_inventory
 from streetdiff.places.asset_kinds import kind_of
+from streetdiff.runs.folder import read_record
+from streetdiff.runs.survey import Survey
+from streetdiff.runs.survey_review import Settle, SurveyReview
 from streetdiff.runs.survey_things import Recorder
 
 JAN, APR, JUL, _ = DATES
@@ -71,6 +74,35 @@ def test_an_asset_that_was_hidden_for_long_is_still_found_gone(tmp_path):
     assets = street.survey(tmp_path / "out", inventory=listed).assets
     assert assets[["status", "last_seen", "gone_by"]].to_numpy().tolist() == [
         ["gone", JAN, DATES[3]]
+    ]
+
+
+def test_a_thing_that_was_also_passed_the_other_way_is_one_asset_and_not_new(tmp_path):
+    things = [Truth("bin", -5, 24, "ooo"), Truth("bin", -5, 42, "oo-")]
+    street = Street(things, [Route(), Route(60, 0, drift_m=3), Route()], tmp_path)
+    listed = register(tmp_path / "r.csv", ("a", "bin", -5, 25), ("b", "bin", -5, 44))
+    result = street.survey(tmp_path / "out", inventory=listed)
+    assert result.assets[["status", "last_seen"]].to_numpy().tolist() == [
+        ["present", JUL],
+        ["gone", APR],
+    ]
+    assert result.changes[["before_date", "after_date"]].to_numpy().tolist() == [[APR, JUL]]
+
+
+def test_a_reviewers_status_outlasts_a_drive_that_tells_nothing_new(tmp_path):
+    """The model never sees the first bin, so it takes that spot for empty in every drive."""
+    things = [Truth("bin", 5, 38, "o--"), Truth("bin", 5, 56, "?o-")]
+    rows = [("missed", "bin", -5, 14), ("went", "bin", 5, 38), ("later", "bin", 5, 56)]
+    street, out = Street(things, [Route()] * 3, tmp_path), tmp_path / "out"
+    street.survey(out, [0, 1], inventory=(listed := register(tmp_path / "r.csv", *rows)))
+    review = SurveyReview(out, read_record(out, Survey))
+    for one, status in zip(review.listings, ("present", "gone", "present"), strict=True):
+        review.decide(Settle(one.thing and one.thing.id, one.asset.id, status, 1))
+    assets = street.survey(out, inventory=listed).assets
+    assert assets[["status", "last_seen", "labels"]].to_numpy().tolist() == [
+        ["present", APR, "reviewed"],
+        ["gone", JAN, "reviewed"],
+        ["gone", APR, "model-labelled"],
     ]
 
 

@@ -105,6 +105,7 @@ def test_the_work_list_is_one_file_in_route_order_that_follows_the_review(folder
     assert [job.split()[0] for job in jobs[3:]] == ["NEW"]
     first = tab.locator("tbody tr").first
     assert f"between {DATES[1]} and {DATES[2]}" in first.inner_text()
+    assert ("Mill Lane" in first.inner_text(), "active" in tab.content()) == (True, False)
     assert "mlat=52.00016" in first.locator("a").get_attribute("href")
     assert first.locator("img").evaluate_all("all => all.map(one => one.naturalWidth)") == [480] * 2
     first.get_by_role("checkbox").check()

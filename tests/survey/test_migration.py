@@ -58,6 +58,13 @@ def test_it_opens_whole_and_its_review_can_be_redone_and_undone(stored):
     assert [thing.review for thing in review.changed] == ["unreviewed"] * 4
 
 
+def test_the_sharp_overlays_of_its_pairs_are_not_left_among_what_is_sent_on(stored):
+    (overlay := stored / "pairs" / "0001" / "overlay.png").parent.mkdir(parents=True)
+    overlay.write_bytes(b"sharp")
+    streetdiff.report(stored)
+    assert [path.parts[-4] for path in stored.rglob("overlay.png")] == ["replaced"]
+
+
 def test_its_files_are_restored_once_it_has_been_opened(stored):
     streetdiff.report(stored)
     # The frames were never drawn files.

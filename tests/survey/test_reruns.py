@@ -5,15 +5,13 @@ import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
-from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
-from support.registers import Route, Street, Truth
+from support.registers import OPTIONS, Route, Street, Truth, finding
 
 import streetdiff
-from streetdiff.places.routes.coverage import coverage
 from streetdiff.runs.folder import read_record
 from streetdiff.runs.survey import Mark, Survey
 from streetdiff.runs.survey_reruns import Earlier
@@ -29,31 +27,14 @@ def stored(tmp_path):
 
 
 @pytest.fixture
-def blind(monkeypatch):
-    """A method that compares everything and finds nothing."""
-
-    def map_pass(route, *_):
-        return mock.Mock(
-            route=route,
-            things=list,
-            viewpoint=lambda n: (route.frames[n].lat, route.frames[n].lon, 0),
-            camera=lambda n: route.frames[n].camera,
-            look_at=list,
-        )
-
-    def revisit(old, new, _):
-        statuses = [None] * len(old.route.frames), ["compared"] * len(new.route.frames)
-        return mock.Mock(
-            answers={}, differences=[], spans=coverage(old.route, new.route, *statuses)
-        )
-
-    monkeypatch.setattr("streetdiff.places.routes.mapping.map_pass", map_pass)
-    monkeypatch.setattr("streetdiff.places.routes.revisit.revisit", revisit)
+def blind():
+    with finding():
+        yield
 
 
 def rerun(root, names=("old.mp4", "new.mp4"), **options):
     drives = (root.parent / "drives" / name for name in names)
-    return streetdiff.survey(*drives, out=root, **{"vlm": "none", "hfov_deg": 80} | options)
+    return streetdiff.survey(*drives, out=root, **OPTIONS | options)
 
 
 def shown(root):
@@ -71,7 +52,11 @@ def shown(root):
 def test_a_review_is_what_was_seen_under_another_method(stored):
     (mine := stored / "changes" / "site visit" / "notes.txt").parent.mkdir()
     mine.write_text("mine")
-    result = rerun(stored)
+    lat, lon = pd.read_csv(stored / "changes.csv", index_col="id").loc[BIN, ["lat", "lon"]]
+    nearly, elsewhere = [(lat + 1e-5, lon)], [(lat - 2e-4, lon)]
+    with finding(("appeared", "bin", nearly), ("appeared", "bench", elsewhere)):
+        result = rerun(stored)
+    assert result.changes.query("labels != 'reviewed'")["kind"].tolist() == ["bench"]
     assert shown(stored) == shown(FORMAT_1 / "survey")
     assert (result.summary["accepted"], result.summary["discarded"]) == (2, 1)
     assert set(result.changes["after_date"]) == {"2024-05-04"}

@@ -30,6 +30,8 @@ from streetdiff.runs.survey_review import Listing, SurveyReview, lasted
 from streetdiff.wording import count
 
 _NEEDING_WORK = ("gone", "altered", "new")
+_ADDRESS = r"(?i)^(street|road|site|location|address)[ _]?(name|desc\w*)?$"
+"""The register's columns that help a crew to find an asset. The others are not sent on."""
 
 
 def export_survey(
@@ -152,6 +154,8 @@ class _Job:
     reviewed: bool
     listing: Listing | None = None
     change: Change | None = None
+    address: Sequence[str] = ()
+    """What the register says of where it is."""
 
 
 def _write_worklist(
@@ -203,7 +207,15 @@ def _asset_job(listing: Listing, survey: Survey) -> _Job:
         layers.seen_dates(listing.visits, survey),
         reviewed=listing.reviewed,
         listing=listing,
+        address=_address(listing, survey),
     )
+
+
+def _address(listing: Listing, survey: Survey) -> list[str]:
+    if not survey.inventory or listing.row is None:
+        return []
+    cells = survey.inventory.columns.filter(regex=_ADDRESS).iloc[listing.row]
+    return [cell for cell in cells if isinstance(cell, str) and cell.strip()]
 
 
 def _change_job(thing: Thing, survey: Survey) -> _Job:
@@ -223,18 +235,11 @@ def _change_job(thing: Thing, survey: Survey) -> _Job:
 
 def _in_route_order(jobs: Sequence[_Job], survey: Survey) -> list[_Job]:
     """As the latest drive passed them, and then as each earlier one passed the rest."""
-    keys = {number: (len(survey.drives), 0) for number in range(len(jobs))}
-    placed = {
-        number: (job.position.lat, job.position.lon)
-        for number, job in enumerate(jobs)
-        if job.position
-    }
+    keys = dict.fromkeys(range(len(jobs)), (len(survey.drives), 0))
+    placed = {n: (job.position.lat, job.position.lon) for n, job in enumerate(jobs) if job.position}
     for age, drive in reversed(list(enumerate(reversed(survey.drives)))):
-        names = {shot.name: place for place, shot in enumerate(drive.shots)}
-        for number, job in enumerate(jobs):
-            if (view := job.views[1]) and view.frame in names and number not in placed:
-                keys[number] = age, names[view.frame]
-        way = [shot.point for shot in drive.shots if shot.point]
+        # A survey of an earlier release has no frames, and only its stretches tell the way.
+        way = drive.shots.placed[["lat", "lon"]].to_numpy().tolist()
         way = way or [point for one in survey.stretches for point in one.span.line]
         if way and placed:
             plane = Plane(*way[0])
@@ -242,4 +247,7 @@ def _in_route_order(jobs: Sequence[_Job], survey: Survey) -> list[_Job]:
             metres, nearest = tree.query(plane.metres(*np.transpose(list(placed.values()))))
             near = zip(placed, metres < SAME_STREET_M, nearest.tolist(), strict=True)
             keys |= {number: (age, place) for number, is_near, place in near if is_near}
+        for number, job in enumerate(jobs):
+            if not job.position and (view := job.views[1]) and view.drive == drive.id:
+                keys[number] = age, drive.shots.number_of(view.frame) or 0
     return [jobs[number] for number in sorted(keys, key=keys.__getitem__)]

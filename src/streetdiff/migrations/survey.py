@@ -15,11 +15,23 @@ from streetdiff.places.histories import Stretch, presences_of
 from streetdiff.places.routes.coverage import Span
 from streetdiff.results import Failure
 from streetdiff.runs.folder import STORE, OutputFolder, read_manifest
-from streetdiff.runs.survey import Change, Drive, Mark, Place, Placing, Survey, Thing, View, Visit
+from streetdiff.runs.survey import (
+    Change,
+    Drive,
+    Mark,
+    Place,
+    Placing,
+    Shots,
+    Survey,
+    Thing,
+    View,
+    Visit,
+)
 from streetdiff.runs.survey_review import Decision, Describe, Judge, Merge, log_of
 from streetdiff.runs.survey_things import PICTURES
 
 _FINDINGS, _DECISIONS = "survey.json", "survey_decisions.json"
+_PICTURES = ("changes/c-*/*.jpg", "figures/changes/*", "pairs/*/*.png", "pairs/*/*.json")
 _OLD, _NEW = 0, 1
 """The ids of its two drives."""
 
@@ -41,7 +53,7 @@ def migrate(folder: OutputFolder) -> None:
     except (ValueError, KeyError, TypeError):
         raise InputError(f"{path} is damaged. Restore it, or move it away.") from None
     # Its pictures are sharp, so those that are not drawn again must not be sent on with the rest.
-    folder.files.recognise([*root.glob("changes/c-*/*.jpg"), *root.glob("figures/changes/*")])
+    folder.files.recognise(path for pattern in _PICTURES for path in root.glob(pattern))
     folder.keep(survey)
 
 
@@ -59,7 +71,7 @@ def _survey(old: dict[str, Any], root: Path) -> Survey:
                 video=None,
                 digests=tuple(old["digests"][number]),
                 placing=Placing(given.get("time_offset_s", 0), given.get("hfov_deg"), None),
-                shots=(),
+                shots=Shots.of([]),
             )
         )
     warnings = old["warnings"]

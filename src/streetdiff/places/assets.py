@@ -3,6 +3,9 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import dropwhile
+from statistics import fmean
+from typing import TypeAlias
 
 import numpy as np
 import shapely
@@ -18,7 +21,7 @@ from streetdiff.errors import InputError
 from streetdiff.panel.layers import Inventory
 from streetdiff.places.asset_kinds import alike, kind_of
 from streetdiff.places.histories import SAME_STREET_M, History, Look
-from streetdiff.places.routes.findings import Answer, Spot
+from streetdiff.places.routes.findings import Answer, Spot, Thing
 
 REGISTER_ERROR_M = 3.0
 """How far from its asset a register's point may lie."""
@@ -29,10 +32,18 @@ NEIGHBOURS, NEIGHBOURHOOD_M = 12, 150.0
 """A track's error changes slowly, so this many assets, within this distance, share it."""
 FEWEST_AGREEING = 3
 """The assets that it takes to tell a shift, or the kind that a register's words mean."""
+LIKELY_FROM = 0.5
+"""The confidence from which a thing is as likely as not to be of its kind."""
 
 # Costs are in units of the squared distance at which a match is given up.
 _OTHER_KIND, _NOT_STANDING, _DOUBT, _UNLIKE = 0.45, 0.1, 0.15, 0.3
+_OWN_SHARE = 0.3
 _ONE_POLE_M = 2.0
+_ON_POLES = ("traffic sign", "traffic light", "bus stop")
+_NEAR_M = REGISTER_ERROR_M + 1
+"""From an asset to its thing, where the track is right."""
+
+Shapes: TypeAlias = NDArray[np.object_]
 
 
 @dataclass(frozen=True)
@@ -41,13 +52,26 @@ class Matched:
 
     kind: str | None
     """Of `LASTING_KINDS`. None if its words are not understood."""
-    spot: Spot | None
-    """Where to look for it, by the drives' own positions. None if no drive came near."""
+    spots: tuple[Spot, ...] = ()
+    """Where each drive has its place, by its own track. Empty if none came near."""
     history: History | None = None
     looks: Mapping[int, Look] = field(default_factory=dict)
     """By drive: what it showed at the spot, if the asset has no thing."""
     rivals: tuple[int, ...] = ()
     """The rows of other assets that could as well be its thing, or of which it could be theirs."""
+    stray: History | None = None
+    """A thing that is no asset's, and may be this one although it is too far off to be matched."""
+
+
+@dataclass(frozen=True)
+class _Lined:
+    """The assets as one drive's track has them, and the things that it placed."""
+
+    assets: Shapes
+    lined_up: NDArray[np.bool_]
+    """Whether each asset's neighbours show how far the track is off there."""
+    things: Shapes
+    """One for each history. None where this drive has none."""
 
 
 def match(
@@ -63,31 +87,30 @@ def match(
     words describes a thing, and is asked only where assets share a spot.
     """
     plane = next(one.plane for one in drives if one.plane)
-    shapes, way = _in_metres(inventory.shapes.to_numpy(), plane), _way(drives)
-    passed = np.unique(way.query(shapes, "dwithin", distance=SAME_STREET_M)[0])
-    histories = [one for one in histories if one.latest.line]
-    things = _in_metres(np.array([_shape(one) for one in histories], object), plane)
-    words, own = inventory.words.to_numpy(), shapes[passed]
-    kinds = _kinds(words, passed, own, things, histories, stated)
+    shapes, words = _in_metres(inventory.shapes.to_numpy(), plane), inventory.words.to_numpy()
+    passed = np.unique(_way(drives).query(shapes, "dwithin", distance=SAME_STREET_M)[0])
+    placed = [_placed_by(drive, histories, plane) for drive in range(len(drives))]
+    meant = {text: stated.get(text.casefold()) or kind_of(text) for text in set(words)}
+    meant |= _learned(meant, words[passed], shapes[passed], placed, histories)
+    kinds = [meant[text] for text in words[passed]]
+    lined = [_lined_up(shapes[passed], kinds, things, histories) for things in placed]
 
-    own = _shifted(own, [kinds[row] for row in passed], things, histories)
-    costs = {
-        (asset, thing): cost
-        for asset, thing, metres in _within(own, things, FURTHEST_M)
-        if (cost := _cost(kinds[passed[asset]], histories[thing], metres)) < 1
-    }
-    rivals = _rivals(own, [kinds[row] for row in passed])
+    costs, rivals = _costs(lined, kinds, histories), _rivals(shapes[passed], kinds)
     _weigh_by_words(costs, rivals, words[passed], histories, likeness)
-    chosen = _cheapest(costs, len(own), len(things))
+    chosen = _cheapest(costs, len(passed), len(histories))
+    strays = _strays(lined, kinds, histories, chosen)
 
-    matches = [Matched(kind, None) for kind in kinds]
-    for asset, row in enumerate(passed):
-        kind, history = kinds[row], histories[chosen[asset]] if asset in chosen else None
-        point = shapely.get_coordinates(_middle(own[asset]))[0]
-        spot = Spot(
-            *plane.degrees(point), tuple(sorted(alike(kind))) if kind else (), REGISTER_ERROR_M
+    matches = [Matched(meant[text]) for text in words]
+    for asset, (row, kind) in enumerate(zip(passed, kinds, strict=True)):
+        expected = tuple(sorted(alike(kind))) if kind else ()
+        points = shapely.get_coordinates([_middle(one.assets[asset]) for one in lined])
+        matches[row] = Matched(
+            kind,
+            tuple(Spot(*plane.degrees(point), expected, REGISTER_ERROR_M) for point in points),
+            histories[chosen[asset]] if asset in chosen else None,
+            rivals=tuple(passed[rivals[asset]].tolist()),
+            stray=strays.get(asset),
         )
-        matches[row] = Matched(kind, spot, history, rivals=tuple(passed[rivals[asset]].tolist()))
     return matches
 
 
@@ -101,16 +124,16 @@ def looked_at(
     looks: list[dict[int, Look]] = [one.history.looks if one.history else {} for one in matches]
     for drive, look_at in enumerate(drives):
         spots = {
-            row: one.spot
+            row: one.spots[drive]
             for row, one in enumerate(matches)
-            if one.spot and (not one.history or _is_lost(one.history, drive))
+            if one.spots and (not one.history or _is_lost(one.history, drive))
         }
         for row, answer in zip(spots, look_at(list(spots.values())), strict=True):
             if answer.view:
-                is_empty = answer.status == "empty" and matches[row].kind
+                is_empty = answer.status == "empty" and matches[row].kind and not matches[row].stray
                 looks[row][drive] = Look("absent" if is_empty else "not_seen", answer.view)
     return [
-        one if one.history else replace(one, looks=own)
+        one if one.history else replace(one, looks=_borne_out(own))
         for one, own in zip(matches, looks, strict=True)
     ]
 
@@ -118,6 +141,17 @@ def looked_at(
 def _is_lost(history: History, drive: int) -> bool:
     last = max(history.looks)
     return last < drive and history.looks[last].presence == "not_seen"
+
+
+def _borne_out(looks: Mapping[int, Look]) -> Mapping[int, Look]:
+    """A spot counts as empty only if half of the drives since show it so.
+
+    Otherwise each further drive would be one more chance to call a present asset gone.
+    """
+    since = [*dropwhile(lambda look: look.presence != "absent", looks.values())]
+    if 2 * sum(look.presence == "absent" for look in since) >= len(since):
+        return looks
+    return {drive: Look("not_seen", look.view) for drive, look in looks.items()}
 
 
 def require_nearness(inventory: Inventory, drives: Sequence[Pass]) -> None:
@@ -133,22 +167,41 @@ def require_nearness(inventory: Inventory, drives: Sequence[Pass]) -> None:
         )
 
 
-def of_interest(histories: Sequence[History], matches: Sequence[Matched]) -> list[History]:
-    """Those that changed, and those that are of the register's kinds or may be taken for them."""
+def of_interest(
+    histories: Sequence[History], matches: Sequence[Matched], plane: Plane | None
+) -> list[History]:
+    """Those that changed, and those that are of the register's kinds or may be taken for them.
+
+    The pole of a sign is no asset of its own, unless the register lists it.
+    """
     kinds = set[str]().union(*(alike(kind) for kind in {one.kind for one in matches} if kind))
-    return [one for one in histories if one.events or one.latest.kind in kinds]
+    wanted = {one for one in histories if one.kind in kinds}
+    if plane and "pole" in kinds:
+        poles = [one for one in wanted if one.kind == "pole"]
+        carried = [one for one in histories if one.kind in _ON_POLES]
+        for drive in {drive for one in poles for drive in one.things}:
+            shapes = (_placed_by(drive, some, plane) for some in (poles, carried))
+            wanted -= {poles[n] for n, *_ in _within(next(shapes), next(shapes), _ONE_POLE_M)}
+    wanted.update(filter(None, (one.history or one.stray for one in matches)))
+    return [one for one in histories if one.events or one in wanted]
+
+
+def _placed_by(drive: int, histories: Sequence[History], plane: Plane) -> Shapes:
+    shapes = [_shape(one.things.get(drive)) for one in histories]
+    return _in_metres(np.array(shapes, object), plane)
 
 
 def _way(drives: Sequence[Pass]) -> shapely.STRtree:
     return shapely.STRtree(shapely.points(np.vstack([one.points[one.placed] for one in drives])))
 
 
-def _shape(history: History) -> shapely.Geometry:
-    points = [(lon, lat) for lat, lon in history.latest.line]
+def _shape(thing: Thing | None) -> shapely.Geometry | None:
+    if not (points := [(lon, lat) for lat, lon in thing.line] if thing else []):
+        return None
     return shapely.Point(points[0]) if len(points) == 1 else shapely.LineString(points)
 
 
-def _in_metres(shapes: NDArray[np.object_], plane: Plane) -> NDArray[np.object_]:
+def _in_metres(shapes: Shapes, plane: Plane) -> Shapes:
     return np.asarray(shapely.transform(shapes, lambda xy: plane.metres(xy[:, 1], xy[:, 0])))
 
 
@@ -157,83 +210,123 @@ def _middle(shape: shapely.Geometry) -> shapely.Point:
     return shape.interpolate(0.5, normalized=True) if is_line else shape.point_on_surface()
 
 
-def _within(
-    assets: NDArray[np.object_], things: NDArray[np.object_], reach_m: float
-) -> list[tuple[int, int, float]]:
+def _within(assets: Shapes, things: Shapes, reach_m: float) -> list[tuple[int, int, float]]:
     """Each asset and thing that near each other, with their distance."""
     asset, thing = shapely.STRtree(things).query(assets, "dwithin", distance=reach_m)
     metres = shapely.distance(assets[asset], things[thing])
     return list(zip(asset.tolist(), thing.tolist(), metres.tolist(), strict=True))
 
 
-def _kinds(
+def _learned(
+    meant: Mapping[str, str | None],
     words: NDArray[np.object_],
-    passed: NDArray[np.intp],
-    assets: NDArray[np.object_],
-    things: NDArray[np.object_],
+    assets: Shapes,
+    placed: Sequence[Shapes],
     histories: Sequence[History],
-    stated: Mapping[str, str],
-) -> list[str | None]:
-    """Of every row. Unknown words, such as a code, mean the kind that most of their assets have."""
-    meant = {text: stated.get(text.casefold()) or kind_of(text) for text in set(words)}
+) -> dict[str, str]:
+    """Unknown words, such as a code, mean the kind that most of their assets stand by."""
     near = {
-        (asset, histories[thing].latest.kind)
-        for asset, thing, _ in _within(assets, things, REGISTER_ERROR_M + 1)
+        (asset, histories[thing].kind)
+        for things in placed
+        for asset, thing, _ in _within(assets, things, _NEAR_M)
+        if words[asset] and not meant[words[asset]] and histories[thing].confidence >= LIKELY_FROM
     }
-    votes = Counter((words[passed[asset]], kind) for asset, kind in sorted(near))
-    totals = Counter(words[passed])
-    for (text, kind), agreeing in votes.most_common():
-        if text and not meant[text] and agreeing >= max(FEWEST_AGREEING, 0.7 * totals[text]):
-            meant[text] = kind
-    return [meant[text] for text in words]
+    votes, totals = Counter((words[asset], kind) for asset, kind in sorted(near)), Counter(words)
+    return {
+        text: kind
+        for (text, kind), agreeing in reversed(votes.most_common())
+        if agreeing >= max(FEWEST_AGREEING, 0.7 * totals[text])
+    }
 
 
-def _shifted(
-    assets: NDArray[np.object_],
-    kinds: Sequence[str | None],
-    things: NDArray[np.object_],
-    histories: Sequence[History],
-) -> NDArray[np.object_]:
-    """Each asset moved by what its neighbours agree that the drives are off from the register."""
+def _lined_up(
+    assets: Shapes, kinds: Sequence[str | None], things: Shapes, histories: Sequence[History]
+) -> _Lined:
+    """Each asset moved by what its neighbours agree that a drive is off from the register."""
     offsets = defaultdict[int, list[Array]](list)
     for asset, thing, _ in _within(assets, things, FURTHEST_SHIFT_M):
         both = assets[asset], things[thing]
-        if kinds[asset] == histories[thing].latest.kind and not shapely.get_dimensions(both).any():
+        if kinds[asset] == histories[thing].kind and not shapely.get_dimensions(both).any():
             offsets[asset].append(np.diff(shapely.get_coordinates(both), axis=0)[0])
-    if len(voters := list(offsets)) < FEWEST_AGREEING:
-        return assets
-    points = shapely.get_coordinates(shapely.centroid(assets))
-    found = KDTree(points[voters]).query(points, NEIGHBOURS, distance_upper_bound=NEIGHBOURHOOD_M)
-    shifts = (_agreed([offsets[voters[n]] for n in row if n < len(voters)]) for row in found[1])
-    moved = (shapely.affinity.translate(one, *by) for one, by in zip(assets, shifts, strict=True))
-    return np.array(list(moved), object)
+    moved, lined_up = assets.copy(), np.zeros(len(assets), bool)
+    if len(voters := list(offsets)) >= FEWEST_AGREEING:
+        points = shapely.get_coordinates(shapely.centroid(assets))
+        _, near = KDTree(points[voters]).query(
+            points, NEIGHBOURS, distance_upper_bound=NEIGHBOURHOOD_M
+        )
+        for asset, row in enumerate(near):
+            shift = _agreed([offsets[voters[n]] for n in row if n < len(voters)])
+            if shift is not None:
+                moved[asset], lined_up[asset] = (
+                    shapely.affinity.translate(assets[asset], *shift),
+                    True,
+                )
+    return _Lined(moved, lined_up, things)
 
 
-def _agreed(offsets: Sequence[Sequence[Array]]) -> Array:
-    """The shift that most assets have among their `offsets` to things, if that beats no shift."""
+def _agreed(offsets: Sequence[Sequence[Array]]) -> Array | None:
+    """The shift that most assets have among their `offsets` to things. A small one is preferred."""
     if len(offsets) < FEWEST_AGREEING:
-        return np.zeros(2)
+        return None
     every, starts = np.vstack(offsets), np.cumsum([0, *map(len, offsets)])[:-1]
     tried = np.vstack([np.zeros(2), every])
-    near = np.linalg.norm(tried[:, None] - every, axis=2) < REGISTER_ERROR_M + 1
+    near = np.linalg.norm(tried[:, None] - every, axis=2) < _NEAR_M
     support = np.logical_or.reduceat(near, starts, axis=1).sum(axis=1)
     best = support.argmax() if support.max() >= support[0] + FEWEST_AGREEING - 1 else 0
     if support[best] < max(FEWEST_AGREEING, len(offsets) / 2):
-        return np.zeros(2)
+        return None
     return np.asarray(every[near[best]].mean(axis=0))
 
 
-def _cost(kind: str | None, history: History, metres: float) -> float:
-    thing = history.latest
-    if kind is None or thing.kind not in alike(kind):
-        return np.inf
-    reach_m = min(REGISTER_ERROR_M + 1 + (thing.error_m or 0), FURTHEST_M)
-    standing = history.looks[max(history.looks)].presence == "present"
-    penalty = _OTHER_KIND * (thing.kind != kind) + _NOT_STANDING * (not standing)
-    return (metres / reach_m) ** 2 + penalty + _DOUBT * (1 - thing.confidence)
+def _costs(
+    lined: Sequence[_Lined], kinds: Sequence[str | None], histories: Sequence[History]
+) -> dict[tuple[int, int], float]:
+    """Of each asset and thing that may be one. Their distance is averaged over the drives."""
+    shares = defaultdict[tuple[int, int], list[float]](list)
+    for drive, one in enumerate(lined):
+        for asset, thing, metres in _within(one.assets, one.things, FURTHEST_SHIFT_M):
+            error_m = histories[thing].things[drive].error_m or 0
+            # Most of that error is the track's, which lining up takes out.
+            reach_m = _NEAR_M + error_m * (_OWN_SHARE if one.lined_up[asset] else 1)
+            shares[asset, thing].append(metres / min(reach_m, FURTHEST_M))
+    costs = {
+        (asset, thing): fmean(own) ** 2 + _unlikeness(kinds[asset], histories[thing])
+        for (asset, thing), own in shares.items()
+    }
+    return {pair: cost for pair, cost in costs.items() if cost < 1}
 
 
-def _rivals(assets: NDArray[np.object_], kinds: Sequence[str | None]) -> list[list[int]]:
+def _unlikeness(kind: str | None, history: History) -> float:
+    penalty = _NOT_STANDING * (not history.stands) + _DOUBT * (1 - history.confidence)
+    if kind in {thing.kind for thing in history.things.values()}:
+        return penalty
+    # No asset is gone because something else has gone, and a bare pole does not show a sign.
+    is_bare = history.kind == "pole" and kind in _ON_POLES
+    may_be = kind and history.kind in alike(kind) and history.stands and not is_bare
+    return penalty + _OTHER_KIND if may_be else np.inf
+
+
+def _strays(
+    lined: Sequence[_Lined],
+    kinds: Sequence[str | None],
+    histories: Sequence[History],
+    chosen: Mapping[int, int],
+) -> dict[int, History]:
+    """For an asset with no thing, the nearest free one of its kind that a track's error allows."""
+    taken = set(chosen.values())
+    near = [
+        (metres, asset, thing)
+        for one in lined
+        for asset, thing, metres in _within(one.assets, one.things, FURTHEST_SHIFT_M)
+        if not (asset in chosen or thing in taken)
+        and (metres < FURTHEST_M or not one.lined_up[asset])
+        and histories[thing].kind == kinds[asset]
+        and histories[thing].stands
+    ]
+    return {asset: histories[thing] for _, asset, thing in sorted(near, reverse=True)}
+
+
+def _rivals(assets: Shapes, kinds: Sequence[str | None]) -> list[list[int]]:
     """For each asset, the others of its kind that its position cannot tell it from."""
     rivals: list[list[int]] = [[] for _ in assets]
     for one, other, _ in _within(assets, assets, _ONE_POLE_M):

@@ -1,11 +1,13 @@
 """One history for each thing, over any number of drives.
 
 Drives are numbered from 0, the oldest first. Each is compared with the latest earlier ones that
-went the same way, so what is known of the first drives never depends on a later one.
+went the same way, so adding a drive repeats no comparison.
 """
 
+from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import Literal, Protocol, TypeAlias
 
 import numpy as np
@@ -24,8 +26,9 @@ Presence: TypeAlias = Literal["present", "absent", "not_seen"]
 SAME_STREET_M = 55.0
 """Frames this near may show one street: real tracks of one street have been 40 m apart."""
 SAME_STRETCH_M = 20.0
-SAME_SPOT_M = 2.0
-"""Things of one kind, which no drive saw together, are one if they are placed this near."""
+SAME_SPOT_M = 2.0, 5.0
+"""Things of one kind, which no frame shows together, are one if their errors allow it: always
+within the first distance, and never beyond the second."""
 DEPTH = 2
 """A stretch is compared with so many earlier drives. The second sees what the first had hidden."""
 
@@ -83,6 +86,25 @@ class History:
     def latest(self) -> Thing:
         return self.things[max(self.things)]
 
+    @property
+    def kind(self) -> str:
+        """That of its latest change, or else the one of which its drives are surest."""
+        if self.events:
+            return self.latest.kind
+        votes = Counter[str]()
+        for thing in self.things.values():
+            votes[thing.kind] += round(100 * thing.confidence)
+        return votes.most_common(1)[0][0]
+
+    @property
+    def confidence(self) -> float:
+        return max(thing.confidence for thing in self.things.values())
+
+    @property
+    def stands(self) -> bool:
+        """Whether it was there when its place was last seen."""
+        return self.looks[max(filter(self.knows, self.looks))].presence == "present"
+
     def knows(self, drive: int) -> bool:
         return drive in self.looks and self.looks[drive].presence != "not_seen"
 
@@ -118,8 +140,9 @@ def follow(
                 linked.add(old, new, found)
                 looked += _frames_met(drive, found.spans)
                 met.append([Stretch(span, old, new) for span in found.spans])
-        linked.join_by_place(new, plane)
         compared = met + compared
+    if plane:
+        linked.join_by_place(plane)
     return linked.histories, _coverage(compared, plane) if compared else _alone(drives[0])
 
 
@@ -162,21 +185,19 @@ class _Linked:
                 answering, "present" if there else "absent" if empty else "not_seen", answer.view
             )
 
-    def join_by_place(self, new: int, plane: Plane | None) -> None:
-        """Join what the comparisons left apart, as when a thing was hidden for several drives."""
-        placed = [one for one in self.histories if one.latest.line and min(one.things) <= new]
-        earlier = [one for one in placed if max(one.things) < new and _stood(one)]
-        fresh = [one for one in placed if min(one.things) == new and not one.events]
-        if not (plane and earlier and fresh):
+    def join_by_place(self, plane: Plane) -> None:
+        """Join what was never compared: passed the other way, twice in a drive, or long hidden."""
+        if not (placed := [one for one in self.histories if one.latest.line]):
             return
-        trees = (
-            KDTree(plane.metres(*np.transpose([middle_of(one.latest.line) for one in some])))
-            for some in (earlier, fresh)
-        )
-        near = next(trees).sparse_distance_matrix(next(trees), SAME_SPOT_M, output_type="ndarray")
-        for first, second, _ in np.sort(near, order="v").tolist():
-            if earlier[first].latest.kind == fresh[second].latest.kind:
-                self._joined_if_apart(self._whole(earlier[first]), self._whole(fresh[second]))
+        points = plane.metres(*np.transpose([middle_of(one.latest.line) for one in placed]))
+        pairs = KDTree(points).query_pairs(SAME_SPOT_M[1], output_type="ndarray")
+        apart_m = np.linalg.norm(points[pairs[:, 0]] - points[pairs[:, 1]], axis=1)
+        for metres, pair in sorted(zip(apart_m.tolist(), pairs.tolist(), strict=True)):
+            first, second = (self._whole(placed[number]) for number in sorted(pair))
+            error_m = np.hypot(*(placed[number].latest.error_m or 0 for number in pair))
+            if metres < max(error_m, SAME_SPOT_M[0]) and _may_be_one(first, second):
+                self._absorb(first, second)
+                first.events = [_narrowed(event, first.looks) for event in first.events]
 
     def _add_difference(self, old: int, new: int, difference: Difference) -> None:
         # A change may be of a thing that was too faint to be listed, or of one placed better since.
@@ -237,10 +258,39 @@ def _empty_side(difference: Difference, old: int, new: int) -> list[int]:
     return {"appeared": [old], "removed": [new], "altered": []}[difference.direction]
 
 
-def _stood(history: History) -> bool:
-    return all(
-        look.presence != "absent" for n, look in history.looks.items() if n > max(history.things)
+def _may_be_one(first: History, second: History) -> bool:
+    """Of one kind, never side by side, and with no coming or going that neither has by itself."""
+
+    def turns(known: Mapping[int, Presence]) -> int:
+        return sum(known[one] != known[other] for one, other in pairwise(sorted(known)))
+
+    own, theirs = (
+        {drive: look.presence for drive, look in one.looks.items() if one.knows(drive)}
+        for one in (first, second)
     )
+    frames = (
+        {(drive, seen.frame) for drive, thing in one.things.items() for seen in thing.sightings}
+        for one in (first, second)
+    )
+    return (
+        first.kind == second.kind
+        and next(frames).isdisjoint(next(frames))
+        and own | theirs == theirs | own
+        and turns(own | theirs) <= turns(own) + turns(theirs)
+    )
+
+
+def _narrowed(event: Event, looks: Mapping[int, Look]) -> Event:
+    """A drive in between that showed the thing dates its coming or going more closely."""
+    between = range(event.before[0] + 1, event.after[0])
+    shown = [
+        (drive, look.view)
+        for drive in between
+        if (look := looks.get(drive)) and look.presence == "present" and look.view
+    ]
+    if shown and event.direction == "removed":
+        return replace(event, before=shown[-1])
+    return replace(event, after=shown[0]) if shown and event.direction == "appeared" else event
 
 
 def middle_of(line: Sequence[tuple[float, float]]) -> tuple[float, float]:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 from pathlib import Path
 
@@ -21,7 +21,7 @@ from streetdiff.publishing.page import Photo, block_text, macro_text, write_page
 from streetdiff.publishing.style import AMBER, BLUE, RED
 from streetdiff.publishing.survey_layers import WORDS, as_table, collection
 from streetdiff.results import Result
-from streetdiff.runs.folder import REPORT, SUMMARY, OutputFolder
+from streetdiff.runs.folder import PAIRS, REPORT, SUMMARY, OutputFolder
 from streetdiff.runs.survey import Place, Survey, Thing, View
 from streetdiff.runs.survey_review import Listing, SurveyReview, lasted
 
@@ -62,7 +62,10 @@ def draw(folder: OutputFolder) -> SurveyResult:
 
     def keep(name: str, picture: Callable[[], bytes]) -> str | None:
         with suppress(ItemError):
-            files.write(root / name, picture())
+            if name.startswith(layers.CROPS) and files.owns(root / name):
+                files.spare([root / name])
+            else:
+                files.write(root / name, picture())
             return name
         return None
 
@@ -85,8 +88,8 @@ def draw(folder: OutputFolder) -> SurveyResult:
         files.remove(*(root / name for name in ASSET_FILES))
     files.write_json(root / SUMMARY, summary := layers.summary_of(review))
     values = {"review": review, "survey": survey, "summary": summary}
-    write_page(files, "survey.html", **values, parts=_Parts(folder, review))
-    for name in ("changes", "assets"):
+    write_page(files, "survey.html", **values, parts=_Parts(folder, review, drawn))
+    for name in ("changes", layers.CROPS, PAIRS):
         files.prune(root / name)
     return SurveyResult(
         headline=f"{block_text('survey.html', 'finding', **values)}\nReport: {root / REPORT}",
@@ -168,6 +171,7 @@ class _Parts:
 
     folder: OutputFolder
     review: SurveyReview
+    drawn: layers.Layers
 
     @property
     def survey(self) -> Survey:
@@ -259,10 +263,13 @@ class _Parts:
                 }
             )
             caption = f"{self._title(one)}. {macro_text(WORDS, 'asset_evidence', one, survey)}"
-            pictures = self._pictures(before, after, direction_of(one)) if after else None
-            opened.append(
-                viewer.Change(name, caption, pictures, position=_at(layers.point_of(one, survey)))
-            )
+            change = viewer.Change(name, caption, position=_at(layers.point_of(one, survey)))
+            if after and one.status != "present":
+                change = replace(change, pictures=self._pictures(before, after, direction_of(one)))
+            elif after and (crop := self.drawn.crop(one, after)):
+                # Most assets are present, and whole frames of them all would be gigabytes.
+                change = replace(change, originals=(crop, crop))
+            opened.append(change)
         return pd.DataFrame(rows), opened
 
     def coverage(self) -> tuple[pd.DataFrame, pd.DataFrame]:

@@ -31,6 +31,7 @@ from streetdiff.runs.survey_review import Listing, SurveyReview, lasted
 CHANGES_TABLE, CHANGES_LAYER = "changes.csv", "changes.geojson"
 ASSETS_TABLE, ASSETS_LAYER = "assets.csv", "assets.geojson"
 COVERAGE_LAYER = "coverage.geojson"
+CROPS = "assets"
 WORDS = "survey_words.html"
 
 CROP_PX = 480, 360
@@ -152,15 +153,17 @@ class Layers:
         types = {name: _type_of(column) for name, column in own.items()}
         return features, ASSET_COLUMNS | types
 
+    def crop(self, listing: Listing, view: View) -> str | None:
+        """Its name changes with what it shows, so one that is there need not be drawn again."""
+        name, blur = name_of(listing), self._blur
+        key = content_key(name, view.picture, view.outline, blur.settings.model, blur.method)
+        path = f"{CROPS}/{re.sub(r'[^A-Za-z0-9-]+', '_', name)[:40]}-{key[:12]}.jpg"
+        return self._keep(path, partial(marked_crop, self._root, view, blur))
+
     def _about(self, listing: Listing) -> dict[str, Any]:
         survey, thing = self._survey, listing.thing
-        name = name_of(listing)
-        stem = f"assets/{re.sub(r'[^A-Za-z0-9-]+', '_', name)[:40]}-{content_key(name)[:6]}"
-        pictures: dict[str, Any] = {
-            side: view
-            and self._keep(f"{stem}-{side}.jpg", partial(marked_crop, self._root, view, self._blur))
-            for side, view in zip(SIDES, listing.views, strict=True)
-        }
+        views = zip(SIDES, listing.views, strict=True)
+        pictures = {side: view and self.crop(listing, view) for side, view in views}
         return {
             "asset_id": listing.asset and listing.asset.id,
             "status": listing.status,

@@ -66,6 +66,8 @@ class Click:
     direction: Direction | None
     label: _Text = ""
     kind: _Text = ""
+    asset: str | None = None
+    """The id of the asset that it is."""
 
 
 @dataclass(frozen=True)
@@ -187,9 +189,13 @@ class SurveySession:
         }
         name = f"c-{uuid.uuid4().hex[:8]}"
         thing = clicked_thing(self._root, name, shots, click.side, click.point, click.direction)
-        thing = log.described(thing, log.Describe(name, click.label or click.kind, click.kind))
+        kind = click.kind or next(
+            (one.kind for one in self._survey.assets if one.id == click.asset), None
+        )
+        thing = log.described(thing, log.Describe(name, click.label or kind, kind))
         remark = "Added. Press P and click the map to place it better." if thing.place else "Added."
-        return self._after(self._review.decide(log.Add(name, thing))) | {"remark": remark}
+        added = self._review.decide(log.Add(name, thing, click.asset))
+        return self._after(added) | {"remark": remark}
 
     def retrace(self, *, undoing: bool) -> Sheet:
         return self._after(self._review.undo() if undoing else self._review.redo())
@@ -363,9 +369,9 @@ class SurveySession:
 
     def _frame_of(self, view: View) -> tuple[int, int] | None:
         """None if the picture is not a whole frame of this run."""
-        shots = enumerate(self._survey.drive(view.drive).shots)
-        found = (n for n, shot in shots if shot.name == view.frame and not shot.camera.is_panorama)
-        return next(((view.drive, number) for number in found), None)
+        shots = self._survey.drive(view.drive).shots
+        number = shots.number_of(view.frame)
+        return None if number is None or shots[number].camera.is_panorama else (view.drive, number)
 
     def _drive(self, id: int, frame: int) -> Drive:
         if id not in self._survey.order or not 0 <= frame < len(self._survey.drive(id).shots):
@@ -381,17 +387,12 @@ class SurveySession:
 
 def _facing(drive: Drive, point: LatLon) -> int | None:
     """The frame that has the point nearest to straight ahead at `_AHEAD_M`. None if all are far."""
-    placed = [
-        (n, *shot.point, shot.camera.heading_deg or 0)
-        for n, shot in enumerate(drive.shots)
-        if shot.point
-    ]
-    if not placed:
+    if (placed := drive.shots.placed.fillna(0)).empty:
         return None
-    numbers, lat, lon, heading_deg = np.transpose(placed)
+    lat, lon, heading_deg = placed[["lat", "lon", "heading_deg"]].to_numpy().T
     lon, lat, _ = WGS84.fwd(lon, lat, heading_deg, np.full(len(lat), _AHEAD_M))
     metres = WGS84.inv(lon, lat, np.full(len(lat), point[1]), np.full(len(lat), point[0]))[2]
-    return int(numbers[metres.argmin()]) if metres.min() < 4 * _AHEAD_M else None
+    return int(placed.index[metres.argmin()]) if metres.min() < 4 * _AHEAD_M else None
 
 
 def add_survey_routes(routes: Blueprint, session: SurveySession, turns: Turns) -> None:

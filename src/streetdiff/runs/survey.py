@@ -1,13 +1,15 @@
 """A survey's record: its drives, the things that they showed, and the assets of a register."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from datetime import date
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Self, TypeAlias
 
+import numpy as np
+import pandas as pd
 from pyproj import Geod
 
 from streetdiff.detect.corrections import Status
@@ -22,6 +24,7 @@ from streetdiff.runs.folder import read_manifest
 
 KIND = "survey"
 WGS84 = Geod(ellps="WGS84")
+_TURN = ("heading_deg", "pitch_deg", "roll_deg")
 
 Polygon: TypeAlias = tuple[tuple[float, float], ...]
 """Its corners, in shares of a picture's width and height."""
@@ -36,6 +39,50 @@ class Shot:
     camera: Camera
     """Turned as the survey found it to be."""
     point: LatLon | None
+
+
+@dataclass(frozen=True, eq=False)
+class Shots:
+    """A drive's frames, as a table because there may be 100,000 of them."""
+
+    rows: pd.DataFrame
+    """Each one's `name`, `file`, `lat`, `lon`, its turn, and its `folder` and `lens` by number."""
+    folders: tuple[Path, ...]
+    lenses: tuple[Camera, ...]
+
+    @classmethod
+    def of(cls, shots: Iterable[Shot]) -> Self:
+        folders, lenses, rows = dict[Path, int](), dict[Camera, int](), []
+        for shot in shots:
+            folder = folders.setdefault(shot.path.parent, len(folders))
+            lens = lenses.setdefault(replace(shot.camera, **dict.fromkeys(_TURN, 0)), len(lenses))
+            turn = (getattr(shot.camera, name) for name in _TURN)
+            point = shot.point or (None, None)
+            rows.append((shot.name, shot.path.name, folder, lens, *point, *turn))
+        table = pd.DataFrame(rows, columns=["name", "file", "folder", "lens", "lat", "lon", *_TURN])
+        return cls(
+            table.astype(dict.fromkeys(["lat", "lon", *_TURN], float)), (*folders,), (*lenses,)
+        )
+
+    def __len__(self) -> int:
+        return len(self.rows)
+
+    def __getitem__(self, number: int) -> Shot:
+        row = self.rows.iloc[number]
+        turn = {name: None if np.isnan(row[name]) else float(row[name]) for name in _TURN}
+        return Shot(
+            row["name"],
+            self.folders[row["folder"]] / row["file"],
+            replace(self.lenses[row["lens"]], **turn),  # type: ignore[arg-type]
+            None if np.isnan(row["lat"]) else (float(row["lat"]), float(row["lon"])),
+        )
+
+    def number_of(self, name: str) -> int | None:
+        return next(iter(np.flatnonzero(self.rows["name"] == name).tolist()), None)
+
+    @property
+    def placed(self) -> pd.DataFrame:
+        return self.rows.dropna(subset="lat")
 
 
 @dataclass(frozen=True)
@@ -61,7 +108,7 @@ class Drive:
     digests: tuple[str, ...]
     """Of its frames, so that ids and decisions never go to a survey of other drives."""
     placing: Placing
-    shots: tuple[Shot, ...]
+    shots: Shots
 
     @property
     def title(self) -> str:
@@ -186,6 +233,8 @@ class Asset:
     """Of its spot, if no thing is matched to it."""
     rivals: tuple[str, ...] = ()
     """The assets of its kind that share its spot."""
+    stray: str | None = None
+    """A thing that may be it, but is too far off to be matched."""
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -12,14 +12,12 @@ from streetdiff.detect.corrections import Status
 from streetdiff.detect.detection import Direction
 from streetdiff.errors import InputError
 from streetdiff.places import persistence
+from streetdiff.places.assets import LIKELY_FROM
 from streetdiff.places.histories import presences_of
 from streetdiff.runs.review_log import Entry, ReviewLog
 from streetdiff.runs.survey import Asset, Change, Place, Survey, Thing, View, Visit, doubted
 
 AssetStatus: TypeAlias = Literal["present", "gone", "altered", "not_seen"]
-
-NEW_FROM = 0.5
-"""The confidence from which a thing that the register lacks is `new`: as likely as not."""
 
 
 @dataclass(frozen=True)
@@ -74,6 +72,8 @@ class Move:
 class Add:
     id: str
     thing: Thing
+    asset: str | None = None
+    """The asset that it is, if the reviewer says so."""
     action: Literal["add"] = "add"
 
 
@@ -133,6 +133,8 @@ class Listing:
     thing: Thing | None
     visits: tuple[Visit, ...]
     reviewed: bool
+    may_be: str | None = None
+    """Of a `new` thing: an asset near it that was not found."""
 
     @property
     def views(self) -> tuple[View | None, View | None]:
@@ -142,10 +144,10 @@ class Listing:
             return change.before, change.after
         views = [visit.view for visit in self.visits if visit.view]
         shown = self.thing.view if self.thing else None
-        latest = (
-            shown if self.status in ("present", "new") and shown else next(reversed(views), None)
-        )
-        return shown if shown != latest else None, latest
+        if shown and self.status in ("present", "new"):
+            return None, shown
+        before, latest = shown or next(iter(views), None), next(reversed(views), None)
+        return before if before != latest else None, latest
 
 
 class SurveyReview:
@@ -289,16 +291,22 @@ class _State:
     @property
     def _overruled(self) -> set[str]:
         """The assets whose status is not the model's."""
-        assets = (one for one in self.survey.assets if one.id in self._settled)
         found = {thing.id: thing for thing in self.survey.things} if self._settled else {}
-        statuses = ((one.id, _status(found.get(one.thing or ""), one.visits)) for one in assets)
-        return {name for name, status in statuses if status != self._settled[name].status}
+        return {
+            one.id
+            for one in self.survey.assets
+            if (settled := self._settled.get(one.id))
+            for thing in [found.get(one.thing or "")]
+            if _status(thing, (thing or one).visits) != settled.status
+        }
 
     def _apply(self, decision: Decision) -> None:
         things = self.things
         match decision:
-            case Add(name, thing):
+            case Add(name, thing, asset):
                 things[name] = thing
+                if asset:
+                    self._apply(Match(name, asset))
             case Match(name, asset) if asset in self._listed and (name is None or name in things):
                 kept = {thing: own for thing, own in self._asset_of.items() if own != asset}
                 for loser in (asset, kept.get(name or "", "")):
@@ -336,33 +344,51 @@ class _State:
 
     def _listing(self, row: int, asset: Asset, thing: Thing | None) -> Listing:
         visits, order = thing.visits if thing else asset.visits, self.survey.order
-        settled = self._settled.get(asset.id)
-        seen = (order[visit.drive] for visit in visits if visit.presence != "not_seen")
-        if settled and max(seen, default=0) <= order[settled.drive]:
+        if not (settled := self._settled.get(asset.id)):
+            return Listing(_status(thing, visits), asset, row, thing, visits, reviewed=False)
+        then = tuple(visit for visit in visits if order[visit.drive] <= order[settled.drive])
+        since = visits[len(then) :]
+        if not thing and _status(None, then) == "gone" != settled.status:
+            # The model has misread this spot once, and is likely to go on doing so.
+            since = tuple(replace(visit, presence="not_seen") for visit in since)
+        visits = _as_told(then, settled.status) + since
+        status = _status(thing, visits)
+        if (
+            all(visit.presence == "not_seen" for visit in since)
+            or status == settled.status == "gone"
+        ):
             return Listing(settled.status, asset, row, thing, visits, reviewed=True)
-        return Listing(_status(thing, asset.visits), asset, row, thing, visits, reviewed=False)
+        return Listing(status, asset, row, thing, visits, reviewed=False)
 
     def _new(self) -> Iterator[Listing]:
         kinds = {asset.kind for asset in self.survey.assets} - {None}
+        found = {*self._asset_of.values(), *self._settled}
+        lost = {one.stray: one.id for one in self.survey.assets if one.id not in found}
         for thing in self.things.values():
             accepted = thing.review == "accepted"
             seen = [visit.presence for visit in thing.visits if visit.presence != "not_seen"]
+            # One frame places a thing too roughly to tell that the register lacks it.
+            likely = (
+                thing.confidence >= LIKELY_FROM
+                and thing.place
+                and thing.place.position != "estimated"
+            )
             if (
                 thing.kind in kinds
                 and thing.id not in self._asset_of
                 and thing.place
                 and thing.review != "discarded"
                 and seen[-1:] == ["present"]
-                and (accepted or thing.change or thing.confidence >= NEW_FROM)
+                and (accepted or likely or thing.change)
             ):
-                yield Listing("new", None, None, thing, thing.visits, accepted)
+                yield Listing("new", None, None, thing, thing.visits, accepted, lost.get(thing.id))
 
 
-def _status(thing: Thing | None, spot: Sequence[Visit]) -> AssetStatus:
+def _status(thing: Thing | None, visits: Sequence[Visit]) -> AssetStatus:
     """What was seen to be gone stays so. What was there is not `present` once it is hidden."""
     if thing and thing.status == "discarded":
         return "not_seen"
-    presences = [visit.presence for visit in (thing.visits if thing else spot)]
+    presences = [visit.presence for visit in visits]
     if [presence for presence in presences if presence != "not_seen"][-1:] == ["absent"]:
         return "gone"
     if presences[-1:] != ["present"]:
@@ -370,6 +396,13 @@ def _status(thing: Thing | None, spot: Sequence[Visit]) -> AssetStatus:
     change = thing.change if thing else None
     altered = change and change.direction == "altered" and change.status != "discarded"
     return "altered" if altered else "present"
+
+
+def _as_told(visits: tuple[Visit, ...], status: AssetStatus) -> tuple[Visit, ...]:
+    """The last one showed what the reviewer says, so the asset's dates follow its status."""
+    if not visits or status == "not_seen":
+        return visits
+    return *visits[:-1], replace(visits[-1], presence="absent" if status == "gone" else "present")
 
 
 def lasted(thing: Thing, survey: Survey) -> persistence.Status:

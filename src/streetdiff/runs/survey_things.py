@@ -1,13 +1,12 @@
 """What the method found, as a survey's record: things with pictures and names, and assets."""
 
-from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
 
-from streetdiff.detect import kinds, networks
+from streetdiff.detect import kinds
 from streetdiff.detect.detection import SIDES, Direction, Side
 from streetdiff.detect.masks import crop
 from streetdiff.drives.passes import Pass
@@ -34,6 +33,7 @@ from streetdiff.runs.survey import (
     Mark,
     Place,
     Shot,
+    Shots,
     Thing,
     View,
     Visit,
@@ -156,6 +156,8 @@ class Leads(Stage[tuple[PhotoFile, Box], list[float]]):
         return content_key("leads", kinds.MODEL, self.phrases, item[0].digest, item[1])
 
     def __call__(self, item: tuple[PhotoFile, Box]) -> list[float]:
+        from streetdiff.detect import networks  # A review loads no torch.
+
         pixels = item[0].load()
         cut = kinds.crop_around(pixels, np.multiply(item[1], size_of(pixels) * 2))
         image = networks.image_embedder(kinds.MODEL, self.device).embed([cut])
@@ -171,13 +173,11 @@ class Recorder:
     device: str
     passes: Sequence[Pass]
     ids: Sequence[int]
-    shots: Sequence[Sequence[Shot]]
+    shots: Sequence[Shots]
 
     def thing(self, history: History) -> Thing:
         """May raise ItemError."""
-        things, latest = [history.things[n] for n in sorted(history.things)], history.latest
-        kind = Counter(one.kind for one in reversed(things)).most_common(1)[0][0]
-        kind = latest.kind if history.events else kind
+        things = [history.things[n] for n in sorted(history.things)]
         changes = (
             Change(
                 one.direction,
@@ -194,9 +194,9 @@ class Recorder:
         )
         return Thing(
             id=f"c-{content_key(things[0].id)[:8]}",
-            kind=kind,
-            label=kind,
-            confidence=round(max(one.confidence for one in things), 3),
+            kind=history.kind,
+            label=history.kind,
+            confidence=round(history.confidence, 3),
             sightings=sum(len(one.sightings) for one in things),
             place=self._place(history),
             visits=self._visits(history.looks),
@@ -269,15 +269,15 @@ class Recorder:
     ) -> Iterator[Asset]:
         names = inventory.ids.tolist()
         for name, one in zip(names, matches, strict=True):
-            thing = things.get(one.history) if one.history else None
-            rivals = tuple(names[other] for other in one.rivals)
+            thing, stray = (history and things.get(history) for history in (one.history, one.stray))
             yield Asset(
-                name,
-                one.kind,
-                one.spot is not None,
-                thing.id if thing else None,
-                self._visits(one.looks),
-                rivals,
+                id=name,
+                kind=one.kind,
+                passed=bool(one.spots),
+                thing=thing.id if thing else None,
+                visits=self._visits(one.looks),
+                rivals=tuple(names[other] for other in one.rivals),
+                stray=stray.id if stray else None,
             )
 
     def _visits(self, looks: Mapping[int, Look]) -> tuple[Visit, ...]:

@@ -5,7 +5,7 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from datetime import date
-from itertools import combinations, pairwise
+from itertools import combinations, pairwise, starmap
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -15,7 +15,7 @@ import pandas as pd
 from streetdiff.detect.judge import require_judge
 from streetdiff.detect.rectify import read_ignore_mask
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
-from streetdiff.drives.passes import SPACING_M, Pass, on_one_plane
+from streetdiff.drives.passes import SPACING_M, Frame, Pass, on_one_plane
 from streetdiff.drives.reading import Filmed, PassOptions, Source, open_pass, read_pass
 from streetdiff.drives.video import VIDEO_SUFFIXES
 from streetdiff.engine.paths import without_folders
@@ -35,7 +35,7 @@ from streetdiff.results import Result, RunLog
 from streetdiff.runs import survey_reruns as reruns
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import output_folder
-from streetdiff.runs.survey import KIND, Drive, Placing, Shot, Survey, Thing
+from streetdiff.runs.survey import KIND, Drive, Placing, Shot, Shots, Survey, Thing
 from streetdiff.runs.survey_things import FRAMES, Recorder
 from streetdiff.vlm.change import require_two_images
 from streetdiff.vlm.client import Vlm, estimate_of, open_vlm
@@ -130,6 +130,7 @@ def survey(
         out, KIND, overwrite=overwrite, writes=writes, engine=engine, blur=chosen
     ) as folder:
         log, root, store, last = RunLog(), folder.path, folder.results, folder.earlier(Survey)
+        settings = folder.detector(settings)
         reruns.check_rerun(folder, last, sources, has_inventory=register is not None)
         passes = on_one_plane(
             *(
@@ -154,7 +155,12 @@ def survey(
         )
         matches = assets.looked_at(matches, [one.look_at for one in maps])
         things = _things(
-            recorder, assets.of_interest(found, matches), earlier, settings, model, log
+            recorder,
+            assets.of_interest(found, matches, passes[0].plane),
+            earlier,
+            settings,
+            model,
+            log,
         )
 
         named = [
@@ -347,13 +353,13 @@ def _placing(source: Source, options: PassOptions, read: Pass) -> Placing:
     )
 
 
-def _shots(mapped: "PassMap") -> tuple[Shot, ...]:
-    shots = []
-    for number, frame in enumerate(mapped.route.frames):
+def _shots(mapped: "PassMap") -> Shots:
+    def shot(number: int, frame: Frame) -> Shot:
         lat, lon, _ = mapped.viewpoint(number)
         point = None if np.isnan(lat) else (lat, lon)
-        shots.append(Shot(frame.name, frame.picture.path, mapped.camera(number), point))
-    return tuple(shots)
+        return Shot(frame.name, frame.picture.path, mapped.camera(number), point)
+
+    return Shots.of(starmap(shot, enumerate(mapped.route.frames)))
 
 
 def _things(
@@ -385,7 +391,7 @@ def _drive(
     read: Pass,
     day: date | None,
     placing: Placing,
-    shots: Sequence[Shot],
+    shots: Shots,
 ) -> Drive:
     is_video = Path(read.name).suffix.lower() in VIDEO_SUFFIXES
     return Drive(
@@ -395,7 +401,7 @@ def _drive(
         video=source.digest if isinstance(source, Filmed) else None,
         digests=tuple(frame.picture.digest for frame in read.frames),
         placing=placing,
-        shots=tuple(shots),
+        shots=shots,
     )
 
 

@@ -45,7 +45,7 @@ function mark(marker, point) {
   if (!map || !point) return;
   const at = L.latLng(point[0], point[1] + 360 * Math.round((map.getCenter().lng - point[1]) / 360));
   marker.setLatLng(at).addTo(map);
-  const inSight = map.getBounds().pad(-0.1).contains(at) && map.getZoom() >= NEAR_ZOOM - 2;
+  const inSight = map.getBounds().pad(-0.1).contains(at) && map.getZoom() >= NEAR_ZOOM - 1;
   if (!inSight) map.setView(at, Math.max(map.getZoom(), NEAR_ZOOM), { animate: false });
 }
 

@@ -62,11 +62,14 @@ function setPlacing(on) {
 }
 
 // The dialog opens at once, so that whatever is typed next is never a shortcut.
-function askName(title, then, direction) {
+function askName(title, then, direction, asset) {
   form.reset();
+  $("#as-asset").hidden = !asset;
+  $("#as-asset span").textContent = `It is asset ${asset}`;
+  Object.assign(form.asset, { value: asset ?? "", checked: Boolean(asset) });
   $("#naming h2").textContent = title;
   $("#happened").hidden = !direction;
-  form.direction.value = direction ?? "";
+  form.direction.value = (!asset && direction) || "";
   onNamed = then;
   $("#naming").showModal();
 }
@@ -91,7 +94,8 @@ function onAdd(side, point, frames = state.sheet.frames) {
   if (!frames.before || !frames.after) return say("Press W for the drive's frames, and click it there.");
   const twoDrives = frames.before[0] !== frames.after[0];
   const add = (said) => save("add", { ...said, direction: said.direction || null, frames, side, point }, arrive, null);
-  askName("Add a missed thing", add, twoDrives ? (side === "after" ? "appeared" : "removed") : null);
+  const direction = twoDrives ? (side === "after" ? "appeared" : "removed") : null;
+  askName("Add a missed thing", add, direction, state.sheet.thing ? null : state.sheet.asset);
 }
 
 // As with naming, keys wait in the dialog while the nearest things are looked up.
