@@ -5,8 +5,9 @@ python benchmarks/register.py london LONDON OUT [ROUTE ...]
 python benchmarks/register.py scale OUT KILOMETRES
 
 A street is 90 m, faced with photographs of buildings, and is driven three times, in other light
-and lanes, with 2 m of jitter and 1.5 m of drift. Its register is up to 3 m off, lacks some things,
-and lists some that were never there. In the last drive a van hides one asset.
+and lanes, with a frame every 4.5 m, 2 m of jitter and 1.5 m of drift. Its register lacks some
+things, and lists some that were never there. One pole loses one of its two signs, and in the last
+drive a van hides a bin. Each street is surveyed with several registers, each up to 3 m off.
 
 london_register.csv is model-labelled from the frames, once, and before the method was run on them.
 Each thing is placed by eye, in metres ahead and to the right of a frame of the new pass, so it
@@ -20,6 +21,7 @@ import copy
 import resource
 import sys
 import time
+from collections.abc import Iterable, Iterator
 from dataclasses import replace
 from itertools import pairwise
 from pathlib import Path
@@ -29,6 +31,8 @@ import cv2
 import numpy as np
 import pandas as pd
 from PIL import Image
+from scipy.optimize import linear_sum_assignment
+from scipy.spatial.distance import cdist
 from survey import LENS, fronts
 
 import streetdiff
@@ -40,15 +44,12 @@ from streetdiff.workflows import survey as workflow
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 from support import registers, streets
 
-SEEDS = (205, 206, 207)
+SEEDS = (305,)
 """The matching was developed on lower seeds."""
+REGISTERS = 5
+OPTIONS = {"vlm": "none", "blur": False, "overwrite": True}
 DATES = ("2024-01-10", "2024-05-04", "2024-09-14")
-WORDS = {
-    "sign": "Road sign",
-    "bin": "Litter bin",
-    "cabinet": "Feeder pillar",
-    "lamp": "Lamp column",
-}
+WORDS = {"bin": "Litter bin", "cabinet": "Feeder pillar", "lamp": "Lamp column"}
 STORIES = {
     "ooo": "present",
     "oo-": "gone",
@@ -70,7 +71,7 @@ def van(street: streets.Street, along_m: float, right_m: float) -> streets.Thing
     for centre in (45, 195):
         cv2.circle(side, (centre, 80), 16, (20, 20, 20), -1)
     back = np.ascontiguousarray(side[:, 160:])
-    corners = [(-6, -1), (-6, 1), (1, 1), (1, -1), (-6, -1)]
+    corners = [(-7, -1), (-7, 1), (1, 1), (1, -1), (-7, -1)]
     plan = [street.at(along_m + along, right_m + right) for along, right in corners]
     faces = [
         streets.Face(*ends, 0, 2.5, (back, side)[n % 2]) for n, ends in enumerate(pairwise(plan))
@@ -78,58 +79,86 @@ def van(street: streets.Street, along_m: float, right_m: float) -> streets.Thing
     return streets.Thing("van", street.at(along_m, right_m), faces)
 
 
+def words_for(thing: streets.Thing) -> str:
+    if thing.kind != "sign":
+        return WORDS[thing.kind]
+    is_square = thing.faces[-1].levels[0][0, 0, 3]
+    return "Parking sign" if is_square else "Speed limit sign"
+
+
+def repainted(thing: streets.Thing) -> streets.Thing:
+    other = copy.deepcopy(thing)
+    for face in other.faces:
+        face.levels = [np.ascontiguousarray(one[::-1, :, [2, 0, 1, 3]]) for one in face.levels]
+    return other
+
+
+def under(sign: streets.Thing, street: streets.Street, *spot: float) -> streets.Thing:
+    """A plate of the other sort, on the same pole."""
+    while words_for(other := street.add("sign", *spot)) == words_for(sign):
+        pass
+    plate = other.faces[-1]
+    back_m = 0.2 * (street.at(spot[0] - 1, spot[1]) - other.point)
+    for points in (plate.corner, plate.outline):
+        points += np.array([back_m[0], 1, back_m[1]], np.float32)
+    return replace(other, faces=[plate])
+
+
 def staged(data: Path, seed: int) -> tuple[list[streets.Drive], pd.DataFrame]:
-    """The drives, and a row for each asset or unlisted thing."""
+    """The drives, and the true place and status of each asset or unlisted thing."""
     street = streets.Street(90, seed, fronts=fronts(data), heading_deg=seed * 67 % 360)
     rng, shown, rows = street.rng, [list(street.things) for _ in DATES], []
-    stories = [
-        *[(story, True) for story in (*STORIES, *["ooo"] * 7)],
-        *[(story, False) for story in UNLISTED],
-    ]
-    for number, (story, listed) in enumerate(stories[n] for n in rng.permutation(len(stories))):
-        kind = {"ooa": "sign", "oo?": "bin"}.get(story) or str(
-            rng.choice(list(WORDS), p=[0.35, 0.35, 0.15, 0.15])
-        )
-        side = (-1) ** number
-        along_m, right_m = 14 + 4.8 * number + rng.uniform(-1, 1), side * rng.uniform(5.2, 6.2)
-        thing = street.add(kind, along_m, right_m)
-        other = copy.deepcopy(thing)
-        for face in other.faces:
-            face.levels = [
-                np.ascontiguousarray(level[::-1, :, [2, 0, 1, 3]]) for level in face.levels
-            ]
+
+    def stage(thing: streets.Thing, story: str, truth: str, *hiding: streets.Thing) -> None:
+        there = {"o": [thing], "a": [repainted(thing)], "-": [], "?": [thing, *hiding]}
         for own, letter in zip(shown, story, strict=True):
-            own += {
-                "o": [thing],
-                "a": [other],
-                "-": [],
-                "?": [thing, van(street, along_m, side * 3.7)],
-            }[letter]
-        bearing, off_m = rng.uniform(0, 2 * np.pi), 3 * np.sqrt(rng.random()) * listed
-        lat, lon = streets.lat_lon(
-            *thing.point + off_m * np.array([np.sin(bearing), np.cos(bearing)])
+            own += there[letter]
+        rows.append((words_for(thing), truth, story, *thing.point))
+
+    stories = [*STORIES.items(), *[("ooo", "present")] * 6, *[(one, "new") for one in UNLISTED]]
+    stories.append(("two", "present"))
+    for number, (story, truth) in enumerate(stories[n] for n in rng.permutation(len(stories))):
+        drawn = str(rng.choice(["sign", *WORDS], p=[0.35, 0.35, 0.15, 0.15]))
+        kind, side = {"ooa": "sign", "two": "sign", "oo?": "bin"}.get(story, drawn), (-1) ** number
+        spot = 14 + 4.8 * number + rng.uniform(-1, 1), side * rng.uniform(5.2, 6.2)
+        thing = street.add(kind, *spot)
+        stage(
+            thing, story.replace("two", "ooo"), truth, van(street, spot[0], spot[1] - side * 1.45)
         )
-        truth = STORIES[story] if listed else "new"
-        rows.append(
-            {"id": f"{seed}-{number}", "kind": WORDS[kind], "lat": lat, "lon": lon, "truth": truth}
-        )
-    lights = (
-        streets.Light(),
-        streets.EVENING,
-        streets.Light((0.85, 0.88, 0.95), 1.1, 40, 0.05, (200, 200, 205)),
-    )
+        if story == "two":
+            stage(under(thing, street, *spot), "oo-", "gone")
+    dull = streets.Light((0.85, 0.88, 0.95), 1.1, 40, 0.05, (200, 200, 205))
     drives = []
-    for number, (things, light) in enumerate(zip(shown, lights, strict=True)):
-        (then := copy.copy(street)).things = things
-        drive = streets.Drive(
-            then, True, -2, 88, rng.uniform(-1.5, 1.5), 6.0, camera=LENS, light=light, fps=2
-        )
+    for number, light in enumerate((streets.Light(), streets.EVENING, dull)):
+        (then := copy.copy(street)).things = shown[number]
+        lane_m = rng.uniform(-1.5, 1.5)
+        drive = streets.Drive(then, True, -2, 88, lane_m, 9.0, camera=LENS, light=light, fps=2)
         drives.append(replace(drive, jitter_m=2, drift_m=1.5, seed=3 * seed + number))
-    return drives, pd.DataFrame(rows)
+    return drives, pd.DataFrame(rows, columns=["kind", "truth", "story", "east_m", "north_m"])
 
 
-def rendered(data: Path, out: Path, seeds: list[int]) -> None:
-    tables = []
+def registered(truth: pd.DataFrame, seed: int) -> pd.DataFrame:
+    """Each row anywhere within 3 m of its asset. Two on one pole are off alike."""
+    listed, rng = truth.query("truth != 'new'"), np.random.default_rng(seed)
+    spots = listed.groupby(["east_m", "north_m"]).ngroup()
+    off = (3 * np.sqrt(rng.random(len(truth))) * np.exp(2j * np.pi * rng.random(len(truth))))[spots]
+    lat, lon = streets.lat_lon(listed["east_m"] + off.real, listed["north_m"] + off.imag)
+    return listed[["kind", "truth", "story"]].assign(id=listed.index, lat=lat, lon=lon)
+
+
+def with_unlisted(found: pd.DataFrame, truth: pd.DataFrame) -> pd.DataFrame:
+    """The listed assets, the unlisted things, and each `new` that is none of those."""
+    unlisted, new = truth.query("truth == 'new'"), found.query("status == 'new'")
+    points = np.reshape([*map(streets.east_north, new["lat"], new["lon"])], (-1, 2))
+    apart_m = cdist(unlisted[["east_m", "north_m"]], points)
+    rows, columns = linear_sum_assignment(apart_m > NEW_WITHIN_M)
+    hit = rows[apart_m[rows, columns] <= NEW_WITHIN_M]
+    said = np.where(np.isin(np.arange(len(unlisted)), hit), "new", "missed")
+    false = pd.DataFrame({"truth": "nothing", "status": ["new"] * (len(new) - len(hit))})
+    return pd.concat([found.dropna(subset="truth"), unlisted.assign(status=said), false])
+
+
+def rendered(data: Path, out: Path, seeds: list[int]) -> Iterator[pd.DataFrame]:
     for seed in seeds or SEEDS:
         (folder := out / f"street{seed}").mkdir(parents=True, exist_ok=True)
         drives, truth = staged(data, seed)
@@ -137,27 +166,22 @@ def rendered(data: Path, out: Path, seeds: list[int]) -> None:
         for drive, video in zip(drives, videos, strict=True):
             if not video.with_suffix(".gpx").exists():
                 drive.write_video(video)
-        listed = truth[truth["truth"] != "new"]
-        options = {"dates": DATES, "hfov_deg": LENS.hfov_deg, "vlm": "none", "blur": False}
-        found = streetdiff.survey(
-            *videos, out=folder / "survey", inventory=listed, overwrite=True, **options
-        ).assets
-        unlisted, new = truth[truth["truth"] == "new"], found[found["status"] == "new"]
-        ours, theirs = (
-            np.reshape([*map(streets.east_north, t["lat"], t["lon"])], (-1, 2))
-            for t in (new, unlisted)
-        )
-        near = np.linalg.norm(ours[:, None] - theirs, axis=2) < NEW_WITHIN_M
-        said = np.where(near.any(axis=0), "new", "missed")
-        false = pd.DataFrame(
-            {"truth": "nothing", "status": ["new"] * (len(new) - near.any(axis=0).sum())}
-        )
-        tables += [found.dropna(subset="truth"), unlisted.assign(status=said), false]
-    summarise(pd.concat(tables, ignore_index=True))
+        # One drive cannot show that a thing was altered.
+        for first, known in ((2, truth.replace("altered", "present")), (0, truth)):
+            for draw in range(REGISTERS):
+                found = streetdiff.survey(
+                    *videos[first:],
+                    inventory=registered(known, REGISTERS * seed + draw),
+                    dates=DATES[first:],
+                    hfov_deg=LENS.hfov_deg,
+                    out=folder / "survey",
+                    **OPTIONS,
+                )
+                yield with_unlisted(found.assets, known).assign(drives=len(videos) - first)
 
 
-def london(data: Path, out: Path, routes: list[str]) -> None:
-    labels, tables = pd.read_csv(Path(__file__).with_name("london_register.csv")), []
+def london(data: Path, out: Path, routes: list[str]) -> Iterator[pd.DataFrame]:
+    labels = pd.read_csv(Path(__file__).with_name("london_register.csv"))
     for route, rows in labels.groupby("route", sort=False):
         if routes and route not in routes:
             continue
@@ -175,22 +199,21 @@ def london(data: Path, out: Path, routes: list[str]) -> None:
         )
         lat, lon = np.transpose([plane.degrees(spot) for spot in spots])
         listed = rows[["kind"]].assign(id=rows.index, lat=lat, lon=lon, truth=rows["status"])
-        found = streetdiff.survey(
-            *passes, out=out / route, inventory=listed, vlm="none", blur=False
-        ).assets
-        tables.append(found.dropna(subset="truth"))
-    summarise(pd.concat(tables, ignore_index=True))
+        for given in (passes[1:], passes):
+            found = streetdiff.survey(*given, out=out / route, inventory=listed, **OPTIONS).assets
+            yield found.fillna({"truth": "unlabelled"}).assign(drives=len(given))
 
 
-def summarise(rows: pd.DataFrame) -> None:
-    print(pd.crosstab(rows["truth"], rows["status"]).to_string())
-    listed, present = (
-        rows[~rows["truth"].isin(["new", "nothing"])],
-        rows[rows["truth"] == "present"],
-    )
-    right = (listed["truth"] == listed["status"]).sum()
-    print(f"Listed assets with the right status: {right} of {len(listed)}")
-    print(f"Present assets called gone: {(present['status'] == 'gone').sum()} of {len(present)}")
+def summarise(tables: Iterable[pd.DataFrame]) -> None:
+    for drives, rows in pd.concat(tables, ignore_index=True).groupby("drives"):
+        listed, present = rows.dropna(subset="asset_id"), rows.query("truth == 'present'")
+        right, gone = (
+            (listed["truth"] == listed["status"]).sum(),
+            (present["status"] == "gone").sum(),
+        )
+        print(f"\nDrives: {drives}\n{pd.crosstab(rows['truth'], rows['status']).to_string()}")
+        print(f"Listed assets with the right status: {right} of {len(listed)}")
+        print(f"Present assets called gone: {gone} of {len(present)}")
 
 
 def scale(out: Path, kilometres: float) -> None:
@@ -243,9 +266,9 @@ def scale(out: Path, kilometres: float) -> None:
 def main() -> None:
     part, first, second, *rest = sys.argv[1:]
     if part == "streets":
-        rendered(Path(first), Path(second), list(map(int, rest)))
+        summarise(rendered(Path(first), Path(second), list(map(int, rest))))
     elif part == "london":
-        london(Path(first), Path(second), rest)
+        summarise(london(Path(first), Path(second), rest))
     else:
         scale(Path(first), float(second))
 
