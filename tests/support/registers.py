@@ -199,7 +199,8 @@ class _Map:
             if "?" in letters or not view
             else "empty"
         )
-        return Answer(status, 0.9, view)
+        placed = (thing.id for n, thing in self.placed.items() if self.street.things[n] in near)
+        return Answer(status, 0.9, view, next(placed, None))
 
     def spans(self, side, other, alone):
         norths_m, theirs = self.way.norths_m, other.way.norths_m

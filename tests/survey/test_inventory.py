@@ -106,6 +106,36 @@ def test_a_reviewers_status_outlasts_a_drive_that_tells_nothing_new(tmp_path):
     ]
 
 
+def test_no_asset_is_gone_on_doubtful_evidence(tmp_path):
+    things = [
+        Truth("post box", 5, 14, "oo-"),  # The bin, misnamed.
+        *(Truth("rubbish", 5, 32, "oo-"), Truth("van", 5, 33, "???")),
+        Truth("van", -5, 44, "-??"),
+        Truth("bin", 5, 68, "ooo"),
+    ]
+    spots = {"misnamed": (5, 14), "by rubbish": (5, 33), "once empty": (-5, 44), "off": (5, 58)}
+    listed = register(tmp_path / "r.csv", *((name, "bin", *at) for name, at in spots.items()))
+    assets = (
+        Street(things, [Route()] * 3, tmp_path).survey(tmp_path / "out", inventory=listed).assets
+    )
+    assert assets["status"].tolist() == ["gone", "not_seen", "not_seen", "not_seen", "new"]
+    assert assets["last_seen"][0] == APR
+    assert "may be asset off" in assets["evidence"][4]
+
+
+def test_a_bare_pole_shows_no_sign_and_a_signs_pole_is_no_new_lamp(tmp_path):
+    things = [
+        Truth("pole", 5, 20, "o"),
+        Truth("pole", 5, 44, "o"),
+        Truth("traffic sign", 5, 44, "o"),
+    ]
+    rows = [("lamp", "Lamp", -5, 20), ("lost", "Stop sign", 5, 20), ("up", "Stop sign", 5, 44)]
+    listed = register(tmp_path / "r.csv", *rows)
+    assets = Street(things, [Route()], tmp_path).survey(tmp_path / "out", inventory=listed).assets
+    assert assets["status"][1:3].tolist() == ["not_seen", "present"]
+    assert assets.query("status == 'new'")["lat"].tolist() == pytest.approx([lat_lon(5, 20)[0]])
+
+
 def test_matching_is_one_to_one_and_no_nearest_neighbour(tmp_path):
     """Both rows are nearest to the second bin. The twin has no bin, but its spot is not empty."""
     things = [Truth("bin", 5, 20, "o"), Truth("bin", 5, 24, "o"), Truth("bin", 5, 50, "o")]

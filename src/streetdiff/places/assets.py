@@ -115,13 +115,20 @@ def match(
 
 
 def looked_at(
-    matches: Sequence[Matched], drives: Sequence[Callable[[Sequence[Spot]], Sequence[Answer]]]
+    matches: Sequence[Matched],
+    histories: Sequence[History],
+    drives: Sequence[Callable[[Sequence[Spot]], Sequence[Answer]]],
 ) -> list[Matched]:
     """Ask each drive about the spots of assets that have no thing, or whose thing is long hidden.
 
-    A thing that stands at such a spot is another asset's. What the model cannot know is never gone.
+    What the model cannot know is never gone. A thing that stands at such a spot is another asset's,
+    but one that stood there until the spot was seen empty is this one under a wrong name.
     """
+    taken = {one.history for one in matches}
+    went = (one for one in histories if not one.stands and one not in taken)
+    free = {(drive, thing.id): one for one in went for drive, thing in one.things.items()}
     looks: list[dict[int, Look]] = [one.history.looks if one.history else {} for one in matches]
+    stood: dict[int, History | None] = {}
     for drive, look_at in enumerate(drives):
         spots = {
             row: one.spots[drive]
@@ -129,13 +136,20 @@ def looked_at(
             if one.spots and (not one.history or _is_lost(one.history, drive))
         }
         for row, answer in zip(spots, look_at(list(spots.values())), strict=True):
+            if answer.thing:
+                stood[row] = free.get((drive, answer.thing))
             if answer.view:
                 is_empty = answer.status == "empty" and matches[row].kind and not matches[row].stray
                 looks[row][drive] = Look("absent" if is_empty else "not_seen", answer.view)
-    return [
-        one if one.history else replace(one, looks=_borne_out(own))
-        for one, own in zip(matches, looks, strict=True)
-    ]
+    found = list(matches)
+    for row in (row for row, one in enumerate(matches) if not one.history):
+        own, thing = _borne_out(looks[row]), stood.get(row)
+        if thing and thing not in taken and any(look.presence == "absent" for look in own.values()):
+            taken.add(thing)
+            found[row] = replace(matches[row], history=thing)
+        else:
+            found[row] = replace(matches[row], looks=own)
+    return found
 
 
 def _is_lost(history: History, drive: int) -> bool:

@@ -258,6 +258,7 @@ class _Parts:
                     "status": BY_STATUS[one.status].name,
                     "kind": layers.words_of(one, survey),
                     **layers.seen_dates(one.visits, survey),
+                    "gone by": layers.gone_by(one, survey),
                     "distance (m)": layers.distance_m(one, survey),
                     "reviewed": one.reviewed,
                 }

@@ -169,7 +169,7 @@ class Layers:
             "status": listing.status,
             "kind": words_of(listing, survey),
             **seen_dates(listing.visits, survey),
-            "gone_by": _iso(gone_by(listing, survey)),
+            "gone_by": gone_by(listing, survey),
             "distance_m": distance_m(listing, survey),
             **pictures,
             "thing_id": thing and thing.id,
@@ -228,13 +228,13 @@ def seen_dates(visits: Iterable[Visit], survey: Survey) -> dict[str, str | None]
     return {"first_seen": _iso(dates[0]), "last_seen": _iso(dates[-1])}
 
 
-def gone_by(listing: Listing, survey: Survey) -> date | None:
-    """The first drive that showed the place empty, since the thing was last seen."""
+def gone_by(listing: Listing, survey: Survey) -> str | None:
+    """Of the first drive that showed the place empty, since the thing was last seen."""
     empty = None
     for visit in listing.visits:
         if visit.presence != "not_seen":
             empty = (empty or visit) if visit.presence == "absent" else None
-    return survey.drive(empty.drive).date if empty and listing.status == "gone" else None
+    return _iso(survey.drive(empty.drive).date) if empty and listing.status == "gone" else None
 
 
 def stretch_feature(stretch: Stretch, survey: Survey) -> Feature:

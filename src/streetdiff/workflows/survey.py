@@ -153,7 +153,7 @@ def survey(
         matches = (
             assets.match(register, found, passes, words, recorder.likeness) if register else []
         )
-        matches = assets.looked_at(matches, [one.look_at for one in maps])
+        matches = assets.looked_at(matches, found, [one.look_at for one in maps])
         things = _things(
             recorder,
             assets.of_interest(found, matches, passes[0].plane),
