@@ -1,11 +1,18 @@
 import shutil
 
 import pytest
+from support import charts
 from support.chat_server import ChatServer
 from support.panels import observer, write_panel
 from support.pixel_detector import installed
 
 import streetdiff
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _blank_charts():
+    with charts.left_blank():
+        yield
 
 
 @pytest.fixture
@@ -19,7 +26,7 @@ def _studied(tmp_path_factory):
     home = tmp_path_factory.mktemp("studied")
     frames = write_panel(home / "photos", standpoints=8, years=(2020, 2022, 2024))
     frames.write_text(frames.read_text().replace("change_point", "note"))
-    with installed(), ChatServer(observer) as server:
+    with installed(), charts.left_blank(), ChatServer(observer) as server:
         streetdiff.study(frames, out=home / "study", vlm=server.settings())
     return home
 

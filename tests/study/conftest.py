@@ -1,7 +1,14 @@
 import pytest
+from support import charts
 from support.chat_server import ChatServer
 from support.panels import observer, write_panel
 from support.pixel_detector import installed
+
+
+@pytest.fixture(scope="module", autouse=True)
+def _blank_charts():
+    with charts.left_blank():
+        yield
 
 
 @pytest.fixture
