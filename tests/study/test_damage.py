@@ -5,7 +5,6 @@ import os
 import shutil
 from pathlib import Path
 
-import pandas as pd
 import pytest
 from support.panels import WITH_SUPPORT, results_in
 
@@ -14,8 +13,8 @@ from streetdiff import InputError, RunStoppedError
 from streetdiff.engine.stage import file_digest
 from streetdiff.engine.store import Store
 from streetdiff.imagery import pictures
-from streetdiff.runs.pairs import Decisions, PairResults, PairsRecord
-from streetdiff.runs.runner import folders_for
+from streetdiff.runs.pairs import Decisions, PairResults
+from streetdiff.runs.reruns import folders_for
 
 pytestmark = pytest.mark.usefixtures("detector")
 
@@ -119,10 +118,9 @@ def test_a_cut_manifest_is_named_and_the_way_out_works(cli, stored):
 
 def test_ids_give_distinct_folders_that_windows_allows():
     ids = ["CON", "a:b", "a?b", "a_b", "x.", "x", "nul.txt", "console"]
-    names = list(folders_for(ids, "", (), None).values())
+    names = list(folders_for(ids, "", ()).values())
     assert names == ["_CON", "a_b_", "a_b__", "a_b", "x_", "x", "_nul.txt", "console"]
-    earlier = PairsRecord(pd.DataFrame({"folder": ["pairs/a:b"]}), pd.DataFrame())
-    assert folders_for(ids, "pairs", (), earlier)["a:b"] == "pairs/a:b"
+    assert folders_for(ids, "pairs", ["pairs/a:b"])["a:b"] == "pairs/a:b"
 
 
 @pytest.mark.parametrize("flags", [(), ("--json",)])

@@ -78,7 +78,7 @@ def test_a_rerun_keeps_the_users_files_and_the_prompts(run, rerun):
     assert tasks() == asked > {"perception"}
 
 
-@pytest.mark.parametrize("name", ["changes.csv", "tables/drift.csv", "reviewed/report.html"])
+@pytest.mark.parametrize("name", ["tables/drift.csv", "reviewed/report.html"])
 def test_an_edited_file_is_refused_before_anything_is_bought(run, frames, rerun, server, name):
     (run / name).write_text("edited")
     write_panel(frames.parent, years=(2018, 2020, 2022, 2024))

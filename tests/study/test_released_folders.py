@@ -231,12 +231,22 @@ def test_decisions_come_through_from_a_damaged_file(released):
     assert what_was_decided(released / "study") == DECIDED
 
 
-@pytest.mark.parametrize(
-    ("released", "blurred"), [("f5eb03b", False), ("8941abb", True)], indirect=["released"]
-)
-def test_without_photographs_the_overlays_stay_and_only_blurred_ones_are_linked(released, blurred):
+def test_without_photographs_the_overlays_stay_but_being_sharp_are_not_linked(released, caplog):
     shutil.rmtree(released / "panel")
     overlay = released / "compare" / "corner" / "overlay.png"
     then = overlay.read_bytes()
     page = streetdiff.report(released / "compare").report.read_text()
-    assert (overlay.read_bytes(), "corner/overlay.png" in page) == (then, blurred)
+    assert (overlay.read_bytes(), "corner/overlay.png" in page) == (then, False)
+    assert "lacks pictures of corner" in caplog.text
+    assert caplog.text.count("in case you edited them") == 1
+
+
+@pytest.mark.parametrize(
+    ("kind", "advice"), [("train", "still serves as --detector"), ("evaluate", "Run that command")]
+)
+def test_a_kind_that_kept_too_little_for_a_record_is_left_as_it_is(tmp_path, kind, advice):
+    manifest = {"format_version": 1, "kind": kind, "streetdiff": "0.1.0"}
+    (tmp_path / "manifest.json").write_text(json.dumps(manifest))
+    with pytest.raises(streetdiff.InputError, match=f"earlier release.*{advice}"):
+        streetdiff.report(tmp_path)
+    assert [path.name for path in tmp_path.iterdir()] == ["manifest.json"]

@@ -5,13 +5,14 @@ import shutil
 import subprocess
 import sys
 from dataclasses import replace
+from functools import partial
 from unittest import mock
 
 import numpy as np
 import pandas as pd
 import pytest
 from PIL import ExifTags, Image
-from support import mannequin
+from support import charts, mannequin
 from support.panels import street
 from support.pixel_detector import PixelDetector, with_object
 from support.redrawing import assert_report_restores, drawn_files
@@ -35,6 +36,7 @@ def restored(root):
         assert_report_restores(root)
 
 
+@charts.put_back()
 def test_a_reviewed_study_is_restored_after_a_move(panel, out, server, tmp_path):
     (panel.parent / "s3_2018.png").unlink()
     streetdiff.study(panel, out=out, vlm=server.settings(), ask_change=True)
@@ -43,7 +45,9 @@ def test_a_reviewed_study_is_restored_after_a_move(panel, out, server, tmp_path)
     (moved := tmp_path / "moved").mkdir()
     for folder in (panel.parent, out):
         shutil.move(folder, moved)
-    assert {"reviewed/report.html", "review.csv", "views.json"} < set(drawn_files(moved / "out"))
+    assert {"reviewed/report.html", "review.csv", "figures/ladder.svg"} < set(
+        drawn_files(moved / "out")
+    )
     restored(moved / "out")
 
 
@@ -70,14 +74,33 @@ def test_panoramas_and_a_failed_pair_are_restored(tmp_path, out):
     restored(out)
 
 
-def test_blanked_copies_are_restored(panel, out, detector):
+@pytest.fixture
+def annotate(panel, out, detector):
     detector.movers = lambda picture: np.zeros(picture.load().shape[:2], bool)
-    pairs = pd.DataFrame([["a", *(panel.with_name(f"s0_{year}.png") for year in (2020, 2022))]])
+    before, after = (panel.with_name(f"s0_{year}.png") for year in (2020, 2022))
+    pairs = pd.DataFrame({"id": ["a"], "before": before, "after": after})
     with mock.patch.object(_AnnotatePairs, "explained", lambda _, found, *rest: (found, True)):
-        given = pairs.set_axis(["id", "before", "after"], axis=1)
-        streetdiff.annotate(given, out=out, vlm="none", blank=True)
+        yield partial(streetdiff.annotate, pairs, out=out, vlm="none", blank=True)
+
+
+def test_blanked_copies_are_restored(annotate, out):
+    annotate()
     assert len(list(out.glob("blanked/*.jpg"))) == 2
     restored(out)
+
+
+def test_a_review_of_blanked_copies_outlasts_a_detector_but_not_a_photograph(
+    annotate, panel, out, detector
+):
+    detector.movers = lambda picture: np.pad(np.ones((20, 20), bool), ((44, 0), (76, 0)))
+    annotate()
+    decide(out, "a", Judge("accepted"))
+    shutil.rmtree(out / "blanked")
+    detector.movers = lambda picture: np.pad(np.ones((20, 20), bool), ((44, 0), (0, 76)))
+    newer = streetdiff.DetectorSettings(alarm_threshold=1)
+    assert annotate(detector=newer).summary["reviewed_changed"] == 1
+    save(panel.with_name("s0_2022.png"), street(7))
+    assert "set aside" in annotate(detector=newer).headline
 
 
 def test_the_demo_is_restored_with_its_input(out):
@@ -172,3 +195,15 @@ def test_a_folder_with_no_sound_record_is_explained_and_left_alone(panel, out):
     record.unlink()
     streetdiff.compare(*photographs, out=out, vlm="none")
     assert drawn_files(out) == files
+
+
+def test_the_record_outlasts_both_manifests_and_is_not_guessed_from_the_files(panel, out):
+    photographs = panel.with_name("s0_2020.png"), panel.with_name("s0_2022.png")
+    streetdiff.compare(*photographs, out=out, vlm="none")
+    for name in ("manifest.json", "store/manifest.json", "detection.json"):
+        (out / name).unlink()
+    photographs[0].unlink()
+    assert streetdiff.compare(*photographs, out=out, vlm="none").verdict == "changed"
+    shutil.rmtree(out / "store")
+    with pytest.raises(streetdiff.InputError, match="lacks its store/"):
+        streetdiff.report(out)

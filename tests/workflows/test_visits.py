@@ -4,10 +4,11 @@ import pandas as pd
 import pytest
 from support.scenes import difference, photograph, save, turned
 
+from streetdiff import DetectorSettings, VlmSettings
 from streetdiff.panel.gates import Gates
 from streetdiff.places.pairing import pair_up, read_panel
 from streetdiff.runs.folder import output_folder
-from streetdiff.runs.study import visits_of
+from streetdiff.runs.study import Design, visits_of
 
 
 @pytest.fixture
@@ -24,7 +25,8 @@ def visits(tmp_path):
     def of(rows, **options):
         with output_folder(tmp_path / "out", "study") as folder:
             pairing = pair_up(read_panel(pd.DataFrame(rows)), Gates(), folder.results)
-            return visits_of(pairing, Gates(), folder, **options)
+            design = Design(detector=DetectorSettings(), vlm=VlmSettings(), **options)
+            return visits_of(pairing, design, folder)
 
     return of
 

@@ -1,1 +1,1 @@
-"""The command line: one thin file per command."""
+"""The command line, whose commands and flags follow from the public functions."""

@@ -30,26 +30,36 @@ def raise_if_cancelled() -> None:
         raise CancelledError
 
 
-def run_locally(
-    stage: Stage[Item, Value], items: Iterable[Item], store: Store, *, total: int | None = None
+def run(
+    stage: Stage[Item, Value],
+    items: Iterable[Item],
+    store: Store,
+    *,
+    total: int | None = None,
+    chained: bool = False,
 ) -> Iterator[Done[Item, Value] | Failed[Item]]:
     """Stream `items` through `stage`, skipping those that `store` already holds.
 
     Each value is stored the moment it exists. With several threads, outcomes arrive in the order
     in which they finish; if an error ends the run, the work in flight is finished and stored first.
-    Ctrl-C waits for it for `GRACE_S` only.
+    Ctrl-C waits for it for `GRACE_S` only. From Ray, outcomes hold copies of their items.
+
+    `chained` items stream from another stage. Locally the two keep step, so one bar serves both.
     """
-    if total is None and isinstance(items, Sized):
-        total = len(items)
-    return track(_outcomes(stage, items, store), stage.title, total)
+    total = len(items) if total is None and isinstance(items, Sized) else total
+    if isinstance(store, ClusterStore) and stage.portable and total != 1:
+        return track(store.cluster.run(stage, items, store), stage.title, total)
+    if chained:
+        return _Runner(stage, store).each(items)
+    return run_locally(stage, items, store, total=total)
 
 
-def _outcomes(
-    stage: Stage[Item, Value], items: Iterable[Item], store: Store
+def run_locally(
+    stage: Stage[Item, Value], items: Iterable[Item], store: Store, *, total: int | None = None
 ) -> Iterator[Done[Item, Value] | Failed[Item]]:
-    """As `run_locally`, with no progress bar."""
-    runner = _Runner(stage, store)
-    return map(runner.one, items) if stage.threads == 1 else runner.concurrently(items)
+    """As `run`, but in this process even if the store has a cluster."""
+    total = len(items) if total is None and isinstance(items, Sized) else total
+    return track(_Runner(stage, store).each(items), stage.title, total)
 
 
 def run_one(stage: Stage[Item, Value], item: Item, store: Store) -> Value:
@@ -69,7 +79,10 @@ class _Runner(Generic[Item, Value]):
         found = self._ledger.look_up(item)
         return self._compute(item, found) if isinstance(found, str) else found
 
-    def concurrently(self, items: Iterable[Item]) -> Iterator[Done[Item, Value] | Failed[Item]]:
+    def each(self, items: Iterable[Item]) -> Iterator[Done[Item, Value] | Failed[Item]]:
+        return map(self.one, items) if self._stage.threads == 1 else self._concurrently(items)
+
+    def _concurrently(self, items: Iterable[Item]) -> Iterator[Done[Item, Value] | Failed[Item]]:
         in_flight: dict[str, Future[Done[Item, Value] | Failed[Item]]] = {}
 
         def collect() -> Iterator[Done[Item, Value] | Failed[Item]]:
@@ -168,27 +181,3 @@ def open_engine(name: EngineName) -> Iterator[Callable[[Path | None], Store]]:
 
 def on_cluster(store: Store) -> bool:
     return isinstance(store, ClusterStore)
-
-
-def run(
-    stage: Stage[Item, Value],
-    items: Iterable[Item],
-    store: Store,
-    *,
-    total: int | None = None,
-    chained: bool = False,
-) -> Iterator[Done[Item, Value] | Failed[Item]]:
-    """As `run_locally`, but on the store's cluster if it has one.
-
-    From Ray, outcomes come in any order, and hold copies of their items.
-    `chained` items stream from another stage. Locally the two keep step, so one bar serves both.
-    """
-    if total is None and isinstance(items, Sized):
-        total = len(items)
-    if not isinstance(store, ClusterStore) or not stage.portable or total == 1:
-        return (
-            _outcomes(stage, items, store)
-            if chained
-            else run_locally(stage, items, store, total=total)
-        )
-    return track(store.cluster.run(stage, items, store), stage.title, total)

@@ -7,9 +7,9 @@ from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
 from functools import partial
 from pathlib import Path
-from typing import Generic, Self
+from typing import Any, Generic, Self
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
+from pydantic import ConfigDict, TypeAdapter
 
 from streetdiff.engine import salvage
 from streetdiff.engine.files import naming_disk
@@ -17,6 +17,7 @@ from streetdiff.engine.stage import Done, Failed, Item, Stage, Value
 from streetdiff.errors import InputError, ItemError
 
 _PUT = "INSERT OR REPLACE INTO results VALUES (?, ?)"
+_JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
 
 
 class Store:
@@ -112,18 +113,26 @@ class Store:
         )
 
 
-_JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+class Codec(Generic[Value]):
+    """The values of one type as JSON text, with bytes in base64."""
+
+    def __init__(self, kind: Any) -> None:
+        # pydantic takes a config for a container but not for a bare dataclass, hence the 1-tuple.
+        self._adapter: TypeAdapter[tuple[Value]] = TypeAdapter(tuple[kind], config=_JSON)
+
+    def dump(self, value: Value) -> str:
+        return self._adapter.dump_json((value,)).decode()[1:-1]
+
+    def load(self, text: str) -> Value:
+        """May raise ValueError."""
+        return self._adapter.validate_json(f"[{text}]")[0]
 
 
 class StageStore(Generic[Item, Value]):
+    """A stage's values in a store, each as a JSON list of one."""
+
     def __init__(self, stage: Stage[Item, Value], store: Store) -> None:
-        self._stage = stage
-        self._store = store
-        # pydantic takes a config for a container but not for a bare dataclass, hence the 1-tuple.
-        self._codec: TypeAdapter[tuple[Value]] = TypeAdapter(
-            tuple[stage.value_type],  # type: ignore[name-defined]
-            config=_JSON,
-        )
+        self._stage, self._store, self._codec = stage, store, Codec[Value](stage.value_type)
 
     def look_up(self, item: Item) -> Done[Item, Value] | Failed[Item] | str:
         """The item's outcome if it needs no work, and otherwise the key to `record` it under."""
@@ -132,12 +141,12 @@ class StageStore(Generic[Item, Value]):
         except ItemError as error:
             return Failed(item, str(error))
         stored = self._store.get(key)
-        with suppress(ValidationError):  # A garbled value is computed again.
+        with suppress(ValueError):  # A garbled value is computed again.
             if stored is not None:
-                return Done(item, self._codec.validate_json(stored)[0], key, fresh=False)
+                return Done(item, self._codec.load(stored[1:-1]), key, fresh=False)
         return key
 
     def record(self, item: Item, key: str, value: Value) -> Done[Item, Value]:
         if self._stage.stored:
-            self._store.put(key, self._codec.dump_json((value,)).decode())
+            self._store.put(key, f"[{self._codec.dump(value)}]")
         return Done(item, value, key, fresh=True)

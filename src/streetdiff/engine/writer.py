@@ -44,7 +44,6 @@ class Writer:
         self._digests: dict[str, set[str]] = {}
         self._written: set[str] = set()
         self._changed: dict[Path, None] = {}
-        self._has_set_aside = False
         if listing and listing.is_file():
             for line in listing.read_bytes().splitlines():
                 with suppress(ValueError):  # A kill or a full disk can cut a line short.
@@ -186,17 +185,16 @@ class Writer:
 
     def _set_aside(self, path: Path) -> None:
         assert self._aside is not None
+        if not self._aside.exists():
+            warn(
+                f"{self.root} had no list of the files that streetdiff wrote. Those that are "
+                f"replaced move to {self._aside}, in case you edited them."
+            )
         first = self._aside / self._name(path)
         places = (first.with_stem(f"{first.stem}-{n}") if n else first for n in count())
         with whole_file(next(place for place in places if not place.exists())) as scratch:
             scratch.write_bytes(path.read_bytes())
         path.unlink()
-        if not self._has_set_aside:
-            self._has_set_aside = True
-            warn(
-                f"{self.root} had no list of the files that streetdiff wrote. Those that this run "
-                f"replaces are kept in {self._aside}, in case you edited them."
-            )
 
     def _listed(self) -> list[Path]:
         return [self.root / name for name in self._digests]

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import pandas as pd
 from shapely.geometry import shape
@@ -12,8 +12,6 @@ from streetdiff.engine.files import as_json
 from streetdiff.engine.writer import Writer
 from streetdiff.panel.tables import write_table
 from streetdiff.publishing.survey_layers import DATE, Feature, as_table
-
-LayerFormat: TypeAlias = Literal["geojson", "gpkg", "csv", "maproulette"]
 
 
 @dataclass(frozen=True)

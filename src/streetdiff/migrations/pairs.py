@@ -12,18 +12,15 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
 import pandas as pd
-from pydantic import ConfigDict, TypeAdapter
 
 from streetdiff.detect.corrections import Decision
-from streetdiff.detect.pipeline import detect_key
-from streetdiff.detect.rectify import FramedPair
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import salvage
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.paths import model_name, route, without_folders
 from streetdiff.engine.stage import content_key, file_digest
+from streetdiff.engine.store import Codec
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.migrations.analysis import analysis_record
@@ -31,22 +28,21 @@ from streetdiff.panel import cells
 from streetdiff.panel.frames import COLUMNS, read_frames
 from streetdiff.panel.gates import Gate
 from streetdiff.panel.pairs import SIDES, Pair, Photograph, read_pairs
-from streetdiff.publishing.pair_files import note_drawn, overlay_path
 from streetdiff.results import Failure
-from streetdiff.runs.folder import OutputFolder, read_manifest
+from streetdiff.runs.folder import OutputFolder
 from streetdiff.runs.pairs import (
     SOURCES,
     Compared,
     CompareRecord,
     Course,
     Decisions,
-    PairResults,
     PairsRecord,
     basis_of,
+    digests_of,
     tags_of,
 )
 from streetdiff.runs.refresh import Matched, RefreshRecord
-from streetdiff.runs.runner import NOT_REACHED, digests_of, keep_copy
+from streetdiff.runs.runner import NOT_REACHED
 from streetdiff.runs.study import StudyRecord, fixed_views
 from streetdiff.runs.threshold import Calibration
 from streetdiff.stats.accuracy import ChangedRate
@@ -69,7 +65,7 @@ _OF_A_RUN = (
     f"figures/changes/{'[0-9a-f]' * 24}.*",
     "blanked/*.jpg",
 )
-_DECISION: TypeAdapter[Decision] = TypeAdapter(Decision, config=ConfigDict(val_json_bytes="base64"))
+_DECISION = Codec[Decision](Decision)
 
 
 def migrate_comparison(folder: OutputFolder) -> None:
@@ -78,7 +74,7 @@ def migrate_comparison(folder: OutputFolder) -> None:
 
 
 def migrate_study(folder: OutputFolder) -> None:
-    root, manifest = folder.path, read_manifest(folder.path) or {}
+    root, manifest = folder.path, folder.manifest
     if (root / "views.json").is_file():
         write_bytes(root / "store" / "views.json", (root / "views.json").read_bytes())
     _take_second_looks(folder)
@@ -124,23 +120,16 @@ def migrate_study(folder: OutputFolder) -> None:
 
 
 def migrate_refresh(folder: OutputFolder) -> None:
-    root = folder.path
     if (pairs := _pairs(folder)) is None:
         return
-    options = (read_manifest(root) or {}).get("options") or {}
-    frames, table = (_table(root / "store" / f"{name}.parquet") for name in ("frames", "matches"))
-    if frames is None or table is None:
-        frames = _frames_of_plan(root, pairs)
-        table = pairs.rows[["id", *SIDES, "before_date", "after_date"]]
-    vectors = np.stack(list(frames.pop("vector"))) if "vector" in frames else None
-    matched = Matched(frames, table, options.get("radius_m", 25.0), vectors)
-    unread = frames["path"][frames["gate"].notna()]
-    failures = [Failure(path, "It could not be read.") for path in unread]
-    folder.keep(RefreshRecord(pairs, Course((*failures, *_failures(pairs))), matched))
+    radius_m = (folder.manifest.get("options") or {}).get("radius_m", 25.0)
+    table = pairs.rows[["id", *SIDES, "before_date", "after_date"]]
+    matched = Matched(_frames_of_plan(folder.path, pairs), table, radius_m, None)
+    folder.keep(RefreshRecord(pairs, Course(_failures(pairs)), matched))
 
 
 def _frames_of_plan(root: Path, pairs: PairsRecord) -> pd.DataFrame:
-    """Release 0.1.0 kept only the plan, and the rows of the photographs that it left in."""
+    """It kept only the plan, and the rows of the photographs that it left in."""
     plan, listed = _table(root / "plan.csv"), []
     for survey, side in zip(("old", "new"), SIDES, strict=True):
         paired = pairs.rows[[side, f"{side}_date"]].set_axis(["path", "date"], axis=1)
@@ -158,7 +147,7 @@ def _frames_of_plan(root: Path, pairs: PairsRecord) -> pd.DataFrame:
 
 def _pairs(folder: OutputFolder) -> PairsRecord | None:
     """Store every comparison and decision. None if the run never came to list its pairs."""
-    root, manifest = folder.path, read_manifest(folder.path) or {}
+    root, manifest = folder.path, folder.manifest
     rows = _table(root / "tables" / "pairs.parquet")
     decided, seen = _review(root)
     bases = {(name, basis) for name, basis, _, undone, _ in decided if not undone}
@@ -197,7 +186,7 @@ def _pairs(folder: OutputFolder) -> PairsRecord | None:
     inside = (root / path for side in SIDES for path in rows[side])
     detector = manifest.get("detector") or {}
     named_by = (manifest.get("vlm") or {}).get("model") if detector.get("names") else None
-    record = PairsRecord(
+    return PairsRecord(
         rows,
         pd.DataFrame(map(sources.get, rows["folder"]), columns=list(SOURCES)).astype(SOURCES),
         _copies(folder, [path for path in inside if _is_copy(path, root)]),
@@ -205,18 +194,6 @@ def _pairs(folder: OutputFolder) -> PairsRecord | None:
         named_locally=bool(named_by and named_by.startswith("local")),
         phrases=tuple(DetectorSettings(look_for=detector.get("look_for")).phrases),
     )
-    _note_blurred(folder, record)
-    return record
-
-
-def _note_blurred(folder: OutputFolder, record: PairsRecord) -> None:
-    """Release 0.3.0 stored a key for each overlay that it drew blurred, by the first method."""
-    for pair in PairResults(folder.path, record).compared():
-        headings = pair.comparison.headings if pair.comparison else []
-        with suppress(OSError):
-            digests = [file_digest(overlay_path(pair.folder, heading)) for heading in headings]
-            if digests and all(folder.results.get(content_key("picture", d, 1)) for d in digests):
-                note_drawn(pair, folder.results, blur_method=1, release="")
 
 
 def _sources(
@@ -243,7 +220,7 @@ def _is_copy(path: Path, root: Path) -> bool:
 
 def _copies(folder: OutputFolder, paths: Sequence[Path]) -> dict[str, str]:
     own = (path for path in paths if path.is_file() and folder.files.is_listed(path))
-    return {route(path, folder.path): keep_copy(folder, path.read_bytes()) for path in own}
+    return {route(path, folder.path): folder.keep_copy(path.read_bytes()) for path in own}
 
 
 class _FirstPhotographs:
@@ -259,7 +236,7 @@ class _FirstPhotographs:
         self._folder, self._is_whole = folder, stores == ["results.sqlite"]
         self._fingerprint = {name: detector.get(name) for name in _FIRST_FINGERPRINT}
         self._stated: dict[str, Pair] = {}
-        if folder.kind in ("study", "demo") and manifest.get("streetdiff") == "0.1.0":
+        if folder.kind in ("study", "demo"):
             with suppress(InputError):
                 self._stated = {pair.id: pair for pair in read_pairs(root / "pairs.csv")}
 
@@ -272,8 +249,11 @@ class _FirstPhotographs:
         except ItemError:
             return None
         cameras = (pair.before.stated, pair.after.stated)
+        framing = compared.comparison.framing
+        shown = framing.shown(pair.before.picture, pair.after.picture)
+        views = [(old.digest, new.digest) for old, new in shown]
         keys = (
-            detect_key(self._fingerprint, FramedPair(pair, compared.comparison.framing)),
+            content_key("detect", self._fingerprint, views, framing.obstacle),
             content_key("framing", *zip(digests, cameras, strict=True)),
         )
         store = self._folder.results
@@ -287,7 +267,7 @@ def _review(root: Path) -> tuple[list[Any], dict[str, Compared]]:
         with suppress(ValueError):  # Garbage from a damaged file.
             match row:
                 case (number, _, str(pair), str(basis), str(decision), int(undone), made, *_):
-                    decided[number] = pair, basis, _DECISION.validate_json(decision), undone, made
+                    decided[number] = pair, basis, _DECISION.load(decision), undone, made
                 case (_, str(pair), bytes(compared), *_):
                     seen[pair] = Compared.from_json(compared.decode())
     return [decided[number] for number in sorted(decided)], seen

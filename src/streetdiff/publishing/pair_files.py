@@ -1,6 +1,5 @@
 """The files in each compared pair's folder."""
 
-import base64
 import json
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
@@ -13,15 +12,14 @@ from streetdiff.detect.detection import ChangedObject, Detection
 from streetdiff.detect.rectify import Decoded
 from streetdiff.engine import running
 from streetdiff.engine.stage import Done, Stage, content_key, file_digest
-from streetdiff.engine.store import Store
-from streetdiff.engine.writer import Writer
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import encode
 from streetdiff.publishing.overlays import overlay, palette_png, quick_png
 from streetdiff.runs.blurring import Blurrer
 from streetdiff.runs.folder import OutputFolder
-from streetdiff.runs.pairs import ComparedPair, PairResults, PairsRecord
+from streetdiff.runs.pairs import ComparedPair, PairResults
+from streetdiff.runs.reruns import Earlier
 
 RESULT, DETECTION, VIEWS, OVERLAY = "result.json", "detection.json", "views", "overlay.png"
 MASKS = {"after": "mask.png", "before": "mask_before.png"}
@@ -31,19 +29,11 @@ NAMES = frozenset({RESULT, DETECTION, VIEWS, OVERLAY, *MASKS.values(), "before.p
 """All that a pair may put directly in its folder."""
 
 
-def check_folders(files: Writer, folders: Mapping[str, str], earlier: PairsRecord | None) -> None:
+def check_folders(earlier: Earlier, folders: Mapping[str, str]) -> None:
     """Refuse now if another's file is in the way of a pair whose folder is new."""
-    known = set(earlier.rows["folder"]) if earlier else set()
-    new = (files.root / folder for folder in folders.values() if folder not in known)
+    files = earlier.folder.files
+    new = (files.root / folder for folder in folders.values() if folder not in earlier.folders)
     files.check(folder / name for folder in new for name in NAMES - {VIEWS})
-
-
-def write_copies(folder: OutputFolder, copies: Mapping[str, str]) -> None:
-    """The photographs that the run itself made. One that the store has lost stays as it is."""
-    for name, key in copies.items():
-        if stored := folder.results.get(key):
-            folder.files.write(folder.path / name, base64.urlsafe_b64decode(json.loads(stored)[0]))
-        folder.files.spare([folder.path / name])
 
 
 def write_pair_files(folder: OutputFolder, results: PairResults) -> list[str]:
@@ -72,20 +62,13 @@ def write_pair_files(folder: OutputFolder, results: PairResults) -> list[str]:
 
 def is_as_chosen(pair: ComparedPair, blur: Blurrer, *, by_this_release: bool = False) -> bool:
     """Whether the pair's masks and pictures are on disk as they were drawn with such blurring."""
-    release, digests = json.loads(blur.store().get(_drawn_key(pair, blur.method)) or '["", {}]')
+    release, digests = json.loads(blur.store().get(_drawn_key(pair, blur)) or '["", {}]')
     if by_this_release and release != streetdiff.__version__:
         return False
     files = {pair.folder / name: digest for name, digest in digests.items()}
     return bool(files) and all(
         file.is_file() and file_digest(file) == digest for file, digest in files.items()
     )
-
-
-def note_drawn(pair: ComparedPair, store: Store, blur_method: int | None, release: str) -> None:
-    """For `is_as_chosen`: say how the masks and pictures that are on disk were drawn."""
-    names = _picture_names(pair.comparison) if pair.comparison else []
-    digests = {name: file_digest(pair.folder / name) for name in names}
-    store.put(_drawn_key(pair, blur_method), json.dumps([release, digests]))
 
 
 def overlay_path(folder: Path, heading: str | None) -> Path:
@@ -153,7 +136,10 @@ def _draw(folder: OutputFolder, results: PairResults, ids: Sequence[str]) -> lis
             pair = outcome.item.pair
             for name, content in outcome.value.items():
                 folder.files.write(pair.folder / name, content)
-            note_drawn(pair, folder.results, blur.method, streetdiff.__version__)
+            digests = {name: file_digest(pair.folder / name) for name in outcome.value}
+            folder.results.put(
+                _drawn_key(pair, blur), json.dumps([streetdiff.__version__, digests])
+            )
             del undrawn[pair.id]
     for pair in results.compared(undrawn):
         for name, content in _masks(pair.comparison).items() if pair.comparison else ():
@@ -161,8 +147,9 @@ def _draw(folder: OutputFolder, results: PairResults, ids: Sequence[str]) -> lis
     return [p.id for p in results.compared(undrawn) if not is_as_chosen(p, blur)]
 
 
-def _drawn_key(pair: ComparedPair, blur_method: int | None) -> str:
-    return content_key("drawn", pair.address, blur_method)
+def _drawn_key(pair: ComparedPair, blur: Blurrer) -> str:
+    """Under it the store has the release that drew the pair's pictures, and their digests."""
+    return content_key("drawn", pair.address, blur.method)
 
 
 def _in_view(heading: str | None, name: str) -> str:

@@ -135,16 +135,11 @@ def draw(folder: OutputFolder) -> Drawn:
 def draw_pairs(folder: OutputFolder, results: PairResults) -> DrawnPairs:
     """Write each pair's folder, the tables that list them, and the pictures for the viewer."""
     files, root = folder.files, folder.path
-    pair_files.write_copies(folder, results.record.copies)
+    folder.write_copies(results.record.copies)
     inside = (path for side in SIDES for path in results.rows[side] if not path.startswith(".."))
     files.spare(root / path for path in inside)  # An earlier run's copy may be this one's input.
     undrawn = pair_files.write_pair_files(folder, results)
-    unlinked = set(undrawn if folder.blur.enabled else ())
-    if unlinked:
-        warn(
-            f"The overlays of {listed(undrawn, limit=4)} cannot be drawn again without their "
-            "photographs. They may be sharp, so the report does not link to them."
-        )
+    unlinked = set(undrawn if folder.blur.enabled else ())  # Their overlays may be sharp.
     write_table(files, root / INDEX, results.rows)
     write_table(files, root / CHANGES, changes := results.changes())
     if results.decisions.log.path.exists():
@@ -156,18 +151,20 @@ def draw_pairs(folder: OutputFolder, results: PairResults) -> DrawnPairs:
     viewed: list[Change] = []
     quiet: list[Feature] = []
     spots: list[Feature] = []
-    unplaced = 0
+    unplaced, unseen = 0, dict.fromkeys(undrawn)
     reviewed = track(results.reviewed(rows["id"]), "Writing the report", len(rows))
     for one, verdict, reason in zip(reviewed, rows["verdict"], rows["reason"], strict=True):
         pair, position = one.pair, _camera(one.pair)
         change = _unpictured(folder, pair, reason, with_pictures=pair.id not in unlinked)
         if verdict == "changed" or pair.id in exemplary:
-            with suppress(ItemError):
+            try:
                 change = replace(change, caption=_caption(pair, pair.sights))
                 sights = _blurred_sights(pair, folder.blur)
                 change = replace(change, pictures=_views(folder, pair, sights))
                 if sights and pair.id in exemplary:
                     examples[pair.id] = _example(pair, sights, folder.blur)
+            except ItemError:
+                unseen[pair.id] = None
         viewed.append(change)
         if verdict == "changed":
             spots += _spots(pair)
@@ -175,6 +172,12 @@ def draw_pairs(folder: OutputFolder, results: PairResults) -> DrawnPairs:
         elif position and verdict in _QUIET_LOOKS:
             look = _QUIET_LOOKS[verdict]
             quiet.append(Feature(position, look, spaced(verdict), {"pair": pair.id}, pair.id))
+    if unseen:
+        warn(
+            f"The report lacks pictures of {listed(unseen, limit=4)}, whose photographs have moved "
+            "or changed. Put those back, or run the command that made the folder with their new "
+            "paths. Their results are kept."
+        )
     return DrawnPairs(
         results.record,
         changes,

@@ -3,7 +3,7 @@
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Any
+from typing import Any, Self
 
 import pandas as pd
 from matplotlib.axes import Axes
@@ -19,10 +19,11 @@ from streetdiff.publishing import rates as rates_files
 from streetdiff.publishing import style
 from streetdiff.publishing.analysis import DrawnAnalysis, draw_analysis
 from streetdiff.publishing.listings import write_tables
+from streetdiff.publishing.maps import Tiles, choose_tiles
 from streetdiff.publishing.page import Figure, macro_text, write_page
-from streetdiff.publishing.pair_files import write_copies
 from streetdiff.publishing.pairs import (
     Drawn,
+    DrawnPairs,
     Example,
     calibration_findings,
     draw_pairs,
@@ -68,7 +69,6 @@ _COLOURS = {
 }
 _MOST_TICKS = 8
 _ROW_IN = 0.22
-_LONGEST_NAME = 30
 
 _words = partial(macro_text, "study_words.html")
 
@@ -93,98 +93,129 @@ class DrawnStudy(Drawn):
 
 def draw(folder: OutputFolder) -> DrawnStudy:
     files, root, record = folder.files, folder.path, folder.record(StudyRecord)
-    write_copies(folder, record.copies)
+    folder.write_copies(record.copies)
     write_tables(files, record.pairing)
     files.write_json(root / VIEWS_FILE, record.views)
     results = PairResults(root, record.pairs) if record.pairs else None
-    pairs = draw_pairs(folder, results) if results else None
-    judged = pairs.changes if pairs else record.opinions
-    by_role = record.verdict_rates
-    verdicts = None if judged is None or by_role is None else _Verdicts(judged, by_role)
-    rates = pairs.rates if pairs else None
-    disagreement = None
-    if results and pairs and len(pairs.changes) and record.opinions is not None:
-        disagreement = _Disagreement.of(pairs.changes, results, folder.blur)
-    followed = follow_study(results) if results else None
-    timelines = _Timelines(followed) if followed else None
-
-    tables = {"verdict_rates": verdicts.rates} if verdicts else {}
-    if record.opinions is not None:
-        tables["vlm_change"] = record.opinions
-    tables |= {"timelines": followed.table} if followed else {}
-    for name, rows in tables.items():
+    parts = _Parts.drawn(folder, record, results)
+    for name, rows in parts.own_tables.items():
         write_table(files, root / TABLES / f"{name}.csv", rows)
-    analysis = draw_analysis(files, record.analysis) if record.analysis else None
-    conclusive = bool(record.analysis and record.analysis.analysis.has_findings)
-    shares = (
-        rates.record
-        if rates
-        else Sample(results).record()
-        if results and len(results.rows)
-        else None
-    )
-    methods = methods_of(record, read_manifest(root) or {}, shares, record.analysis)
-    write_methods(files, methods)
     if record.evidence is not None:
         write_table(files, root / TABLES / "evidence.parquet", record.evidence)
-    reviewed = draw_reviewed(folder, record)
-
-    findings = [pairs.finding] if pairs and len(pairs.changes) else []
-    findings += [verdicts.opinions_finding] if verdicts and not pairs else []
-    findings += [*calibration_findings(record.course), *(verdicts.findings if verdicts else ())]
-    findings += [part.finding for part in (disagreement, timelines) if part]
-    # With too few pairs for the scores to show anything, the masks have more to say.
-    minor = analysis is not None and bool(findings) and not conclusive
-    if analysis and minor:
-        findings.append(" ".join([analysis.finding, *analysis.findings]))
-    elif analysis:
-        findings.insert(int(bool(pairs and pairs.is_reviewed)), analysis.finding)
-        findings += analysis.findings
-    elif record.asked_for_scores:
-        findings.append(_words("unscored"))
-    findings[:0] = [rates.finding] if rates and rates.corrected else []
-    findings[:0] = [record.why_no_pair] if record.why_no_pair else []
+    rates, analysis, reviewed = parts.rates, parts.analysis, draw_reviewed(folder, record)
+    shares = rates.record if rates else None
+    if shares is None and results and len(results.rows):
+        shares = Sample(results).record()
+    write_methods(files, methods := methods_of(record, folder.manifest, shares, record.analysis))
 
     staged = [Caution(_words("staged"), "neutral")] if folder.kind == "demo" else []
-    score_notes = [*map(Caution, analysis.cautions)] if analysis else []
-    score_notes += [Caution(text, "neutral") for text in analysis.notes] if analysis else []
-    of_review = [Caution(pairs.set_aside)] if pairs and pairs.set_aside else []
+    of_scores = [*map(Caution, analysis.cautions)] if analysis else []
+    of_scores += [Caution(text, "neutral") for text in analysis.notes] if analysis else []
+    of_review = [Caution(parts.pairs.set_aside)] if parts.pairs and parts.pairs.set_aside else []
     if reviewed:
         of_review.append(Caution(_words("reanalysed"), "neutral", f"{REVIEWED}/{REPORT}"))
-    notes = [*staged, *_cautions(record), *(() if minor else score_notes), *of_review]
+    findings, minor = parts.findings, parts.scores_are_minor
+    notes = [*staged, *_cautions(record), *(() if minor else of_scores), *of_review]
     write_page(
         files,
         "study.html",
+        **vars(parts),
         kind=folder.kind,
-        record=record,
         findings=findings,
         notes=notes,
-        pairs=pairs,
-        verdicts=verdicts,
-        disagreement=disagreement,
-        timelines=timelines,
-        analysis=analysis,
-        rates=rates,
         methods=methods,
-        score_notes=score_notes if minor else [],
+        score_notes=of_scores if minor else [],
     )
-
-    summary: dict[str, Any] = dict.fromkeys(_FROM_SCORES) | (tally(pairs.changes) if pairs else {})
-    summary |= {"disagreements": len(disagreement.rows)} if disagreement else {}
-    summary |= {"verdict_rates": verdicts.rates.to_dict("records")} if verdicts else {}
-    summary |= {"rates": rates.summary} if rates else {}
-    summary |= followed.summary if followed else {}
-    if analysis:
-        summary |= {**analysis.summary, "frames_scored": analysis.summary["frames"]}
-    summary |= {**record.counts, **record.course.summary, "stopped": record.course.stopped}
-    cautions = dict.fromkeys(note.text for note in (*notes, *score_notes))
-    summary |= {"finding": findings[0], "notes": list(cautions)}
+    cautions = list(dict.fromkeys(note.text for note in (*notes, *of_scores)))
+    summary = parts.summary | {"finding": findings[0], "notes": cautions}
     files.write_json(root / SUMMARY, summary)
     folder.prune()
     told = [note.text for note in (*staged, *of_review)]
-    tables |= analysis.tables if analysis else {}
+    tables = {**parts.own_tables, **(analysis.tables if analysis else {})}
     tables |= rates.tables if rates else {}
-    return DrawnStudy(findings, pairs, record.course, told, summary, tables, reviewed)
+    return DrawnStudy(findings, parts.pairs, record.course, told, summary, tables, reviewed)
+
+
+@dataclass(frozen=True)
+class _Parts:
+    """The parts of a study's page. None marks one that it does not have."""
+
+    record: StudyRecord
+    pairs: DrawnPairs | None
+    rates: rates_files.DrawnRates | None
+    verdicts: "_Verdicts | None"
+    disagreement: "_Disagreement | None"
+    timelines: "_Timelines | None"
+    analysis: DrawnAnalysis | None
+
+    @classmethod
+    def drawn(cls, folder: OutputFolder, record: StudyRecord, results: PairResults | None) -> Self:
+        pairs = draw_pairs(folder, results) if results else None
+        judged, by_role = pairs.changes if pairs else record.opinions, record.verdict_rates
+        disagreement = None
+        if results and pairs and len(pairs.changes) and record.opinions is not None:
+            disagreement = _Disagreement.of(pairs.changes, results, folder.blur)
+        followed = follow_study(results) if results else None
+        return cls(
+            record,
+            pairs,
+            pairs.rates if pairs else None,
+            None if judged is None or by_role is None else _Verdicts(judged, by_role),
+            disagreement,
+            _Timelines(followed) if followed else None,
+            draw_analysis(folder.files, record.analysis) if record.analysis else None,
+        )
+
+    @property
+    def own_tables(self) -> dict[str, pd.DataFrame]:
+        tables = {
+            "verdict_rates": self.verdicts.rates if self.verdicts else None,
+            "vlm_change": self.record.opinions,
+            "timelines": self.timelines.followed.table if self.timelines else None,
+        }
+        return {name: rows for name, rows in tables.items() if rows is not None}
+
+    @property
+    def scores_are_minor(self) -> bool:
+        """With too few pairs for the scores to show anything, the masks have more to say."""
+        scored = self.record.analysis
+        return bool(scored and not scored.analysis.has_findings and self._of_pairs())
+
+    @property
+    def findings(self) -> list[str]:
+        """The first opens the report."""
+        record, analysis, findings = self.record, self.analysis, self._of_pairs()
+        if analysis and self.scores_are_minor:
+            findings.append(" ".join([analysis.finding, *analysis.findings]))
+        elif analysis:
+            findings.insert(int(bool(self.pairs and self.pairs.is_reviewed)), analysis.finding)
+            findings += analysis.findings
+        elif record.asked_for_scores:
+            findings.append(_words("unscored"))
+        corrected = self.rates.finding if self.rates and self.rates.corrected else None
+        return [*filter(None, [record.why_no_pair, corrected]), *findings]
+
+    @property
+    def summary(self) -> dict[str, Any]:
+        record, analysis, course = self.record, self.analysis, self.record.course
+        summary: dict[str, Any] = dict.fromkeys(_FROM_SCORES)
+        summary |= tally(self.pairs.changes) if self.pairs else {}
+        summary |= {"disagreements": len(self.disagreement.rows)} if self.disagreement else {}
+        if self.verdicts:
+            summary["verdict_rates"] = self.verdicts.rates.to_dict("records")
+        summary |= {"rates": self.rates.summary} if self.rates else {}
+        summary |= self.timelines.followed.summary if self.timelines else {}
+        if analysis:
+            summary |= {**analysis.summary, "frames_scored": analysis.summary["frames"]}
+        return summary | {**record.counts, **course.summary, "stopped": course.stopped}
+
+    def _of_pairs(self) -> list[str]:
+        pairs, verdicts = self.pairs, self.verdicts
+        findings = [pairs.finding] if pairs and len(pairs.changes) else []
+        findings += [verdicts.opinions_finding] if verdicts and not pairs else []
+        findings += calibration_findings(self.record.course)
+        findings += verdicts.findings(bool(self.rates and self.rates.corrected)) if verdicts else ()
+        return findings + [part.finding for part in (self.disagreement, self.timelines) if part]
 
 
 def methods_of(
@@ -225,6 +256,8 @@ def draw_reviewed(folder: OutputFolder, record: StudyRecord) -> DrawnAnalysis | 
         return None
     write_table(folder.files, folder.path / TABLES / REVIEWED_SCORES, rows)
     with output_folder(out, "analyze", overwrite=overwrite) as nested:
+        tiles = Tiles.of_folder(folder.path)
+        choose_tiles(out, tiles.address if tiles else "none")
         relabelled = record.analysis.with_rows(rows)
         nested.describe(instrument=relabelled.scores.instrument, options=relabelled.options)
         nested.keep(Analysed(relabelled))
@@ -256,15 +289,16 @@ class _Verdicts:
     pairs: pd.DataFrame
     rates: pd.DataFrame
 
-    @property
-    def findings(self) -> Iterator[str]:
+    def findings(self, sampled: bool) -> Iterator[str]:
+        """`sampled` says that a random review has measured the detector's false alarms."""
         for judge, rows in self.rates.groupby("judge", sort=False):
             by_group = {
                 row.group: ChangedRate(row.pairs, row.cannot_tell, row.changed)
                 for row in rows.itertuples()
             }
             control, change = (by_group.get(GROUPS[role]) for role in (Role.CONTROL, Role.CHANGE))
-            yield _words("rate", judge, control, change)
+            if control is not None or not (sampled and judge == JUDGES["verdict"]):
+                yield _words("rate", judge, control, change)
 
     @property
     def by_role(self) -> pd.DataFrame | None:
@@ -365,10 +399,14 @@ class _Timelines:
 
     def _rows_of(self, line: Line) -> Iterator[tuple[str, Line, Track | None]]:
         plain = line.view in ("flat", "panorama")
-        yield _short(line.standpoint if plain else f"{line.standpoint}, {line.view}"), line, None
+        yield (
+            style.short(line.standpoint if plain else f"{line.standpoint}, {line.view}"),
+            line,
+            None,
+        )
         ranked = sorted(line.tracks, key=lambda one: (RANK[one.status], -one.found.confidence))
         for track in sorted(ranked[: self.most_tracks], key=lambda track: track.first):
-            yield f"{_short(name_of(track.found))} {track.found.direction}", line, track
+            yield f"{style.short(name_of(track.found))} {track.found.direction}", line, track
 
 
 def _plot(axes: Axes, height: int, line: Line, track: Track | None) -> None:
@@ -382,7 +420,3 @@ def _plot(axes: Axes, height: int, line: Line, track: Track | None) -> None:
     look = {"color": _COLOURS[track.status], "marker": "o", "markersize": 5}
     plot(list(track.known), **look, linestyle=":", linewidth=1, markerfacecolor="white")
     plot([visit for visit, holds in track.holds.items() if holds], **look, linewidth=2)
-
-
-def _short(name: str) -> str:
-    return name if len(name) <= _LONGEST_NAME else name[: _LONGEST_NAME - 1] + "…"

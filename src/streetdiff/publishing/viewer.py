@@ -1,4 +1,4 @@
-"""What templates/viewer.js draws, in a report and on the review page: photographs and outlines.
+"""What static/viewer.js draws, in a report and on the review page: photographs and outlines.
 
 Outlines are in pixels of the originals, scaled so that no side is above LONGEST_SIDE_PX.
 """
@@ -145,7 +145,7 @@ def write_views(files: Writer, views: Iterable[View], blur: Blurrer) -> Pictures
 
 
 def write_script(files: Writer, json: str) -> str:
-    """Write data for `load` in templates/report.js, and return its path from the report."""
+    """Write data for `load` in static/report.js, and return its path from the report."""
     name = f"{SIDE_FILES}/{content_key(json)[:24]}.js"
     files.write(files.root / name, f"document.currentScript.data = {json};\n")
     return name
@@ -185,7 +185,7 @@ def write_copy(files: Writer, picture: Picture, blur: Blurrer) -> str:
     """A copy that any browser shows, by its path from the report. May raise ItemError."""
     picture = blur(picture)
     name = f"{SIDE_FILES}/{content_key(picture.digest)[:24]}.jpg"
-    if not (files.root / name).is_file():
+    if not files.owns(files.root / name):
         files.write(files.root / name, jpeg(picture))
     return name
 

@@ -1,4 +1,4 @@
-"""`review`: a local page on which a person accepts or corrects a folder's masks, and its routes."""
+"""`review`: a local page on which a person accepts or corrects a folder's masks."""
 
 import os
 import threading
@@ -7,14 +7,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import Annotated, TypeAlias
+from typing import TypeAlias
 
 import pandas as pd
-from flask import Blueprint, Response, abort
-from pydantic import Field, TypeAdapter
 
-from streetdiff.detect.corrections import Classify, Describe, Judge, ObjectKey, Reset, Weigh
-from streetdiff.detect.detection import Side
 from streetdiff.engine.progress import notice, warn
 from streetdiff.errors import InputError
 from streetdiff.options import FIND, command
@@ -24,9 +20,9 @@ from streetdiff.publishing.pairs import REVIEW_TABLE, Drawn, review_table, tally
 from streetdiff.publishing.rates import SAMPLE
 from streetdiff.publishing.study import DrawnStudy
 from streetdiff.results import Result
-from streetdiff.reviewer.app import Turns, json_response, request_body, served
+from streetdiff.reviewer.app import served
 from streetdiff.reviewer.sample import SampleSession, add_routes
-from streetdiff.reviewer.session import Session
+from streetdiff.reviewer.session import Session, add_pair_routes
 from streetdiff.reviewer.survey import SurveySession, add_survey_routes
 from streetdiff.runs.folder import REPORT, OutputFolder, existing_folder
 from streetdiff.runs.pairs import REVIEWED, PairResults
@@ -35,47 +31,6 @@ from streetdiff.wording import count
 from streetdiff.workflows.report import draw
 
 AnySession: TypeAlias = Session | SampleSession | SurveySession
-_Share = Annotated[float, Field(ge=0, le=1)]
-
-
-@dataclass(frozen=True)
-class _Click:
-    view: Annotated[int, Field(ge=0)]
-    side: Side
-    point: tuple[_Share, _Share]
-
-
-_DECISION: TypeAdapter[Judge | Weigh | Classify | Describe | Reset] = TypeAdapter(
-    Annotated[Judge | Weigh | Classify | Describe | Reset, Field(discriminator="kind")]
-)
-
-
-def _add_pair_routes(routes: Blueprint, session: Session, turns: Turns) -> None:
-    @routes.post("pairs/<int:number>/decide")
-    def decide(number: int) -> Response:
-        return turns.on_pair(number, lambda: session.decide(number, request_body(_DECISION)))
-
-    @routes.post("pairs/<int:number>/outline")
-    def outline(number: int) -> Response:
-        click = request_body(TypeAdapter(_Click))
-        return turns.on_pair(
-            number, lambda: session.outline(number, click.view, click.side, click.point)
-        )
-
-    @routes.post("pairs/<int:number>/outline-again")
-    def outline_again(number: int) -> Response:
-        key: ObjectKey = request_body(TypeAdapter(ObjectKey))
-        return turns.on_pair(number, lambda: session.outline_again(number, key))
-
-    @routes.post("analyse")
-    def analyse() -> Response:
-        with turns.lock:
-            return json_response({"finding": session.analyse()})
-
-    @routes.get("analysis")
-    def analysis() -> Response:
-        policy = {"Content-Security-Policy": "frame-ancestors 'none'"}  # It brings the rest.
-        return Response(session.analysis or abort(404), mimetype="text/html", headers=policy)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -178,7 +133,7 @@ def serving(
         else:
             held.files.check([root / REVIEW_TABLE])
             pairs = Session(held, device)
-            with served(pairs, "pairs.html", _add_pair_routes, port) as url:
+            with served(pairs, "pairs.html", add_pair_routes, port) as url:
                 yield url, pairs
 
 

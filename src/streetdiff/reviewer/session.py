@@ -1,12 +1,14 @@
-"""The state of a review: its queue of pairs, and what each request does to them."""
+"""The review of pairs: its queue, its routes, and what each request does."""
 
 import threading
 from collections.abc import Iterable
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import numpy as np
+from flask import Blueprint, Response, abort
+from pydantic import Field, TypeAdapter
 
 from streetdiff.detect.corrections import (
     Add,
@@ -17,6 +19,7 @@ from streetdiff.detect.corrections import (
     ObjectKey,
     Reset,
     Review,
+    Weigh,
 )
 from streetdiff.detect.detection import SIDES, Side, encode_map
 from streetdiff.detect.kinds import KINDS
@@ -27,7 +30,8 @@ from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.publishing import viewer
 from streetdiff.publishing.study import draw_reviewed
-from streetdiff.runs.folder import REPORT, OutputFolder, read_manifest
+from streetdiff.reviewer.app import Sheet, Turns, json_response, request_body
+from streetdiff.runs.folder import REPORT, OutputFolder
 from streetdiff.runs.pairs import (
     REVIEWED,
     ComparedPair,
@@ -71,8 +75,6 @@ class Outliner:
         return self._encoded[picture.digest]
 
 
-Sheet = dict[str, Any]
-
 _LISTED = ["id", "verdict", "confidence", "changes"]
 _WITHOUT_LOOKING = (Judge("discarded"), Judge("unreviewed"), Reset())
 """What can be decided of a pair that was never compared."""
@@ -86,7 +88,7 @@ class Session:
         self._results = results = PairResults(folder.path)
         self._log = results.decisions.log
         self._study = folder.record(StudyRecord) if folder.kind in ("study", "demo") else None
-        detector = (read_manifest(folder.path) or {}).get("detector") or {}
+        detector = folder.manifest.get("detector") or {}
         self._outliner = Outliner(detector.get("segmenter"), device)
         self._pair = lru_cache(maxsize=64)(self._read)
         rows = likeliest_first(results.rows)[_LISTED].fillna({"changes": "", "confidence": 0})
@@ -203,6 +205,49 @@ class Session:
         if view >= len(sights):
             raise InputError("This pair has no such view.")
         return sights[view].before if side == "before" else sights[view].after
+
+
+_Share = Annotated[float, Field(ge=0, le=1)]
+
+
+@dataclass(frozen=True)
+class _Click:
+    view: Annotated[int, Field(ge=0)]
+    side: Side
+    point: tuple[_Share, _Share]
+
+
+_DECISION: TypeAdapter[Judge | Weigh | Classify | Describe | Reset] = TypeAdapter(
+    Annotated[Judge | Weigh | Classify | Describe | Reset, Field(discriminator="kind")]
+)
+
+
+def add_pair_routes(routes: Blueprint, session: Session, turns: Turns) -> None:
+    @routes.post("pairs/<int:number>/decide")
+    def decide(number: int) -> Response:
+        return turns.on_pair(number, lambda: session.decide(number, request_body(_DECISION)))
+
+    @routes.post("pairs/<int:number>/outline")
+    def outline(number: int) -> Response:
+        click = request_body(TypeAdapter(_Click))
+        return turns.on_pair(
+            number, lambda: session.outline(number, click.view, click.side, click.point)
+        )
+
+    @routes.post("pairs/<int:number>/outline-again")
+    def outline_again(number: int) -> Response:
+        key: ObjectKey = request_body(TypeAdapter(ObjectKey))
+        return turns.on_pair(number, lambda: session.outline_again(number, key))
+
+    @routes.post("analyse")
+    def analyse() -> Response:
+        with turns.lock:
+            return json_response({"finding": session.analyse()})
+
+    @routes.get("analysis")
+    def analysis() -> Response:
+        policy = {"Content-Security-Policy": "frame-ancestors 'none'"}  # It brings the rest.
+        return Response(session.analysis or abort(404), mimetype="text/html", headers=policy)
 
 
 def _revision(entries: Iterable[Entry[Decision]]) -> str:

@@ -1,5 +1,7 @@
 """The output folder of a command: claimed before anything is written, and held while it runs."""
 
+import base64
+import hashlib
 import json
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping
@@ -18,6 +20,7 @@ from streetdiff.engine import records
 from streetdiff.engine.files import PARTIAL_FILES, write_json
 from streetdiff.engine.progress import notice, warn
 from streetdiff.engine.running import EngineName, on_cluster, open_engine
+from streetdiff.engine.stage import content_key
 from streetdiff.engine.store import Store
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError
@@ -30,10 +33,9 @@ from streetdiff.runs.blurring import Blur, Blurrer
 from streetdiff.wording import listed
 
 FORMAT_VERSION = 2
-MANIFEST = "manifest.json"
-STORE = "store"
-PAIRS = "pairs"
-BLANKED = "blanked"
+MANIFEST, REPORT, SUMMARY = "manifest.json", "report.html", "summary.json"
+STORE, TABLES, PAIRS, BLANKED = "store", "tables", "pairs", "blanked"
+SCORES = "scores.parquet"
 LISTING = Path(STORE, "files.jsonl")
 REPLACED = Path(STORE, "replaced")
 RECORD = Path(STORE, "record.zip")
@@ -49,6 +51,8 @@ _LEFT_BY_FILE_BROWSERS = {".DS_Store", "Thumbs.db", "desktop.ini"}
 
 
 class OutputFolder:
+    """store/ holds the record and all else that is known. Other files go through `files`."""
+
     def __init__(
         self,
         files: Writer,
@@ -58,17 +62,22 @@ class OutputFolder:
         open_store: Callable[[Path], Store],
     ) -> None:
         self.files = files
-        self.path = path = files.root
+        self.path = files.root
         self.kind = kind
         self._stack, self._open_store = stack, open_store
         self._subjects: list[str] | None = None
-        self._precision = (read_manifest(path) or {}).get("precision")
+        self._precision = self.manifest.get("precision")
         self._warn_once = cache(warn)
         self._blur = blur.record if blur else {}
-        blur = blur or Blur.recorded(read_manifest(path))
+        blur = blur or Blur.recorded(self.manifest)
         blur = replace(blur, device=at_precision(blur.device, self._precision))
         self.blur = Blurrer(blur, lambda: self.results)
         """Every photograph that gets into a file passes through it."""
+
+    @property
+    def manifest(self) -> dict[str, Any]:
+        """As `describe` last left it."""
+        return read_manifest(self.path) or {}
 
     @cached_property
     def results(self) -> Store:
@@ -96,7 +105,7 @@ class OutputFolder:
 
             elsewhere = on_cluster(self.results) and name != "cpu"  # This machine may lack it.
             self._precision = Runtime.choose("auto" if elsewhere else name).precision
-            self.describe(**(read_manifest(self.path) or {}) | {"precision": self._precision})
+            self.describe(**self.manifest | {"precision": self._precision})
         elif (forced := forced_precision()) not in (None, self._precision):
             self._warn_once(
                 f"Warning: this folder began in {self._precision}, and {PRECISION_VARIABLE} has "
@@ -119,6 +128,20 @@ class OutputFolder:
     def earlier(self, record_type: type[_R]) -> _R | None:
         """As `record`, or None if this command has never finished here."""
         return earlier_record(self.path, self.kind, record_type)
+
+    def keep_copy(self, content: bytes) -> str:
+        """Store a file that cannot be drawn, such as an image given in memory. Returns its key."""
+        key = content_key("copy", hashlib.sha256(content).hexdigest())
+        if self.results.get(key) is None:
+            self.results.put(key, json.dumps([base64.urlsafe_b64encode(content).decode()]))
+        return key
+
+    def write_copies(self, keys: Mapping[str, str]) -> None:
+        """Put each kept copy at its path. One that the store has lost stays as it is."""
+        for name, key in keys.items():
+            if stored := self.results.get(key):
+                self.files.write(self.path / name, base64.urlsafe_b64decode(json.loads(stored)[0]))
+            self.files.spare([self.path / name])
 
     def describe(self, **details: Any) -> None:
         """Record the run's models, prompts and options in the manifest."""
@@ -173,7 +196,7 @@ def output_folder(
         for abandoned in path.rglob(PARTIAL_FILES):
             abandoned.unlink()
         folder = OutputFolder(files, kind, stack, blur, open_store)
-        if (earlier := (read_manifest(path) or {}).get("kind")) != kind:
+        if (earlier := folder.manifest.get("kind")) != kind:
             if earlier:  # Another command's files are replaced if they are in the way, not pruned.
                 files.disown()
             folder.describe()
@@ -196,10 +219,12 @@ def existing_folder(
     """Hold a folder of any command, to review or draw it. `blur` replaces the run's own choice."""
     if (manifest := read_manifest(Path(root))) is None:
         raise InputError(f"{root} is not an output folder of streetdiff's. Give a command's --out.")
+    if reason := why_no_record(Path(root)):
+        raise InputError(reason)
     is_plain = blur is None and "blur" not in manifest  # It has no photographs, or never chose.
     chosen = None if is_plain else replace(Blur.recorded(manifest, blur), device=device)
     with output_folder(root, manifest["kind"], overwrite=overwrite, blur=chosen) as folder:
-        folder.describe(**read_manifest(folder.path) or {})  # A migration may have altered it.
+        folder.describe(**folder.manifest)  # A migration may have altered it.
         yield folder
 
 
@@ -208,7 +233,8 @@ def read_record(root: Path, record_type: type[_R]) -> _R:
     kind = (read_manifest(root) or {}).get("kind", "")
     if (record := earlier_record(root, kind, record_type)) is None:
         raise InputError(
-            f"{root} has no record of a finished run. Run the command that made it again: "
+            why_no_record(root)
+            or f"{root} has no record of a finished run. Run the command that made it again: "
             "finished work is not repeated."
         )
     return record
@@ -216,7 +242,7 @@ def read_record(root: Path, record_type: type[_R]) -> _R:
 
 def earlier_record(root: Path, kind: str, record_type: type[_R]) -> _R | None:
     """None if the command `kind` was not the last to finish in `root`."""
-    if _is_outdated(root) and kind in import_module(_MIGRATIONS).STEPS:
+    if kind and _is_outdated(root) and not why_no_record(root):
         with _locked(root):
             _migrate(root, kind)
     try:
@@ -229,6 +255,11 @@ def earlier_record(root: Path, kind: str, record_type: type[_R]) -> _R | None:
             "made the folder again. Replies, results and decisions are kept."
         ) from None
     return records.typed(kept["record"], record_type) if kept["kind"] == kind else None
+
+
+def why_no_record(root: Path) -> str | None:
+    """What to tell of a folder that has no record, if no migration can give it one."""
+    return import_module(_MIGRATIONS).why_no_record(root) if _is_outdated(root) else None
 
 
 @contextmanager
@@ -299,7 +330,7 @@ def read_manifest(path: Path) -> dict[str, Any] | None:
 
 
 def _has_store(path: Path) -> bool:
-    names = ("results.sqlite", "replies.sqlite", "decisions.sqlite", LISTING.name)
+    names = ("results.sqlite", "replies.sqlite", LISTING.name)
     return any((path / STORE / name).is_file() for name in names)
 
 
@@ -322,9 +353,3 @@ def refuse_if_foreign(files: Writer, kind: str) -> None:
             files.permit(f"{path} holds other files, such as {others[0]}.")
     elif manifest["kind"] != kind:
         files.permit(f"{path} holds the output of `streetdiff {manifest['kind']}`.")
-
-
-TABLES = "tables"
-SCORES = "scores.parquet"
-SUMMARY = "summary.json"
-REPORT = "report.html"

@@ -5,7 +5,7 @@ by its address there.
 """
 
 import os
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -13,7 +13,6 @@ from pathlib import Path
 from typing import Any
 
 import pandas as pd
-from pydantic import ConfigDict, TypeAdapter, ValidationError
 
 from streetdiff.detect.comparison import Comparison, Sight
 from streetdiff.detect.corrections import Decision, Judge, Review, Status
@@ -21,18 +20,19 @@ from streetdiff.detect.detection import ChangedObject, Verdict
 from streetdiff.detect.masks import PLAIN_LABELS
 from streetdiff.engine.paths import shown
 from streetdiff.engine.stage import content_key, file_digest
-from streetdiff.engine.store import Store
+from streetdiff.engine.store import Codec, Store
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.metadata import read_metadata
-from streetdiff.imagery.pictures import PhotoFile, reading
+from streetdiff.imagery.pictures import PhotoFile, Picture, reading
 from streetdiff.imagery.pixels import Rgb
 from streetdiff.panel.frames import ATTRIBUTION_COLUMNS
-from streetdiff.panel.pairs import SIDES
+from streetdiff.panel.pairs import SIDES, Pair
 from streetdiff.panel.tables import LAT, LON, Column, TableSource, read_table
-from streetdiff.results import Failure
+from streetdiff.results import Failure, RunLog
 from streetdiff.runs.folder import COMPARISONS, earlier_record, read_manifest
 from streetdiff.runs.review_log import Entry, ReviewLog
 from streetdiff.runs.threshold import Calibration
+from streetdiff.vlm.client import Vlm
 from streetdiff.wording import count, listed
 
 KINDS = ("compare", "annotate", "study", "demo", "refresh")
@@ -105,6 +105,11 @@ class Course:
     vlm_calls: int = 0
     calibration: Calibration | None = None
 
+    @classmethod
+    def of(cls, log: RunLog, vlm: Vlm | None, calibration: Calibration | None) -> "Course":
+        warnings, calls = (tuple(vlm.warnings), vlm.calls) if vlm else ((), 0)
+        return cls(log.failures, log.stopped, warnings, calls, calibration)
+
     @property
     def causes(self) -> list[tuple[str, str]]:
         return [(failure.item, failure.cause) for failure in self.failures]
@@ -133,30 +138,25 @@ class Compared:
     photographs: tuple[str, str] | None = None
     """Their digests, if they are known."""
 
-    def as_json(self) -> str:
-        return _COMPARED.dump_json((self,)).decode()[1:-1]
-
     @staticmethod
     def from_json(text: str) -> "Compared":
-        return _COMPARED.validate_json(f"[{text}]")[0]
+        return _COMPARED.load(text)
 
     def keep(self, store: Store) -> str:
         """Returns its address."""
-        text = self.as_json()
+        text = _COMPARED.dump(self)
         store.put(address := self.key or content_key(text), text)
         return address
 
     @staticmethod
     def at(address: str | None, store: Store) -> "Compared | None":
-        with suppress(ValidationError):  # A garbled one is computed again by the next run.
+        with suppress(ValueError):  # A garbled one is computed again by the next run.
             if address and (text := store.get(address)):
                 return Compared.from_json(text)
         return None
 
 
-_COMPARED = TypeAdapter(
-    tuple[Compared], config=ConfigDict(ser_json_bytes="base64", val_json_bytes="base64")
-)
+_COMPARED = Codec[Compared](Compared)
 
 
 @dataclass(frozen=True)
@@ -283,9 +283,15 @@ class Decisions:
         if address and self.held(pair) != address:
             self.seen.add(pair, "", address)
 
-    def let_go(self, pair: str) -> None:
-        if self.held(pair):
-            self.seen.add(pair, "", None)
+    def let_go(self, pairs: Collection[str]) -> None:
+        for pair in self.bases().keys() & pairs:
+            if self.held(pair):
+                self.seen.add(pair, "", None)
+
+    def bases(self) -> dict[str, set[str]]:
+        """For each pair with decisions, the `basis_of` each detection that they were made on."""
+        decided = self.log.by_subject().items()
+        return {pair: {entry.basis for entry in entries} for pair, entries in decided}
 
 
 class PairResults:
@@ -424,6 +430,15 @@ def found_in(comparison: Comparison | None, otherwise: str) -> dict[str, Any]:
         "reason": comparison.reason if comparison else otherwise,
         "common_view": round(comparison.common_view, 3) if comparison else None,
     }
+
+
+def pictures_of(pair: Pair) -> dict[str, Picture]:
+    return {"before": pair.before.picture, "after": pair.after.picture}
+
+
+def digests_of(pair: Pair) -> tuple[str, str]:
+    """May raise ItemError."""
+    return pair.before.picture.digest, pair.after.picture.digest
 
 
 def tags_of(before: Path, after: Path) -> dict[str, Any]:

@@ -124,12 +124,10 @@ class Surveys:
 
     @property
     def matched(self) -> "Matched":
-        from streetdiff.places.retrieval import summaries
-
         if not self._in("queries").any():
             return Matched(self.frames, self.table, self._radius_m, None)
         settings = self._settings
-        found = summaries(
+        found = retrieval.summaries(
             self._pictures, self._store, model=settings.features, device=settings.device
         )
         vectors = np.zeros((len(self.frames), len(next(iter(found.values())))), np.float32)
@@ -145,14 +143,12 @@ class Surveys:
 
     def _matches(self) -> list[tuple[int, int, int]]:
         """The old row, the new row and how well they agree, where they show one place."""
-        from streetdiff.places.retrieval import best_matches
-
         frames, old, new = self.frames, self._in("old"), self._in("new")
         # A subfolder may be a drive or a camera, so only a table's standpoints narrow the search.
         standpoints = frames["standpoint"].where(frames["stated"])
         places = retrieval.Places.of(frames.assign(standpoint=standpoints), self._radius_m)
         names = frames["path"].map(lambda path: Path(path).stem.casefold())
-        matches = best_matches(
+        matches = retrieval.best_matches(
             self._pictures,
             lambda row: old & places.not_known_apart_from(row) if new[row] else old & False,
             self._store,

@@ -8,17 +8,16 @@ from functools import cache
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
-from pydantic import ConfigDict, TypeAdapter, ValidationError
-
 from streetdiff.engine import salvage
 from streetdiff.engine.files import naming_disk
+from streetdiff.engine.store import Codec
 from streetdiff.errors import InputError
 
 REVIEW_LOG = Path("store", "review.sqlite")
 
 _D = TypeVar("_D")
 
-_JSON = ConfigDict(ser_json_bytes="base64", val_json_bytes="base64", ser_json_inf_nan="constants")
+_codec = cache(Codec)
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS log (
     number INTEGER PRIMARY KEY, topic TEXT, subject TEXT, basis TEXT, decision TEXT,
@@ -40,12 +39,6 @@ class Entry(Generic[_D]):
     decision: _D
 
 
-@cache
-def _codec(decision_type: Any) -> TypeAdapter[Any]:
-    # pydantic takes a config for a container but not for a bare dataclass, hence the 1-tuple.
-    return TypeAdapter(tuple[decision_type], config=_JSON)
-
-
 class ReviewLog(Generic[_D]):
     """One topic of a folder's log, such as the corrections of pairs or the answers on a sample.
 
@@ -55,7 +48,7 @@ class ReviewLog(Generic[_D]):
 
     def __init__(self, root: Path, topic: str, decision_type: Any) -> None:
         self.path, self._topic = root / REVIEW_LOG, topic
-        self._codec: TypeAdapter[tuple[_D]] = _codec(decision_type)
+        self._codec: Codec[_D] = _codec(decision_type)
 
     def add(self, subject: str, basis: str, decision: _D) -> None:
         """A new decision ends the chance to redo, as in any editor."""
@@ -66,7 +59,7 @@ class ReviewLog(Generic[_D]):
             )
             database.execute(
                 "INSERT INTO log (topic, subject, basis, decision) VALUES (?, ?, ?, ?)",
-                (self._topic, subject, basis, self._as_json(decision)),
+                (self._topic, subject, basis, self._codec.dump(decision)),
             )
 
     def take_over(self, rows: Iterable[tuple[str, str, _D, int, str | None]]) -> None:
@@ -79,7 +72,7 @@ class ReviewLog(Generic[_D]):
                 database.executemany(
                     "INSERT INTO log VALUES (NULL, ?, ?, ?, ?, ?, ?)",
                     (
-                        (self._topic, subject, basis, self._as_json(decision), undone, made)
+                        (self._topic, subject, basis, self._codec.dump(decision), undone, made)
                         for subject, basis, decision, undone, made in rows
                     ),
                 )
@@ -114,9 +107,6 @@ class ReviewLog(Generic[_D]):
         with self._database() as database:
             database.execute("UPDATE log SET undone = ? WHERE number = ?", (undone, entry.number))
 
-    def _as_json(self, decision: _D) -> str:
-        return self._codec.dump_json((decision,)).decode()[1:-1]
-
     def _where(self, condition: str, *values: object) -> list[Entry[_D]]:
         if not self.path.exists():
             return []
@@ -128,10 +118,10 @@ class ReviewLog(Generic[_D]):
             ).fetchall()
         try:
             return [
-                Entry(number, subject, basis, self._codec.validate_json(f"[{decision}]")[0])
+                Entry(number, subject, basis, self._codec.load(decision))
                 for number, subject, basis, decision in rows
             ]
-        except ValidationError:
+        except ValueError:
             raise InputError(
                 f"{self.path} holds a decision that this release cannot read: upgrade it."
             ) from None

@@ -12,6 +12,7 @@ from scipy.spatial import KDTree
 
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.files import write_json
+from streetdiff.engine.paths import route
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import STATISTICS
@@ -23,10 +24,13 @@ from streetdiff.panel.transitions import Role, build_panel, month_start
 from streetdiff.panel.views import View, fix_views
 from streetdiff.places.pairing import By, Pairing, PanelInput
 from streetdiff.runs.analysis import AnalysisRecord, AnalysisSettings
-from streetdiff.runs.folder import STORE, OutputFolder
-from streetdiff.runs.pairs import Course, PairsRecord
+from streetdiff.runs.folder import STORE, OutputFolder, read_manifest, writer_of
+from streetdiff.runs.pairs import REVIEWED, Course, Decisions, PairsRecord
+from streetdiff.runs.readings import SHARES, Readings
+from streetdiff.runs.reruns import Earlier
 from streetdiff.stats.accuracy import changed_rates
 from streetdiff.vlm.settings import VlmSettings
+from streetdiff.wording import count, listed
 
 DEFAULT_HEADINGS_DEG = (0.0, 180.0)
 VIEWS_FILE = "views.json"
@@ -36,6 +40,11 @@ GROUPS = {Role.CONTROL: "control", Role.CHANGE: "labelled change", Role.NEITHER:
 
 _KEPT = ["standpoint", "date", "path", "city", "change_point", "lat", "lon", "panorama_id"]
 _KEPT_KEYS = {header_key(name) for name in (*_KEPT, "view", "picture")}
+_PARTS = {"masks": "masks", "scores": "scores"} | {
+    name: f"--{name.replace('_', '-')}"
+    for name in ("shares", "ask_change", "noise_floor", "treated", "by", "areas")
+}
+"""The options that add results to a study, as a message calls them."""
 _LAST = -1
 """In place of a month. Two folders without dates make one step, which ends at the last visit."""
 
@@ -144,20 +153,64 @@ class StudyRecord:
         return self.analysis.rows if self.analysis else None
 
 
-def visits_of(
-    pairing: Pairing,
-    gates: Gates,
-    folder: OutputFolder,
-    *,
-    headings_deg: Sequence[float] = DEFAULT_HEADINGS_DEG,
-    columns: pd.DataFrame | None = None,
-) -> pd.DataFrame:
+class EarlierStudy(Earlier):
+    """The folder's last finished study, if it has one."""
+
+    def __init__(self, folder: OutputFolder) -> None:
+        super().__init__(folder)
+        self.study = study = folder.earlier(StudyRecord)
+        rows = study.analysis.rows if study and study.analysis else pd.DataFrame()
+        self.scored = rows.reindex(columns=["standpoint", "date", "path", "image"]).dropna()
+
+    def has_more_than(self, read: Readings, visits: pd.DataFrame) -> bool:
+        """Whether a VLM had scored more visits."""
+        if not (then := self.study and self.study.analysis):
+            return False
+        asked = [name for name in then.scores.dimensions if name not in SHARES]
+        now = visits["picture"].isin(read.scores.index).sum()
+        return bool(now < len(then.rows[asked].dropna(how="all")))
+
+    def permit_study(
+        self, options: Mapping[str, Any], pairing: Pairing, folders: Mapping[str, str]
+    ) -> None:
+        """Refuse to drop a part of the study, a pair or a scored visit.
+
+        A visit that is added between two others replaces their pair, and that is no loss.
+        """
+        files, root = self.folder.files, self.folder.path
+        then = self.study.options if self.study else {}
+        if parts := [text for name, text in _PARTS.items() if then.get(name) and not options[name]]:
+            files.permit(
+                f"{root} holds a study with {listed(parts)}, which this run would drop. With the "
+                "earlier options, a rerun repeats no work."
+            )
+        if read_manifest(root / REVIEWED):
+            writer_of(root / REVIEWED, overwrite=files.overwrite).check_edits()
+        pairs, present = pairing.pairs, pairing.frames.dropna(subset="path")
+        given, lost = {route(path, root) for path in present["path"]}, self.lost_by(pairs, folders)
+        if not (self.photographs <= given and len(pairs) >= len(self.compared)):
+            self.permit_loss(lost)
+        elif reviewed := [name for name in Decisions(root).bases() if name in lost]:
+            warn(
+                f"New visits take the place of {count(len(reviewed), 'reviewed pair')} "
+                f"({listed(reviewed, limit=4)}). The decisions are kept, but apply to no new pair."
+            )
+        visits = set(zip(present["standpoint"], present["date"], strict=True))
+        unscored = {
+            path: Path(path).name
+            for standpoint, date, path, _ in self.scored.itertuples(index=False)
+            if path not in given and (standpoint, date) not in visits
+        }
+        self.permit_loss(list(unscored.values()), "scored photograph")
+
+
+def visits_of(pairing: Pairing, design: Design, folder: OutputFolder) -> pd.DataFrame:
     """The rows of a scores table, with a `picture` to score in place of the scores.
 
     A row whose `picture` and `view` are blank is a lost visit, or a labelled photograph that was
-    set aside. The views are stored at once, so that a later run scores the same ones. `columns` is
-    from `read_columns`.
+    set aside. The views are stored at once, so that a later run scores the same ones.
     """
+    headings_deg, columns = design.headings_deg, design.columns
     if not headings_deg or not all(map(math.isfinite, headings_deg)):
         raise InputError("--heading: give at least one compass heading, in degrees.")
     frames = pairing.frames
@@ -173,7 +226,7 @@ def visits_of(
     )
     unseen = frames.drop(scored.index)
     lost = unseen.loc[unseen["path"].isna() | pairing.labelled, _KEPT]
-    lost["standpoint"] = lost["standpoint"].fillna(_nearest_standpoint(lost, scored, gates))
+    lost["standpoint"] = lost["standpoint"].fillna(_nearest_standpoint(lost, scored, design.gates))
     visits = pd.concat([scored, lost.dropna(subset="standpoint").assign(picture=None)])
     if columns is not None:
         visits = visits.join(columns[[c for c in columns if header_key(c) not in _KEPT_KEYS]])
@@ -206,6 +259,13 @@ class Labelled:
     steps: pd.DataFrame | None
     """The `role` of each step to a `later` month at a `standpoint`. None if there are no labels."""
     notes: tuple[str, ...] = ()
+
+    def counts(self, pairs: int, *, with_steps: bool) -> dict[str, int]:
+        seen = self.visits.dropna(subset="picture")
+        counts = {"frames": len(seen), "standpoints": seen["standpoint"].nunique(), "pairs": pairs}
+        roles = [] if self.steps is None else list(self.steps["role"])
+        steps = {f"{role}_transitions": roles.count(role) for role in (Role.CONTROL, Role.CHANGE)}
+        return counts | steps if with_steps else counts
 
     def with_roles(self, pairs: pd.DataFrame) -> pd.DataFrame:
         """A pairing's table, with each pair's `role` if the panel is labelled."""

@@ -2,15 +2,17 @@
 
 import os
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import replace
 from functools import partial
+from itertools import product
 from pathlib import Path
 
-import pandas as pd
+import cv2
 
 from streetdiff.detect.detection import Detection
 from streetdiff.detect.explain import ExplainPairs
-from streetdiff.detect.privacy import Blank
+from streetdiff.detect.privacy import Blank, blanks_in
 from streetdiff.detect.rectify import FramedPair
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
 from streetdiff.engine import running
@@ -19,15 +21,23 @@ from streetdiff.engine.running import EngineName
 from streetdiff.engine.stage import Done, content_key
 from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.calibration import columns_of
-from streetdiff.imagery.pictures import PhotoFile, Picture
+from streetdiff.imagery.pictures import PhotoFile, Picture, load_rgb
 from streetdiff.options import TRAIN, command
 from streetdiff.panel.pairs import SIDES, Pair, Photograph
 from streetdiff.panel.tables import TableSource
 from streetdiff.publishing.pairs import draw
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import BLANKED, OutputFolder, output_folder
-from streetdiff.runs.pairs import MODEL_LABELLED, CompareRecord, PairsRecord, places_in
-from streetdiff.runs.runner import PairRunner, described_vlm, folders_for, keep_copy
+from streetdiff.runs.pairs import (
+    MODEL_LABELLED,
+    CompareRecord,
+    Decisions,
+    PairsRecord,
+    pictures_of,
+    places_in,
+)
+from streetdiff.runs.reruns import Earlier
+from streetdiff.runs.runner import PairRunner, described_vlm
 from streetdiff.vlm.client import Vlm, open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.workflows import compare
@@ -36,6 +46,8 @@ from streetdiff.workflows.compare import CompareResult, read_input
 METHOD_VERSION = 2
 """Raise this with any change to detect/annotation.py that alters masks."""
 
+_JPEG_LEVELS, _MOST_UNEXPLAINED = 10, 0.005
+"""A blanked copy is this near in grey to its photograph, in all but this share of its pixels."""
 _UNCOUNTED = (
     "A pair's captions decide what is asked next, so until they are cached this leaves out up to "
     "24 calls a pair, each with one small crop. --grounder owlvit spares those."
@@ -98,10 +110,8 @@ def annotate(
         engine=engine,
         blur=Blur.of(blur, settings),
     ) as folder:
-        settings, earlier = folder.detector(settings), compare.earlier_pairs(folder)
-        folders = folders_for((pair.id for pair in chosen), "", compare.RESERVED, earlier)
-        if not as_settings(vlm).dry_run:
-            compare.check_pairs(folder, earlier, chosen, folders)
+        settings, earlier = folder.detector(settings), Earlier(folder)
+        folders = compare.claim_folders(earlier, chosen)
         model = open_vlm(vlm, folder.replies, device=settings.device)
         runner = PairRunner(
             settings,
@@ -110,19 +120,21 @@ def annotate(
             words=partial(_AnnotatePairs, blanked=blank),
             encoding=encoding,
         )
-        chosen = _blanked(chosen, Blank(settings), folder) if blank else chosen
+        chosen = _blanked(chosen, Blank(settings), earlier) if blank else chosen
         if as_settings(vlm).dry_run:
             if model and model.compares_images and settings.grounder == "vlm":
                 notice(_UNCOUNTED)
-            plan = compare.planned(runner, chosen, folder)
-            return CompareResult(**plan, changes=pd.DataFrame(), report=None)
-        found = runner.record(chosen, folders, folder, earlier, redetect).at(places)
-        rows, copies = found.rows.assign(labels=MODEL_LABELLED), _copies(found, earlier, folder)
+            return compare.planned(runner, chosen, folder)
+        found = runner.record(chosen, folders, earlier, redetect).at(places)
+        rows, copies = (
+            found.rows.assign(labels=MODEL_LABELLED),
+            _copies(found, earlier.pairs, folder),
+        )
         folder.describe(
             labels=MODEL_LABELLED,
             options={"blank": blank},
             detector=runner.describe(),
-            vlm=described_vlm(model, folder.path),
+            vlm=described_vlm(model, folder),
         )
         folder.keep(CompareRecord(replace(found, rows=rows, copies=copies), runner.course))
         result = compare.result_of(draw(folder), folder.path)
@@ -156,29 +168,56 @@ class _AnnotatePairs(ExplainPairs):
         ), True
 
 
-def _blanked(pairs: Sequence[Pair], stage: Blank, folder: OutputFolder) -> list[Pair]:
+def _blanked(pairs: Sequence[Pair], stage: Blank, earlier: Earlier) -> list[Pair]:
     """The pairs on blanked copies. An unreadable photograph stays, to fail its pair later."""
+    files, reviewed = earlier.folder.files, _reviewed_copies(pairs, earlier)
+    copies, needed = dict(reviewed), {}
+    for pair, side in product(pairs, SIDES):
+        if (pair.id, side) not in reviewed:
+            with suppress(ItemError):
+                photograph = getattr(pair, side)
+                copies[pair.id, side] = copy = _copy_of(photograph, stage, files.root)
+                needed |= {} if files.owns(copy) else {copy: photograph}
+    for outcome in running.run(stage, list(needed.values()), earlier.folder.results):
+        if isinstance(outcome, Done):
+            files.write(_copy_of(outcome.item, stage, files.root), outcome.value)
 
-    def copy_of(photograph: Photograph) -> Path | None:
-        try:
-            return folder.path / BLANKED / f"{stage.key(photograph)[:24]}.jpg"
-        except ItemError:
-            return None
-
-    def blanked(photograph: Photograph) -> Photograph:
-        copy = copy_of(photograph)
-        if not (copy and copy.exists()):
+    def blanked(pair: Pair, side: str) -> Photograph:
+        photograph: Photograph = getattr(pair, side)
+        if not ((copy := copies.get((pair.id, side))) and copy.exists()):
             return photograph
         camera = photograph.camera()
         stated = columns_of(camera) if camera else photograph.stated
         return Photograph(PhotoFile(copy), stated, photograph.location)
 
-    copies = {copy_of(side): side for pair in pairs for side in (pair.before, pair.after)}
-    needed = [photograph for copy, photograph in copies.items() if copy and not copy.exists()]
-    for outcome in running.run(stage, needed, folder.results):
-        if isinstance(outcome, Done) and (copy := copy_of(outcome.item)):
-            folder.files.write(copy, outcome.value)
-    return [replace(one, before=blanked(one.before), after=blanked(one.after)) for one in pairs]
+    return [replace(p, before=blanked(p, "before"), after=blanked(p, "after")) for p in pairs]
+
+
+def _copy_of(photograph: Photograph, stage: Blank, root: Path) -> Path:
+    return root / BLANKED / f"{stage.key(photograph)[:24]}.jpg"
+
+
+def _reviewed_copies(pairs: Sequence[Pair], earlier: Earlier) -> dict[tuple[str, str], Path]:
+    """By pair and side. Another detector blanks otherwise, which would set the review aside."""
+    folder, copies = earlier.folder, {}
+    reviewed = Decisions(folder.path).bases().keys() & set(earlier.compared.index)
+    folder.write_copies(earlier.pairs.copies if earlier.pairs and reviewed else {})
+    for pair in (pair for pair in pairs if pair.id in reviewed):
+        for side, picture in pictures_of(pair).items():
+            name = str(earlier.compared.loc[pair.id, side])
+            with suppress(ItemError):
+                if name.startswith(f"{BLANKED}/") and _is_made_from(folder.path / name, picture):
+                    copies[pair.id, side] = folder.path / name
+    return copies
+
+
+def _is_made_from(copy: Path, photograph: Picture) -> bool:
+    """Whether they differ, outside the blanks, by no more than the copy's JPEG explains."""
+    blanked, whole = load_rgb(copy), photograph.load()
+    if blanked.shape != whole.shape:
+        return False
+    gaps = cv2.absdiff(*(cv2.cvtColor(one, cv2.COLOR_RGB2GRAY) for one in (blanked, whole)))
+    return bool(((gaps > _JPEG_LEVELS) & ~blanks_in(blanked)).mean() < _MOST_UNEXPLAINED)
 
 
 def _copies(
@@ -188,7 +227,7 @@ def _copies(
     used = {path for side in SIDES for path in found.rows[side] if path.startswith(f"{BLANKED}/")}
     files = (folder.path / path for path in sorted(used))
     copies = {
-        f"{BLANKED}/{file.name}": keep_copy(folder, file.read_bytes())
+        f"{BLANKED}/{file.name}": folder.keep_copy(file.read_bytes())
         for file in files
         if file.is_file()
     }

@@ -2,11 +2,11 @@
 
 import base64
 import os
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Collection, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import Any, overload
+from typing import overload
 
 import pandas as pd
 
@@ -21,7 +21,7 @@ from streetdiff.errors import InputError, ItemError
 from streetdiff.imagery.pictures import ImageLike, PhotoFile, as_picture
 from streetdiff.imagery.pixels import encode
 from streetdiff.options import FIND, command
-from streetdiff.panel.pairs import SIDES, Pair, Photograph, check_tags, read_pairs, unique_ids
+from streetdiff.panel.pairs import Pair, Photograph, check_tags, read_pairs, unique_ids
 from streetdiff.panel.tables import TableSource, warn_of
 from streetdiff.publishing import pair_files
 from streetdiff.publishing.overlays import overlay
@@ -47,8 +47,9 @@ from streetdiff.runs.folder import (
     OutputFolder,
     output_folder,
 )
-from streetdiff.runs.pairs import FOUND, CompareRecord, PairResults, PairsRecord, places_in
-from streetdiff.runs.runner import PairRunner, described_vlm, folders_for, lost_pairs, permit_loss
+from streetdiff.runs.pairs import FOUND, CompareRecord, PairResults, pictures_of, places_in
+from streetdiff.runs.reruns import Earlier, folders_for
+from streetdiff.runs.runner import PairRunner, described_vlm
 from streetdiff.runs.sample import read_own_columns
 from streetdiff.runs.threshold import unchanged_among
 from streetdiff.sources.folders import namesakes
@@ -57,8 +58,8 @@ from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.wording import count, listed
 
 WRITES = (REPORT, CHANGES, INDEX)
-RESERVED = {REPORT, MANIFEST, STORE, FIGURES, CHANGES, TABLES, REVIEW_TABLE, BLANKED}
-RESERVED |= {*pair_files.NAMES, "export", "reviewed"}
+_RESERVED = {REPORT, MANIFEST, STORE, FIGURES, CHANGES, TABLES, REVIEW_TABLE, BLANKED}
+_RESERVED |= {*pair_files.NAMES, "export", "reviewed", ".lock"}
 """What this command, a review or an export may put beside the pairs' folders."""
 
 
@@ -184,8 +185,11 @@ def compare(
     """
     settings = detector_settings(detector, look_for, device)
     chosen, alone = read_input(before, after, pairs, encoding)
-    places = None if pairs is None else places_in(pairs, encoding)
-    columns = None if pairs is None else read_own_columns(pairs, encoding).reset_index(drop=True)
+    places, columns, controls = None, None, []
+    if pairs is not None:
+        places = places_in(pairs, encoding)
+        columns = read_own_columns(pairs, encoding).reset_index(drop=True)
+        controls = unchanged_among(chosen, pairs, encoding) if settings.false_alarm_rate else []
     blurring = Blur.of(blur, settings)
     if out is None:
         if not alone:
@@ -194,28 +198,19 @@ def compare(
             model = open_vlm(vlm, store, device=settings.device)
             runner = PairRunner(settings, model, store, encoding=encoding)
             if as_settings(vlm).dry_run:
-                return CompareResult(**planned(runner, chosen), changes=pd.DataFrame(), report=None)
+                return planned(runner, chosen)
             return _without_folder(runner, chosen[0], blurring)
     with output_folder(
         out, "compare", overwrite=overwrite, writes=WRITES, engine=engine, blur=blurring
     ) as folder:
-        settings, earlier = folder.detector(settings), earlier_pairs(folder)
-        ids = [pair.id for pair in chosen]
-        folders = {ids[0]: "."} if alone else folders_for(ids, "", RESERVED, earlier)
-        if not as_settings(vlm).dry_run:
-            check_pairs(folder, earlier, chosen, folders)
+        settings, earlier = folder.detector(settings), Earlier(folder)
+        folders = claim_folders(earlier, chosen, alone=alone)
         model = open_vlm(vlm, folder.replies, device=settings.device)
-        controls = (
-            unchanged_among(chosen, pairs, encoding)
-            if settings.false_alarm_rate and pairs is not None
-            else ()
-        )
         runner = PairRunner(settings, model, folder.results, controls=controls, encoding=encoding)
         if as_settings(vlm).dry_run:
-            plan = planned(runner, chosen, folder)
-            return CompareResult(**plan, changes=pd.DataFrame(), report=None)
-        found = runner.record(chosen, folders, folder, earlier, redetect).at(places)
-        folder.describe(detector=runner.describe(), vlm=described_vlm(model, folder.path))
+            return planned(runner, chosen, folder)
+        found = runner.record(chosen, folders, earlier, redetect).at(places)
+        folder.describe(detector=runner.describe(), vlm=described_vlm(model, folder))
         folder.keep(CompareRecord(replace(found, columns=columns), runner.course))
         result = result_of(draw(folder), folder.path)
     if not alone:
@@ -267,28 +262,30 @@ def _namesakes(old: Path, new: Path) -> list[Pair]:
     return [pair for pair in matched.pairs if pair.id not in far]
 
 
-def earlier_pairs(folder: OutputFolder) -> PairsRecord | None:
-    return record.pairs if (record := folder.earlier(CompareRecord)) else None
-
-
-def check_pairs(
-    folder: OutputFolder,
-    earlier: PairsRecord | None,
-    pairs: Sequence[Pair],
-    folders: Mapping[str, str],
-) -> None:
-    """Refuse to drop a compared pair, or to give its folder to other photographs."""
-    pair_files.check_folders(folder.files, folders, earlier)
-    permit_loss(folder.files, lost_pairs(earlier, pairs, folders, folder), "pair")
+def claim_folders(
+    earlier: Earlier, pairs: Sequence[Pair], *, alone: bool = False
+) -> dict[str, str]:
+    """Each pair's folder. Refuses to drop a compared pair, or to give its folder to another."""
+    ids = [pair.id for pair in pairs]
+    folders = {ids[0]: "."} if alone else folders_for(ids, "", earlier.folders, _RESERVED)
+    pair_files.check_folders(earlier, folders)
+    earlier.permit_loss(earlier.lost_by(pairs, folders))
+    return folders
 
 
 def planned(
     runner: PairRunner, pairs: Sequence[Pair], folder: OutputFolder | None = None
-) -> dict[str, Any]:
-    """The fields of a dry run's Result."""
+) -> CompareResult:
+    """For a dry run: what the VLM would be asked."""
     runner.rehearse(pairs, folder)
     plan = estimate_of(runner.vlm)
-    return {"headline": plan.headline, "summary": plan.summary, "failures": runner.log.failures}
+    return CompareResult(
+        headline=plan.headline,
+        summary=plan.summary,
+        failures=runner.log.failures,
+        changes=pd.DataFrame(),
+        report=None,
+    )
 
 
 def headline(drawn: Drawn, root: Path) -> str:
@@ -312,7 +309,7 @@ def _without_folder(runner: PairRunner, pair: Pair, blur: Blur) -> OnePairResult
     outcome, course = runner.alone(pair), runner.course
     paths = {
         side: route(one.path, Path()) if isinstance(one, PhotoFile) else f"{side}.png"
-        for side, one in zip(SIDES, (pair.before.picture, pair.after.picture), strict=True)
+        for side, one in pictures_of(pair).items()
     }
     row = outcome.found | paths
     changes = pd.DataFrame([row]).astype({name: FOUND[name] for name in row})

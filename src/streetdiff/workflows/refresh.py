@@ -20,14 +20,8 @@ from streetdiff.results import Result, RunLog
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import PAIRS, REPORT, output_folder
 from streetdiff.runs.refresh import RefreshRecord, Surveys, read_surveys
-from streetdiff.runs.runner import (
-    PairRunner,
-    folders_for,
-    lost_pairs,
-    permit_loss,
-    photograph_digests,
-    photographs_in,
-)
+from streetdiff.runs.reruns import Earlier, folders_for
+from streetdiff.runs.runner import PairRunner, described_vlm
 from streetdiff.vlm.client import open_vlm
 from streetdiff.vlm.settings import VlmLike, as_settings
 from streetdiff.wording import count, listed
@@ -100,31 +94,36 @@ def refresh(
         blur=Blur.of(blur, settings),
     )
     with claim as folder:
-        settings, earlier = folder.detector(settings), folder.earlier(RefreshRecord)
-        compared = earlier.pairs if earlier else None
-        if earlier and (missing := earlier.matched.resolved(folder.path).missing_from(given)):
+        settings, earlier = folder.detector(settings), Earlier(folder)
+        then = record.matched if (record := folder.earlier(RefreshRecord)) else None
+        if then and (missing := then.resolved(folder.path).missing_from(given)):
             folder.files.permit(
                 f"{folder.path} holds a plan made with {count(len(missing), 'photograph')} that "
                 f"this run lacks ({listed(missing, limit=4)})."
             )
-        digests = photograph_digests(paths, folder, log, photographs_in(compared))
         model = open_vlm(vlm, folder.replies, device=settings.device)
-        surveys = Surveys(given, radius_m, settings, folder.results, digests)
+        surveys = Surveys(given, radius_m, settings, folder.results, earlier.digests(paths, log))
         log.extend(surveys.failures)
-        runner, pairs = PairRunner(settings, model, folder.results, log), surveys.pairs
-        if as_settings(vlm).dry_run:
-            return RefreshResult(**planned(runner, pairs, folder), plan=pd.DataFrame())
-        folders = folders_for(surveys.table["id"], PAIRS, (), compared)
-        check_folders(folder.files, folders, compared)
+        pairs, folders = surveys.pairs, folders_for(surveys.table["id"], PAIRS, earlier.folders)
+        check_folders(earlier, folders)
         # At the same radius, a pair can only give way to a better match among added ones.
-        if earlier and earlier.matched.radius_m != radius_m:
-            permit_loss(folder.files, lost_pairs(compared, pairs, folders, folder), "pair")
-        found = runner.record(pairs, folders, folder, compared, redetect).at(surveys.table)
+        if then and then.radius_m != radius_m:
+            earlier.permit_loss(earlier.lost_by(pairs, folders))
+        runner = PairRunner(settings, model, folder.results, log)
+        if as_settings(vlm).dry_run:
+            cost = planned(runner, pairs, folder)
+            return RefreshResult(
+                headline=cost.headline,
+                summary=cost.summary,
+                failures=cost.failures,
+                plan=pd.DataFrame(),
+            )
+        found = runner.record(pairs, folders, earlier, redetect).at(surveys.table)
         matched = surveys.matched.routed(folder.path)
         folder.describe(
             options={"radius_m": radius_m},
             detector=runner.describe(),
-            vlm=model and model.describe(),
+            vlm=described_vlm(model, folder),
         )
         folder.keep(RefreshRecord(found, runner.course, matched))
         drawn = draw(folder)

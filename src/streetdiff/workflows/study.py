@@ -2,31 +2,26 @@
 
 import os
 from collections.abc import Collection, Mapping, Sequence
-from contextlib import suppress
 from dataclasses import dataclass, field, replace
 from datetime import date
 from pathlib import Path
-from typing import Any
 
 import pandas as pd
 
 from streetdiff.audits.noise import study_rungs
 from streetdiff.detect.settings import DetectorLike, detector_settings
-from streetdiff.engine.paths import route
-from streetdiff.engine.progress import warn
 from streetdiff.engine.running import EngineName
-from streetdiff.errors import InputError, ItemError, RunStoppedError
+from streetdiff.errors import InputError, RunStoppedError
 from streetdiff.options import EFFECT, FIND, command
 from streetdiff.panel.gates import Gates
 from streetdiff.panel.layers import LayerSource
-from streetdiff.panel.pairs import SIDES
 from streetdiff.panel.tables import TableSource
 from streetdiff.panel.transitions import Role
 from streetdiff.places.pairing import By, Pairing, PanelInput, pair_up, read_panel
 from streetdiff.publishing.listings import write_tables
 from streetdiff.publishing.pair_files import check_folders
 from streetdiff.publishing.pairs import CHANGES
-from streetdiff.publishing.study import draw
+from streetdiff.publishing.study import DrawnStudy, draw
 from streetdiff.results import Result, RunLog
 from streetdiff.runs import readings
 from streetdiff.runs.analysis import AnalysisRecord, AnalysisSettings
@@ -37,28 +32,16 @@ from streetdiff.runs.folder import (
     SUMMARY,
     OutputFolder,
     output_folder,
-    read_manifest,
-    writer_of,
 )
-from streetdiff.runs.pairs import REVIEWED, Decisions, PairResults, PairsRecord, with_places
+from streetdiff.runs.pairs import Course, PairResults, PairsRecord, with_places
 from streetdiff.runs.readings import Readings
-from streetdiff.runs.runner import (
-    PairRunner,
-    course_of,
-    described_vlm,
-    folders_for,
-    keep_copy,
-    lost_pairs,
-    permit_loss,
-    photograph_digests,
-    photographs_in,
-    stop_before_loss,
-)
+from streetdiff.runs.reruns import folders_for
+from streetdiff.runs.runner import PairRunner, described_vlm
 from streetdiff.runs.sample import read_own_columns
 from streetdiff.runs.study import (
     DEFAULT_HEADINGS_DEG,
     Design,
-    Labelled,
+    EarlierStudy,
     StudyRecord,
     fixed_views,
     label,
@@ -72,20 +55,8 @@ from streetdiff.vlm.change import require_two_images
 from streetdiff.vlm.client import Vlm, estimate_of, open_vlm
 from streetdiff.vlm.perception import validity_of
 from streetdiff.vlm.settings import VlmLike, as_settings
-from streetdiff.wording import count, listed
 
 _WRITES = (REPORT, SUMMARY, CHANGES, "pairs.csv", "rejected.csv", "funnel.csv", "methods.md")
-_PARTS = {
-    "masks": "masks",
-    "scores": "scores",
-    "shares": "--shares",
-    "ask_change": "--ask-change",
-    "noise_floor": "--noise-floor",
-    "treated": "--treated",
-    "by": "--by",
-    "areas": "--areas",
-}
-"""The options that add results to a study, as a message calls them."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -243,276 +214,168 @@ def demo(
         copies = {}
         for file in sorted(_BUNDLED.iterdir()):
             folder.files.write(folder.path / "panel" / file.name, content := file.read_bytes())
-            copies[f"panel/{file.name}"] = keep_copy(folder, content)
+            copies[f"panel/{file.name}"] = folder.keep_copy(content)
         return _run(read_panel(folder.path / "panel" / "frames.csv"), design, folder, copies)
 
 
 def _run(
     panel: PanelInput, design: Design, folder: OutputFolder, copies: Mapping[str, str] = {}
 ) -> StudyResult:
-    design = replace(design, detector=folder.detector(design.detector))
-    run = _Run(panel, design, folder)
-    run.pair(photograph_digests(panel.frames["path"].dropna(), folder, run.log, run.used_before()))
+    design, log = replace(design, detector=folder.detector(design.detector)), RunLog()
+    earlier, device = EarlierStudy(folder), design.detector.device
+    vlm = open_vlm(design.vlm, folder.replies, device=device)
+
+    # All that can refuse the input comes before the first paid call.
+    digests = earlier.digests(panel.frames["path"].dropna(), log, set(earlier.scored["path"]))
+    pairing = pair_up(panel, design.gates, folder.results, device=device, digests=digests)
+    keeps_masks = not (design.masks or folder.files.overwrite) and earlier.are_among(pairing.pairs)
+    options = design.options | {"masks": design.masks or keeps_masks, "pair_by": panel.by}
+    folders = folders_for(pairing.table["id"], PAIRS, earlier.folders) if options["masks"] else {}
+    check_folders(earlier, folders)
+    earlier.permit_study(options, pairing, folders)
+    if pairing.table.empty and not pairing.failures:
+        if not earlier.study:  # They say why each row was set aside.
+            write_tables(folder.files, pairing.tables(folder.path))
+        raise InputError(pairing.why_no_pair())
+    labelled = label(visits_of(pairing, design, folder), panel.name, design.analysis)
+    visits, places = labelled.visits, labelled.with_roles(pairing.table)
+    log.extend(pairing.failures)
+    runner = _runner(design, pairing, places, vlm, folder, log) if design.masks else None
+
+    read, rungs, opinions = _ask(vlm, design, visits, pairing, folder, log)
     if design.vlm.dry_run:
-        return run.plan()
-    run.score()
-    run.detect()
-    record = replace(run.record(), copies=copies)
+        if runner:
+            runner.rehearse(pairing.pairs, folder)
+        plan = estimate_of(vlm)
+        return StudyResult(headline=plan.headline, summary=plan.summary, failures=log.failures)
+    if log.stopped and read and earlier.has_more_than(read, visits):
+        earlier.permit_stop(log.stopped)
+    if design.shares:
+        read = readings.with_shares(read, visits, device, folder.results, log)
+
+    pairs = earlier.pairs if keeps_masks else None
+    if runner:
+        pairs = runner.record(pairing.pairs, folders, earlier, design.redetect)
+    if pairs:
+        pairs = _described(pairs.at(places), design, pairing, opinions)
+    if pairs and runner and not log.stopped:
+        take_second_looks(PairResults(folder.path, pairs), pairing.pairs, runner.settings, folder)
+
+    analysis, evidence = _analysis(read, rungs, visits, design, vlm, folder)
+    judged = pairs.rows if pairs else None if opinions is None else with_places(opinions, places)
+    record = StudyRecord(
+        name=None if panel.kind == "two folders" else Path(panel.name).name,
+        options=options,
+        course=Course.of(log, vlm, runner.calibration if runner else None),
+        rows=len(pairing.frames),
+        counts=labelled.counts(len(pairing.table), with_steps=analysis is None),
+        pairing=pairing.tables(folder.path),
+        views=fixed_views(folder.path),
+        pairs=pairs,
+        opinions=opinions,
+        verdict_rates=None if judged is None else verdict_rates(judged),
+        analysis=analysis,
+        evidence=evidence,
+        copies=copies,
+        label_notes=labelled.notes,
+        why_no_pair=pairing.why_no_pair() if pairing.table.empty else None,
+        dated=pairing.dated,
+        kept_masks=keeps_masks,
+    )
     folder.describe(
-        detector=run.described_detector(),
-        vlm=described_vlm(run.vlm, folder.path, kept=record.kept_masks),
-        instrument=record.analysis and record.analysis.scores.instrument,
-        options=record.options,
+        detector=runner.describe() if runner else pairs and folder.manifest.get("detector"),
+        vlm=described_vlm(vlm, folder, kept=keeps_masks),
+        instrument=analysis and analysis.scores.instrument,
+        options=options,
     )
     folder.keep(record)
-    drawn = draw(folder)
+    return _result(draw(folder), record, folder.path)
+
+
+def _runner(
+    design: Design,
+    pairing: Pairing,
+    places: pd.DataFrame,
+    vlm: Vlm | None,
+    folder: OutputFolder,
+    log: RunLog,
+) -> PairRunner:
+    quiet = set(places["id"][places["role"] == Role.CONTROL]) if "role" in places else ()
+    controls = [pair for pair in pairing.pairs if pair.id in quiet]
+    return PairRunner(
+        design.detector, vlm, folder.results, log, controls=controls, encoding=design.encoding
+    )
+
+
+def _ask(
+    vlm: Vlm | None,
+    design: Design,
+    visits: pd.DataFrame,
+    pairing: Pairing,
+    folder: OutputFolder,
+    log: RunLog,
+) -> tuple[Readings | None, Sequence[Rung], pd.DataFrame | None]:
+    """The VLM's scores, its own noise and its verdicts on the pairs, where the design has them."""
+    if vlm is None:
+        return None, (), None
+    if design.ask_change or (design.masks and design.detector.semantic and vlm.compares_images):
+        try:
+            require_two_images(vlm)
+        except RunStoppedError as error:
+            log.stopped = str(error)
+            vlm.limiter.stop(log.stopped)
+    return (
+        readings.read_visits(visits, vlm, log) if design.scored else None,
+        study_rungs(visits, design.noise_floor, vlm, log) if design.noise_floor else (),
+        readings.ask_about(pairing.pairs, vlm, folder.results, log) if design.ask_change else None,
+    )
+
+
+def _described(
+    pairs: PairsRecord, design: Design, pairing: Pairing, opinions: pd.DataFrame | None
+) -> PairsRecord:
+    """With the VLM's verdicts, and the first value that each standpoint has in each column."""
+    rows = pairs.rows if opinions is None else pairs.rows.merge(opinions, on="id")
+    columns, settings = design.own_columns, design.analysis
+    if columns is not None:
+        first = columns.groupby(pairing.frames["standpoint"].rename(None)).first()
+        columns = first.reindex(rows["standpoint"]).set_axis(rows.index)
+    return replace(pairs, rows=rows, columns=columns, by=settings.by, areas=settings.neighbourhoods)
+
+
+def _analysis(
+    read: Readings | None,
+    rungs: Sequence[Rung],
+    visits: pd.DataFrame,
+    design: Design,
+    vlm: Vlm | None,
+    folder: OutputFolder,
+) -> tuple[AnalysisRecord | None, pd.DataFrame | None]:
+    """The analysis of the scores, and the model's evidence for them."""
+    if read is None or read.scores.empty:
+        return None, None
+    table = readings.scores_table(visits, read, folder.results, folder.path)
+    settings, known = design.analysis, validity_of(vlm) if vlm and design.scored else None
+    analysis = settings.record(
+        settings.read(table, dimensions=list(read.scales), scales=read.scales),
+        rungs=rungs,
+        failing=known.failing if known else (),
+        validity=known.note if known else None,
+    )
+    if settings.covariates:  # Measured ones may yet be refused: before the record is replaced.
+        _ = analysis.analysis
+    return analysis, readings.evidence_table(table, visits, read)
+
+
+def _result(drawn: DrawnStudy, record: StudyRecord, root: Path) -> StudyResult:
     lines = [*drawn.findings[:4], *(f"Note: {text}" for text in drawn.told)]
     return StudyResult(
-        headline="\n".join([*lines, f"Report: {folder.path / REPORT}"]),
+        headline="\n".join([*lines, f"Report: {root / REPORT}"]),
         summary=drawn.summary,
         failures=record.course.failures,
         stopped=record.course.stopped,
         changes=drawn.pairs.changes if drawn.pairs else None,
         scores=record.scores,
         tables=drawn.tables,
-        report=folder.path / REPORT,
+        report=root / REPORT,
     )
-
-
-class _Run:
-    """The steps of a study, and what each has found. None marks a step that it does not take."""
-
-    pairing: Pairing
-    labelled: Labelled
-    places: pd.DataFrame
-    """The pairing's table, with each pair's role."""
-
-    def __init__(self, panel: PanelInput, design: Design, folder: OutputFolder) -> None:
-        self.panel, self.design, self.folder, self.log = panel, design, folder, RunLog()
-        self.earlier = folder.earlier(StudyRecord)
-        self.earlier_pairs = self.earlier.pairs if self.earlier else None
-        self.vlm: Vlm | None = open_vlm(design.vlm, folder.replies, device=design.detector.device)
-        self.runner: PairRunner | None = None
-        self.pairs: PairsRecord | None = None
-        self.readings: Readings | None = None
-        self.rungs: Sequence[Rung] = ()
-        self.opinions: pd.DataFrame | None = None
-
-    def pair(self, digests: Mapping[str, str]) -> None:
-        """All that can refuse the input comes here, before the first paid call."""
-        design, folder = self.design, self.folder
-        pairing = pair_up(
-            self.panel, design.gates, folder.results, device=design.detector.device, digests=digests
-        )
-        self.pairing = pairing
-        if not (design.masks or folder.files.overwrite) and self._earlier_masks_stand():
-            self.pairs = self.earlier_pairs
-        if not design.vlm.dry_run:
-            self._refuse_losses()
-        if pairing.table.empty and not pairing.failures:
-            if not (design.vlm.dry_run or self.earlier):  # They say why each row was set aside.
-                write_tables(folder.files, pairing.tables(folder.path))
-            raise InputError(pairing.why_no_pair())
-        visits = visits_of(
-            pairing, design.gates, folder, headings_deg=design.headings_deg, columns=design.columns
-        )
-        self.labelled = label(visits, self.panel.name, design.analysis)
-        self.places = places = self.labelled.with_roles(pairing.table)
-        self.log.extend(pairing.failures)
-        if design.masks:
-            quiet = set(places["id"][places["role"] == Role.CONTROL]) if "role" in places else ()
-            self.runner = PairRunner(
-                design.detector,
-                self.vlm,
-                folder.results,
-                self.log,
-                controls=[pair for pair in pairing.pairs if pair.id in quiet],
-                encoding=design.encoding,
-            )
-
-    def plan(self) -> StudyResult:
-        """What a VLM would be asked."""
-        self._ask()
-        if self.runner:
-            self.runner.rehearse(self.pairing.pairs, self.folder)
-        plan = estimate_of(self.vlm)
-        return StudyResult(headline=plan.headline, summary=plan.summary, failures=self.log.failures)
-
-    def score(self) -> None:
-        self._ask()
-        visits, then = self.labelled.visits, self.earlier.analysis if self.earlier else None
-        if self.log.stopped and self.readings and then:
-            asked = [name for name in then.scores.dimensions if name not in readings.SHARES]
-            had = len(then.rows[asked].dropna(how="all"))
-            if visits["picture"].isin(self.readings.scores.index).sum() < had:
-                stop_before_loss(self.folder.files, self.log.stopped)
-        if self.design.shares:
-            device, store = self.design.detector.device, self.folder.results
-            self.readings = readings.with_shares(self.readings, visits, device, store, self.log)
-
-    def detect(self) -> None:
-        pairs, folder = self.pairing.pairs, self.folder
-        if self.runner:
-            folders, again = self._folders(), self.design.redetect
-            self.pairs = self.runner.record(pairs, folders, folder, self.earlier_pairs, again)
-        if self.pairs is None:
-            return
-        self.pairs = self._grouped(self.pairs.at(self.places))
-        if self.opinions is not None:
-            self.pairs = replace(self.pairs, rows=self.pairs.rows.merge(self.opinions, on="id"))
-        if self.runner and not self.log.stopped:
-            results = PairResults(folder.path, self.pairs)
-            take_second_looks(results, pairs, self.runner.settings, folder)
-
-    def record(self) -> StudyRecord:
-        panel, pairing, root = self.panel, self.pairing, self.folder.path
-        analysis, evidence = self._scores()
-        seen = self.labelled.visits.dropna(subset="picture")
-        counts = {
-            "frames": len(seen),
-            "standpoints": seen["standpoint"].nunique(),
-            "pairs": len(pairing.table),
-        }
-        if analysis is None:
-            steps = self.labelled.steps
-            for role in (Role.CONTROL, Role.CHANGE):
-                counts[f"{role}_transitions"] = (
-                    0 if steps is None else (steps["role"] == role).sum()
-                )
-        judged = self.pairs.rows if self.pairs else None
-        if judged is None and self.opinions is not None:
-            judged = with_places(self.opinions, self.places)
-        return StudyRecord(
-            name=None if panel.kind == "two folders" else Path(panel.name).name,
-            options=self.design.options | {"masks": self.pairs is not None, "pair_by": panel.by},
-            course=course_of(self.log, self.vlm, self.runner.calibration if self.runner else None),
-            rows=len(pairing.frames),
-            counts=counts,
-            pairing=pairing.tables(root),
-            views=fixed_views(root),
-            pairs=self.pairs,
-            opinions=self.opinions,
-            verdict_rates=None if judged is None else verdict_rates(judged),
-            analysis=analysis,
-            evidence=evidence,
-            label_notes=self.labelled.notes,
-            why_no_pair=pairing.why_no_pair() if pairing.table.empty else None,
-            dated=pairing.dated,
-            kept_masks=self.pairs is not None and self.runner is None,
-        )
-
-    def described_detector(self) -> Any:
-        if self.runner:
-            return self.runner.describe()
-        return self.pairs and (read_manifest(self.folder.path) or {}).get("detector")
-
-    def used_before(self) -> set[str]:
-        """The photographs that have results in the earlier record, by their routes."""
-        return photographs_in(self.earlier_pairs) | set(self._scored_before()["path"])
-
-    def _ask(self) -> None:
-        vlm, design, visits, log = self.vlm, self.design, self.labelled.visits, self.log
-        if vlm is None:
-            return
-        if design.ask_change or (design.masks and design.detector.semantic and vlm.compares_images):
-            try:
-                require_two_images(vlm)
-            except RunStoppedError as error:
-                log.stopped = str(error)
-                vlm.limiter.stop(log.stopped)
-        if design.scored:
-            self.readings = readings.read_visits(visits, vlm, log)
-        if design.noise_floor:
-            self.rungs = study_rungs(visits, design.noise_floor, vlm, log)
-        if design.ask_change:
-            self.opinions = readings.ask_about(self.pairing.pairs, vlm, self.folder.results, log)
-
-    def _scores(self) -> tuple[AnalysisRecord | None, pd.DataFrame | None]:
-        """With the evidence for them."""
-        read, visits, settings = self.readings, self.labelled.visits, self.design.analysis
-        if read is None or read.scores.empty:
-            return None, None
-        table = readings.scores_table(visits, read, self.folder.results, self.folder.path)
-        known = validity_of(self.vlm) if self.vlm and self.design.scored else None
-        analysis = settings.record(
-            settings.read(table, dimensions=list(read.scales), scales=read.scales),
-            rungs=self.rungs,
-            failing=known.failing if known else (),
-            validity=known.note if known else None,
-        )
-        if settings.covariates:  # Measured ones may yet be refused: before the record is replaced.
-            _ = analysis.analysis
-        return analysis, readings.evidence_table(table, visits, read)
-
-    def _grouped(self, pairs: PairsRecord) -> PairsRecord:
-        """A pair takes the first value that its standpoint has in each of the table's columns."""
-        columns, settings = self.design.own_columns, self.design.analysis
-        if columns is not None:
-            first = columns.groupby(self.pairing.frames["standpoint"].rename(None)).first()
-            columns = first.reindex(pairs.rows["standpoint"]).set_axis(pairs.rows.index)
-        return replace(pairs, columns=columns, by=settings.by, areas=settings.neighbourhoods)
-
-    def _folders(self) -> dict[str, str]:
-        return folders_for(self.pairing.table["id"], PAIRS, (), self.earlier_pairs)
-
-    def _scored_before(self) -> pd.DataFrame:
-        rows = self.earlier.scores if self.earlier else None
-        known = pd.DataFrame() if rows is None else rows
-        return known.reindex(columns=["standpoint", "date", "path", "image"]).dropna()
-
-    def _earlier_masks_stand(self) -> bool:
-        """Whether each pair of an earlier run is among this one's, with the same photographs."""
-        if self.earlier_pairs is None:
-            return False
-        now, then = {pair.id: pair for pair in self.pairing.pairs}, self.earlier_pairs
-        for row in then.rows[["id", *SIDES]].join(then.sources).to_dict("records"):
-            if row["id"] not in now:
-                return False
-            for side in SIDES:
-                picture, digest = getattr(now[row["id"]], side).picture, row[f"{side}_digest"]
-                if route(picture.path, self.folder.path) != row[side]:
-                    return False
-                with suppress(ItemError):
-                    if pd.notna(digest) and digest != picture.digest:
-                        return False
-        return True
-
-    def _refuse_losses(self) -> None:
-        """Refuse to drop a part of the study, a pair or a scored visit.
-
-        A visit that is added between two others replaces their pair, and that is no loss.
-        """
-        files, root, frames = self.folder.files, self.folder.path, self.pairing.frames
-        pairs, earlier = self.pairing.pairs, self.earlier_pairs
-        masks = self.design.masks or self.pairs is not None
-        then, now = (
-            self.earlier.options if self.earlier else {},
-            self.design.options | {"masks": masks},
-        )
-        if parts := [text for name, text in _PARTS.items() if then.get(name) and not now[name]]:
-            files.permit(
-                f"{root} holds a study with {listed(parts)}, which this run would drop. With the "
-                "earlier options, a rerun repeats no work."
-            )
-        folders = self._folders() if masks else {}
-        check_folders(files, folders, earlier)
-        if read_manifest(root / REVIEWED):
-            writer_of(root / REVIEWED, overwrite=files.overwrite).check_edits()
-        present = frames.dropna(subset="path")
-        given = {route(path, root) for path in present["path"]}
-        lost = lost_pairs(earlier, pairs, folders, self.folder)
-        compared = earlier.rows["common_view"].notna().sum() if earlier else 0
-        if not (photographs_in(earlier) <= given and len(pairs) >= compared):
-            permit_loss(files, lost, "pair")
-        elif reviewed := [name for name in Decisions(root).log.by_subject() if name in lost]:
-            warn(
-                f"New visits take the place of {count(len(reviewed), 'reviewed pair')} "
-                f"({listed(reviewed, limit=4)}). The decisions are kept, but apply to no new pair."
-            )
-        visits = set(zip(present["standpoint"], present["date"], strict=True))
-        unscored = {
-            path: Path(path).name
-            for standpoint, date, path, _ in self._scored_before().itertuples(index=False)
-            if path not in given and (standpoint, date) not in visits
-        }
-        permit_loss(files, list(unscored.values()), "scored photograph")
