@@ -15,7 +15,7 @@ from support.registers import Route, Street, Truth
 import streetdiff
 from streetdiff import DetectorSettings, InputError
 from streetdiff.detect.detection import MaskClass
-from streetdiff.detect.judge import NOT_COMPARABLE
+from streetdiff.detect.judge import NOT_COMPARABLE, NOT_VISIBLE
 from streetdiff.detect.search import Find, LinedUp
 from streetdiff.vlm import batches
 
@@ -94,6 +94,13 @@ def test_a_failed_call_is_never_unchanged_and_is_made_again(compare, key, pair, 
         server.script, asked = script, len(server.calls)
         assert verdicts(compare(server.settings())) == EXPECTED
         assert len(server.calls) == asked + 1
+
+
+def test_a_new_object_does_not_take_the_name_of_what_it_replaced(compare):
+    with ChatServer(lambda call: script(call) | {"name": "old hut", "image": 1}) as server:
+        result = compare(server.settings())
+    assert verdicts(result) == EXPECTED
+    assert "old hut" not in result.report.read_text()
 
 
 def test_a_spent_budget_leaves_the_unjudged_pairs_for_the_next_run(compare):
@@ -216,6 +223,10 @@ def test_a_find_is_outlined_only_if_the_other_photograph_shows_its_place(photo):
     (found,) = (one for one in result.objects if one.mask_class == MaskClass.OBJECT)
     assert (found.label, found.direction, found.found_by) == ("no entry sign", "appeared", "judge")
     assert (result.mask[NO_ENTRY] == MaskClass.OBJECT).mean() > 0.7
+    del finds[0]
+    with ChatServer(finding) as server:
+        result = streetdiff.compare(before, after, vlm=server.settings(), detector=JUDGE)
+    assert (result.verdict, result.reason) == ("cannot_tell", NOT_VISIBLE)
 
 
 def test_a_find_is_left_out_if_it_is_marked_already_or_a_van_hid_its_place(signs):

@@ -9,7 +9,7 @@ from dataclasses import dataclass, replace
 from typing import Generic, TypeAlias, TypeVar
 
 from streetdiff.detect.comparison import Draft
-from streetdiff.detect.detection import ChangedObject, Detection, MaskClass
+from streetdiff.detect.detection import SIDES, ChangedObject, Detection, MaskClass
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.progress import timed
 from streetdiff.engine.stage import Done, Failed
@@ -24,7 +24,7 @@ Answer = TypeVar("Answer")
 _Shown: TypeAlias = tuple[Picture, Picture]
 
 NOT_COMPARABLE = "The judge found that the photographs do not show one place well enough to tell."
-NOT_VISIBLE = "Something differs, but the judge could not see its place in both photographs."
+NOT_VISIBLE = "Something differs, but its place could not be seen in both photographs."
 
 
 @dataclass(frozen=True)
@@ -129,35 +129,34 @@ def _decided(
     if settings.phrases:  # What was ruled out may be a change of another kind.
         others = len(view.detection.lasting) - len(detection.lasting)
         detection = replace(detection, filtered_out=others)
+    unseen = any(one.finding == "not_visible" for one in rulings.values())
     if listing.changes:
         from streetdiff.detect.search import Find, LinedUp  # Only this loads torch.
 
         finds = [
-            Find(
-                "before" if one.image == 1 else "after",
-                one.box,
-                _tidy(one.name),
-                one.confidence / 100,
-            )
+            Find(SIDES[one.image - 1], one.box, _tidy(one.name), one.confidence / 100)
             for one in listing.changes
         ]
-        detection = LinedUp(view.detection, *view.pictures, settings).added(
-            detection, finds, "judge"
-        )
-    if not detection.lasting and any(one.finding == "not_visible" for one in rulings.values()):
-        return replace(detection, obstacle=NOT_VISIBLE)
-    return detection
+        pair = LinedUp(view.detection, *view.pictures, settings)
+        detection = pair.added(detection, finds, "judge")
+        unseen |= not all(pair.is_shown(find.side, find.box) for find in finds)
+    return (
+        replace(detection, obstacle=NOT_VISIBLE) if unseen and not detection.lasting else detection
+    )
 
 
 def _upheld(
     objects: Sequence[ChangedObject], rulings: Mapping[int, Ruling]
 ) -> Iterator[ChangedObject]:
-    """People, vehicles and foliage are not judged. A lasting object takes the judge's name."""
+    """People, vehicles and foliage are not judged. A lasting object takes the judge's name, unless
+    that is of what the other photograph has in its place."""
     for found in objects:
         if found.mask_class != MaskClass.OBJECT:
             yield found
         elif (ruling := rulings.get(found.id)) and ruling.finding == "changed":
-            yield replace(found, label=_tidy(ruling.name) or found.label)
+            is_named = ruling.image in (None, SIDES.index(found.seen_in) + 1)
+            name = _tidy(ruling.name) if is_named else ""
+            yield replace(found, label=name or found.label)
 
 
 def _captions(listing: Listing) -> Captions:

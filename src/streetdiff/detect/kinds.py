@@ -87,7 +87,8 @@ CONTEXT = 0.15
 MIN_ASPECT = 0.6
 """A narrower crop is widened, because SigLIP squeezes it into a square."""
 PHRASE_MARGIN = 0.015
-"""A phrase describes a crop if its cosine comes this close to the best kind's."""
+"""A phrase describes a crop if its cosine comes this close to the best kind's. Of the labelled
+things of London's `train` rows, 64% pass for their own kind and 8% for another."""
 
 
 def caption(words: str) -> str:

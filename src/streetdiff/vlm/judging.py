@@ -26,6 +26,7 @@ Finding: TypeAlias = Literal["changed", "unchanged", "not_visible"]
 _Edge: TypeAlias = Annotated[float, Field(ge=0, le=SCALE)]
 _EDGES = ("left", "top", "right", "bottom")
 _TEXT, _INTEGER = {"type": "string"}, {"type": "integer"}
+_IMAGE = {"type": "integer", "enum": [1, 2]}
 
 
 class ListedChange(BaseModel):
@@ -61,12 +62,14 @@ class Listing(BaseModel):
 class Ruling(BaseModel):
     finding: Finding
     name: str
+    image: int | None = None
+    """The one that shows what `name` names."""
 
 
 _LISTED = object_schema(
     {
         "name": _TEXT,
-        "image": {"type": "integer", "enum": [1, 2]},
+        "image": _IMAGE,
         **dict.fromkeys((*_EDGES, "confidence"), _INTEGER),
     }
 )
@@ -89,12 +92,13 @@ _RULING = object_schema(
         "evidence": _TEXT,
         "finding": {"type": "string", "enum": list(get_args(Finding))},
         "name": _TEXT,
+        "image": _IMAGE,
     }
 )
 _RULING_FORM = (
     'Reply with one JSON object: {"evidence": "<what each box holds, in one sentence>", "finding": '
     '"<changed, unchanged or not_visible>", "name": "<a short noun phrase for what changed, or an '
-    'empty string>"}.'
+    'empty string>", "image": <1 or 2, the one that shows what you named>}.'
 )
 
 

@@ -49,8 +49,8 @@ RESTS = 4
 """In semantic matching, so many of the pieces that those segments leave are tried too."""
 SHOWN = 0.5
 SIGLIP_MARGIN = 0.03
-"""A phrase describes a segment if its cosine comes this close to the best kind's. Chosen on
-TSUNAMI's `train` rows."""
+"""A phrase describes a segment if its cosine comes this close to the best kind's. A caption says
+that its thing is there, so this is lenient: 95% of London's `train` things pass for their kind."""
 BOX_CONFIDENCE = 0.3
 """Grounding DINO's authors' default."""
 
