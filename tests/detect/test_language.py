@@ -83,10 +83,10 @@ def test_look_for_finds_what_the_detector_missed_but_not_what_stood_there_alread
     banner = np.zeros(with_banner.load().shape[:2], bool)
     banner[BANNER] = True
     missed = replace(detector.detect(lane, with_banner), objects=())
-    settings = DetectorSettings(look_for="crane, banner")
+    settings = DetectorSettings(look_for="cranes, banners")
     told, _ = explain(missed, lane, with_banner, None, settings)
     found = [(one.label, one.direction, one.found_by) for one in told.objects]
-    assert (told.verdict, found) == ("changed", [("banner", "appeared", "search")])
+    assert (told.verdict, found) == ("changed", [("banners", "appeared", "search")])
     assert iou(told.mask() == 1, banner) > 0.5
     twice = LinedUp(missed, with_banner, with_banner, settings)
     assert list(search(twice)) == []

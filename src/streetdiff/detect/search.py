@@ -20,6 +20,7 @@ from scipy.special import expit, logsumexp
 
 from streetdiff.detect import kinds, networks
 from streetdiff.detect.default import temporary
+from streetdiff.detect.default.things import ious
 from streetdiff.detect.detection import (
     NOT_IN_VIEW_ID,
     SIDES,
@@ -30,7 +31,7 @@ from streetdiff.detect.detection import (
     Side,
     encode_map,
 )
-from streetdiff.detect.langscd.grounding import SHOWN, box_mask, outlined
+from streetdiff.detect.langscd.grounding import SHOWN, PhraseBoxes, box_mask, outlined
 from streetdiff.detect.mask_models import PairContext
 from streetdiff.detect.masks import (
     DenseWarp,
@@ -59,11 +60,11 @@ are lined up only roughly, and a box holds some background."""
 SAME_THING = 0.5
 """A find with this share in an object that is already marked is that object."""
 
-# These were chosen on London's `train` rows, with seven kinds of thing as the phrases.
-PRESENT, MIN_GAP = 1.2, 2.0
+# These were chosen on 13 of London's `train` rows, with seven kinds of thing as the phrases.
+PRESENT, MIN_GAP = 0.5, 4.0
 """In log-odds: from where a map shows the thing, and by how much less its place must."""
-CORE = 1.5
-"""In log-odds: a find's box holds the patches that come this close to its peak."""
+NEAR_IOU = 0.15
+"""A box is at a peak's place if it overlaps the peak's own box by this much."""
 SYNONYM_COSINE = 0.9
 """A built-in description that is this close to a phrase means the same."""
 SLACK_PATCHES = 5
@@ -201,9 +202,15 @@ def search(pair: LinedUp) -> Iterator[Find]:
             there = np.average(pair.pulled(nearby, side, grid), weights=peak.weights)
             if there < min(PRESENT, peak.log_odds - MIN_GAP):
                 confidence = float(expit((peak.log_odds - PRESENT) / 2))
-                core = maps[side][phrases.index(peak.group)] > peak.log_odds - CORE
-                box = np.divide(bounding_box(peak.region & core), grid * 2)
-                yield Find(side, box.tolist(), peak.group, confidence)
+                rough = np.divide(bounding_box(peak.region), grid * 2)
+                boxes = PhraseBoxes.of(pair.picture(side).load(), (peak.group,), settings)
+                yield Find(side, _snapped(rough, boxes).tolist(), peak.group, confidence)
+
+
+def _snapped(rough: Floats, found: PhraseBoxes) -> Floats:
+    """OWL-ViT's likeliest box at that place, if it has one. A map spills over a thing's edges."""
+    near = np.flatnonzero(ious(found.boxes, rough[None]) > NEAR_IOU)
+    return np.asarray(found.boxes[near[found.logits[near].argmax()]] if len(near) else rough)
 
 
 def phrase_maps(picture: Picture, settings: DetectorSettings) -> Floats:
