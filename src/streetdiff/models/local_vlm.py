@@ -6,6 +6,7 @@ It is too large to compile or calibrate on first use, so it has an int8 layer of
 import inspect
 import os
 from collections.abc import Callable, Sequence
+from functools import partial
 from typing import Any
 
 import torch
@@ -163,6 +164,7 @@ def local_vlm(name: str, device: str, precision: Precision) -> LocalVlm:
 
 _MIXED = 32
 """Channels that are mixed together before rounding. At 64 the mixing costs twice the time."""
+_SLICE_ROWS = 128
 
 
 def load_large(kind: type[Network], name: str, runtime: Runtime) -> Network:
@@ -181,6 +183,8 @@ def load_large(kind: type[Network], name: str, runtime: Runtime) -> Network:
                 if isinstance(layer, nn.Linear) and layer.in_features % _MIXED == 0:
                     setattr(parent, part, Int8Linear(layer))
     for layer in list(network.modules()):
+        if isinstance(layer, nn.Linear):
+            layer.forward = partial(_widened_product, layer.weight, layer.bias)  # type: ignore[method-assign]
         for part, tensor in list(layer.named_parameters(recurse=False)):
             if isinstance(layer, nn.Linear):
                 register_parametrization(layer, part, _Widen(), unsafe=True)
@@ -194,6 +198,13 @@ class _Widen(nn.Module):
 
     def forward(self, stored: Tensor) -> Tensor:
         return stored.float()
+
+
+def _widened_product(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Tensor:
+    """For one token, widening is most of the work. Slices stay in the processor's cache."""
+    if inputs.shape[:-1].numel() > 1 or bias is not None:
+        return linear(inputs, weight.float(), None if bias is None else bias.float())
+    return torch.cat([linear(inputs, rows.float()) for rows in weight.split(_SLICE_ROWS)], dim=-1)
 
 
 class Int8Linear(nn.Module):
