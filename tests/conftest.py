@@ -1,3 +1,4 @@
+import gc
 import json
 import os
 import re
@@ -13,6 +14,11 @@ from support import mannequin, network_outputs
 from streetdiff.cli.app import main
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+
+
+def pytest_collection_finish():
+    """The collector need not walk through every imported library again and again."""
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

@@ -13,6 +13,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
+from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import torch
@@ -20,6 +21,7 @@ from torch import Tensor, nn
 from torch.nn.functional import scaled_dot_product_attention
 
 from streetdiff.engine.progress import notice, warn
+from streetdiff.engine.stage import file_digest
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Rgb
 from streetdiff.models import compiler
@@ -217,7 +219,8 @@ def timings(device: torch.device) -> dict[Option, float]:
         with _one_thread():
             return json.dumps(seconds_of(_trials(possible, device), device)).encode()
 
-    seconds = json.loads(compiler.cached("timings", (machine(device), possible, _TOKENS), measure))
+    key = machine(device), possible, _TOKENS, file_digest(Path(compiler.__file__))
+    seconds = json.loads(compiler.cached("timings", key, measure))
     return dict(zip(possible, seconds, strict=True))
 
 
