@@ -107,8 +107,10 @@ def test_the_guides_run_as_written(cli, desk, monkeypatch, guide, file, words):
         assert [area["properties"]["group"] for area in areas] == ["north", "south"]
         overall = pd.read_csv("rates/tables/rates.csv").iloc[0]
         assert (overall["pairs"], overall["reviewed"]) == (6, 5)
-        assert overall["ci_low"] <= 0.333334
-        assert overall["ci_high"] >= 0.333333
+        # Two of the six changed, and any one of the six may be the one that was not drawn.
+        assert 1 / 6 - 1e-5 < overall["ci_low"] <= overall["at_least"] < 3 / 6
+        for folder in ("city", "regenerated"):
+            assert pd.read_csv(f"{folder}/tables/rates.csv").iloc[0].equals(overall)
         assert 'data-part="Map"' in Path("rates/report.html").read_text()
     if guide == "maps":
         found = json.loads(Path("survey/changes.geojson").read_text())["features"]

@@ -12,6 +12,7 @@ from support.pages import words_of
 from support.panels import write_panel
 from support.pixel_detector import installed
 from support.review_page import answer_sample, decide, press, visit
+from support.scores import unrendered
 
 import streetdiff
 from streetdiff import InputError
@@ -61,6 +62,7 @@ def test_a_study_with_no_scores_has_raw_shares_by_group_and_its_methods(run):
     assert "not corrected for its errors" in methods
 
 
+@unrendered
 def test_a_review_can_stop_and_go_on_and_ends_at_the_truth(run, tmp_path):
     first = review(run, 8, most=4).pairs
     sample = pd.read_csv(run / "tables/sample.csv")
@@ -107,6 +109,7 @@ def test_the_page_is_blind_takes_one_key_a_pair_and_shows_the_margin_narrowing(r
     assert table["reviewed_kind"].dropna().tolist() == ["works"]
 
 
+@unrendered
 def test_an_accepted_pair_is_known_and_pairs_added_later_wait_for_their_own_draw(run, detector):
     decide(run, "s0_2020-06_2022-06", Judge("accepted"))
     review(run, 6)
@@ -127,6 +130,7 @@ def test_an_accepted_pair_is_known_and_pairs_added_later_wait_for_their_own_draw
     assert review(run, 9).summary["estimate"] is not None
 
 
+@unrendered
 def test_accepting_what_the_sample_showed_leaves_its_share_until_a_verdict_is_all_known(run):
     review(run, 4)
     before = table_of(run)
@@ -141,6 +145,7 @@ def test_accepting_what_the_sample_showed_leaves_its_share_until_a_verdict_is_al
     assert (known["inclusion_prob"] == 1).all()
 
 
+@unrendered
 def test_a_release_gives_every_table_again_by_its_own_commands(study, tmp_path, cli, monkeypatch):
     review(study, 6)
     release = streetdiff.export(study, format="release", out=tmp_path / "release").path
@@ -155,6 +160,7 @@ def test_a_release_gives_every_table_again_by_its_own_commands(study, tmp_path, 
     assert json.loads(Path("manifest.json").read_text())["libraries"]["pandas"] == pd.__version__
 
 
+@unrendered
 def test_the_changes_that_were_detected_or_reviewed_can_be_the_events(study, tmp_path):
     with pytest.raises(InputError, match="no standpoint"):
         streetdiff.analyze(study, out=tmp_path / "out", events="reviewed")

@@ -1,6 +1,7 @@
 """Small scores tables, written as text."""
 
 import io
+from unittest import mock
 
 import pandas as pd
 
@@ -8,6 +9,14 @@ from streetdiff.panel.scores import read_scores
 from streetdiff.panel.transitions import build_panel
 from streetdiff.publishing.analysis import Findings
 from streetdiff.publishing.page import macro_text
+
+
+def _nothing(*_, **__):
+    pass
+
+
+unrendered = mock.patch("matplotlib.figure.Figure.savefig", _nothing)
+"""For a test that looks at no figure. Laying them out is most of an analysis's time."""
 
 
 def table(text):

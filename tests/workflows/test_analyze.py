@@ -10,7 +10,7 @@ import shapely
 from bs4 import BeautifulSoup
 from support.pages import words_of
 from support.redrawing import assert_report_restores
-from support.scores import said, table
+from support.scores import said, table, unrendered
 from support.shocks import shocked
 
 import streetdiff
@@ -125,6 +125,7 @@ def test_a_pilot_gives_the_figures_for_a_plan(analysed):
         streetdiff.plan(out, effect=0.3, dimension="shade")
 
 
+@unrendered
 def test_an_unlabelled_rerun_offers_no_contrast_and_leaves_none_behind(analysed, small, tmp_path):
     out = shutil.copytree(analysed.report.parent, tmp_path / "out")
     unlabelled = small.drop(columns=["change_point", "lat", "lon"])
@@ -136,6 +137,7 @@ def test_an_unlabelled_rerun_offers_no_contrast_and_leaves_none_behind(analysed,
     assert not [*out.rglob("contrast*"), *out.rglob("area*"), *out.rglob("group*")]
 
 
+@unrendered
 def test_an_intervention_labels_the_panel(small, tmp_path, cli):
     small = small.drop(columns="change_point")
     inside = small["city"] == "Synthetic A"
@@ -168,6 +170,7 @@ def test_an_intervention_labels_the_panel(small, tmp_path, cli):
     assert "longitude first" in cli(*arguments, "--since", "2015-06").err
 
 
+@unrendered
 def test_a_studys_knowledge_of_its_instrument_shapes_the_findings_and_is_kept(tmp_path):
     scores = streetdiff.simulate(controls=40, changed=40, effect=2).scores.assign(lively=5)
     read = read_scores(scores[["standpoint", "date", "change_point", "safe", "lively", "wealthy"]])
@@ -216,7 +219,9 @@ def test_a_panel_in_which_nothing_is_resolved_says_so(small):
 
 def test_its_own_scores_give_the_same_result_without_torch(analysed, tmp_path):
     script = (
-        "import sys, streetdiff as s; s.analyze(sys.argv[1], out=sys.argv[2]); s.plan(sys.argv[2]);"
+        "from unittest.mock import Mock;"
+        "import sys, matplotlib.figure as f, streetdiff as s; f.Figure.savefig = Mock();"
+        "s.analyze(sys.argv[1], out=sys.argv[2]); s.plan(sys.argv[2]);"
         "sys.exit('torch' in sys.modules)"
     )
     subprocess.run([sys.executable, "-c", script, analysed.report.parent, tmp_path], check=True)
@@ -235,6 +240,7 @@ def test_a_dimension_that_hardly_changes_is_not_trusted(small, kind):
     assert "lively never, or almost never" in said(both, "cautions")
 
 
+@unrendered
 def test_a_rerun_may_add_visits_but_loses_no_result_and_no_file_unasked(tmp_path):
     first = "standpoint,date,district,safe a,2010-01,N,1 a,2011-01,N,3"
     more = f"{first} a,2012-01,N,4"
@@ -254,6 +260,7 @@ def test_a_rerun_may_add_visits_but_loses_no_result_and_no_file_unasked(tmp_path
     assert (mine.read_text(), (tmp_path / "tables/groups.csv").exists()) == ("mine", False)
 
 
+@unrendered
 def test_a_folder_is_analysed_again_with_its_own_areas(small, tmp_path):
     (tmp_path / "a.geojson").write_text(shapely.to_geojson(shapely.box(-20.5, -1, -19.5, 1)))
     scores = small[["standpoint", "date", "lat", "lon", "safe"]]
@@ -273,6 +280,7 @@ def test_the_map_opens_on_the_city_with_most_data_and_shows_an_area_with_none(sm
     assert [one.title for one in features if not one.weight] == ["F (no data)"]
 
 
+@unrendered
 def test_small_scales_keep_their_digits_and_a_reversed_score_says_which_way_it_went(tmp_path):
     scores = shocked(changed=300, effect=2, dims=2).rename(columns={"score1": "boring"})
     scores["safe"] = 0.5 + 0.006 * scores["safe"]

@@ -5,7 +5,7 @@ import pandas as pd
 import pytest
 import shapely
 from support.rollouts import BUFFER_M, rollout, true_effect
-from support.scores import said
+from support.scores import said, unrendered
 
 import streetdiff
 from streetdiff.publishing.analysis import tables_of
@@ -80,6 +80,7 @@ def test_files_for_a_paper_hold_the_results_and_keep_names_as_text(lanes):
     assert "clustered by treated feature (24 treated clusters)" in (out / "methods.md").read_text()
 
 
+@unrendered
 def test_the_folder_gives_the_same_effect_again_without_the_layer(lanes, tmp_path, cli):
     ran = cli("analyze", lanes[0].report.parent, "--out", tmp_path, "--dimension", "safe=0:20")
     again = pd.read_csv(tmp_path / "tables/effect.csv").iloc[0]

@@ -8,6 +8,7 @@ import shapely
 from support.cities import City
 from support.pages import words_of
 from support.redrawing import assert_report_restores
+from support.scores import unrendered
 
 import streetdiff
 from streetdiff import InputError
@@ -76,6 +77,7 @@ def test_report_restores_the_folder_and_a_rerun_drops_no_group_unasked(city, rat
         streetdiff.rates(city[1][10:], out=out, by="district", periods="2016,2020,2024")
 
 
+@unrendered
 def test_a_release_of_rates_gives_its_tables_again(rated, tmp_path):
     release = streetdiff.export(rated.report.parent, format="release", out=tmp_path / "release")
     streetdiff.rates(release.path.parent, out=tmp_path / "again")
