@@ -16,7 +16,7 @@ from streetdiff.panel.verdicts import read_verdicts
 from streetdiff.stats.change_rates import change_rates
 
 ODD_NAME = "=1+1 <b>&"
-CITY = City([0.5, 0.02, 0.1, 0.1], areas=4, per_standpoint=2)
+CITY = City([0.5, 0.02, 0.2, 0.1], areas=4, per_standpoint=2)
 
 
 @pytest.fixture(scope="module")
