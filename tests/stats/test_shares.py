@@ -69,6 +69,11 @@ def test_where_most_pairs_were_reviewed_the_rest_may_hold_no_change():
     assert [found["ci_low"], found["ci_high"]] == pytest.approx([9 / 200, high], abs=1e-5)
 
 
+def test_a_pair_that_nobody_saw_is_not_settled_by_one_answer_in_another_band():
+    found = rates_of(counted((1, "?", 0, 0.7), (1, 0, None, 0.5))).overall
+    assert found["ci_high"] > 0.4
+
+
 STRATIFIED = [
     *[(20, "changed", 1, 0.1), (80, "changed", 0, 0.1), (900, "changed", None, None)],
     *[(10, "cannot_tell", 1, 0.1), (40, "cannot_tell", 0, 0.1), (450, "cannot_tell", None, None)],

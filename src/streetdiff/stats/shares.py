@@ -200,7 +200,7 @@ def _shifted(tally: Tally, log_odds: Array, z: float = 0, pace: Array | float = 
     `pace` is how fast each band's are shifted.
     """
 
-    fraction = _ratio(tally.sampled, tally.sampled + tally.unanswered)
+    fraction = _ratio(tally.sampled, tally.sampled + tally.stood_for)
     found = _ratio(tally.changed_stood_for, tally.stood_for)
 
     def excess(shift: Array) -> Array:
