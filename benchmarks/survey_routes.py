@@ -2,10 +2,10 @@
 
 python benchmarks/survey_routes.py LONDON OUT [ROUTE ...]   # LONDON has photographs.csv
 
-recipe/london_routes.csv lists the routes. The score is fitted on those marked `fit`, and the others
-are measured. recipe/london_route_changes.csv has each change once, with its boxes in the frames
-that were looked at, and the kinds that would name it rightly. Finding a change that is not `sure`
-is no fault, and nor is missing it.
+recipe/london_routes.csv lists the routes. The score is fitted on those whose `use` is `boxes` or
+`sites`, and by default the others are measured. recipe/london_route_changes.csv has each change
+once, with its boxes in the frames that were looked at, and the kinds that would name it rightly.
+Finding a change that is not `sure` is no fault, and nor is missing it.
 """
 
 import sys
@@ -116,13 +116,14 @@ def measured(london: Path, out: Path, store: Store, route: str) -> dict[str, flo
         "found": sum(n in features for n in sure.index),
         "once_and_named": sum(features[n] == 1 for n in named),
         "features": len(changes),
+        "lines": sum(len(one.thing.line) > 1 for one in found.differences),
         "false": features[None],
     }
 
 
 def main() -> None:
     london, out = (Path(word).absolute() for word in sys.argv[1:3])
-    routes = sys.argv[3:] or ROUTES.query("use != 'fit'")["route"].unique()
+    routes = sys.argv[3:] or ROUTES.query("use == 'check'")["route"].unique()
     with Store(out / "results.sqlite") as store:
         table = pd.DataFrame([measured(london, out, store, route) for route in routes], routes)
     table.loc["all"] = table.sum()

@@ -1,15 +1,17 @@
-"""Fit the survey's score; or, with --projection, the directions that it keeps of DINOv2's features.
+"""Fit a part of the survey's method.
 
-python scripts/fit_survey.py DATA LONDON WORK [--projection]
+python scripts/fit_survey.py boxes|sites|projection DATA LONDON WORK
 
-The score is fitted on London's `fit` routes and on two rendered streets. The weights in force
-choose the things that get a closer look, so run it twice after a large change. The projection comes
-from the openly licensed photographs in DATA/streetscapes and DATA/berlin.
+The score of `boxes`, and the threshold, are fitted on London's routes of that `use` and on two
+rendered streets. The weights in force choose the things that get a closer look, so run it twice
+after a large change. The score of `sites` is fitted on the routes of that `use`. The `projection`
+is the directions that are kept of DINOv2's features, from the openly licensed photographs in
+DATA/streetscapes and DATA/berlin.
 """
 
 import sys
 from collections.abc import Iterator
-from dataclasses import asdict
+from dataclasses import asdict, replace
 from pathlib import Path
 
 import numpy as np
@@ -38,21 +40,30 @@ from survey_routes import CORNERS, ROUTES, hits, labels, mapped, tables
 
 STREETS = (101, 102)
 EXPECTED = {
-    "changeable": {
-        "site": 8, "furniture": 4, "fabric": -2, "sightings": 1, "built": 3, "distinct": 0.3,
+    "boxes": {
+        "changeable": {
+            "site": 8, "furniture": 4, "fabric": -2, "sightings": 1, "built": 3, "distinct": 0.3,
+        },
+        "differs": {
+            "unlikest": -8, "anywhere": -8, "likest": -4, "twin": -6,
+            "around": 10, "overall": 5, "tint": 0.7, "site_gain": 3,
+        },
+        "lasting": {"in_traffic": -4, "vehicle": -4},
     },
-    "differs": {
-        "unlikest": -8, "anywhere": -8, "likest": -4, "twin": -6,
-        "around": 10, "overall": 5, "tint": 0.7, "site_gain": 3,
+    "sites": {
+        "temporary": {
+            "peak": 0.6, "fall": 0.4, "anywhere": -10, "likest": -12,
+            "sightings": 0.7, "in_traffic": -3, "crane": 1, "barrier": 0.8,
+        },
     },
-    "lasting": {"in_traffic": -4, "vehicle": -4},
 }  # fmt: skip
 """There are few changes to learn from, so each weight is drawn towards one of these, and keeps its
 sign. Its standard deviation is half its size."""
-MISS = 3.0
-"""How many false things a missed change is as bad as."""
+MISS = {"boxes": 3.0, "sites": 0.5}
+"""How many false things a missed change is as bad as. The routes of `sites` are unusually rich in
+changes, and the boxes already give all the false ones that are allowed."""
 FALSE_IN_300_M = 1.5
-"""The threshold lets so many things of the `fit` routes through that are no change."""
+"""The threshold lets so many boxes of those routes through that are no change."""
 DIRECTIONS = 64
 FALSE, UNSURE = "false", "unsure"
 
@@ -96,22 +107,24 @@ def true_boxes(drives: list) -> pd.DataFrame:
     return pd.DataFrame(rows, columns=["name", "change", "sure", *CORNERS])
 
 
-def fitted(rows: pd.DataFrame) -> dict[str, dict[str, float]]:
+def fitted(
+    rows: pd.DataFrame, expected: dict[str, dict], miss: float
+) -> dict[str, dict[str, float]]:
     """No false thing should be likely, and some thing of each change should."""
     rows = rows[rows["change"] != UNSURE]
     false = (rows["change"] == FALSE).to_numpy()
     change = pd.factorize(rows["change"][~false])[0]
-    centres = [rows.loc[~false, list(part)].mean().to_numpy() for part in EXPECTED.values()]
+    centres = [rows.loc[~false, list(part)].mean().to_numpy() for part in expected.values()]
     # In units of the expected weights, so that each fitted number is about 1.
     designs = [
         np.column_stack(
             [(rows[list(part)].to_numpy() - centre) * list(part.values()), np.ones(len(rows))]
         )
-        for part, centre in zip(EXPECTED.values(), centres, strict=True)
+        for part, centre in zip(expected.values(), centres, strict=True)
     ]
-    is_weight = np.concatenate([[1] * len(part) + [0] for part in EXPECTED.values()])
+    is_weight = np.concatenate([[1] * len(part) + [0] for part in expected.values()])
     starts, stiffness = (
-        np.cumsum([len(part) + 1 for part in EXPECTED.values()])[:-1],
+        np.cumsum([len(part) + 1 for part in expected.values()])[:-1],
         np.where(is_weight, 4, 0.1),
     )
 
@@ -125,11 +138,11 @@ def fitted(rows: pd.DataFrame) -> dict[str, dict[str, float]]:
         odds = np.bincount(change, slopes[~false])
         # Some changes cannot be found, and some labels are wrong, so a miss costs only so much.
         found = 0.01 + odds / (1 + odds)
-        slopes[~false] *= -MISS / (1 - chance[~false]) / (found * (1 + odds) ** 2)[change]
+        slopes[~false] *= -miss / (1 - chance[~false]) / (found * (1 + odds) ** 2)[change]
         strayed = numbers - is_weight
         total = (
             -np.log1p(-chance[false]).sum()
-            - MISS * np.log(found).sum()
+            - miss * np.log(found).sum()
             + stiffness @ strayed**2 / 2
         )
         gradient = [
@@ -142,7 +155,7 @@ def fitted(rows: pd.DataFrame) -> dict[str, dict[str, float]]:
     ).x
     parts = {}
     for (name, part), centre, own in zip(
-        EXPECTED.items(), centres, np.split(numbers, starts), strict=True
+        expected.items(), centres, np.split(numbers, starts), strict=True
     ):
         weights = own[:-1] * list(part.values())
         values = np.append(weights, own[-1] - weights @ centre).round(3).tolist()
@@ -150,27 +163,26 @@ def fitted(rows: pd.DataFrame) -> dict[str, dict[str, float]]:
     return parts
 
 
-def fit_score(data: Path, london: Path, work: Path) -> None:
+def fit_score(use: str, data: Path, london: Path, work: Path) -> None:
     found, length_m = [], 0.0
     with Store(work / "results.sqlite") as store:
-        for route in ROUTES.query("use == 'fit'")["route"].unique():
+        for route in ROUTES.loc[ROUTES["use"] == use, "route"].unique():
             old, new = (mapped(table, work, store) for table in tables(london, route))
             found += examples(route, old, new, labels(london, route))
             length_m += new.along_m[-1]
-        for seed in STREETS:
+        for seed in STREETS if use == "boxes" else ():
             (_, old), (_, new) = drives = mapped_street(data, work, store, seed)
             found += examples(f"street {seed}", old, new, true_boxes(drives))
-    rows = pd.DataFrame(found)
-    rows.to_csv(work / "examples.csv", index=False)
-    parts = fitted(rows)
-    chances = rows.apply(Score(0, parts), axis=1)
-    threshold = round(
-        chances[rows["change"] == FALSE].nlargest(round(FALSE_IN_300_M * length_m / 300) + 1).min(),
-        2,
-    )
-    best = chances.groupby(rows["change"]).max().drop([FALSE, UNSURE])
-    print(f"From {threshold}: {(best >= threshold).sum()} of the {len(best)} changes fitted on.")
-    WEIGHTS.write_bytes(json_file(asdict(Score(threshold, parts))))
+    rows, score = pd.DataFrame(found), Score.load()
+    rows = rows[rows["is_site"] == (use == "sites")]
+    score = replace(score, parts={**score.parts, **fitted(rows, EXPECTED[use], MISS[use])})
+    chances = rows.apply(score, axis=1)
+    if use == "boxes":
+        allowed = round(FALSE_IN_300_M * length_m / 300)
+        highest = chances[rows["change"] == FALSE].nlargest(allowed + 1)
+        score = replace(score, threshold=round(highest.min(), 2))
+    print(chances.groupby(rows["change"]).max().round(2).to_string())
+    WEIGHTS.write_bytes(json_file(asdict(score)))
 
 
 def fit_projection(data: Path) -> None:
@@ -199,7 +211,8 @@ def fit_projection(data: Path) -> None:
 
 
 if __name__ == "__main__":
-    data, london, work = (Path(word).absolute() for word in sys.argv[1:4])
-    if "--projection" in sys.argv:
+    part, (data, london, work) = sys.argv[1], (Path(word).absolute() for word in sys.argv[2:5])
+    if part == "projection":
         fit_projection(data)
-    fit_score(data, london, work)
+    else:
+        fit_score(part, data, london, work)

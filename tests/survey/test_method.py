@@ -173,7 +173,7 @@ def test_frames_that_show_nothing_are_not_compared(driven, mapped, compared, tmp
 
 
 def test_flat_frames_that_look_in_opposite_directions_are_not_compared(driven, compared):
-    back = replace(NEW, start_m=14, end_m=6, right_m=-1.5)
+    back = replace(NEW, start_m=14, end_m=10, right_m=-1.5)
     found = compared(driven(OLD), driven(back))
     assert (set(lengths_m(found)), found.differences, found.answers) == ({"opposite"}, [], {})
 

@@ -78,6 +78,20 @@ def test_the_pieces_of_a_long_barrier_are_one_line_and_the_other_kerb_has_its_ow
     assert sorted(line[[0, -1], 1]) == pytest.approx([0, 33], abs=0.05)
 
 
+def test_a_site_takes_in_what_hangs_on_it_and_leaves_what_stands_in_front_of_it():
+    site = replace(candidate("scaffolding", [(8, 0), (8, 30)], 3, (0.5, 0, 1, 0.7)), is_site=True)
+    banner = candidate("banner", [(40, 150)], 3, (0.6, 0.1, 0.7, 0.2), probability=0.9)
+    banner = replace(banner, thing=replace(banner.thing, error_m=80.0))
+    barrier = candidate("barrier", [(4, 10)], 3, (0.6, 0.6, 0.7, 0.7))
+    in_front = barrier, candidate("bin", [(5, 20)], 3, (0.8, 0.6, 0.85, 0.7))
+    found = {one.thing.kind: one for one in differences([site, banner, *in_front], 0.5, PLANE)}
+    parts = {kind: len(one.parts) for kind, one in found.items()}
+    assert parts == {"scaffolding": 2, "barrier": 1, "bin": 1}
+    line = PLANE.metres(*np.transpose(found["scaffolding"].thing.line))
+    assert line[:, 0] == pytest.approx(8, abs=0.05)
+    assert np.ptp(line[:, 1]) == pytest.approx(30, abs=0.05)
+
+
 def test_two_bins_side_by_side_are_two_changes_and_a_faint_one_alone_is_none():
     bins = [
         candidate("bin", [(5 + n * 0.8, 10)], 3, (0.5 + n / 10, 0.5, 0.58 + n / 10, 0.6))

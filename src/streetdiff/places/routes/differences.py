@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
+from itertools import combinations
 
 import numpy as np
 import shapely
@@ -22,8 +23,14 @@ SPREADING = (
     ("crane",),
 )
 """Kinds that come in many boxes. Those of one row are named for each other."""
+HUNG = ("poster", "banner", "graffiti", "shop sign")
+"""Kinds that are part of any new site on which they are seen."""
 TOUCHING_M, SPREADING_GAP_M = 0.5, 8.0
 """The gap between two things that are one: in general, and if both are of one row of SPREADING."""
+CRANE_GAP_M = 50.0
+"""The same for cranes, which are seen from afar and so are placed only roughly."""
+WORSE_PLACED = 2
+"""A line goes through the parts whose error is at most this many times that of the best."""
 FAINT = 0.25
 """The confidence under which a thing may be only a piece of another."""
 INSIDE = 0.6
@@ -48,6 +55,7 @@ class Candidate:
     width_m: float
     adrift: tuple[Side, int] | None = None
     """With no position: the run of frames whose own plane the footprint is on."""
+    is_site: bool = False
 
     @cached_property
     def shape(self) -> shapely.Polygon:
@@ -56,6 +64,11 @@ class Candidate:
     @cached_property
     def row(self) -> tuple[str, ...] | None:
         return next((kinds for kinds in SPREADING if self.thing.kind in kinds), None)
+
+    @property
+    def is_whole(self) -> bool:
+        """Whether it is all of the works or barriers that boxes show in pieces."""
+        return self.is_site and self.row is not None
 
     def boxes(self) -> dict[tuple[Side, int], Sighting]:
         other: Side = "after" if self.side == "before" else "before"
@@ -83,13 +96,15 @@ def differences(
 
 
 def _neighbours(candidates: Sequence[Candidate]) -> Iterator[tuple[Candidate, Candidate]]:
+    """Those that are near each other; and those that share a frame, since one may be misplaced."""
     shapes = np.array([one.shape for one in candidates], object)
-    pairs = shapely.STRtree(shapes).query(shapes, "dwithin", 3 * SPREADING_GAP_M)
-    return (
-        (candidates[first], candidates[second])
-        for first, second in pairs.T.tolist()
-        if first < second
-    )
+    pairs = {*zip(*shapely.STRtree(shapes).query(shapes, "dwithin", CRANE_GAP_M), strict=True)}
+    in_frame = defaultdict[tuple[Side, int], list[int]](list)
+    for number, one in enumerate(candidates):
+        for frame in one.boxes():
+            in_frame[frame].append(number)
+    pairs.update(*(combinations(numbers, 2) for numbers in in_frame.values()))
+    return ((candidates[first], candidates[second]) for first, second in pairs if first < second)
 
 
 def _are_one(first: Candidate, second: Candidate) -> bool:
@@ -102,14 +117,20 @@ def _are_one(first: Candidate, second: Candidate) -> bool:
     )
     shared = np.array([overlaps(*pair[:, None])[0, 0] for pair in together])
     nested = bool(len(shared) and np.median(shared / areas(together).min(axis=1)) > INSIDE)
-    alike = bool(len(shared) and np.median(shared / areas(together).max(axis=1)) > INSIDE / 2)
+    filled = np.median(shared / areas(together).max(axis=1)) if nested else 0
     if first.row and first.row is second.row:
-        return nested or (gap_m < SPREADING_GAP_M and first.side == second.side)
+        reach_m = CRANE_GAP_M if "crane" in first.row else SPREADING_GAP_M
+        return nested or (gap_m < reach_m and first.side == second.side)
+    if nested and first.is_whole != second.is_whole:
+        site, piece = (first, second) if first.is_whole else (second, first)
+        # Such as a banner on scaffolding, or a crane that is taken for a building.
+        if site.side == piece.side and (piece.thing.kind in HUNG or filled > INSIDE / 3):
+            return True
     if nested:
         # Barriers stand in front of scaffolding, and a far sign shows through a near shelter.
         return (
             gap_m < SPREADING_GAP_M
-            if alike
+            if filled > INSIDE / 2
             else gap_m < TOUCHING_M and not (first.row and second.row)
         )
     # Two that a frame shows apart are two, unless one is hardly a thing, such as the other's foot.
@@ -122,21 +143,24 @@ def _merged(group: Sequence[Candidate], threshold: float, plane: Plane | None) -
     sides = {one.side for one in group if one.probability >= threshold}
     side = "after" if "after" in sides else "before"
     own = [one for one in group if one.side == side]
-    lead, votes = own[0], defaultdict[str, float](float)
-    for one in own:
+    # A site names and shows a change better than its pieces do.
+    named = [one for one in own if one.is_whole and one.probability >= threshold] or own
+    lead, votes = named[0], defaultdict[str, float](float)
+    for one in named:
         votes[one.thing.kind] += one.probability**2
     kind = max(votes, key=lambda name: votes[name])
     direction: Direction = "appeared" if side == "after" else "removed"
-    if len(sides) > 1 or lead.in_both:
+    # A small crop of lettering passes for a sign, so one part that finds none at its place decides.
+    if len(sides) > 1 or all(one.in_both for one in named if one.probability >= threshold):
         direction = "altered"
     placed = min(
         own, key=lambda one: (one.probability < threshold, one.thing.error_m or np.inf)
     ).thing
     line = placed.line
     if plane and kind in LONG_KINDS:
-        corners = np.reshape(
-            [corner for one in own if one.thing.triangulated for corner in one.thing.line], (-1, 2)
-        )
+        worst_m = WORSE_PLACED * (placed.error_m or 0)
+        parts = (one.thing for one in own if (one.thing.error_m or 0) <= worst_m)
+        corners = np.reshape([corner for part in parts for corner in part.line], (-1, 2))
         line = tuple(map(plane.degrees, line_through(plane.metres(*corners.T), outliers=0))) or line
     sightings = {one.frame: one for part in reversed(own) for one in part.thing.sightings}
     del sightings[lead.own.frame]

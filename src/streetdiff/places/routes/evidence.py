@@ -19,6 +19,8 @@ UNLIKELY_DEPTH = 0.04
 """The cosine that a match loses for each unit of log-odds against its depth."""
 IN_FRONT = 1.6
 """What is this many times nearer than a place hides it."""
+SITE_REACH, ABSENT = 4, -12
+"""How many patches from a site's place it is sought, and the log-odds of one out of the frame."""
 
 
 def evidence(own: Posed, other: Posed, motion: Motion, cosines: Floats) -> dict[str, NDArray[Any]]:
@@ -34,6 +36,7 @@ def evidence(own: Posed, other: Posed, motion: Motion, cosines: Floats) -> dict[
             its least like patches; and theirs with the best in all of the other frame.
         around, overall: As `near`, for its surroundings and for the whole frame.
         tint: How far its colour differs, beyond what the light explains.
+        here, there: For a site, the log-odds of its group; and the highest near its place.
         twin, twin_number: The cosine with the likest box at its place, and which box that is.
         box: Its place.
     """
@@ -86,6 +89,8 @@ def evidence(own: Posed, other: Posed, motion: Motion, cosines: Floats) -> dict[
         * np.exp(motion.zoom)
     )
     twins = alike + away / 4
+    maps = cv2.split(cv2.dilate(theirs.temporary, np.ones((2 * SITE_REACH + 1,) * 2)))
+    maps_there = np.array([there(layer - ABSENT) + ABSENT for layer in maps])
     return {
         "in_view": own.cores @ in_view,
         "traffic": cores @ there(np.maximum(theirs.traffic, theirs.surfaces[..., Surface.MOVER])),
@@ -100,6 +105,8 @@ def evidence(own: Posed, other: Posed, motion: Motion, cosines: Floats) -> dict[
         "around": rings @ near / rings.sum(axis=1),
         "overall": np.full(len(boxes), standing @ near / standing.sum()),
         "tint": np.log1p(np.linalg.norm(cores @ tint[:, 1:], axis=1)),
+        "here": (cores * own.temporary).sum(axis=1),
+        "there": (cores * maps_there[own.groups]).sum(axis=1),
         "twin": twins.max(axis=1, initial=0),
         "twin_number": twins.argmax(axis=1) if twins.size else np.full(len(boxes), -1),
         "box": boxes,

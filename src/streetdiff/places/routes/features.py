@@ -13,23 +13,28 @@ import numpy as np
 import torch
 from numpy.typing import NDArray
 from safetensors.numpy import load, load_file, save
+from scipy import ndimage
+from scipy.special import expit, log_softmax
 
-from streetdiff.detect import networks
+from streetdiff.detect import kinds, networks
 from streetdiff.detect.default.head import Head
+from streetdiff.detect.default.naming import SHARPNESS
+from streetdiff.detect.default.suspects import GROUPS
+from streetdiff.detect.default.temporary import TEMPORARY, temporary_maps
 from streetdiff.detect.default.things import Things, areas, coverage, distinct
 from streetdiff.detect.detection import Surface
-from streetdiff.detect.kinds import LABELS, LASTING_KINDS, description_vectors
+from streetdiff.detect.kinds import LABELS, LASTING_KINDS
 from streetdiff.detect.masks import PATCHES, on_grid
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.drives.passes import Frame
 from streetdiff.engine.stage import Stage, content_key, file_digest
 from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.keypoints import find_keypoints
-from streetdiff.imagery.pixels import Floats, Mask, Rgb
+from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.models.hub import checkpoint
 from streetdiff.models.runtime import Runtime
 
-VERSION = 1
+VERSION = 3
 PROJECTION = Path(__file__).with_name("projection.safetensors")
 """For each of DINOv2's depths, the directions in which its features vary most in streets."""
 
@@ -41,6 +46,11 @@ KEYPOINTS, KEYPOINT_PX = 600, 512
 """The most that are kept of a flat frame, and the longer side at which they are sought."""
 PANORAMA_SCALE = 3
 """A panorama gets this many times a flat frame's patches, keypoints, pixels and boxes."""
+REGION_FROM, LEAST_RISE = {"works": -0.5, "barrier": -1.5, "crane": -2.0, "advert": 0.0}, 0.5
+"""In log-odds: where a region of each map ends, and how far its peak is above that. Chosen by eye
+on London's `works` route."""
+RULED_OUT = -100.0
+"""The logit of a kind that a box cannot hold."""
 
 _EVERYWHERE = [LABELS.index(kind) for kind in ("building", "door or window", "tree")]
 
@@ -55,10 +65,14 @@ class Features:
     """Rows × columns: the probability of being in the box of a person or vehicle."""
     colours: Floats
     """Rows × columns × CIELAB."""
+    temporary: Floats
+    """Rows × columns × TEMPORARY: the log-odds of showing works, a barrier and so on."""
     band: Floats
     """The top and bottom of what the patches cover."""
     boxes: Floats
-    """OWL-ViT's, the likeliest to hold a lasting thing first."""
+    """Of the regions of `temporary`; then OWL-ViT's, the likeliest first."""
+    groups: Floats
+    """Of each of those regions: its number in TEMPORARY."""
     logits: Floats
     """Boxes × LABELS."""
     vectors: Floats
@@ -114,17 +128,9 @@ class Features:
             np.empty((0, width), np.float32) for width in (4, len(LABELS), 512, 2, 128)
         )
         patches, band = np.zeros((4, 4, _projection()[1].size), "f"), np.array([0, 1], "f")
+        maps = grid * hidden, grid[..., 0], grid.repeat(3, 2), grid.repeat(len(TEMPORARY), 2)
         return cls(
-            patches,
-            grid * hidden,
-            grid[..., 0],
-            grid.repeat(3, 2),
-            band,
-            boxes,
-            logits,
-            vectors,
-            keypoints,
-            descriptors,
+            patches, *maps, band, boxes, boxes[:, 0], logits, vectors, keypoints, descriptors
         )
 
     def packed(self) -> bytes:
@@ -170,11 +176,12 @@ class Describe(Stage[Frame, bytes]):
 
     @cached_property
     def _fingerprint(self) -> str:
+        settings = self._settings
         models = [
-            checkpoint(one).revision for one in (self._settings.features, self._settings.movers)
+            checkpoint(one).revision for one in (settings.features, settings.movers, kinds.MODEL)
         ]
-        weights = [file_digest(path) for path in (self._settings.head, PROJECTION)]
-        return content_key(VERSION, models, weights, description_vectors("owlvit"), self._ignore)
+        weights = [file_digest(path) for path in (settings.head, PROJECTION, kinds.VECTORS)]
+        return content_key(VERSION, models, weights, self._ignore)
 
     def key(self, item: Frame) -> str:
         return content_key(
@@ -208,40 +215,74 @@ def describe(frame: Frame, ignore: Mask | None, settings: DetectorSettings) -> F
         return np.asarray(places * (1, bottom - top) + (0, top), np.float32)
 
     pixels = in_band(frame.picture.load())
-    patches, surfaces = _patches(on_grid(pixels, scale * PATCHES), settings)
-    finder = networks.thing_finder(settings.movers, Runtime.choose(settings.device))
-    things, shape = Things.of(finder.boxes(pixels)), (patches.shape[0], patches.shape[1])
+    runtime = Runtime.choose(settings.device)
+    grid = on_grid(pixels, scale * PATCHES)
+    at_depths = networks.features(settings.features, runtime).at_depths(grid)
+    surfaces = _head(settings.head).surface_logits(at_depths).softmax(0).permute(1, 2, 0).numpy()
+    things = Things.of(networks.thing_finder(settings.movers, runtime).boxes(pixels))
+    shape = at_depths.shape[0], at_depths.shape[1]
     masked: NDArray[Any] = np.zeros(shape, np.float32)
     if ignore is not None:
         masked = cv2.resize(in_band(ignore).astype("f"), shape[::-1], interpolation=cv2.INTER_AREA)
     surfaces[masked > 0.5] = np.eye(len(Surface))[Surface.MOVER]
+    traffic = np.maximum(things.traffic(shape), masked)
+    # A drive comes near to each thing in some frame, so a flat one needs no tiles.
+    siglip = networks.image_embedder(kinds.MODEL, settings.device)
+    meanings = siglip.patches(pixels, shape, tiled=frame.camera.is_panorama)
+    maps = temporary_maps(meanings, at_depths[:, :, -1], surfaces[..., Surface.GROUND] + traffic)
+    groups, sites = _sites(maps, masked < 0.5)
+    site_logits = _site_logits(
+        groups, coverage(sites, shape) * expit(maps[groups]), meanings.numpy()
+    )
+    # A site's vector only names its group, so that it is the twin of no other sort of box.
+    site_vectors = np.eye(len(TEMPORARY), things.vectors.shape[1], dtype="f")[groups]
     kept = _likeliest(things, masked)[: scale * BOXES]
     small = cv2.resize(pixels, shape[::-1], interpolation=cv2.INTER_AREA)
     found = find_keypoints(
         pixels, most=scale * KEYPOINTS, longest_side=scale * KEYPOINT_PX, within=masked < 0.5
     )
     return Features(
-        patches=patches,
+        patches=_projected(at_depths),
         surfaces=surfaces,
-        traffic=np.maximum(things.traffic(shape), masked),
+        traffic=traffic,
         colours=cv2.cvtColor(small.astype("f") / 255, cv2.COLOR_RGB2Lab).astype(np.float32),
+        temporary=maps.transpose(1, 2, 0),
         band=np.array([top, bottom], np.float32),
-        boxes=in_frame(things.boxes[kept].reshape(-1, 2)).reshape(-1, 4),
-        logits=things.logits[kept] + things.level / 2,
-        vectors=things.vectors[kept],
+        boxes=in_frame(np.vstack([sites, things.boxes[kept]]).reshape(-1, 2)).reshape(-1, 4),
+        groups=groups.astype("f"),
+        logits=np.vstack([site_logits, things.logits[kept] + things.level / 2]),
+        vectors=np.vstack([site_vectors, things.vectors[kept]]),
         keypoints=in_frame((found.positions + 0.5) / found.size),
         descriptors=found.descriptors,
     )
 
 
-def _patches(grid: Rgb, settings: DetectorSettings) -> tuple[Floats, Floats]:
-    """The `patches` and `surfaces` of an image of whole patches."""
-    network = networks.features(settings.features, Runtime.choose(settings.device))
-    found = network.on_device([grid])[0].cpu()
-    surfaces = _head(settings.head).surface_logits(found).softmax(dim=0).permute(1, 2, 0)
+def _projected(at_depths: torch.Tensor) -> Floats:
     directions, centre = _projection()
-    by_depth = unit(torch.einsum("rcdw,dwk->rcdk", found, directions).numpy() - centre)
-    return unit(by_depth.reshape(*by_depth.shape[:2], -1)), surfaces.numpy()
+    by_depth = unit(torch.einsum("rcdw,dwk->rcdk", at_depths, directions).numpy() - centre)
+    return unit(by_depth.reshape(*by_depth.shape[:2], -1))
+
+
+def _sites(maps: Floats, shown: Mask) -> tuple[NDArray[np.intp], Floats]:
+    """The group and the box of each region of the temporary maps."""
+    found = []
+    for number, (group, layer) in enumerate(zip(TEMPORARY, maps, strict=True)):
+        regions, _ = ndimage.label(shown & (layer > REGION_FROM[group]), np.ones((3, 3)))
+        found += [
+            (number, columns.start, rows.start, columns.stop, rows.stop)
+            for rows, columns in ndimage.find_objects(regions)
+            if layer[rows, columns].max() > REGION_FROM[group] + LEAST_RISE
+        ]
+    table = np.array(found, int).reshape(-1, 5)
+    return table[:, 0], (table[:, 1:] / (shown.shape[::-1] * 2)).astype(np.float32)
+
+
+def _site_logits(groups: NDArray[np.intp], weights: Floats, meanings: Floats) -> Floats:
+    """SigLIP's patches under each site's `weights` choose among the kinds of its group."""
+    vectors = unit(np.tensordot(weights, meanings))
+    logits = SHARPNESS * kinds.by_label(vectors @ kinds.description_vectors("siglip").T)
+    possible = np.array([np.isin(LABELS, GROUPS[group]) for group in TEMPORARY])
+    return np.asarray(log_softmax(np.where(possible[groups], logits, RULED_OUT), axis=1))
 
 
 @cache

@@ -16,7 +16,7 @@ from cachetools import LRUCache, cachedmethod
 from scipy.spatial.transform import Rotation
 
 from streetdiff.detect.settings import DetectorSettings
-from streetdiff.drives.passes import Pass, on_one_plane
+from streetdiff.drives.passes import Frame, Pass, on_one_plane
 from streetdiff.drives.tracks import Array, distances_along
 from streetdiff.engine import running
 from streetdiff.engine.progress import track
@@ -25,14 +25,14 @@ from streetdiff.engine.store import Store
 from streetdiff.imagery.cameras import Camera
 from streetdiff.places.routes import depth, naming, poses, things
 from streetdiff.places.routes.features import Describe, Features, unit
-from streetdiff.places.routes.findings import Answer, Sighting, Spot, Thing
+from streetdiff.places.routes.findings import Answer, Box, Sighting, Spot, Thing
 from streetdiff.places.routes.matches import View
 from streetdiff.places.routes.poses import Pose
 from streetdiff.places.routes.spots import answers_at
 from streetdiff.places.routes.things import Followed, Posed
 from streetdiff.results import RunLog
 
-VERSION = 1
+VERSION = 2
 """Raise it with any change to what the steps here or in `looks` store."""
 BASELINE_M = 5.0
 """A frame's depth comes from its neighbours, and from those within this distance."""
@@ -197,17 +197,28 @@ class PassMap:
         """Those of `followed` that are worth listing."""
         return running.run_one(self._listing, part, self.store)
 
+    def look_closer(self, one: Sighting, context: float = naming.CONTEXT) -> Array:
+        """SigLIP's logits over LABELS, for a crop with that margin. May raise ItemError."""
+        crop = self.route.frames[one.frame], one.box, context
+        return np.array(running.run_one(self._looking_closer, crop, self.store))
+
+    @cached_property
+    def _looking_closer(self) -> Step[tuple[Frame, Box, float], list[float]]:
+        model = naming.fingerprint()
+        return Step(
+            "Looking closer",
+            list[float],
+            lambda crop: (model, crop[0].picture.digest, *crop[1:]),
+            lambda crop: naming.crop_logits(*crop, self.settings.device),
+        )
+
     @cached_property
     def _listing(self) -> Step[range, list[Thing]]:
-        def look(one: Sighting) -> Array:
-            crop = self.route.frames[one.frame], one.box, naming.CONTEXT
-            return np.asarray(naming.crop_logits([crop], self.settings.device)[0])
-
         return Step(
             "Naming things",
             list[Thing],
             lambda part: (self.following.key(part), naming.fingerprint()),
-            lambda part: naming.listed(self.followed(part), look),
+            lambda part: naming.listed(self.followed(part), self.look_closer),
         )
 
     @cached_property

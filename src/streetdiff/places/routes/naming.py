@@ -40,15 +40,13 @@ def fingerprint() -> tuple[str, str]:
     return checkpoint(kinds.MODEL).revision, file_digest(kinds.VECTORS)
 
 
-def crop_logits(crops: Sequence[tuple[Frame, Box, float]], device: str) -> Array:
-    """SigLIP's, over LABELS, for boxes with a margin each. May raise ItemError."""
-    images = []
-    for frame, box, context in crops:
-        pixels = frame.picture.load()
-        images.append(kinds.crop_around(pixels, np.multiply(box, size_of(pixels) * 2), context))
-    vectors = networks.image_embedder(kinds.MODEL, device).embed(images)
-    cosines = kinds.by_label(vectors @ kinds.description_vectors("siglip").T)
-    return np.asarray(SHARPNESS * cosines, float)
+def crop_logits(frame: Frame, box: Box, context: float, device: str) -> list[float]:
+    """SigLIP's, over LABELS, for a box with a margin. May raise ItemError."""
+    pixels = frame.picture.load()
+    crop = kinds.crop_around(pixels, np.multiply(box, size_of(pixels) * 2), context)
+    (vector,) = networks.image_embedder(kinds.MODEL, device).embed([crop])
+    cosines = kinds.by_label(vector @ kinds.description_vectors("siglip").T)
+    return [*map(float, SHARPNESS * cosines)]
 
 
 def named(one: Followed, logits: Array | None) -> Thing:
@@ -63,6 +61,8 @@ def listed(followed: Sequence[Followed], look: Callable[[Sighting], Array]) -> l
     """Each once, in their order. `look` gives SigLIP's logits for a sighting."""
     found = []
     for one in followed:
+        if one.is_site:
+            continue
         furniture = softmax(LOGIT_SCALE * np.array(one.logits))[np.isin(LABELS, FURNITURE)].sum()
         closer = furniture * one.thing.confidence >= NAMED_FROM
         thing = named(one, look(one.thing.sightings[0]) if closer else None)

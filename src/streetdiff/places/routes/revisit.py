@@ -1,7 +1,7 @@
 """Two passes compared: what each says of the other's things, the changes, and the way covered."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 
@@ -11,14 +11,14 @@ from scipy.spatial import KDTree
 
 from streetdiff.detect.detection import Side
 from streetdiff.detect.kinds import LABELS
-from streetdiff.drives.passes import Frame, on_one_plane
+from streetdiff.drives.passes import on_one_plane
 from streetdiff.drives.tracks import Array, Plane
 from streetdiff.engine import running
 from streetdiff.places.routes import naming, score
 from streetdiff.places.routes.alignment import Abreast, align, facing_apart
 from streetdiff.places.routes.coverage import BESIDE_M, COMPARED, Span, coverage
 from streetdiff.places.routes.differences import Candidate, differences
-from streetdiff.places.routes.findings import Answer, Box, Difference, Sighting, Status, Thing
+from streetdiff.places.routes.findings import Answer, Difference, Sighting, Status, Thing
 from streetdiff.places.routes.looks import Looking, Looks
 from streetdiff.places.routes.mapping import PART, PassMap, Step
 from streetdiff.places.routes.score import Evidence, Score
@@ -53,16 +53,14 @@ class Revisit:
 
 def revisit(old: PassMap, new: PassMap, log: RunLog) -> Revisit:
     """Compare two passes wherever both went, in either direction."""
-    threshold = new.settings.alarm_threshold or Score.load().threshold
     plane = new.route.plane or old.route.plane
     back, onward = questions(old, new)
+    threshold = onward.threshold
     answers, candidates = dict[str, Answer](), list[Candidate]()
     for question in (back, onward):
         listed = {thing.id for thing in question.own.things()}
         for judged in question.judged(log):
-            if judged.followed.thing.id in listed and (
-                answer := question.answer(judged, threshold)
-            ):
+            if judged.followed.thing.id in listed and (answer := question.answer(judged)):
                 answers[judged.followed.thing.id] = answer
             if judged.probability >= EXTENDS_FROM * threshold:
                 candidates.append(question.candidate(judged, plane))
@@ -102,6 +100,7 @@ class Judged:
     seen: bool
     """Whether some look shows its place clearly."""
     logits: Array | None = None
+    at_place: Array | None = None
     """SigLIP's, for the thing and for its place, if it had a closer look."""
 
     @cached_property
@@ -110,15 +109,15 @@ class Judged:
 
     @cached_property
     def thing(self) -> Thing:
-        return naming.named(self.followed, None if self.logits is None else self.logits[0])
+        return naming.named(self.followed, self.logits)
 
     @property
     def in_both(self) -> bool:
         """Whether its place in the other pass shows a thing of its kind too."""
-        if self.logits is None:
+        if self.logits is None or self.at_place is None:
             return False
-        here, there = self.logits[:, LABELS.index(self.thing.kind)]
-        return bool(there > max(here, self.logits[1].max()) - SAME_KIND)
+        kind = LABELS.index(self.thing.kind)
+        return bool(self.at_place[kind] > max(self.logits[kind], self.at_place.max()) - SAME_KIND)
 
 
 @dataclass(frozen=True, eq=False)
@@ -132,6 +131,10 @@ class Question:
     _owners: LRUCache[range, dict[tuple[int, int], str]] = field(
         default_factory=lambda: LRUCache(4)
     )
+
+    @property
+    def threshold(self) -> float:
+        return self.own.settings.alarm_threshold or Score.load().threshold
 
     @cached_property
     def _looking(self) -> Looking:
@@ -182,21 +185,26 @@ class Question:
             place = Sighting(int(looks["frame"][best]), as_box(looks["box"][best]))
             seen = bool(score.clarity(looks).max() >= CLEAR_FROM)
             judged = Judged(one, looks, own, place, score.first_look(one, looks), seen)
-            if judged.probability >= CLOSER_FROM:
+            if judged.probability >= CLOSER_FROM and not one.is_site:
                 with log.noting(self.own.route.frames[own.frame].name):
-                    logits = np.array(
-                        running.run_one(self._looking_closer, (own, place), self.own.store)
-                    )
-                    judged = replace(
-                        judged, evidence=score.closer_look(judged.evidence, logits), logits=logits
-                    )
+                    judged = self._closer(judged)
             yield judged
 
-    def answer(self, judged: Judged, threshold: float) -> Answer | None:
+    def _closer(self, first: Judged) -> Judged:
+        """With a crop of the thing; and with one of its place, if that could make it a change."""
+        logits = self.own.look_closer(first.own)
+        judged = replace(first, evidence=score.closer_look(first.evidence, logits), logits=logits)
+        if judged.probability < EXTENDS_FROM * self.threshold:
+            return judged
+        at_place = self.other.look_closer(first.place, PLACE_CONTEXT)
+        evidence = score.closer_look(first.evidence, logits, at_place)
+        return replace(judged, evidence=evidence, at_place=at_place)
+
+    def answer(self, judged: Judged) -> Answer | None:
         """None if the other pass never faced the place."""
         if judged.looks["in_view"].max() < 0.5:
             return None
-        if judged.probability >= threshold:
+        if judged.probability >= self.threshold:
             status: Status = "altered" if judged.in_both else "empty"
             twin = self._twin(judged.looks) if judged.in_both else None
             return Answer(status, round(judged.probability, 3), judged.place, twin)
@@ -227,6 +235,7 @@ class Question:
             footprint,
             judged.followed.width_m,
             None if thing.error_m else (self.side, self.own.run_of(frame).start),
+            judged.followed.is_site,
         )
 
     def _offset_m(self, frame: int, plane: Plane) -> Array | None:
@@ -276,19 +285,3 @@ class Question:
             if one.thing.id in listed
             for sighting, number in zip(one.thing.sightings, one.numbers, strict=True)
         }
-
-    @cached_property
-    def _looking_closer(self) -> Step[Sequence[Sighting], list[list[float]]]:
-        """SigLIP's logits for a crop of the thing, and for one of its place."""
-        routes, model = (self.own.route, self.other.route), naming.fingerprint()
-
-        def crops(both: Sequence[Sighting]) -> list[tuple[Frame, Box, float]]:
-            sides = zip(routes, both, (naming.CONTEXT, PLACE_CONTEXT), strict=True)
-            return [(route.frames[one.frame], one.box, context) for route, one, context in sides]
-
-        return Step(
-            "Looking closer",
-            list[list[float]],
-            lambda both: (model, [(frame.picture.digest, box) for frame, box, _ in crops(both)]),
-            lambda both: naming.crop_logits(crops(both), self.own.settings.device).tolist(),
-        )

@@ -1,8 +1,9 @@
 """The survey's fitted score: the probability that a thing of one pass is a change.
 
 It is the product of three small logistic regressions. The thing is of a kind that comes and goes;
-the other pass shows something else at its place; and it is no person or vehicle. `score.json` holds
-the weights, and `scripts/fit_survey.py` fits them.
+the other pass shows something else at its place; and it is no person or vehicle. A site, which is a
+region of the maps of temporary things, has one regression of its own. `score.json` holds the
+weights, and `scripts/fit_survey.py` fits them.
 """
 
 import json
@@ -10,10 +11,9 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
-from typing import Any, Self, TypeAlias
+from typing import Self, TypeAlias
 
 import numpy as np
-from numpy.typing import NDArray
 from scipy.special import expit, softmax
 
 from streetdiff.detect.kinds import LABELS, LASTING_KINDS
@@ -25,6 +25,8 @@ from streetdiff.places.routes.things import LOGIT_SCALE, Followed
 WEIGHTS = Path(__file__).with_name("score.json")
 
 Evidence: TypeAlias = Mapping[str, float]
+
+BOX_PARTS, SITE_PARTS = ("changeable", "differs", "lasting"), ("temporary",)
 
 FAMILIES = {
     "crane": ("crane",),
@@ -63,7 +65,8 @@ class Score:
         return float(expit(sum(w if one == "bias" else w * evidence[one] for one, w in weights)))
 
     def __call__(self, evidence: Evidence) -> float:
-        return float(np.prod([self.part(name, evidence) for name in self.parts]))
+        names = SITE_PARTS if evidence["is_site"] else BOX_PARTS
+        return float(np.prod([self.part(name, evidence) for name in names]))
 
 
 def clarity(looks: Looks) -> Array:
@@ -87,6 +90,8 @@ def first_look(one: Followed, looks: Looks) -> Evidence:
     weights = weights_of(looks)
     return {
         **one.traits,
+        "is_site": one.is_site,
+        "fall": float(weights @ (looks["here"] - looks["there"])),
         **{name: float(weights @ looks[name]) for name in _AVERAGED},
         **_shares(LOGIT_SCALE * np.array(one.logits)),
         "likest": float(looks["near"].max()),
@@ -95,19 +100,21 @@ def first_look(one: Followed, looks: Looks) -> Evidence:
     }
 
 
-def closer_look(evidence: Evidence, logits: NDArray[Any]) -> Evidence:
-    """With SigLIP's logits over LABELS, for a crop of the thing and for one of its place."""
-    here, there = map(_shares, logits)
+def closer_look(evidence: Evidence, logits: Array, at_place: Array | None = None) -> Evidence:
+    """With SigLIP's logits over LABELS, for a crop of the thing and for one of its place.
+
+    Without the second, the place is taken to show no works, which gives the highest score.
+    """
+    here = _shares(logits)
+    there = dict.fromkeys(SITE, 0.0) if at_place is None else _shares(at_place)
     return {
         **evidence,
         **{name: (evidence[name] + share) / 2 for name, share in here.items()},
-        "distinct": float(
-            logits[0, : len(LASTING_KINDS)].max() - logits[0, LABELS.index("nothing")]
-        ),
+        "distinct": float(logits[: len(LASTING_KINDS)].max() - logits[LABELS.index("nothing")]),
         "site_gain": sum(max(here[name] - there[name], 0) for name in SITE),
     }
 
 
-def _shares(logits: NDArray[Any]) -> dict[str, float]:
+def _shares(logits: Array) -> dict[str, float]:
     shares = dict(zip(FAMILIES, (_MEMBERS @ softmax(logits)).tolist(), strict=True))
     return shares | {"site": sum(shares[name] for name in SITE)}

@@ -19,7 +19,7 @@ from streetdiff.imagery.pixels import Floats
 from streetdiff.places.routes.depth import NEARNESS, Depth, nearness_of
 from streetdiff.places.routes.features import SUSPECTS, as_bytes, scale_of, unit
 from streetdiff.places.routes.findings import Box, Sighting, Thing
-from streetdiff.places.routes.matches import Motion, View
+from streetdiff.places.routes.matches import Indices, Motion, View
 from streetdiff.places.routes.poses import Pose
 
 LONGEST_GAP = 2
@@ -37,9 +37,19 @@ SCALE_SHARE, UNKNOWN_LENS_SHARE = 0.05, 0.15
 RADIUS_95 = 2.45
 """The radius that holds 95% of a round normal distribution, in standard deviations."""
 
-LONG_KINDS = ("scaffolding", "hoarding", "fence", "wall", "barrier", "cycle lane")
+LONG_KINDS = (
+    "scaffolding",
+    "construction site",
+    "hoarding",
+    "fence",
+    "wall",
+    "barrier",
+    "cycle lane",
+)
 LINE_STEP_M, LINE_REACH_M = 5.0, 35.0
 """Between the points of a line; and how far from a camera it is traced."""
+TRACED_SHARE = 0.25
+"""The standard deviation of a line's range, as a share of it: that of the ground at its foot."""
 FLAT_KINDS = ("crossing", "cycle lane", "road marking")
 
 
@@ -55,7 +65,20 @@ class Posed:
 
     @cached_property
     def boxes(self) -> Floats:
-        return self.view.features.boxes[: SUSPECTS * scale_of(self.view.camera)]
+        features = self.view.features
+        return features.boxes[: len(features.groups) + SUSPECTS * scale_of(self.view.camera)]
+
+    @cached_property
+    def groups(self) -> Indices:
+        """For each box: the number of its map of temporary things, or -1 for one of OWL-ViT's."""
+        groups = self.view.features.groups.astype(int)
+        return np.append(groups, np.full(len(self.boxes) - len(groups), -1))
+
+    @cached_property
+    def temporary(self) -> Floats:
+        """Boxes × patches: each box's own map. That of one of OWL-ViT's is flat."""
+        maps = self.view.features.temporary
+        return maps.reshape(-1, maps.shape[2]).T[self.groups] * (self.groups >= 0)[:, None]
 
     @cached_property
     def cores(self) -> Floats:
@@ -65,7 +88,8 @@ class Posed:
         kinds = features.logits[: len(inner), : len(LASTING_KINDS)].argmax(axis=1)
         flat = np.isin(np.take(LASTING_KINDS, kinds), FLAT_KINDS)[:, None]
         solid = 1.1 - features.surface(Surface.SKY) - ~flat * features.surface(Surface.GROUND)
-        weights = (features.covers(self.boxes) ** 2 + 2 * features.covers(inner)) * solid + 1e-12
+        weights = (features.covers(self.boxes) ** 2 + 2 * features.covers(inner)) * solid
+        weights = weights * np.exp(self.temporary / 2) + 1e-12
         return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
     @cached_property
@@ -131,6 +155,8 @@ class Followed:
 
     thing: Thing
     """As OWL-ViT names it. Its confidence is that it is a lasting thing of any kind."""
+    is_site: bool
+    """Whether it was found in the maps of temporary things, and not by OWL-ViT."""
     numbers: tuple[int, ...]
     """Of its box in each sighting's frame."""
     footprint: tuple[tuple[float, float], ...]
@@ -172,13 +198,17 @@ def _links(first: Posed, second: Posed) -> Floats:
     carried = first.carried(second.view, first.pose.motion_to(second.pose))
     overlaps = first.overlaps(carried, second.view, second.boxes)
     links = overlaps + first.looks @ second.looks.T - LEAST_LINK
-    return np.asarray(links.clip(0) * (overlaps > LEAST_OVERLAP))
+    possible = (overlaps > LEAST_OVERLAP) & (first.groups[:, None] == second.groups)
+    return np.asarray(links.clip(0) * possible)
 
 
 def placed(track: Track, plane: Plane | None, lens_known: bool) -> Followed:
     logits = np.array([frame.view.features.logits[n] for frame, n in track])
     patches = np.array([1 / (frame.cores[n] ** 2).sum() for frame, n in track])
     sure = expit(2 * (logits[:, : len(LASTING_KINDS)].max(axis=1) + 1))
+    peaks = np.array([frame.cores[n] @ frame.temporary[n] for frame, n in track])
+    if is_site := bool(track[0][0].groups[track[0][1]] >= 0):
+        sure = expit(peaks)
     merits = sure * np.sqrt(patches) * np.array([1 - frame.cut[n] / 2 for frame, n in track])
     order = np.argsort(-merits, kind="stable")
     track, logits, sure = [track[n] for n in order], logits[order], sure[order]
@@ -189,6 +219,10 @@ def placed(track: Track, plane: Plane | None, lens_known: bool) -> Followed:
     point = best.pose.position + range_m * best.in_world(best.outlines[number, 4])
     width_m = range_m * np.linalg.norm(best.outlines[number, 0] - best.outlines[number, 2])
     line = line_through(_traced(track)) if kind in LONG_KINDS else []
+    if line:
+        # Each frame shows another part of a long thing, so the rays to its middle never meet.
+        range_m = min(float(np.linalg.norm(at - best.pose.point)) for at in line)
+        spread_m, width_m = TRACED_SHARE * range_m, 0.0
     error_m = None
     if best.pose.error_m is not None:
         share = SCALE_SHARE if lens_known else UNKNOWN_LENS_SHARE
@@ -217,14 +251,16 @@ def placed(track: Track, plane: Plane | None, lens_known: bool) -> Followed:
         "sightings": float(np.log(min(len(track), MOST_COUNTED))),
         "built": under_boxes(one.surface(Surface.BUILT) for one in features),
         "in_traffic": under_boxes(one.traffic.ravel() for one in features),
+        "peak": float(peaks.max()),
     }
     doubt = min(spread_m, range_m / 2) * unit(point[::2] - best.pose.point)
     footprint = line or [point[::2] - doubt, point[::2] + doubt]
     return Followed(
         thing,
+        is_site,
         tuple(n for _, n in track),
         tuple((float(east), float(north)) for east, north in footprint),
-        0.0 if line else float(width_m),
+        float(width_m),
         tuple(mean.round(2).tolist()),
         traits,
     )
