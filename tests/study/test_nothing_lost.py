@@ -88,6 +88,11 @@ def test_an_edited_file_is_refused_before_anything_is_bought(run, frames, rerun,
     assert (run / name).read_text() != "edited"
 
 
+def test_the_last_trace_of_a_review_is_not_drawn_over(run):
+    (run / "store" / "review.sqlite").unlink()
+    refused(lambda: streetdiff.report(run), run)
+
+
 def test_a_study_drops_no_results_unasked(run, frames, rerun):
     refused(lambda: rerun(scores=False), run)
     changes = (run / "changes.csv").read_bytes()

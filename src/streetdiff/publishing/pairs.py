@@ -135,6 +135,8 @@ def draw(folder: OutputFolder) -> Drawn:
 def draw_pairs(folder: OutputFolder, results: PairResults) -> DrawnPairs:
     """Write each pair's folder, the tables that list them, and the pictures for the viewer."""
     files, root = folder.files, folder.path
+    if not (log := results.decisions.log.path).exists() and files.owns(root / REVIEW_TABLE):
+        files.permit(f"{log} is missing, so this would drop the review. Put it back if you can.")
     folder.write_copies(results.record.copies)
     inside = (path for side in SIDES for path in results.rows[side] if not path.startswith(".."))
     files.spare(root / path for path in inside)  # An earlier run's copy may be this one's input.
@@ -142,7 +144,7 @@ def draw_pairs(folder: OutputFolder, results: PairResults) -> DrawnPairs:
     unlinked = set(undrawn if folder.blur.enabled else ())  # Their overlays may be sharp.
     write_table(files, root / INDEX, results.rows)
     write_table(files, root / CHANGES, changes := results.changes())
-    if results.decisions.log.path.exists():
+    if log.exists():
         write_table(files, root / REVIEW_TABLE, review_table(results))
 
     rows = as_reviewed(changes)

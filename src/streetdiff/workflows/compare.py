@@ -59,7 +59,7 @@ from streetdiff.wording import count, listed
 
 WRITES = (REPORT, CHANGES, INDEX)
 _RESERVED = {REPORT, MANIFEST, STORE, FIGURES, CHANGES, TABLES, REVIEW_TABLE, BLANKED}
-_RESERVED |= {*pair_files.NAMES, "export", "reviewed", ".lock"}
+_RESERVED |= {*pair_files.NAMES, "export", "reviewed"}
 """What this command, a review or an export may put beside the pairs' folders."""
 
 
