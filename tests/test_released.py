@@ -15,7 +15,7 @@ import pandas as pd
 import pytest
 import typer
 from PIL import Image
-from support import pixel_detector, surface
+from support import charts, pixel_detector, surface
 from support.chat_server import ChatServer
 from support.scenes import photograph, save
 
@@ -135,7 +135,7 @@ def desk(tmp_path, monkeypatch):
             rows.append((f"{place}_{year}.png", f"{year}-06-01", place, 52.5 + number / 100, 13.4))
     frames = pd.DataFrame(rows, columns=["path", "date", "standpoint", "lat", "lon"])
     frames.to_csv("frames.csv", index=False)
-    with pixel_detector.installed():
+    with pixel_detector.installed(), charts.left_blank():
         yield frames
 
 
@@ -211,6 +211,7 @@ def test_a_program_that_finds_changes_exports_them_and_scores_a_detector(desk, r
     assert not lacking("table/tables/models.csv", "f1 f1_ci_low f1_ci_high")
 
 
+@charts.left_blank()
 def test_a_program_that_analyses_a_known_effect(tmp_path, monkeypatch, run):
     monkeypatch.chdir(tmp_path)
     run("simulate --controls 60 --changed 30 --effect 1 --out scores.csv")

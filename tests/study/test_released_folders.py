@@ -78,11 +78,9 @@ def rerun(stored, server, detector):
 
 def test_its_review_outlasts_a_new_detector_until_that_is_asked_for(stored, rerun, server):
     reviewed = {"s0_2020-06_2022-06": ["news stand"]}
+    rerun(masks=False)
     assert rerun().complete
     assert (labels_in(stored), server.calls) == (reviewed, [])
-    rerun(masks=False)
-    rerun()
-    assert labels_in(stored) == reviewed
     assert "set aside" in rerun(redetect=list(reviewed)).headline
     rerun()
     assert labels_in(stored) == {}
