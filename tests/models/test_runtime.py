@@ -11,6 +11,7 @@ from support import pixel_detector
 import streetdiff
 from streetdiff import InputError
 from streetdiff.detect import pipeline
+from streetdiff.migrations import migrate
 from streetdiff.models import runtime
 from streetdiff.models.runtime import Runtime, device_named
 from streetdiff.runs.folder import output_folder, read_manifest
@@ -90,7 +91,11 @@ def test_a_new_study_records_its_precision_at_once_and_keeps_it(tmp_path, measur
 
 def test_a_released_study_keeps_the_precision_of_its_vlm(tmp_path):
     vlm = {"revision": "753c", "served_models": ["753c1752602b in bfloat16"]}
-    assert chosen(in_folder(tmp_path, vlm=vlm)) == ("openvino", "bfloat16")
+    with output_folder(tmp_path, "study") as folder:
+        folder.describe(vlm=vlm)
+    migrate(tmp_path, "study")
+    with output_folder(tmp_path, "study") as folder:
+        assert chosen(folder.device("cpu")) == ("openvino", "bfloat16")
 
 
 def test_a_machine_that_cannot_run_a_studys_precision_says_so(tmp_path, monkeypatch, caplog):
