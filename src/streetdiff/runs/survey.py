@@ -55,7 +55,8 @@ class Shots:
         folders, lenses, rows = dict[Path, int](), dict[Camera, int](), []
         for shot in shots:
             folder = folders.setdefault(shot.path.parent, len(folders))
-            lens = lenses.setdefault(replace(shot.camera, **dict.fromkeys(_TURN, 0)), len(lenses))
+            unturned = replace(shot.camera, heading_deg=0, pitch_deg=0, roll_deg=0)
+            lens = lenses.setdefault(unturned, len(lenses))
             turn = (getattr(shot.camera, name) for name in _TURN)
             point = shot.point or (None, None)
             rows.append((shot.name, shot.path.name, folder, lens, *point, *turn))
