@@ -28,7 +28,8 @@ from streetdiff.detect.default.suspects import shortlist
 
 DESIGN = {
     "patch": "head likeness bare sky",
-    "place": "verified agreement likeness texture light_gap",
+    "place": "verified agreement likeness texture best_likeness best_texture liker_elsewhere "
+    "light_gap",
     "replaced": "alarm twin likeness_anywhere likeness_around likeness_overall "
     "thing level area crane barrier advert loose",
     "rebuilt": "head changed deep_likeness_anywhere likeness_around area",

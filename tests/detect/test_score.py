@@ -33,12 +33,6 @@ def test_a_temporary_thing_is_judged_by_its_own_regression_alone():
     assert first_look(temporary=1 / 3, replaced=1e9) == pytest.approx(1 / 4)
 
 
-def test_a_sure_suspect_is_one_that_brings_its_pair_to_the_threshold():
-    """The pair's odds are 2 √(the suspect's), and must reach 4."""
-    score = Score({"pair": {"likeliest": 0.5, "bias": math.log(2)}}, 0.8, 0.3)
-    assert score.sure_from == pytest.approx(4 / 5)
-
-
 def test_scaling_the_weights_for_fitting_changes_no_answer():
     weights = {"width": 0.5, "constant": -2.0, "bias": 1.0}
     evidence = {"width": torch.tensor([10.0, 30, 80]), "constant": torch.ones(3)}

@@ -2,6 +2,7 @@
 
 import numpy as np
 import torch
+from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
 from streetdiff.detect.default.predictions import Prediction, Predictions
@@ -13,6 +14,8 @@ MIN_CONTRAST = 4
 MIN_COMMON_VIEW = 0.25
 MAX_LIGHT_GAP, CERTAIN_MATCHES = 60, 20
 """No light makes matched spots differ more, unless this many matches prove them the same."""
+BEST_PART = 0.9
+"""The quantile of the patches' likeness that stands for what is best preserved."""
 POSITIONS_LOG_ODDS = 3.0
 """What it adds to know that the cameras stood together. By judgement: some still face apart."""
 
@@ -55,13 +58,27 @@ def _share_in_view(own: Prediction) -> float:
 
 
 def _of_place(own: Prediction) -> dict[str, float]:
-    """Any two roads are alike, so the ground counts for little."""
-    weights = own.own.patches.fixed * own.compared * (1.05 - own.surface(Surface.GROUND))
-    weights /= weights.sum() + 1e-6
+    """Any two roads are alike, so the ground counts for little.
+
+    Where most of a street has changed, its best-preserved part still shows that it is the same.
+    """
+    likeness = own.likeness
+    standing = own.own.patches.fixed * own.compared * (1.05 - own.surface(Surface.GROUND))
+
+    def mean(layer: Tensor) -> float:
+        return float((standing * layer).sum() / (standing.sum() + 1e-6))
+
+    def best(layer: Tensor) -> float:
+        values = gaussian_filter(layer.numpy(), 1)[standing.numpy() > 0.5]
+        return float(np.quantile(values, BEST_PART)) if len(values) else 0.0
+
     return {
         "verified": np.log1p(own.registration.verified),
         "agreement": own.registration.agreement,
-        "likeness": float((weights * own.likeness.near).sum()),
-        "texture": float((weights * own.likeness.texture).sum()),
+        "likeness": mean(likeness.near),
+        "texture": mean(likeness.texture),
+        "best_likeness": best(likeness.near),
+        "best_texture": best(likeness.texture),
+        "liker_elsewhere": mean(likeness.anywhere - likeness.near),
         "light_gap": np.log1p(own.light_gap),
     }

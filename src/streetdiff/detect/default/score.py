@@ -102,13 +102,6 @@ class Score(nn.Module):
         assert isinstance(part, Regression)
         return part
 
-    @property
-    def sure_from(self) -> float:
-        """The probability from which one suspect makes its pair `changed`."""
-        at_even_odds, at_one = self.of_pair(torch.tensor([0.0, 1.0]))
-        needed = torch.tensor(self.changed_from).logit() - at_even_odds
-        return float((needed / (at_one - at_even_odds)).sigmoid())
-
     def first_look(self, evidence: Evidence) -> Tensor:
         """Each suspect's log-odds, by which the suspects on one thing compete."""
         return self._of_any_way(self.usual(evidence), evidence)
