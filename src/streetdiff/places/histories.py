@@ -4,6 +4,7 @@ Drives are numbered from 0, the oldest first. Each is compared with the latest e
 went the same way, so adding a drive repeats no comparison.
 """
 
+import math
 from collections import Counter
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
@@ -194,7 +195,7 @@ class _Linked:
         apart_m = np.linalg.norm(points[pairs[:, 0]] - points[pairs[:, 1]], axis=1)
         for metres, pair in sorted(zip(apart_m.tolist(), pairs.tolist(), strict=True)):
             first, second = (self._whole(placed[number]) for number in sorted(pair))
-            error_m = np.hypot(*(placed[number].latest.error_m or 0 for number in pair))
+            error_m = math.hypot(*(placed[number].latest.error_m or 0 for number in pair))
             if metres < max(error_m, SAME_SPOT_M[0]) and _may_be_one(first, second):
                 self._absorb(first, second)
                 first.events = [_narrowed(event, first.looks) for event in first.events]

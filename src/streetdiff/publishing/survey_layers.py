@@ -163,7 +163,7 @@ class Layers:
     def _about(self, listing: Listing) -> dict[str, Any]:
         survey, thing = self._survey, listing.thing
         views = zip(SIDES, listing.views, strict=True)
-        pictures = {side: view and self.crop(listing, view) for side, view in views}
+        pictures: dict[str, Any] = {side: view and self.crop(listing, view) for side, view in views}
         return {
             "asset_id": listing.asset and listing.asset.id,
             "status": listing.status,

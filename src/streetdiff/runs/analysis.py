@@ -199,7 +199,7 @@ class AnalysisSettings:
     @property
     def options(self) -> AnalysisOptions:
         given = {field.name: getattr(self, field.name) for field in fields(self)}
-        as_text = {
+        as_text: dict[str, Any] = {
             "treated": _name(self.treated),
             "since": self.since and str(self.since),
             "covariates": list(self.covariates),

@@ -1,7 +1,7 @@
 """The review log: all that people have decided about a folder, kept as soon as it is decided."""
 
 import sqlite3
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from functools import cache
@@ -17,7 +17,7 @@ REVIEW_LOG = Path("store", "review.sqlite")
 
 _D = TypeVar("_D")
 
-_codec = cache(Codec)
+_codec: Callable[[Any], Codec[Any]] = cache(Codec)
 _SCHEMA = """
 CREATE TABLE IF NOT EXISTS log (
     number INTEGER PRIMARY KEY, topic TEXT, subject TEXT, basis TEXT, decision TEXT,

@@ -74,7 +74,7 @@ class Shots:
         return Shot(
             row["name"],
             self.folders[row["folder"]] / row["file"],
-            replace(self.lenses[row["lens"]], **turn),  # type: ignore[arg-type]
+            replace(self.lenses[row["lens"]], **turn),
             None if np.isnan(row["lat"]) else (float(row["lat"]), float(row["lon"])),
         )
 

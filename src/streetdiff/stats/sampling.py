@@ -77,7 +77,7 @@ def reviews_needed(variance: float, margin: float, pairs: float = math.inf) -> i
 def sample_reaching(needed: NDArray[np.integer], pairs: NDArray[np.integer]) -> int:
     """The size of a draw that gives each area of so many `pairs` the reviews `needed` there."""
     allotted = np.sqrt(pairs)
-    return math.ceil(np.minimum((needed / allotted).max() * allotted, pairs).sum().round(6))
+    return int(np.ceil(np.minimum((needed / allotted).max() * allotted, pairs).sum().round(6)))
 
 
 def variance_of_one(margin: float, reviews: int, pairs: int) -> float:

@@ -171,7 +171,8 @@ class _AnnotatePairs(ExplainPairs):
 def _blanked(pairs: Sequence[Pair], stage: Blank, earlier: Earlier) -> list[Pair]:
     """The pairs on blanked copies. An unreadable photograph stays, to fail its pair later."""
     files, reviewed = earlier.folder.files, _reviewed_copies(pairs, earlier)
-    copies, needed = dict(reviewed), {}
+    copies = dict(reviewed)
+    needed: dict[Path, Photograph] = {}
     for pair, side in product(pairs, SIDES):
         if (pair.id, side) not in reviewed:
             with suppress(ItemError):

@@ -204,8 +204,8 @@ class Detector:
         log_odds = self.score.second_look(rows)
         chances = torch.stack([log_odds, self.score.of_pair(log_odds, rows["temporary"])]).sigmoid()
         found = [
-            Finding(suspects[n], *own, Name(kinds.likeliest_kind(suspects[n].logits), False))
-            for n, own in zip(chosen, chances.T.tolist(), strict=True)
+            Finding(suspects[n], own, pair, Name(kinds.likeliest_kind(suspects[n].logits), False))
+            for n, (own, pair) in zip(chosen, chances.T.tolist(), strict=True)
         ]
         old, new = before.load(), after.load()
         found = self._named(found, {"before": old, "after": new})

@@ -75,9 +75,8 @@ class Keypoints:
     @classmethod
     def of(cls, canvas: Rgb) -> Self:
         grey = cv2.cvtColor(on_grid(canvas, 2 * COARSE_PATCHES), cv2.COLOR_RGB2GRAY)
-        found = find_keypoints(
-            cv2.createCLAHE(2, (4, 4)).apply(grey), most=1500, min_contrast=0.015
-        )
+        evened = np.asarray(cv2.createCLAHE(2, (4, 4)).apply(grey), np.uint8)
+        found = find_keypoints(evened, most=1500, min_contrast=0.015)
         places = torch.tensor((found.positions + 0.5) / found.size).float()
         return cls(
             places, torch.tensor(found.angles_deg).deg2rad(), torch.tensor(found.descriptors)

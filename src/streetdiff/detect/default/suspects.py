@@ -6,7 +6,6 @@ differ; and the regions of temporary things. `score.py` weighs the evidence.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from functools import reduce
 from typing import Literal, TypeAlias
 
 import numpy as np
@@ -82,9 +81,8 @@ class Suspect:
 
     def lies_in(self, others: Iterable["Suspect"]) -> bool:
         """Whether most of its change is under those others."""
-        return (
-            self.share_in(reduce(np.maximum, (one.covers[self.side] for one in others), 0)) >= 0.5
-        )
+        covers = [one.covers[self.side] for one in others]
+        return self.share_in(np.max(covers, axis=0, initial=0)) >= 0.5
 
 
 def suspects_in(

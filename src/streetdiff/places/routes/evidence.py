@@ -90,7 +90,9 @@ def evidence(own: Posed, other: Posed, motion: Motion, cosines: Floats) -> dict[
     )
     twins = alike + away / 4
     maps = cv2.split(cv2.dilate(theirs.temporary, np.ones((2 * SITE_REACH + 1,) * 2)))
-    maps_there = np.array([there(layer - ABSENT) + ABSENT for layer in maps])
+    maps_there = np.array(
+        [there(np.asarray(layer - ABSENT, np.float32)) + ABSENT for layer in maps]
+    )
     return {
         "in_view": own.cores @ in_view,
         "traffic": cores @ there(np.maximum(theirs.traffic, theirs.surfaces[..., Surface.MOVER])),
