@@ -11,6 +11,7 @@ from support.chat_server import ChatServer
 from support.registers import OPTIONS, Route, Street, Truth, finding, register
 
 import streetdiff
+from streetdiff.detect.settings import HEAD_WEIGHTS
 from streetdiff.imagery.cameras import Camera
 from streetdiff.runs import survey_things
 from streetdiff.runs.survey import Shot
@@ -51,6 +52,13 @@ def test_the_judge_has_the_last_word_and_what_it_doubts_is_not_gone(street, tmp_
         ["park bench"],
         ["not_seen"],
     )
+
+
+def test_a_tuned_detector_is_said_to_be_of_no_use(street, tmp_path, caplog):
+    (tuned := tmp_path / "tuned").mkdir()
+    shutil.copy(HEAD_WEIGHTS, tuned)
+    street.survey(tmp_path / "out", detector=tuned)
+    assert "has no use for --detector" in caplog.text
 
 
 def test_a_dry_run_counts_a_call_for_each_change_and_leaves_the_survey_as_it_is(street, tmp_path):

@@ -141,7 +141,12 @@ def draw_pairs(folder: OutputFolder, results: PairResults) -> DrawnPairs:
     inside = (path for side in SIDES for path in results.rows[side] if not path.startswith(".."))
     files.spare(root / path for path in inside)  # An earlier run's copy may be this one's input.
     undrawn = pair_files.write_pair_files(folder, results)
-    unlinked = set(undrawn if folder.blur.enabled else ())  # Their overlays may be sharp.
+    unlinked = set(undrawn if folder.blur.enabled else ())
+    if unlinked:
+        warn(
+            f"The overlays of {listed(sorted(unlinked), limit=4)} cannot be drawn again and may be "
+            "sharp, so the report does not link to them."
+        )
     write_table(files, root / INDEX, results.rows)
     write_table(files, root / CHANGES, changes := results.changes())
     if log.exists():

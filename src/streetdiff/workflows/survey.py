@@ -101,7 +101,8 @@ def survey(
             or one for each pass. Without it, that is found from tags and motion.
         speed_up (TIMES): How much faster than life a time-lapse plays. One value, or one for each
             pass. Without it, that is found from tags and motion.
-        detector: `default`, a folder fine-tuned from it, or DetectorSettings.
+        detector: `default` or DetectorSettings. A survey has a score of its own, so another
+            detector, even one tuned from the default, is not used.
         vlm: The model that names each change: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
         overwrite: Replace a survey of other passes, or files that streetdiff did not write.
 
@@ -257,7 +258,7 @@ def _register(
 
 def _warn_of_unused(settings: DetectorSettings) -> None:
     flags = {
-        "--detector": settings.source != "default",
+        "--detector": settings.model != "default",
         "--geometric": settings.geometric,
         "--semantic": settings.semantic,
         "--false-alarm-rate": settings.false_alarm_rate is not None,
