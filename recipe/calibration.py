@@ -101,7 +101,7 @@ def fit_suspects(score: Score, studied: Sequence[Studied]) -> None:
 
 
 def shortlisted(score: Score, one: Studied) -> Studied:
-    return one.only(shortlist(one.suspects, score.first_look(as_evidence(one.evidence)).numpy()))
+    return one.only(shortlist(one.suspects, one.evidence, score))
 
 
 def _with(studied: Sequence[Studied], condition: str) -> list[Studied]:
@@ -166,14 +166,13 @@ def fit_verdicts(score: Score, studied: Sequence[Studied]) -> None:
     streets = [s for s in studied if s.pair.group == "london" and score["place"](s.place) > 0]
     evidence = as_evidence(pd.concat(one.evidence for one in streets))
     evidence["likeliest"] = score.second_look(evidence)
-    changed = torch.tensor([one.pair.changed for one in streets])
+    changed, weights = torch.tensor([one.pair.changed for one in streets]), _weights(streets)
 
     def log_odds() -> Tensor:
         each = score["pair"](evidence).split([len(one.suspects) for one in streets])
         return torch.stack([own.max() for own in each])
 
     def loss() -> Tensor:
-        weights = _weights(streets)
         return binary_cross_entropy_with_logits(
             log_odds(), changed.float(), weights, reduction="sum"
         )

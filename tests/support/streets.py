@@ -20,7 +20,6 @@ from streetdiff.imagery.cameras import Camera
 
 ORIGIN = 50.8790, 4.7010
 START = datetime(2024, 5, 4, 9, 30, tzinfo=UTC)
-MAGENTA = (255, 0, 255)
 KERB_M, FRONT_M = 4.0, 7.5
 _GROUND_PX_PER_M = 14
 _FONT = cv2.FONT_HERSHEY_DUPLEX
@@ -116,15 +115,13 @@ class Street:
         faces += [Face(end, back, 0, height, wall) for end, back in zip(ends, backs, strict=True)]
         self.things.append(Thing("building", np.mean(ends, axis=0), faces))
 
-    def add(self, kind, along_m, right_m, direction=None, colour=None):
-        """A sign, bin, cabinet, kiosk, hoarding, lamp or tree. `colour` paints all of it."""
+    def add(self, kind, along_m, right_m, direction=None):
+        """A sign, bin, cabinet, kiosk, hoarding, lamp or tree."""
         point, heading = self.at(along_m, right_m), np.radians(self.heading_deg(along_m))
         right = np.array([np.cos(heading), -np.sin(heading)])
         ahead = np.array([np.sin(heading), np.cos(heading)])
         faces = []
         for width, depth, bottom, top, texture in _PARTS[kind](self.rng):
-            if colour:
-                texture = np.full((8, 8, 3), colour, np.uint8)
             if texture.shape[2] == 4:
                 spans = [right * width / 2, ahead * depth / 2][: 2 if depth else 1]
                 faces += [Face(point - half, point + half, bottom, top, texture) for half in spans]

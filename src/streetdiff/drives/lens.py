@@ -27,6 +27,7 @@ from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.keypoints import find_keypoints, mutual_matches
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.imagery.pixels import Floats
+from streetdiff.panel.gates import heading_gap_deg
 
 ASSUMED_HFOV_DEG = 75.0
 """Between a phone's lens and a dashcam's. It stands where the frames say too little."""
@@ -101,7 +102,7 @@ def _starts(along_m: Array, courses_deg: Array, most: int) -> list[tuple[int, in
     following = [*np.searchsorted(along_m, along_m + SHORTEST_STEP_M).tolist(), len(along_m)]
     triples = [(a, b, following[b]) for a, b in enumerate(following[:-1])]
     triples = [one for one in triples if one[2] < len(along_m)]
-    turns_deg = [abs((courses_deg[c] - courses_deg[a] + 180) % 360 - 180) for a, _, c in triples]
+    turns_deg = [heading_gap_deg(courses_deg[c], courses_deg[a]) for a, _, c in triples]
     sharpest = np.argsort(-np.nan_to_num(turns_deg), kind="stable")[: most // 2].tolist()
     others = np.setdiff1d(np.arange(len(triples)), sharpest)
     spread = [part[len(part) // 2] for part in np.array_split(others, most // 2) if len(part)]

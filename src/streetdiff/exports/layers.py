@@ -11,7 +11,7 @@ from shapely.geometry import shape
 from streetdiff.engine.files import as_json
 from streetdiff.engine.writer import Writer
 from streetdiff.panel.tables import write_table
-from streetdiff.publishing.survey_layers import DATE, Feature, as_table
+from streetdiff.publishing.survey_layers import DATE, Feature, as_table, collection
 
 
 @dataclass(frozen=True)
@@ -44,7 +44,7 @@ def write_layer(files: Writer, path: Path, format: str, layer: Layer, **others: 
     """Only a GeoPackage has room for `others`. A challenge leaves out what has no position."""
     match format:
         case "geojson":
-            files.write_json(path, {"type": "FeatureCollection", "features": layer.features})
+            files.write_json(path, collection(layer.features))
         case "csv":
             write_table(files, path, as_table(layer.features, layer.columns))
         case "gpkg":
@@ -96,4 +96,4 @@ def _task(change: Feature) -> str:
     )
     properties = {name: v for name, v in about.items() if v is not None and name not in _LOCAL}
     feature = change | {"properties": properties | {"instruction": instruction}}
-    return f"{_RECORD_SEPARATOR}{as_json({'type': 'FeatureCollection', 'features': [feature]})}\n"
+    return f"{_RECORD_SEPARATOR}{as_json(collection([feature]))}\n"

@@ -140,7 +140,7 @@ def write_release(root: Path, out: Path, *, overwrite: bool) -> ExportResult:
         "verdict_rates.csv": run.verdict_rates,
         "vlm_change.csv": run.opinions,
     }
-    contents |= _of_pairs(results) if results else {}
+    contents |= _of_pairs(results, of_study=study is not None) if results else {}
     contents |= _of_rates(rates) if rates else {}
     contents |= _of_analysis(analysis, results) if analysis else {}
 
@@ -217,16 +217,12 @@ def _of_rates(record: RatesRecord) -> _Contents:
     }
 
 
-def _of_pairs(results: PairResults) -> _Contents:
+def _of_pairs(results: PairResults, *, of_study: bool) -> _Contents:
     pairs = results.states().drop(columns="folder").astype({"change_point": "Int64"})
     # Where nothing was compared, the reason is an error message that names a file.
     pairs["reason"] = pairs["reason"].mask(pairs["common_view"].isna())
     columns = ["id", "view", "class", "direction", "label", "bbox", "confidence", "labels"]
-    followed = (
-        follow_study(results)
-        if (read_manifest(results.root) or {})["kind"] in ("study", "demo")
-        else None
-    )
+    followed = follow_study(results) if of_study else None
     return {
         "pairs.csv": _with_bare_names(pairs, list(SIDES)),
         "objects.csv": pd.DataFrame(_objects(results), columns=columns),

@@ -54,8 +54,8 @@ def export_survey(
             f"No change of {root} has been accepted. Run `streetdiff review {root}`, or leave out "
             "--reviewed-only."
         )
-    fleeting = [one.id for one in chosen if lasted(one, survey) == Status.TEMPORARY]
-    lasting = chosen if temporary else [one for one in chosen if one.id not in set(fleeting)]
+    fleeting = {one.id for one in chosen if lasted(one, survey) == Status.TEMPORARY}
+    lasting = chosen if temporary else [one for one in chosen if one.id not in fleeting]
     things = [one for one in lasting if _is_sure(one, min_confidence)]
     unplaced = sum(thing.place is None for thing in things)
     if format == "maproulette" and things and unplaced == len(things):

@@ -246,8 +246,10 @@ class LabelledPair:
 
     def in_doubt(self, truth: Labels) -> Mask:
         """The pixels, of labels of any size, that count as neither changed nor unchanged."""
-        boxed = (enlarged(boxes.filled(), size_of(truth)) > truth for boxes in self.excused)
-        return np.asarray(np.any([np.zeros(truth.shape, bool), *boxed], axis=0))
+        boxed = np.zeros(truth.shape, bool)
+        for boxes in self.excused:
+            boxed |= enlarged(boxes.filled(), size_of(truth)) > truth
+        return boxed
 
     def scored_size(self, predicted: tuple[int, int] | None = None) -> tuple[int, int]:
         """The window's size, or else the labelled photograph's. May raise ItemError.

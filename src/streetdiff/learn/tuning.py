@@ -26,7 +26,7 @@ from streetdiff.detect.default.score import (
     Evidence,
     surprise,
 )
-from streetdiff.detect.default.suspects import Suspect
+from streetdiff.detect.default.suspects import Suspect, shortlist
 from streetdiff.detect.detection import MaskClass, Side
 from streetdiff.detect.masks import pieces
 from streetdiff.detect.pipeline import detector_fingerprint
@@ -164,7 +164,7 @@ class Tuning:
             return None
         on, fits, known = _labelled(suspects, example.source, predictions)
         rows = evidence[self._names].to_numpy("float32")
-        shortlisted = np.isin(np.arange(len(rows)), detector.shortlisted(suspects, evidence))
+        shortlisted = np.isin(np.arange(len(rows)), shortlist(suspects, evidence, detector.score))
         kept = rows[known], shortlisted[known], ~on[known], fits[:, known]
         return View(*map(torch.tensor, kept)) if shortlisted[known].any() else None
 
@@ -173,7 +173,7 @@ def _labelled(
     suspects: Sequence[Suspect], pair: LabelledPair, predictions: Predictions
 ) -> tuple[Mask, Floats, Mask]:
     """As `on_mask`, over both photographs, and whether the labels say anything of each suspect."""
-    on, in_doubt = np.full((2, len(suspects)), [[pair.pair_only], [False]])
+    on, in_doubt = np.full(len(suspects), pair.pair_only), np.zeros(len(suspects), bool)
     fits = [np.ones((int(pair.pair_only), len(suspects)), np.float32)]
     for part in pair.by_side if pair.masks or pair.excused else ():
         side = part.mask_side

@@ -303,11 +303,10 @@ def without_strays(frames: pd.DataFrame, gates: Gates) -> pd.DataFrame:
 
 def check_standpoints(table: Table) -> None:
     """Refuse a standpoint that is in two cities."""
-    rows = table.rows.reindex(columns=["standpoint", "city"]).dropna().drop_duplicates()
-    if (again := rows["standpoint"].duplicated()).any():
-        row = again.idxmax()
+    rows = table.rows.reindex(columns=["standpoint", "city"])
+    if conflict := _first_conflict(rows, "standpoint"):
+        first, row = conflict
         standpoint, city = rows.loc[row]
-        first = (rows["standpoint"] == standpoint).idxmax()
         problem = (
             f'standpoint "{standpoint}" has "{city}" here and "{rows["city"][first]}" in row '
             f"{first}. Give a standpoint one city, and different places different names."
@@ -317,13 +316,21 @@ def check_standpoints(table: Table) -> None:
 
 def check_paths(table: Table) -> None:
     """Refuse one file that is listed for two visits, which would show a street that never moves."""
-    listed = table.rows[["path", "date"]].dropna().drop_duplicates()
-    if (again := listed["path"].duplicated()).any():
-        row = again.idxmax()
+    listed = table.rows[["path", "date"]]
+    if conflict := _first_conflict(listed, "path"):
+        first, row = conflict
         path, date = listed.loc[row]
-        first = (listed["path"] == path).idxmax()
         problem = (
             f"{path} is dated {date:%Y-%m-%d} here and {listed['date'][first]:%Y-%m-%d} in row "
             f"{first}. One photograph has one date: correct the path or the date."
         )
         raise table.error(row, "path", problem)
+
+
+def _first_conflict(rows: pd.DataFrame, key: str) -> tuple[int, int] | None:
+    """The numbers of the first two complete rows that share their `key` and differ otherwise."""
+    keys = rows.dropna().drop_duplicates()[key]
+    if not (again := keys.duplicated()).any():
+        return None
+    row = again.idxmax()
+    return (keys == keys[row]).idxmax(), row

@@ -20,6 +20,7 @@ from streetdiff.panel.frames import (
     FAR_APART_M,
     POSED_CAMERA_COLUMNS,
     camera_columns,
+    digests_in,
     settle_cameras,
     warn_of_photographs,
 )
@@ -198,7 +199,7 @@ def unique_ids(names: Iterable[str]) -> list[str]:
 
 def check_copies(pairs: pd.DataFrame, frames: pd.DataFrame) -> None:
     """Warn of the rows of a table of pairs that hold one photograph under two names."""
-    digests = frames.reindex(columns=["path", "digest"]).dropna().groupby("path")["digest"].first()
+    digests = digests_in(frames)
     before, after = (pairs[side].map(digests) for side in SIDES)
     copies = pairs[(before == after) & (pairs["before"] != pairs["after"])]
     warn_of(map(_copy, copies["before"], copies["after"]))

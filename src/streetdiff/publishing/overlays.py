@@ -12,6 +12,7 @@ from streetdiff.detect.comparison import Sight
 from streetdiff.detect.detection import ChangedObject, Labels, MaskClass, Side
 from streetdiff.imagery.pixels import Mask, Rgb, shrink_to, size_of
 from streetdiff.runs.pairs import described
+from streetdiff.wording import spaced
 
 COLOURS = {
     MaskClass.UNCHANGED: "#000000",
@@ -94,7 +95,7 @@ def overlay(sight: Sight) -> Rgb:
     height = max(first.height, corner[1] + second.height) + 2 * _BAR_PX
     sheet = Image.new("RGB", (width, height), "white")
     draw = ImageDraw.Draw(sheet)
-    titles = ("Before", f"After: {sight.detection.verdict.replace('_', ' ')}")
+    titles = ("Before", f"After: {spaced(sight.detection.verdict)}")
     for panel, title, (left, top) in zip(panels, titles, ((0, 0), corner), strict=True):
         sheet.paste(panel, (left, top + _BAR_PX))
         draw.text((left + _GAP_PX, top + _BAR_PX / 2), title, _INK, font, anchor="lm")

@@ -206,7 +206,8 @@ class _Parts:
         summary |= {"rates": self.rates.summary} if self.rates else {}
         summary |= self.timelines.followed.summary if self.timelines else {}
         if analysis:
-            summary |= {**analysis.summary, "frames_scored": analysis.summary["frames"]}
+            summary |= analysis.summary
+            summary["frames_scored"] = summary["frames"]
         return summary | {**record.counts, **course.summary, "stopped": course.stopped}
 
     def _of_pairs(self) -> list[str]:

@@ -118,6 +118,12 @@ def side_by_side(
     )
 
 
+def near_listings(review: SurveyReview) -> list[Listing]:
+    """Those that a drive came near, the most pressing first."""
+    near = (one for one in review.listings if not one.asset or one.asset.passed)
+    return sorted(near, key=lambda one: list(BY_STATUS).index(one.status))
+
+
 def direction_of(listing: Listing) -> Direction:
     """Which of its pictures show the thing, in the viewer's terms."""
     return (
@@ -231,9 +237,7 @@ class _Parts:
         return pd.DataFrame(rows), opened
 
     def listings(self) -> list[Listing]:
-        """Those that a drive came near, the most pressing first."""
-        near = (one for one in self.review.listings if not one.asset or one.asset.passed)
-        return sorted(near, key=lambda one: list(BY_STATUS).index(one.status))
+        return near_listings(self.review)
 
     def register_map(self, listings: Sequence[Listing]) -> list[maps.Feature]:
         features = [

@@ -156,9 +156,13 @@ def jpeg(picture: Picture) -> bytes:
     return encode(shrink_to(picture.load(), LONGEST_SIDE_PX), "JPEG", quality=_JPEG_QUALITY)
 
 
+def shown_sizes(detection: Detection) -> dict[Side, Size]:
+    return {side: _shown(size_on(detection, side)) for side in SIDES}
+
+
 def outlined(detection: Detection, number: int) -> dict[str, Any]:
     """The geometry of a detection that is view `number` of its pair."""
-    sizes = {side: _shown(size_on(detection, side)) for side in SIDES}
+    sizes = shown_sizes(detection)
     ids = {side: enlarged(detection.ids(side), sizes[side]) for side in SIDES}
     objects = [
         {

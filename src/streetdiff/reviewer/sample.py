@@ -18,6 +18,7 @@ from streetdiff.reviewer.app import Sheet, Turns, request_body
 from streetdiff.runs.pairs import ComparedPair, PairResults
 from streetdiff.runs.sample import Answer, ChangeKind, Sample
 from streetdiff.stats.change_rates import overall_share
+from streetdiff.wording import spaced
 
 _ANSWER = TypeAdapter(Answer)
 
@@ -101,7 +102,7 @@ class SampleSession:
         return {
             "id": name,
             "status": "accepted",
-            "changes": answer.kind or answer.said.replace("_", " "),
+            "changes": answer.kind or spaced(answer.said),
         }
 
     def _read(self, number: int) -> ComparedPair:
@@ -112,7 +113,7 @@ class SampleSession:
 
 def _unmarked(sight: Sight) -> dict[str, Any]:
     """Even an alignment would tell that the detector could compare the two."""
-    sizes = viewer.outlined(sight.detection, 0)["sizes"]
+    sizes = viewer.shown_sizes(sight.detection)
     return {"sizes": sizes, "heading": sight.heading, "objects": []}
 
 

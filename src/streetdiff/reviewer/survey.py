@@ -22,13 +22,20 @@ from streetdiff.places.routes.findings import LatLon
 from streetdiff.publishing import maps, viewer
 from streetdiff.publishing import survey_layers as layers
 from streetdiff.publishing.page import macro_text
-from streetdiff.publishing.survey import BY_STATUS, direction_of, route_features, side_by_side
+from streetdiff.publishing.survey import (
+    BY_STATUS,
+    direction_of,
+    near_listings,
+    route_features,
+    side_by_side,
+)
 from streetdiff.publishing.survey_layers import WORDS
 from streetdiff.reviewer.app import Sheet, Turns, json_response, request_body
 from streetdiff.runs import survey_review as log
 from streetdiff.runs.survey import WGS84, Asset, Drive, Survey, Thing, View
 from streetdiff.runs.survey_review import AssetStatus, Listing, SurveyReview
 from streetdiff.runs.survey_things import clicked_thing
+from streetdiff.wording import spaced
 
 _NEAREST_SHOWN = 6
 _AHEAD_M = 10.0
@@ -313,9 +320,8 @@ class SurveySession:
         return self.sheet(self._ids.index(name)) | rows
 
     def _read(self) -> None:
-        review, pressing = self._review, list(BY_STATUS)
-        listings = [one for one in review.listings if not one.asset or one.asset.passed]
-        listings.sort(key=lambda one: pressing.index(one.status))
+        review = self._review
+        listings = near_listings(review)
         listed = {one.thing.id for one in listings if one.thing}
         judged = (one for one in review.things.values() if one.status != "unreviewed")
         others = (one for one in (*review.changed, *judged) if one.id not in listed)
@@ -343,7 +349,7 @@ class SurveySession:
         return {
             "id": item.id,
             "verdict": item.verdict,
-            "changes": f"{what} {item.verdict.replace('_', ' ')}",
+            "changes": f"{what} {spaced(item.verdict)}",
             "status": item.status,
             "edited": self._review.corrected(item.thing, item.asset),
         }

@@ -186,11 +186,8 @@ class SurveyReview:
 
     def decide(self, decision: Decision) -> Decision:
         """Returns what was saved. Of two merged, the one that the review ranks higher stays."""
-        if (
-            missing := _ids([decision])
-            - set(self.things)
-            - {isinstance(decision, Add) and decision.id}
-        ):
+        added = {decision.id} if isinstance(decision, Add) else set()
+        if missing := _ids([decision]) - set(self.things) - added:
             raise InputError(f"There is no change {missing.pop()}.")
         if isinstance(decision, Merge):
             if decision.id == decision.into:

@@ -92,7 +92,7 @@ def annotate(
         >>> streetdiff.annotate("pairs.csv", out="proposed", blank=True)
     """
     settings = detector_settings(detector, None, device)
-    if settings.geometric or settings.semantic or settings.phrases or settings.judge:
+    if settings.geometric or settings.uses_words:
         raise InputError(
             "annotate does its own matching: drop look_for, geometric, semantic and judge."
         )
@@ -178,7 +178,8 @@ def _blanked(pairs: Sequence[Pair], stage: Blank, earlier: Earlier) -> list[Pair
             with suppress(ItemError):
                 photograph = getattr(pair, side)
                 copies[pair.id, side] = copy = _copy_of(photograph, stage, files.root)
-                needed |= {} if files.owns(copy) else {copy: photograph}
+                if not files.owns(copy):
+                    needed[copy] = photograph
     for outcome in running.run(stage, list(needed.values()), earlier.folder.results):
         if isinstance(outcome, Done):
             files.write(_copy_of(outcome.item, stage, files.root), outcome.value)

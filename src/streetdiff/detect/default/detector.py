@@ -144,10 +144,6 @@ class Detector:
         )
         return [*chain(*suspects)], pd.concat(tables, ignore_index=True)
 
-    def shortlisted(self, suspects: Sequence[Suspect], evidence: pd.DataFrame) -> list[int]:
-        """The numbers of the likeliest suspects, of which no two are the same thing."""
-        return shortlist(suspects, self.score.first_look(as_evidence(evidence)).numpy())
-
     def prepare(self, coming: Iterable[Picture]) -> None:
         """Encode the next few pairs' pictures at once, which pays only on a GPU."""
         if not _on_gpu(self.settings.device):
@@ -199,7 +195,7 @@ class Detector:
     ) -> list[Finding]:
         if not suspects:
             return []
-        chosen = self.shortlisted(suspects, evidence)
+        chosen = shortlist(suspects, evidence, self.score)
         rows = as_evidence(evidence.iloc[chosen])
         log_odds = self.score.second_look(rows)
         chances = torch.stack([log_odds, self.score.of_pair(log_odds, rows["temporary"])]).sigmoid()

@@ -16,6 +16,7 @@ from torch.nn.functional import max_pool2d
 
 from streetdiff.detect.default.flow import positions
 from streetdiff.detect.default.predictions import Prediction
+from streetdiff.detect.default.score import Score, as_evidence
 from streetdiff.detect.default.temporary import TEMPORARY, Peak, peaks
 from streetdiff.detect.default.things import Things, areas, coverage, distinct, ious, overlaps
 from streetdiff.detect.detection import MaskClass, Side, Surface
@@ -133,11 +134,12 @@ def suspects_in(
     return suspects, evidence.iloc[kept]
 
 
-def shortlist(suspects: Sequence[Suspect], log_odds: Floats) -> list[int]:
+def shortlist(suspects: Sequence[Suspect], evidence: pd.DataFrame, score: Score) -> list[int]:
     """The numbers of the likeliest, at least one, less any that mostly lie in likelier ones.
 
     Temporary things compete only with each other, since their log-odds are on another scale.
     """
+    log_odds = score.first_look(as_evidence(evidence)).numpy()
     ranks = log_odds + [BOX_LEAD * (one.source == "box") for one in suspects]
     rivals: dict[bool, list[Suspect]] = {True: [], False: []}
     chosen: list[int] = []

@@ -60,10 +60,10 @@ class Things:
         return np.asarray(covers.max(axis=0, initial=0), np.float32)
 
 
-def distinct(boxes: Floats, scores: Floats) -> list[int]:
-    """The best box first, and none that overlaps a better one by half."""
+def distinct(boxes: Floats, scores: Floats, max_iou: float = 0.5) -> list[int]:
+    """The best box first, and none that overlaps a better one by more than `max_iou`."""
     sized = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]) * 1000
-    return [int(n) for n in cv2.dnn.NMSBoxes(sized.tolist(), expit(scores).tolist(), 0, 0.5)]
+    return [int(n) for n in cv2.dnn.NMSBoxes(sized.tolist(), expit(scores).tolist(), 0, max_iou)]
 
 
 def areas(boxes: Floats) -> Floats:

@@ -12,6 +12,7 @@ from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from streetdiff.detect import kinds, networks
+from streetdiff.detect.default.things import distinct
 from streetdiff.detect.detection import SIDES, ChangedObject, Detection, Side
 from streetdiff.detect.langscd.matching import (
     Proposal,
@@ -182,11 +183,10 @@ class PhraseBoxes:
 
     def likeliest(self, column: int, allowed: Callable[[Floats], object]) -> list[int]:
         """The rows of one phrase's few best boxes, of those that are `allowed` and distinct."""
-        sized = np.column_stack([self.boxes[:, :2], self.boxes[:, 2:] - self.boxes[:, :2]]) * 1000
-        scores = expit(self.logits[:, column]).tolist()
-        distinct = cv2.dnn.NMSBoxes(sized.tolist(), scores, 0, SAME_BOX_IOU)[:BOXES_TRIED]
-        best = islice((int(row) for row in distinct if allowed(self.boxes[row])), MOST_BOXES)
-        return [row for row in best if (self.logits + self.leads)[row, column] > MIN_SCORE]
+        logits, leads = self.logits[:, column], self.leads[:, column]
+        tried = distinct(self.boxes, logits, SAME_BOX_IOU)[:BOXES_TRIED]
+        best = islice((row for row in tried if allowed(self.boxes[row])), MOST_BOXES)
+        return [row for row in best if logits[row] + leads[row] > MIN_SCORE]
 
 
 @lru_cache(maxsize=64)

@@ -18,6 +18,7 @@ from streetdiff.drives.passes import Pass, on_one_plane
 from streetdiff.drives.tracks import Array
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Floats
+from streetdiff.panel.gates import heading_gap_deg
 from streetdiff.places.routes.depth import nearness_of
 from streetdiff.places.routes.features import unit
 from streetdiff.places.routes.mapping import PassMap
@@ -93,8 +94,8 @@ def facing_apart(own: PassMap, frame: int, other: PassMap, frames: Indices) -> N
     """Whether each of the other pass's frames looks away from what that frame shows."""
     if own.route.all_round or other.route.all_round:
         return np.zeros(len(frames), bool)
-    turns = other.headings_deg[frames] - own.headings_deg[frame]
-    return np.asarray(np.abs((turns + 180) % 360 - 180) > OPPOSITE_DEG)
+    turns_deg = heading_gap_deg(other.headings_deg[frames], own.headings_deg[frame])
+    return np.asarray(turns_deg > OPPOSITE_DEG)
 
 
 def registered(

@@ -12,6 +12,7 @@ from scipy.cluster.hierarchy import DisjointSet
 
 from streetdiff.detect.default.things import areas, overlaps
 from streetdiff.detect.detection import Direction, Side
+from streetdiff.detect.rectify import other
 from streetdiff.drives.tracks import Array, Plane
 from streetdiff.places.routes.findings import Difference, Sighting, Thing
 from streetdiff.places.routes.things import LONG_KINDS, line_through
@@ -71,10 +72,8 @@ class Candidate:
         return self.is_site and self.row is not None
 
     def boxes(self) -> dict[tuple[Side, int], Sighting]:
-        other: Side = "after" if self.side == "before" else "before"
-        return {(self.side, one.frame): one for one in self.thing.sightings} | {
-            (other, self.place.frame): self.place
-        }
+        own = {(self.side, one.frame): one for one in self.thing.sightings}
+        return own | {(other(self.side), self.place.frame): self.place}
 
 
 def differences(

@@ -214,10 +214,11 @@ class PassMap:
 
     @cached_property
     def _listing(self) -> Step[range, list[Thing]]:
+        model = naming.fingerprint()
         return Step(
             "Naming things",
             list[Thing],
-            lambda part: (self.following.key(part), naming.fingerprint()),
+            lambda part: (self.following.key(part), model),
             lambda part: naming.listed(self.followed(part), self.look_closer),
         )
 

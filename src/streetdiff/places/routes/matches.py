@@ -60,7 +60,7 @@ class View:
     def patch_rays(self) -> Array:
         return self.rays(self.features.places)
 
-    @property
+    @cached_property
     def patch_rad(self) -> float:
         return float(np.radians(self.camera.hfov_deg) / self.features.shape[1])
 
