@@ -15,14 +15,14 @@ def table(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def vlm():
-    """It names the red box alone."""
-    with ChatServer(lambda call: {"before": [], "after": ["red box"]}) as server:
+    """It names the red thing alone. As a "red box", OWL-ViT finds it only just."""
+    with ChatServer(lambda call: {"before": [], "after": ["red square"]}) as server:
         yield server.settings()
 
 
 @pytest.fixture(scope="module")
 def ablation(table, vlm, tmp_path_factory):
-    settings = TrainSettings(side_px=SIDE_PX, steps=30)
+    settings = TrainSettings(side_px=SIDE_PX, steps=60)
     return streetdiff.ablate(table, out=tmp_path_factory.mktemp("out"), training=settings, vlm=vlm)
 
 

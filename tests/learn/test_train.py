@@ -306,10 +306,18 @@ def test_the_enhancer_learns_which_object_the_caption_means(small, tmp_path):
     assert max(f1[1:]) < 0.7
 
 
-def test_the_alarm_lies_between_the_unchanged_and_the_changed_pairs():
-    choices, changed = (0.5, 0.7, 0.8, 0.9, 0.95), np.array([False, False, True, True])
-    assert segmentation.best_alarm(choices, np.array([0.1, 0.6, 0.92, 0.99]), changed) == 0.8
-    assert segmentation.best_alarm(choices, np.array([0.92, 0.99]), changed[2:]) == 0
+@pytest.mark.parametrize(
+    ("unchanged", "changed", "alarm"),
+    [
+        ([0.1, 0.6], [0.92, 0.93, 0.99, 0.99], 0.8),
+        ([0.1, 0.6], [0.99], 0),
+        ([], [0.92, 0.93, 0.99, 0.99], 0),
+    ],
+)
+def test_the_alarm_lies_between_unchanged_pairs_and_several_changed_ones(unchanged, changed, alarm):
+    peaks = np.array([*unchanged, *changed])
+    is_changed = np.arange(len(peaks)) >= len(unchanged)
+    assert segmentation.best_alarm((0.5, 0.7, 0.8, 0.9, 0.95), peaks, is_changed) == alarm
 
 
 def test_the_paper_preset_is_the_papers_recipe():

@@ -35,6 +35,8 @@ ENHANCER_RATE_CAP = 1e-3
 CHANGE_KEPT = 0.92
 """The share of the labelled change that a limit on likeness lets through. It was chosen on the
 `train` rows of TSUNAMI and of the unchanged pairs."""
+FEWEST_FOR_ALARM = 4
+"""Changed validation pairs. The next changed pair is fainter than all of n once in n + 1 times."""
 _PAIRS_SAMPLED = 48
 
 
@@ -232,8 +234,11 @@ class Segmentation:
 
 
 def best_alarm(choices: Sequence[float], peaks: np.ndarray, changed: np.ndarray) -> float:
-    """That with the best balanced accuracy, and the middle one of equals. 0 without both kinds."""
-    if changed.all() or not changed.any():
+    """That with the best balanced accuracy, and the middle one of equals.
+
+    It is 0, which hides nothing, with no unchanged pair or too few changed ones.
+    """
+    if changed.all() or changed.sum() < FEWEST_FOR_ALARM:
         return 0.0
     accuracy = [(peaks[changed] >= one).mean() + (peaks[~changed] < one).mean() for one in choices]
     best = np.flatnonzero(np.isclose(accuracy, max(accuracy)))
