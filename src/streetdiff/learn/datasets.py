@@ -34,10 +34,11 @@ _COLUMNS = (
     Column("id", required=True),
     *(Column(name) for name in ("split", "mask_side", "set", "place")),
 )
-_EDGES = ("left", "top", "right", "bottom")
+_EDGES = {"left": "xmin", "top": "ymin", "right": "xmax", "bottom": "ymax"}
+"""Each with its name in Pascal VOC."""
 _BOX_COLUMNS = (
-    Column("id", required=True, filled=True),
-    *(Column(name, "number", required=True, filled=True) for name in _EDGES),
+    Column("id", "id", required=True, filled=True),
+    *(Column(name, aliases=(voc,), required=True) for name, voc in _EDGES.items()),
     Column("side"),
     Column("sure", "flag"),
 )
@@ -209,24 +210,50 @@ def _read_boxes(source: TableSource, pairs: Table, encoding: str | None) -> pd.D
         raise InputError(f"{pairs.name} has masks. Give those or --boxes, not both.")
     table = read_table(source, _BOX_COLUMNS, encoding=encoding)
     rows = table.rows
-    edges = rows[list(_EDGES)].clip(lower=0)
-    if len(rows) and edges.max(axis=None) <= 1:
-        raise InputError(f"{table.name}: the boxes look like shares of the frame. Give pixels.")
-    edges = edges.round().astype(int)
-    for first, last in (("left", "right"), ("top", "bottom")):
-        if (empty := edges[last] <= edges[first]).any():
-            problem = f"it must be more than {first}. Give edges, not a width and a height."
-            raise table.error(empty.idxmax(), last, problem)
-    known = rows["id"].isin(pairs.rows["id"])
-    if not known.any():
-        raise InputError(f"{table.name} has no box on any pair of {pairs.name}. Their ids differ.")
-    if unknown := rows["id"][~known].unique().tolist():
-        warn(f"{table.name} has boxes on pairs that {pairs.name} lacks: {listed(unknown, 6)}.")
+    edges = _edges(table)
+    _check_ids(table, pairs)
     stated = pd.DataFrame(
         {"side": _choice(table, "side", _SIDES), "sure": rows.get("sure")}, rows.index
     )
     stated = stated.astype(object).fillna({"side": "after", "sure": True}).astype({"sure": bool})
     return pd.concat([rows["id"], stated, edges], axis="columns")
+
+
+def _edges(boxes: Table) -> pd.DataFrame:
+    """In whole pixels."""
+    edges = pd.DataFrame({name: boxes.read(Column(name, "number", filled=True)) for name in _EDGES})
+    if edges.max(axis=None) <= 1:
+        raise InputError(f"{boxes.name}: the boxes look like shares of the frame. Give pixels.")
+    fractions = boxes.rows[list(_EDGES)].stack()[edges.stack() % 1 > 0]
+    if len(fractions) and fractions.str.fullmatch(r"[1-9]\d?\.\d{3}").all():
+        (row, column), cell = fractions.index[0], fractions.iloc[0]
+        problem = f'"{cell}" could be a decimal or thousands. Give whole pixels, with no separator.'
+        raise boxes.error(row, column, problem)
+    edges = edges.clip(lower=0).round().astype(int)
+    for first, last in (("left", "right"), ("top", "bottom")):
+        if (empty := edges[last] <= edges[first]).any():
+            problem = f"it must be more than {first}. Give edges, not a width and a height."
+            raise boxes.error(empty.idxmax(), last, problem)
+    return edges
+
+
+def _check_ids(boxes: Table, pairs: Table) -> None:
+    """A pair with no box is taken as unchanged, so a mistyped id must not pass for that."""
+    ids, rows = boxes.rows["id"], pairs.rows.reindex(columns=["id", "changed"])
+    unknown = ids[~ids.isin(rows["id"])]
+    if unknown.empty:
+        return
+    if len(unknown) == len(ids):
+        raise InputError(f"{boxes.name} has no box on any pair of {pairs.name}. Their ids differ.")
+    if bare := rows["id"][~rows["id"].isin(ids) & rows["changed"].isna()].tolist():
+        problem = (
+            f'{pairs.name} has no pair "{unknown.iloc[0]}", and these of its pairs have no box: '
+            f"{listed(bare, 6)}. Correct the id or, if they are unchanged, give them 0 in a column "
+            "changed."
+        )
+        raise boxes.error(unknown.index[0], "id", problem)
+    lacked = listed(unknown.unique().tolist(), 6)
+    warn(f"{boxes.name} has boxes on pairs that {pairs.name} lacks: {lacked}.")
 
 
 def _with_boxes(one: LabelledPair, rows: pd.DataFrame) -> LabelledPair:
