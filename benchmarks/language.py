@@ -33,7 +33,6 @@ SAME_PICTURES = 12
 """The mean difference of their thumbnails, in grey levels. It lets a spot move by a few pixels."""
 ABLATION = TrainSettings(steps=200, side_px=294)
 """At about the photographs' own size."""
-ABLATION_PAIRS = 10
 MEASURES = "^model$|^(f1|precision|recall|pair_recall|false_alarm_rate)(_diff)?(_ci_low|_ci_high)?$"
 
 
@@ -130,7 +129,6 @@ def main(london: str, data: str, out: str, *parts: str) -> None:
             result = streetdiff.ablate(
                 streets,
                 out=Path(out, "ablation"),
-                limit=ABLATION_PAIRS,
                 training=ABLATION,
                 labels=labels,
                 vlm=vlm,
