@@ -9,12 +9,15 @@ from support.chat_server import ChatServer
 
 from streetdiff import DetectorSettings, InputError
 from streetdiff.detect import networks
+from streetdiff.detect.default.detector import default_detector
 from streetdiff.detect.explain import explain
 from streetdiff.detect.langscd.grounding import grounder_for
 from streetdiff.detect.masks import iou
 from streetdiff.detect.search import LinedUp, search
 from streetdiff.engine.store import Store
+from streetdiff.models.dinov2 import Dinov2
 from streetdiff.models.hub import checkpoint
+from streetdiff.models.siglip import SiglipImages
 from streetdiff.vlm.client import open_vlm
 
 NO_ENTRY, BAKERY = np.s_[235:275, 50:90], np.s_[293:310, 620:735]
@@ -90,6 +93,15 @@ def test_look_for_finds_what_the_detector_missed_but_not_what_stood_there_alread
     assert iou(told.mask() == 1, banner) > 0.5
     twice = LinedUp(missed, with_banner, with_banner, settings)
     assert list(search(twice)) == []
+
+
+def test_a_search_encodes_no_photograph_that_the_detector_has_seen(photo, monkeypatch):
+    settings = DetectorSettings(look_for="banners")
+    shown = photo("lane"), photo("lane_banner")
+    detection = default_detector(settings).detect(*shown)
+    monkeypatch.delattr(Dinov2, "on_device")
+    monkeypatch.delattr(SiglipImages, "patches")
+    assert [find.side for find in search(LinedUp(detection, *shown, settings))] == ["after"]
 
 
 def test_semantic_matching_needs_words(signs):

@@ -18,8 +18,11 @@ import numpy as np
 from scipy.ndimage import gaussian_filter, maximum_filter
 from scipy.special import expit, logsumexp
 
-from streetdiff.detect import kinds, networks
+from streetdiff.detect import kinds
+from streetdiff.detect.boxes import box_mask
 from streetdiff.detect.default import temporary
+from streetdiff.detect.default.detector import Detector, default_detector
+from streetdiff.detect.default.features import ImageFeatures
 from streetdiff.detect.default.things import ious
 from streetdiff.detect.detection import (
     NOT_IN_VIEW_ID,
@@ -31,7 +34,7 @@ from streetdiff.detect.detection import (
     Side,
     encode_map,
 )
-from streetdiff.detect.langscd.grounding import SHOWN, PhraseBoxes, box_mask, outlined
+from streetdiff.detect.langscd.grounding import SHOWN, PhraseBoxes, outlined
 from streetdiff.detect.mask_models import PairContext
 from streetdiff.detect.masks import (
     DenseWarp,
@@ -40,7 +43,6 @@ from streetdiff.detect.masks import (
     crop,
     draw_on,
     enlarged,
-    on_grid,
     share_in,
     shrunk,
 )
@@ -48,7 +50,6 @@ from streetdiff.detect.rectify import other
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, size_of
-from streetdiff.models.runtime import Runtime
 from streetdiff.vlm.change import shows
 from streetdiff.vlm.client import Vlm
 
@@ -91,12 +92,17 @@ class LinedUp:
     after: Picture
     settings: DetectorSettings
 
+    @property
+    def detector(self) -> Detector:
+        """The one that has just compared the pair, and so remembers both photographs."""
+        settings = self.settings
+        return default_detector(
+            settings if settings.source == "default" else replace(settings, model="default")
+        )
+
     @cached_property
     def context(self) -> PairContext:
-        from streetdiff.detect.default.detector import default_detector
-
-        default = default_detector(replace(self.settings, model="default"))
-        return default.context(self.before, self.after)
+        return self.detector.context(self.before, self.after)
 
     def picture(self, side: Side) -> Picture:
         return self.before if side == "before" else self.after
@@ -191,7 +197,9 @@ class LinedUp:
 def search(pair: LinedUp) -> Iterator[Find]:
     """What the phrases of `look_for` name, in one photograph and not at its place in the other."""
     phrases, settings = pair.settings.phrases, pair.settings
-    maps = {side: phrase_maps(pair.picture(side), settings) for side in SIDES}
+    maps = {
+        side: phrase_maps(pair.detector.features(pair.picture(side)), settings) for side in SIDES
+    }
     for side in SIDES:
         grid = size_of(maps[side][0])
         compared = enlarged(pair.detection.ids(side), grid) != NOT_IN_VIEW_ID
@@ -213,23 +221,18 @@ def _snapped(rough: Floats, found: PhraseBoxes) -> Floats:
     return np.asarray(found.boxes[near[found.logits[near].argmax()]] if len(near) else rough)
 
 
-def phrase_maps(picture: Picture, settings: DetectorSettings) -> Floats:
+def phrase_maps(features: ImageFeatures, settings: DetectorSettings) -> Floats:
     """Phrases × rows × columns: the log-odds that a patch shows it, against ordinary scenery."""
-    photograph, device = picture.load(), settings.device
-    dinov2 = networks.features(settings.features, Runtime.choose(device))
-    deepest = dinov2.at_depths(on_grid(photograph))[:, :, -1]
-    grid = deepest.shape[0], deepest.shape[1]
-    vectors = networks.image_embedder(kinds.MODEL, device).patches(photograph, grid)
-    scaled = temporary.SHARPNESS * temporary.smoothed(vectors, deepest).numpy()
+    scaled = temporary.SHARPNESS * features.meanings.numpy()
     described = scaled @ temporary.description_vectors().numpy().T
     maps = []
     for phrase, vector in zip(
-        settings.phrases, kinds.phrase_vectors(settings.phrases, device), strict=True
+        settings.phrases, kinds.phrase_vectors(settings.phrases, settings.device), strict=True
     ):
         same, rivals = _synonyms_and_rivals(phrase, vector)
         own = logsumexp(np.column_stack([scaled @ vector, described[:, same]]), axis=1)
         log_odds = own - logsumexp(described[:, rivals], axis=1)
-        maps.append(gaussian_filter(log_odds.reshape(grid), temporary.BLUR))
+        maps.append(gaussian_filter(log_odds.reshape(features.patches.shape), temporary.BLUR))
     return np.array(maps, np.float32)
 
 

@@ -25,7 +25,7 @@ from streetdiff.detect.default.outlines import is_widespread, outlines, passing_
 from streetdiff.detect.default.predictions import Predictions, opposite, patch_evidence, predict
 from streetdiff.detect.default.score import Score, as_evidence
 from streetdiff.detect.default.suspects import Suspect, each_once, shortlist, suspects_in
-from streetdiff.detect.default.temporary import temporary_maps
+from streetdiff.detect.default.temporary import smoothed, temporary_maps
 from streetdiff.detect.default.things import Things
 from streetdiff.detect.detection import (
     SIDES,
@@ -123,7 +123,7 @@ class Detector:
         self, before: Picture, after: Picture, ignored: Ignored | None = None
     ) -> Predictions:
         """`ignored` masks what to leave out of either photograph, at that photograph's size."""
-        features = dict(zip(SIDES, map(self._features, (before, after)), strict=True))
+        features = dict(zip(SIDES, map(self.features, (before, after)), strict=True))
         features |= {side: features[side].without(mask) for side, mask in (ignored or {}).items()}
         return predict(self._head, *features.values())
 
@@ -265,7 +265,8 @@ class Detector:
         """Asked each time, since each output folder keeps a precision of its own."""
         return Runtime.choose(self.settings.device)
 
-    def _features(self, picture: Picture) -> ImageFeatures:
+    def features(self, picture: Picture) -> ImageFeatures:
+        """Those of the last few photographs are remembered."""
         if (key := (picture.digest, self._runtime)) not in self._remembered:
             self._remember([picture], key[1])
         return self._remembered[key]
@@ -280,14 +281,15 @@ class Detector:
             canvas, things = on_canvas(photograph), self.things(photograph)
             patches = self._head.patches(grids[n], fine[n])
             unlikely = patches.surfaces[Surface.GROUND].numpy() + things.traffic(patches.shape)
-            vectors = siglip.patches(photograph, patches.shape)
+            meanings = smoothed(siglip.patches(photograph, patches.shape), fine[n][:, :, -1])
             self._remembered[pictures[n].digest, runtime] = ImageFeatures(
                 size_of(photograph),
                 canvas,
                 patches,
                 Landmarks(Descriptors.of(fine[n]), Descriptors.of(coarse[n]), Keypoints.of(canvas)),
                 things,
-                temporary_maps(vectors, fine[n][:, :, -1], unlikely),
+                temporary_maps(meanings, unlikely),
+                meanings,
             )
 
     def _encoded(self, grids: Sequence[Rgb], runtime: Runtime) -> list[Tensor]:

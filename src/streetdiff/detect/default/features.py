@@ -27,6 +27,8 @@ class ImageFeatures:
     things: Things
     temporary: Floats
     """Its `temporary_maps`."""
+    meanings: torch.Tensor
+    """Patches × width: what those were read from, which a search reads against other words."""
     ignored: Mask | None = None
     """On the canvas: what the user has masked out."""
 

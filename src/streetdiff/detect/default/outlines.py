@@ -6,6 +6,7 @@ import cv2
 import numpy as np
 from torch import Tensor
 
+from streetdiff.detect.boxes import outline_in, tidied
 from streetdiff.detect.default.predictions import Prediction, common_view
 from streetdiff.detect.default.suspects import Suspect
 from streetdiff.detect.default.things import MOVERS, coverage
@@ -13,18 +14,14 @@ from streetdiff.detect.detection import Direction, MaskClass, Surface
 from streetdiff.detect.kinds import LABELS
 from streetdiff.detect.masks import DenseWarp, Region, area, iou, pieces
 from streetdiff.imagery.pixels import Mask, size_of
-from streetdiff.models.sam2 import Segment, Segmenter
+from streetdiff.models.sam2 import Segmenter
 
-MIN_FILL = 0.25
-"""A segment that fills less of its box is a part of the thing, such as one pole of a scaffold."""
 MIN_REGION_IOU = 0.7
 """A region that no segment fits so well is a heap, and no one thing."""
 MIN_SHARE = 0.002
 """Of the frame: about two patches."""
 MIN_CONTRAST = 15
 """In grey levels, of a dark line against the sky."""
-SPECK = 0.05
-"""Of a segment's largest piece."""
 COINCIDING, WIDESPREAD = 0.86, 0.22
 """The common view and the changed share that nine in ten of TSUNAMI's `train` pairs exceed. Few of
 London's have such a view, and few of the unchanged sets' such a share."""
@@ -50,13 +47,10 @@ def outlines(
     found = []
     for suspect, readings in zip(suspects, segmenter.in_boxes(boxes), strict=True):
         if suspect.source == "box":
-            box = coverage(suspect.box[None], size[::-1])[0] > 0
-            grown = cv2.dilate(box.astype(np.uint8), np.ones((9, 9))) > 0
-            best = _tidied(max(readings, key=lambda one: one.quality + iou(one.mask, box))) & grown
-            mask = best if area(best) > MIN_FILL * area(box) else box
+            mask = outline_in(suspect.box, readings)
         else:
             rough = own.own.on_canvas(suspect.covers[own.side]) > 0.4
-            best = max((_tidied(one) for one in readings), key=lambda one: iou(one, rough))
+            best = max(map(tidied, readings), key=lambda one: iou(one, rough))
             mask = best if iou(best, rough) > MIN_REGION_IOU else rough
         found.append(mask & allowed if (mask & allowed).any() else mask)
     return found
@@ -127,10 +121,3 @@ def _plain_sky(own: Prediction) -> Mask:
     lines = cv2.morphologyEx(grey, cv2.MORPH_BLACKHAT, np.ones((7, 7))) > MIN_CONTRAST
     near_lines = cv2.dilate(lines.astype(np.uint8), np.ones((7, 7))) > 0
     return (own.own.on_canvas(own.surface(Surface.SKY)) > 0.5) & ~near_lines
-
-
-def _tidied(segment: Segment) -> Mask:
-    """Without the specks that SAM2 leaves where it is unsure."""
-    _, labels, statistics, _ = cv2.connectedComponentsWithStats(segment.mask.astype(np.uint8))
-    areas = statistics[:, cv2.CC_STAT_AREA]
-    return np.asarray(segment.mask & (areas > SPECK * areas[1:].max(initial=0))[labels])

@@ -85,16 +85,14 @@ def smoothed(vectors: Tensor, deepest: Tensor) -> Tensor:
     return normalize((features @ features.T / ALIKE).softmax(dim=1) @ vectors.flatten(0, 1))
 
 
-def temporary_maps(vectors: Tensor, deepest: Tensor, unlikely: Floats) -> Floats:
+def temporary_maps(meanings: Tensor, unlikely: Floats) -> Floats:
     """Groups × rows × columns: the log-odds that a patch shows a thing of the group.
 
     Args:
-        vectors: SigLIP's, rows × columns × width.
-        deepest: DINOv2's last features, on the same grid.
+        meanings: SigLIP's vectors, `smoothed`.
         unlikely: For each patch, the probability of ground plus that of a vehicle or person.
     """
-    smooth = smoothed(vectors, deepest)
-    chances = (SHARPNESS * description_vectors() @ smooth.T).double().softmax(dim=0)
+    chances = (SHARPNESS * description_vectors() @ meanings.T).double().softmax(dim=0)
     groups = chances.split([*map(len, descriptions())])[:-1]
     log_odds = torch.stack([one.sum(dim=0) for one in groups]).logit(eps=1e-9).float()
     maps = log_odds.unflatten(1, unlikely.shape).numpy() - UNLIKELY_THERE * unlikely

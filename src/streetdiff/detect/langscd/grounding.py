@@ -6,12 +6,12 @@ from functools import lru_cache
 from itertools import islice
 from typing import Protocol, Self
 
-import cv2
 import numpy as np
 from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from streetdiff.detect import kinds, networks
+from streetdiff.detect.boxes import box_mask, outline_in
 from streetdiff.detect.default.things import distinct
 from streetdiff.detect.detection import SIDES, ChangedObject, Detection, Side
 from streetdiff.detect.langscd.matching import (
@@ -28,7 +28,6 @@ from streetdiff.detect.masks import (
     box_of,
     crop,
     crop_of,
-    iou,
     on_canvas,
     pieces,
     share_in,
@@ -62,8 +61,6 @@ MIN_SCORE = -6.0
 """The least sum of a box's logit and its lead, which about nine in ten of those things reach."""
 NEAR_BEST = 1.0
 """In logits. A caption's further boxes must come this close to its best one."""
-MIN_FILL = 0.25
-"""A segment that fills less of its box is only a part, such as one pole of a scaffold."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -197,14 +194,6 @@ def _owlvit_vectors(phrases: tuple[str, ...], model: str, runtime: Runtime) -> F
     return np.asarray(total / np.linalg.norm(total, axis=1, keepdims=True), np.float32)
 
 
-def box_mask(box: ArrayLike, size: tuple[int, int]) -> Mask:
-    """A box in shares, as at least one pixel of a mask of that width and height."""
-    left, top, right, bottom = np.multiply(box, size * 2)
-    mask = np.zeros(size[::-1], bool)
-    mask[int(top) : int(bottom) + 1, int(left) : int(right) + 1] = True
-    return mask
-
-
 def outlined(
     picture: Picture, boxes: Sequence[ArrayLike], settings: DetectorSettings
 ) -> list[Mask]:
@@ -214,13 +203,7 @@ def outlined(
     canvas = on_canvas(picture.load())
     segmenter = networks.segmenter(settings.segmenter, settings.device).look_at(canvas)
     readings = segmenter.in_boxes(np.array(boxes, np.float32) * np.tile(size_of(canvas), 2))
-    masks = []
-    for box, segments in zip(boxes, readings, strict=True):
-        whole = box_mask(box, size_of(canvas))
-        best = max(segments, key=lambda segment: segment.quality + iou(segment.mask, whole))
-        near = cv2.dilate(whole.astype(np.uint8), np.ones((9, 9))) > 0
-        masks.append(best.mask & near if share_in(whole, best.mask) > MIN_FILL else whole)
-    return masks
+    return list(map(outline_in, boxes, readings))
 
 
 def matched_to_words(

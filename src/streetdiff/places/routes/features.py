@@ -20,7 +20,7 @@ from streetdiff.detect import kinds, networks
 from streetdiff.detect.default.head import Head
 from streetdiff.detect.default.naming import SHARPNESS
 from streetdiff.detect.default.suspects import GROUPS
-from streetdiff.detect.default.temporary import TEMPORARY, temporary_maps
+from streetdiff.detect.default.temporary import TEMPORARY, smoothed, temporary_maps
 from streetdiff.detect.default.things import Things, areas, coverage, distinct
 from streetdiff.detect.detection import Surface
 from streetdiff.detect.kinds import LABELS, LASTING_KINDS
@@ -229,7 +229,8 @@ def describe(frame: Frame, ignore: Mask | None, settings: DetectorSettings) -> F
     # A drive comes near to each thing in some frame, so a flat one needs no tiles.
     siglip = networks.image_embedder(kinds.MODEL, settings.device)
     meanings = siglip.patches(pixels, shape, tiled=frame.camera.is_panorama)
-    maps = temporary_maps(meanings, at_depths[:, :, -1], surfaces[..., Surface.GROUND] + traffic)
+    smooth = smoothed(meanings, at_depths[:, :, -1])
+    maps = temporary_maps(smooth, surfaces[..., Surface.GROUND] + traffic)
     groups, sites = _sites(maps, masked < 0.5)
     site_logits = _site_logits(
         groups, coverage(sites, shape) * expit(maps[groups]), meanings.numpy()
