@@ -7,13 +7,26 @@ import subprocess
 import sys
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from support import mannequin, network_outputs
 
 from streetdiff.cli.app import main
+from streetdiff.models import runtime
 
 SHARED_DATA = Path(__file__).parents[2] / "shared" / "data"
+FIRST = ("test_docs.py", "study", "workflows", "detect", "learn", "survey", "engine", "review")
+"""One worker downloads and compiles the networks for the demo, while the other runs tests that
+need none. The long files follow, so that neither is left to finish alone."""
+
+
+def pytest_collection_modifyitems(items):
+    def turn(item):
+        part = item.path.relative_to(Path(__file__).parent).parts[0]
+        return FIRST.index(part) if part in FIRST else len(FIRST)
+
+    items.sort(key=turn)
 
 
 def pytest_collection_finish():
@@ -33,6 +46,17 @@ def data():
 def _quick_blurring():
     """Looking for people in every picture would take minutes. Some tests put the model back."""
     with mannequin.installed():
+        yield
+
+
+@pytest.fixture(scope="session", autouse=True)
+def _known_precision():
+    """int8 where OpenVINO is installed, and float32 elsewhere. STREETDIFF_PRECISION still wins."""
+
+    def timings(device):
+        return {one: 1 if one == ("openvino", "int8") else 2 for one in runtime.options(device)}
+
+    with mock.patch.object(runtime, "timings", timings):
         yield
 
 

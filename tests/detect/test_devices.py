@@ -12,7 +12,7 @@ from streetdiff import DetectorSettings
 from streetdiff.detect.default import detector as default
 from streetdiff.detect.default.head import Head
 from streetdiff.detect.settings import HEAD_WEIGHTS
-from streetdiff.imagery.pictures import InMemory, PhotoFile
+from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.models import runtime
 from streetdiff.models.dinov2 import Dinov2
 
@@ -37,7 +37,7 @@ def test_the_coming_pairs_are_encoded_as_one_batch_and_a_broken_one_waits_its_tu
 ):
     monkeypatch.setattr(default, "_on_gpu", lambda device: True)
     detector = default.Detector(DetectorSettings())
-    pictures = [InMemory(photo("lane").load()[:, n : n + 600].copy()) for n in (0, 20, 40)]
+    pictures = [photo(name) for name in ("lane", "bridge", "lane_banner")]
     with mock.patch.object(Dinov2, "on_device", autospec=True, side_effect=Dinov2.on_device) as run:
         detector.prepare([*pictures, PhotoFile(tmp_path / "gone.jpg")])
         detector.prepare(pictures)

@@ -15,7 +15,7 @@ import numpy as np
 def predict(before, after):
     return np.abs(after.astype(float) - before).max(axis=2) / 255 > {cut}
 """
-BEFORE, AFTER, MASKS = scene(3)
+BEFORE, AFTER, MASKS = scene(0)
 
 
 def mask_by(function, after=AFTER, **options):

@@ -12,8 +12,8 @@ import streetdiff
 from streetdiff import InputError
 from streetdiff.detect import pipeline
 from streetdiff.migrations import migrate
-from streetdiff.models import runtime
-from streetdiff.models.runtime import Runtime, device_named
+from streetdiff.models import compiler, runtime
+from streetdiff.models.runtime import Runtime, device_named, timings
 from streetdiff.runs.folder import output_folder, read_manifest
 
 CPU = torch.device("cpu")
@@ -55,6 +55,13 @@ def test_the_fastest_is_chosen_unless_a_more_exact_one_is_nearly_as_fast(measure
     measured["openvino", "int8"] = 0.34
     measured["openvino", "int8-bfloat16"] = 0.35
     assert chosen() == ("openvino", "float32")
+
+
+@pytest.mark.skipif(not compiler.is_installed(), reason="needs OpenVINO")
+def test_the_trial_finds_int8_well_worth_it_as_the_real_networks_do():
+    seconds = timings(CPU)
+    assert list(seconds) == runtime.options(CPU)
+    assert seconds["openvino", "int8"] < runtime.WORTHWHILE * seconds["openvino", "float32"]
 
 
 def test_time_spent_waiting_for_the_processor_is_not_counted():

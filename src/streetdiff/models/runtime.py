@@ -46,12 +46,13 @@ Adapter = TypeVar("Adapter")
 Option: TypeAlias = tuple[Library, Precision]
 Key = TypeVar("Key")
 
-ROUNDS = 9
+ROUNDS = 5
 WORTHWHILE = 0.9
 """To be chosen over a more exact option, one must take at most this share of its time."""
 
-_TOKENS, _WIDTH, _HEADS = 768, 384, 6
-"""A block of DINOv2-small, on half a photograph."""
+_TOKENS, _WIDTH, _HEADS = 432, 768, 12
+"""A block of a ViT-B, on a photograph as OWL-ViT sees it. It and SigLIP, another ViT-B, are three
+quarters of the work. A narrower block gains so little from int8 that noise can decide the trial."""
 _warn_once = cache(warn)
 
 
@@ -225,7 +226,7 @@ def timings(device: torch.device) -> dict[Option, float]:
 
 
 def seconds_of(trials: list[Callable[[], object]], device: torch.device) -> list[float]:
-    """Each trial's mean. They take turns, and a CPU's time leaves out that of other processes."""
+    """Each trial's median. They take turns, and a CPU's time leaves out other processes'."""
 
     def now() -> float:
         if device.type == "cpu":
@@ -241,8 +242,8 @@ def seconds_of(trials: list[Callable[[], object]], device: torch.device) -> list
                 trial()
                 marks.append(now())
             rounds.append(torch.tensor(marks, dtype=torch.float64).diff())
-    # Without the first round, which warms up, and each trial's two slowest.
-    return [float(mean) for mean in torch.stack(rounds[1:]).sort(0).values[:-2].mean(0)]
+    # The first round warms up.
+    return [float(median) for median in torch.stack(rounds[1:]).median(0).values]
 
 
 @contextmanager
