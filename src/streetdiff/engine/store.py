@@ -5,7 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext, suppress
-from functools import partial
+from functools import cache, partial
 from pathlib import Path
 from typing import Any, Generic, Self
 
@@ -113,12 +113,17 @@ class Store:
         )
 
 
+@cache
+def _adapter_for(kind: Any) -> TypeAdapter[Any]:
+    """pydantic takes a config for a container but not for a bare dataclass, hence the 1-tuple."""
+    return TypeAdapter(tuple[kind], config=_JSON)
+
+
 class Codec(Generic[Value]):
     """The values of one type as JSON text, with bytes in base64."""
 
     def __init__(self, kind: Any) -> None:
-        # pydantic takes a config for a container but not for a bare dataclass, hence the 1-tuple.
-        self._adapter: TypeAdapter[tuple[Value]] = TypeAdapter(tuple[kind], config=_JSON)
+        self._adapter: TypeAdapter[tuple[Value]] = _adapter_for(kind)
 
     def dump(self, value: Value) -> str:
         return self._adapter.dump_json((value,)).decode()[1:-1]

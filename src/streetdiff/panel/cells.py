@@ -66,8 +66,9 @@ def about_errors(errors: pd.Series) -> str:
 
 def guarded(text: pd.Series) -> pd.Series:
     """Put an apostrophe before text that a spreadsheet would run as a formula."""
-    risky = text.str.match(_FORMULA, na=False) & ~text.str.fullmatch(_NUMBER, na=False)
-    return text.mask(risky, "'" + text)
+    if not (risky := text.str.match(_FORMULA, na=False)).any():
+        return text
+    return text.mask(risky & ~text.str.fullmatch(_NUMBER, na=False), "'" + text)
 
 
 def unguarded(text: pd.Series) -> pd.Series:
@@ -81,7 +82,7 @@ def as_text(cells: pd.Series) -> pd.Series:
     """Trimmed text, missing where blank. The float 7.0 is the id 7."""
     if pd.api.types.is_float_dtype(cells) and (cells.dropna() % 1 == 0).all():
         cells = cells.astype("Int64")
-    text = cells.astype("str").mask(cells.isna()).str.strip()
+    text = cells.astype("str").str.strip()
     return text.mask(text == "")
 
 

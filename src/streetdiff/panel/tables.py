@@ -202,8 +202,8 @@ def write_table(files: Writer, path: Path, rows: pd.DataFrame) -> None:
         files.write(path, rows.to_parquet(index=False))
         return
     safe = rows.copy(deep=False)
-    for name in rows:
-        if rows[name].dtype.kind in "OU":
-            safe[name] = cells.guarded(rows[name].astype("str").mask(rows[name].isna()))
+    for name, dtype in rows.dtypes.items():
+        if dtype.kind in "OU":
+            safe[name] = cells.guarded(rows[name].astype("str"))
     safe.columns = cells.guarded(pd.Series(rows.columns, dtype="str"))
     files.write(path, safe.to_csv(index=False))
