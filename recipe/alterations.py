@@ -68,7 +68,8 @@ def furnished(
 ) -> Iterator[Labelled]:
     """With a thing from another street on 0.5% to 6% of either frame, below the horizon."""
     own = predictions[SIDES[rng.integers(2)]]
-    thing = _one_of(cut_outs[FURNITURE[rng.integers(len(FURNITURE))]], rng)
+    kinds = [kind for kind in FURNITURE if kind in cut_outs]
+    thing = _one_of(cut_outs[kinds[rng.integers(len(kinds))]], rng)
     box = _box_for(thing, own, 10 ** rng.uniform(-2.3, -1.2), rng.uniform(0, 0.15), rng)
     yield _with(pair, "added", own.side, _pasted(own, thing, box), [Thing(own.side, box)])
 
