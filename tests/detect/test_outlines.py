@@ -26,7 +26,7 @@ def outline(segment, source="box", sky_rows=0, mast=np.s_[:0]):
     suspect = Suspect("after", box, box, {"after": cover}, cover, source, np.zeros(1))
     canvas, sky = np.full((400, 600, 3), 200, np.uint8), np.zeros((40, 60))
     canvas[mast], sky[:sky_rows] = 50, 1
-    features = ImageFeatures((600, 400), canvas, None, None, None, None, None)
+    features = ImageFeatures((600, 400), canvas, None, None, None)
     own = SimpleNamespace(side="after", own=features, surface=lambda surface: sky)
     segmenter = SimpleNamespace(in_boxes=lambda boxes: [[Segment(segment, 0.9)] for _ in boxes])
     (mask,) = outlines([suspect], own, segmenter)

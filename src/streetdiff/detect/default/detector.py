@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, partial
 from itertools import chain, groupby, islice
 
 import cv2
@@ -16,7 +16,8 @@ from torch import Tensor
 
 from streetdiff.detect import kinds, networks
 from streetdiff.detect.default.comparability import obstacle
-from streetdiff.detect.default.features import ImageFeatures, affine_between
+from streetdiff.detect.default.correlation import Patches
+from streetdiff.detect.default.features import Contents, ImageFeatures, affine_between
 from streetdiff.detect.default.head import CLASSES, Head
 from streetdiff.detect.default.lettering import reworded_signs
 from streetdiff.detect.default.matching import COARSE_PATCHES, Descriptors, Keypoints, Landmarks
@@ -276,21 +277,23 @@ class Detector:
         grids = [on_grid(photograph) for photograph in photographs]
         fine = self._encoded(grids, runtime)
         coarse = self._encoded([on_grid(one, COARSE_PATCHES) for one in photographs], runtime)
-        siglip = networks.image_embedder(kinds.MODEL, self.settings.device)
         for n, photograph in enumerate(photographs):
-            canvas, things = on_canvas(photograph), self.things(photograph)
-            patches = self._head.patches(grids[n], fine[n])
-            unlikely = patches.surfaces[Surface.GROUND].numpy() + things.traffic(patches.shape)
-            meanings = smoothed(siglip.patches(photograph, patches.shape), fine[n][:, :, -1])
+            canvas, patches = on_canvas(photograph), self._head.patches(grids[n], fine[n])
             self._remembered[pictures[n].digest, runtime] = ImageFeatures(
                 size_of(photograph),
                 canvas,
                 patches,
                 Landmarks(Descriptors.of(fine[n]), Descriptors.of(coarse[n]), Keypoints.of(canvas)),
-                things,
-                temporary_maps(meanings, unlikely),
-                meanings,
+                cache(partial(self._contents, pictures[n], patches, fine[n][:, :, -1])),
             )
+
+    def _contents(self, picture: Picture, patches: Patches, deepest: Tensor) -> Contents:
+        photograph = picture.load()
+        things = self.things(photograph)
+        siglip = networks.image_embedder(kinds.MODEL, self.settings.device)
+        meanings = smoothed(siglip.patches(photograph, patches.shape), deepest)
+        unlikely = patches.surfaces[Surface.GROUND].numpy() + things.traffic(patches.shape)
+        return Contents(things, temporary_maps(meanings, unlikely), meanings)
 
     def _encoded(self, grids: Sequence[Rgb], runtime: Runtime) -> list[Tensor]:
         """DINOv2's features, batching neighbours of equal size."""

@@ -1,5 +1,6 @@
 """All that the networks make of one photograph, whichever pair it is in."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -17,6 +18,17 @@ from streetdiff.imagery.pixels import Floats, Mask, Rgb, size_of
 
 
 @dataclass(frozen=True)
+class Contents:
+    """What OWL-ViT and SigLIP see in a photograph."""
+
+    things: Things
+    temporary: Floats
+    """Its `temporary_maps`."""
+    meanings: torch.Tensor
+    """Patches × width: what those were read from, which a search reads against other words."""
+
+
+@dataclass(frozen=True)
 class ImageFeatures:
     size: tuple[int, int]
     """Of the photograph."""
@@ -24,13 +36,23 @@ class ImageFeatures:
     """The photograph, at the size at which regions are drawn."""
     patches: Patches
     landmarks: Landmarks
-    things: Things
-    temporary: Floats
-    """Its `temporary_maps`."""
-    meanings: torch.Tensor
-    """Patches × width: what those were read from, which a search reads against other words."""
+    contents: Callable[[], Contents]
+    """Computed when first asked for. It is two thirds of the work, and neither the gate nor a
+    model that brings its own mask reads it."""
     ignored: Mask | None = None
     """On the canvas: what the user has masked out."""
+
+    @property
+    def things(self) -> Things:
+        return self.contents().things
+
+    @property
+    def temporary(self) -> Floats:
+        return self.contents().temporary
+
+    @property
+    def meanings(self) -> torch.Tensor:
+        return self.contents().meanings
 
     def without(self, ignored: Mask) -> Self:
         """The same, leaving out the patches that touch a mask of the photograph's size."""
