@@ -165,8 +165,9 @@ def test_copies_of_a_place_do_not_narrow_an_interval(dataset, saved):
     def interval(copies):
         found = np.repeat(np.arange(10), copies)
         table = dataset([left(9)] * len(found), place=found)
-        row = streetdiff.evaluate(table, predictions=saved("m", map(left, found))).models.iloc[0]
-        return row["f1_ci_low"], row["f1_ci_high"]
+        result = streetdiff.evaluate(table, predictions=saved("m", map(left, found)))
+        row, whole = result.models.iloc[0], result.summary["rules"]["per_image"]["f1"]
+        return row["f1_ci_low"], row["f1_ci_high"], whole["ci_low"], whole["ci_high"]
 
     assert interval(1) == pytest.approx(interval(3))
 

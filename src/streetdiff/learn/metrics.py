@@ -431,7 +431,7 @@ class Scoreboard:
         return whole | {"seconds": seconds, "sets": each}
 
     def _summarised(self, scored: Sequence[Scored]) -> dict[str, Any]:
-        clusters = () if self.averaging == PLAIN else clusters_of([one.pair for one in scored])
+        clusters = clusters_of([one.pair for one in scored])
         return summarise([one.tally for one in scored], self.averaging, clusters)
 
     @property
