@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 from streetdiff.detect import mask_models
+from streetdiff.detect.detection import MaskClass
 from streetdiff.detect.mask_models import Marks, MaskModel, PairContext
 from streetdiff.detect.masks import DenseWarp, pixel_positions
 from streetdiff.detect.settings import DetectorSettings
@@ -80,3 +81,16 @@ def test_a_models_probabilities_are_the_confidences(detect):
     assert len(detect(0.7, after=Marks(probs > 0.5, probs)).objects) == 1
     quiet = detect(after=Marks(probs > 1, probs / 4))
     assert (quiet.verdict, quiet.confidence) == ("unchanged", 0.25)
+
+
+@pytest.mark.parametrize(("right", "verdict"), [(43, "unchanged"), (50, "changed")])
+def test_the_rim_of_a_vehicle_is_no_change_but_a_thing_beside_it_is(monkeypatch, right, verdict):
+    monkeypatch.setattr(mask_models, "with_kinds", lambda detection, *_: detection)
+    classes, marked = np.ones(SIZE[::-1], np.uint8), np.zeros(SIZE[::-1], bool)
+    classes[10:30, 10:40], marked[8:32, 8:right] = MaskClass.TRANSIENT, True
+    marker = type("Marker", (), {"marks": lambda *_: {"after": Marks(marked)}})()
+    model = MaskModel(marker, lambda *a: replace(context(*a), classes=classes), DetectorSettings())
+    picture = InMemory(np.zeros((*SIZE[::-1], 3), np.uint8))
+    found = model.detect(picture, picture)
+    assert found.verdict == verdict
+    assert ((found.mask() > 0) == marked).all()

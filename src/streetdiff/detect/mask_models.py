@@ -46,6 +46,8 @@ MOST_KINDS = 8
 """How many objects get a kind. Each costs a network pass, and a mask may have many specks."""
 SAME_THING = 0.5
 """A piece on the before photograph with this share on the after one's pieces is not a new one."""
+RIM = 0.06
+"""How far a model's mask spills around a vehicle: two patches, as a share of the frame's side."""
 
 
 @dataclass(frozen=True)
@@ -134,8 +136,21 @@ def _sorted(marks: Marks, side: Side, context: PairContext, ignored: Ignored | N
     classes, unseen = marks.labels, np.uint8(MaskClass.NOT_IN_VIEW)
     if classes.dtype == bool:
         size, rest = size_of(classes), ~context.warps[side].in_view * unseen
-        classes = np.where(classes, enlarged(context.on(side).classes, size), enlarged(rest, size))
+        own = _with_rims(enlarged(context.on(side).classes, size) * classes)
+        classes = np.where(classes, own, enlarged(rest, size))
     return replace(marks, labels=np.where(ignored[side], unseen, classes) if ignored else classes)
+
+
+def _with_rims(classes: Labels) -> Labels:
+    """A piece that is a person or vehicle but for its rim is wholly one, and no lasting change."""
+    moving = classes == MaskClass.TRANSIENT
+    if not moving.any():
+        return classes
+    count, pieces, statistics, _ = cv2.connectedComponentsWithStats(classes)
+    passing = np.bincount(pieces[moving], minlength=count) > statistics[:, cv2.CC_STAT_AREA] / 2
+    distances = cv2.distanceTransform((~moving).astype(np.uint8), cv2.DIST_L2, 3)
+    passing[pieces[distances > RIM * classes.size**0.5]] = False
+    return np.where(passing[pieces], np.uint8(MaskClass.TRANSIENT), classes)
 
 
 def _objects_in(marked: Mapping[Side, Marks], context: PairContext) -> Detection:

@@ -15,7 +15,7 @@ SCORE_WEIGHTS = HEAD_WEIGHTS.with_name("score.json")
 
 METHOD_VERSION = 11
 """Raise this with any change to the code that alters detections, so that stored ones go stale."""
-SORTING_VERSION = 2
+SORTING_VERSION = 3
 """The same, for the way in which another model's mask becomes objects."""
 
 UNTRAINED = "gescf"

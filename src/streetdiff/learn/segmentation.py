@@ -211,6 +211,7 @@ class Segmentation:
             folder,
             threshold=best.threshold,
             alarm=best.alarm,
+            piece_alarm=best.alarm,
             sides=sides_labelled(self._training),
             most_alike=self._most_alike() if guarded else None,
         )

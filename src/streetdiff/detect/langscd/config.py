@@ -83,6 +83,9 @@ class Config:
     """The photographs that its training masks were drawn on, and that it marks."""
     most_alike: float | None = field(default=None, metadata=ADDED)
     """Nothing is marked where the two photographs have a higher `likeness`."""
+    piece_alarm: float = field(default=0.0, metadata=ADDED)
+    """A connected piece is marked only if some pixel of it reaches this probability. Otherwise a
+    passer-by who raises the `alarm` lets every faint speck through."""
 
 
 _CONFIG = TypeAdapter(Config)

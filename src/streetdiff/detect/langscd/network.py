@@ -261,8 +261,13 @@ class Trained:
         config, logits = self._config, self._logits(other, own, caption)
         size = size_of(own.load())
         alarmed = peak_probability(logits, self._encoder.cell_px) >= config.alarm
-        labels = enlarged(decided(logits, config.threshold) * alarmed, size)
-        probs = cv2.resize((1 - logits.softmax(dim=0)[0]).cpu().numpy(), size)
+        labels, probs = (
+            decided(logits, config.threshold),
+            (1 - logits.softmax(dim=0)[0]).cpu().numpy(),
+        )
+        _, pieces = cv2.connectedComponents(labels)
+        sure = np.isin(pieces, pieces[probs >= config.piece_alarm])
+        labels, probs = enlarged(labels * (sure & alarmed), size), cv2.resize(probs, size)
         if config.most_alike is not None:
             differs = likeness(other, own, config.design, self._device) <= config.most_alike
             labels, probs = labels * (differs | (labels == MaskClass.NOT_IN_VIEW)), probs * differs
