@@ -14,6 +14,7 @@ from support.registers import Route, Street, Truth
 
 import streetdiff
 from streetdiff import DetectorSettings, InputError
+from streetdiff.detect.boxes import box_mask
 from streetdiff.detect.detection import MaskClass
 from streetdiff.detect.judge import NOT_COMPARABLE, NOT_VISIBLE
 from streetdiff.detect.search import Find, LinedUp
@@ -233,11 +234,14 @@ def test_a_find_is_left_out_if_it_is_marked_already_or_a_van_hid_its_place(signs
     detection, before, after = signs
     find = Find("after", (0.055, 0.42, 0.135, 0.515), "sign", 0.8)
     pair = LinedUp(detection, before, after, JUDGE)
-    assert pair.is_shown(find.side, find.box)
+    assert pair.is_shown(find)
     assert pair.added(detection, [find], "judge") == detection
     vans = (
         replace(one, mask_class=MaskClass.TRANSIENT, direction="removed")
         for one in detection.objects
     )
     hidden = replace(pair, detection=replace(detection, objects=tuple(vans)))
-    assert not hidden.is_shown(find.side, (0.075, 0.44, 0.115, 0.49))
+    behind, wide = (replace(find, box=box) for box in ((0.075, 0.44, 0.115, 0.49), (0, 0, 1, 1)))
+    assert not hidden.is_shown(behind)
+    assert hidden.is_shown(wide)
+    assert not hidden.is_shown(replace(wide, core=box_mask(behind.box, (200, 150)).astype("f4")))

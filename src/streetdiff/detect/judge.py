@@ -139,7 +139,7 @@ def _decided(
         ]
         pair = LinedUp(view.detection, *view.pictures, settings)
         detection = pair.added(detection, finds, "judge")
-        unseen |= not all(pair.is_shown(find.side, find.box) for find in finds)
+        unseen |= not all(map(pair.is_shown, finds))
     return (
         replace(detection, obstacle=NOT_VISIBLE) if unseen and not detection.lasting else detection
     )

@@ -1,7 +1,8 @@
 """Changes that words find and the detector did not: searching, checking and outlining them.
 
 The search for `--look-for` maps where each photograph shows what a phrase names. A peak of one map
-is a find if the other map is low at its place. A find of `--judge` comes from the VLM instead.
+is a find if the other map is lower at its place, and by more if something in the other photograph
+looks like it. A find of `--judge` comes from the VLM instead.
 
 A box here is its left, top, right and bottom, as shares of the photograph's width and height.
 """
@@ -61,9 +62,12 @@ are lined up only roughly, and a box holds some background."""
 SAME_THING = 0.5
 """A find with this share in an object that is already marked is that object."""
 
-# These were chosen on 13 of London's `train` rows, with seven kinds of thing as the phrases.
-PRESENT, MIN_GAP = 0.5, 4.0
-"""In log-odds: from where a map shows the thing, and by how much less its place must."""
+# These were chosen on 129 of London's pairs outside `test`, with kinds of thing as the phrases.
+FAINTEST, PRESENT = -1.0, 0.5
+"""In log-odds: the lowest peak that may be a find, and from where a map surely shows the thing."""
+MIN_GAP, USUAL_LIKENESS, GAP_PER_LIKENESS = 4.5, 0.68, 15
+"""The log-odds by which the other map must be lower, where DINOv2's best cosine with the other
+photograph is the usual one; and how many more for each unit above that."""
 NEAR_IOU = 0.15
 """A box is at a peak's place if it overlaps the peak's own box by this much."""
 SYNONYM_COSINE = 0.9
@@ -80,6 +84,8 @@ class Find:
     box: Box
     label: str
     confidence: float
+    core: Floats | None = None
+    """A map of where it surely is, on any grid. Its box may also hold a whole building."""
 
 
 @dataclass(frozen=True)
@@ -107,10 +113,12 @@ class LinedUp:
     def picture(self, side: Side) -> Picture:
         return self.before if side == "before" else self.after
 
-    def is_shown(self, side: Side, box: Box) -> bool:
-        """Whether the other photograph shows that spot: in its frame, and behind no vehicle."""
-        shown = self._shown[side]
-        return share_in(box_mask(box, size_of(shown)), shown) >= MIN_SHOWN
+    def is_shown(self, find: Find) -> bool:
+        """Whether the other photograph shows its place: in its frame, and behind no vehicle."""
+        shown = self._shown[find.side]
+        size = size_of(shown)
+        weights = box_mask(find.box, size) if find.core is None else cv2.resize(find.core, size)
+        return bool(np.average(shown, weights=weights) >= MIN_SHOWN)
 
     def pulled(self, layer: Floats, side: Side, grid: tuple[int, int]) -> Floats:
         """A map of the other photograph, laid on a grid of that width and height on this side."""
@@ -125,7 +133,7 @@ class LinedUp:
         """`detection` with those of the finds that are new, and whose places are shown."""
         likeliest = sorted(finds, key=lambda find: -find.confidence)
         sure = (one for one in likeliest if one.confidence >= (self.settings.alarm_threshold or 0))
-        shown = [find for find in sure if self.is_shown(find.side, find.box)]
+        shown = [find for find in sure if self.is_shown(find)]
         regions = [region for side in SIDES for region in self._outlined(detection, shown, side)]
         if not regions:
             return detection
@@ -197,22 +205,25 @@ class LinedUp:
 def search(pair: LinedUp) -> Iterator[Find]:
     """What the phrases of `look_for` name, in one photograph and not at its place in the other."""
     phrases, settings = pair.settings.phrases, pair.settings
-    maps = {
-        side: phrase_maps(pair.detector.features(pair.picture(side)), settings) for side in SIDES
-    }
-    for side in SIDES:
+    features = {side: pair.detector.features(pair.picture(side)) for side in SIDES}
+    maps = {side: phrase_maps(features[side], settings) for side in SIDES}
+    cosines = features["before"].landmarks.fine.deep_cosines(features["after"].landmarks.fine)
+    for side, best in zip(SIDES, (cosines.amax(dim=1), cosines.amax(dim=0)), strict=True):
         grid = size_of(maps[side][0])
         compared = enlarged(pair.detection.ids(side), grid) != NOT_IN_VIEW_ID
         for peak in temporary.peaks(maps[side], compared, phrases):
-            if peak.log_odds < PRESENT:
+            if peak.log_odds < FAINTEST:
                 continue
+            core = peak.weights.astype(np.float32)
             nearby = maximum_filter(maps[other(side)][phrases.index(peak.group)], SLACK_PATCHES)
-            there = np.average(pair.pulled(nearby, side, grid), weights=peak.weights)
-            if there < min(PRESENT, peak.log_odds - MIN_GAP):
-                confidence = float(expit((peak.log_odds - PRESENT) / 2))
+            there = np.average(pair.pulled(nearby, side, grid), weights=core)
+            likeness = np.average(best.numpy(), weights=core.ravel())
+            gap = MIN_GAP + GAP_PER_LIKENESS * (likeness - USUAL_LIKENESS)
+            if there < min(PRESENT, peak.log_odds - gap):
+                confidence = float(expit((peak.log_odds - FAINTEST) / 2))
                 rough = np.divide(bounding_box(peak.region), grid * 2)
                 boxes = PhraseBoxes.of(pair.picture(side).load(), (peak.group,), settings)
-                yield Find(side, _snapped(rough, boxes).tolist(), peak.group, confidence)
+                yield Find(side, _snapped(rough, boxes).tolist(), peak.group, confidence, core)
 
 
 def _snapped(rough: Floats, found: PhraseBoxes) -> Floats:
@@ -255,5 +266,5 @@ def recognised(finds: Iterable[Find], pair: LinedUp, vlm: Vlm) -> Iterator[Find]
     for find in finds:
         photograph = pair.picture(find.side).load()
         shown = crop(photograph, np.multiply(find.box, size_of(photograph) * 2).tolist())
-        if pair.is_shown(find.side, find.box) and shows(vlm, shown, [find.label])[0] > SHOWN:
+        if pair.is_shown(find) and shows(vlm, shown, [find.label])[0] > SHOWN:
             yield find
