@@ -133,6 +133,13 @@ def test_nmea_gives_the_position_of_its_standard_example(tmp_path):
     assert (south.lat, south.lon) == (-north.lat, -north.lon)
 
 
+def test_a_gga_sentence_before_its_rmc_costs_no_time():
+    gga = "$GNGGA,09300{}.00,5000.0,N,00800.0,E,1,08,0.9,100,M,47,M,,"
+    lines = (line for s in range(3) for line in (gga.format(s), rmc(s, east(s))))
+    fixes = gps.nmea_fixes("\n".join(lines).encode())
+    assert [fix.utc_s for fix in fixes] == [when(s).timestamp() for s in range(3)]
+
+
 @pytest.mark.parametrize("lost", [0, 9])
 def test_fit_beside_a_video_is_read_even_if_cut_off(video, read, miss_m, lost):
     cameras.fit(path := video.with_suffix(".FIT"), times_s=range(12))

@@ -192,7 +192,7 @@ def nmea_fixes(content: bytes) -> list[Fix]:
     """
     lines = _SENTENCE.findall(_ascii(content))
     first_ms, fixes = number(lines[0][0]) if lines else np.nan, []
-    for stamp_ms, line in [one for one in lines if one[1][3:6] == "RMC"] or lines:
+    for stamp_ms, line in [one for one in lines if one[1][2:5] == "RMC"] or lines:
         with suppress(ValueError, TypeError):  # A line was garbled, or fails its checksum.
             said, utc_s = pynmea2.parse(line), np.nan
             if not (said.is_valid and said.lat and said.lon_dir):
