@@ -1,8 +1,10 @@
 import math
+from contextlib import suppress
 from dataclasses import dataclass
 from datetime import date
 from enum import IntEnum
 from pathlib import Path
+from unittest import mock
 
 import geopandas
 import numpy as np
@@ -97,10 +99,19 @@ def test_what_cannot_be_kept_leaves_the_earlier_record(tmp_path):
     assert records.load(tmp_path / "record.zip", tmp_path) == [1]
 
 
-def test_a_flipped_bit_is_noticed(tmp_path):
+def test_any_flipped_bit_is_noticed_or_does_no_harm(tmp_path):
+    kept(value := ["text", b"bytes"], tmp_path)
+    whole = (path := tmp_path / "record.zip").read_bytes()
+    for bit in range(8 * len(whole)):
+        path.write_bytes((int.from_bytes(whole) ^ 1 << bit).to_bytes(len(whole)))
+        with suppress(records.DamagedRecordError):
+            assert records.load(path, tmp_path) == value
+
+
+@pytest.mark.parametrize("fault", [MemoryError, ImportError, ValueError])
+def test_a_fault_of_the_machine_or_a_library_is_no_damage(tmp_path, monkeypatch, fault):
     kept(ROWS, tmp_path)
-    content = bytearray((tmp_path / "record.zip").read_bytes())
-    content[200] ^= 1
-    (tmp_path / "record.zip").write_bytes(content)
-    with pytest.raises(records.DamagedRecordError):
+    monkeypatch.setattr(pd, "read_feather", mock.Mock(side_effect=fault))
+    with pytest.raises(fault) as raised:
         records.load(tmp_path / "record.zip", tmp_path)
+    assert raised.type is fault

@@ -9,7 +9,9 @@ import io
 import json
 import os
 import zipfile
-from collections.abc import Iterable, Mapping
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import fields, is_dataclass
 from datetime import date, datetime
 from enum import Enum
@@ -30,6 +32,8 @@ _T = TypeVar("_T")
 _VALUE = "value.json"
 _TAG = "$"
 """The key that marks a JSON object as a value of a type that JSON lacks."""
+_GARBLED = (zipfile.BadZipFile, zlib.error, EOFError, KeyError, OSError, RuntimeError, ValueError)
+"""What zipfile raises of a wrong checksum, length, name, method, flag or offset."""
 
 
 class DamagedRecordError(ValueError):
@@ -45,12 +49,23 @@ def save(path: Path, value: object, root: Path) -> None:
 
 def load(path: Path, root: Path) -> Any:
     """With a dict for each dataclass, and absolute paths. May raise DamagedRecordError."""
+    content = io.BytesIO(path.read_bytes())
+
+    def member(name: str) -> bytes:
+        with _unless_garbled(path):
+            return archive.read(name)
+
+    with _unless_garbled(path):
+        archive = zipfile.ZipFile(content)
+    return json.loads(member(_VALUE), object_hook=_Decoder(member, root).decode)
+
+
+@contextmanager
+def _unless_garbled(path: Path) -> Iterator[None]:
+    """Around zipfile's reading from memory. What passes its checksums is as it was saved."""
     try:
-        with zipfile.ZipFile(path) as archive:
-            return json.loads(archive.read(_VALUE), object_hook=_Decoder(archive, root).decode)
-    except (FileNotFoundError, PermissionError):
-        raise
-    except Exception as error:  # A garbled header can make zipfile raise nearly anything.
+        yield
+    except _GARBLED as error:
         raise DamagedRecordError(path) from error
 
 
@@ -157,8 +172,8 @@ def _tagged(tag: str, *parts: object) -> dict[str, Any]:
 
 
 class _Decoder:
-    def __init__(self, archive: zipfile.ZipFile, root: Path) -> None:
-        self._archive, self._root = archive, root.resolve()
+    def __init__(self, member: Callable[[str], bytes], root: Path) -> None:
+        self._member, self._root = member, root.resolve()
 
     def decode(self, value: dict[str, Any]) -> Any:
         """One JSON object, whose parts are decoded already."""
@@ -176,17 +191,17 @@ class _Decoder:
             case "path", [text]:
                 return Path(os.path.normpath(self._root / text))
             case "bytes", [name]:
-                return self._archive.read(name)
+                return self._member(name)
             case "shape", [text]:
                 return shapely.from_wkb(text)
             case "array", [name]:
-                return np.load(io.BytesIO(self._archive.read(name)), allow_pickle=False)
+                return np.load(io.BytesIO(self._member(name)), allow_pickle=False)
             case "tuple", parts:
                 return tuple(parts)
             case "mapping", items:
                 return dict(items)
             case "columns", [name, loose]:
-                typed = pd.read_feather(io.BytesIO(self._archive.read(name)))
+                typed = pd.read_feather(io.BytesIO(self._member(name)))
                 columns = {int(number): column for number, column in typed.items()} | dict(loose)
                 return [columns[number] for number in sorted(columns)]
             case "objects", [cells]:
