@@ -15,7 +15,7 @@ from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.places.routes.findings import Spot
 from streetdiff.places.routes.mapping import map_pass
-from streetdiff.places.routes.revisit import revisit
+from streetdiff.places.routes.revisit import questions, revisit
 from streetdiff.results import RunLog
 
 LENS = Camera.pinhole((640, 360), 80, 0)
@@ -157,6 +157,17 @@ def test_a_second_comparison_runs_no_network(driven, compared, monkeypatch):
     for name in ("features", "thing_finder", "image_embedder"):
         monkeypatch.delattr(networks, name)
     assert compared(driven(OLD), driven(NEW)) == first
+
+
+def test_a_lens_that_is_no_longer_known_is_not_served_from_the_store(driven, mapped, monkeypatch):
+    known = driven(NEW)
+    guessed = replace(known, frames=[replace(one, lens_known=False) for one in known.frames])
+    sure_m, unsure_m = (sum(one.error_m for one in mapped(r).things()) for r in (known, guessed))
+    assert sure_m < unsure_m
+    questions(mapped(driven(OLD)), mapped(known))
+    monkeypatch.setattr("streetdiff.places.routes.revisit.align", lambda *_: ({}, {}))
+    assert questions(mapped(driven(OLD)), mapped(known))[0].abreast
+    assert not questions(mapped(driven(OLD)), mapped(replace(known, focal_error=0.1)))[0].abreast
 
 
 def test_frames_that_show_nothing_are_not_compared(driven, mapped, compared, tmp_path):

@@ -85,6 +85,7 @@ class PassMap:
     """Of each frame's features. None for one that could not be read."""
     _views: LRUCache[int, View] = field(default_factory=lambda: LRUCache(REMEMBERED_FRAMES))
     _posed: LRUCache[int, Posed] = field(default_factory=lambda: LRUCache(REMEMBERED_FRAMES))
+    _bases: dict[int, str] = field(default_factory=dict)
 
     def things(self) -> Iterator[Thing]:
         """Those that are worth listing, in the order of the route."""
@@ -179,6 +180,7 @@ class PassMap:
             found,
         )
 
+    @cachedmethod(lambda self: self._bases)
     def basis(self, frame: int) -> str:
         """A key of all that `posed` depends on."""
         return self._sweeping.key(frame)
@@ -231,14 +233,17 @@ class PassMap:
                 min(part.stop + things.LONGEST_GAP, run.stop),
             )
 
+        def lens_known(part: range) -> bool:
+            return all(self.route.frames[n].lens_known for n in part)
+
         def basis(part: range) -> object:
-            return part.start, part.stop, self.route.plane, [*map(self.basis, around(part))]
+            frames = [*map(self.basis, around(part))]
+            return part.start, part.stop, self.route.plane, lens_known(part), frames
 
         def work(part: range) -> list[Followed]:
-            lens_known = all(self.route.frames[n].lens_known for n in part)
             tracks = things.follow(map(self.posed, around(part)))
             return [
-                things.placed(one, self.route.plane, lens_known)
+                things.placed(one, self.route.plane, lens_known(part))
                 for one in tracks
                 if one[-1][0].index in part
             ]

@@ -78,8 +78,7 @@ def questions(old: PassMap, new: PassMap) -> tuple["Question", "Question"]:
     def basis(_: None) -> object:
         return (
             [[*map(one.basis, range(len(one.poses)))] for one in (old, new)],
-            old.route.plane,
-            new.route.plane,
+            [(one.route.plane, one.route.focal_error is None) for one in (old, new)],
         )
 
     step = Step(
