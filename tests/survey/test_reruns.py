@@ -5,6 +5,7 @@ import re
 import shutil
 from dataclasses import replace
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -14,7 +15,7 @@ from support.registers import OPTIONS, Route, Street, Truth, finding
 import streetdiff
 from streetdiff.runs.folder import read_record
 from streetdiff.runs.survey import Mark, Survey
-from streetdiff.runs.survey_reruns import Earlier
+from streetdiff.runs.survey_reruns import Earlier, _retimed
 from streetdiff.runs.survey_review import log_of
 
 FORMAT_1 = Path(__file__).with_name("format_1")
@@ -82,6 +83,15 @@ def test_a_reviewed_change_that_is_missed_stays_and_follows_a_corrected_clock(st
         off_deg = (now[["lat", "lon"]] - then[["lat", "lon"]] - 10 * step).abs()
         assert (off_deg * 111_250 < 3).all(axis=None)
     assert shown(stored)[1] == shown(FORMAT_1 / "survey")[1]
+
+
+def test_a_bearing_of_due_north_turns_with_a_corrected_clock(stored):
+    (thing,) = (one for one in read_record(stored, Survey).things if one.id == BIN)
+    read = mock.Mock(track_time_s=lambda _: 0.0)
+    read.track.carried = lambda points, *_: np.add(points, (0, 0, 90))
+    for bearing_deg, turned_deg in ((0.0, 90), (None, None)):
+        facing = replace(thing, place=replace(thing.place, bearing_deg=bearing_deg))
+        assert _retimed(facing, dict.fromkeys((0, 1), (read, 10))).place.bearing_deg == turned_deg
 
 
 @pytest.mark.parametrize(

@@ -16,6 +16,7 @@ from scipy.spatial import KDTree
 from streetdiff.drives.passes import Pass
 from streetdiff.drives.reading import Filmed, Source
 from streetdiff.drives.tracks import Plane
+from streetdiff.panel.gates import heading_gap_deg
 from streetdiff.runs.folder import RECORD, STORE, OutputFolder
 from streetdiff.runs.review_log import REVIEW_LOG
 from streetdiff.runs.survey import Drive, Mark, Place, Placing, Survey, Thing
@@ -180,7 +181,7 @@ def _retimed(thing: Thing, drives: dict[int, tuple[Pass, float]]) -> Thing:
     around = np.ma.masked_invalid((np.array(shifts) + 180) % 360 - 180)
     moved = (points + around.mean(axis=0).filled(0)).tolist()
     line = tuple((round(lat, 7), round((lon + 180) % 360 - 180, 7)) for lat, lon, _ in moved)
-    bearing_deg = thing.place.bearing_deg and round(moved[0][2], 1) % 360
+    bearing_deg = None if thing.place.bearing_deg is None else round(moved[0][2], 1) % 360
     return replace(thing, place=replace(thing.place, line=line, bearing_deg=bearing_deg))
 
 
@@ -249,7 +250,7 @@ def _shares(new: Thing, old: Thing) -> list[float]:
 
 
 def _shared_span(one: Mark, other: Mark) -> float:
-    apart_deg = abs((one.azimuth_deg - other.azimuth_deg + 180) % 360 - 180)
+    apart_deg = float(heading_gap_deg(one.azimuth_deg, other.azimuth_deg))
     narrow, wide = sorted(max(mark.half_width_deg, 0.1) for mark in (one, other))
     shared_deg = min(max(narrow + wide - apart_deg, 0), 2 * narrow)
     return shared_deg / (2 * (narrow + wide) - shared_deg)
