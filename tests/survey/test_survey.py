@@ -3,8 +3,10 @@
 import json
 import shutil
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
+import pandas as pd
 import pytest
 from PIL import Image
 from support.chat_server import ChatServer
@@ -71,6 +73,52 @@ def test_a_dry_run_counts_a_call_for_each_change_and_leaves_the_survey_as_it_is(
     assert (plan.summary["calls"], files()) == (2, written)
 
 
+def test_what_is_amiss_with_the_inputs_is_said_before_any_work(street, tmp_path, caplog):
+    tables = [pd.read_csv(table).drop(columns=["lat", "lon"]) for table in street.tables]
+    with (
+        mock.patch("streetdiff.places.routes.mapping.map_pass", side_effect=KeyboardInterrupt),
+        pytest.raises(KeyboardInterrupt),
+    ):
+        streetdiff.survey(*tables, out=tmp_path / "out", **OPTIONS)
+    assert "No pass has positions" in caplog.text
+
+    listed, dry = register(tmp_path / "r.csv", ("a", "LB2", 5, 20)), {"dry_run": True}
+    street.survey(tmp_path / "dry", inventory=listed, vlm=streetdiff.VlmSettings("local", **dry))
+    assert 'not_seen: "LB2"' in caplog.text
+
+
+def test_an_interrupted_survey_resumes_and_pays_for_no_name_twice(street, tmp_path):
+    out, real = tmp_path / "out", survey_things.name_object
+
+    def until_the_second(*question):
+        if server.calls:
+            raise KeyboardInterrupt
+        return real(*question)
+
+    with ChatServer(lambda call: {"name": "park bench"}) as server:
+        with (
+            mock.patch.object(survey_things, "name_object", until_the_second),
+            pytest.raises(KeyboardInterrupt),
+        ):
+            street.survey(out, vlm=server.settings())
+        with pytest.raises(streetdiff.InputError):
+            streetdiff.export(out, format="csv")
+        changes = street.survey(out, vlm=server.settings()).changes
+    assert (list(changes["name"]), len(server.calls)) == (["park bench"] * 2, 2)
+
+
+def test_an_edited_table_of_changes_is_replaced_only_when_asked(street, tmp_path):
+    street.survey(out := tmp_path / "out")
+    written = (table := out / "changes.csv").read_text()
+    table.write_text(edited := written.replace("bench", "seat"))
+    for again in (street.survey, streetdiff.report):
+        with pytest.raises(streetdiff.InputError, match=r"changes\.csv.*--overwrite"):
+            again(out)
+    assert table.read_text() == edited
+    streetdiff.report(out, overwrite=True)
+    assert table.read_text() == written
+
+
 def test_a_panorama_gives_a_view_of_the_thing_even_across_its_seam(tmp_path):
     pixels = np.zeros((400, 800, 3), np.uint8)
     pixels[190:230, -10:] = pixels[190:230, :10] = 255
@@ -100,7 +148,7 @@ def test_with_no_positions_changes_are_listed_by_frame(tmp_path):
     streetdiff.export(out, format="csv", out=tmp_path / "sent" / "far" / "changes.csv")
     streetdiff.export(out, format="worklist", out=tmp_path / "sent" / "far")
     sent = [*out.glob("[a-z]*.*"), *tmp_path.glob("sent/far/*.*")]
-    text = "".join(file.read_text() for file in sent if file.name != "manifest.json")
+    text = "".join(file.read_text() for file in sent)
     assert "broken.jpg" in text
     assert not [name for name in ("client walk", "format_1", tmp_path.name) if name in text]
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import replace
 from datetime import date
 from itertools import combinations, pairwise, starmap
@@ -140,6 +140,7 @@ def survey(
             )
         )
         passes = _with_ignored(passes, settings)
+        cautions = _warned(_of_inputs(passes, register))
         days = stated_dates or [one.date and one.date.date() for one in passes]
         _check(passes, days, register)
         placings = [_placing(*one) for one in zip(sources, options, passes, strict=True)]
@@ -154,6 +155,7 @@ def survey(
         matches = (
             assets.match(register, found, passes, words, recorder.likeness) if register else []
         )
+        cautions += _warned(_of_kinds(register, matches)) if register else []
         matches = assets.looked_at(matches, found, [one.look_at for one in maps])
         things = _things(
             recorder,
@@ -191,11 +193,11 @@ def survey(
             inventory=register,
             assets=tuple(recorder.assets(register, matches, things)) if register else (),
             counts=_counts(passes, found) | {"vlm_calls": model.calls if model else 0},
+            warnings=_as_sent([*cautions, *(model.warnings if model else ())], passes),
             failures=log.failures,
             stopped=log.stopped,
         )
-        cautions = [*_cautions(passes, record), *(model.warnings if model else ())]
-        reruns.replace_survey(folder, replace(record, warnings=_as_sent(cautions, passes)), earlier)
+        reruns.replace_survey(folder, record, earlier)
         described = {
             "features": settings.features,
             "movers": settings.movers,
@@ -416,26 +418,31 @@ def _counts(passes: Sequence[Pass], found: Sequence[History]) -> dict[str, int]:
     }
 
 
-def _cautions(passes: Sequence[Pass], record: Survey) -> list[str]:
-    cautions = [text for one in passes for text in one.warnings]
+def _of_inputs(passes: Sequence[Pass], register: Inventory | None) -> Iterator[str]:
+    for one in passes:
+        yield from one.warnings
     if passes[0].plane is None:
-        cautions.append(
-            "No pass has positions. They are aligned by appearance, and changes listed by frame."
+        yield "No pass has positions. They are aligned by appearance, and changes listed by frame."
+    if register and len(lost := register.ids[register.shapes.isna()]):
+        yield f"{register.name} has no position for {listed(lost, limit=6)}."
+
+
+def _of_kinds(register: Inventory, matches: Sequence[assets.Matched]) -> Iterator[str]:
+    if unknown := [row for row, one in enumerate(matches) if one.spots and not one.kind]:
+        words = (f'"{text}"' for text in register.words.iloc[unknown].value_counts().index)
+        yield (
+            f"The model does not know the kind of {count(len(unknown), 'asset')}, which stay "
+            f"not_seen: {listed(words, limit=6)}. Say what such words mean with "
+            "--inventory-word WORDS=KIND."
         )
-    if inventory := record.inventory:
-        unknown = [n for n, asset in enumerate(record.assets) if asset.passed and not asset.kind]
-        if unknown:
-            words = (f'"{text}"' for text in inventory.words.iloc[unknown].value_counts().index)
-            cautions.append(
-                f"The model does not know the kind of {count(len(unknown), 'asset')}, which stay "
-                f"not_seen: {listed(words, limit=6)}. Say what such words mean with "
-                "--inventory-word WORDS=KIND."
-            )
-        if len(lost := inventory.ids[inventory.shapes.isna()]):
-            cautions.append(f"{inventory.name} has no position for {listed(lost, limit=6)}.")
-    for caution in cautions:
+
+
+def _warned(cautions: Iterable[str]) -> list[str]:
+    """Each is said at once, while the user can still stop the run."""
+    said = list(cautions)
+    for caution in said:
         warn(caution)
-    return cautions
+    return said
 
 
 def _as_sent(warnings: Iterable[str], passes: Sequence[Pass]) -> tuple[str, ...]:
