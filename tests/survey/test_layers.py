@@ -132,6 +132,29 @@ def test_the_work_list_runs_the_way_of_the_drive_and_users_text_stays_text(tmp_p
     assert tab.title() == "Survey of pass 1"
 
 
+def test_the_work_list_of_a_register_offers_no_option_that_changes_nothing(folder):
+    plain, more = (streetdiff.export(folder, format="worklist", temporary=one) for one in (0, 1))
+    assert plain.headline == more.headline == f"Wrote 4 jobs to {plain.path}."
+
+
+@pytest.mark.parametrize("blur", [False, True])
+def test_pictures_outlast_their_frames_and_no_layer_points_to_a_sharp_one(tmp_path, caplog, blur):
+    def pictures():
+        return {path: path.read_bytes() for path in folder.glob("[ac]*/**/*.jpg")}
+
+    street = Street([Truth("bin", 5, 20, "o-")], [Route()] * 2, tmp_path)
+    listed = register(tmp_path / "r.csv", ("a", "bin", 5, 20))
+    street.survey(folder := tmp_path / "out", inventory=listed, blur=False)
+    drawn = pictures()
+    for path in (folder / "store" / "pictures").iterdir():
+        path.write_bytes(b"damaged")
+    streetdiff.report(folder, blur=blur)
+    assert pictures() == drawn != {}
+    assert "cannot be drawn" in caplog.text
+    for table in (folder / "changes.csv", streetdiff.export(folder, format="csv").path):
+        assert set(pd.read_csv(table)["before"].isna()) == {blur}
+
+
 def test_with_no_register_the_work_list_has_the_changes(tmp_path):
     things = [Truth("bin", 5, 50, "o-"), Truth("bench", 5, 20, "-o")]
     Street(things, [Route()] * 2, tmp_path).survey(tmp_path / "out")

@@ -3,143 +3,91 @@
 from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
-from pathlib import Path
-from typing import Any
 
 import numpy as np
 from scipy.spatial import KDTree
 
 from streetdiff.drives.tracks import Plane
-from streetdiff.engine.paths import route, shown, without_folders
-from streetdiff.engine.progress import warn
+from streetdiff.engine.paths import shown
 from streetdiff.engine.writer import Writer
 from streetdiff.errors import InputError, ItemError
-from streetdiff.exports.changes import ExportResult, blurrer_of
+from streetdiff.exports.changes import ExportResult, LayerExport
 from streetdiff.exports.layers import Layer, write_layer
-from streetdiff.exports.targets import layer_writer
 from streetdiff.places.histories import SAME_STREET_M
 from streetdiff.places.persistence import Status
 from streetdiff.publishing import survey_layers as layers
 from streetdiff.publishing.maps import Position
 from streetdiff.publishing.page import render
 from streetdiff.publishing.survey import ASSET_FILES, FILES
-from streetdiff.runs.blurring import Blur, Blurrer
-from streetdiff.runs.folder import read_manifest, read_record, writer_of
+from streetdiff.runs.blurring import Blurrer
+from streetdiff.runs.folder import read_record
 from streetdiff.runs.survey import Change, Survey, Thing, View
-from streetdiff.runs.survey_review import Listing, SurveyReview, lasted
-from streetdiff.wording import count
+from streetdiff.runs.survey_review import Listing, SurveyReview
 
 _NEEDING_WORK = ("gone", "altered", "new")
 _ADDRESS = r"(?i)^(street|road|site|location|address)[ _]?(name|desc\w*)?$"
 """The register's columns that help a crew to find an asset. The others are not sent on."""
 
 
-def export_survey(
-    root: Path,
-    format: str,
-    path: Path,
-    *,
-    unreviewed: bool,
-    temporary: bool,
-    min_confidence: float,
-    blur: bool | None,
-    overwrite: bool,
-) -> ExportResult:
-    if path.resolve() in {(root / name).resolve() for name in (*FILES, *ASSET_FILES)}:
-        raise InputError(f"{path} belongs to the folder being exported. Choose another --out.")
-    review = SurveyReview(root, survey := read_record(root, Survey))
+def export_survey(export: LayerExport, *, unreviewed: bool) -> ExportResult:
+    root, files = export.root, export.writer((*FILES, *ASSET_FILES))
+    review = SurveyReview(root, read_record(root, Survey))
     chosen = [one for one in review.standing if unreviewed or one.review == "accepted"]
-    if not (unreviewed or chosen or any(one.reviewed for one in review.listings)):
+    listings = [one for one in review.listings if unreviewed or one.reviewed]
+    if not (unreviewed or chosen or listings):
         raise InputError(
             f"No change of {root} has been accepted. Run `streetdiff review {root}`, or leave out "
             "--reviewed-only."
         )
-    fleeting = {one.id for one in chosen if lasted(one, survey) == Status.TEMPORARY}
-    lasting = chosen if temporary else [one for one in chosen if one.id not in fleeting]
-    things = [one for one in lasting if _is_sure(one, min_confidence)]
-    unplaced = sum(thing.place is None for thing in things)
-    if format == "maproulette" and things and unplaced == len(things):
-        raise InputError(f"No change of {root} has a position, so none can be a task.")
-
-    files = layer_writer(root, path, overwrite=overwrite)
-    files.check([path])
-    summary: dict[str, Any] = {
-        "changes": len(things) - (unplaced if format == "maproulette" else 0),
-        "did_not_last": len(fleeting),
-        "below_min_confidence": len(lasting) - len(things),
-        "without_position": unplaced,
-        "without_bearing": sum(not one.place or one.place.bearing_deg is None for one in things),
-    }
-    with blurrer_of(root, blur) as blurrer:
-        if format == "worklist":
-            listed = [one for one in review.listings if unreviewed or one.reviewed]
-            summary |= _write_worklist(files, path, review, things, listed, min_confidence, blurrer)
+    with export.blurrer() as blur:
+        unpictured = layers.Layers(review, blur, lambda *_: None)
+        features, summary = export.sifted([*map(unpictured.change, chosen)], [Status.TEMPORARY])
+        things = [review.things[one["id"]] for one in features]
+        if export.format != "worklist":
+            _write_layer(export, files, review, things, blur)
+            return export.result(summary, "no position")
+        if review.survey.inventory:
+            # An asset needs work by what stands now, however briefly its last change held.
+            every = [one for one in listings if one.status in _NEEDING_WORK]
+            sure = [one for one in every if _is_sure(one, export.min_confidence)]
+            jobs = [_asset_job(one, review.survey) for one in sure]
+            summary |= {"did_not_last": 0, "below_min_confidence": len(every) - len(sure)}
         else:
-            _write_layer(files, path, format, review, things, blurrer)
-    return ExportResult(
-        headline=_headline(summary, format, path, len(chosen) - len(lasting), min_confidence),
-        summary=summary | {"path": path},
-        path=path,
-    )
+            jobs = [_change_job(thing, review.survey) for thing in things]
+        files.write(export.path, _worklist(review, jobs, blur))
+    summary |= {"jobs": len(jobs), "without_position": sum(not job.position for job in jobs)}
+    return export.result(summary, "no position")
 
 
-def _is_sure(thing: Thing, min_confidence: float) -> bool:
-    """What a person has accepted needs no confidence."""
+def _is_sure(listing: Listing, min_confidence: float) -> bool:
+    """What a person has accepted needs no confidence, and an empty spot has none."""
+    if listing.reviewed or not (thing := listing.thing):
+        return True
     return thing.review == "accepted" or (thing.change or thing).confidence >= min_confidence
 
 
-def _headline(summary: dict[str, Any], format: str, path: Path, fleeting: int, least: float) -> str:
-    what = (
-        count(summary["jobs"], "job") if "jobs" in summary else count(summary["changes"], "change")
-    )
-    lines = [f"Wrote {what} to {path}."]
-    if fleeting:
-        lines.append(f"Left out: {fleeting:,} that did not last. --temporary includes them.")
-    if left := summary["below_min_confidence"]:
-        lines.append(f"Left out: {left:,} with a confidence below {least:g}.")
-    if unplaced := summary["without_position"]:
-        lines.append(f"Not on the map: {unplaced:,} with no position.")
-    if format == "maproulette":
-        lines.append("As the challenge's instruction, write: {{name}}: {{instruction}}")
-    return "\n".join(lines)
-
-
 def _write_layer(
-    files: Writer,
-    path: Path,
-    format: str,
-    review: SurveyReview,
-    things: Sequence[Thing],
-    blur: Blurrer,
+    export: LayerExport, files: Writer, review: SurveyReview, things: Sequence[Thing], blur: Blurrer
 ) -> None:
-    """It points to the run's pictures. Any that is missing, or is to be blurred otherwise, is drawn
-    beside it."""
+    """It points to the run's pictures, if they are there and are blurred as it wants them."""
     root, survey = review.root, review.survey
-    run, beside = writer_of(root), path.with_name(f"{path.name.replace('.', '_')}_pictures")
-    as_drawn = blur.enabled == Blur.recorded(read_manifest(root)).enabled
 
     def keep(name: str, picture: Callable[[], bytes]) -> str | None:
-        if format == "maproulette":  # Its tasks have no pictures.
+        if export.is_tasks:
             return None
-        if as_drawn and run.owns(root / name):
-            return shown(root / name, root, path.parent)
-        try:
-            files.write(beside / name, picture())
-        except ItemError as error:
-            warn(f"A picture is left out: {without_folders(str(error))}")
-            return None
-        return route(beside / name, path.parent)
+        if layers.is_as_chosen(root / name, blur):
+            return shown(root / name, root, export.path.parent)
+        return export.drawn_beside(files, name, picture)
 
     drawn, others = layers.Layers(review, blur, keep), {}
-    if format == "gpkg":
+    if export.format == "gpkg":
         if survey.inventory:
             others["assets"] = Layer(*drawn.assets(review.listings))
         stretches = [layers.stretch_feature(one, survey) for one in survey.stretches]
         others["coverage"] = Layer(stretches, layers.COVERAGE_COLUMNS)
-    write_layer(
-        files, path, format, Layer(list(map(drawn.change, things)), layers.CHANGE_COLUMNS), **others
-    )
-    files.prune(beside)
+    changes = Layer(list(map(drawn.change, things)), layers.CHANGE_COLUMNS)
+    write_layer(files, export.path, export.format, changes, **others)
+    files.prune(export.beside)
 
 
 @dataclass(frozen=True)
@@ -158,29 +106,7 @@ class _Job:
     """What the register says of where it is."""
 
 
-def _write_worklist(
-    files: Writer,
-    path: Path,
-    review: SurveyReview,
-    things: Sequence[Thing],
-    listings: Sequence[Listing],
-    min_confidence: float,
-    blur: Blurrer,
-) -> dict[str, int]:
-    """With a register, its assets that need work. Otherwise the changes."""
-    survey, counts = review.survey, {}
-    if survey.inventory:
-        every = [one for one in listings if one.status in _NEEDING_WORK]
-        sure = [
-            one
-            for one in every
-            if one.reviewed or not one.thing or _is_sure(one.thing, min_confidence)
-        ]
-        jobs = [_asset_job(one, survey) for one in sure]
-        counts = {"below_min_confidence": len(every) - len(sure)}
-    else:
-        jobs = [_change_job(thing, survey) for thing in things]
-
+def _worklist(review: SurveyReview, jobs: Sequence[_Job], blur: Blurrer) -> str:
     def picture(view: View | None) -> bytes | None:
         with suppress(ItemError):
             return layers.marked_crop(review.root, view, blur) if view else None
@@ -188,12 +114,11 @@ def _write_worklist(
 
     rows = [
         vars(job) | {"pictures": [(view, picture(view)) for view in job.views]}
-        for job in _in_route_order(jobs, survey)
+        for job in _in_route_order(jobs, review.survey)
     ]
     passed = (one for one in review.listings if one.asset and one.asset.passed)
     not_seen = sum(one.status == "not_seen" for one in passed)
-    files.write(path, render("worklist.html", survey=survey, jobs=rows, not_seen=not_seen))
-    return counts | {"jobs": len(jobs)}
+    return render("worklist.html", survey=review.survey, jobs=rows, not_seen=not_seen)
 
 
 def _asset_job(listing: Listing, survey: Survey) -> _Job:

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 from pathlib import Path
 
@@ -10,6 +10,8 @@ import pandas as pd
 import shapely
 
 from streetdiff.detect.detection import Direction
+from streetdiff.engine.paths import without_folders
+from streetdiff.engine.progress import warn
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import PhotoFile
 from streetdiff.panel.tables import write_table
@@ -24,6 +26,7 @@ from streetdiff.results import Result
 from streetdiff.runs.folder import PAIRS, REPORT, SUMMARY, OutputFolder
 from streetdiff.runs.survey import Place, Survey, Thing, View
 from streetdiff.runs.survey_review import Listing, SurveyReview, lasted
+from streetdiff.wording import count
 
 FILES = (REPORT, SUMMARY, layers.CHANGES_TABLE, layers.CHANGES_LAYER, layers.COVERAGE_LAYER)
 ASSET_FILES = (layers.ASSETS_TABLE, layers.ASSETS_LAYER)
@@ -60,16 +63,8 @@ def draw(folder: OutputFolder) -> SurveyResult:
     files, root = folder.files, folder.path
     review = SurveyReview(root, survey := folder.record(Survey))
 
-    def keep(name: str, picture: Callable[[], bytes]) -> str | None:
-        with suppress(ItemError):
-            if name.startswith(layers.CROPS) and files.owns(root / name):
-                files.spare([root / name])
-            else:
-                files.write(root / name, picture())
-            return name
-        return None
-
-    drawn = layers.Layers(review, folder.blur, keep)
+    pictures = _Pictures(folder)
+    drawn = layers.Layers(review, folder.blur, pictures.keep)
     # A discarded change keeps its pictures, since its row in the report opens them.
     every = {thing.id: drawn.change(thing) for thing in review.changed}
     features = [every[thing.id] for thing in review.standing]
@@ -89,8 +84,7 @@ def draw(folder: OutputFolder) -> SurveyResult:
     files.write_json(root / SUMMARY, summary := layers.summary_of(review))
     values = {"review": review, "survey": survey, "summary": summary}
     write_page(files, "survey.html", **values, parts=_Parts(folder, review, drawn))
-    for name in ("changes", layers.CROPS, PAIRS):
-        files.prune(root / name)
+    pictures.prune()
     return SurveyResult(
         headline=f"{block_text('survey.html', 'finding', **values)}\nReport: {root / REPORT}",
         summary=summary,
@@ -169,6 +163,40 @@ def _at(point: LatLon | None) -> maps.Position | None:
 
 def _frames(span: Span) -> str:
     return " to ".join(dict.fromkeys([span.first_frame, span.last_frame]))
+
+
+@dataclass(frozen=True)
+class _Pictures:
+    """Those that the layers point to. One whose frame is lost is all that is left of it."""
+
+    folder: OutputFolder
+    causes: dict[str, str] = field(default_factory=dict)
+    """Why each could not be drawn, by its name."""
+
+    def keep(self, name: str, picture: Callable[[], bytes]) -> str | None:
+        files, blur, path = self.folder.files, self.folder.blur, self.folder.path / name
+        if name.startswith(layers.CROPS) and files.owns(path):
+            files.spare([path])
+        else:
+            try:
+                files.write(path, picture())
+            except ItemError as error:
+                self.causes[name] = without_folders(str(error))
+                # A crop's name ends in a key of how it is drawn, so it may be there under another.
+                files.spare(path.parent.glob(f"{path.stem.rsplit('-', 1)[0]}*"))
+                return name if layers.is_as_chosen(path, blur) else None
+        layers.note_drawn(path, blur)
+        return name
+
+    def prune(self) -> None:
+        for name in ("changes", layers.CROPS, PAIRS):
+            self.folder.files.prune(self.folder.path / name)
+        if self.causes:
+            warn(
+                f"{count(len(self.causes), 'picture')} cannot be drawn: "
+                f"{next(iter(self.causes.values()))} Those that were drawn before stay, but no "
+                "layer points to one that may be sharp."
+            )
 
 
 @dataclass(frozen=True)

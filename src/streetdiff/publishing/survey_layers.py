@@ -15,7 +15,7 @@ import shapely
 from PIL import ImageColor
 
 from streetdiff.detect.detection import SIDES
-from streetdiff.engine.stage import content_key
+from streetdiff.engine.stage import content_key, file_digest
 from streetdiff.imagery.pictures import PhotoFile, Picture
 from streetdiff.imagery.pixels import Rgb, encode, resize, size_of
 from streetdiff.panel.layers import point_on
@@ -179,11 +179,22 @@ class Layers:
 
     def _whole(self, view: View) -> bytes:
         shown = self._blur(sharp := PhotoFile(self._root / view.picture))
-        return (
-            sharp.path.read_bytes()
-            if shown.digest == sharp.digest
-            else encode(shown.load(), "JPEG")
-        )
+        pixels = shown.load()  # Also of a frame that is only copied, since it may be damaged.
+        return sharp.path.read_bytes() if shown.digest == sharp.digest else encode(pixels, "JPEG")
+
+
+def is_as_chosen(picture: Path, blur: Blurrer) -> bool:
+    """Whether it is there, and was drawn with such blurring."""
+    return picture.is_file() and blur.store().get(_drawn_key(picture, blur)) is not None
+
+
+def note_drawn(picture: Path, blur: Blurrer) -> None:
+    if not is_as_chosen(picture, blur):
+        blur.store().put(_drawn_key(picture, blur), "true")
+
+
+def _drawn_key(picture: Path, blur: Blurrer) -> str:
+    return content_key("drawn", file_digest(picture), blur.method)
 
 
 def name_of(listing: Listing) -> str:

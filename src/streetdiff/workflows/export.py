@@ -6,7 +6,7 @@ from typing import Literal, TypeAlias, get_args
 
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
-from streetdiff.exports.changes import ExportResult, Selection, write_changes
+from streetdiff.exports.changes import ExportResult, LayerExport, Selection, write_changes
 from streetdiff.exports.labels import write_coco, write_dataset
 from streetdiff.exports.layers import KINDS
 from streetdiff.exports.release import write_release
@@ -86,34 +86,27 @@ def export(
             raise InputError(f"{root} is not the output of a streetdiff command.")
         if unreviewed is False:
             raise InputError("A release holds every pair, so leave out --reviewed-only.")
-    if is_survey(root):
-        return export_survey(
-            root,
-            format,
-            _layer_path(root / EXPORT if out is None else Path(out), format),
-            unreviewed=unreviewed is not False,
+    layer = None
+    if format in KINDS:
+        layer = LayerExport(
+            root=root,
+            format=format,
+            path=_layer_path(root / EXPORT if out is None else Path(out), format),
             temporary=temporary,
             min_confidence=min_confidence,
             blur=blur,
             overwrite=overwrite,
         )
+        if is_survey(root):
+            return export_survey(layer, unreviewed=unreviewed is not False)
     if format == "worklist":
         raise InputError(f"--format worklist is for the output of `survey`, which {root} is not.")
     chosen = Selection(root, format != "dataset" if unreviewed is None else unreviewed)
     needs_pairs = format != "release"
     if (needs_pairs or recorded_pairs(root)) and (set_aside := chosen.results.set_aside_note()):
         warn(set_aside)
-    if format in KINDS:
-        path = _layer_path(root / EXPORT if out is None else Path(out), format)
-        return write_changes(
-            chosen,
-            format,
-            path,
-            temporary=temporary,
-            min_confidence=min_confidence,
-            blur=blur,
-            overwrite=overwrite,
-        )
+    if layer:
+        return write_changes(chosen, layer)
     target = root / EXPORT / format if out is None else Path(out)
     if target.suffix.lower() in _FILE_SUFFIXES:
         raise InputError(f"--format {format} writes several files, so give --out a folder.")
