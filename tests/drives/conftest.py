@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import cameras, streets
 
-from streetdiff.drives import telemetry
+from streetdiff.drives import reading, telemetry
 from streetdiff.drives.passes import on_one_plane
 from streetdiff.drives.reading import PassOptions, open_pass, read_pass
 from streetdiff.engine.store import Store
@@ -19,6 +19,12 @@ def _no_exiftool(request, monkeypatch):
     """It would be started for every video that holds no GPS."""
     if "exiftool" not in request.node.name:
         monkeypatch.setattr(telemetry, "has_exiftool", lambda: False)
+
+
+@pytest.fixture
+def uncalibrated(monkeypatch):
+    """For tests of where frames are. Finding the camera's facing and bonnet would take longer."""
+    monkeypatch.setattr(reading, "_calibrated", lambda read, _: read)
 
 
 @pytest.fixture

@@ -19,7 +19,7 @@ def clip(tmp_path):
 
 
 @pytest.fixture
-def read(read):
+def read(read, uncalibrated):
     return lambda source, **options: read(source, **{"spacing_m": 20} | options)
 
 

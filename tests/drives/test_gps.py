@@ -14,7 +14,7 @@ from streetdiff.errors import InputError
 
 
 @pytest.fixture
-def read(read):
+def read(read, uncalibrated):
     return lambda source: read(source, spacing_m=12)
 
 

@@ -262,6 +262,7 @@ def finding(*changes):
 @contextmanager
 def _as_method(map_pass, revisit):
     with (
+        mock.patch("streetdiff.drives.reading._calibrated", lambda read, _: read),
         mock.patch("streetdiff.places.routes.mapping.map_pass", map_pass),
         mock.patch("streetdiff.places.routes.revisit.revisit", revisit),
     ):
