@@ -11,7 +11,9 @@ drive a van hides a bin. Each street is surveyed with several registers, each up
 
 london_register.csv is model-labelled from the frames, once, and before the method was run on them.
 Each thing is placed by eye, in metres ahead and to the right of a frame of the new pass, so it
-shares that pass's GPS error. The list is not complete, so `new` is not scored there.
+shares that pass's GPS error. The list is not complete, so `new` is not scored there. As a control,
+a further run adds decoys: rows at other assets' places, with no labelled asset of their kind near.
+A decoy that is `present` has been matched by chance, or with a thing that the list lacks.
 
 `scale` measures what follows the method (histories, matching, the record and the files), on three
 made-up drives with an asset every 20 m, of which one in twenty changes. Its pictures are few.
@@ -39,6 +41,7 @@ import streetdiff
 from streetdiff.drives.passes import Frame, Pass
 from streetdiff.drives.tracks import Plane, courses_deg
 from streetdiff.imagery.pictures import PhotoFile
+from streetdiff.places.asset_kinds import kind_of
 from streetdiff.workflows import survey as workflow
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -61,6 +64,7 @@ STORIES = {
 """A letter for each drive: there (o), with another look (a), not there (-) or behind a van (?)."""
 UNLISTED = ("ooo", "-oo", "--o")
 NEW_WITHIN_M = 5
+DECOY_APART_M = 12
 
 
 def van(street: streets.Street, along_m: float, right_m: float) -> streets.Thing:
@@ -199,14 +203,32 @@ def london(data: Path, out: Path, routes: list[str]) -> Iterator[pd.DataFrame]:
         )
         lat, lon = np.transpose([plane.degrees(spot) for spot in spots])
         listed = rows[["kind"]].assign(id=rows.index, lat=lat, lon=lon, truth=rows["status"])
+        with_decoys = pd.concat([listed, decoys(listed, spots)])
         for given in (passes[1:], passes):
-            found = streetdiff.survey(*given, out=out / route, inventory=listed, **OPTIONS).assets
+            found, control = (
+                streetdiff.survey(*given, out=out / route, inventory=one, **OPTIONS).assets
+                for one in (listed, with_decoys)
+            )
+            found = pd.concat([found, control.query("truth == 'decoy'")])
             yield found.fillna({"truth": "unlabelled"}).assign(drives=len(given))
+
+
+def decoys(listed: pd.DataFrame, spots: np.ndarray) -> pd.DataFrame:
+    """Each row's words, at the place of the row that is half of the list away."""
+    elsewhere, kinds = (
+        np.roll(np.arange(len(listed)), len(listed) // 2),
+        listed["kind"].map(kind_of),
+    )
+    near = cdist(spots[elsewhere], spots) < DECOY_APART_M
+    free = ~(near & np.equal.outer(kinds.to_numpy(), kinds.to_numpy())).any(axis=1)
+    lat, lon = listed[["lat", "lon"]].to_numpy()[elsewhere].T
+    return listed.assign(id=listed["id"] + 1000, lat=lat, lon=lon, truth="decoy")[free]
 
 
 def summarise(tables: Iterable[pd.DataFrame]) -> None:
     for drives, rows in pd.concat(tables, ignore_index=True).groupby("drives"):
-        listed, present = rows.dropna(subset="asset_id"), rows.query("truth == 'present'")
+        listed = rows.dropna(subset="asset_id").query("truth != 'decoy'")
+        present = rows.query("truth == 'present'")
         right, gone = (
             (listed["truth"] == listed["status"]).sum(),
             (present["status"] == "gone").sum(),
