@@ -123,16 +123,17 @@ def test_no_asset_is_gone_on_doubtful_evidence(tmp_path):
     assert "may be asset off" in assets["evidence"][4]
 
 
-def test_a_bare_pole_shows_no_sign_and_a_signs_pole_is_no_new_lamp(tmp_path):
+def test_a_pole_shows_no_sign_nor_a_hoarding_a_barrier_and_a_signs_pole_is_no_new_lamp(tmp_path):
     things = [
         Truth("pole", 5, 20, "o"),
         Truth("pole", 5, 44, "o"),
         Truth("traffic sign", 5, 44, "o"),
+        Truth("hoarding", -5, 56, "o"),
     ]
     rows = [("lamp", "Lamp", -5, 20), ("lost", "Stop sign", 5, 20), ("up", "Stop sign", 5, 44)]
-    listed = register(tmp_path / "r.csv", *rows)
+    listed = register(tmp_path / "r.csv", *rows, ("replaced", "Roadworks barrier", -5, 56))
     assets = Street(things, [Route()], tmp_path).survey(tmp_path / "out", inventory=listed).assets
-    assert assets["status"][1:3].tolist() == ["not_seen", "present"]
+    assert assets["status"][1:4].tolist() == ["not_seen", "present", "not_seen"]
     assert assets.query("status == 'new'")["lat"].tolist() == pytest.approx([lat_lon(5, 20)[0]])
 
 

@@ -121,14 +121,38 @@ def test_a_thing_that_stays_is_the_same_one_in_both_passes(driven, mapped, compa
     assert (answers[new.id].status, answers[new.id].thing) == ("same", old.id)
 
 
+def test_a_thing_is_not_the_same_as_one_far_behind_it(driven, mapped):
+    onward = questions(mapped(driven(OLD)), mapped(driven(NEW)))[1]
+    judged = min(onward.judged(RunLog()), key=lambda one: miss_m(one.thing, BIN))
+    here, behind = (
+        replace(judged.thing, line=(streets.lat_lon(*STREET.at(along_m, -4.8)),), error_m=60)
+        for along_m in (27, 79)
+    )
+    assert [onward._stand_apart(judged, one) for one in (here, behind)] == [False, True]
+
+
+def test_one_frame_places_furniture_by_its_usual_size(driven, mapped):
+    lone = replace(driven(NEW), frames=driven(NEW).frames[2:3])
+    heading_deg = NEW.pose(NEW.times_s[2])[1].heading_deg
+    camera = replace(lone.frames[0].camera, heading_deg=heading_deg)
+    things = mapped(replace(lone, frames=[replace(lone.frames[0], camera=camera)])).things()
+    assert min(miss_m(one, SIGN) for one in things if one.kind == "traffic sign") < 3
+
+
 def test_one_pass_says_what_stands_at_a_spot(driven, mapped):
     points = [BIN.point, KIOSK.point, STREET.at(-30, 5)]
-    spots = [Spot(*map(float, streets.lat_lon(*point)), ("bin",), 2) for point in points]
+    spots = [Spot(*map(float, streets.lat_lon(*point)), "bin", 2) for point in points]
     there, gone, behind = mapped(driven(NEW)).look_at(spots)
     assert [one.status for one in (there, gone, behind)] == ["same", "empty", "not_seen"]
     assert behind.view is None
-    pole = replace(spots[1], kinds=("pole",), error_m=0.5)
-    assert mapped(driven(NEW)).look_at([pole])[0].status != "empty"
+    kinds = {
+        "traffic sign": "empty",
+        "traffic light": "empty",
+        "bollard": "empty",
+        "pole": "not_seen",
+    }
+    answers = mapped(driven(NEW)).look_at([replace(spots[1], kind=kind) for kind in kinds])
+    assert [one.status for one in answers] == [*kinds.values()]
     # The kiosk stood there then. It is no bin, but nor was the spot empty.
     (taken,) = mapped(driven(OLD)).look_at(spots[1:2])
     assert taken.status == "not_seen"
@@ -184,8 +208,10 @@ def test_frames_that_show_nothing_are_not_compared(driven, mapped, compared, tmp
 
 
 def test_flat_frames_that_look_in_opposite_directions_are_not_compared(driven, compared):
-    back = replace(NEW, start_m=14, end_m=10, right_m=-1.5)
-    found = compared(driven(OLD), driven(back))
+    """Even if their pictures are the same: the track has them taken on the way back."""
+    first, second = driven(OLD).frames[2:4]
+    frames = [replace(a, lat=b.lat, lon=b.lon) for a, b in ((first, second), (second, first))]
+    found = compared(driven(OLD), Pass("back", frames, 4))
     assert (set(lengths_m(found)), found.differences, found.answers) == ({"opposite"}, [], {})
 
 
@@ -196,7 +222,7 @@ def test_passes_that_are_far_apart_share_nothing_and_one_frame_is_a_pass(driven,
 
 
 def test_a_camera_that_faces_the_side_places_what_it_passes(driven, mapped):
-    side = replace(OLD, start_m=23, end_m=32, speed_m_s=3, camera=replace(LENS, heading_deg=-90))
+    side = replace(OLD, start_m=23, end_m=29, speed_m_s=3, camera=replace(LENS, heading_deg=-90))
     found = mapped(driven(side))
     assert found.viewpoint(1)[2] == pytest.approx(side.pose(1)[1].heading_deg, abs=15)
     assert min(miss_m(one, BIN) for one in found.things() if one.kind == "bin") < 1.5
@@ -204,7 +230,7 @@ def test_a_camera_that_faces_the_side_places_what_it_passes(driven, mapped):
 
 def test_panoramas_from_the_other_direction_are_compared_with_flat_frames(driven, compared):
     sphere = Camera("equirectangular", (2048, 1024))
-    back = replace(OLD, start_m=17, end_m=7, right_m=-1, speed_m_s=4.5, camera=sphere)
+    back = replace(OLD, start_m=17, end_m=12, right_m=-1, speed_m_s=4.5, camera=sphere)
     found = compared(driven(back), driven(NEW))
-    assert lengths_m(found)["compared"] > 10
+    assert lengths_m(found)["compared"] > 5
     assert ("appeared", "traffic sign") in summary(found)

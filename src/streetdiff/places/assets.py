@@ -40,6 +40,8 @@ _OTHER_KIND, _NOT_STANDING, _DOUBT, _UNLIKE = 0.45, 0.1, 0.15, 0.3
 _OWN_SHARE = 0.3
 _ONE_POLE_M = 2.0
 _ON_POLES = ("traffic sign", "traffic light", "bus stop")
+_OFTEN_REPLACED = ("barrier", "hoarding")
+"""Works leave a like thing where one of these stood, so only its own kind shows that it stands."""
 _NEAR_M = REGISTER_ERROR_M + 1
 """From an asset to its thing, where the track is right."""
 
@@ -102,11 +104,10 @@ def match(
 
     matches = [Matched(meant[text]) for text in words]
     for asset, (row, kind) in enumerate(zip(passed, kinds, strict=True)):
-        expected = tuple(sorted(alike(kind))) if kind else ()
         points = shapely.get_coordinates([_middle(one.assets[asset]) for one in lined])
         matches[row] = Matched(
             kind,
-            tuple(Spot(*plane.degrees(point), expected, REGISTER_ERROR_M) for point in points),
+            tuple(Spot(*plane.degrees(point), kind, REGISTER_ERROR_M) for point in points),
             histories[chosen[asset]] if asset in chosen else None,
             rivals=tuple(passed[rivals[asset]].tolist()),
             stray=strays.get(asset),
@@ -317,7 +318,7 @@ def _unlikeness(kind: str | None, history: History) -> float:
     # No asset is gone because something else has gone, and a bare pole does not show a sign.
     is_bare = history.kind == "pole" and kind in _ON_POLES
     may_be = kind and history.kind in alike(kind) and history.stands and not is_bare
-    return penalty + _OTHER_KIND if may_be else np.inf
+    return penalty + _OTHER_KIND if may_be and kind not in _OFTEN_REPLACED else np.inf
 
 
 def _strays(

@@ -50,8 +50,8 @@ class Spot:
 
     lat: float
     lon: float
-    kinds: tuple[str, ...] = ()
-    """What is expected there, of `LASTING_KINDS`. Empty for anything."""
+    kind: str | None = None
+    """What is expected there, of `LASTING_KINDS`. None for anything."""
     error_m: float = 3.0
 
 

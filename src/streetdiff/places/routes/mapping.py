@@ -32,7 +32,7 @@ from streetdiff.places.routes.spots import answers_at
 from streetdiff.places.routes.things import Followed, Posed
 from streetdiff.results import RunLog
 
-VERSION = 2
+VERSION = 5
 """Raise it with any change to what the steps here or in `looks` store."""
 BASELINE_M = 5.0
 """A frame's depth comes from its neighbours, and from those within this distance."""

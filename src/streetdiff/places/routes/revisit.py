@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 from cachetools import LRUCache, cachedmethod
 from scipy.spatial import KDTree
+from scipy.spatial.distance import cdist
 
 from streetdiff.detect.detection import Side
 from streetdiff.detect.kinds import LABELS
@@ -39,6 +40,8 @@ PLACE_CONTEXT = 0.35
 """The margin of the crop of a thing's place in the other pass, which is known only roughly."""
 SAME_KIND = 1.0
 """In logits: how much less like a kind its place may look, and still hold one."""
+FURTHEST_TWIN_M = 20.0
+"""However badly two passes place a thing. Further apart, they are not known to show the same."""
 EXTENDS_FROM = 0.5
 """The share of the threshold from which a thing may be part of a change."""
 
@@ -127,7 +130,7 @@ class Question:
     own: PassMap
     other: PassMap
     abreast: Mapping[int, Abreast]
-    _owners: LRUCache[range, dict[tuple[int, int], str]] = field(
+    _owners: LRUCache[range, dict[tuple[int, int], Thing]] = field(
         default_factory=lambda: LRUCache(4)
     )
 
@@ -205,11 +208,11 @@ class Question:
             return None
         if judged.probability >= self.threshold:
             status: Status = "altered" if judged.in_both else "empty"
-            twin = self._twin(judged.looks) if judged.in_both else None
+            twin = self._twin(judged) if judged.in_both else None
             return Answer(status, round(judged.probability, 3), judged.place, twin)
         differs = Score.load().part("differs", judged.evidence)
         if judged.seen and differs < SAME_BELOW:
-            return Answer("same", round(1 - differs, 3), judged.place, self._twin(judged.looks))
+            return Answer("same", round(1 - differs, 3), judged.place, self._twin(judged))
         return Answer("not_seen", 1.0, judged.place)
 
     def candidate(self, judged: Judged, plane: Plane | None) -> Candidate:
@@ -263,23 +266,35 @@ class Question:
         line = tuple(map(plane.degrees, plane.metres(*np.transpose(thing.line)) + offset_m / 2))
         return replace(thing, line=line, error_m=round(float(np.sqrt(max(variance, 1))), 1))
 
-    def _twin(self, looks: Looks) -> str | None:
+    def _twin(self, judged: Judged) -> str | None:
         """The id of the other pass's thing whose boxes most of the looks found at the place."""
-        votes = Counter[str | None]()
+        votes, looks = Counter[Thing | None](), judged.looks
         for frame, number, weight in zip(
             looks["frame"], looks["twin_number"], score.weights_of(looks), strict=True
         ):
             parts = [part for part in self.other.parts if part.start - PART <= frame < part.stop]
             owners = (self._owners_in(part).get((int(frame), int(number))) for part in parts)
             votes[next(filter(None, owners), None)] += weight
-        return votes.most_common(1)[0][0]
+        twin = votes.most_common(1)[0][0]
+        return twin.id if twin and not self._stand_apart(judged, twin) else None
+
+    def _stand_apart(self, judged: Judged, twin: Thing) -> bool:
+        """Whether one is only behind the other, once the gap between the tracks is taken out."""
+        thing, plane = judged.thing, self.own.route.plane
+        if not (plane and thing.error_m and twin.error_m):
+            return False
+        if (offset_m := self._offset_m(judged.own.frame, plane)) is None:
+            return False
+        own, theirs = (plane.metres(*np.transpose(one.line)) for one in (thing, twin))
+        reach_m = min(np.hypot(thing.error_m, twin.error_m), FURTHEST_TWIN_M)
+        return bool(cdist(own + offset_m, theirs).min() > reach_m)
 
     @cachedmethod(lambda self: self._owners)
-    def _owners_in(self, part: range) -> dict[tuple[int, int], str]:
-        """The id of a listed thing, by the frame and number of each of its boxes."""
+    def _owners_in(self, part: range) -> dict[tuple[int, int], Thing]:
+        """Each listed thing, by the frame and number of each of its boxes."""
         listed = {thing.id for thing in self.other.listed(part)}
         return {
-            (sighting.frame, number): one.thing.id
+            (sighting.frame, number): one.thing
             for one in self.other.followed(part)
             if one.thing.id in listed
             for sighting, number in zip(one.thing.sightings, one.numbers, strict=True)

@@ -1,6 +1,6 @@
 """What one pass shows at a bare spot, such as a row of an asset register."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Collection, Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,10 +13,11 @@ from streetdiff.detect.detection import Surface
 from streetdiff.detect.kinds import LASTING_KINDS
 from streetdiff.drives.passes import Pass
 from streetdiff.drives.tracks import Array
+from streetdiff.places.asset_kinds import alike
 from streetdiff.places.routes.depth import NEARNESS
 from streetdiff.places.routes.findings import Answer, Sighting, Spot, Thing
 from streetdiff.places.routes.poses import Pose
-from streetdiff.places.routes.things import Posed, as_box
+from streetdiff.places.routes.things import USUAL_M, Posed, as_box
 
 NEAREST_M, FURTHEST_M = 3.0, 20.0
 """From a camera. A bin that is further away is too small to be missed."""
@@ -27,12 +28,8 @@ IN_FRONT = 1.5
 EMPTY_FROM = 0.65
 """The probability from which a spot is called empty. One clear view gives 0.6, and two 0.84."""
 ONE_VIEW = 0.6
-LOOKALIKES = (
-    ("bin", "post box", "utility box", "container", "kiosk", "poster", "planter", "fire hydrant"),
-    ("traffic sign", "bus stop", "shop sign", "banner"),
-    ("pole", "traffic light", "bollard"),
-)
-"""A spot is not empty if what stands on it may only have been misnamed."""
+CLEAR_PX = 24
+"""A view is less clear if the thing would be fewer pixels tall. One of no usual size is 1 m."""
 OVERLOOKED = "pole"
 """Thin poles often get no box, so the lack of one does not show that a pole has gone."""
 FAINT_LOGIT = -1.5
@@ -72,10 +69,7 @@ def answers_at(
             )
             for n in tree.query(shape, "dwithin", np.hypot(widest_m, own_m)).tolist():
                 share = shape.distance(tree.geometries[n]) / np.hypot(spots[n].error_m, own_m)
-                if (
-                    thing.kind in (spots[n].kinds or LASTING_KINDS)
-                    and share < nearest.get(n, (1,))[0]
-                ):
+                if share < nearest.get(n, (1,))[0] and thing.kind in _expected(spots[n]):
                     nearest[n] = share, thing
     answers = {
         n: Answer("same", thing.confidence, thing.sightings[0], thing.id)
@@ -89,6 +83,11 @@ def answers_at(
         looks = (_look(posed(frame), points[n], spots[n]) for frame in placed[near[n]].tolist())
         answers[n] = _answer([look for look in looks if look], spots[n])
     return [answers[n] for n in range(len(spots))]
+
+
+def _expected(spot: Spot) -> Collection[str]:
+    """A spot is not empty if what stands on it may only have been misnamed."""
+    return alike(spot.kind) if spot.kind else LASTING_KINDS
 
 
 def _look(frame: Posed, point: Array, spot: Spot) -> _Look | None:
@@ -116,8 +115,10 @@ def _look(frame: Posed, point: Array, spot: Spot) -> _Look | None:
     nearer = frame.depth.nearness[patches] * np.linalg.norm(towards, axis=-1) > IN_FRONT
     clear = (shown * (1 - np.maximum(moving, standing * nearer))).mean(axis=0).min()
     box = np.concatenate([places[shown].min(axis=0), places[shown].max(axis=0)]).astype(np.float32)
-    boxes, expected = features.boxes, set(spot.kinds or LASTING_KINDS)
-    expected = expected.union(*(row for row in LOOKALIKES if expected & {*row}))
+    tall_m = np.nan_to_num(USUAL_M.get(spot.kind or "", (1,))[0], nan=1)
+    clear *= min(frame.view.camera.pixels_per_radian * tall_m / range_m / CLEAR_PX, 1)
+    # A box has had no closer look, so its name may be further off than a thing's.
+    boxes, expected = features.boxes, set[str]().union(*map(alike, _expected(spot)))
     inside = overlaps(boxes, box[None])[:, 0] > np.minimum(areas(boxes), areas(box)) / 4
     at_spot = frame.depth.odds[:, np.abs(np.log(NEARNESS * range_m)) < np.log(IN_FRONT)].sum(axis=1)
     covers = features.covers(boxes)
@@ -134,7 +135,7 @@ def _answer(looks: Sequence[_Look], spot: Spot) -> Answer:
     best = sorted(looks, key=lambda one: one.clear**2 / np.sqrt(one.range_m), reverse=True)[:3]
     clear = 1 - np.prod([1 - ONE_VIEW * one.clear**2 for one in best])
     empty = float(clear * (1 - np.mean([one.suspect for one in best])))
-    if OVERLOOKED in spot.kinds:
+    if spot.kind == OVERLOOKED:
         empty = 0.0
     if empty >= EMPTY_FROM:
         return Answer("empty", round(empty, 3), best[0].view)

@@ -26,6 +26,10 @@ LONGEST_GAP = 2
 """In frames: from one sighting of a thing to the next."""
 LEAST_OVERLAP, LEAST_LINK = 0.3, 1.05
 """Two boxes show one thing if they overlap so much, and overlap and likeness add up to this."""
+DEPTH_POWER, FURNITURE_POWER, OTHER_SORT = 0.1, 0.3, 0.4
+"""An overlap is discounted by this power of the odds of its nearness. Furniture is followed with
+that much more, or a row of lamps would be one far lamp, and loses so much as a box of another sort.
+The last two and ASTRAY were chosen on London's `works` and `shops`."""
 RANGES_M = np.geomspace(200, 2, 160)
 """Where along its best ray a thing is sought."""
 LOGIT_SCALE = 1.5
@@ -51,6 +55,28 @@ LINE_STEP_M, LINE_REACH_M = 5.0, 35.0
 TRACED_SHARE = 0.25
 """The standard deviation of a line's range, as a share of it: that of the ground at its foot."""
 FLAT_KINDS = ("crossing", "cycle lane", "road marking")
+
+USUAL_M = {
+    "pole": (np.nan, 7.0),
+    "traffic light": (1.2, 3.5),
+    "traffic sign": (0.8, 3.2),
+    "bollard": (1.1, np.nan),
+    "bin": (1.3, np.nan),
+    "post box": (1.6, np.nan),
+    "utility box": (1.5, np.nan),
+    "fire hydrant": (0.9, np.nan),
+    "traffic cone": (0.8, np.nan),
+    "bicycle rack": (1.0, np.nan),
+    "bench": (1.0, np.nan),
+}
+"""For street furniture: the height of its box, and that of its top above the ground, where those
+tell its range. Its patches often do not, since a thin thing gets the depth of what is behind it."""
+USUAL_SHARE, DEPTH_DOUBT = 0.3, 0.01
+"""The standard deviation of the logarithm of such a height; and the least probability that its
+patches leave to any nearness."""
+ASTRAY = 0.05
+"""The sideways error of one camera's place from another's, as a share of their distance. It is
+allowed for where a usual size can settle what the bearings then leave open."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -93,9 +119,28 @@ class Posed:
         return np.asarray(weights / weights.sum(axis=1, keepdims=True), np.float32)
 
     @cached_property
+    def furniture(self) -> Floats:
+        """USUAL_M × boxes: the probability of being of each of those kinds.
+
+        It is 0 for a site, and for a box that more likely holds something else.
+        """
+        logits = self.view.features.logits[: len(self.boxes), : len(LASTING_KINDS)]
+        shares = softmax(2 * LOGIT_SCALE * logits.T, axis=0)[[*map(LASTING_KINDS.index, USUAL_M)]]
+        return np.asarray(shares * (shares.sum(axis=0) > 0.5) * (self.groups < 0))
+
+    @cached_property
     def odds(self) -> Floats:
-        """Boxes × NEARNESS: the probability of each."""
-        return np.asarray(self.cores @ self.depth.odds)
+        """Boxes × NEARNESS: the probability of each, by its patches and its kind's usual size."""
+        by_patches, top, bottom = self.cores @ self.depth.odds, *self.outlines.swapaxes(0, 1)[1::2]
+        tall_m = np.linalg.norm(top - bottom, axis=1)[:, None] / NEARNESS
+        top_m = self.pose.height_m - self.in_world(top)[:, 1:2] / NEARNESS
+        usual_m = np.transpose([*USUAL_M.values()])[..., None, None]
+        misfits = np.log(np.stack([tall_m, top_m])[:, None].clip(0.1) / usual_m) / USUAL_SHARE
+        # Student's t, since some signs are three times the size of others.
+        by_kind = (by_patches + DEPTH_DOUBT) / (1 + np.nansum(misfits**2, axis=0) / 6) ** 4
+        by_kind *= (self.furniture / by_kind.sum(axis=2))[..., None]
+        others = 1 - self.furniture.sum(axis=0).clip(max=1)
+        return np.asarray(by_kind.sum(axis=0) + others[:, None] * by_patches, np.float32)
 
     @cached_property
     def looks(self) -> Floats:
@@ -125,7 +170,9 @@ class Posed:
             columns = columns - (columns - columns[..., 4:]).round()
         return np.stack([columns.min(-1), rows.min(-1), columns.max(-1), rows.max(-1)], axis=-1)
 
-    def overlaps(self, carried: Array, other: View, boxes: Floats) -> Floats:
+    def overlaps(
+        self, carried: Array, other: View, boxes: Floats, power: float | Floats = DEPTH_POWER
+    ) -> Floats:
         """Own × other boxes: their overlap, at the best nearness that is not unlikely."""
         margin = np.r_[-0.5, -0.5, 0.5, 0.5] / np.tile(other.features.shape[::-1], 2)
         own, theirs = ((one.clip(0, 1) + margin).astype(np.float32) for one in (carried, boxes))
@@ -138,7 +185,7 @@ class Posed:
             for n in (0, 1)
         )
         shared = width * height / (areas(own)[..., None] + areas(theirs) - width * height)
-        likely = (self.odds / self.odds.max(axis=1, keepdims=True) + 0.002) ** 0.1
+        likely = (self.odds / self.odds.max(axis=1, keepdims=True) + 0.002) ** power
         return np.asarray((shared * likely[..., None]).max(axis=1))
 
     def in_world(self, rays: NDArray[Any]) -> Array:
@@ -196,8 +243,11 @@ def follow(frames: Iterable[Posed]) -> Iterator[Track]:
 def _links(first: Posed, second: Posed) -> Floats:
     """For every two boxes: above 0 if they may show one thing, and higher the likelier."""
     carried = first.carried(second.view, first.pose.motion_to(second.pose))
-    overlaps = first.overlaps(carried, second.view, second.boxes)
+    furniture = first.furniture.sum(axis=0)[:, None]
+    power = DEPTH_POWER + FURNITURE_POWER * furniture
+    overlaps = first.overlaps(carried, second.view, second.boxes, power)
     links = overlaps + first.looks @ second.looks.T - LEAST_LINK
+    links -= OTHER_SORT * np.abs(furniture - second.furniture.sum(axis=0))
     possible = (overlaps > LEAST_OVERLAP) & (first.groups[:, None] == second.groups)
     return np.asarray(links.clip(0) * possible)
 
@@ -277,7 +327,7 @@ def _range_m(track: Track) -> tuple[float, float]:
     best, number = track[0]
     points = best.pose.position + RANGES_M[:, None] * best.in_world(best.outlines[number, 4])
     tall = np.linalg.norm(best.outlines[number, 1] - best.outlines[number, 3]) * RANGES_M
-    log_odds = np.zeros(len(RANGES_M))
+    log_odds, astray = np.zeros(len(RANGES_M)), ASTRAY * best.furniture[:, number].sum()
     for frame, n in track:
         towards = points - frame.pose.position
         ranges_m = np.linalg.norm(towards, axis=1)
@@ -287,9 +337,9 @@ def _range_m(track: Track) -> tuple[float, float]:
         width, height = np.linalg.norm(frame.outlines[n, :2] - frame.outlines[n, 2:4], axis=1)
         share = 0.5 if frame.cut[n] or best.cut[number] else 0.1
         misses = np.linalg.norm(unit(towards) - frame.in_world(frame.outlines[n, 4]), axis=1)
-        log_odds -= 2 * np.log1p(
-            (misses / (frame.view.patch_rad / 4 + share * np.sqrt(width * height))) ** 2 / 2
-        )
+        astray_rad = astray * np.linalg.norm(frame.pose.point - best.pose.point) / ranges_m
+        error_rad = frame.view.patch_rad / 4 + share * np.sqrt(width * height) + astray_rad
+        log_odds -= 2 * np.log1p((misses / error_rad) ** 2 / 2)
         log_odds -= np.log1p((np.log(tall / ranges_m / height) / 0.3) ** 2)
     below = softmax(log_odds).cumsum()
     far, middle, near = np.interp([0.16, 0.5, 0.84], below, RANGES_M)
