@@ -5,7 +5,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import scenes
+from support import charts, scenes
 from support.pixel_detector import with_object
 from support.redrawing import assert_report_restores
 from support.review_page import decide, finish
@@ -101,6 +101,7 @@ def surveys(tmp_path):
 
 
 @pytest.mark.usefixtures("detector")
+@charts.put_back()
 def test_plan_gives_reasons_measures_recall_and_touches_no_photograph(surveys, tmp_path, cli):
     old, new, queries = surveys
     (new / "cut short.jpg").write_bytes(b"\xff\xd8\xff")

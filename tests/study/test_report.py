@@ -51,6 +51,7 @@ def test_a_reviewed_study_is_restored_after_a_move(panel, out, server, tmp_path)
     restored(moved / "out")
 
 
+@charts.put_back()
 def test_images_given_in_memory_are_restored_with_no_torch(out):
     streetdiff.compare(street(1), with_object(street(1)), out=out, vlm="none")
     files = drawn_files(out)
