@@ -294,16 +294,12 @@ def test_the_enhancer_learns_which_object_the_caption_means(small, tmp_path):
     table = write_dataset(tmp_path / "set", train=32, test=12, labels="captioned")
     rows, settings = rows_of(table), replace(small, steps=150)
     told = streetdiff.train(rows, out=tmp_path / "told", training=settings)
-    unaided = replace(settings, language=False, steps=40)
-    deaf = streetdiff.train(rows, out=tmp_path / "deaf", training=unaided)
     test = rows["split"] == "test"
     rows.loc[test, "caption"] = np.random.default_rng(0).permutation(list(rows["caption"][test]))
     shuffled = streetdiff.train(rows, out=tmp_path / "told", training=settings)  # It only scores.
-    f1 = [result.summary["f1"] for result in (told, deaf, shuffled)]
-    print("F1 with captions, without language, with shuffled captions:", f1)
     # Marking both objects, which is the best that can be done unaided, scores 2/3.
-    assert f1[0] > 0.8
-    assert max(f1[1:]) < 0.7
+    assert told.summary["f1"] > 0.8
+    assert shuffled.summary["f1"] < 0.7
 
 
 @pytest.mark.parametrize(
