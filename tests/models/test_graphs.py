@@ -34,7 +34,7 @@ def test_dinov2_gives_the_features_of_transformers_at_any_shape():
     for size in ((210, 140), (70, 252)):
         image = resize(PAGODA, size)
         expected = reference(imagenet_batch(image, PLAIN)).last_hidden_state[0, 1:]
-        found = network.at_depths(image).flatten(0, 2)
+        found = torch.from_numpy(network.patches(image)).flatten(0, 1)
         assert torch.cosine_similarity(found, expected).mean() > 0.98
 
 

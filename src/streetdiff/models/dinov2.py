@@ -16,12 +16,14 @@ PATCH_PX = 14
 
 class Dinov2:
     def __init__(self, name: str, runtime: Runtime, depths: Sequence[int] = ()) -> None:
-        """`depths` counts the blocks after which to read features. The default is the last."""
+        """`depths` counts the blocks after which to read features. The default is each quarter of
+        them, as the detector reads, so that one compiled network serves both."""
         config = checkpoint(name).config
         if config.get("model_type") != "dinov2":
             raise InputError(f"The model {name} is not a DINOv2, such as facebook/dinov2-small.")
         self.width: int = config["hidden_size"]
-        self._graph = _Dinov2, name, runtime, tuple(depths or [config["num_hidden_layers"]])
+        quarters = (config["num_hidden_layers"] * n // 4 for n in range(1, 5))
+        self._graph = _Dinov2, name, runtime, tuple(depths or quarters)
 
     def patches(self, image: Rgb) -> Floats:
         """The deepest features, rows × columns × width. Both sides are multiples of 14."""
