@@ -1,4 +1,5 @@
 import json
+from unittest import mock
 
 import numpy as np
 import pandas as pd
@@ -53,6 +54,7 @@ def test_served_captions_choose_the_masks_and_no_person_is_sent(data, tmp_path):
         assert same_size[TORSO].std() < 3 < after[TORSO].std()
 
 
+@mock.patch("streetdiff.detect.annotation.NAMED", 1)  # Each name takes the embedded VLM seconds.
 def test_unlabelled_pairs_become_a_detector_by_way_of_a_review(data, page, tmp_path, cli):
     razed = [data / "tsunami" / visit / "00000057.jpg" for visit in ("t1", "t0")]
     quiet = [data / "michigan" / "place2" / f"visit{visit}.jpg" for visit in ("09", "10")]
