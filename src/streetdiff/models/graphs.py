@@ -4,6 +4,7 @@ An adapter subclasses Graph and calls `runnable`. With OpenVINO the graph is bui
 compiled on first use; later processes read it from the cache and never import transformers.
 """
 
+import gc
 import inspect
 from collections.abc import Mapping, Sequence
 from functools import cache
@@ -83,8 +84,7 @@ class _NotConvertibleError(StreetdiffError):
 def _compiled(kind: type[Graph], name: str, runtime: Runtime, options: Sequence[Any]) -> Forward:
     precision = kind.compiled_as.get(runtime.precision, runtime.precision)
 
-    def make() -> bytes:
-        _say_once(f"Compiling {name} for this processor. This happens once.")
+    def exported() -> bytes:
         with torch.random.fork_rng(devices=[]), torch.inference_mode(False), torch.no_grad():
             graph = kind(name, *options).eval()
             examples = [graph.example(load_rgb(path)) for path in _CALIBRATION]
@@ -95,6 +95,12 @@ def _compiled(kind: type[Graph], name: str, runtime: Runtime, options: Sequence[
                 return compiler.exported(converted, precision)
             except Exception as error:  # Tracing and converting raise from several families.
                 raise _NotConvertibleError(type(error).__name__) from error
+
+    def make() -> bytes:
+        _say_once(f"Compiling {name} for this processor. This happens once.")
+        content = exported()
+        gc.collect()  # A traced module is full of cycles, which hold on to its weights.
+        return content
 
     sources = (inspect.getfile(part) for part in (kind, compiler))
     code = [file_digest(Path(source)) for source in sources]
