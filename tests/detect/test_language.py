@@ -96,7 +96,7 @@ def test_look_for_finds_what_the_detector_missed_but_not_what_stood_there_alread
 
 
 def test_a_search_encodes_no_photograph_that_the_detector_has_seen(photo, monkeypatch):
-    settings = DetectorSettings(look_for="banners")
+    settings = DetectorSettings(look_for="cranes, banners")
     shown = photo("lane"), photo("lane_banner")
     detection = default_detector(settings).detect(*shown)
     monkeypatch.delattr(Dinov2, "on_device")
