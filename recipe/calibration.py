@@ -38,10 +38,10 @@ DESIGN = {
     "road_painted": "ground head area travel",
     "shown": "hidden at_edge one_drive",
     "lasting": "mover in_mover",
-    "shortlisted": "usual head twin one_drive in_mover nothing",
+    "shortlisted": "usual head twin one_drive in_mover nothing together alarm_together",
     "temporary": "peak peak_there peak_likeness alarm one_drive in_mover "
     "is_barrier is_crane is_advert",
-    "pair": "likeliest temporary",
+    "pair": "likeliest temporary one_drive",
 }
 """The evidence that each part weighs. It was chosen by cross-validation over places."""
 START = (
@@ -56,6 +56,9 @@ NEIGHBOURS_M = 60
 STAGED = ("added", *RARE_WAYS)
 MIN_FIT = 0.7
 """A staged change that no suspect fits so well teaches nothing."""
+RARE_LEADS = {"repainted": 1.0, "felled": 1.0}
+"""In log-odds. How many were staged says nothing of how common they are, and cross-validation finds
+no more false alarms with these."""
 SHRINKAGE = 1.0
 """The cost of a weight of 1, for evidence that has a standard deviation of 1."""
 FALSE_ALARMS, MISSES, STRANGERS = 0.08, 0.085, 0.02
@@ -141,6 +144,7 @@ def fit_rare_way(score: Score, way: str, studied: Sequence[Studied]) -> None:
     evidence = as_evidence(pd.concat([*staged, *real]))
     score[way].bias.zero_()
     fit_regression(score, way, evidence, torch.arange(len(evidence["area"])) < len(staged))
+    score[way].bias.add_(RARE_LEADS.get(way, 0))
 
 
 def fit_temporary(score: Score, studied: Sequence[Studied]) -> None:
@@ -162,8 +166,9 @@ def _fit_innocence(score: Score, part: str, evidence: Evidence, studied: Sequenc
 
 
 def fit_verdicts(score: Score, studied: Sequence[Studied]) -> None:
-    """On London's pairs alone, of which about half changed."""
-    streets = [s for s in studied if s.pair.group == "london" and score["place"](s.place) > 0]
+    """On London alone: its pairs, of which about half changed, and its neighbouring frames."""
+    compared = (one for one in studied if score["place"](one.place) > 0)
+    streets = [one for one in compared if one.pair.group in ("london", "one pass")]
     evidence = as_evidence(pd.concat(one.evidence for one in streets))
     evidence["likeliest"] = score.second_look(evidence)
     changed, weights = torch.tensor([one.pair.changed for one in streets]), _weights(streets)
@@ -179,7 +184,8 @@ def fit_verdicts(score: Score, studied: Sequence[Studied]) -> None:
 
     score["pair"].weight[0] = 1  # Were all suspects equal, none would be the likeliest.
     _minimise(score, ["pair"], evidence, loss)
-    confidences = log_odds().sigmoid().numpy()
+    repeats = torch.tensor([one.pair.group == "london" for one in streets])
+    confidences, changed = log_odds()[repeats].sigmoid().numpy(), changed[repeats]
     score.changed_from = float(np.quantile(confidences[~changed], 1 - FALSE_ALARMS))
     score.unchanged_below = float(np.quantile(confidences[changed], MISSES))
 

@@ -70,8 +70,8 @@ class Tuning:
         self._untuned = deepcopy(default_detector(start).score)
         self._score = score = deepcopy(self._untuned)
         self.network: nn.Module = nn.ModuleList(score[part] for part in TUNED).requires_grad_()
-        weighed = {"region", "temporary"}.union(*(score[part].names for part in TUNED))
-        self._names = sorted(weighed - {"usual"})
+        weighed = {"region", "temporary"}.union(*(score[part].names for part in (*TUNED, "pair")))
+        self._names = sorted(weighed - {"usual", "likeliest"})
         self._groups: list[list[Example]] = []
 
     def peak_rates(self) -> list[tuple[nn.Module, float]]:
@@ -142,7 +142,7 @@ class Tuning:
     def _leads(self, views: Sequence[View]) -> Tensor:
         """By how much, in log-odds, each of the likeliest suspects passes the pair's threshold."""
         rows = _named(torch.cat([view.evidence[view.shortlisted] for view in views]), self._names)
-        of_pair = self._score.of_pair(self._score.second_look(rows), rows["temporary"])
+        of_pair = self._score.of_pair(self._score.second_look(rows), rows)
         return of_pair - float(logit(self._score.changed_from))
 
     def _views(self, example: Example) -> list[View]:

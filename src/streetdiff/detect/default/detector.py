@@ -50,6 +50,9 @@ from streetdiff.models.sam2 import Sam2
 
 REMEMBERED_PHOTOGRAPHS = 12
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
+LISTED = 0.35
+"""The confidence from which a changed pair's other suspects are reported. Cross-validated over
+London's places, three in five of all reported objects are then on a labelled change."""
 GPU_BATCH = 8
 """Photographs: four pairs, or the views of two panoramas."""
 
@@ -103,7 +106,7 @@ class Detector:
             return replace(_drawn([], predictions), obstacle=why)
         changed = self.changed_patches(predictions)
         findings = self._findings(*self.suspects(predictions, changed), before, after)
-        sure = {one.suspect: one for one in findings if one.pair_confidence >= self._threshold}
+        sure = {one.suspect: one for one in self._changes(findings)}
         changes = [sure[suspect] for suspect in each_once([*sure])]
         old, new = predictions.values()
         widespread = is_widespread(old, new, changed["after"])
@@ -199,7 +202,7 @@ class Detector:
         chosen = shortlist(suspects, evidence, self.score)
         rows = as_evidence(evidence.iloc[chosen])
         log_odds = self.score.second_look(rows)
-        chances = torch.stack([log_odds, self.score.of_pair(log_odds, rows["temporary"])]).sigmoid()
+        chances = torch.stack([log_odds, self.score.of_pair(log_odds, rows)]).sigmoid()
         found = [
             Finding(suspects[n], own, pair, Name(kinds.likeliest_kind(suspects[n].logits), False))
             for n, (own, pair) in zip(chosen, chances.T.tolist(), strict=True)
@@ -211,9 +214,19 @@ class Detector:
             kept = self._with_rewording(kept, sign, chance)
         return kept
 
+    def _changes(self, findings: Sequence[Finding]) -> list[Finding]:
+        """Changes come together, so once one has decided the pair, others need less evidence."""
+        if not any(one.pair_confidence >= self._threshold for one in findings):
+            return []
+        return [
+            one
+            for one in findings
+            if one.pair_confidence >= self._threshold or one.confidence >= LISTED
+        ]
+
     def _named(self, found: Sequence[Finding], photographs: Mapping[Side, Rgb]) -> list[Finding]:
         """Only the changes are worth a look at their crops. The rest keep their boxes' names."""
-        changes = [one.suspect for one in found if one.pair_confidence >= self._threshold]
+        changes = [one.suspect for one in self._changes(found)]
         siglip = networks.image_embedder(kinds.MODEL, self.settings.device)
         names = dict(zip(changes, names_of(changes, photographs, siglip), strict=True))
         return [replace(one, name=names.get(one.suspect, one.name)) for one in found]

@@ -26,6 +26,7 @@ USUAL_WAYS = ("replaced", "rebuilt")
 RARE_WAYS = ("repainted", "felled", "road_painted")
 WAYS_TO_DIFFER = (*USUAL_WAYS, *RARE_WAYS)
 CONDITIONS = ("shown", "lasting")
+PARTS = ("patch", "place", *WAYS_TO_DIFFER, *CONDITIONS, "shortlisted", "temporary", "pair")
 
 
 class Regression(nn.Module):
@@ -82,7 +83,8 @@ class Score(nn.Module):
     @classmethod
     def load(cls, path: Path) -> Self:
         try:
-            return cls(**json.loads(path.read_bytes()))
+            stored = json.loads(path.read_bytes())
+            return cls(**stored | {"parts": {name: stored["parts"][name] for name in PARTS}})
         except (ValueError, TypeError, KeyError):
             raise InputError(
                 f"{path} is damaged, or is not a score of the default detector. Copy it again."
@@ -125,10 +127,10 @@ class Score(nn.Module):
         chance = logsigmoid(differs) + sum(logsigmoid(self[one](evidence)) for one in CONDITIONS)
         return chance - (-chance.clamp(max=-1e-5).expm1()).log()
 
-    def of_pair(self, log_odds: Tensor, temporary: Tensor | None = None) -> Tensor:
+    def of_pair(self, log_odds: Tensor, evidence: Evidence | None = None) -> Tensor:
         """The log-odds that a pair has changed, if its likeliest suspect has these."""
-        temporary = torch.zeros_like(log_odds) if temporary is None else temporary
-        pair: Tensor = self["pair"]({"likeliest": log_odds, "temporary": temporary})
+        evidence = evidence or dict.fromkeys(self["pair"].names, torch.zeros_like(log_odds))
+        pair: Tensor = self["pair"]({**evidence, "likeliest": log_odds})
         return pair
 
 
