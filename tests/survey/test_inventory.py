@@ -89,6 +89,13 @@ def test_a_thing_that_was_also_passed_the_other_way_is_one_asset_and_not_new(tmp
     assert result.changes[["before_date", "after_date"]].to_numpy().tolist() == [[APR, JUL]]
 
 
+def test_a_thing_that_could_be_anywhere_does_not_show_that_an_asset_stands(tmp_path):
+    """The bin at 14 m is placed at 44 m, give or take 31, where another one has gone."""
+    street = Street([Truth("bin", 5, 14, "o")], [Route(drift_m=30)], tmp_path)
+    listed = register(tmp_path / "r.csv", ("went", "bin", 5, 44))
+    assert statuses(street.survey(tmp_path / "out", inventory=listed))["went"] == "not_seen"
+
+
 def test_a_reviewers_status_outlasts_a_drive_that_tells_nothing_new(tmp_path):
     """The model never sees the first bin, so it takes that spot for empty in every drive."""
     things = [Truth("bin", 5, 38, "o--"), Truth("bin", 5, 56, "?o-")]

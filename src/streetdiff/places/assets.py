@@ -28,6 +28,8 @@ REGISTER_ERROR_M = 3.0
 FURTHEST_M = 8.0
 """However badly a thing is placed. Further, and it could be on the other kerb."""
 FURTHEST_SHIFT_M = 15.0
+VAGUEST_M = 20.0
+"""A thing whose place is less sure than this lies by an asset only by chance."""
 NEIGHBOURS, NEIGHBOURHOOD_M = 12, 150.0
 """A track's error changes slowly, so this many assets, within this distance, share it."""
 FEWEST_AGREEING = 3
@@ -301,6 +303,8 @@ def _costs(
     for drive, one in enumerate(lined):
         for asset, thing, metres in _within(one.assets, one.things, FURTHEST_SHIFT_M):
             error_m = histories[thing].things[drive].error_m or 0
+            if error_m > VAGUEST_M:
+                continue
             # Most of that error is the track's, which lining up takes out.
             reach_m = _NEAR_M + error_m * (_OWN_SHARE if one.lined_up[asset] else 1)
             shares[asset, thing].append(metres / min(reach_m, FURTHEST_M))
