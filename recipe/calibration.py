@@ -50,7 +50,7 @@ START = (
     | dict.fromkeys(CONDITIONS, 1.0)
 )
 """The biases from which fitting starts. The others start from 0."""
-WEIGHTS = {"tsunami": 0.2, "rebuilds": 0.2, "added": 0.6, "one pass": 1.5}
+WEIGHTS = {"tsunami": 0.2, "rebuilds": 0.6, "added": 0.6, "one pass": 1.5}
 """Of each group's pairs, against 1 for the rest."""
 NEIGHBOURS_M = 60
 STAGED = ("added", *RARE_WAYS)
@@ -61,10 +61,9 @@ RARE_LEADS = {"repainted": 1.0, "felled": 1.0}
 no more false alarms with these."""
 SHRINKAGE = 1.0
 """The cost of a weight of 1, for evidence that has a standard deviation of 1."""
-FALSE_ALARMS, MISSES, STRANGERS = 0.08, 0.085, 0.02
+FALSE_ALARMS, MISSES, STRANGERS = 0.08, 0.11, 0.02
 """The shares that the thresholds allow: of London's unchanged pairs, `changed`; of its changed
-pairs, `unchanged`; and of the pairs of different places, through the gate. The first two rise
-by about a third on places that were not fitted."""
+pairs, `unchanged`; and of the pairs of different places, through the gate."""
 
 
 def unfitted() -> Score:

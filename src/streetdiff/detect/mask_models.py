@@ -146,7 +146,8 @@ def _with_rims(classes: Labels) -> Labels:
     moving = classes == MaskClass.TRANSIENT
     if not moving.any():
         return classes
-    count, pieces, statistics, _ = cv2.connectedComponentsWithStats(classes)
+    count, numbers, statistics, _ = cv2.connectedComponentsWithStats(classes)
+    pieces = np.asarray(numbers, np.int32)
     passing = np.bincount(pieces[moving], minlength=count) > statistics[:, cv2.CC_STAT_AREA] / 2
     distances = cv2.distanceTransform((~moving).astype(np.uint8), cv2.DIST_L2, 3)
     passing[pieces[distances > RIM * classes.size**0.5]] = False
