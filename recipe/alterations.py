@@ -87,9 +87,11 @@ def felled(
             return
 
 
-def road_painted(pair: Labelled, predictions: Predictions) -> Iterator[Labelled]:
+def road_painted(
+    pair: Labelled, predictions: Predictions, rng: np.random.Generator
+) -> Iterator[Labelled]:
     """With a coloured lane or white bars on the ground ahead, if both photographs show that."""
-    own, rng = predictions["after"], np.random.default_rng([*pair.name.encode()])
+    own = predictions["after"]
     canvas, horizon = own.own.canvas, own.layout.horizon / own.layout.shape[0]
     x, y = np.moveaxis(pixel_positions(size_of(canvas)) / size_of(canvas), 2, 0)
     drop = (y - horizon).clip(1e-3)

@@ -38,10 +38,10 @@ DESIGN = {
     "road_painted": "ground head area travel",
     "shown": "hidden at_edge one_drive",
     "lasting": "mover in_mover",
-    "shortlisted": "usual head twin one_drive in_mover nothing together alarm_together",
+    "shortlisted": "usual head twin one_drive in_mover nothing",
     "temporary": "peak peak_there peak_likeness alarm one_drive in_mover "
     "is_barrier is_crane is_advert",
-    "pair": "likeliest temporary one_drive",
+    "pair": "likeliest temporary",
 }
 """The evidence that each part weighs. It was chosen by cross-validation over places."""
 START = (
@@ -165,9 +165,8 @@ def _fit_innocence(score: Score, part: str, evidence: Evidence, studied: Sequenc
 
 
 def fit_verdicts(score: Score, studied: Sequence[Studied]) -> None:
-    """On London alone: its pairs, of which about half changed, and its neighbouring frames."""
-    compared = (one for one in studied if score["place"](one.place) > 0)
-    streets = [one for one in compared if one.pair.group in ("london", "one pass")]
+    """On London's pairs alone, of which about half changed."""
+    streets = [s for s in studied if s.pair.group == "london" and score["place"](s.place) > 0]
     evidence = as_evidence(pd.concat(one.evidence for one in streets))
     evidence["likeliest"] = score.second_look(evidence)
     changed, weights = torch.tensor([one.pair.changed for one in streets]), _weights(streets)
@@ -183,8 +182,7 @@ def fit_verdicts(score: Score, studied: Sequence[Studied]) -> None:
 
     score["pair"].weight[0] = 1  # Were all suspects equal, none would be the likeliest.
     _minimise(score, ["pair"], evidence, loss)
-    repeats = torch.tensor([one.pair.group == "london" for one in streets])
-    confidences, changed = log_odds()[repeats].sigmoid().numpy(), changed[repeats]
+    confidences = log_odds().sigmoid().numpy()
     score.changed_from = float(np.quantile(confidences[~changed], 1 - FALSE_ALARMS))
     score.unchanged_below = float(np.quantile(confidences[changed], MISSES))
 

@@ -22,8 +22,9 @@ from streetdiff.learn.tuning import on_mask
 
 MIN_VERIFIED = 15
 """The weight of verified matches from which a pair is registered well enough to be altered."""
-MAX_ONE_DRIVE = 0.3
-"""Nothing is staged between two frames of one drive, since nothing changes so fast."""
+ONE_DRIVE = 0.3
+"""From this a pair looks like two frames of one drive. So do two dull days with one camera, and a
+thing is pasted into such pairs so that the score does not learn that they never change."""
 MAX_TRAVEL = 1.0
 """In camera heights. From further apart, a pasted thing's place may not be in both views."""
 
@@ -66,19 +67,22 @@ def patch_table(detector: Detector, pairs: Sequence[Labelled]) -> pd.DataFrame:
 
 def studies(detector: Detector, pairs: Sequence[Labelled], cut_outs: CutOuts) -> Iterator[Studied]:
     """Of each pair and, if it is unchanged and well registered, of changes made in it."""
-    rng = np.random.default_rng(0)
     for pair in track(pairs, "Gathering evidence", len(pairs)):
+        rng = np.random.default_rng([*pair.name.encode()])
         predictions = detector.predict(pair.before, pair.after)
         yield (real := _studied(detector, pair, predictions))
         registration = predictions["after"].registration
-        if pair.changed or pair.group == "one pass" or registration.verified < MIN_VERIFIED:
+        if pair.changed or registration.verified < MIN_VERIFIED:
             continue
-        made = [*repainted(pair, predictions, real.suspects, real.evidence, rng)]
-        if pair.group != "london" or registration.travel < MAX_TRAVEL:
-            made += furnished(pair, predictions, cut_outs, rng)
-            made += felled(pair, predictions, cut_outs, rng)
-            made += road_painted(pair, predictions)
-        for one in made if real.evidence["one_drive"].max() < MAX_ONE_DRIVE else ():
+        if pair.group == "one pass" or real.evidence["one_drive"].max() >= ONE_DRIVE:
+            made = [*furnished(pair, predictions, cut_outs, rng)]
+        else:
+            made = [*repainted(pair, predictions, real.suspects, real.evidence, rng)]
+            if pair.group != "london" or registration.travel < MAX_TRAVEL:
+                made += furnished(pair, predictions, cut_outs, rng)
+                made += felled(pair, predictions, cut_outs, rng)
+                made += road_painted(pair, predictions, rng)
+        for one in made:
             yield _studied(detector, one, detector.predict(one.before, one.after))
 
 

@@ -76,8 +76,11 @@ class Suspect:
     """For each of LABELS: OWL-ViT's, less much for a kind that a temporary thing cannot be."""
 
     def share_in(self, cover: Floats | float) -> float:
-        """The share of its change that lies under a map of its photograph's patches."""
-        mass = self.covers[self.side] * (self.changed + 0.05)
+        """The share of its change that lies under a map of its photograph's patches.
+
+        Patches that hardly differ count for next to nothing, so a wall lies in its new poster.
+        """
+        mass = self.covers[self.side] * (self.changed + 0.05) ** 2
         return float((mass * cover).sum() / mass.sum())
 
     def lies_in(self, others: Iterable["Suspect"]) -> bool:
@@ -116,7 +119,6 @@ def suspects_in(
     logits = things.logits[numbers]
     for row, peak in zip(rows, temporary, strict=True):
         logits[row, ~np.isin(LABELS, GROUPS[peak.group])] -= 100
-    evidence["alarm_together"] = evidence["alarm"] * evidence["together"]
     evidence["tree_gone"] = evidence["plant_gone"] * (2 * evidence["tree"]).clip(upper=1)
     carried = other.flow.pull(Tensor(covers)).numpy() * other.compared.numpy()
     kept = np.flatnonzero(evidence["in_view"] > MIN_IN_VIEW)
@@ -258,8 +260,6 @@ def _view(own: Prediction, boxes: Floats, covers: Floats) -> dict[str, Floats | 
         "hidden": _mean(covers, traffic * (1 - own.surface(Surface.MOVER))),
         "at_edge": ((boxes[:, :2] < 0.01) | (boxes[:, 2:] > 0.99)).any(axis=1) * moved,
         "travel": np.log1p(own.registration.travel),
-        # The head learned from nearby viewpoints, so its alarm means most between those.
-        "together": (1 + own.registration.travel) ** -2,
         "verified": min(np.log1p(own.registration.verified), 4),
         # Where the light is the same and the camera moved on, what differs is mostly the viewpoint.
         "one_drive": moved * expit(6 * np.log(ONE_LIGHT / (own.light_gap + 1))),
