@@ -14,6 +14,7 @@ import numpy as np
 import pandas as pd
 from numpy.typing import NDArray
 
+from recipe.conditions import on_another_day
 from recipe.labelled import Labelled, Thing
 from streetdiff.detect.default.detector import Detector
 from streetdiff.detect.default.predictions import Prediction, Predictions, opposite
@@ -85,6 +86,20 @@ def felled(
         if np.average(plants, weights=coverage(box[None], plants.shape)[0]) < 0.1:
             yield _with(pair, "felled", own.side, _pasted(own, tree, box), [Thing(own.side, box)])
             return
+
+
+def relit(detector: Detector, pairs: Sequence[Labelled]) -> Iterator[Labelled]:
+    """A photograph, and itself in harsh weather. Few real unchanged pairs coincide so well."""
+    for pair in pairs:
+        if pair.group in ("tsunami", "lenses", "gardens_point", "facades"):
+            rng, surfaces = (
+                np.random.default_rng([*pair.name.encode()]),
+                detector.surfaces(pair.after),
+            )
+            pixels = on_another_day(
+                pair.after.load(), surfaces, rng, 1.3, winter=rng.random() < 0.5
+            )
+            yield Labelled("relit", pair.name, pair.after, InMemory(pixels), False)
 
 
 def road_painted(

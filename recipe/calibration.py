@@ -10,7 +10,7 @@ from scipy.spatial.distance import cdist
 from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
-from recipe.alterations import cut_outs_in
+from recipe.alterations import cut_outs_in, relit
 from recipe.labelled import Labelled, other_places
 from recipe.study import Studied, patch_table, studies
 from streetdiff.detect.default.comparability import place_evidence
@@ -25,11 +25,13 @@ from streetdiff.detect.default.score import (
     surprise,
 )
 from streetdiff.detect.default.suspects import shortlist
+from streetdiff.detect.default.widespread import scene_evidence
 
 DESIGN = {
     "patch": "head likeness bare sky",
     "place": "verified agreement likeness texture best_likeness best_texture liker_elsewhere "
     "light_gap",
+    "scene": "changed alarm skyline moved",
     "replaced": "alarm twin likeness_anywhere likeness_around likeness_overall "
     "thing level area crane barrier advert loose",
     "rebuilt": "head changed deep_likeness_anywhere likeness_around area",
@@ -84,6 +86,8 @@ def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> S
         place_evidence(detector.predict(one.before, one.after)) for one in other_places(pairs, data)
     ]
     fit_gate(score, studied, strangers)
+    weathered = (detector.predict(one.before, one.after) for one in relit(detector, pairs))
+    fit_scene(score, studied, [scene_evidence(x, detector.changed_patches(x)) for x in weathered])
     fit_suspects(score, studied)
     return score
 
@@ -115,10 +119,21 @@ def _with(studied: Sequence[Studied], condition: str) -> list[Studied]:
 def fit_gate(score: Score, studied: Sequence[Studied], strangers: Sequence[Evidence]) -> None:
     repeats = ("london", "tsunami", "gardens_point", "cmu_seasons")
     rows = [*(one.place for one in studied if one.pair.group in repeats), *strangers]
-    evidence = {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
+    evidence = _stacked(rows)
     same = torch.arange(len(rows)) < len(rows) - len(strangers)
     fit_regression(score, "place", evidence, same)
     score["place"].bias.sub_(score["place"](evidence)[~same].quantile(1 - STRANGERS))
+
+
+def fit_scene(score: Score, studied: Sequence[Studied], weathered: Sequence[Evidence]) -> None:
+    """The pairs with masks, which changed throughout, against all that did not change."""
+    known = [one for one in studied if one.pair.mask is not None or not one.pair.changed]
+    changed = torch.tensor([*(one.pair.changed for one in known), *(False for _ in weathered)])
+    fit_regression(score, "scene", _stacked([*(one.scene for one in known), *weathered]), changed)
+
+
+def _stacked(rows: Sequence[Evidence]) -> Evidence:
+    return {name: torch.stack([row[name] for row in rows]) for name in rows[0]}
 
 
 def fit_usual_ways(score: Score, studied: Sequence[Studied]) -> None:
@@ -182,7 +197,8 @@ def fit_verdicts(score: Score, studied: Sequence[Studied]) -> None:
 
     score["pair"].weight[0] = 1  # Were all suspects equal, none would be the likeliest.
     _minimise(score, ["pair"], evidence, loss)
-    confidences = log_odds().sigmoid().numpy()
+    widespread = score["scene"](_stacked([one.scene for one in streets])).sigmoid()
+    confidences = (1 - (1 - log_odds().sigmoid()) * (1 - widespread)).numpy()
     score.changed_from = float(np.quantile(confidences[~changed], 1 - FALSE_ALARMS))
     score.unchanged_below = float(np.quantile(confidences[changed], MISSES))
 

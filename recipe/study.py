@@ -16,6 +16,7 @@ from streetdiff.detect.default.detector import Detector
 from streetdiff.detect.default.predictions import Predictions, patch_evidence
 from streetdiff.detect.default.suspects import Suspect
 from streetdiff.detect.default.things import areas, ious, overlaps
+from streetdiff.detect.default.widespread import scene_evidence
 from streetdiff.engine.progress import track
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.learn.tuning import on_mask
@@ -33,6 +34,7 @@ MAX_TRAVEL = 1.0
 class Studied:
     pair: Labelled
     place: dict[str, Tensor]
+    scene: dict[str, Tensor]
     suspects: Sequence[Suspect]
     evidence: pd.DataFrame
     innocent: Tensor
@@ -87,12 +89,12 @@ def studies(detector: Detector, pairs: Sequence[Labelled], cut_outs: CutOuts) ->
 
 
 def _studied(detector: Detector, pair: Labelled, predictions: Predictions) -> Studied:
-    suspects, evidence = detector.suspects(predictions, detector.changed_patches(predictions))
+    changed = detector.changed_patches(predictions)
+    suspects, evidence = detector.suspects(predictions, changed)
     on, fits = _truth(pair, suspects) if suspects else (np.zeros(0, bool), np.zeros((0, 0)))
     findable = torch.tensor(fits[fits.any(axis=1)]).float()
-    return Studied(
-        pair, place_evidence(predictions), suspects, evidence, ~torch.tensor(on), findable
-    )
+    place, scene = place_evidence(predictions), scene_evidence(predictions, changed)
+    return Studied(pair, place, scene, suspects, evidence, ~torch.tensor(on), findable)
 
 
 def _truth(pair: Labelled, suspects: Sequence[Suspect]) -> tuple[Mask, Floats]:

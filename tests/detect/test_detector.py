@@ -233,7 +233,7 @@ def test_a_kiosk_that_the_camera_has_passed_is_out_of_view_and_no_change(detecto
     before, after = avenue(0, kiosk), avenue(8, kiosk)
     on_kiosk = (before.load() != avenue(0).load()).any(axis=2)
     detection = detector.detect(before, after)
-    assert detection.verdict == "unchanged"
+    assert not detection.lasting
     assert (detection.mask("before")[on_kiosk] == MaskClass.NOT_IN_VIEW).mean() > 0.5
 
 
@@ -251,6 +251,15 @@ def test_a_repainted_front_is_a_change(detector, photo):
     lab[front, 1:] = 122, 95
     detection = detector.detect(photo("lane"), InMemory(cv2.cvtColor(lab, cv2.COLOR_Lab2RGB)))
     assert (detection.mask()[front] == MaskClass.OBJECT).mean() > 0.5
+
+
+def test_a_cleared_street_is_changed_though_no_one_thing_is_sure(detector, data):
+    folder = data / "tsunami"
+    row = pd.read_csv(folder / "pairs.csv", dtype=str).set_index("id").loc["94"]
+    before, after, mask = (PhotoFile(folder / row[name]) for name in ("before", "after", "mask"))
+    detection = detector.detect(before, after)
+    assert detection.verdict == "changed"
+    assert iou(np.isin(detection.mask(), (1, 2, 4)), mask.load()[..., 0] > 127) > 0.6
 
 
 def test_trees_in_leaf_and_a_passing_car_are_no_change(detector, data):

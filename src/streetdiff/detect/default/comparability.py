@@ -2,10 +2,9 @@
 
 import numpy as np
 import torch
-from scipy.ndimage import gaussian_filter
 from torch import Tensor
 
-from streetdiff.detect.default.predictions import Prediction, Predictions
+from streetdiff.detect.default.predictions import Prediction, Predictions, best_part
 from streetdiff.detect.default.score import Score
 from streetdiff.detect.detection import Surface
 
@@ -14,8 +13,6 @@ MIN_CONTRAST = 4
 MIN_COMMON_VIEW = 0.25
 MAX_LIGHT_GAP, CERTAIN_MATCHES = 60, 20
 """No light makes matched spots differ more, unless this many matches prove them the same."""
-BEST_PART = 0.9
-"""The quantile of the patches' likeness that stands for what is best preserved."""
 POSITIONS_LOG_ODDS = 3.0
 """What it adds to know that the cameras stood together. By judgement: some still face apart."""
 
@@ -68,17 +65,13 @@ def _of_place(own: Prediction) -> dict[str, float]:
     def mean(layer: Tensor) -> float:
         return float((standing * layer).sum() / (standing.sum() + 1e-6))
 
-    def best(layer: Tensor) -> float:
-        values = gaussian_filter(layer.numpy(), 1)[standing.numpy() > 0.5]
-        return float(np.quantile(values, BEST_PART)) if len(values) else 0.0
-
     return {
         "verified": np.log1p(own.registration.verified),
         "agreement": own.registration.agreement,
         "likeness": mean(likeness.near),
         "texture": mean(likeness.texture),
-        "best_likeness": best(likeness.near),
-        "best_texture": best(likeness.texture),
+        "best_likeness": best_part(likeness.near, standing > 0.5),
+        "best_texture": best_part(likeness.texture, standing > 0.5),
         "liker_elsewhere": mean(likeness.anywhere - likeness.near),
         "light_gap": np.log1p(own.light_gap),
     }

@@ -22,12 +22,13 @@ from streetdiff.detect.default.head import CLASSES, Head
 from streetdiff.detect.default.lettering import reworded_signs
 from streetdiff.detect.default.matching import COARSE_PATCHES, Descriptors, Keypoints, Landmarks
 from streetdiff.detect.default.naming import Name, names_of
-from streetdiff.detect.default.outlines import is_widespread, outlines, passing_things, remainder
+from streetdiff.detect.default.outlines import outlines, passing_things
 from streetdiff.detect.default.predictions import Predictions, opposite, patch_evidence, predict
 from streetdiff.detect.default.score import Score, as_evidence
 from streetdiff.detect.default.suspects import Suspect, each_once, shortlist, suspects_in
 from streetdiff.detect.default.temporary import smoothed, temporary_maps
 from streetdiff.detect.default.things import Things
+from streetdiff.detect.default.widespread import MARKED_FROM, remainder, scene_evidence
 from streetdiff.detect.detection import (
     SIDES,
     Detection,
@@ -105,23 +106,22 @@ class Detector:
         if self.settings.gate and (why := obstacle(predictions, self.score, placed=placed)):
             return replace(_drawn([], predictions), obstacle=why)
         changed = self.changed_patches(predictions)
-        findings = self._findings(*self.suspects(predictions, changed), before, after)
-        sure = {one.suspect: one for one in self._changes(findings)}
+        widespread = float(self.score["scene"](scene_evidence(predictions, changed)).sigmoid())
+        findings = self._findings(*self.suspects(predictions, changed), before, after, widespread)
+        score = _either(findings, widespread)
+        sure = {one.suspect: one for one in self._changes(findings, widespread)}
         changes = [sure[suspect] for suspect in each_once([*sure])]
-        old, new = predictions.values()
-        widespread = is_widespread(old, new, changed["after"])
-        regions = [*self._outlined(changes, predictions, widespread)]
+        regions = [*self._outlined(changes, predictions, widespread > MARKED_FROM)]
         for side, own in predictions.items():
             regions += passing_things(own, changed[side])
-        if widespread:
-            regions += [*remainder(new, changed["after"], regions, old.warp)]
-        score = max((one.pair_confidence for one in findings), default=0.0)
+        if widespread > MARKED_FROM:
+            regions += [*remainder(predictions, changed["after"], regions)]
         detection = replace(_drawn(regions, predictions), score=score)
         if detection.lasting or not self.settings.gate:
             return detection
         # Positions can prove the place, but only the photographs can show that it is unchanged.
         unverified = obstacle(predictions, self.score) if placed else None
-        return replace(detection, obstacle=unverified or self._doubt(findings))
+        return replace(detection, obstacle=unverified or self._doubt(score, findings))
 
     def predict(
         self, before: Picture, after: Picture, ignored: Ignored | None = None
@@ -195,7 +195,12 @@ class Detector:
         return enlarged(found, size_of(photograph)) > 0
 
     def _findings(
-        self, suspects: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture
+        self,
+        suspects: Sequence[Suspect],
+        evidence: pd.DataFrame,
+        before: Picture,
+        after: Picture,
+        widespread: float,
     ) -> list[Finding]:
         if not suspects:
             return []
@@ -208,25 +213,26 @@ class Detector:
             for n, (own, pair) in zip(chosen, chances.T.tolist(), strict=True)
         ]
         old, new = before.load(), after.load()
-        found = self._named(found, {"before": old, "after": new})
+        found = self._named(found, widespread, {"before": old, "after": new})
         kept = [one for one in found if self.settings.trees or one.name.kind != "tree"]
         for sign, chance in reworded_signs(suspects, evidence, old, new):
             kept = self._with_rewording(kept, sign, chance)
         return kept
 
-    def _changes(self, findings: Sequence[Finding]) -> list[Finding]:
-        """Changes come together, so once one has decided the pair, others need less evidence."""
-        if not any(one.pair_confidence >= self._threshold for one in findings):
+    def _changes(self, findings: Sequence[Finding], widespread: float) -> list[Finding]:
+        """Changes come together, so once the pair is decided, others need less evidence."""
+        if _either(findings, widespread) < self._threshold:
             return []
+        enough = min(self._threshold, max(one.pair_confidence for one in findings))
         return [
-            one
-            for one in findings
-            if one.pair_confidence >= self._threshold or one.confidence >= LISTED
+            one for one in findings if one.pair_confidence >= enough or one.confidence >= LISTED
         ]
 
-    def _named(self, found: Sequence[Finding], photographs: Mapping[Side, Rgb]) -> list[Finding]:
+    def _named(
+        self, found: Sequence[Finding], widespread: float, photographs: Mapping[Side, Rgb]
+    ) -> list[Finding]:
         """Only the changes are worth a look at their crops. The rest keep their boxes' names."""
-        changes = [one.suspect for one in self._changes(found)]
+        changes = [one.suspect for one in self._changes(found, widespread)]
         siglip = networks.image_embedder(kinds.MODEL, self.settings.device)
         names = dict(zip(changes, names_of(changes, photographs, siglip), strict=True))
         return [replace(one, name=names.get(one.suspect, one.name)) for one in found]
@@ -254,20 +260,16 @@ class Detector:
                 direction, kind = "altered" if one.name.in_both else direction, one.name.kind
                 yield Region(mask, MaskClass.OBJECT, direction, one.confidence, side, kind=kind)
 
-    def _doubt(self, findings: Sequence[Finding]) -> str | None:
+    def _doubt(self, score: float, findings: Sequence[Finding]) -> str | None:
         """Why a pair just under the threshold is not called unchanged, and where to look."""
         threshold = self._threshold
         band = logit(self.score.changed_from) - logit(self.score.unchanged_below)
-        best = max(findings, key=lambda one: one.pair_confidence, default=None)
-        floor = max(expit(logit(threshold) - band), self.score.unchanged_below)
-        if best is None or best.pair_confidence < floor:
+        if score < max(expit(logit(threshold) - band), self.score.unchanged_below):
             return None
-        column, row = (best.suspect.box.reshape(2, 2).mean(axis=0) * 3).astype(int)
-        part = f"{('upper', 'middle', 'lower')[row]} {('left', 'centre', 'right')[column]}"
+        best = max(findings, key=lambda one: one.pair_confidence).suspect
         return (
-            f"Something in the {part} of the {best.suspect.side} photograph differs, but light or "
-            f"viewpoint could explain it: the confidence is {best.pair_confidence:.2f}, and a "
-            f"change needs {threshold:.2f}."
+            f"Something in {best.whereabouts} differs, but light or viewpoint could explain it: "
+            f"the confidence is {score:.2f}, and a change needs {threshold:.2f}."
         )
 
     @property
@@ -312,6 +314,11 @@ class Detector:
         """DINOv2's features, batching neighbours of equal size."""
         network = networks.features(self.settings.features, runtime)
         return [*chain(*(network.on_device([*run]) for _, run in groupby(grids, key=size_of)))]
+
+
+def _either(findings: Sequence[Finding], widespread: float) -> float:
+    """The probability that the likeliest suspect is a change, or else that the scene is one."""
+    return max((1 - (1 - one.pair_confidence) * (1 - widespread) for one in findings), default=0.0)
 
 
 def _on_gpu(device: str) -> bool:

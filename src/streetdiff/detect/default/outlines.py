@@ -7,12 +7,12 @@ import numpy as np
 from torch import Tensor
 
 from streetdiff.detect.boxes import outline_in, tidied
-from streetdiff.detect.default.predictions import Prediction, common_view
+from streetdiff.detect.default.predictions import Prediction
 from streetdiff.detect.default.suspects import Suspect
 from streetdiff.detect.default.things import MOVERS, coverage
 from streetdiff.detect.detection import Direction, MaskClass, Surface
 from streetdiff.detect.kinds import LABELS
-from streetdiff.detect.masks import DenseWarp, Region, area, iou, pieces
+from streetdiff.detect.masks import Region, area, iou, pieces
 from streetdiff.imagery.pixels import Mask, size_of
 from streetdiff.models.sam2 import Segmenter
 
@@ -22,15 +22,8 @@ MIN_SHARE = 0.002
 """Of the frame: about two patches."""
 MIN_CONTRAST = 15
 """In grey levels, of a dark line against the sky."""
-COINCIDING, WIDESPREAD = 0.86, 0.22
-"""The common view and the changed share that nine in ten of TSUNAMI's `train` pairs exceed. Few of
-London's have such a view, and few of the unchanged sets' such a share."""
-MAX_TRAVEL = 0.5
-"""In camera heights. From further apart, much differs by parallax alone."""
 MIN_CHANGED = 0.35
-"""The probability that gives the best F1 on those pairs."""
-
-_PASSING = {MaskClass.TRANSIENT: Surface.MOVER, MaskClass.VEGETATION: Surface.PLANT}
+"""The patch's probability that gives the best F1 on TSUNAMI's `train` pairs."""
 
 
 def outlines(
@@ -77,42 +70,6 @@ def passing_things(own: Prediction, changed: Tensor) -> Iterator[Region]:
             yield Region(
                 mask, MaskClass.VEGETATION, direction, confidence, own.side, None, "vegetation"
             )
-
-
-def is_widespread(before: Prediction, after: Prediction, changed: Tensor) -> bool:
-    """Whether the frames coincide and much differs, as after a flood. `changed` is the after's."""
-    standing = (after.surface(Surface.BUILT) + 0.3 * after.surface(Surface.PLANT)) * after.compared
-    share = (changed * standing).sum() / (standing.sum() + 1e-6)
-    coincide = common_view(before, after) > COINCIDING and after.registration.travel < MAX_TRAVEL
-    return coincide and bool(share > WIDESPREAD)
-
-
-def remainder(
-    after: Prediction, changed: Tensor, found: Sequence[Region], before: DenseWarp
-) -> Iterator[Region]:
-    """What else differs, where change is widespread and so does not come in separate things.
-
-    It is lasting only if something that was found is.
-    """
-    features = after.own
-    chances = features.on_canvas(changed * after.compared)
-    free = chances > MIN_CHANGED
-    for one in found:
-        free &= ~(one.mask if one.drawn_on == "after" else before.move(one.mask, after.warp))
-    layers = {
-        mask_class: features.on_canvas(after.surface(kind).maximum(after.other_surface(kind))) > 0.5
-        for mask_class, kind in _PASSING.items()
-    }
-    if any(one.mask_class == MaskClass.OBJECT for one in found):
-        layers[MaskClass.OBJECT] = np.ones_like(free)
-    holds = features.on_canvas(after.holds)
-    for mask_class, layer in layers.items():
-        solid = cv2.morphologyEx((free & layer).astype(np.uint8), cv2.MORPH_OPEN, np.ones((7, 7)))
-        free &= ~layer
-        for mask in pieces(solid > 0):
-            if area(mask) > 2 * MIN_SHARE * mask.size:
-                direction: Direction = "appeared" if holds[mask].mean() > 0.5 else "removed"
-                yield Region(mask, mask_class, direction, float(chances[mask].mean()), "after")
 
 
 def _plain_sky(own: Prediction) -> Mask:

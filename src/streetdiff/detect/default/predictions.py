@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import cv2
 import numpy as np
+from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
@@ -158,9 +159,10 @@ def opposite(predictions: Predictions, one: Prediction) -> Prediction:
     return predictions["after" if one.side == "before" else "before"]
 
 
-def common_view(first: Prediction, second: Prediction) -> float:
-    """The share of a photograph that is compared, as the mean of the two."""
-    return float(first.compared.float().mean() + second.compared.float().mean()) / 2
+def best_part(layer: Tensor, where: Tensor) -> float:
+    """The value that a tenth of those patches exceed, once specks are smoothed away."""
+    values = gaussian_filter(layer.numpy(), 1)[where.numpy()]
+    return float(np.quantile(values, 0.9)) if len(values) else 0.0
 
 
 def patch_evidence(predictions: Predictions, side: Side) -> dict[str, Tensor]:

@@ -2,7 +2,8 @@
 
 A suspect is a change if it differs in one of several ways, and the other photograph shows its
 place, and it is no person or vehicle. A temporary thing needs less, and has a regression of its
-own. `score.json` holds the weights, and head.md says what they were fitted on.
+own. So has a scene that changed throughout.
+`score.json` holds the weights, and head.md says what they were fitted on.
 """
 
 import json
@@ -26,7 +27,10 @@ USUAL_WAYS = ("replaced", "rebuilt")
 RARE_WAYS = ("repainted", "felled", "road_painted")
 WAYS_TO_DIFFER = (*USUAL_WAYS, *RARE_WAYS)
 CONDITIONS = ("shown", "lasting")
-PARTS = ("patch", "place", *WAYS_TO_DIFFER, *CONDITIONS, "shortlisted", "temporary", "pair")
+PARTS = (
+    *("patch", "place", "scene"),
+    *(*WAYS_TO_DIFFER, *CONDITIONS, "shortlisted", "temporary", "pair"),
+)
 
 
 class Regression(nn.Module):

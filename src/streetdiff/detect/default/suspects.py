@@ -75,6 +75,12 @@ class Suspect:
     logits: Floats
     """For each of LABELS: OWL-ViT's, less much for a kind that a temporary thing cannot be."""
 
+    @property
+    def whereabouts(self) -> str:
+        column, row = (self.box.reshape(2, 2).mean(axis=0) * 3).astype(int)
+        part = f"{('upper', 'middle', 'lower')[row]} {('left', 'centre', 'right')[column]}"
+        return f"the {part} of the {self.side} photograph"
+
     def share_in(self, cover: Floats | float) -> float:
         """The share of its change that lies under a map of its photograph's patches.
 

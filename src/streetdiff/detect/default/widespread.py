@@ -1,0 +1,68 @@
+"""Change that does not come in separate things, as after a flood or a clearance.
+
+Only frames that nearly coincide can show it: from further apart, much differs by parallax alone.
+"""
+
+from collections.abc import Iterator, Mapping, Sequence
+
+import cv2
+import numpy as np
+import torch
+from torch import Tensor
+
+from streetdiff.detect.default.outlines import MIN_CHANGED, MIN_SHARE
+from streetdiff.detect.default.predictions import Prediction, Predictions, best_part
+from streetdiff.detect.detection import Direction, MaskClass, Side, Surface
+from streetdiff.detect.masks import Region, area, pieces
+
+MARKED_FROM = 0.2
+"""The probability of widespread change from which all that differs is marked, and not only the
+suspects that passed."""
+
+_PASSING = {MaskClass.TRANSIENT: Surface.MOVER, MaskClass.VEGETATION: Surface.PLANT}
+
+
+def scene_evidence(predictions: Predictions, changed: Mapping[Side, Tensor]) -> dict[str, Tensor]:
+    """How much of what stands differs or has become sky, and how far the camera moved."""
+    rows = [_of_scene(own, changed[side]) for side, own in predictions.items()]
+    return {name: torch.stack([row[name] for row in rows]).mean() for name in rows[0]}
+
+
+def remainder(
+    predictions: Predictions, changed: Tensor, found: Sequence[Region]
+) -> Iterator[Region]:
+    """What else differs in the after photograph. It is lasting only if something found is."""
+    before, after = predictions.values()
+    features = after.own
+    chances = features.on_canvas(changed * after.compared)
+    free = chances > MIN_CHANGED
+    for one in found:
+        free &= ~(one.mask if one.drawn_on == "after" else before.warp.move(one.mask, after.warp))
+    layers = {
+        mask_class: features.on_canvas(after.surface(kind).maximum(after.other_surface(kind))) > 0.5
+        for mask_class, kind in _PASSING.items()
+    }
+    if any(one.mask_class == MaskClass.OBJECT for one in found):
+        layers[MaskClass.OBJECT] = np.ones_like(free)
+    holds = features.on_canvas(after.holds)
+    for mask_class, layer in layers.items():
+        solid = cv2.morphologyEx((free & layer).astype(np.uint8), cv2.MORPH_OPEN, np.ones((7, 7)))
+        free &= ~layer
+        for mask in pieces(solid > 0):
+            if area(mask) > 2 * MIN_SHARE * mask.size:
+                direction: Direction = "appeared" if holds[mask].mean() > 0.5 else "removed"
+                yield Region(mask, mask_class, direction, float(chances[mask].mean()), "after")
+
+
+def _of_scene(own: Prediction, changed: Tensor) -> dict[str, Tensor]:
+    standing = (own.surface(Surface.BUILT) + 0.3 * own.surface(Surface.PLANT)) * own.compared
+
+    def log_share(layer: Tensor) -> Tensor:
+        return ((layer * standing).sum() / (standing.sum() + 1e-6) + 0.01).log()
+
+    return {
+        "changed": log_share(changed),
+        "alarm": torch.tensor(best_part(own.logits.alarm.view_as(changed), standing > 0.2)),
+        "skyline": log_share(own.other_surface(Surface.SKY)),
+        "moved": torch.tensor(min(np.log1p(own.registration.travel), 1.0)).float(),
+    }
