@@ -255,7 +255,7 @@ def test_a_repainted_front_is_a_change(detector, photo):
 
 def test_a_cleared_street_is_changed_though_no_one_thing_is_sure(detector, data):
     folder = data / "tsunami"
-    row = pd.read_csv(folder / "pairs.csv", dtype=str).set_index("id").loc["94"]
+    row = pd.read_csv(folder / "pairs.csv", index_col="id").loc[94]
     before, after, mask = (PhotoFile(folder / row[name]) for name in ("before", "after", "mask"))
     detection = detector.detect(before, after)
     assert detection.verdict == "changed"

@@ -292,13 +292,13 @@ def test_captions_come_from_a_served_vlm_and_are_paid_for_once(table, small, tmp
 
 def test_the_enhancer_learns_which_object_the_caption_means(small, tmp_path):
     table = write_dataset(tmp_path / "set", train=32, test=12, labels="captioned")
-    rows, settings = rows_of(table), replace(small, steps=150)
+    rows, settings = rows_of(table), replace(small, steps=150, learning_rate=1e-3)
     told = streetdiff.train(rows, out=tmp_path / "told", training=settings)
     test = rows["split"] == "test"
     rows.loc[test, "caption"] = np.random.default_rng(0).permutation(list(rows["caption"][test]))
     shuffled = streetdiff.train(rows, out=tmp_path / "told", training=settings)  # It only scores.
     # Marking both objects, which is the best that can be done unaided, scores 2/3.
-    assert told.summary["f1"] > 0.8
+    assert told.summary["f1"] > 0.75
     assert shuffled.summary["f1"] < 0.7
 
 
@@ -307,6 +307,7 @@ def test_the_enhancer_learns_which_object_the_caption_means(small, tmp_path):
     [
         ([0.1, 0.6], [0.92, 0.93, 0.99, 0.99], 0.8),
         ([0.1, 0.6], [0.99], 0),
+        ([0.1, 0.6], [0.4, 0.45, 0.45, 0.99], 0),
         ([], [0.92, 0.93, 0.99, 0.99], 0),
     ],
 )

@@ -37,10 +37,11 @@ def scene(seed, side=SIDE_PX):
 
 def write_dataset(folder, *, train, test, labels="both", side=SIDE_PX):
     """A table of scenes. `labels` is `both`, `classes` (1 and 2), or `captioned`: only the thing
-    that the caption names."""
+    that the caption names. Each scene then comes once with each caption, so that learning it by
+    heart does not help."""
     rows = []
     for number in range(train + test):
-        before, after, masks = scene(number, side)
+        before, after, masks = scene(number // 2 if labels == "captioned" else number, side)
         row = {"id": f"p{number}", "split": "train" if number < train else "test"}
         mask = masks["red box"] + masks["blue ball"] * (2 if labels == "classes" else 1)
         if labels == "captioned":

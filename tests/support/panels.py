@@ -64,8 +64,11 @@ def observer(call):
 
 
 def start(*arguments, **options):
-    """The command as a process of its own, with the stand-in detector."""
-    command = [sys.executable, "-m", "support.pixel_detector", *map(str, arguments)]
+    """The command as a process of its own, with the stand-in detector.
+
+    It writes no bytecode, which a limit on its files' size would leave cut short for others.
+    """
+    command = [sys.executable, "-B", "-m", "support.pixel_detector", *map(str, arguments)]
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "text": True}
     return subprocess.Popen(command, env=os.environ | WITH_SUPPORT, **pipes | options)
 

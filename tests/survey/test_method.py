@@ -222,7 +222,7 @@ def test_passes_that_are_far_apart_share_nothing_and_one_frame_is_a_pass(driven,
 
 
 def test_a_camera_that_faces_the_side_places_what_it_passes(driven, mapped):
-    side = replace(OLD, start_m=23, end_m=29, speed_m_s=3, camera=replace(LENS, heading_deg=-90))
+    side = replace(OLD, start_m=23, end_m=32, speed_m_s=3, camera=replace(LENS, heading_deg=-90))
     found = mapped(driven(side))
     assert found.viewpoint(1)[2] == pytest.approx(side.pose(1)[1].heading_deg, abs=15)
     assert min(miss_m(one, BIN) for one in found.things() if one.kind == "bin") < 1.5

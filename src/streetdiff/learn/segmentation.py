@@ -237,10 +237,12 @@ class Segmentation:
 def best_alarm(choices: Sequence[float], peaks: np.ndarray, changed: np.ndarray) -> float:
     """That with the best balanced accuracy, and the middle one of equals.
 
-    It is 0, which hides nothing, with no unchanged pair or too few changed ones.
+    It is 0, which hides nothing, with no unchanged pair or too few changed ones, and if every
+    choice would hide half of those.
     """
     if changed.all() or changed.sum() < FEWEST_FOR_ALARM:
         return 0.0
+    choices = [one for one in choices if (peaks[changed] >= one).mean() > 0.5] or [0.0]
     accuracy = [(peaks[changed] >= one).mean() + (peaks[~changed] < one).mean() for one in choices]
     best = np.flatnonzero(np.isclose(accuracy, max(accuracy)))
     return choices[int(best[len(best) // 2])]

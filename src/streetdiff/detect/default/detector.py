@@ -51,9 +51,8 @@ from streetdiff.models.sam2 import Sam2
 
 REMEMBERED_PHOTOGRAPHS = 12
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
-LISTED = 0.35
-"""The confidence from which a changed pair's other suspects are reported. Cross-validated over
-London's places, three in five of all reported objects are then on a labelled change."""
+LISTED = 0.5
+"""The confidence from which a changed pair's other suspects are reported."""
 GPU_BATCH = 8
 """Photographs: four pairs, or the views of two panoramas."""
 
