@@ -4,9 +4,10 @@ Some suspect of a changed pair must be likely, and none of an unchanged one. The
 weights and each is held near its start, so a few dozen pairs can move it and not wreck it.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from copy import deepcopy
 from dataclasses import replace
+from itertools import compress
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,6 +20,7 @@ from torch.nn.functional import softplus
 
 from streetdiff.detect.default.comparability import obstacle
 from streetdiff.detect.default.detector import default_detector
+from streetdiff.detect.default.outlines import MIN_CHANGED
 from streetdiff.detect.default.predictions import Predictions
 from streetdiff.detect.default.score import (
     CONDITIONS,
@@ -27,6 +29,7 @@ from streetdiff.detect.default.score import (
     surprise,
 )
 from streetdiff.detect.default.suspects import Suspect, shortlist
+from streetdiff.detect.default.widespread import MARKED_FROM, scene_evidence
 from streetdiff.detect.detection import MaskClass, Side
 from streetdiff.detect.masks import pieces
 from streetdiff.detect.pipeline import detector_fingerprint
@@ -59,6 +62,10 @@ class View(NamedTuple):
     """For each suspect: it is on nothing that changed."""
     fits: Tensor
     """Changed things × suspects. Without a mask, all suspects fit a changed pair's one thing."""
+    scene: Tensor
+    """The evidence of widespread change."""
+    rest_innocent: Tensor
+    """Whether what differs, beside the suspects that are on a change, is no change."""
 
 
 class Tuning:
@@ -69,7 +76,9 @@ class Tuning:
         self._fingerprint = detector_fingerprint(start)
         self._untuned = deepcopy(default_detector(start).score)
         self._score = score = deepcopy(self._untuned)
-        self.network: nn.Module = nn.ModuleList(score[part] for part in TUNED).requires_grad_()
+        self.network: nn.Module = nn.ModuleList(
+            score[part] for part in (*TUNED, "scene")
+        ).requires_grad_()
         weighed = {"region", "temporary"}.union(*(score[part].names for part in (*TUNED, "pair")))
         self._names = sorted(weighed - {"usual", "likeliest"})
         self._groups: list[list[Example]] = []
@@ -85,7 +94,10 @@ class Tuning:
         self._groups = self._groups or self._begun(examples)
         share = replace(self._recipe, batch=self._recipe.batch // len(self._groups))
         batch = (one for group in self._groups for one in drawn(number, group, share))
-        drift = [(self._score[p].weight - self._untuned[p].weight).square().sum() for p in TUNED]
+        drift = [
+            (self._score[p].weight - self._untuned[p].weight).square().sum()
+            for p in (*TUNED, "scene")
+        ]
         losses = torch.stack([self._loss(example) for example in batch])
         return losses.mean() + DRIFT * torch.stack(drift).sum() / sum(map(len, self._groups))
 
@@ -137,6 +149,11 @@ class Tuning:
         leads, wrong = self._leads(views), innocent[torch.cat([v.shortlisted for v in views])]
         misses = [softplus(-leads[~wrong].max())] if not wrong.all() else []
         alarms = [softplus(leads[wrong].max())] if wrong.any() else []
+        scenes = torch.stack([view.scene for view in views])
+        widespread = self._score["scene"](_named(scenes, self._score["scene"].names))
+        alarms += softplus(widespread - logit(MARKED_FROM))[
+            torch.stack([v.rest_innocent for v in views])
+        ]
         return torch.stack([surprise(log_odds, innocent, fits), *misses, *alarms]).sum()
 
     def _leads(self, views: Sequence[View]) -> Tensor:
@@ -159,14 +176,31 @@ class Tuning:
     def _seen(self, example: Example, before: Picture, after: Picture, placed: bool) -> View | None:
         detector = default_detector(self._start)
         predictions = detector.predict(before, after)
-        suspects, evidence = detector.suspects(predictions, detector.changed_patches(predictions))
+        changed = detector.changed_patches(predictions)
+        suspects, evidence = detector.suspects(predictions, changed)
         if obstacle(predictions, detector.score, placed=placed) or not suspects:
             return None
         on, fits, known = _labelled(suspects, example.source, predictions)
         rows = evidence[self._names].to_numpy("float32")
         shortlisted = np.isin(np.arange(len(rows)), shortlist(suspects, evidence, detector.score))
-        kept = rows[known], shortlisted[known], ~on[known], fits[:, known]
+        rest = _rest(changed, [*compress(suspects, on & shortlisted)], suspects[0])
+        scene = scene_evidence(predictions, changed)
+        kept = (
+            *(rows[known], shortlisted[known], ~on[known], fits[:, known]),
+            [float(scene[name]) for name in detector.score["scene"].names],
+            not _labelled([rest], example.source, predictions)[0][0],
+        )
         return View(*map(torch.tensor, kept)) if shortlisted[known].any() else None
+
+
+def _rest(changed: Mapping[Side, Tensor], taken: Sequence[Suspect], like: Suspect) -> Suspect:
+    """All that differs outside those suspects, as one."""
+    covers = {
+        side: (own.numpy() > MIN_CHANGED)
+        * (1 - np.max([s.covers[side] for s in taken], 0, initial=0))
+        for side, own in changed.items()
+    }
+    return replace(like, covers=covers)
 
 
 def _labelled(
