@@ -1,6 +1,7 @@
 """Fitting the default detector's score, one part after another."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from streetdiff.detect.default.score import (
 )
 from streetdiff.detect.default.suspects import shortlist
 from streetdiff.detect.default.widespread import scene_evidence
+from streetdiff.engine.progress import track
 
 DESIGN = {
     "patch": "head likeness bare sky",
@@ -43,6 +45,7 @@ DESIGN = {
     "shortlisted": "usual head twin one_drive in_mover nothing",
     "temporary": "peak peak_there peak_likeness alarm one_drive in_mover "
     "is_barrier is_crane is_advert",
+    "crops": "second clarity fleeting",
     "pair": "likeliest temporary",
 }
 """The evidence that each part weighs. It was chosen by cross-validation over places."""
@@ -88,12 +91,13 @@ def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> S
     fit_gate(score, studied, strangers)
     weathered = (detector.predict(one.before, one.after) for one in relit(detector, pairs))
     fit_scene(score, studied, [scene_evidence(x, detector.changed_patches(x)) for x in weathered])
-    fit_suspects(score, studied)
+    fit_suspects(detector, studied)
     return score
 
 
-def fit_suspects(score: Score, studied: Sequence[Studied]) -> None:
+def fit_suspects(detector: Detector, studied: Sequence[Studied]) -> None:
     """All the parts that weigh a suspect's evidence, and the thresholds."""
+    score = detector.score
     fit_temporary(score, _with(studied, "temporary == 1"))
     others = _with(studied, "temporary == 0")
     usual = [one for one in others if one.pair.group not in RARE_WAYS]
@@ -101,13 +105,21 @@ def fit_suspects(score: Score, studied: Sequence[Studied]) -> None:
     for way in ("repainted", "felled"):
         fit_rare_way(score, way, others)
     fit_second_look(score, [shortlisted(score, one) for one in usual])
-    fit_verdicts(score, [shortlisted(score, one) for one in studied])
+    listed = [shortlisted(score, one) for one in studied if one.pair.group not in RARE_WAYS]
+    seen = [looked_at(detector, one) for one in track(listed, "Looking closer", len(listed))]
+    fit_last_look(score, _with(seen, "looked == 1"))
+    fit_verdicts(score, seen)
     # Earlier, its suspects would enter the second look's fit, which then does worse on real pairs.
     fit_rare_way(score, "road_painted", others)
 
 
 def shortlisted(score: Score, one: Studied) -> Studied:
     return one.only(shortlist(one.suspects, one.evidence, score))
+
+
+def looked_at(detector: Detector, one: Studied) -> Studied:
+    _, evidence = detector.look_closer(one.suspects, one.evidence, one.pair.before, one.pair.after)
+    return replace(one, evidence=evidence)
 
 
 def _with(studied: Sequence[Studied], condition: str) -> list[Studied]:
@@ -173,6 +185,11 @@ def fit_second_look(score: Score, studied: Sequence[Studied]) -> None:
     _fit_innocence(score, "shortlisted", evidence | {"usual": score.usual(evidence)}, studied)
 
 
+def fit_last_look(score: Score, studied: Sequence[Studied]) -> None:
+    evidence = as_evidence(pd.concat(one.evidence for one in studied))
+    _fit_innocence(score, "crops", evidence | {"second": score.second_look(evidence)}, studied)
+
+
 def _fit_innocence(score: Score, part: str, evidence: Evidence, studied: Sequence[Studied]) -> None:
     """By plain likelihood, so that the result is the probability of being on a change."""
     weights = _weights(studied).repeat_interleave(torch.tensor([len(s.suspects) for s in studied]))
@@ -183,7 +200,7 @@ def fit_verdicts(score: Score, studied: Sequence[Studied]) -> None:
     """On London's pairs alone, of which about half changed."""
     streets = [s for s in studied if s.pair.group == "london" and score["place"](s.place) > 0]
     evidence = as_evidence(pd.concat(one.evidence for one in streets))
-    evidence["likeliest"] = score.second_look(evidence)
+    evidence["likeliest"] = score.last_look(evidence)
     changed, weights = torch.tensor([one.pair.changed for one in streets]), _weights(streets)
 
     def log_odds() -> Tensor:

@@ -79,8 +79,10 @@ class Tuning:
         self.network: nn.Module = nn.ModuleList(
             score[part] for part in (*TUNED, "scene")
         ).requires_grad_()
-        weighed = {"region", "temporary"}.union(*(score[part].names for part in (*TUNED, "pair")))
-        self._names = sorted(weighed - {"usual", "likeliest"})
+        weighed = {"region", "temporary", "looked"}.union(
+            *(score[part].names for part in (*TUNED, "crops", "pair"))
+        )
+        self._names = sorted(weighed - {"usual", "second", "likeliest"})
         self._groups: list[list[Example]] = []
 
     def peak_rates(self) -> list[tuple[nn.Module, float]]:
@@ -159,7 +161,7 @@ class Tuning:
     def _leads(self, views: Sequence[View]) -> Tensor:
         """By how much, in log-odds, each of the likeliest suspects passes the pair's threshold."""
         rows = _named(torch.cat([view.evidence[view.shortlisted] for view in views]), self._names)
-        of_pair = self._score.of_pair(self._score.second_look(rows), rows)
+        of_pair = self._score.of_pair(self._score.last_look(rows), rows)
         return of_pair - float(logit(self._score.changed_from))
 
     def _views(self, example: Example) -> list[View]:
@@ -181,8 +183,14 @@ class Tuning:
         if obstacle(predictions, detector.score, placed=placed) or not suspects:
             return None
         on, fits, known = _labelled(suspects, example.source, predictions)
-        rows = evidence[self._names].to_numpy("float32")
-        shortlisted = np.isin(np.arange(len(rows)), shortlist(suspects, evidence, detector.score))
+        chosen = shortlist(suspects, evidence, detector.score)
+        _, seen = detector.look_closer(
+            [suspects[n] for n in chosen], evidence.iloc[chosen], before, after
+        )
+        rows = (
+            seen.set_axis(chosen).combine_first(evidence).fillna(0)[self._names].to_numpy("float32")
+        )
+        shortlisted = np.isin(np.arange(len(rows)), chosen)
         rest = _rest(changed, [*compress(suspects, on & shortlisted)], suspects[0])
         scene = scene_evidence(predictions, changed)
         kept = (

@@ -17,11 +17,11 @@ from torch import Tensor
 from streetdiff.detect import kinds, networks
 from streetdiff.detect.default.comparability import obstacle
 from streetdiff.detect.default.correlation import Patches
+from streetdiff.detect.default.crops import Name, closer_look
 from streetdiff.detect.default.features import Contents, ImageFeatures, affine_between
 from streetdiff.detect.default.head import CLASSES, Head
 from streetdiff.detect.default.lettering import reworded_signs
 from streetdiff.detect.default.matching import COARSE_PATCHES, Descriptors, Keypoints, Landmarks
-from streetdiff.detect.default.naming import Name, names_of
 from streetdiff.detect.default.outlines import outlines, passing_things
 from streetdiff.detect.default.predictions import Predictions, opposite, patch_evidence, predict
 from streetdiff.detect.default.score import Score, as_evidence
@@ -51,6 +51,8 @@ from streetdiff.models.sam2 import Sam2
 
 REMEMBERED_PHOTOGRAPHS = 12
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
+LOOKED_AT = 0.2
+"""The confidence from which a suspect's crops are seen. They seldom make a change of a lower."""
 LISTED = 0.5
 """The confidence from which a changed pair's other suspects are reported."""
 GPU_BATCH = 8
@@ -106,7 +108,7 @@ class Detector:
             return replace(_drawn([], predictions), obstacle=why)
         changed = self.changed_patches(predictions)
         widespread = float(self.score["scene"](scene_evidence(predictions, changed)).sigmoid())
-        findings = self._findings(*self.suspects(predictions, changed), before, after, widespread)
+        findings = self._findings(*self.suspects(predictions, changed), before, after)
         score = _either(findings, widespread)
         sure = {one.suspect: one for one in self._changes(findings, widespread)}
         changes = [sure[suspect] for suspect in each_once([*sure])]
@@ -146,6 +148,23 @@ class Detector:
             strict=True,
         )
         return [*chain(*suspects)], pd.concat(tables, ignore_index=True)
+
+    def look_closer(
+        self, listed: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture
+    ) -> tuple[list[Name], pd.DataFrame]:
+        """The shortlist's names, and its evidence with that of the crops added.
+
+        Only the likely are worth a look at their crops. The rest keep their boxes' names.
+        """
+        chances = self.score.second_look(as_evidence(evidence)).sigmoid()
+        likely = np.flatnonzero(chances > LOOKED_AT).tolist()
+        siglip = networks.image_embedder(kinds.MODEL, self.settings.device)
+        photographs: dict[Side, Rgb] = {"before": before.load(), "after": after.load()}
+        seen, rows = closer_look([listed[number] for number in likely], photographs, siglip)
+        names = [Name(kinds.likeliest_kind(one.logits), in_both=False) for one in listed]
+        for number, name in zip(likely, seen, strict=True):
+            names[number] = name
+        return names, evidence.reset_index(drop=True).join(rows.set_axis(likely)).fillna(0)
 
     def prepare(self, coming: Iterable[Picture]) -> None:
         """Encode the next few pairs' pictures at once, which pays only on a GPU."""
@@ -194,27 +213,18 @@ class Detector:
         return enlarged(found, size_of(photograph)) > 0
 
     def _findings(
-        self,
-        suspects: Sequence[Suspect],
-        evidence: pd.DataFrame,
-        before: Picture,
-        after: Picture,
-        widespread: float,
+        self, suspects: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture
     ) -> list[Finding]:
         if not suspects:
             return []
         chosen = shortlist(suspects, evidence, self.score)
-        rows = as_evidence(evidence.iloc[chosen])
-        log_odds = self.score.second_look(rows)
-        chances = torch.stack([log_odds, self.score.of_pair(log_odds, rows)]).sigmoid()
-        found = [
-            Finding(suspects[n], own, pair, Name(kinds.likeliest_kind(suspects[n].logits), False))
-            for n, (own, pair) in zip(chosen, chances.T.tolist(), strict=True)
-        ]
-        old, new = before.load(), after.load()
-        found = self._named(found, widespread, {"before": old, "after": new})
+        listed = [suspects[number] for number in chosen]
+        names, table = self.look_closer(listed, evidence.iloc[chosen], before, after)
+        log_odds = self.score.last_look(rows := as_evidence(table))
+        chances = torch.stack([log_odds, self.score.of_pair(log_odds, rows)]).sigmoid().tolist()
+        found = map(Finding, listed, *chances, names)
         kept = [one for one in found if self.settings.trees or one.name.kind != "tree"]
-        for sign, chance in reworded_signs(suspects, evidence, old, new):
+        for sign, chance in reworded_signs(suspects, evidence, before.load(), after.load()):
             kept = self._with_rewording(kept, sign, chance)
         return kept
 
@@ -226,15 +236,6 @@ class Detector:
         return [
             one for one in findings if one.pair_confidence >= enough or one.confidence >= LISTED
         ]
-
-    def _named(
-        self, found: Sequence[Finding], widespread: float, photographs: Mapping[Side, Rgb]
-    ) -> list[Finding]:
-        """Only the changes are worth a look at their crops. The rest keep their boxes' names."""
-        changes = [one.suspect for one in self._changes(found, widespread)]
-        siglip = networks.image_embedder(kinds.MODEL, self.settings.device)
-        names = dict(zip(changes, names_of(changes, photographs, siglip), strict=True))
-        return [replace(one, name=names.get(one.suspect, one.name)) for one in found]
 
     def _with_rewording(self, found: list[Finding], sign: Suspect, chance: float) -> list[Finding]:
         """A sign that says something new is one change, and takes the place of those on it."""

@@ -29,7 +29,7 @@ WAYS_TO_DIFFER = (*USUAL_WAYS, *RARE_WAYS)
 CONDITIONS = ("shown", "lasting")
 PARTS = (
     *("patch", "place", "scene"),
-    *(*WAYS_TO_DIFFER, *CONDITIONS, "shortlisted", "temporary", "pair"),
+    *(*WAYS_TO_DIFFER, *CONDITIONS, "shortlisted", "temporary", "crops", "pair"),
 )
 
 
@@ -116,6 +116,12 @@ class Score(nn.Module):
         """Each shortlisted suspect's log-odds of being on a change."""
         usual = self["shortlisted"]({**evidence, "usual": self.usual(evidence)})
         return self._of_any_way(usual, evidence)
+
+    def last_look(self, evidence: Evidence) -> Tensor:
+        """The same, with what its crops show if they were `looked` at."""
+        second = self.second_look(evidence)
+        closer = self["crops"]({**evidence, "second": second})
+        return torch.where(evidence["looked"] > 0, closer, second)
 
     def usual(self, evidence: Evidence) -> Tensor:
         """The log-odds of a change in one of the USUAL_WAYS, at the first look."""

@@ -85,6 +85,12 @@ def smoothed(vectors: Tensor, deepest: Tensor) -> Tensor:
     return normalize((features @ features.T / ALIKE).softmax(dim=1) @ vectors.flatten(0, 1))
 
 
+def temporary_chances(meanings: Tensor) -> Tensor:
+    """Groups × SigLIP's vectors: the probability that each shows a thing of the group."""
+    chances = (SHARPNESS * description_vectors() @ meanings.T).double().softmax(dim=0)
+    return torch.stack([one.sum(dim=0) for one in chances.split([*map(len, descriptions())])[:-1]])
+
+
 def temporary_maps(meanings: Tensor, unlikely: Floats) -> Floats:
     """Groups × rows × columns: the log-odds that a patch shows a thing of the group.
 
@@ -92,9 +98,7 @@ def temporary_maps(meanings: Tensor, unlikely: Floats) -> Floats:
         meanings: SigLIP's vectors, `smoothed`.
         unlikely: For each patch, the probability of ground plus that of a vehicle or person.
     """
-    chances = (SHARPNESS * description_vectors() @ meanings.T).double().softmax(dim=0)
-    groups = chances.split([*map(len, descriptions())])[:-1]
-    log_odds = torch.stack([one.sum(dim=0) for one in groups]).logit(eps=1e-9).float()
+    log_odds = temporary_chances(meanings).logit(eps=1e-9).float()
     maps = log_odds.unflatten(1, unlikely.shape).numpy() - UNLIKELY_THERE * unlikely
     return np.asarray(gaussian_filter(maps, (0, BLUR, BLUR)), np.float32)
 

@@ -11,7 +11,7 @@ import shapely
 from scipy.special import softmax
 
 from streetdiff.detect import kinds, networks
-from streetdiff.detect.default.naming import SHARPNESS
+from streetdiff.detect.default.crops import SHARPNESS
 from streetdiff.detect.default.things import areas, overlaps
 from streetdiff.detect.kinds import LABELS, LASTING_KINDS
 from streetdiff.drives.passes import Frame
