@@ -1,5 +1,7 @@
 """The maps of temporary things, and the suspects that they give."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from streetdiff.detect.default.suspects import Suspect, each_once
@@ -36,3 +38,16 @@ def test_two_cones_in_one_region_are_two_things_and_a_sign_on_a_scaffold_is_none
     region, cones = suspect("temporary", 0, 10), [suspect("box", 0, 4), suspect("box", 6, 10)]
     assert each_once([region, *cones]) == cones
     assert each_once([suspect("box", 2, 4), region]) == [region]
+
+
+def test_a_post_is_part_of_its_sign_but_a_barrier_is_no_part_of_the_works_behind_it():
+    sign, post, works, barrier = (
+        replace(suspect("box", 0, 1), box=np.array(box))
+        for box in (
+            (0.1, 0.3, 0.2, 0.4),
+            (0.14, 0.38, 0.16, 0.8),
+            (0.5, 0.1, 0.9, 0.6),
+            (0.6, 0.55, 0.7, 0.7),
+        )
+    )
+    assert each_once([post, sign, works, barrier]) == [sign, works, barrier]

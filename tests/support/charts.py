@@ -1,11 +1,12 @@
 """Charts take a third of a small study's time, and few tests look at them."""
 
 from contextlib import contextmanager
+from functools import cache
 from unittest import mock
 
 from matplotlib.figure import Figure
 
-from streetdiff.publishing import analysis_charts
+from streetdiff.publishing import analysis_charts, pairs
 
 _real_figures, _real_savefig = analysis_charts.figures, Figure.savefig
 
@@ -23,6 +24,8 @@ def _drawn_by(figures, savefig):
     with (
         mock.patch.object(analysis_charts, "figures", figures),
         mock.patch.object(Figure, "savefig", savefig),
+        # It is drawn once for a process, and must not outlast the way in which it was drawn.
+        mock.patch.object(pairs, "_legend", cache(pairs._legend.__wrapped__)),
     ):
         yield
 

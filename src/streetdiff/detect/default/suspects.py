@@ -18,7 +18,15 @@ from streetdiff.detect.default.flow import positions
 from streetdiff.detect.default.predictions import Prediction
 from streetdiff.detect.default.score import Score, as_evidence
 from streetdiff.detect.default.temporary import TEMPORARY, Peak, peaks
-from streetdiff.detect.default.things import Things, areas, coverage, distinct, ious, overlaps
+from streetdiff.detect.default.things import (
+    Things,
+    areas,
+    carries,
+    coverage,
+    distinct,
+    ious,
+    overlaps,
+)
 from streetdiff.detect.detection import MaskClass, Side, Surface
 from streetdiff.detect.kinds import LABELS, LASTING_KINDS
 from streetdiff.detect.masks import box_of, pieces
@@ -162,7 +170,15 @@ def shortlist(suspects: Sequence[Suspect], evidence: pd.DataFrame, score: Score)
 
 
 def each_once(changes: Sequence[Suspect]) -> list[Suspect]:
-    """A temporary thing gives way to boxes that hold it, and takes the place of what it holds."""
+    """A temporary thing gives way to boxes that hold it, and takes the place of what it holds.
+
+    A sign's post is no change of its own.
+    """
+    changes = [
+        one
+        for one in changes
+        if not any(one.side == sign.side and carries(one.box, sign.box) for sign in changes)
+    ]
     boxes = [one for one in changes if one.source == "box"]
     kept = [one for one in changes if one.source == "temporary" and not one.lies_in(boxes)]
     return kept + [one for one in changes if one.source != "temporary" and not one.lies_in(kept)]

@@ -60,6 +60,13 @@ class Things:
         return np.asarray(covers.max(axis=0, initial=0), np.float32)
 
 
+def carries(post: Floats, sign: Floats) -> bool:
+    """Whether one box is taller and much narrower than the other, and reaches down from in it."""
+    within = sign[0] <= post[0] and post[2] <= sign[2] and sign[1] < post[1] <= sign[3]
+    (width, height), (sign_width, sign_height) = post[2:] - post[:2], sign[2:] - sign[:2]
+    return bool(within and width < 0.7 * sign_width and height > sign_height)
+
+
 def distinct(boxes: Floats, scores: Floats, max_iou: float = 0.5) -> list[int]:
     """The best box first, and none that overlaps a better one by more than `max_iou`."""
     sized = np.column_stack([boxes[:, :2], boxes[:, 2:] - boxes[:, :2]]) * 1000

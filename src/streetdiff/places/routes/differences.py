@@ -10,11 +10,10 @@ import numpy as np
 import shapely
 from scipy.cluster.hierarchy import DisjointSet
 
-from streetdiff.detect.default.things import areas, overlaps
+from streetdiff.detect.default.things import areas, carries, overlaps
 from streetdiff.detect.detection import Direction, Side
 from streetdiff.detect.rectify import other
 from streetdiff.drives.tracks import Array, Plane
-from streetdiff.imagery.pixels import Floats
 from streetdiff.places.routes.findings import Difference, Sighting, Thing
 from streetdiff.places.routes.things import LONG_KINDS, line_through
 
@@ -35,8 +34,6 @@ WORSE_PLACED = 2
 """A line goes through the parts whose error is at most this many times that of the best."""
 FAINT = 0.25
 """The confidence under which a thing may be only a piece of another."""
-THIN = 0.7
-"""The width of a post's box, as a share of that of the sign which it carries."""
 INSIDE = 0.6
 """The share of the smaller of two boxes that lies in the other, if they are of one thing."""
 
@@ -135,19 +132,12 @@ def _are_one(first: Candidate, second: Candidate) -> bool:
             if filled > INSIDE / 2
             else gap_m < TOUCHING_M and not (first.row and second.row)
         )
-    if len(shared) and first.side == second.side and gap_m < SPREADING_GAP_M and _on_post(together):
+    on_post = [carries(*pair) or carries(*pair[::-1]) for pair in together]
+    if first.side == second.side and gap_m < SPREADING_GAP_M and 2 * sum(on_post) > len(on_post):
         return True
     # Two that a frame shows apart are two, unless one is hardly a thing, such as the other's foot.
     apart = len(shared) and min(first.thing.confidence, second.thing.confidence) > FAINT
     return gap_m < TOUCHING_M and not apart and first.thing.kind == second.thing.kind
-
-
-def _on_post(boxes: Floats) -> bool:
-    """Whether, in most of frames × 2 boxes, a much narrower one hangs from within the other."""
-    head, post = np.take_along_axis(boxes, boxes[..., 1:2].argsort(axis=1), axis=1).swapaxes(0, 1)
-    head_width, post_width = (one[:, 2] - one[:, 0] for one in (head, post))
-    under = (head[:, 0] <= post[:, 0]) & (post[:, 2] <= head[:, 2]) & (post[:, 1] <= head[:, 3])
-    return bool((under & (post_width < THIN * head_width)).mean() > 0.5)
 
 
 def _merged(group: Sequence[Candidate], threshold: float, plane: Plane | None) -> Difference:
