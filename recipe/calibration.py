@@ -118,7 +118,8 @@ def shortlisted(score: Score, one: Studied) -> Studied:
 
 
 def looked_at(detector: Detector, one: Studied) -> Studied:
-    _, evidence = detector.look_closer(one.suspects, one.evidence, one.pair.before, one.pair.after)
+    photographs = one.pair.before.load(), one.pair.after.load()
+    _, evidence = detector.look_closer(one.suspects, one.evidence, *photographs)
     return replace(one, evidence=evidence)
 
 

@@ -185,7 +185,7 @@ class Tuning:
         on, fits, known = _labelled(suspects, example.source, predictions)
         chosen = shortlist(suspects, evidence, detector.score)
         _, seen = detector.look_closer(
-            [suspects[n] for n in chosen], evidence.iloc[chosen], before, after
+            [suspects[n] for n in chosen], evidence.iloc[chosen], before.load(), after.load()
         )
         rows = (
             seen.set_axis(chosen).combine_first(evidence).fillna(0)[self._names].to_numpy("float32")

@@ -110,7 +110,7 @@ class Detector:
         widespread = float(self.score["scene"](scene_evidence(predictions, changed)).sigmoid())
         findings = self._findings(*self.suspects(predictions, changed), before, after)
         score = _either(findings, widespread)
-        sure = {one.suspect: one for one in self._changes(findings, widespread)}
+        sure = {one.suspect: one for one in self._changes(findings, score)}
         changes = [sure[suspect] for suspect in each_once([*sure])]
         regions = [*self._outlined(changes, predictions, widespread > MARKED_FROM)]
         for side, own in predictions.items():
@@ -150,7 +150,7 @@ class Detector:
         return [*chain(*suspects)], pd.concat(tables, ignore_index=True)
 
     def look_closer(
-        self, listed: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture
+        self, listed: Sequence[Suspect], evidence: pd.DataFrame, before: Rgb, after: Rgb
     ) -> tuple[list[Name], pd.DataFrame]:
         """The shortlist's names, and its evidence with that of the crops added.
 
@@ -159,7 +159,7 @@ class Detector:
         chances = self.score.second_look(as_evidence(evidence)).sigmoid()
         likely = np.flatnonzero(chances > LOOKED_AT).tolist()
         siglip = networks.image_embedder(kinds.MODEL, self.settings.device)
-        photographs: dict[Side, Rgb] = {"before": before.load(), "after": after.load()}
+        photographs: dict[Side, Rgb] = {"before": before, "after": after}
         seen, rows = closer_look([listed[number] for number in likely], photographs, siglip)
         names = [Name(kinds.likeliest_kind(one.logits), in_both=False) for one in listed]
         for number, name in zip(likely, seen, strict=True):
@@ -219,18 +219,19 @@ class Detector:
             return []
         chosen = shortlist(suspects, evidence, self.score)
         listed = [suspects[number] for number in chosen]
-        names, table = self.look_closer(listed, evidence.iloc[chosen], before, after)
+        old, new = before.load(), after.load()
+        names, table = self.look_closer(listed, evidence.iloc[chosen], old, new)
         log_odds = self.score.last_look(rows := as_evidence(table))
         chances = torch.stack([log_odds, self.score.of_pair(log_odds, rows)]).sigmoid().tolist()
         found = map(Finding, listed, *chances, names)
         kept = [one for one in found if self.settings.trees or one.name.kind != "tree"]
-        for sign, chance in reworded_signs(suspects, evidence, before.load(), after.load()):
+        for sign, chance in reworded_signs(suspects, evidence, old, new):
             kept = self._with_rewording(kept, sign, chance)
         return kept
 
-    def _changes(self, findings: Sequence[Finding], widespread: float) -> list[Finding]:
+    def _changes(self, findings: Sequence[Finding], score: float) -> list[Finding]:
         """Changes come together, so once the pair is decided, others need less evidence."""
-        if _either(findings, widespread) < self._threshold:
+        if score < self._threshold:
             return []
         enough = min(self._threshold, max(one.pair_confidence for one in findings))
         return [

@@ -57,6 +57,11 @@ class Prediction:
     def flow(self) -> Flow:
         return self.registration.flow
 
+    @property
+    def moved(self) -> float:
+        """From 0, for one viewpoint, to 1, from about two camera heights apart."""
+        return float(min(np.log1p(self.registration.travel), 1))
+
     def pull(self, other: Tensor) -> Tensor:
         """A map of the other photograph, laid on this one."""
         return self.flow.pull(other[None].float())[0]

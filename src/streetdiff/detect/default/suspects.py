@@ -274,17 +274,16 @@ def _difference(
 
 def _view(own: Prediction, boxes: Floats, covers: Floats) -> dict[str, Floats | float]:
     """How well the other photograph shows a suspect's place."""
-    moved = min(np.log1p(own.registration.travel), 1)
     in_boxes = own.pull(Tensor(own.other.things.traffic(own.flow.target_shape)))
     traffic = own.other_surface(Surface.MOVER).maximum(in_boxes)
     return {
         "in_view": _mean(covers, (2 * own.flow.margin).sigmoid() * own.compared),
         "hidden": _mean(covers, traffic * (1 - own.surface(Surface.MOVER))),
-        "at_edge": ((boxes[:, :2] < 0.01) | (boxes[:, 2:] > 0.99)).any(axis=1) * moved,
+        "at_edge": ((boxes[:, :2] < 0.01) | (boxes[:, 2:] > 0.99)).any(axis=1) * own.moved,
         "travel": np.log1p(own.registration.travel),
         "verified": min(np.log1p(own.registration.verified), 4),
         # Where the light is the same and the camera moved on, what differs is mostly the viewpoint.
-        "one_drive": moved * expit(6 * np.log(ONE_LIGHT / (own.light_gap + 1))),
+        "one_drive": own.moved * expit(6 * np.log(ONE_LIGHT / (own.light_gap + 1))),
     }
 
 

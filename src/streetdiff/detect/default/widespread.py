@@ -64,5 +64,5 @@ def _of_scene(own: Prediction, changed: Tensor) -> dict[str, Tensor]:
         "changed": log_share(changed),
         "alarm": torch.tensor(best_part(own.logits.alarm.view_as(changed), standing > 0.2)),
         "skyline": log_share(own.other_surface(Surface.SKY)),
-        "moved": torch.tensor(min(np.log1p(own.registration.travel), 1.0)).float(),
+        "moved": torch.tensor(own.moved),
     }
