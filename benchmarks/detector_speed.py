@@ -4,7 +4,7 @@
 
 warm    A pair from two files to its masks, overlay and report. The baseline, which takes turns with
         it, runs DINOv2-small on two 504 px images and the SAM2.1-tiny encoder on one.
-cold    One `compare --vlm none` in a new process, against importing torch and the model classes.
+cold    One `compare` in a new process, against importing torch and the model classes.
 first   The same with no network yet compiled, against a later one. The models must be downloaded.
 
 ONEDNN_MAX_CPU_ISA=AVX512_CORE_BF16 switches AMX off, and AVX2 imitates an older laptop.
@@ -103,7 +103,7 @@ def in_new_process(*arguments: str, clock: Clock, **variables: str) -> float:
 
 def command_s(case: Case, clock: Clock, **variables: str) -> float:
     with tempfile.TemporaryDirectory() as out:
-        command = ["compare", case.before.name, case.after.name, "--vlm", "none", "--out", out]
+        command = ["compare", case.before.name, case.after.name, "--out", out]
         return in_new_process("-m", "streetdiff", *command, clock=clock, **variables)
 
 

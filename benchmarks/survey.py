@@ -21,6 +21,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+from detector_speed import plain_transformers, seconds
 from PIL import Image
 from survey_routes import mapped
 
@@ -196,10 +197,16 @@ def length(data: Path, out: Path, seed: int = 102, length_m: int = 90) -> None:
         _, status, usage = os.wait4(child.pid, 0)
         assert status == 0
         wall_s, cpu_s = time.perf_counter() - start, usage.ru_utime + usage.ru_stime
-        costs.append({"wall_s": wall_s, "cpu_s": cpu_s, "peak_mb": usage.ru_maxrss / 1024})
-    table = pd.DataFrame(costs, index=["a tenth", "whole"])
+        summary = json.loads((folder / "summary.json").read_bytes())
+        frames = summary["old_frames"] + summary["new_frames"]
+        costs.append((frames, wall_s, cpu_s, usage.ru_maxrss / 1024))
+    table = pd.DataFrame(costs, ["a tenth", "whole"], ["frames", "wall_s", "cpu_s", "peak_mb"])
     table.loc["ratio"] = table.iloc[1] / table.iloc[0]
     print(table.round(2))
+    baseline = plain_transformers()
+    baseline_s = np.median([seconds(baseline, time.perf_counter) for _ in range(3)])
+    frame_s = wall_s / frames
+    print(f"{frame_s:.2f} s a frame, {frame_s / baseline_s:.2f}× the baseline (target 0.25)")
 
 
 def main() -> None:

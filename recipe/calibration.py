@@ -30,7 +30,7 @@ from streetdiff.detect.default.widespread import scene_evidence
 from streetdiff.engine.progress import track
 
 DESIGN = {
-    "patch": "head likeness bare sky",
+    "patch": "head likeness likeness_overall bare sky sky_in_one",
     "place": "verified agreement likeness texture best_likeness best_texture liker_elsewhere "
     "light_gap",
     "scene": "changed alarm skyline moved",
@@ -45,7 +45,7 @@ DESIGN = {
     "shortlisted": "usual head twin one_drive in_mover nothing",
     "temporary": "peak peak_there peak_likeness alarm one_drive in_mover "
     "is_barrier is_crane is_advert",
-    "crops": "second clarity fleeting",
+    "crops": "second clarity fleeting matched_around",
     "pair": "likeliest temporary",
 }
 """The evidence that each part weighs. It was chosen by cross-validation over places."""
@@ -66,7 +66,7 @@ RARE_LEADS = {"repainted": 1.0, "felled": 1.0}
 no more false alarms with these."""
 SHRINKAGE = 1.0
 """The cost of a weight of 1, for evidence that has a standard deviation of 1."""
-FALSE_ALARMS, MISSES, STRANGERS = 0.08, 0.11, 0.02
+FALSE_ALARMS, MISSES, STRANGERS = 0.07, 0.11, 0.02
 """The shares that the thresholds allow: of London's unchanged pairs, `changed`; of its changed
 pairs, `unchanged`; and of the pairs of different places, through the gate."""
 

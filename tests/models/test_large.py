@@ -6,8 +6,9 @@ import pytest
 import torch
 from transformers import LlamaConfig, LlamaForCausalLM
 
-from streetdiff.models import compiler, local_vlm
-from streetdiff.models.local_vlm import Int8Linear, load_large
+from streetdiff.models import compiler, int8
+from streetdiff.models.int8 import Int8Linear
+from streetdiff.models.local_vlm import load_large
 from streetdiff.models.runtime import Runtime
 
 CPU = torch.device("cpu")
@@ -35,44 +36,41 @@ def test_int8_gives_the_same_on_any_processor_and_a_huge_token_spoils_no_other(m
     layer, tokens = torch.nn.Linear(64, 16), torch.randn(5, 64)
     tokens[0] *= 1e4
     here = Int8Linear(layer)(tokens)[1:]
-    monkeypatch.setattr(local_vlm, "has_vnni", lambda: False)
+    monkeypatch.setattr(int8, "has_vnni", lambda: False)
     torch.testing.assert_close(Int8Linear(layer)(tokens)[1:], here)
     torch.testing.assert_close(layer(tokens)[1:], here, atol=0.03, rtol=0)
 
 
-INT8_OUTPUTS = """
-import sys, torch
-from torch import nn
+def test_int8_keeps_small_channels_beside_a_huge_one():
+    """Plain rounding, in steps of 100/127, would be off by 0.23 of each small channel."""
+    torch.manual_seed(0)
+    layer, tokens = torch.nn.Linear(256, 8).requires_grad_(False), torch.randn(200, 256)
+    layer.weight[:, 0], tokens[:, 0] = 0, 100
+    assert 0 < (Int8Linear(layer)(tokens) - layer(tokens)).norm() < 0.1 * layer(tokens).norm()
+
+
+INT8_ERRORS = """
+import torch
 from streetdiff.models import compiler
-from streetdiff.models.local_vlm import Int8Linear
-from streetdiff.models.compiler import quantise
+from streetdiff.models.int8 import Int8Linear
+from streetdiff.models.transformer import Block, Linear, Norm
 
 torch.set_grad_enabled(False)
-cases, outputs = torch.load(sys.argv[1], weights_only=False), []
-outputs.append(Int8Linear(cases[0][0])(cases[0][1]))
-for layer, inputs in cases if compiler.is_installed() else ():
-    network = nn.Sequential(layer)
-    quantise([network], lambda: network(inputs))
-    content = compiler.exported(compiler.converted(network, [inputs], [inputs.shape]), "int8")
-    outputs += [network(inputs), *compiler.imported(content, "int8", threads=1)(inputs)]
-torch.save(outputs, sys.argv[1])
+torch.manual_seed(0)
+layers = [torch.nn.Linear(128, width) for width in (384, 128, 128, 128)]
+tokens, norm = torch.randn(3, 50, 128), Norm(torch.ones(128), torch.zeros(128), 1e-6)
+pairs = [(Int8Linear(layers[0])(tokens), layers[0](tokens))]
+if compiler.is_installed():
+    linears = tuple(Linear(one.weight.data, one.bias.data) for one in layers)
+    block = Block((norm, norm), linears, 2, "gelu")
+    (found,) = compiler.imported(compiler.exported([block], [1], "int8"), "int8", 1)(tokens)
+    pairs.append((found - tokens, block(tokens) - tokens))
+print(*(float((found - exact).norm() / exact.norm()) for found, exact in pairs))
 """
 
 
-@torch.no_grad()
-def test_int8_sums_do_not_saturate_on_avx2_without_vnni(tmp_path):
-    torch.manual_seed(0)
-    cases = [
-        (torch.nn.Linear(128, 64), torch.rand(1, 50, 128) - 0.5),
-        (torch.nn.Conv2d(32, 32, 3), torch.rand(1, 32, 12, 12)),
-    ]
-    torch.save(cases, file := tmp_path / "cases.pt")
-    capped = {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
-    subprocess.run([sys.executable, "-c", INT8_OUTPUTS, file], env=os.environ | capped, check=True)
-    embedded, *others = torch.load(file)
-
-    here = Int8Linear(cases[0][0])(cases[0][1])
-    assert (embedded - here).norm() < 1e-3 * here.norm()
-    assert len(others) == 4 * compiler.is_installed()
-    for in_floats, compiled in zip(others[::2], others[1::2], strict=True):
-        assert (compiled - in_floats).norm() < 1e-3 * in_floats.norm()
+def test_int8_sums_do_not_saturate_on_avx2_without_vnni():
+    capped = os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+    errors = subprocess.check_output([sys.executable, "-c", INT8_ERRORS], env=capped).split()
+    assert len(errors) == 1 + compiler.is_installed()
+    assert all(1e-3 < float(error) < 0.025 for error in errors), errors

@@ -18,7 +18,7 @@ RELEASED = "80329eaa31d61f4d"
 @pytest.fixture(autouse=True)
 def unforced(monkeypatch):
     monkeypatch.delenv("STREETDIFF_PRECISION", raising=False)
-    monkeypatch.setattr("streetdiff.models.compiler.has_vnni", lambda: True)
+    monkeypatch.setattr("streetdiff.models.int8.has_vnni", lambda: True)
 
 
 def opened(store, folder_precision, **settings):
@@ -38,7 +38,7 @@ def test_each_precision_has_its_own_fingerprint(store, monkeypatch):
 
 
 def test_without_vnni_a_new_study_scores_in_float32(store, monkeypatch):
-    monkeypatch.setattr("streetdiff.models.compiler.has_vnni", lambda: False)
+    monkeypatch.setattr("streetdiff.models.int8.has_vnni", lambda: False)
     assert opened(store, "int8") == ("float32", RELEASED)
 
 

@@ -23,7 +23,7 @@ from streetdiff.detect.detection import (
     Side,
     encode_map,
 )
-from streetdiff.detect.masks import PLAIN_LABELS, bounding_box
+from streetdiff.detect.masks import PLAIN_LABELS, bounding_box, is_unnamed
 from streetdiff.detect.rectify import Framing, Size, other, size_on, warp_mask
 from streetdiff.imagery.pixels import Mask
 
@@ -222,14 +222,17 @@ class Review:
     def _amended(self, view: int, found: ChangedObject) -> ChangedObject:
         key = view, found.id
         mask_class = self.classes.get(key, found.mask_class)
-        plain = found.label in PLAIN_LABELS.values()
-        label = PLAIN_LABELS.get(mask_class, found.label) if plain else found.label
+        kind, label = self.kinds.get(key, found.kind), found.label
+        if is_unnamed(found) and mask_class != found.mask_class:
+            label = self.kinds.get(key) or PLAIN_LABELS.get(mask_class, label)
+        elif label == found.kind:
+            label = kind or label
         return replace(
             found,
             mask_class=mask_class,
             label=self.labels.get(key, label),
             direction=self.directions.get(key, found.direction),
-            kind=self.kinds.get(key, found.kind),
+            kind=kind,
         )
 
 

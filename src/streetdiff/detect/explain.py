@@ -9,7 +9,8 @@ import streetdiff
 from streetdiff.detect.comparison import Draft
 from streetdiff.detect.detection import Detection, MaskClass, Side
 from streetdiff.detect.judge import judged, require_judge
-from streetdiff.detect.masks import PLAIN_LABELS, crop_of
+from streetdiff.detect.langscd import config
+from streetdiff.detect.masks import crop_of, is_unnamed
 from streetdiff.detect.rectify import FramedPair
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine import running
@@ -28,10 +29,19 @@ from streetdiff.vlm.change import (
     shows,
 )
 from streetdiff.vlm.client import Vlm, only_value, open_vlm
-from streetdiff.vlm.settings import VlmSettings
+from streetdiff.vlm.settings import VlmLike, VlmSettings, as_settings
 
 _CALLS_AT_ONCE = 2
 """The most that one pair asks at a time: its two captions."""
+
+
+def vlm_in_use(vlm: VlmLike, settings: DetectorSettings) -> VlmLike:
+    """`none` in place of an embedded model that would be asked nothing, but be downloaded."""
+    chosen = as_settings(vlm)
+    asked = (
+        settings.names_by(chosen.model) or settings.uses_words or config.reads_captions(settings)
+    )
+    return "none" if chosen.is_local and not asked else vlm
 
 
 def explain(
@@ -56,7 +66,9 @@ def explain(
         detection = grounding.matched_to_words(detection, initial, photographs, vlm, settings)
     if settings.phrases:
         return _looked_for(detection, initial, photographs, vlm, settings), True
-    return _named(detection, photographs, vlm, settings.names) if vlm else (detection, True)
+    if not vlm:
+        return detection, True
+    return _named(detection, photographs, vlm, settings.names_by(vlm.settings.model))
 
 
 def _looked_for(
@@ -91,7 +103,7 @@ def _named(
     """A name decides nothing, so an object that gets none keeps its plain label."""
     names, answered = {}, True
     for found in detection.lasting[:count]:
-        if found.label in PLAIN_LABELS.values():
+        if is_unnamed(found):
             try:
                 names[found.id] = name_object(vlm, crop_of(found, photographs))
             except ItemError:

@@ -101,6 +101,11 @@ PLAIN_LABELS = {
 }
 
 
+def is_unnamed(found: "ChangedObject | Region") -> bool:
+    """Whether its label only repeats its kind or its class."""
+    return found.label in (found.kind, *PLAIN_LABELS.values())
+
+
 @dataclass(frozen=True, eq=False)
 class Region:
     """A changed thing, on the canvas of one photograph: as a rule, the one that shows it."""
@@ -114,7 +119,7 @@ class Region:
     kind: str | None = None
 
     def as_object(self, number: int, bbox: Box, bbox_before: Box) -> ChangedObject:
-        label = self.label or PLAIN_LABELS[self.mask_class]
+        label = self.label or self.kind or PLAIN_LABELS[self.mask_class]
         return ChangedObject(
             number,
             self.mask_class,

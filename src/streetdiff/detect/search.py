@@ -234,7 +234,7 @@ def _snapped(rough: Floats, found: PhraseBoxes) -> Floats:
 
 def phrase_maps(features: ImageFeatures, settings: DetectorSettings) -> Floats:
     """Phrases × rows × columns: the log-odds that a patch shows it, against ordinary scenery."""
-    scaled = temporary.SHARPNESS * features.meanings.numpy()
+    scaled = temporary.SHARPNESS * features.contents.meanings.numpy()
     described = scaled @ temporary.description_vectors().numpy().T
     maps = []
     for phrase, vector in zip(

@@ -13,11 +13,12 @@ from streetdiff.models.precision import split_device
 HEAD_WEIGHTS = Path(__file__).parent / "default" / "head.safetensors"
 SCORE_WEIGHTS = HEAD_WEIGHTS.with_name("score.json")
 
-METHOD_VERSION = 13
+METHOD_VERSION = 14
 """Raise this with any change to the code that alters detections, so that stored ones go stale."""
 SORTING_VERSION = 3
 """The same, for the way in which another model's mask becomes objects."""
 
+NAMES = 3
 UNTRAINED = "gescf"
 """The LangSCD backbone that needs no training."""
 OWLVIT = "owlvit"
@@ -47,7 +48,8 @@ class DetectorSettings:
             are never reused because its state cannot be keyed.
         look_for (WORDS): Search for what these phrases name, and keep only such changes, as in
             "scaffolding, shop signs".
-        names (N): How many objects of a pair the VLM names, the likeliest first.
+        names (N): How many objects of a pair the VLM names, the likeliest first. By default 3, but
+            none for the embedded one, so that they go by their kinds.
         judge: Let the served VLM see each pair and each changed object, and have the last word.
         geometric: LangSCD's geometric matching: keep the segments that SAM2 loses in the other
             photograph.
@@ -79,7 +81,7 @@ class DetectorSettings:
     model: str | MaskFunction = "default"
     _: KW_ONLY
     look_for: str | None = None
-    names: int = 3
+    names: int | None = None
     geometric: bool = False
     geometric_overlap: float = 0.20
     semantic: bool = False
@@ -126,7 +128,7 @@ class DetectorSettings:
                 "--false-alarm-rate sets the detector's threshold, which --judge overrules. Give "
                 "one, and measure the judge's false alarms with `evaluate`."
             )
-        if self.names < 0:
+        if self.names is not None and self.names < 0:
             raise InputError(f"--names must be 0 or more, not {self.names}.")
         if self.look_for is not None and not self.phrases:
             raise InputError('--look-for is empty. Give it words, such as "scaffolding, signs".')
@@ -140,6 +142,11 @@ class DetectorSettings:
     def uses_words(self) -> bool:
         """Whether words decide what is marked, and do not only name it."""
         return bool(self.semantic or self.phrases or self.judge)
+
+    def names_by(self, vlm: str) -> int:
+        """How many of a pair's objects that model is to name. The embedded one's names are
+        often wrong, and cost a gigabyte."""
+        return self.names if self.names is not None else 0 if vlm == "local" else NAMES
 
     @property
     def head(self) -> Path:

@@ -1,218 +1,26 @@
-"""Quantising a PyTorch module, compiling it with OpenVINO, and keeping the result on this machine.
-
-OpenVINO is installed on x86 alone. What is made here once, such as a compiled network, goes in the
-user's cache folder.
-"""
+"""A transformer's blocks, compiled for this processor by OpenVINO, which is installed on x86."""
 
 import importlib.util
+import inspect
 import io
-import os
-import platform
 import sys
-import time
-import warnings
-import zlib
 from collections.abc import Callable, Iterable, Sequence
-from contextlib import ExitStack, suppress
 from functools import cache
 from pathlib import Path
 from typing import Any, TypeAlias
 
+import numpy as np
 import torch
-from filelock import FileLock
-from platformdirs import user_cache_path
-from torch import Tensor, nn
+from torch import Tensor
 
-from streetdiff.engine.files import whole_file
-from streetdiff.engine.progress import warn
-from streetdiff.engine.stage import content_key
-from streetdiff.models.precision import Precision, without_int8
+from streetdiff.engine.stage import file_digest
+from streetdiff.models import int8
+from streetdiff.models.precision import Precision, is_int8, without_int8
+from streetdiff.models.transformer import QUICK_GELU, Activation, Block, Forward, Linear, Norm
 
-KEPT_DAYS = 30
-"""A file that has not been read for this long belongs to an earlier release or model."""
-
-_CHECKSUM_BYTES = 4
-_KEY_DIGITS = 20
-
-
-def cache_folder() -> Path:
-    chosen = os.environ.get("STREETDIFF_CACHE")
-    return (Path(chosen).expanduser() if chosen else user_cache_path("streetdiff")) / "compiled"
-
-
-def cached(title: str, key: object, make: Callable[[], bytes]) -> bytes:
-    """What `make` gave for this `key`, which must hold all that it depends on.
-
-    A damaged file is made again. Of two processes that lack one, the second waits for the first.
-    """
-    path = cache_folder() / f"{title}-{content_key(key)[:_KEY_DIGITS]}.bin"
-    if (content := _read(path)) is not None:
-        return content
-    with ExitStack() as stack:
-        with suppress(OSError):  # Writing will fail too, and say so.
-            path.parent.mkdir(parents=True, exist_ok=True)
-            stack.enter_context(FileLock(path.with_name(f"{title}.lock")))
-        if (content := _read(path)) is None:
-            content = make()
-            _write(path, content)
-    return content
-
-
-def _checksum(content: bytes) -> bytes:
-    return zlib.crc32(content, 1).to_bytes(_CHECKSUM_BYTES)
-
-
-def _read(path: Path) -> bytes | None:
-    try:
-        with path.open("rb", buffering=0) as file:
-            checksum, content = file.read(_CHECKSUM_BYTES), file.readall()
-    except OSError:
-        return None
-    with suppress(OSError):
-        os.utime(path)
-    return content if _checksum(content) == checksum else None
-
-
-def _write(path: Path, content: bytes) -> None:
-    try:
-        with whole_file(path) as scratch, scratch.open("wb") as file:
-            file.writelines([_checksum(content), content])
-    except OSError as error:
-        warn(
-            f"{path.parent} cannot be written to ({error.strerror}), so every run prepares its "
-            "networks again. Set STREETDIFF_CACHE to another folder."
-        )
-        return
-    for other in path.parent.glob(f"*-{'[0-9a-f]' * _KEY_DIGITS}.bin"):
-        with suppress(OSError):
-            if time.time() - other.stat().st_mtime > KEPT_DAYS * 86400:
-                other.unlink()
-
-
-SMOOTHING = 0.6
-"""The share of a channel's range that moves into the weights. The paper has 0.5 to 0.75."""
-LARGEST_WEIGHT = 64
-"""Without VNNI, x86 adds two products in 16 bits, and 2 × 255 × 64 is the most that fits. Every
-processor keeps to it, so that all give the same results."""
-
-
-def quantise(parts: Iterable[nn.Module], calibrate: Callable[[], object]) -> None:
-    """Mark the linear layers and convolutions in `parts` for OpenVINO to compile as int8.
-
-    `calibrate` runs them on typical inputs. Weights have a scale for each output channel, and
-    activations one for the tensor. A few channels of a transformer's activations are far larger
-    than the rest, so part of their range is first moved into the weights (SmoothQuant, arXiv
-    2211.10438). Attention stays in floating point.
-
-    NNCF does the same, but takes 12 to 29 s for each of our networks, where this takes 2 to 7.
-    """
-    slots = [
-        (parent, name, layer)
-        for part in parts
-        for parent in part.modules()
-        for name, layer in parent.named_children()
-        if isinstance(layer, nn.Linear) or (isinstance(layer, nn.Conv2d) and layer.in_channels > 3)
-    ]
-    seen = {layer: _Activations() for _, _, layer in slots}
-    with ExitStack() as hooks:
-        for layer, activations in seen.items():
-            hooks.enter_context(layer.register_forward_pre_hook(activations.observe))
-        calibrate()
-    for parent, name, layer in slots:
-        if seen[layer].lows:
-            setattr(parent, name, _Int8(layer, seen[layer]))
-
-
-class _Activations:
-    """For each calibration input, a layer's least, greatest and mean input in each channel."""
-
-    def __init__(self) -> None:
-        self.lows: list[Tensor] = []
-        self.highs: list[Tensor] = []
-        self.means: list[Tensor] = []
-
-    def observe(self, layer: nn.Module, inputs: tuple[Tensor, ...]) -> None:
-        rows = inputs[0].movedim(1 if isinstance(layer, nn.Conv2d) else -1, -1).flatten(0, -2)
-        self.lows.append(rows.amin(0))
-        self.highs.append(rows.amax(0))
-        self.means.append(rows.mean(0))
-
-
-class _Int8(nn.Module):
-    def __init__(self, layer: nn.Linear | nn.Conv2d, seen: _Activations) -> None:
-        super().__init__()
-        self.layer = layer
-        low, high = torch.stack(seen.lows).amin(0), torch.stack(seen.highs).amax(0)
-        weight = layer.weight.data
-        self.smoothing: Tensor | None = None
-        if isinstance(layer, nn.Linear):
-            reach = torch.maximum(-low, high).clamp(min=1e-3)
-            self.smoothing = weight.abs().amax(0).clamp(min=1e-5) ** (1 - SMOOTHING)
-            self.smoothing /= reach**SMOOTHING
-            low, high, weight = low * self.smoothing, high * self.smoothing, weight / self.smoothing
-
-        least, most = min(float(low.min()), 0), max(float(high.max()), 1e-5)
-        self.step = (most - least) / 255
-        self.zero = round(-least / self.step)
-        largest = weight.abs().amax(tuple(range(1, weight.ndim)), keepdim=True)
-        self.scales = largest / LARGEST_WEIGHT + 1e-12
-        self.integers = (weight / self.scales).round().to(torch.int8)
-
-        self.as_convolution = not has_vnni()
-        self.bias = None if layer.bias is None else layer.bias.data
-        if self.smoothing is not None and self.bias is not None:
-            # Rounding the weights shifts each output by a constant, on average.
-            typical = torch.stack(seen.means).mean(0) * self.smoothing
-            self.bias = self.bias + (weight - self.integers * self.scales) @ typical
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        if self.smoothing is not None:
-            inputs = inputs * self.smoothing
-        inputs = torch.fake_quantize_per_tensor_affine(inputs, self.step, self.zero, 0, 255)
-        if isinstance(self.layer, nn.Linear) and self.as_convolution:
-            return self._convolved(inputs)
-        weight = self.integers.float() * self.scales
-        if isinstance(self.layer, nn.Conv2d):
-            outputs: Tensor = self.layer._conv_forward(inputs, weight, self.bias)
-            return outputs
-        return nn.functional.linear(inputs, weight, self.bias)
-
-    def _convolved(self, inputs: Tensor) -> Tensor:
-        """The same sums as a linear layer, with the tokens as a column of pixels. Without VNNI,
-        OpenVINO's int8 linear layer is no faster than float32, and its convolution twice as fast.
-        """
-        width, depth = self.integers.shape
-        # Pooling one pixel changes nothing, but it makes OpenVINO keep the channels last, so that
-        # the two transpositions need not reorder memory.
-        pixels = nn.functional.max_pool2d(inputs.reshape(-1, depth, 1, 1), 3, 1, 1)
-        weight = self.integers[..., None, None].float() * self.scales[..., None, None]
-        column = nn.functional.conv2d(pixels.permute(2, 1, 0, 3), weight, self.bias)
-        return column.permute(2, 1, 0, 3).reshape(*inputs.shape[:-1], width)
-
-
-@cache
-def has_vnni() -> bool:
-    """Whether this is an x86 processor that adds products of int8 in 32 bits."""
-    x86 = platform.machine().lower() in ("x86_64", "amd64")
-    if not (x86 and torch.backends.mkldnn.is_available()):
-        return False
-    weight = torch.full((32, 32), 127, dtype=torch.int8)
-    rows = torch.full((32, 32), 128 + 127, dtype=torch.uint8)
-    return bool((onednn_product(weight, torch.ones(32))(rows) == 32 * 127 * 127).all())
-
-
-def onednn_product(weight: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
-    """From rows of uint8, with zero at 128, to their products with the scaled int8 weights."""
-    onednn: Any = torch.ops.onednn
-    packed = onednn.qlinear_prepack(weight, None)
-    zeros = torch.zeros(len(scales), dtype=torch.long)
-    return lambda rows: onednn.qlinear_pointwise(
-        rows, 1.0, 128, packed, scales, zeros, None, 1.0, 0, torch.float32, "none", [], ""
-    )
-
-
-Forward: TypeAlias = Callable[..., tuple[Tensor, ...]]
-"""A network, from tensors to tensors."""
+Node: TypeAlias = Any
+"""Of OpenVINO's graph."""
+Constant: TypeAlias = Callable[[Tensor], Node]
 
 
 def is_installed() -> bool:
@@ -246,22 +54,19 @@ def version() -> str:
     return str(_openvino().__version__)
 
 
-def converted(
-    module: torch.nn.Module, example: Sequence[Tensor], shapes: Sequence[Sequence[int]]
-) -> Any:
-    """A float32 `module` as OpenVINO's graph, for inputs of `shapes`, where -1 is any length."""
-    openvino = _openvino()
-    inputs = [
-        (openvino.PartialShape(list(shape)), openvino.Type(tensor.numpy().dtype))
-        for shape, tensor in zip(shapes, example, strict=True)
-    ]
-    with warnings.catch_warnings(action="ignore"), torch.no_grad():
-        traced = torch.jit.trace(module, tuple(example), check_trace=False)
-        return openvino.convert_model(traced, example_input=tuple(example), input=inputs)
+@cache
+def code() -> list[str]:
+    """Digests of the source that decides what is compiled."""
+    return [file_digest(Path(inspect.getfile(part))) for part in (Block, int8, exported)]
 
 
-def exported(graph: Any, precision: Precision) -> bytes:
-    """The graph, compiled for this processor alone."""
+def exported(blocks: Iterable[Block], depths: Sequence[int], precision: Precision) -> bytes:
+    """`transformer.through`, for any number of images and tokens, and this processor alone."""
+    states: list[Node] = []
+    for block in blocks:
+        states = states or [_ops().parameter([-1, -1, len(block.norms[0].weight)], np.float32)]
+        states.append(_block(block, states[-1], _int8_linear if is_int8(precision) else _linear))
+    graph = _openvino().Model([states[depth] for depth in depths], states[:1])
     file = io.BytesIO()
     _core().compile_model(graph, "CPU", _settings(precision, 1)).export_model(file)
     return file.getvalue()
@@ -272,15 +77,14 @@ def imported(content: bytes, precision: Precision, threads: int) -> Forward:
     model = _core().import_model(io.BytesIO(content), "CPU", _settings(precision, threads))
     idle: list[Any] = []
 
-    def forward(*inputs: Tensor) -> tuple[Tensor, ...]:
+    def forward(tokens: Tensor) -> list[Tensor]:
         try:
             request = idle.pop()
         except IndexError:
             request = model.create_infer_request()
-        widened = (one.float() if one.is_floating_point() else one for one in inputs)
-        outputs = request.infer([tensor.contiguous().numpy() for tensor in widened])
+        outputs = request.infer([tokens.contiguous().numpy()])
         idle.append(request)
-        return tuple(map(torch.from_numpy, outputs.to_tuple()))
+        return [*map(torch.from_numpy, outputs.to_tuple())]
 
     return forward
 
@@ -292,3 +96,101 @@ def _settings(precision: Precision, threads: int) -> dict[str, object]:
         "ENABLE_HYPER_THREADING": True,
         "ENABLE_CPU_PINNING": False,
     }
+
+
+def _ops() -> Any:
+    return _openvino().opset13
+
+
+def _block(block: Block, tokens: Node, linear: Callable[..., list[Node]]) -> Node:
+    ops = _ops()
+    to_attention, from_attention, widen, narrow = block.layers
+    parts = (
+        ops.transpose(ops.reshape(part, [0, 0, block.heads, -1], True), [0, 2, 1, 3])
+        for part in linear(to_attention, _norm(block.norms[0], tokens), parts=3)
+    )
+    attended = ops.transpose(ops.scaled_dot_product_attention(*parts), [0, 2, 1, 3])
+    tokens = ops.add(tokens, *linear(from_attention, ops.reshape(attended, [0, 0, -1], True)))
+    (wide,) = linear(widen, _norm(block.norms[1], tokens))
+    return ops.add(tokens, *linear(narrow, _activated(wide, block.activation)))
+
+
+def _norm(norm: Norm, inputs: Node) -> Node:
+    ops = _ops()
+    centred = ops.mvn(inputs, [-1], True, norm.eps, "inside_sqrt")
+    return ops.add(ops.multiply(centred, _constant(norm.weight)), _constant(norm.bias))
+
+
+def _activated(inputs: Node, activation: Activation) -> Node:
+    ops = _ops()
+    match activation:
+        case "gelu" | "gelu_tanh":
+            return ops.gelu(inputs, "erf" if activation == "gelu" else "tanh")
+        case "quick_gelu":
+            return ops.swish(inputs, np.float32(QUICK_GELU))
+        case "swiglu":
+            gate, value = ops.split(inputs, -1, 2).outputs()
+            return ops.multiply(ops.swish(gate), value)
+
+
+def _linear(layer: Linear, inputs: Node, parts: int = 1) -> list[Node]:
+    """Its outputs, in equal parts. A product for each part is quicker than splitting one."""
+    products = _products(inputs, layer.weight.chunk(parts), _constant)
+    return [*map(_ops().add, products, map(_constant, layer.bias.chunk(parts)))]
+
+
+def _int8_linear(layer: Linear, inputs: Node, parts: int = 1) -> list[Node]:
+    """Every processor keeps to the weights that one without VNNI can add, so that all agree."""
+    ops = _ops()
+    groups = ops.reshape(inputs, [-1, int8.MIXED], False)
+    turned = ops.matmul(groups, _constant(int8.hadamard(layer.weight.device)), False, False)
+    turned = ops.reshape(turned, _shape_like(inputs, layer.weight.shape[1]), False)
+    reach = ops.maximum(
+        ops.reduce_max(turned, [-1], True), ops.negative(ops.reduce_min(turned, [-1], True))
+    )
+    steps = ops.divide(ops.add(reach, np.float32(1e-12)), np.float32(int8.LARGEST))
+    span = np.array([0, 255], np.float32) - int8.LARGEST
+    scaled = ops.multiply(turned, ops.divide(np.float32(1), steps))
+    rounded = ops.fake_quantize(scaled, *span, *span, 256)
+    multiply = _products if int8.has_vnni() else _convolutions
+    products = multiply(rounded, layer.weight.chunk(parts), _int8_constant)
+    outputs = (ops.multiply(product, steps) for product in products)
+    return [*map(ops.add, outputs, map(_constant, layer.bias.chunk(parts)))]
+
+
+def _constant(values: Tensor) -> Node:
+    return _openvino().op.Constant(values.contiguous().numpy())
+
+
+def _int8_constant(weight: Tensor) -> Node:
+    """OpenVINO takes this pattern for int8 weights, and never widens them."""
+    integers, scales = (
+        _constant(part.view(*part.shape, *weight.shape[2:]))
+        for part in int8.rounded_weights(weight.flatten(1), int8.LARGEST_WITHOUT_VNNI)
+    )
+    return _ops().multiply(_ops().convert(integers, np.float32), scales)
+
+
+def _products(inputs: Node, weights: Sequence[Tensor], constant: Constant) -> list[Node]:
+    return [_ops().matmul(inputs, constant(weight), False, True) for weight in weights]
+
+
+def _convolutions(inputs: Node, weights: Sequence[Tensor], constant: Constant) -> list[Node]:
+    """The same sums, with the tokens as a column of pixels. Without VNNI, OpenVINO's int8 product
+    is no faster than float32, and its convolution twice as fast."""
+    ops, ones, zeros, (width, depth) = _ops(), [1, 1], [0, 0], weights[0].shape
+    # Pooling one pixel changes nothing, but it makes OpenVINO keep the channels last, so that the
+    # two transpositions need not reorder memory.
+    pixels = ops.reshape(inputs, [-1, depth, 1, 1], False)
+    pixels = ops.max_pool(pixels, ones, ones, ones, ones, [3, 3]).output(0)
+    column, shape = ops.transpose(pixels, [2, 1, 0, 3]), _shape_like(inputs, width)
+    sums = (
+        ops.convolution(column, constant(weight[..., None, None]), ones, zeros, zeros, ones)
+        for weight in weights
+    )
+    return [ops.reshape(ops.transpose(one, [2, 1, 0, 3]), shape, False) for one in sums]
+
+
+def _shape_like(tokens: Node, width: int) -> Node:
+    ops = _ops()
+    return ops.concat([ops.gather(ops.shape_of(tokens), [0, 1], 0), np.array([width])], 0)

@@ -1,29 +1,34 @@
 """DINOv2: one feature vector for each 14-pixel patch of an image."""
 
+import math
 from collections.abc import Sequence
+from functools import lru_cache
 
 import torch
 from torch import Tensor, nn
+from torch.nn.functional import conv2d, interpolate
 
 from streetdiff.errors import InputError
-from streetdiff.imagery.pixels import Floats, Rgb, resize
-from streetdiff.models.graphs import Graph, batch_of, runnable
+from streetdiff.imagery.pixels import Floats, Rgb
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.runtime import Runtime, imagenet_batch, pretrained, standardised
+from streetdiff.models.runtime import Runtime, imagenet_batch, standardised
+from streetdiff.models.transformer import Block, Linear
+from streetdiff.models.vit import Vit, Weights
 
 PATCH_PX = 14
 
 
-class Dinov2:
+class Dinov2(Vit):
     def __init__(self, name: str, runtime: Runtime, depths: Sequence[int] = ()) -> None:
         """`depths` counts the blocks after which to read features. The default is each quarter of
         them, as the detector reads, so that one compiled network serves both."""
-        config = checkpoint(name).config
+        self._config = config = checkpoint(name).config
         if config.get("model_type") != "dinov2":
             raise InputError(f"The model {name} is not a DINOv2, such as facebook/dinov2-small.")
         self.width: int = config["hidden_size"]
         quarters = (config["num_hidden_layers"] * n // 4 for n in range(1, 5))
-        self._graph = _Dinov2, name, runtime, tuple(depths or quarters)
+        super().__init__(name, runtime, tuple(depths or quarters), config["layer_norm_eps"])
+        self._places = lru_cache(4)(self._places_for)
 
     def patches(self, image: Rgb) -> Floats:
         """The deepest features, rows × columns × width. Both sides are multiples of 14."""
@@ -36,36 +41,35 @@ class Dinov2:
 
     def on_device(self, images: Sequence[Rgb]) -> Tensor:
         """As `at_depths`, for a batch of one size, and left on the runtime's device."""
-        rows, columns = (side // PATCH_PX for side in images[0].shape[:2])
-        (tokens,) = runnable(*self._graph)(batch_of(*images))
-        return tokens[:, 1:].reshape(len(images), rows, columns, -1, self.width).float()
+        shape = [side // PATCH_PX for side in images[0].shape[:2]]
+        states = torch.stack([state[:, 1:] for state in self._encoded(images)], dim=2)
+        return self._weights.norm("layernorm")(states).view(len(images), *shape, -1, self.width)
 
+    def _tokens(self, images: Sequence[Rgb]) -> Tensor:
+        embed = self._weights.linear("embeddings.patch_embeddings.projection")
+        pixels = standardised(images, self._runtime.device)
+        patches = conv2d(pixels, embed.weight, embed.bias, PATCH_PX)
+        whole = self._weights["embeddings.cls_token"].expand(len(images), 1, -1)
+        return torch.cat([whole, patches.flatten(2).mT], dim=1) + self._places(patches.shape[2:])
 
-class _Dinov2(Graph):
-    shapes = ((-1, -1, -1, 3),)
+    def _places_for(self, shape: Sequence[int]) -> Tensor:
+        places = self._weights["embeddings.position_embeddings"]
+        square = places[:, 1:].mT.unflatten(2, (math.isqrt(places.shape[1]), -1))
+        stretched = interpolate(square, tuple(shape), mode="bicubic")
+        return torch.cat([places[:, :1], stretched.flatten(2).mT], dim=1)
 
-    def __init__(self, name: str, depths: Sequence[int]) -> None:
-        from transformers import Dinov2Model
-
-        super().__init__()
-        network = pretrained(Dinov2Model, name)
-        self.embed, self.norm = network.embeddings, network.layernorm
-        self.layers = network.encoder.layer[: max(depths)]
-        self.depths = depths
-
-    def example(self, photograph: Rgb) -> tuple[Tensor, ...]:
-        return (batch_of(resize(photograph, (24 * PATCH_PX, 18 * PATCH_PX))),)
-
-    def int8_parts(self) -> Sequence[nn.Module]:
-        return (self.layers,)
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        tokens, kept = self.embed(standardised(pixels, self.norm.weight.dtype)), []
-        for depth, layer in enumerate(self.layers, start=1):
-            tokens = layer(tokens)
-            if depth in self.depths:
-                kept.append(self.norm(tokens))
-        return (torch.stack(kept, dim=2),)
+    def _block(self, weights: Weights, number: int) -> Block:
+        own, gated = weights.under(f"encoder.layer.{number}"), self._config.get("use_swiglu_ffn")
+        parts = [own.linear(f"attention.attention.{part}") for part in ("query", "key", "value")]
+        widen, narrow = ("weights_in", "weights_out") if gated else ("fc1", "fc2")
+        layers = (
+            Linear.joined(parts),
+            own.linear("attention.output.dense").scaled(own["layer_scale1.lambda1"]),
+            own.linear(f"mlp.{widen}"),
+            own.linear(f"mlp.{narrow}").scaled(own["layer_scale2.lambda1"]),
+        )
+        norms, heads = (own.norm("norm1"), own.norm("norm2")), self._config["num_attention_heads"]
+        return Block(norms, layers, heads, "swiglu" if gated else "gelu")
 
 
 class Dinov2Queries:

@@ -1,11 +1,8 @@
-"""A vision-language model in this process, asked narrow questions about one image.
-
-It is too large to compile or calibrate on first use, so it has an int8 layer of its own.
-"""
+"""A vision-language model in this process, asked narrow questions about one image."""
 
 import inspect
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from functools import partial
 from typing import Any
 
@@ -19,8 +16,8 @@ from transformers import AutoModelForImageTextToText, AutoProcessor, DynamicCach
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Rgb
-from streetdiff.models.compiler import has_vnni, onednn_product
 from streetdiff.models.hub import checkpoint
+from streetdiff.models.int8 import MIXED, Int8Linear
 from streetdiff.models.precision import Precision
 from streetdiff.models.runtime import Network, Runtime, device_named, options, pretrained
 
@@ -162,8 +159,6 @@ def local_vlm(name: str, device: str, precision: Precision) -> LocalVlm:
     return Runtime(device_named(device), precision).shared(LocalVlm, name)
 
 
-_MIXED = 32
-"""Channels that are mixed together before rounding. At 64 the mixing costs twice the time."""
 _SLICE_ROWS = 128
 
 
@@ -180,7 +175,7 @@ def load_large(kind: type[Network], name: str, runtime: Runtime) -> Network:
     if runtime.precision == "int8":
         for parent in list(network.base_model.modules()):
             for part, layer in parent.named_children():
-                if isinstance(layer, nn.Linear) and layer.in_features % _MIXED == 0:
+                if isinstance(layer, nn.Linear) and layer.in_features % MIXED == 0:
                     setattr(parent, part, Int8Linear(layer))
     for layer in list(network.modules()):
         if isinstance(layer, nn.Linear):
@@ -205,51 +200,3 @@ def _widened_product(weight: Tensor, bias: Tensor | None, inputs: Tensor) -> Ten
     if inputs.shape[:-1].numel() > 1 or bias is not None:
         return linear(inputs, weight.float(), None if bias is None else bias.float())
     return torch.cat([linear(inputs, rows.float()) for rows in weight.split(_SLICE_ROWS)], dim=-1)
-
-
-class Int8Linear(nn.Module):
-    """Each token has its own scale, so nothing is calibrated and no input affects another.
-
-    A language model has a few huge channels, which would leave no steps for the rest. Inputs and
-    weights are therefore both turned by a Hadamard matrix first (QuaRot, arXiv 2404.00456).
-    """
-
-    def __init__(self, layer: nn.Linear) -> None:
-        super().__init__()
-        self._rotation = _hadamard(_MIXED).to(layer.weight.device)
-        weight = self._rotated(layer.weight.data)
-        scales = _steps(weight)
-        self._product = _int8_product(weight.div_(scales).round_().to(torch.int8), scales[:, 0])
-        self._bias = None if layer.bias is None else layer.bias.data.float()
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        rows = self._rotated(inputs)
-        steps = _steps(rows)
-        # Casting rounds down, so the half makes it round to the nearest.
-        outputs = self._product(rows.div_(steps).add_(128.5).to(torch.uint8)).mul_(steps)
-        if self._bias is not None:
-            outputs += self._bias
-        return outputs.view(*inputs.shape[:-1], -1)
-
-    def _rotated(self, rows: Tensor) -> Tensor:
-        return (rows.float().reshape(-1, _MIXED) @ self._rotation).view(-1, rows.shape[-1])
-
-
-def _steps(rows: Tensor) -> Tensor:
-    reach = torch.maximum(rows.amax(1, keepdim=True), -rows.amin(1, keepdim=True))
-    return reach.clamp(min=1e-12) / 127
-
-
-def _hadamard(side: int) -> Tensor:
-    matrix = torch.ones(1, 1)
-    while len(matrix) < side:
-        matrix = torch.kron(torch.tensor([[1.0, 1], [1, -1]]) / 2**0.5, matrix)
-    return matrix
-
-
-def _int8_product(weight: Tensor, scales: Tensor) -> Callable[[Tensor], Tensor]:
-    """From rows of uint8, with zero at 128, to their products with the scaled weights."""
-    if weight.device.type == "cpu" and has_vnni():
-        return onednn_product(weight, scales)
-    # The same sums, no faster than float32, so that a study keeps its instrument anywhere.
-    return lambda rows: linear(rows.float() - 128, weight.float()) * scales

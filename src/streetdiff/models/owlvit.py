@@ -5,18 +5,20 @@ from dataclasses import dataclass
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import elu, normalize
+from torch import Tensor
+from torch.nn.functional import conv2d, elu, gelu, normalize
 
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Floats, Rgb, resize, size_of
-from streetdiff.models.graphs import Graph, batch_of, runnable
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.runtime import Runtime, pretrained
+from streetdiff.models.runtime import Runtime, standardised
+from streetdiff.models.transformer import Block
+from streetdiff.models.vit import BASE_DEPTH, Vit, Weights, clip_block
 
 PATCH_PX, SIDE_PATCHES = 32, 24
 _TILE_ASPECT, _MOST_TILES = 2, 4
-_MEAN, _SD = (122.77, 116.75, 104.09), (68.5, 66.63, 70.32)
+_COLOURS = (122.77, 116.75, 104.09), (68.5, 66.63, 70.32)
+_VISION = "owlvit.vision_model"
 
 
 @dataclass(frozen=True)
@@ -35,7 +37,7 @@ class Boxes:
         return (self.vectors @ phrases.T + self.shift) * self.scale
 
 
-class OwlVit:
+class OwlVit(Vit):
     def __init__(self, name: str, runtime: Runtime) -> None:
         config = checkpoint(name).config
         patch_px = config.get("vision_config", {}).get("patch_size", PATCH_PX)
@@ -43,7 +45,7 @@ class OwlVit:
             raise InputError(
                 f"--movers {name}: give a copy of google/owlvit-base-patch32, or leave it out."
             )
-        self._name, self._runtime = name, runtime
+        super().__init__(name, runtime, [BASE_DEPTH], eps=1e-5)
 
     def boxes(self, image: Rgb) -> Boxes:
         """A strip, such as a slice of a panorama, is seen in overlapping tiles."""
@@ -60,54 +62,39 @@ class OwlVit:
         """The network was trained on images padded to a square. Here the padding is left out."""
         size = np.array(size_of(image))
         patches = np.maximum(size / size.max() * SIDE_PATCHES, 1).round().astype(int)
-        pixels = batch_of(resize(image, tuple(patches * PATCH_PX)))
-        outputs = runnable(_OwlVit, self._name, self._runtime)(pixels)
-        centred, vectors, shift, scale = (output[0].float().cpu() for output in outputs)
+        (states,) = self._encoded([resize(image, tuple(patches * PATCH_PX))])
+        weights = self._weights
+        tokens = weights.norm(f"{_VISION}.post_layernorm")(states[0])
+        tokens = weights.norm("layer_norm")(tokens[1:] * tokens[:1])
+        first, second, last = (weights.linear(f"box_head.dense{n}") for n in range(3))
+        centred = (last(gelu(second(gelu(first(tokens))))).cpu() + _box_bias(*patches)).sigmoid()
         centres, sides = (centred * SIDE_PATCHES / torch.tensor(patches).repeat(2)).split(2, dim=1)
         corners = torch.cat([centres - sides / 2, centres + sides / 2], dim=1).clamp(0, 1)
+        vectors, shift, scale = (
+            weights.linear(f"class_head.{part}")(tokens).cpu()
+            for part in ("dense0", "logit_shift", "logit_scale")
+        )
         return corners.numpy(), normalize(vectors).numpy(), shift.numpy(), elu(scale).numpy() + 1
 
+    def _tokens(self, images: Sequence[Rgb]) -> Tensor:
+        own = self._weights.under(f"{_VISION}.embeddings")
+        pixels = standardised(images, self._runtime.device, _COLOURS)
+        patches = conv2d(pixels, own["patch_embedding.weight"], stride=PATCH_PX).permute(0, 2, 3, 1)
+        places, (_, rows, columns, _) = own["position_embedding.weight"], patches.shape
+        patches += places[1:].view(SIDE_PATCHES, SIDE_PATCHES, -1)[:rows, :columns]
+        whole = (own["class_embedding"] + places[0]).expand(len(images), 1, -1)
+        tokens = torch.cat([whole, patches.flatten(1, 2)], dim=1)
+        return self._weights.norm(f"{_VISION}.pre_layernorm")(tokens)
 
-class _OwlVit(Graph):
-    shapes = ((1, -1, -1, 3),)
+    def _block(self, weights: Weights, number: int) -> Block:
+        return clip_block(weights.under(f"{_VISION}.encoder.layers.{number}"), "quick_gelu")
 
-    def __init__(self, name: str) -> None:
-        from transformers import OwlViTForObjectDetection
 
-        super().__init__()
-        network = pretrained(OwlViTForObjectDetection, name, text=False)
-        self.vision, self.norm = network.owlvit.vision_model, network.layer_norm
-        self.box_head, self.class_head = network.box_head, network.class_head
-        self.box_bias: Tensor
-        self.register_buffer("box_bias", network.compute_box_bias(SIDE_PATCHES, SIDE_PATCHES))
-
-    def example(self, photograph: Rgb) -> tuple[Tensor, ...]:
-        return (batch_of(resize(photograph, (16 * PATCH_PX, 12 * PATCH_PX))),)
-
-    def int8_parts(self) -> Sequence[nn.Module]:
-        return (self.vision.encoder,)
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        embed = self.vision.embeddings
-        mean, sd = (torch.tensor(each, device=pixels.device) for each in (_MEAN, _SD))
-        standardised = ((pixels.float() - mean) / sd).permute(0, 3, 1, 2).to(self.norm.weight.dtype)
-        patches = embed.patch_embedding(standardised)
-
-        def of_patches(square: Tensor) -> Tensor:
-            grid = square.view(SIDE_PATCHES, SIDE_PATCHES, -1)
-            return grid[: patches.shape[2], : patches.shape[3]].flatten(0, 1)
-
-        places = embed.position_embedding.weight
-        whole = (embed.class_embedding + places[0])[None, None]
-        tokens = torch.cat(
-            [whole, patches.flatten(2).transpose(1, 2) + of_patches(places[1:])], dim=1
-        )
-        tokens = self.vision.encoder(self.vision.pre_layernorm(tokens))[0]
-        tokens = self.vision.post_layernorm(tokens)
-        tokens = self.norm(tokens[:, 1:] * tokens[:, :1])
-        head = self.class_head
-        centred = (self.box_head(tokens) + of_patches(self.box_bias)).sigmoid()
-        return centred, head.dense0(tokens), head.logit_shift(tokens), head.logit_scale(tokens)
+def _box_bias(columns: int, rows: int) -> Tensor:
+    """Each patch's box before the network has its say: one patch in size, at its lower right."""
+    corners = torch.cartesian_prod(torch.arange(rows), torch.arange(columns)).flip(1) + 1
+    shares = torch.cat([corners, torch.ones_like(corners)], dim=1) / SIDE_PATCHES
+    return ((shares + 1e-4) / (1 - shares + 1e-4)).log()
 
 
 class OwlVitPhrases:

@@ -4,40 +4,37 @@ Each choice is timed once for each machine. A processor's flags do not tell whic
 Xeons have bfloat16 and run it slower than float32.
 """
 
-import copy
 import json
 import os
 import platform
 import time
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
-from pathlib import Path
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
+import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import scaled_dot_product_attention
 
 from streetdiff.engine.progress import notice, warn
-from streetdiff.engine.stage import file_digest
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Rgb
 from streetdiff.models import compiler
 from streetdiff.models.hub import checkpoint
+from streetdiff.models.machine_cache import cached
 from streetdiff.models.precision import (
     PRECISIONS,
     Library,
     Precision,
     forced_library,
     forced_precision,
-    is_int8,
     split_device,
     without_int8,
 )
+from streetdiff.models.transformer import Block, Linear, Norm
 
-if TYPE_CHECKING:  # It takes seconds to import, and a compiled network does without it.
+if TYPE_CHECKING:  # It takes seconds to import, and a `Vit` does without it.
     from transformers import PreTrainedModel
 
 Network = TypeVar("Network", bound="PreTrainedModel")
@@ -45,7 +42,10 @@ Adapter = TypeVar("Adapter")
 
 Option: TypeAlias = tuple[Library, Precision]
 Key = TypeVar("Key")
+Colours: TypeAlias = tuple[Sequence[float], Sequence[float]]
+"""The means and standard deviations of red, green and blue, in levels of 255."""
 
+IMAGENET: Colours = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 ROUNDS = 5
 WORTHWHILE = 0.9
 """To be chosen over a more exact option, one must take at most this share of its time."""
@@ -61,7 +61,7 @@ class Runtime:
     device: torch.device
     precision: Precision = "float32"
     library: Library = "torch"
-    """What runs a `Graph`. Other networks always run in PyTorch."""
+    """What runs the blocks of a `Vit`. Other networks always run in PyTorch."""
 
     @classmethod
     def choose(cls, device: str = "auto") -> "Runtime":
@@ -149,16 +149,18 @@ def device_named(device: str) -> torch.device:
     return torch.device(kind if kind == "cpu" else name)
 
 
-def standardised(pixels: torch.Tensor, dtype: torch.dtype) -> torch.Tensor:
-    """A batch of uint8 RGB images as DINOv2 and SAM2 were trained on them, channels first."""
-    mean = torch.tensor([0.485, 0.456, 0.406], device=pixels.device)[:, None, None] * 255
-    sd = torch.tensor([0.229, 0.224, 0.225], device=pixels.device)[:, None, None] * 255
-    return ((pixels.float().permute(0, 3, 1, 2) - mean) / sd).to(dtype)
+def standardised(
+    images: Sequence[Rgb], device: torch.device, colours: Colours = IMAGENET
+) -> torch.Tensor:
+    """Images of one size as a network was trained on them: images × 3 × rows × columns."""
+    mean, sd = torch.tensor(colours, device=device)
+    pixels = torch.from_numpy(np.stack(images)).to(device)
+    return pixels.sub(mean).div_(sd).permute(0, 3, 1, 2)
 
 
 def imagenet_batch(image: Rgb, runtime: Runtime) -> torch.Tensor:
     """One image, `standardised`."""
-    return standardised(torch.from_numpy(image.copy())[None].to(runtime.device), runtime.dtype)
+    return standardised([image], runtime.device).to(runtime.dtype)
 
 
 def machine(device: torch.device) -> dict[str, object]:
@@ -220,8 +222,8 @@ def timings(device: torch.device) -> dict[Option, float]:
         with _one_thread():
             return json.dumps(seconds_of(_trials(possible, device), device)).encode()
 
-    key = machine(device), possible, _TOKENS, file_digest(Path(compiler.__file__))
-    seconds = json.loads(compiler.cached("timings", key, measure))
+    key = machine(device), possible, _TOKENS, compiler.code()
+    seconds = json.loads(cached("timings", key, measure))
     return dict(zip(possible, seconds, strict=True))
 
 
@@ -258,40 +260,21 @@ def _one_thread() -> Iterator[None]:
 
 
 def _trials(possible: list[Option], device: torch.device) -> list[Callable[[], object]]:
-    with torch.random.fork_rng(devices=[]):
-        block = _Block().eval().requires_grad_(False)
-        tokens = torch.randn(1 if device.type == "cpu" else 32, _TOKENS, _WIDTH)
+    def random(*shape: int) -> torch.Tensor:
+        return torch.randn(shape, generator=torch.Generator().manual_seed(0))
 
-    @cache
-    def graph(int8: bool) -> object:
-        module = copy.deepcopy(block)
-        if int8:
-            compiler.quantise([module], partial(module, tokens))
-        return compiler.converted(module, [tokens], [(1, -1, _WIDTH)])
+    def block(*to: Any) -> Block:
+        norm = Norm(torch.ones(_WIDTH).to(*to), torch.zeros(_WIDTH).to(*to), 1e-6)
+        shapes = (3 * _WIDTH, _WIDTH), (_WIDTH, _WIDTH), (4 * _WIDTH, _WIDTH), (_WIDTH, 4 * _WIDTH)
+        layers = (Linear(random(*x).to(*to) / 50, random(x[0]).to(*to)) for x in shapes)
+        return Block((norm, norm), tuple(layers), _HEADS, "gelu")
 
     def trial(library: Library, precision: Precision) -> Callable[[], object]:
+        tokens = random(1 if device.type == "cpu" else 32, _TOKENS, _WIDTH)
         if library == "torch":
             dtype = getattr(torch, without_int8(precision))
-            return partial(copy.deepcopy(block).to(device, dtype), tokens.to(device, dtype))
-        content = compiler.exported(graph(is_int8(precision)), precision)
+            return partial(block(device, dtype), tokens.to(device, dtype))
+        content = compiler.exported([block(device)], [1], precision)
         return partial(compiler.imported(content, precision, threads=1), tokens)
 
     return [trial(*option) for option in possible]
-
-
-class _Block(nn.Module):
-    def __init__(self) -> None:
-        super().__init__()
-        self.norm = nn.LayerNorm(_WIDTH)
-        self.projections = nn.ModuleList(nn.Linear(_WIDTH, _WIDTH) for _ in range(3))
-        self.output = nn.Linear(_WIDTH, _WIDTH)
-        self.mlp = nn.Sequential(
-            nn.Linear(_WIDTH, 4 * _WIDTH), nn.GELU(), nn.Linear(4 * _WIDTH, _WIDTH)
-        )
-
-    def forward(self, tokens: Tensor) -> Tensor:
-        normed, heads = self.norm(tokens), (len(tokens), -1, _HEADS, _WIDTH // _HEADS)
-        query, key, value = (each(normed).view(heads).transpose(1, 2) for each in self.projections)
-        attended = scaled_dot_product_attention(query, key, value).transpose(1, 2)
-        tokens = tokens + self.output(attended.reshape(len(tokens), -1, _WIDTH))
-        return torch.add(tokens, self.mlp(self.norm(tokens)))

@@ -2,23 +2,20 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from functools import cached_property
-from types import MappingProxyType
 from typing import Any
 
 import cv2
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 from torch.nn.functional import interpolate
 
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, size_of
-from streetdiff.models.compiler import Forward
-from streetdiff.models.graphs import Graph, batch_of, runnable
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.runtime import Runtime, imagenet_batch, pretrained, standardised
+from streetdiff.models.runtime import Runtime, imagenet_batch
 
-SIDE_PX = 512
-"""Half the side that SAM2 was trained at: a fifth of the cost, for slightly coarser outlines."""
+SIDE_PX = 448
+"""SAM2 was trained at 1,024. This takes a tenth of the time, for slightly coarser outlines, and its
+attention windows fit with no padding."""
 
 _POINT, _CORNERS = (1,), (2, 3)
 """SAM2's labels for a point on an object, and for a box's top left and bottom right."""
@@ -35,24 +32,24 @@ class Segment:
 
 class Sam2:
     def __init__(self, name: str, runtime: Runtime) -> None:
-        self._name, self._runtime = name, runtime
+        from transformers import Sam2Config, Sam2Model, logging
+
+        logging.set_verbosity_error()  # The checkpoint is of the video model, which has more parts.
+        self._runtime = runtime
+        self.network: Any = runtime.load(Sam2Model, name, config=_config(Sam2Config, name))
 
     def look_at(self, image: Rgb) -> "Segmenter":
         """Encode `image` once, for any number of prompts."""
-        encode = runnable(_Sam2Encoder, self._name, self._runtime)
-        return self._segmenter(encode(batch_of(resize(image, (SIDE_PX, SIDE_PX)))), image)
+        return Segmenter(self.network, self.encoded(_square(image, self._runtime)), size_of(image))
 
-    def _segmenter(self, encoded: Sequence[Tensor], image: Rgb) -> "Segmenter":
-        return Segmenter(runnable(_Sam2Decoder, self._name, self._runtime), encoded, size_of(image))
-
-    @cached_property
-    def _network(self) -> Any:
-        return _image_model(self._name).to(self._runtime.device, self._runtime.dtype)
+    @torch.no_grad()
+    def encoded(self, pixels: Tensor) -> Sequence[Tensor]:
+        return tuple(self.network.get_image_embeddings(pixels))
 
 
 @dataclass(frozen=True)
 class Segmenter:
-    decode: Forward
+    network: Any
     encoded: Sequence[Tensor]
     size: tuple[int, int]
 
@@ -64,60 +61,22 @@ class Segmenter:
         """For each (left, top, right, bottom), three readings of what fills it."""
         return self._prompted(boxes, _CORNERS)
 
+    @torch.no_grad()
     def _prompted(self, prompts: Floats, labels: Sequence[int]) -> list[list[Segment]]:
         scaled = prompts.reshape(len(prompts), len(labels), 2) * SIDE_PX / self.size
         found = []
         for start in range(0, len(prompts), _PROMPTS_AT_ONCE):
             points = torch.tensor(scaled[None, start : start + _PROMPTS_AT_ONCE]).float()
             kinds = torch.tensor(labels).expand(points.shape[:3])
-            logits, scores = self.decode(points, kinds, *self.encoded)
-            for readings, qualities in zip(logits[0], scores[0].tolist(), strict=True):
+            output = self.network(
+                image_embeddings=self.encoded,
+                input_points=points.to(self.network.device),
+                input_labels=kinds.to(self.network.device),
+            )
+            scores = output.iou_scores[0].tolist()
+            for readings, qualities in zip(output.pred_masks[0], scores, strict=True):
                 found.append(list(map(Segment, _masks(readings, self.size), qualities)))
         return found
-
-
-class _Sam2Encoder(Graph):
-    shapes = ((1, SIDE_PX, SIDE_PX, 3),)
-    # Its masks have a mean IoU of 0.95 with float32's in int8, and of 0.82 with bfloat16 added.
-    compiled_as = MappingProxyType({"bfloat16": "float32", "int8-bfloat16": "int8"})
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.network = _image_model(name)
-
-    def example(self, photograph: Rgb) -> tuple[Tensor, ...]:
-        return (batch_of(resize(photograph, (SIDE_PX, SIDE_PX))),)
-
-    def int8_parts(self) -> Sequence[nn.Module]:
-        return (self.network.vision_encoder.backbone,)
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        return tuple(self.network.get_image_embeddings(standardised(pixels, self.network.dtype)))
-
-
-class _Sam2Decoder(Graph):
-    shapes = (
-        (1, -1, -1, 2),
-        (1, -1, -1),
-        *(
-            (1, width, SIDE_PX // step, SIDE_PX // step)
-            for width, step in ((32, 4), (64, 8), (256, 16))
-        ),
-    )
-    compiled_as = MappingProxyType({"int8": "float32", "int8-bfloat16": "bfloat16"})
-
-    def __init__(self, name: str) -> None:
-        super().__init__()
-        self.network = _image_model(name)
-        del self.network.vision_encoder
-
-    def example(self, photograph: Rgb) -> tuple[Tensor, ...]:
-        points, labels = torch.zeros(1, 3, 2, 2), torch.tensor(_CORNERS).expand(1, 3, 2)
-        return points, labels, *map(torch.zeros, self.shapes[2:])
-
-    def forward(self, points: Tensor, labels: Tensor, *encoded: Tensor) -> tuple[Tensor, ...]:
-        output = self.network(image_embeddings=encoded, input_points=points, input_labels=labels)
-        return output.pred_masks, output.iou_scores
 
 
 class Sam2Tracker:
@@ -153,13 +112,6 @@ class Sam2Tracker:
         return _masks(found.pred_masks[:, 0], size_of(target))
 
 
-def _image_model(name: str) -> Any:
-    from transformers import Sam2Config, Sam2Model, logging
-
-    logging.set_verbosity_error()  # The checkpoint is of the video model, which has more parts.
-    return pretrained(Sam2Model, name, config=_config(Sam2Config, name))
-
-
 def _config(kind: Any, name: str) -> Any:
     config = kind.from_pretrained(checkpoint(name).folder)
     config.prompt_encoder_config.image_size = SIDE_PX
@@ -185,8 +137,8 @@ class Insides:
 
 
 def look_inside(sam: Sam2, image: Rgb) -> Insides:
-    """As `Sam2.look_at`, but always in PyTorch, whose inner layers can be read."""
-    encoder = sam._network.vision_encoder.backbone
+    """As `Sam2.look_at`, with what two of its inner layers hold."""
+    encoder = sam.network.vision_encoder.backbone
     whole_image_blocks = encoder.config.global_attention_blocks
     attention = encoder.blocks[whole_image_blocks[len(whole_image_blocks) // 2]].attn
     outputs: list[Tensor] = []
@@ -195,7 +147,7 @@ def look_inside(sam: Sam2, image: Rgb) -> Insides:
         outputs.append(output[0].float().cpu())
 
     with attention.qkv.register_forward_hook(keep), encoder.blocks[-1].register_forward_hook(keep):
-        encoded = sam._network.get_image_embeddings(_square(image, sam._runtime))
+        encoded = sam.network.get_image_embeddings(_square(image, sam._runtime))
     projected, last = outputs
     keys = projected.unflatten(-1, (3, attention.num_attention_heads, -1))[:, :, 1]
-    return Insides(keys, last, sam._segmenter(encoded, image))
+    return Insides(keys, last, Segmenter(sam.network, encoded, size_of(image)))

@@ -2,63 +2,110 @@
 
 import json
 from collections.abc import Sequence
-from types import MappingProxyType
 from typing import Any, cast
 
 import numpy as np
 import torch
-from torch import Tensor, nn
-from torch.nn.functional import interpolate, layer_norm, linear, normalize
+from torch import Tensor
+from torch.nn.functional import (
+    conv2d,
+    gelu,
+    interpolate,
+    layer_norm,
+    normalize,
+    scaled_dot_product_attention,
+)
 
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Floats, Rgb, resize, size_of
-from streetdiff.models.graphs import Graph, batch_of, runnable
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.runtime import Runtime, pretrained
+from streetdiff.models.runtime import Runtime, standardised
+from streetdiff.models.transformer import Block, Linear
+from streetdiff.models.vit import BASE_DEPTH, BASE_HEADS, Vit, Weights, clip_block
 
 SIDE_PX, SIDE_PATCHES = 224, 14
+_COLOURS = (127.5,) * 3, (127.5,) * 3
 _AT_ONCE = 8
 _TILE_SPAN = 1.12
 """A tile's side over its share of the image, so that neighbours overlap."""
-_WHOLE_WEIGHT = 0.6
-"""Of the whole image, against its tiles."""
 
 
-class SiglipImages:
+class SiglipImages(Vit):
     def __init__(self, name: str, runtime: Runtime) -> None:
-        self._name, self._runtime = name, runtime
+        super().__init__(name, runtime, [BASE_DEPTH], eps=1e-6)
+        self._head = self._weights.under("vision_model.head")
+        projections = (self._head[f"attention.in_proj_{x}"].chunk(3) for x in ("weight", "bias"))
+        self._query, self._key, self._value = map(Linear, *projections)
 
     def embed(self, images: Sequence[Rgb]) -> Floats:
         """A row for each image, squeezed into a square."""
         batches = (images[start : start + _AT_ONCE] for start in range(0, len(images), _AT_ONCE))
-        return torch.cat([self._run(batch)[0] for batch in batches]).numpy()
+        return torch.cat([self._pooled(self._states(batch)) for batch in batches]).numpy()
 
-    def patches(self, image: Rgb, grid: tuple[int, int], *, tiled: bool = True) -> Tensor:
+    def patches(self, image: Rgb, grid: tuple[int, int]) -> Tensor:
         """Rows × columns × width, on that grid: a vector for each spot, in the space of phrases.
 
-        The image is seen whole and in about four tiles, each at the size that the network was
-        trained on. One larger input costs the same, and misses thin things such as cranes. Only
-        SigLIP 2's patches mean anything by themselves. Unless `tiled`, it is only seen whole.
+        Only SigLIP 2's patches mean anything by themselves.
+        """
+        return _on_grid(self._patches([image])[0], grid)
+
+    def tiled_patches(self, image: Rgb, grid: tuple[int, int]) -> Tensor:
+        """The same from about four tiles, each at the size that the network was trained on.
+
+        One larger input costs the same, and misses thin things such as cranes.
         """
         size = np.array(size_of(image) * 2)
-        tiles = _tiles(size[0] / size[1]) if tiled else np.empty((0, 4))
+        tiles = _tiles(size[0] / size[1])
         crops = [image[t:b, left:r] for left, t, r, b in (tiles * size).round().astype(int)]
-        whole, *parts = self._run([image, *crops])[1].mT.unflatten(2, (SIDE_PATCHES, -1))[:, None]
-        total, count = torch.zeros(whole.shape[1], *grid), torch.zeros(grid)
-        on_grid = (tiles * (grid[::-1] * 2)).round().astype(int).tolist()
-        for part, (left, t, r, b) in zip(parts, on_grid, strict=True):
-            total[:, t:b, left:r] += interpolate(part, (b - t, r - left), mode="bilinear")[0]
+        parts = self._patches(crops)
+        total, count = torch.zeros(*grid, parts.shape[-1]), torch.zeros(*grid, 1)
+        places = (tiles * (grid[::-1] * 2)).round().astype(int).tolist()
+        for part, (left, t, r, b) in zip(parts, places, strict=True):
+            total[t:b, left:r] += _on_grid(part, (b - t, r - left))
             count[t:b, left:r] += 1
-        total = (
-            total / count.clamp(min=1)
-            + _WHOLE_WEIGHT * interpolate(whole, grid, mode="bilinear")[0]
-        )
-        return total.permute(1, 2, 0)
+        return total / count
 
-    def _run(self, images: Sequence[Rgb]) -> list[Tensor]:
-        squares = batch_of(*(resize(image, (SIDE_PX, SIDE_PX)) for image in images))
-        outputs = runnable(_Siglip, self._name, self._runtime)(squares)
-        return [normalize(output.float().cpu(), dim=-1) for output in outputs]
+    def _states(self, images: Sequence[Rgb]) -> Tensor:
+        (states,) = self._encoded([resize(image, (SIDE_PX, SIDE_PX)) for image in images])
+        return self._weights.norm("vision_model.post_layernorm")(states)
+
+    def _pooled(self, states: Tensor) -> Tensor:
+        """The pooling head: one learnt query attends to all the patches."""
+        query, keys, values = (
+            layer(tokens).unflatten(2, (BASE_HEADS, -1)).transpose(1, 2)
+            for layer, tokens in (
+                (self._query, self._head["probe"].expand(len(states), 1, -1)),
+                (self._key, states),
+                (self._value, states),
+            )
+        )
+        return self._read_out(scaled_dot_product_attention(query, keys, values).flatten(1))
+
+    def _patches(self, images: Sequence[Rgb]) -> Tensor:
+        """What the pooling head would give for each patch, were it the only one."""
+        return self._read_out(self._value(self._states(images)))
+
+    def _read_out(self, attended: Tensor) -> Tensor:
+        head = self._head
+        vectors = head.linear("attention.out_proj")(attended)
+        wide = gelu(head.linear("mlp.fc1")(head.norm("layernorm")(vectors)), approximate="tanh")
+        return normalize(vectors + head.linear("mlp.fc2")(wide), dim=-1).cpu()
+
+    def _tokens(self, images: Sequence[Rgb]) -> Tensor:
+        own = self._weights.under("vision_model.embeddings")
+        embed = own.linear("patch_embedding")
+        pixels = standardised(images, self._runtime.device, _COLOURS)
+        patches = conv2d(pixels, embed.weight, embed.bias, SIDE_PX // SIDE_PATCHES)
+        return patches.flatten(2).mT + own["position_embedding.weight"]
+
+    def _block(self, weights: Weights, number: int) -> Block:
+        return clip_block(weights.under(f"vision_model.encoder.layers.{number}"), "gelu_tanh")
+
+
+def _on_grid(patches: Tensor, grid: tuple[int, int]) -> Tensor:
+    square = patches.view(1, SIDE_PATCHES, SIDE_PATCHES, -1).permute(0, 3, 1, 2)
+    stretched: Tensor = interpolate(square, grid, mode="bilinear")
+    return stretched[0].permute(1, 2, 0)
 
 
 def _tiles(aspect: float) -> Floats:
@@ -71,37 +118,6 @@ def _tiles(aspect: float) -> Floats:
     columns = min(max(round(2 * aspect**0.5), 1), 4)
     rows = round(4 / columns)
     return np.array([(x[0], y[0], x[1], y[1]) for y in along(rows) for x in along(columns)])
-
-
-class _Siglip(Graph):
-    shapes = ((-1, SIDE_PX, SIDE_PX, 3),)
-    # In int8 its cosine with float32 falls as low as 0.97, so bfloat16 comes first.
-    compiled_as = MappingProxyType({"int8-bfloat16": "bfloat16"})
-
-    def __init__(self, name: str) -> None:
-        from transformers import SiglipVisionModel
-
-        super().__init__()
-        self.network = pretrained(SiglipVisionModel, name, text=False)
-        self.head = next(m for key, m in self.network.named_modules() if key.endswith("head"))
-
-    def example(self, photograph: Rgb) -> tuple[Tensor, ...]:
-        rows, columns = photograph.shape[:2]
-        middle = photograph[rows // 3 : -rows // 3, columns // 3 : -columns // 3]
-        return (batch_of(*(resize(part, (SIDE_PX, SIDE_PX)) for part in (photograph, middle))),)
-
-    def int8_parts(self) -> Sequence[nn.Module]:
-        return [part for name, part in self.network.named_modules() if name.endswith("encoder")]
-
-    def forward(self, pixels: Tensor) -> tuple[Tensor, ...]:
-        """Each image's vector, and each patch's: the pooling head's, were it the only patch."""
-        output = self.network(
-            (pixels.float().permute(0, 3, 1, 2) / 127.5 - 1).to(self.network.dtype)
-        )
-        head, width = self.head, self.head.attention.embed_dim
-        weight, bias = head.attention.in_proj_weight[-width:], head.attention.in_proj_bias[-width:]
-        alone = head.attention.out_proj(linear(output.last_hidden_state, weight, bias))
-        return output.pooler_output, alone + head.mlp(head.layernorm(alone))
 
 
 class SiglipPatches:
@@ -124,7 +140,7 @@ class SiglipPatches:
 
         For that one, each patch goes through the pooling head as if it were the whole image.
         """
-        pixels = batch_of(image).to(self._network.device).permute(0, 3, 1, 2) / 127.5 - 1
+        pixels = standardised([image], self._network.device, _COLOURS)
         output = self._network(
             pixels.to(self._network.dtype), interpolate_pos_encoding=True, output_hidden_states=True
         )

@@ -116,7 +116,7 @@ class _Describe(Stage[tuple[int, Picture], bytes]):
         from streetdiff.models.runtime import Runtime
 
         image = resize(item[1].load(), (COLUMNS * PATCH_PX, ROWS * PATCH_PX))
-        patches = Dinov2(self._model, Runtime.choose(self.device)).patches(image)
+        patches = Runtime.choose(self.device).shared(Dinov2, self._model).patches(image)
         scaled = 127 * patches / np.abs(patches).max(axis=-1, keepdims=True)
         return bytes(scaled.round().astype(np.int8))
 

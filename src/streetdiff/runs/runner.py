@@ -110,7 +110,7 @@ class PairRunner:
                     row = then
             rows[name] = row | outcome.found | {"folder": folders[name], "address": outcome.address}
         table = pd.DataFrame([rows[name] for name in folders], columns=[*FOUND, *SOURCES])
-        names = self.vlm if self.settings.names else None
+        names = self.vlm if self.vlm and self.settings.names_by(self.vlm.settings.model) else None
         return PairsRecord(
             table[list(FOUND)].astype(FOUND),
             table[list(SOURCES)].astype(SOURCES),

@@ -108,7 +108,7 @@ def _precision(stored: Precision | None, device: str, *, measures: bool) -> Prec
     settled = forced_precision() or stored
     precision = settled or split_device(device)[1]
     if measures and not settled:
-        from streetdiff.models.compiler import has_vnni
+        from streetdiff.models.int8 import has_vnni
         from streetdiff.models.runtime import Runtime
 
         precision = precision or Runtime.choose(device).precision

@@ -12,6 +12,7 @@ import pandas as pd
 
 from streetdiff.detect.comparison import Comparison, Sight
 from streetdiff.detect.detection import ChangedObject, Labels, Side, Verdict
+from streetdiff.detect.explain import vlm_in_use
 from streetdiff.detect.settings import DetectorLike, detector_settings
 from streetdiff.engine.paths import route
 from streetdiff.engine.progress import warn
@@ -170,6 +171,7 @@ def compare(
         out (DIR; required): The output folder. A rerun resumes in it. In Python, one pair needs
             none.
         vlm: The model that names objects: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
+            `local` names them only if the detector's `names` is given.
 
     Returns:
         For two photographs, a OnePairResult with `verdict`, `reason`, `objects` and `mask`.
@@ -195,7 +197,7 @@ def compare(
         if not alone:
             raise InputError("Many pairs need a folder for their masks: give out.")
         with Store() as store:
-            model = open_vlm(vlm, store, device=settings.device)
+            model = open_vlm(vlm_in_use(vlm, settings), store, device=settings.device)
             runner = PairRunner(settings, model, store, encoding=encoding)
             if as_settings(vlm).dry_run:
                 return planned(runner, chosen)
@@ -205,7 +207,7 @@ def compare(
     ) as folder:
         settings, earlier = folder.detector(settings), Earlier(folder)
         folders = claim_folders(earlier, chosen, alone=alone)
-        model = open_vlm(vlm, folder.replies, device=settings.device)
+        model = open_vlm(vlm_in_use(vlm, settings), folder.replies, device=settings.device)
         runner = PairRunner(settings, model, folder.results, controls=controls, encoding=encoding)
         if as_settings(vlm).dry_run:
             return planned(runner, chosen, folder)

@@ -12,6 +12,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from streetdiff.detect.explain import vlm_in_use
 from streetdiff.detect.judge import require_judge
 from streetdiff.detect.rectify import read_ignore_mask
 from streetdiff.detect.settings import DetectorLike, DetectorSettings, detector_settings
@@ -146,7 +147,7 @@ def survey(
         placings = [_placing(*one) for one in zip(sources, options, passes, strict=True)]
         earlier = reruns.earlier_runs(folder, last, sources, passes, placings)
 
-        model = open_vlm(vlm, folder.replies, device=settings.device)
+        model = open_vlm(vlm_in_use(vlm, settings), folder.replies, device=settings.device)
         if settings.judge:
             require_judge(model)
         maps, found, stretches = _compared(passes, settings, store, log)
@@ -168,7 +169,7 @@ def survey(
 
         named = [
             recorder.named(one, model, log)
-            if model and settings.names and one.id not in earlier.reviewed
+            if model and settings.names_by(model.settings.model) and one.id not in earlier.reviewed
             else one
             for one in things.values()
         ]

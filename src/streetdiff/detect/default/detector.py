@@ -16,7 +16,6 @@ from torch import Tensor
 
 from streetdiff.detect import kinds, networks
 from streetdiff.detect.default.comparability import obstacle
-from streetdiff.detect.default.correlation import Patches
 from streetdiff.detect.default.crops import Name, closer_look
 from streetdiff.detect.default.features import Contents, ImageFeatures, affine_between
 from streetdiff.detect.default.head import CLASSES, Head
@@ -26,7 +25,6 @@ from streetdiff.detect.default.outlines import outlines, passing_things
 from streetdiff.detect.default.predictions import Predictions, opposite, patch_evidence, predict
 from streetdiff.detect.default.score import Score, as_evidence
 from streetdiff.detect.default.suspects import Suspect, each_once, shortlist, suspects_in
-from streetdiff.detect.default.temporary import smoothed, temporary_maps
 from streetdiff.detect.default.things import Things
 from streetdiff.detect.default.widespread import MARKED_FROM, remainder, scene_evidence
 from streetdiff.detect.detection import (
@@ -37,7 +35,6 @@ from streetdiff.detect.detection import (
     Labels,
     MaskClass,
     Side,
-    Surface,
     encode_map,
 )
 from streetdiff.detect.mask_models import PairContext
@@ -51,6 +48,9 @@ from streetdiff.models.sam2 import Sam2
 
 REMEMBERED_PHOTOGRAPHS = 12
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
+TILED_FROM = 0.12
+"""The pair's confidence, by the rough maps, from which SigLIP also sees its tiles. They lifted no
+`train` pair from below this out of `unchanged`."""
 LOOKED_AT = 0.2
 """The confidence from which a suspect's crops are seen. They seldom make a change of a lower."""
 LISTED = 0.5
@@ -108,7 +108,10 @@ class Detector:
             return replace(_drawn([], predictions), obstacle=why)
         changed = self.changed_patches(predictions)
         widespread = float(self.score["scene"](scene_evidence(predictions, changed)).sigmoid())
-        findings = self._findings(*self.suspects(predictions, changed), before, after)
+        suspects, evidence = self.suspects(predictions, changed, rough=True)
+        if not self._is_plainly_unchanged(suspects, evidence, widespread):
+            suspects, evidence = self.suspects(predictions, changed)
+        findings = self._findings(suspects, evidence, before, after)
         score = _either(findings, widespread)
         sure = {one.suspect: one for one in self._changes(findings, score)}
         changes = [sure[suspect] for suspect in each_once([*sure])]
@@ -137,12 +140,16 @@ class Detector:
         return {s: self.score["patch"](patch_evidence(predictions, s)).sigmoid() for s in SIDES}
 
     def suspects(
-        self, predictions: Predictions, changed: Mapping[Side, Tensor]
+        self, predictions: Predictions, changed: Mapping[Side, Tensor], *, rough: bool = False
     ) -> tuple[list[Suspect], pd.DataFrame]:
         """Of both photographs, and a row of evidence for each."""
+        maps = {
+            side: one.own.contents.rough_temporary if rough else one.own.contents.temporary
+            for side, one in predictions.items()
+        }
         suspects, tables = zip(
             *(
-                suspects_in(own, opposite(predictions, own), changed[side])
+                suspects_in(own, opposite(predictions, own), changed[side], maps)
                 for side, own in predictions.items()
             ),
             strict=True,
@@ -211,6 +218,13 @@ class Detector:
         for readings in self.sam.look_at(canvas).in_boxes(boxes):
             found |= max(readings, key=lambda segment: segment.quality).mask
         return enlarged(found, size_of(photograph)) > 0
+
+    def _is_plainly_unchanged(
+        self, suspects: Sequence[Suspect], evidence: pd.DataFrame, widespread: float
+    ) -> bool:
+        rows = as_evidence(evidence.iloc[shortlist(suspects, evidence, self.score)])
+        chances = self.score.of_pair(self.score.second_look(rows), rows).sigmoid()
+        return max([widespread, *chances.tolist()]) < TILED_FROM
 
     def _findings(
         self, suspects: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture
@@ -293,6 +307,8 @@ class Detector:
         grids = [on_grid(photograph) for photograph in photographs]
         fine = self._encoded(grids, runtime)
         coarse = self._encoded([on_grid(one, COARSE_PATCHES) for one in photographs], runtime)
+        finder = partial(networks.thing_finder, self.settings.movers, runtime)
+        reader = partial(networks.image_embedder, kinds.MODEL, self.settings.device)
         for n, photograph in enumerate(photographs):
             canvas, patches = on_canvas(photograph), self._head.patches(grids[n], fine[n])
             self._remembered[pictures[n].digest, runtime] = ImageFeatures(
@@ -300,16 +316,8 @@ class Detector:
                 canvas,
                 patches,
                 Landmarks(Descriptors.of(fine[n]), Descriptors.of(coarse[n]), Keypoints.of(canvas)),
-                cache(partial(self._contents, pictures[n], patches, fine[n][:, :, -1])),
+                Contents(pictures[n], patches, finder, reader),
             )
-
-    def _contents(self, picture: Picture, patches: Patches, deepest: Tensor) -> Contents:
-        photograph = picture.load()
-        things = self.things(photograph)
-        siglip = networks.image_embedder(kinds.MODEL, self.settings.device)
-        meanings = smoothed(siglip.patches(photograph, patches.shape), deepest)
-        unlikely = patches.surfaces[Surface.GROUND].numpy() + things.traffic(patches.shape)
-        return Contents(things, temporary_maps(meanings, unlikely), meanings)
 
     def _encoded(self, grids: Sequence[Rgb], runtime: Runtime) -> list[Tensor]:
         """DINOv2's features, batching neighbours of equal size."""

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Self
 
 import cv2
@@ -12,20 +13,60 @@ from numpy.typing import NDArray
 from streetdiff.detect.default.correlation import Patches
 from streetdiff.detect.default.flow import Flow
 from streetdiff.detect.default.matching import Landmarks
+from streetdiff.detect.default.temporary import smoothed, temporary_maps
 from streetdiff.detect.default.things import Things
+from streetdiff.detect.detection import Surface
 from streetdiff.detect.masks import shrunk
+from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, size_of
+from streetdiff.models.owlvit import OwlVit
+from streetdiff.models.siglip import SiglipImages
+
+WHOLE_WEIGHT = 0.6
+"""Of SigLIP's reading of a whole photograph, against that of its tiles."""
 
 
 @dataclass(frozen=True)
 class Contents:
-    """What OWL-ViT and SigLIP see in a photograph."""
+    """What OWL-ViT and SigLIP see in a photograph. Each part is computed when it is first asked
+    for: they are most of the work, and neither the gate nor a model with its own mask reads them.
+    """
 
-    things: Things
-    temporary: Floats
-    """Its `temporary_maps`."""
-    meanings: torch.Tensor
-    """Patches × width: what those were read from, which a search reads against other words."""
+    picture: Picture
+    patches: Patches
+    finder: Callable[[], OwlVit]
+    reader: Callable[[], SiglipImages]
+
+    @cached_property
+    def things(self) -> Things:
+        return Things.of(self.finder().boxes(self.picture.load()))
+
+    @cached_property
+    def meanings(self) -> torch.Tensor:
+        """Patches × width: SigLIP's vectors, which can be read against any words."""
+        tiled = self.reader().tiled_patches(self.picture.load(), self.patches.shape)
+        return self._smoothed(tiled + WHOLE_WEIGHT * self._whole)
+
+    @cached_property
+    def temporary(self) -> Floats:
+        """Its `temporary_maps`."""
+        return self._maps(self.meanings)
+
+    @cached_property
+    def rough_temporary(self) -> Floats:
+        """The same without the tiles, for a fifth of the work."""
+        return self._maps(self._smoothed(self._whole))
+
+    @cached_property
+    def _whole(self) -> torch.Tensor:
+        return self.reader().patches(self.picture.load(), self.patches.shape)
+
+    def _smoothed(self, vectors: torch.Tensor) -> torch.Tensor:
+        return smoothed(vectors, self.patches.descriptors[-1])
+
+    def _maps(self, meanings: torch.Tensor) -> Floats:
+        ground = self.patches.surfaces[Surface.GROUND].numpy()
+        return temporary_maps(meanings, ground + self.things.traffic(self.patches.shape))
 
 
 @dataclass(frozen=True)
@@ -36,23 +77,13 @@ class ImageFeatures:
     """The photograph, at the size at which regions are drawn."""
     patches: Patches
     landmarks: Landmarks
-    contents: Callable[[], Contents]
-    """Computed when first asked for. It is two thirds of the work, and neither the gate nor a
-    model that brings its own mask reads it."""
+    contents: Contents
     ignored: Mask | None = None
     """On the canvas: what the user has masked out."""
 
     @property
     def things(self) -> Things:
-        return self.contents().things
-
-    @property
-    def temporary(self) -> Floats:
-        return self.contents().temporary
-
-    @property
-    def meanings(self) -> torch.Tensor:
-        return self.contents().meanings
+        return self.contents.things
 
     def without(self, ignored: Mask) -> Self:
         """The same, leaving out the patches that touch a mask of the photograph's size."""

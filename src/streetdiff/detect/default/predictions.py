@@ -7,6 +7,7 @@ from typing import TypeAlias
 
 import cv2
 import numpy as np
+import torch
 from scipy.ndimage import gaussian_filter
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
@@ -180,11 +181,19 @@ def patch_evidence(predictions: Predictions, side: Side) -> dict[str, Tensor]:
 
     changed = [(1 - one.of(MaskClass.UNCHANGED)).logit(eps=0.01) for one in (own, other)]
     bare = [one.surface(Surface.SKY) + one.surface(Surface.GROUND) for one in (own, other)]
+    skies = own.surface(Surface.SKY), own.other_surface(Surface.SKY)
+    likeness, both_bare = (
+        both(own.likeness.near, other.likeness.near),
+        bare[0].minimum(own.pull(bare[1])),
+    )
+    standing = 1.01 - both_bare
     return {
         "head": both(*changed),
-        "likeness": both(own.likeness.near, other.likeness.near),
-        "bare": bare[0].minimum(own.pull(bare[1])),
-        "sky": own.surface(Surface.SKY).minimum(own.other_surface(Surface.SKY)),
+        "likeness": likeness,
+        "likeness_overall": ((likeness * standing).sum() / standing.sum()).expand_as(likeness),
+        "bare": both_bare,
+        "sky": torch.minimum(*skies),
+        "sky_in_one": (skies[0] - skies[1]).abs(),
     }
 
 

@@ -10,6 +10,7 @@ from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import gaussian_filter
 from scipy.special import expit, softmax
 from torch import Tensor
 from torch.nn.functional import max_pool2d
@@ -104,12 +105,17 @@ class Suspect:
 
 
 def suspects_in(
-    own: Prediction, other: Prediction, changed: Tensor
+    own: Prediction, other: Prediction, changed: Tensor, maps: Mapping[Side, Floats]
 ) -> tuple[list[Suspect], pd.DataFrame]:
-    """The suspects, and a row of evidence for each. `changed` is each patch's probability."""
+    """The suspects, and a row of evidence for each.
+
+    Args:
+        changed: Each patch's probability.
+        maps: Both photographs' `temporary_maps`.
+    """
     things, shape = own.own.things, own.own.patches.shape
     numbers = _likeliest(things, size_of(own.own.canvas))
-    temporary = [*peaks(own.own.temporary, own.compared.numpy())]
+    temporary = [*peaks(maps[own.side], own.compared.numpy())]
     regions = [*_regions(own, changed), *(peak.region for peak in temporary)]
     outlines = np.array([box_of(one) for one in regions], np.float32).reshape(-1, 4)
     outlines /= np.tile(shape[::-1], 2)
@@ -129,7 +135,7 @@ def suspects_in(
         dtype=np.float32,
     )
     rows = evidence.index[len(evidence) - len(temporary) :]
-    evidence = evidence.join(_temporary(own, temporary).set_axis(rows)).fillna(0)
+    evidence = evidence.join(_temporary(own, temporary, maps[other.side]).set_axis(rows)).fillna(0)
     logits = things.logits[numbers]
     for row, peak in zip(rows, temporary, strict=True):
         logits[row, ~np.isin(LABELS, GROUPS[peak.group])] -= 100
@@ -276,10 +282,12 @@ def _view(own: Prediction, boxes: Floats, covers: Floats) -> dict[str, Floats | 
     """How well the other photograph shows a suspect's place."""
     in_boxes = own.pull(Tensor(own.other.things.traffic(own.flow.target_shape)))
     traffic = own.other_surface(Surface.MOVER).maximum(in_boxes)
+    anchored = own.flow.anchored.float().numpy()
     return {
         "in_view": _mean(covers, (2 * own.flow.margin).sigmoid() * own.compared),
         "hidden": _mean(covers, traffic * (1 - own.surface(Surface.MOVER))),
         "at_edge": ((boxes[:, :2] < 0.01) | (boxes[:, 2:] > 0.99)).any(axis=1) * own.moved,
+        "matched_around": np.log(_mean(covers, gaussian_filter(anchored, RING)) + 3e-3),
         "travel": np.log1p(own.registration.travel),
         "verified": min(np.log1p(own.registration.verified), 4),
         # Where the light is the same and the camera moved on, what differs is mostly the viewpoint.
@@ -287,9 +295,9 @@ def _view(own: Prediction, boxes: Floats, covers: Floats) -> dict[str, Floats | 
     }
 
 
-def _temporary(own: Prediction, found: Sequence[Peak]) -> pd.DataFrame:
+def _temporary(own: Prediction, found: Sequence[Peak], other_maps: Floats) -> pd.DataFrame:
     """How surely each is a temporary thing, and whether the other photograph shows one like it."""
-    there = dict(zip(TEMPORARY, own.flow.pull(Tensor(own.other.temporary)), strict=True))
+    there = dict(zip(TEMPORARY, own.flow.pull(Tensor(other_maps)), strict=True))
     rows = [
         (
             1,

@@ -81,7 +81,7 @@ def descriptions() -> list[tuple[str, ...]]:
 
 def smoothed(vectors: Tensor, deepest: Tensor) -> Tensor:
     """Patches × width. SigLIP's are noisy, so each becomes the mean of those like it to DINOv2."""
-    features = normalize(deepest.flatten(0, 1).cpu())
+    features = normalize(deepest.flatten(0, -2).cpu())
     return normalize((features @ features.T / ALIKE).softmax(dim=1) @ vectors.flatten(0, 1))
 
 

@@ -33,7 +33,7 @@ from streetdiff.detect.masks import (
     share_in,
     shrunk,
 )
-from streetdiff.detect.settings import OWLVIT, DetectorSettings
+from streetdiff.detect.settings import NAMES, OWLVIT, DetectorSettings
 from streetdiff.errors import InputError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, size_of
@@ -230,7 +230,7 @@ def described(
     grounder = grounder_for(settings, vlm, RESTS)
     proposals = []
     for side in SIDES:
-        phrases = _phrases(detection, initial, side, photographs, vlm, settings.names)
+        phrases = _phrases(detection, initial, side, photographs, vlm, settings.names or NAMES)
         grounded = grounder.ground(photographs[side], phrases, marked(initial, side))
         proposals += [Proposal(side, thing.mask, thing.phrase) for thing in grounded]
     return proposals

@@ -10,11 +10,11 @@ import numpy as np
 from streetdiff.detect import networks
 from streetdiff.detect.detection import SIDES, Detection, Direction, Side
 from streetdiff.detect.masks import (
-    PLAIN_LABELS,
     DenseWarp,
     Region,
     area,
     iou,
+    is_unnamed,
     on_canvas,
     on_grid,
     rasterise,
@@ -132,7 +132,7 @@ def regions_of(detection: Detection) -> Iterator[Region]:
 def redrawn(detection: Detection, regions: Iterable[Region]) -> Detection:
     """The same pair with `regions` as its change. Of two alike, the one with a name is kept."""
     distinct: list[Region] = []
-    for region in sorted(regions, key=lambda region: region.label in PLAIN_LABELS.values()):
+    for region in sorted(regions, key=is_unnamed):
         others = (kept.mask for kept in distinct if kept.drawn_on == region.drawn_on)
         if all(iou(region.mask, other) < SAME_IOU for other in others):
             distinct.append(region)

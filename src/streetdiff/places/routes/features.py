@@ -18,6 +18,7 @@ from scipy.special import expit, log_softmax
 
 from streetdiff.detect import kinds, networks
 from streetdiff.detect.default.crops import SHARPNESS
+from streetdiff.detect.default.features import WHOLE_WEIGHT
 from streetdiff.detect.default.head import Head
 from streetdiff.detect.default.suspects import GROUPS
 from streetdiff.detect.default.temporary import TEMPORARY, smoothed, temporary_maps
@@ -228,7 +229,9 @@ def describe(frame: Frame, ignore: Mask | None, settings: DetectorSettings) -> F
     traffic = np.maximum(things.traffic(shape), masked)
     # A drive comes near to each thing in some frame, so a flat one needs no tiles.
     siglip = networks.image_embedder(kinds.MODEL, settings.device)
-    meanings = siglip.patches(pixels, shape, tiled=frame.camera.is_panorama)
+    meanings = siglip.patches(pixels, shape)
+    if frame.camera.is_panorama:
+        meanings = siglip.tiled_patches(pixels, shape) + WHOLE_WEIGHT * meanings
     smooth = smoothed(meanings, at_depths[:, :, -1])
     maps = temporary_maps(smooth, surfaces[..., Surface.GROUND] + traffic)
     groups, sites = _sites(maps, masked < 0.5)
