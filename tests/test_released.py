@@ -28,6 +28,7 @@ NEW_DEFAULTS = {
     "*movers='facebook/detr-resnet-50'": "*movers='google/owlvit-base-patch32'",
     "*grounder='vlm'": "*grounder='owlvit'",
     "*trees=False": "*trees=True",
+    "*names=3": "*names=None",
     "*time_offset_s=0.0": "*time_offset_s=None",
 }
 

@@ -47,7 +47,7 @@ def served():
 def test_a_served_model_captions_the_pair_and_names_what_it_can(signs, served):
     told, _ = explain(*signs, served, DetectorSettings())
     assert told.captions.only_after == ("a red road sign",)
-    assert sorted(found.label for found in told.lasting) == ["object", "road sign"]
+    assert sorted(found.label for found in told.lasting) == ["road sign", "traffic sign"]
     assert np.array_equal(told.mask(), signs[0].mask())
 
 

@@ -26,7 +26,7 @@ from streetdiff.detect.default.predictions import Predictions, opposite, patch_e
 from streetdiff.detect.default.score import Score, as_evidence
 from streetdiff.detect.default.suspects import Suspect, each_once, shortlist, suspects_in
 from streetdiff.detect.default.things import Things
-from streetdiff.detect.default.widespread import MARKED_FROM, remainder, scene_evidence
+from streetdiff.detect.default.widespread import MARKED_FROM, scene_evidence, with_remainder
 from streetdiff.detect.detection import (
     SIDES,
     Detection,
@@ -119,7 +119,7 @@ class Detector:
         for side, own in predictions.items():
             regions += passing_things(own, changed[side])
         if widespread > MARKED_FROM:
-            regions += [*remainder(predictions, changed["after"], regions)]
+            regions = with_remainder(predictions, changed["after"], regions)
         detection = replace(_drawn(regions, predictions), score=score)
         if detection.lasting or not self.settings.gate:
             return detection
@@ -248,9 +248,8 @@ class Detector:
         if score < self._threshold:
             return []
         enough = min(self._threshold, max(one.pair_confidence for one in findings))
-        return [
-            one for one in findings if one.pair_confidence >= enough or one.confidence >= LISTED
-        ]
+        sure = (x for x in findings if x.pair_confidence >= enough or x.confidence >= LISTED)
+        return sorted(sure, key=lambda one: -one.confidence)
 
     def _with_rewording(self, found: list[Finding], sign: Suspect, chance: float) -> list[Finding]:
         """A sign that says something new is one change, and takes the place of those on it."""

@@ -176,9 +176,10 @@ def shortlist(suspects: Sequence[Suspect], evidence: pd.DataFrame, score: Score)
 
 
 def each_once(changes: Sequence[Suspect]) -> list[Suspect]:
-    """A temporary thing gives way to boxes that hold it, and takes the place of what it holds.
+    """Of changes with the likeliest first. A sign's post is no change of its own.
 
-    A sign's post is no change of its own.
+    A temporary thing gives way to boxes that hold it, or to likelier parts that make it up.
+    Otherwise it takes the place of what it holds.
     """
     changes = [
         one
@@ -186,7 +187,12 @@ def each_once(changes: Sequence[Suspect]) -> list[Suspect]:
         if not any(one.side == sign.side and carries(one.box, sign.box) for sign in changes)
     ]
     boxes = [one for one in changes if one.source == "box"]
-    kept = [one for one in changes if one.source == "temporary" and not one.lies_in(boxes)]
+
+    def gives_way(number: int, one: Suspect) -> bool:
+        parts = [x for x in changes[:number] if x.source == "region" and x.lies_in([one])]
+        return one.lies_in(boxes + parts)
+
+    kept = [x for n, x in enumerate(changes) if x.source == "temporary" and not gives_way(n, x)]
     return kept + [one for one in changes if one.source != "temporary" and not one.lies_in(kept)]
 
 

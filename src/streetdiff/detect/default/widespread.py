@@ -4,6 +4,7 @@ Only frames that nearly coincide can show it: from further apart, much differs b
 """
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -14,6 +15,7 @@ from streetdiff.detect.default.outlines import MIN_CHANGED, MIN_SHARE
 from streetdiff.detect.default.predictions import Prediction, Predictions, best_part
 from streetdiff.detect.detection import Direction, MaskClass, Side, Surface
 from streetdiff.detect.masks import Region, area, pieces
+from streetdiff.imagery.pixels import Mask
 
 MARKED_FROM = 0.2
 """The probability of widespread change from which all that differs is marked, and not only the
@@ -28,16 +30,41 @@ def scene_evidence(predictions: Predictions, changed: Mapping[Side, Tensor]) -> 
     return {name: torch.stack([row[name] for row in rows]).mean() for name in rows[0]}
 
 
-def remainder(
+def with_remainder(
     predictions: Predictions, changed: Tensor, found: Sequence[Region]
+) -> list[Region]:
+    """A lasting piece that touches a larger thing that was found is part of that thing."""
+    before, after = predictions.values()
+    moved = [
+        x.mask if x.drawn_on == "after" else before.warp.move(x.mask, after.warp) for x in found
+    ]
+    regions = list(found)
+    for piece in _remainder(after, changed, found, moved):
+        near = cv2.dilate(piece.mask.astype(np.uint8), np.ones((7, 7))) > 0
+        wholes = (
+            number
+            for number, (one, mask) in enumerate(zip(found, moved, strict=True))
+            if one.mask_class == piece.mask_class == MaskClass.OBJECT
+            if area(mask) > area(piece.mask) and (mask & near).any()
+        )
+        if (number := next(wholes, None)) is None:
+            regions.append(piece)
+            continue
+        whole = regions[number]
+        part = piece.mask if whole.drawn_on == "after" else before.warp.pull(piece.mask)
+        regions[number] = replace(whole, mask=whole.mask | part)
+    return regions
+
+
+def _remainder(
+    after: Prediction, changed: Tensor, found: Sequence[Region], masks: Sequence[Mask]
 ) -> Iterator[Region]:
     """What else differs in the after photograph. It is lasting only if something found is."""
-    before, after = predictions.values()
     features = after.own
     chances = features.on_canvas(changed * after.compared)
     free = chances > MIN_CHANGED
-    for one in found:
-        free &= ~(one.mask if one.drawn_on == "after" else before.warp.move(one.mask, after.warp))
+    for mask in masks:
+        free &= ~mask
     layers = {
         mask_class: features.on_canvas(after.surface(kind).maximum(after.other_surface(kind))) > 0.5
         for mask_class, kind in _PASSING.items()

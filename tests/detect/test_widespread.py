@@ -1,0 +1,22 @@
+"""What else is marked where a street changed throughout."""
+
+import numpy as np
+import torch
+
+from streetdiff.detect.default.widespread import with_remainder
+from streetdiff.detect.detection import MaskClass
+from streetdiff.detect.masks import Region
+
+
+def test_the_fringe_of_a_thing_is_part_of_it_and_a_piece_apart_is_another(detector, photo):
+    predictions = detector.predict(photo("offices"), photo("offices"))
+    features = predictions["after"].own
+    thing, fringe, apart = torch.zeros(3, *features.patches.shape)
+    thing[10:16, 12:20], fringe[10:16, 20:23], apart[10:14, 28:32] = 1, 1, 1
+    mask, fringe_mask = (features.on_canvas(one) > 0.35 for one in (thing, fringe))
+    found = Region(mask, MaskClass.OBJECT, "removed", 0.9, "before", kind="scaffolding")
+
+    regions = with_remainder(predictions, thing + fringe + apart, [found])
+    whole, other = (one for one in regions if one.mask_class == MaskClass.OBJECT)
+    assert (whole.kind, other.kind) == ("scaffolding", None)
+    assert np.mean(whole.mask[fringe_mask]) > 0.8
