@@ -6,7 +6,6 @@ import pandas as pd
 import pytest
 from PIL import Image
 from support.chat_server import ChatServer
-from support.kiosk import kiosk, planted
 from support.review_page import click_photograph, press, visit
 
 import streetdiff
@@ -16,7 +15,7 @@ from streetdiff.reviewer.server import serving
 BURST = "berlin/03b565dd-c427-4148-b5d1-ec2b39aff75a.jpeg"
 CYCLIST = "berlin/39f18706-4207-4019-a658-40274196e2b0.jpeg"
 TORSO = np.s_[310:365, 725:770]
-KIOSK = np.s_[250:370, 250:400]
+BIN, NEW_BIN = np.s_[220:380, 100:204], np.s_[520:680, 180:284]
 
 
 def mask_in(path):
@@ -24,14 +23,15 @@ def mask_in(path):
 
 
 def captioner(call):
-    """Reports a kiosk, and a fountain that is not there."""
+    """Reports a bin, and a fountain that is not there."""
     objects = "plants" not in call.prompt
-    return {"before": ["fountain"] * objects, "after": ["red kiosk"] * objects}
+    return {"before": ["fountain"] * objects, "after": ["orange bin"] * objects}
 
 
 def test_served_captions_choose_the_masks_and_no_person_is_sent(data, tmp_path):
     before, after = (load_rgb(data / name)[::2, ::2] for name in (BURST, CYCLIST))
-    after = planted(after, kiosk(), 250, 250)
+    after = after.copy()
+    after[NEW_BIN] = after[BIN]
     for name, pixels in (("before", before), ("after", after)):
         Image.fromarray(pixels).save(tmp_path / f"{name}.png")
     pairs = tmp_path / "pairs.csv"
@@ -43,10 +43,10 @@ def test_served_captions_choose_the_masks_and_no_person_is_sent(data, tmp_path):
         again = streetdiff.annotate(pairs, out=out, blank=True, vlm=server.settings())
 
     assert [failure.item for failure in result.failures] == ["lost"]
-    assert set(result.changes["changes"][0].split("; ")) == {"red kiosk appeared"}
+    assert set(result.changes["changes"][0].split("; ")) == {"orange bin appeared"}
     marked = mask_in(out / "stop" / "mask.png") == 1
-    assert marked[KIOSK].mean() > 0.7
-    assert marked[KIOSK].sum() > 0.8 * marked.sum()
+    assert marked[NEW_BIN].mean() > 0.7
+    assert marked[NEW_BIN].sum() > 0.8 * marked.sum()
     assert again.summary["vlm_calls"] == 0
     whole = [call.images[1] for call in server.calls if call.keys == ["before", "after"]]
     for sent in (*whole, load_rgb(out / result.changes["after"][0])):

@@ -69,7 +69,11 @@ def test_a_dry_run_counts_a_call_for_each_change_and_leaves_the_survey_as_it_is(
 
     street.survey(tmp_path / "out")
     written = files()
-    plan = street.survey(tmp_path / "out", vlm=streetdiff.VlmSettings("local", dry_run=True))
+    dry, naming = (
+        streetdiff.VlmSettings("local", dry_run=True),
+        streetdiff.DetectorSettings(names=1),
+    )
+    plan = street.survey(tmp_path / "out", vlm=dry, detector=naming)
     assert (plan.summary["calls"], files()) == (2, written)
 
 

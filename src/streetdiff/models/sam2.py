@@ -16,6 +16,8 @@ from streetdiff.models.runtime import Runtime, imagenet_batch
 SIDE_PX = 448
 """SAM2 was trained at 1,024. This takes a tenth of the time, for slightly coarser outlines, and its
 attention windows fit with no padding."""
+TRACKED_SIDE_PX = 512
+"""At which the thresholds of geometric matching were chosen."""
 
 _POINT, _CORNERS = (1,), (2, 3)
 """SAM2's labels for a point on an object, and for a box's top left and bottom right."""
@@ -86,9 +88,9 @@ class Sam2Tracker:
         from transformers import Sam2VideoConfig, Sam2VideoModel
 
         self._runtime = runtime
-        config = _config(Sam2VideoConfig, name)
-        config.image_size = SIDE_PX
-        config.memory_attention_rope_feat_sizes = [SIDE_PX // 16] * 2
+        config = _config(Sam2VideoConfig, name, TRACKED_SIDE_PX)
+        config.image_size = TRACKED_SIDE_PX
+        config.memory_attention_rope_feat_sizes = [TRACKED_SIDE_PX // 16] * 2
         self.network = runtime.load(Sam2VideoModel, name, config=config)
 
     @torch.no_grad()
@@ -99,12 +101,16 @@ class Sam2Tracker:
         if not masks:
             return []
         device = self._runtime.device
-        video = torch.cat([_square(image, self._runtime) for image in (source, target)])
+        video = torch.cat(
+            [_square(image, self._runtime, TRACKED_SIDE_PX) for image in (source, target)]
+        )
         clip = Sam2VideoInferenceSession(
-            video, SIDE_PX, SIDE_PX, device, device, device, self._runtime.dtype
+            video, TRACKED_SIDE_PX, TRACKED_SIDE_PX, device, device, device, self._runtime.dtype
         )
         for number, mask in enumerate(masks):
-            prompt = interpolate(torch.from_numpy(mask)[None, None].float(), (SIDE_PX, SIDE_PX))
+            prompt = interpolate(
+                torch.from_numpy(mask)[None, None].float(), (TRACKED_SIDE_PX, TRACKED_SIDE_PX)
+            )
             clip.add_mask_inputs(clip.obj_id_to_idx(number), 0, prompt)
             clip.obj_with_new_inputs.append(number)
         self.network(clip, frame_idx=0)
@@ -112,15 +118,15 @@ class Sam2Tracker:
         return _masks(found.pred_masks[:, 0], size_of(target))
 
 
-def _config(kind: Any, name: str) -> Any:
+def _config(kind: Any, name: str, side_px: int = SIDE_PX) -> Any:
     config = kind.from_pretrained(checkpoint(name).folder)
-    config.prompt_encoder_config.image_size = SIDE_PX
-    config.vision_config.backbone_feature_sizes = [[SIDE_PX // step] * 2 for step in (4, 8, 16)]
+    config.prompt_encoder_config.image_size = side_px
+    config.vision_config.backbone_feature_sizes = [[side_px // step] * 2 for step in (4, 8, 16)]
     return config
 
 
-def _square(image: Rgb, runtime: Runtime) -> Tensor:
-    return imagenet_batch(resize(image, (SIDE_PX, SIDE_PX)), runtime)
+def _square(image: Rgb, runtime: Runtime, side_px: int = SIDE_PX) -> Tensor:
+    return imagenet_batch(resize(image, (side_px, side_px)), runtime)
 
 
 def _masks(logits: Tensor, size: tuple[int, int]) -> list[Mask]:
