@@ -180,18 +180,8 @@ def length(data: Path, out: Path, seed: int = 102, length_m: int = 90) -> None:
         drive.write_gpx(path.with_suffix(".gpx"))
     for videos in (tenths, whole):
         shutil.rmtree(folder := videos[0].with_name("survey"), ignore_errors=True)
-        words = [*videos, "--out", folder]
-        command = [
-            sys.executable,
-            "-m",
-            "streetdiff",
-            "survey",
-            *words,
-            "--hfov",
-            "80",
-            "--vlm",
-            "none",
-        ]
+        options = ["--out", folder, "--hfov", "80", "--time-offset", "0"]
+        command = [sys.executable, "-m", "streetdiff", "survey", *videos, *options]
         start = time.perf_counter()
         child = subprocess.Popen(command)
         _, status, usage = os.wait4(child.pid, 0)
@@ -200,7 +190,9 @@ def length(data: Path, out: Path, seed: int = 102, length_m: int = 90) -> None:
         summary = json.loads((folder / "summary.json").read_bytes())
         frames = summary["old_frames"] + summary["new_frames"]
         costs.append((frames, wall_s, cpu_s, usage.ru_maxrss / 1024))
-    table = pd.DataFrame(costs, ["a tenth", "whole"], ["frames", "wall_s", "cpu_s", "peak_mb"])
+    table = pd.DataFrame(
+        costs, ["a tenth", "whole"], ["frames", "wall_s", "cpu_s", "peak_mb"], float
+    )
     table.loc["ratio"] = table.iloc[1] / table.iloc[0]
     print(table.round(2))
     baseline = plain_transformers()

@@ -177,6 +177,8 @@ def load_large(kind: type[Network], name: str, runtime: Runtime) -> Network:
             for part, layer in parent.named_children():
                 if isinstance(layer, nn.Linear) and layer.in_features % MIXED == 0:
                     setattr(parent, part, Int8Linear(layer))
+        for tensor in network.parameters():  # Any one would keep the whole file mapped.
+            tensor.data = tensor.data.clone()
     for layer in list(network.modules()):
         if isinstance(layer, nn.Linear):
             layer.forward = partial(_widened_product, layer.weight, layer.bias)  # type: ignore[method-assign]

@@ -105,6 +105,7 @@ def survey(
         detector: `default` or DetectorSettings. A survey has a score of its own, so another
             detector, even one tuned from the default, is not used.
         vlm: The model that names each change: `local`, `none`, `PROVIDER:MODEL`, or VlmSettings.
+            `local` names them only if the detector's `names` is given.
         overwrite: Replace a survey of other passes, or files that streetdiff did not write.
 
     Returns:
