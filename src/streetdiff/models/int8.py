@@ -4,8 +4,7 @@ A transformer has a few huge channels and a few huge tokens, which would leave n
 rest. So inputs and weights are both turned by a Hadamard matrix first (QuaRot, arXiv 2404.00456),
 and each token has a scale of its own. Nothing is calibrated, and no input affects another.
 
-One calibrated scale for all tokens is a little faster, but has five times the error, and the
-default detector then finds fewer of London's changes.
+One calibrated scale for all tokens is a little faster, but has five times the error.
 """
 
 import platform
