@@ -228,9 +228,10 @@ def described(
 ) -> list[Proposal]:
     """Semantic matching's proposals, which do not depend on its threshold."""
     grounder = grounder_for(settings, vlm, RESTS)
+    names = NAMES if settings.names is None else settings.names
     proposals = []
     for side in SIDES:
-        phrases = _phrases(detection, initial, side, photographs, vlm, settings.names or NAMES)
+        phrases = _phrases(detection, initial, side, photographs, vlm, names)
         grounded = grounder.ground(photographs[side], phrases, marked(initial, side))
         proposals += [Proposal(side, thing.mask, thing.phrase) for thing in grounded]
     return proposals
