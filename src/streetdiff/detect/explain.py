@@ -100,7 +100,7 @@ def _looked_for(
 def _named(
     detection: Detection, photographs: Mapping[Side, Picture], vlm: Vlm, count: int
 ) -> tuple[Detection, bool]:
-    """A name decides nothing, so an object that gets none keeps its plain label."""
+    """A name decides nothing, so an object that gets none keeps its label."""
     names, answered = {}, True
     for found in detection.lasting[:count]:
         if is_unnamed(found):

@@ -12,7 +12,7 @@ from typing import Literal, TypeAlias, cast, get_args
 from streetdiff.errors import InputError
 
 Precision: TypeAlias = Literal["float32", "bfloat16", "int8", "int8-bfloat16"]
-"""int8 is for linear layers and convolutions. The rest is in float32, or else in bfloat16."""
+"""int8 is for linear layers. The rest is in float32, or else in bfloat16."""
 Library: TypeAlias = Literal["openvino", "torch"]
 
 PRECISIONS: tuple[Precision, ...] = get_args(Precision)

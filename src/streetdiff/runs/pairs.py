@@ -17,7 +17,7 @@ import pandas as pd
 from streetdiff.detect.comparison import Comparison, Sight
 from streetdiff.detect.corrections import Decision, Judge, Review, Status
 from streetdiff.detect.detection import ChangedObject, Verdict
-from streetdiff.detect.masks import PLAIN_LABELS
+from streetdiff.detect.masks import is_unnamed
 from streetdiff.engine.paths import shown
 from streetdiff.engine.stage import content_key, file_digest
 from streetdiff.engine.store import Codec, Store
@@ -412,7 +412,7 @@ def recorded_pairs(root: Path) -> PairsRecord | None:
 
 def name_of(found: ChangedObject) -> str:
     """An object that no VLM or person has named goes by its kind."""
-    return found.kind if found.kind and found.label in PLAIN_LABELS.values() else found.label
+    return found.kind if found.kind and is_unnamed(found) else found.label
 
 
 def described(found: ChangedObject) -> str:
