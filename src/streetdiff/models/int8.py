@@ -57,6 +57,14 @@ class Int8Linear(nn.Module):
         return outputs.view(*inputs.shape[:-1], -1)
 
 
+def convert(network: nn.Module) -> None:
+    """Replace each of its linear layers that can be in int8."""
+    for parent in list(network.modules()):
+        for part, layer in parent.named_children():
+            if isinstance(layer, nn.Linear) and layer.in_features % MIXED == 0:
+                setattr(parent, part, Int8Linear(layer))
+
+
 def _turned(rows: Tensor) -> Tensor:
     return (rows.float().reshape(-1, MIXED) @ hadamard(rows.device)).view(-1, rows.shape[-1])
 

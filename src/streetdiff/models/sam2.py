@@ -10,6 +10,7 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, size_of
+from streetdiff.models import int8
 from streetdiff.models.hub import checkpoint
 from streetdiff.models.runtime import Runtime, imagenet_batch
 
@@ -39,6 +40,8 @@ class Sam2:
         logging.set_verbosity_error()  # The checkpoint is of the video model, which has more parts.
         self._runtime = runtime
         self.network: Any = runtime.load(Sam2Model, name, config=_config(Sam2Config, name))
+        if runtime.precision == "int8" and int8.has_vnni():
+            int8.convert(self.network.vision_encoder)
 
     def look_at(self, image: Rgb) -> "Segmenter":
         """Encode `image` once, for any number of prompts."""
