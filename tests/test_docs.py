@@ -17,6 +17,7 @@ from support.review_page import answer_sample
 
 import streetdiff
 from streetdiff.cli.app import app
+from streetdiff.models.local_vlm import local_vlm
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", ROOT / "CHANGELOG.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -58,6 +59,7 @@ def test_the_demo_finds_what_was_staged_and_asks_nothing_twice(cli, desk):
     first = cli("demo", "--out", out, "--json")
     changes = pd.read_csv(out / "changes.csv").set_index("standpoint")
     assert first.status == 0
+    assert local_vlm.cache_info().currsize == 0, "Its memory goes to the detector."
     assert changes["verdict"].to_dict() == {
         "staged-banner": "changed",
         "staged-signs": "changed",

@@ -1,9 +1,10 @@
 """A vision-language model in this process, asked narrow questions about one image."""
 
+import gc
 import inspect
 import os
 from collections.abc import Sequence
-from functools import partial
+from functools import cache, partial
 from typing import Any
 
 import torch
@@ -16,8 +17,8 @@ from transformers import AutoModelForImageTextToText, AutoProcessor, DynamicCach
 from streetdiff.engine.progress import warn
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Rgb
+from streetdiff.models import int8
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.int8 import MIXED, Int8Linear
 from streetdiff.models.precision import Precision
 from streetdiff.models.runtime import Network, Runtime, device_named, options, pretrained
 
@@ -154,9 +155,16 @@ class LocalVlm:
         return sorted({tokens[0] for tokens in map(self._tokens, words) if len(tokens) == 1})
 
 
+@cache
 def local_vlm(name: str, device: str, precision: Precision) -> LocalVlm:
     """Any device can run any precision, if slowly, so that no study has to change instrument."""
-    return Runtime(device_named(device), precision).shared(LocalVlm, name)
+    return LocalVlm(name, Runtime(device_named(device), precision))
+
+
+def unload() -> None:
+    """Free the memory of every `local_vlm`."""
+    local_vlm.cache_clear()
+    gc.collect()  # A network's layers refer to each other.
 
 
 _SLICE_ROWS = 128
@@ -173,10 +181,7 @@ def load_large(kind: type[Network], name: str, runtime: Runtime) -> Network:
     module: nn.Module = network
     module.to(runtime.device)
     if runtime.precision == "int8":
-        for parent in list(network.base_model.modules()):
-            for part, layer in parent.named_children():
-                if isinstance(layer, nn.Linear) and layer.in_features % MIXED == 0:
-                    setattr(parent, part, Int8Linear(layer))
+        int8.convert(network.base_model)
         for tensor in network.parameters():  # Any one would keep the whole file mapped.
             tensor.data = tensor.data.clone()
     for layer in list(network.modules()):

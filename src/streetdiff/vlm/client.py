@@ -260,6 +260,13 @@ class Vlm:
             self._store.put(key, reply)
         self.limiter.calls += calls
 
+    def unload(self) -> None:
+        """Free an embedded model's memory. A later question loads it again."""
+        if self.is_local and self.calls:
+            from streetdiff.models.local_vlm import unload
+
+            unload()
+
     def warn(self, message: str) -> None:
         if message not in self.warnings:
             self.warnings.append(message)

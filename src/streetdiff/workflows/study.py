@@ -9,6 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from streetdiff.audits.noise import study_rungs
+from streetdiff.detect.explain import vlm_in_use
 from streetdiff.detect.settings import DetectorLike, detector_settings
 from streetdiff.engine.running import EngineName
 from streetdiff.errors import InputError, RunStoppedError
@@ -255,6 +256,8 @@ def _run(
 
     pairs = earlier.pairs if keeps_masks else None
     if runner:
+        if vlm and vlm_in_use(design.vlm, design.detector) == "none":
+            vlm.unload()
         pairs = runner.record(pairing.pairs, folders, earlier, design.redetect)
     if pairs:
         pairs = _described(pairs.at(places), design, pairing, opinions)
