@@ -20,3 +20,16 @@ def test_the_fringe_of_a_thing_is_part_of_it_and_a_piece_apart_is_another(detect
     whole, other = (one for one in regions if one.mask_class == MaskClass.OBJECT)
     assert (whole.kind, other.kind) == ("scaffolding", None)
     assert np.mean(whole.mask[fringe_mask]) > 0.8
+
+
+def test_a_scrap_is_marked_only_where_it_touches_a_thing(detector, photo):
+    predictions = detector.predict(photo("offices"), photo("offices"))
+    features = predictions["after"].own
+    thing, touching, apart = torch.zeros(3, *features.patches.shape)
+    thing[10:16, 12:20], touching[12, 20], apart[12, 30] = 1, 1, 1
+    mask, scrap = (features.on_canvas(one) > 0.35 for one in (thing, touching))
+    found = Region(mask, MaskClass.OBJECT, "appeared", 0.9, "after")
+
+    (whole,) = with_remainder(predictions, thing + touching + apart, [found])
+    assert whole.mask[scrap].all()
+    assert not whole.mask[features.on_canvas(apart) > 0].any()

@@ -33,7 +33,7 @@ def scene_evidence(predictions: Predictions, changed: Mapping[Side, Tensor]) -> 
 def with_remainder(
     predictions: Predictions, changed: Tensor, found: Sequence[Region]
 ) -> list[Region]:
-    """A lasting piece that touches a larger thing that was found is part of that thing."""
+    """A piece that touches a larger thing of its class is part of that thing."""
     before, after = predictions.values()
     moved = [
         x.mask if x.drawn_on == "after" else before.warp.move(x.mask, after.warp) for x in found
@@ -44,15 +44,15 @@ def with_remainder(
         wholes = (
             number
             for number, (one, mask) in enumerate(zip(found, moved, strict=True))
-            if one.mask_class == piece.mask_class == MaskClass.OBJECT
+            if one.mask_class == piece.mask_class
             if area(mask) > area(piece.mask) and (mask & near).any()
         )
-        if (number := next(wholes, None)) is None:
+        if (number := next(wholes, None)) is not None:
+            whole = regions[number]
+            part = piece.mask if whole.drawn_on == "after" else before.warp.pull(piece.mask)
+            regions[number] = replace(whole, mask=whole.mask | part)
+        elif _is_solid(piece.mask):
             regions.append(piece)
-            continue
-        whole = regions[number]
-        part = piece.mask if whole.drawn_on == "after" else before.warp.pull(piece.mask)
-        regions[number] = replace(whole, mask=whole.mask | part)
     return regions
 
 
@@ -73,12 +73,16 @@ def _remainder(
         layers[MaskClass.OBJECT] = np.ones_like(free)
     holds = features.on_canvas(after.holds)
     for mask_class, layer in layers.items():
-        solid = cv2.morphologyEx((free & layer).astype(np.uint8), cv2.MORPH_OPEN, np.ones((7, 7)))
+        for mask in pieces(free & layer):
+            direction: Direction = "appeared" if holds[mask].mean() > 0.5 else "removed"
+            yield Region(mask, mask_class, direction, float(chances[mask].mean()), "after")
         free &= ~layer
-        for mask in pieces(solid > 0):
-            if area(mask) > 2 * MIN_SHARE * mask.size:
-                direction: Direction = "appeared" if holds[mask].mean() > 0.5 else "removed"
-                yield Region(mask, mask_class, direction, float(chances[mask].mean()), "after")
+
+
+def _is_solid(mask: Mask) -> bool:
+    """Whether it is large and thick enough to be a thing, and not the rim of one."""
+    thick = cv2.morphologyEx(mask.astype(np.uint8), cv2.MORPH_OPEN, np.ones((7, 7)))
+    return area(thick > 0) > 2 * MIN_SHARE * mask.size
 
 
 def _of_scene(own: Prediction, changed: Tensor) -> dict[str, Tensor]:
