@@ -23,6 +23,7 @@ from streetdiff.detect.default.score import (
     Evidence,
     Score,
     as_evidence,
+    either,
     surprise,
 )
 from streetdiff.detect.default.suspects import shortlist
@@ -47,6 +48,7 @@ DESIGN = {
     "is_barrier is_crane is_advert",
     "crops": "second clarity fleeting matched_around",
     "pair": "likeliest temporary",
+    "overlooked": "best_likeness best_texture",
 }
 """The evidence that each part weighs. It was chosen by cross-validation over places."""
 START = (
@@ -66,9 +68,9 @@ RARE_LEADS = {"repainted": 1.0, "felled": 1.0}
 no more false alarms with these."""
 SHRINKAGE = 1.0
 """The cost of a weight of 1, for evidence that has a standard deviation of 1."""
-FALSE_ALARMS, MISSES, STRANGERS = 0.07, 0.11, 0.02
-"""The shares that the thresholds allow: of London's unchanged pairs, `changed`; of its changed
-pairs, `unchanged`; and of the pairs of different places, through the gate."""
+FALSE_ALARMS, CLEARED, STRANGERS = 0.07, 0.5, 0.02
+"""The shares that set the thresholds: of London's comparable unchanged pairs, `changed` and
+`unchanged`; and of the pairs of different places, through the gate."""
 
 
 def unfitted() -> Score:
@@ -108,7 +110,9 @@ def fit_suspects(detector: Detector, studied: Sequence[Studied]) -> None:
     listed = [shortlisted(score, one) for one in studied if one.pair.group not in RARE_WAYS]
     seen = [looked_at(detector, one) for one in track(listed, "Looking closer", len(listed))]
     fit_last_look(score, _with(seen, "looked == 1"))
-    fit_verdicts(score, seen)
+    comparable = [one for one in seen if score["place"](one.place) > 0]
+    fit_pair(score, [one for one in comparable if one.pair.group == "london"])
+    fit_overlooked(score, [one for one in comparable if one.pair.group not in STAGED])
     # Earlier, its suspects would enter the second look's fit, which then does worse on real pairs.
     fit_rare_way(score, "road_painted", others)
 
@@ -197,28 +201,37 @@ def _fit_innocence(score: Score, part: str, evidence: Evidence, studied: Sequenc
     fit_regression(score, part, evidence, ~torch.cat([one.innocent for one in studied]), weights)
 
 
-def fit_verdicts(score: Score, studied: Sequence[Studied]) -> None:
+def fit_pair(score: Score, streets: Sequence[Studied]) -> None:
     """On London's pairs alone, of which about half changed."""
-    streets = [s for s in studied if s.pair.group == "london" and score["place"](s.place) > 0]
     evidence = as_evidence(pd.concat(one.evidence for one in streets))
     evidence["likeliest"] = score.last_look(evidence)
     changed, weights = torch.tensor([one.pair.changed for one in streets]), _weights(streets)
 
-    def log_odds() -> Tensor:
-        each = score["pair"](evidence).split([len(one.suspects) for one in streets])
-        return torch.stack([own.max() for own in each])
-
     def loss() -> Tensor:
-        return binary_cross_entropy_with_logits(
-            log_odds(), changed.float(), weights, reduction="sum"
-        )
+        each = score["pair"](evidence).split([len(one.suspects) for one in streets])
+        log_odds = torch.stack([own.max() for own in each])
+        return binary_cross_entropy_with_logits(log_odds, changed.float(), weights, reduction="sum")
 
     score["pair"].weight[0] = 1  # Were all suspects equal, none would be the likeliest.
     _minimise(score, ["pair"], evidence, loss)
-    widespread = score["scene"](_stacked([one.scene for one in streets])).sigmoid()
-    confidences = (1 - (1 - log_odds().sigmoid()) * (1 - widespread)).numpy()
-    score.changed_from = float(np.quantile(confidences[~changed], 1 - FALSE_ALARMS))
-    score.unchanged_below = float(np.quantile(confidences[changed], MISSES))
+    score.changed_from = float(confidences(score, streets)[~changed].quantile(1 - FALSE_ALARMS))
+
+
+def fit_overlooked(score: Score, real: Sequence[Studied]) -> None:
+    """On the pairs, of every set, that fall short of the threshold."""
+    chances, place = confidences(score, real), _stacked([one.place for one in real])
+    changed = torch.tensor([one.pair.changed for one in real])
+    fit_regression(score, "overlooked", place, changed, (chances < score.changed_from).float())
+    london = torch.tensor([one.pair.group == "london" for one in real])
+    score.unchanged_below = float(score.doubt(chances, place)[london & ~changed].quantile(CLEARED))
+
+
+def confidences(score: Score, studied: Sequence[Studied]) -> Tensor:
+    """The probability that each pair changed."""
+    tables = (as_evidence(one.evidence) for one in studied)
+    pairs = torch.stack([score.of_pair(score.last_look(rows), rows).max() for rows in tables])
+    widespread = score["scene"](_stacked([one.scene for one in studied]))
+    return either(pairs.sigmoid(), widespread.sigmoid())
 
 
 def fit_regression(

@@ -33,6 +33,14 @@ def test_a_temporary_thing_is_judged_by_its_own_regression_alone():
     assert first_look(temporary=1 / 3, replaced=1e9) == pytest.approx(1 / 4)
 
 
+def test_finding_little_clears_a_pair_only_if_its_photographs_are_alike():
+    score = Score(
+        {"overlooked": {"best_likeness": -10 * math.log(9), "bias": 7 * math.log(9)}}, 1, 1
+    )
+    place = {"best_likeness": torch.tensor([0.7, 0.8, 2])}
+    assert score.doubt(torch.tensor(0.2), place).tolist() == pytest.approx([0.6, 0.28, 0.2], 1e-3)
+
+
 def test_scaling_the_weights_for_fitting_changes_no_answer():
     weights = {"width": 0.5, "constant": -2.0, "bias": 1.0}
     evidence = {"width": torch.tensor([10.0, 30, 80]), "constant": torch.ones(3)}

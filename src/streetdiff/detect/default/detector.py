@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import torch
 from cachetools import LRUCache
-from scipy.special import expit, logit
+from scipy.special import logit
 from torch import Tensor
 
 from streetdiff.detect import kinds, networks
-from streetdiff.detect.default.comparability import obstacle
+from streetdiff.detect.default.comparability import obstacle, place_evidence
 from streetdiff.detect.default.crops import Name, closer_look
 from streetdiff.detect.default.features import Contents, ImageFeatures, affine_between
 from streetdiff.detect.default.head import CLASSES, Head
@@ -23,7 +23,7 @@ from streetdiff.detect.default.lettering import reworded_signs
 from streetdiff.detect.default.matching import COARSE_PATCHES, Descriptors, Keypoints, Landmarks
 from streetdiff.detect.default.outlines import outlines, passing_things
 from streetdiff.detect.default.predictions import Predictions, opposite, patch_evidence, predict
-from streetdiff.detect.default.score import Score, as_evidence
+from streetdiff.detect.default.score import Score, as_evidence, either
 from streetdiff.detect.default.suspects import Suspect, each_once, shortlist, suspects_in
 from streetdiff.detect.default.things import Things
 from streetdiff.detect.default.widespread import MARKED_FROM, scene_evidence, with_remainder
@@ -112,7 +112,7 @@ class Detector:
         if not self._is_plainly_unchanged(suspects, evidence, widespread):
             suspects, evidence = self.suspects(predictions, changed)
         findings = self._findings(suspects, evidence, before, after)
-        score = _either(findings, widespread)
+        score = max((either(one.pair_confidence, widespread) for one in findings), default=0.0)
         sure = {one.suspect: one for one in self._changes(findings, score)}
         changes = [sure[suspect] for suspect in each_once([*sure])]
         regions = [*self._outlined(changes, predictions, widespread > MARKED_FROM)]
@@ -125,7 +125,7 @@ class Detector:
             return detection
         # Positions can prove the place, but only the photographs can show that it is unchanged.
         unverified = obstacle(predictions, self.score) if placed else None
-        return replace(detection, obstacle=unverified or self._doubt(score, findings))
+        return replace(detection, obstacle=unverified or self._doubt(score, findings, predictions))
 
     def predict(
         self, before: Picture, after: Picture, ignored: Ignored | None = None
@@ -274,16 +274,23 @@ class Detector:
                 direction, kind = "altered" if one.name.in_both else direction, one.name.kind
                 yield Region(mask, MaskClass.OBJECT, direction, one.confidence, side, kind=kind)
 
-    def _doubt(self, score: float, findings: Sequence[Finding]) -> str | None:
-        """Why a pair just under the threshold is not called unchanged, and where to look."""
-        threshold = self._threshold
-        band = logit(self.score.changed_from) - logit(self.score.unchanged_below)
-        if score < max(expit(logit(threshold) - band), self.score.unchanged_below):
+    def _doubt(
+        self, score: float, findings: Sequence[Finding], predictions: Predictions
+    ) -> str | None:
+        """Why a pair under the threshold is not called unchanged, and where to look.
+
+        A raised threshold allows for noisier photographs, so it raises this bar too.
+        """
+        raised = max(logit(self._threshold) - logit(self.score.changed_from), 0)
+        discounted = (torch.tensor(score).logit(eps=1e-3) - raised).sigmoid()
+        doubt = self.score.doubt(discounted, place_evidence(predictions))
+        if not findings or doubt < self.score.unchanged_below:
             return None
         best = max(findings, key=lambda one: one.pair_confidence).suspect
         return (
-            f"Something in {best.whereabouts} differs, but light or viewpoint could explain it: "
-            f"the confidence is {score:.2f}, and a change needs {threshold:.2f}."
+            f"A change cannot be ruled out. The likeliest is in {best.whereabouts}, but light or "
+            f"viewpoint could explain it: the confidence is {score:.2f}, and a change needs "
+            f"{self._threshold:.2f}."
         )
 
     @property
@@ -322,11 +329,6 @@ class Detector:
         """DINOv2's features, batching neighbours of equal size."""
         network = networks.features(self.settings.features, runtime)
         return [*chain(*(network.on_device([*run]) for _, run in groupby(grids, key=size_of)))]
-
-
-def _either(findings: Sequence[Finding], widespread: float) -> float:
-    """The probability that the likeliest suspect is a change, or else that the scene is one."""
-    return max((1 - (1 - one.pair_confidence) * (1 - widespread) for one in findings), default=0.0)
 
 
 def _on_gpu(device: str) -> bool:

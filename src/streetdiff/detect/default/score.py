@@ -2,7 +2,7 @@
 
 A suspect is a change if it differs in one of several ways, and the other photograph shows its
 place, and it is no person or vehicle. A temporary thing needs less, and has a regression of its
-own. So has a scene that changed throughout.
+own. So has a scene that changed throughout, and a change that may have been overlooked.
 `score.json` holds the weights, and head.md says what they were fitted on.
 """
 
@@ -10,7 +10,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeAlias
+from typing import Self, TypeAlias, TypeVar
 
 import pandas as pd
 import torch
@@ -21,6 +21,7 @@ from streetdiff.engine.files import json_file
 from streetdiff.errors import InputError
 
 Evidence: TypeAlias = Mapping[str, Tensor]
+Chance = TypeVar("Chance", float, Tensor)
 
 USUAL_WAYS = ("replaced", "rebuilt")
 """In which a box differs, and a region."""
@@ -28,7 +29,7 @@ RARE_WAYS = ("repainted", "felled", "road_painted")
 WAYS_TO_DIFFER = (*USUAL_WAYS, *RARE_WAYS)
 CONDITIONS = ("shown", "lasting")
 PARTS = (
-    *("patch", "place", "scene"),
+    *("patch", "place", "scene", "overlooked"),
     *(*WAYS_TO_DIFFER, *CONDITIONS, "shortlisted", "temporary", "crops", "pair"),
 )
 
@@ -73,7 +74,8 @@ class Score(nn.Module):
     """
     Attributes:
         changed_from: The pair's probability from which it is `changed`.
-        unchanged_below: The one below which it is `unchanged`. Between them it is `cannot_tell`.
+        unchanged_below: Any other pair is `unchanged` if its `doubt` is below this, and otherwise
+            `cannot_tell`.
     """
 
     def __init__(
@@ -142,6 +144,18 @@ class Score(nn.Module):
         evidence = evidence or dict.fromkeys(self["pair"].names, torch.zeros_like(log_odds))
         pair: Tensor = self["pair"]({**evidence, "likeliest": log_odds})
         return pair
+
+    def doubt(self, confidence: Tensor, place: Evidence) -> Tensor:
+        """The probability that a pair has changed, in a way that was found or was overlooked.
+
+        The less alike the photographs are at their best, the less it proves to have found little.
+        """
+        return either(confidence, self["overlooked"](place).sigmoid())
+
+
+def either(first: Chance, second: Chance) -> Chance:
+    """The probability of at least one of two independent events."""
+    return 1 - (1 - first) * (1 - second)
 
 
 def as_evidence(table: pd.DataFrame) -> dict[str, Tensor]:
