@@ -46,7 +46,7 @@ DESIGN = {
     "shortlisted": "usual head twin one_drive in_mover nothing",
     "temporary": "peak peak_there peak_likeness alarm one_drive in_mover "
     "is_barrier is_crane is_advert",
-    "crops": "second clarity fleeting matched_around",
+    "crops": "second clarity fleeting matched_around nearness off_centre",
     "pair": "likeliest temporary",
     "overlooked": "best_likeness best_texture",
 }
@@ -57,7 +57,7 @@ START = (
     | dict.fromkeys(CONDITIONS, 1.0)
 )
 """The biases from which fitting starts. The others start from 0."""
-WEIGHTS = {"tsunami": 0.2, "rebuilds": 0.6, "added": 0.6, "one pass": 1.5}
+WEIGHTS = {"tsunami": 0.2, "rebuilds": 0.6, "added": 0.6, "one pass": 1.5, "nearby": 0.7}
 """Of each group's pairs, against 1 for the rest."""
 NEIGHBOURS_M = 60
 STAGED = ("added", *RARE_WAYS)

@@ -22,6 +22,8 @@ FACADES = ("n00", "n02", "n03", "n04", "n05", "n06", "n07", "n11")
 METRES_PER_DEGREE = (69_200, 111_200)
 """East and north, in London."""
 FAR_APART_M = 500
+NEAR_FRAMES = 3
+"""Along a pass. None so near a labelled thing is within 100 m of a `test` pair."""
 
 
 @dataclass(frozen=True)
@@ -83,8 +85,8 @@ def _london(folder: Path) -> Iterator[Labelled]:
 
 
 def _passes(folder: Path, streets: Sequence[Labelled]) -> Iterator[Labelled]:
-    """A photograph and the next of its pass: of a changed thing, so that a kind alone is no clue;
-    and wherever else the camera hardly moved."""
+    """A photograph and the next of its pass: at and near a changed thing, so that a kind alone is
+    no clue; and wherever else the camera hardly moved."""
     frames = pd.read_csv(folder / "photographs.csv")
     steps = frames.groupby("pass")[["lon", "lat"]].diff(-1) * METRES_PER_DEGREE
     frames["step_m"], frames["next"] = (
@@ -93,12 +95,18 @@ def _passes(folder: Path, streets: Sequence[Labelled]) -> Iterator[Labelled]:
     )
     labelled = {getattr(one, side).name for one in streets for side in SIDES}
     showing = {getattr(one, t.side).name for one in streets for t in one.things if t.sure}
+    frames["showing"] = [PhotoFile(folder / path).name in showing for path in frames["path"]]
+    frames["near"] = frames.groupby("pass")["showing"].transform(
+        lambda own: own.rolling(2 * NEAR_FRAMES + 1, 1, center=True).max() > 0
+    )
     for row in frames.dropna().itertuples():
         pictures = PhotoFile(folder / row.path), PhotoFile(folder / row.next)
         if row.step_m < 4 and pictures[0].name in labelled:
             yield Labelled("short step", Path(row.path).stem, *pictures, False)
-        elif row.step_m < 16 and pictures[0].name in showing:
+        elif row.step_m < 16 and row.showing:
             yield Labelled("one pass", Path(row.path).stem, *pictures, False)
+        elif 4 <= row.step_m < 16 and row.near:
+            yield Labelled("nearby", Path(row.path).stem, *pictures, False)
 
 
 def _lenses(data: Path) -> Iterator[Labelled]:
