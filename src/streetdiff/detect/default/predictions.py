@@ -24,6 +24,8 @@ from streetdiff.imagery.pixels import Floats, size_of
 
 NEAR_ITS_PLACE = 4, 3
 """How many patches across and down a match is looked for."""
+FOREGROUND_TEXTURE = -0.3, 0.0
+"""Most of London's neighbouring frames are below the first, and hardly any reach the second."""
 
 
 @dataclass(frozen=True)
@@ -62,6 +64,13 @@ class Prediction:
     def moved(self) -> float:
         """From 0, for one viewpoint, to 1, from about two camera heights apart."""
         return float(min(np.log1p(self.registration.travel), 1))
+
+    @cached_property
+    def foreground_moved(self) -> float:
+        """From 0, where the near pixels are found again, to 1. Unlike `moved`, it needs no pose,
+        which distant matches alone can leave at rest."""
+        texture = np.average(self.likeness.texture.numpy(), weights=self.layout.nearness + 1e-9)
+        return float(np.interp(texture, FOREGROUND_TEXTURE, (1, 0)))
 
     def pull(self, other: Tensor) -> Tensor:
         """A map of the other photograph, laid on this one."""

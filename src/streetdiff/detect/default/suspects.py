@@ -294,8 +294,8 @@ def _view(own: Prediction, boxes: Floats, covers: Floats) -> dict[str, Floats | 
         "hidden": _mean(covers, traffic * (1 - own.surface(Surface.MOVER))),
         "at_edge": ((boxes[:, :2] < 0.01) | (boxes[:, 2:] > 0.99)).any(axis=1) * own.moved,
         # What is near and to one side leaves the frame first, so the pose's errors tell most there.
-        "nearness": _mean(covers, own.layout.nearness),
-        "off_centre": np.abs(boxes[:, ::2].mean(axis=1) - 0.5),
+        "nearness": _mean(covers, own.layout.nearness) * own.foreground_moved,
+        "off_centre": np.abs(boxes[:, ::2].mean(axis=1) - 0.5) * own.foreground_moved,
         "matched_around": np.log(_mean(covers, gaussian_filter(anchored, RING)) + 3e-3),
         "travel": np.log1p(own.registration.travel),
         "verified": min(np.log1p(own.registration.verified), 4),
