@@ -49,8 +49,8 @@ from streetdiff.models.sam2 import Sam2
 REMEMBERED_PHOTOGRAPHS = 12
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
 TILED_FROM = 0.12
-"""The pair's confidence, by the rough maps, from which SigLIP also sees its tiles. They lifted no
-`train` pair from below this to 0.3."""
+"""The pair's confidence, by the rough maps, from which SigLIP also sees its tiles. They seldom
+lift a pair far from below this."""
 LOOKED_AT = 0.2
 """The confidence from which a suspect's crops are seen. They seldom make a change of a lower."""
 LISTED = 0.5
