@@ -204,16 +204,14 @@ def _fit_innocence(score: Score, part: str, evidence: Evidence, studied: Sequenc
 def fit_pair(score: Score, streets: Sequence[Studied]) -> None:
     """On London's pairs alone, of which about half changed."""
     evidence = as_evidence(pd.concat(one.evidence for one in streets))
-    evidence["likeliest"] = score.last_look(evidence)
     changed, weights = torch.tensor([one.pair.changed for one in streets]), _weights(streets)
 
     def loss() -> Tensor:
-        each = score["pair"](evidence).split([len(one.suspects) for one in streets])
-        log_odds = torch.stack([own.max() for own in each])
+        log_odds = _by_likeliest(score, evidence, streets)
         return binary_cross_entropy_with_logits(log_odds, changed.float(), weights, reduction="sum")
 
     score["pair"].weight[0] = 1  # Were all suspects equal, none would be the likeliest.
-    _minimise(score, ["pair"], evidence, loss)
+    _minimise(score, ["pair"], evidence | {"likeliest": score.last_look(evidence)}, loss)
     score.changed_from = float(confidences(score, streets)[~changed].quantile(1 - FALSE_ALARMS))
 
 
@@ -228,10 +226,15 @@ def fit_overlooked(score: Score, real: Sequence[Studied]) -> None:
 
 def confidences(score: Score, studied: Sequence[Studied]) -> Tensor:
     """The probability that each pair changed."""
-    tables = (as_evidence(one.evidence) for one in studied)
-    pairs = torch.stack([score.of_pair(score.last_look(rows), rows).max() for rows in tables])
+    pairs = _by_likeliest(score, as_evidence(pd.concat(one.evidence for one in studied)), studied)
     widespread = score["scene"](_stacked([one.scene for one in studied]))
     return either(pairs.sigmoid(), widespread.sigmoid())
+
+
+def _by_likeliest(score: Score, evidence: Evidence, studied: Sequence[Studied]) -> Tensor:
+    """Each pair's log-odds by its likeliest suspect, from the evidence of all their suspects."""
+    each = score.of_pair(score.last_look(evidence), evidence)
+    return torch.stack([own.max() for own in each.split([len(one.suspects) for one in studied])])
 
 
 def fit_regression(

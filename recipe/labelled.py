@@ -46,6 +46,8 @@ class Labelled:
     """Of the change, on the after photograph."""
     place_m: Sequence[float] = ()
     """East and north, where they are known."""
+    stageable: bool = True
+    """Whether, if it is unchanged, changes may also be staged in it."""
 
 
 def real_pairs(data: Path, london: Path, rebuilds: Path) -> list[Labelled]:
@@ -106,7 +108,7 @@ def _passes(folder: Path, streets: Sequence[Labelled]) -> Iterator[Labelled]:
         elif row.step_m < 16 and row.showing:
             yield Labelled("one pass", Path(row.path).stem, *pictures, False)
         elif 4 <= row.step_m < 16 and row.near:
-            yield Labelled("nearby", Path(row.path).stem, *pictures, False)
+            yield Labelled("nearby", Path(row.path).stem, *pictures, False, stageable=False)
 
 
 def _lenses(data: Path) -> Iterator[Labelled]:

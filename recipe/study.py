@@ -74,7 +74,7 @@ def studies(detector: Detector, pairs: Sequence[Labelled], cut_outs: CutOuts) ->
         predictions = detector.predict(pair.before, pair.after)
         yield (real := _studied(detector, pair, predictions))
         registration = predictions["after"].registration
-        if pair.changed or pair.group == "nearby" or registration.verified < MIN_VERIFIED:
+        if pair.changed or not pair.stageable or registration.verified < MIN_VERIFIED:
             continue
         if pair.group == "one pass" or real.evidence["one_drive"].max() >= ONE_DRIVE:
             made = [*furnished(pair, predictions, cut_outs, rng)]
