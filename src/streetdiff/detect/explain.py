@@ -35,13 +35,15 @@ _CALLS_AT_ONCE = 2
 """The most that one pair asks at a time: its two captions."""
 
 
+def asks_vlm(settings: DetectorSettings, vlm: VlmLike, *, captioned: bool = False) -> bool:
+    """Whether the detector has questions for it. `captioned` pairs bring their own captions."""
+    captions = config.reads_captions(settings) and not captioned
+    return bool(settings.names_by(as_settings(vlm).model) or settings.uses_words or captions)
+
+
 def vlm_in_use(vlm: VlmLike, settings: DetectorSettings) -> VlmLike:
     """`none` in place of an embedded model that would be asked nothing, but be downloaded."""
-    chosen = as_settings(vlm)
-    asked = (
-        settings.names_by(chosen.model) or settings.uses_words or config.reads_captions(settings)
-    )
-    return "none" if chosen.is_local and not asked else vlm
+    return "none" if as_settings(vlm).is_local and not asks_vlm(settings, vlm) else vlm
 
 
 def explain(

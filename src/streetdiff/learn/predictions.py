@@ -18,9 +18,9 @@ import streetdiff
 from streetdiff.detect import pipeline
 from streetdiff.detect.comparison import Comparison, Draft
 from streetdiff.detect.detection import Labels, MaskClass, Side, Verdict
-from streetdiff.detect.explain import ExplainPairs
+from streetdiff.detect.explain import ExplainPairs, asks_vlm
 from streetdiff.detect.functions import CUT, Recorder, as_marks
-from streetdiff.detect.langscd.config import reads_captions, sides_marked
+from streetdiff.detect.langscd.config import sides_marked
 from streetdiff.detect.mask_models import Marks
 from streetdiff.detect.pipeline import Pipeline
 from streetdiff.detect.rectify import FramePairs
@@ -89,13 +89,13 @@ def vlm_if_needed(
     settings: DetectorSettings, vlm: VlmLike, pairs: Sequence[LabelledPair], replies: Store
 ) -> Vlm | None:
     """Names do not alter a mask, so a plain detector is scored with no VLM."""
-    uncaptioned = any(pair.caption is None for pair in pairs)
     if settings.judge and as_settings(vlm).batch:
         raise InputError(
             "Pairs are scored one at a time, so each would wait for a batch of its own. Run "
             "`compare --pairs --judge --batch`, and give its folder as --predictions."
         )
-    needed = settings.uses_words or (uncaptioned and reads_captions(settings))
+    captioned = all(pair.caption is not None for pair in pairs)
+    needed = asks_vlm(replace(settings, names=0), vlm, captioned=captioned)
     return open_vlm(vlm, replies, device=settings.device) if needed else None
 
 

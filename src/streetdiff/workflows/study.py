@@ -9,7 +9,7 @@ from pathlib import Path
 import pandas as pd
 
 from streetdiff.audits.noise import study_rungs
-from streetdiff.detect.explain import vlm_in_use
+from streetdiff.detect.explain import asks_vlm
 from streetdiff.detect.settings import DetectorLike, detector_settings
 from streetdiff.engine.running import EngineName
 from streetdiff.errors import InputError, RunStoppedError
@@ -256,7 +256,7 @@ def _run(
 
     pairs = earlier.pairs if keeps_masks else None
     if runner:
-        if vlm and vlm_in_use(design.vlm, design.detector) == "none":
+        if vlm and not asks_vlm(design.detector, design.vlm):
             vlm.unload()
         pairs = runner.record(pairing.pairs, folders, earlier, design.redetect)
     if pairs:
