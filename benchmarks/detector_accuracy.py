@@ -41,7 +41,7 @@ def score(case: Case, detection: Detection) -> dict[str, object]:
         "class 1": lasting.mean(),
         "marked": marked.mean(),
     }
-    if case.group == "tsunami":
+    if case.group.startswith("tsunami"):
         row["F1"] = 2 * (marked & case.truth).sum() / (marked.sum() + case.truth.sum())
     elif case.group == "sign, same words":
         row["found"] = lasting[case.truth].any()

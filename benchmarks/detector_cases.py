@@ -66,6 +66,17 @@ def tsunami(data: Path, split: str) -> Iterator[Case]:
         yield Case("tsunami", row.id, *pictures, load_rgb(folder / row.mask)[..., 0] > 127)
 
 
+def tsunami_thirds(data: Path, split: str) -> Iterator[Case]:
+    """Those with change on 1% to 22%: real, local change in a frame of the usual shape."""
+    for case in tsunami(data, split):
+        layers = case.before.load(), case.after.load(), case.truth
+        thirds = zip(*(np.array_split(layer, 3, axis=1) for layer in layers), strict=True)
+        for number, (before, after, truth) in enumerate(thirds):
+            if 0.01 < truth.mean() < 0.22:
+                pictures = InMemory(before.copy()), InMemory(after.copy())
+                yield Case("tsunami thirds", f"{case.name}-{number}", *pictures, truth)
+
+
 def unchanged(data: Path, split: str) -> Iterator[Case]:
     for row in _rows(data / "unchanged.csv", split):
         yield Case(row.set, row.id, PhotoFile(data / row.before), PhotoFile(data / row.after))
@@ -169,6 +180,7 @@ def cyclist(data: Path, split: str) -> Iterator[Case]:
 
 SUITES = (
     tsunami,
+    tsunami_thirds,
     unchanged,
     same_building,
     planted,

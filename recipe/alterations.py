@@ -36,8 +36,8 @@ BENCHMARKED = ("06129dab", "a85bbd1a", "ae62555a")
 """The photographs whose things benchmarks/detector_cases.py pastes."""
 
 _FRONTS = (
-    "in_view > 0.9 and hidden < 0.1 and in_mover < 0.3 and region == 0 and fabric > 0.6 "
-    "and -3.2 < area < -1 and likeness > 0.65 and plant < 0.25"
+    "in_view > 0.9 and hidden < 0.1 and in_mover < 0.3 and region == temporary == 0 "
+    "and fabric > 0.6 and -3.2 < area < -1 and likeness > 0.65 and plant < 0.25"
 )
 
 

@@ -1,6 +1,6 @@
 """Fitting the default detector's score, one part after another."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -12,7 +12,7 @@ from torch import Tensor
 from torch.nn.functional import binary_cross_entropy_with_logits
 
 from recipe.alterations import cut_outs_in, relit
-from recipe.labelled import Labelled, other_places
+from recipe.labelled import Labelled, other_places, windows
 from recipe.study import Studied, patch_table, studies
 from streetdiff.detect.default.comparability import place_evidence
 from streetdiff.detect.default.detector import Detector
@@ -35,18 +35,19 @@ DESIGN = {
     "place": "verified agreement likeness texture best_likeness best_texture liker_elsewhere "
     "light_gap",
     "scene": "changed alarm skyline moved",
+    "remainder": "changed skyline common_view parallax",
     "replaced": "alarm twin likeness_anywhere likeness_around likeness_overall "
     "thing level area crane barrier advert loose",
     "rebuilt": "head changed deep_likeness_anywhere likeness_around area",
     "repainted": "tint tint_overall texture area verified",
     "felled": "tree_gone thing likeness_around travel",
     "road_painted": "ground head area travel",
-    "shown": "hidden at_edge one_drive",
+    "shown": "at_edge one_drive",
     "lasting": "mover in_mover",
     "shortlisted": "usual head twin one_drive in_mover nothing",
     "temporary": "peak peak_there peak_likeness alarm one_drive in_mover "
     "is_barrier is_crane is_advert",
-    "crops": "second clarity fleeting matched_around nearness off_centre",
+    "crops": "second region clarity fleeting weather matched_around nearness off_centre",
     "pair": "likeliest temporary",
     "overlooked": "best_likeness best_texture",
 }
@@ -91,8 +92,9 @@ def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> S
         place_evidence(detector.predict(one.before, one.after)) for one in other_places(pairs, data)
     ]
     fit_gate(score, studied, strangers)
-    weathered = (detector.predict(one.before, one.after) for one in relit(detector, pairs))
-    fit_scene(score, studied, [scene_evidence(x, detector.changed_patches(x)) for x in weathered])
+    weathered = scenes_of(detector, relit(detector, pairs))
+    fit_scene(score, studied, weathered)
+    fit_remainder(score, studied, weathered, scenes_of(detector, windows(pairs)))
     fit_suspects(detector, studied)
     return score
 
@@ -142,11 +144,29 @@ def fit_gate(score: Score, studied: Sequence[Studied], strangers: Sequence[Evide
     score["place"].bias.sub_(score["place"](evidence)[~same].quantile(1 - STRANGERS))
 
 
+def scenes_of(detector: Detector, pairs: Iterable[Labelled]) -> list[Evidence]:
+    predictions = (detector.predict(one.before, one.after) for one in pairs)
+    return [scene_evidence(one, detector.changed_patches(one)) for one in predictions]
+
+
 def fit_scene(score: Score, studied: Sequence[Studied], weathered: Sequence[Evidence]) -> None:
     """The pairs with masks, which changed throughout, against all that did not change."""
     known = [one for one in studied if one.pair.mask is not None or not one.pair.changed]
     changed = torch.tensor([*(one.pair.changed for one in known), *(False for _ in weathered)])
     fit_regression(score, "scene", _stacked([*(one.scene for one in known), *weathered]), changed)
+
+
+def fit_remainder(
+    score: Score,
+    studied: Sequence[Studied],
+    weathered: Sequence[Evidence],
+    local: Sequence[Evidence],
+) -> None:
+    """The pairs with masks and their windows, against those where at most a few things changed."""
+    masked = [*(one.scene for one in studied if one.pair.mask is not None), *local]
+    rest = [*(one.scene for one in studied if one.pair.things or not one.pair.changed), *weathered]
+    truth = torch.arange(len(masked) + len(rest)) < len(masked)
+    fit_regression(score, "remainder", _stacked([*masked, *rest]), truth)
 
 
 def _stacked(rows: Sequence[Evidence]) -> Evidence:

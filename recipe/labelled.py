@@ -22,6 +22,9 @@ FACADES = ("n00", "n02", "n03", "n04", "n05", "n06", "n07", "n11")
 METRES_PER_DEGREE = (69_200, 111_200)
 """East and north, in London."""
 FAR_APART_M = 500
+WINDOW_PX, WINDOWS = 320, 5
+LOCAL_SHARE = 0.01, 0.22
+"""Of a window's pixels, that changed. A whole strip of TSUNAMI has about 0.3."""
 NEAR_FRAMES = 3
 """Along a pass. None so near a labelled thing is within 100 m of a `test` pair."""
 
@@ -66,6 +69,18 @@ def other_places(pairs: Sequence[Labelled], data: Path) -> Iterator[Labelled]:
     for path in sorted(data.glob("panoramas/*.jpg")):
         views = (Camera.pinhole((640, 480), 90, heading) for heading in (0, 180))
         yield Labelled("opposite", path.stem, *_rendered(path, *views), False)
+
+
+def windows(pairs: Sequence[Labelled]) -> Iterator[Labelled]:
+    """Parts of the strips with masks, of a photograph's shape, in which the change is local."""
+    for pair in pairs:
+        if pair.mask is None:
+            continue
+        for left in np.linspace(0, pair.mask.shape[1] - WINDOW_PX, WINDOWS, dtype=int):
+            part = np.s_[:, left : left + WINDOW_PX]
+            if LOCAL_SHARE[0] < (mask := pair.mask[part]).mean() < LOCAL_SHARE[1]:
+                old, new = (InMemory(one.load()[part].copy()) for one in (pair.before, pair.after))
+                yield Labelled("window", f"{pair.name}-{left}", old, new, True, mask=mask)
 
 
 def _london(folder: Path) -> Iterator[Labelled]:

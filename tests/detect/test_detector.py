@@ -262,6 +262,14 @@ def test_a_cleared_street_is_changed_though_no_one_thing_is_sure(detector, data)
     assert iou(np.isin(detection.mask(), (1, 2, 4)), mask.load()[..., 0] > 127) > 0.6
 
 
+def test_local_change_is_marked_beyond_the_things_that_were_found(detector, data):
+    folder, part = data / "tsunami", np.s_[:, 320:640]
+    row = pd.read_csv(folder / "pairs.csv", index_col="id").loc[50]
+    *pair, mask = (PhotoFile(folder / row[x]).load()[part] for x in ("before", "after", "mask"))
+    detection = detector.detect(*(InMemory(pixels.copy()) for pixels in pair))
+    assert iou(np.isin(detection.mask(), (1, 2, 4)), mask[..., 0] > 127) > 0.6
+
+
 def test_trees_in_leaf_and_a_passing_car_are_no_change(detector, data):
     row = pd.read_csv(data / "unchanged.csv", index_col="id").loc["cmu-01"]
     detection = detector.detect(PhotoFile(data / row.before), PhotoFile(data / row.after))
@@ -269,7 +277,9 @@ def test_trees_in_leaf_and_a_passing_car_are_no_change(detector, data):
     assert detection.mask()[382, 440] == MaskClass.TRANSIENT
 
 
-def test_a_car_that_fills_the_lane_is_not_lasting(detector, photo, data):
+@pytest.fixture(scope="module")
+def car(data):
+    """A real car, 300 px wide, with its mask as a fourth channel."""
     coco = json.loads((data / "facades" / "test" / "_annotations.coco.json").read_text())
     (car,) = (one["id"] for one in coco["categories"] if one["name"] == "car")
     cars = [one for one in coco["annotations"] if one["category_id"] == car]
@@ -279,13 +289,30 @@ def test_a_car_that_fills_the_lane_is_not_lasting(detector, photo, data):
     outline = np.int32(drawn["segmentation"][0]).reshape(-1, 2)
     cut = np.dstack([source, cv2.fillPoly(np.zeros_like(source[..., 0]), [outline], 1)])
     left, top, width, height = cv2.boundingRect(outline)
-    cut = cv2.resize(cut[top : top + height, left : left + width], (300, 300 * height // width))
-    pixels, where = photo("bridge").load().copy(), np.s_[500 - len(cut) : 500, 120:420]
-    on_car = cut[..., 3] > 0
-    pixels[where][on_car] = cut[on_car, :3]
-    detection = detector.detect(photo("bridge"), InMemory(pixels))
+    return cv2.resize(cut[top : top + height, left : left + width], (300, 300 * height // width))
+
+
+def with_car(pixels, car):
+    """The photograph with the car in its lane, and the car's mask."""
+    layer = np.zeros((*pixels.shape[:2], 4), np.uint8)
+    layer[500 - len(car) : 500, 120:420] = car
+    return InMemory(np.where(layer[..., 3:], layer[..., :3], pixels)), layer[..., 3] > 0
+
+
+def test_a_car_that_fills_the_lane_is_not_lasting(detector, photo, car):
+    after, on_car = with_car(photo("bridge").load(), car)
+    detection = detector.detect(photo("bridge"), after)
     assert detection.verdict == "unchanged"
-    assert (detection.mask()[where][on_car] == MaskClass.TRANSIENT).mean() > 0.7
+    assert (detection.mask()[on_car] == MaskClass.TRANSIENT).mean() > 0.7
+
+
+def test_a_board_behind_a_car_is_not_gone(detector, photo, car):
+    where = np.s_[415:465, 235:305]
+    before = InMemory(with_board(photo("bridge").load(), where))
+    after, on_car = with_car(before.load(), car)
+    assert on_car[where].all()
+    assert detector.detect(before, photo("bridge")).lasting
+    assert not detector.detect(before, after).lasting
 
 
 def test_snow_and_a_low_sun_are_no_change(detector, data):

@@ -20,8 +20,8 @@ def filled(left, top, right, bottom):
     return mask
 
 
-def outline(segment, source="box", sky_rows=0, mast=np.s_[:0]):
-    box = np.divide(SUSPECTED, (600, 400, 600, 400))
+def outline(segment, source="box", sky_rows=0, mast=np.s_[:0], suspected=SUSPECTED):
+    box = np.divide(suspected, (600, 400, 600, 400))
     cover = coverage(box[None], (40, 60))[0]
     suspect = Suspect("after", box, box, {"after": cover}, cover, source, np.zeros(1))
     canvas, sky = np.full((400, 600, 3), 200, np.uint8), np.zeros((40, 60))
@@ -37,6 +37,11 @@ def test_a_segment_that_fills_its_box_is_the_outline_less_its_specks():
     house = filled(100, 100, 300, 300) | filled(304, 304, 308, 308)
     for source in ("box", "region"):
         assert outline(house, source).tolist() == [100, 100, 300, 300]
+
+
+def test_a_small_thing_is_outlined_without_the_patches_around_it():
+    sign = 100, 100, 130, 130
+    assert tuple(outline(filled(*sign), "region", suspected=(90, 90, 140, 140))) == sign
 
 
 def test_one_pole_of_a_scaffold_is_not_its_outline():

@@ -7,6 +7,7 @@ import pytest
 import streetdiff
 from streetdiff import DetectorSettings
 from streetdiff.detect.default.detector import Detector
+from streetdiff.detect.explain import vlm_in_use
 from streetdiff.models.siglip import SiglipImages
 from streetdiff.vlm import local
 
@@ -29,3 +30,8 @@ def test_the_embedded_vlm_is_fetched_only_if_names_are_asked_for(photo):
         with pytest.raises(EOFError):
             streetdiff.compare(*pair, detector=DetectorSettings(names=1))
     assert "traffic sign" in [found.label for found in objects]
+
+
+def test_semantic_matching_keeps_the_embedded_vlm_though_it_names_nothing():
+    assert vlm_in_use("local", DetectorSettings(names=0)) == "none"
+    assert vlm_in_use("local", DetectorSettings(names=0, semantic=True)) == "local"

@@ -9,10 +9,11 @@ import torch
 from safetensors.numpy import load_file
 
 from recipe import __main__ as command
-from recipe import calibration, manifest
+from recipe import calibration, labelled, manifest
 from streetdiff.detect import kinds
 from streetdiff.detect.default import temporary
 from streetdiff.detect.default.score import Score
+from streetdiff.imagery.pictures import InMemory
 
 LISTED = "name,read_by,folder,patterns,files,sha256\nlanes,score,--london,*/*.jpg pairs.csv,0,\n"
 
@@ -90,6 +91,15 @@ def test_the_vectors_alone_need_no_data_and_come_out_as_shipped(run, tmp_path, m
     # Directions are known only as a subspace.
     shared = new["positions"] @ shipped["positions"].transpose(0, 2, 1)
     assert np.square(shared).sum(axis=2).mean() > 0.9
+
+
+def test_only_windows_with_a_little_change_are_cut_from_a_strip():
+    mask = np.zeros((224, 1024), bool)
+    mask[:100, :100] = mask[:, 900:] = True
+    strip = InMemory(np.dstack([mask * np.uint8(255)] * 3))
+    (window,) = labelled.windows([labelled.Labelled("tsunami", "7", strip, strip, True, mask=mask)])
+    assert (window.name, window.mask.shape, window.mask.sum()) == ("7-0", (224, 320), 100 * 100)
+    assert np.array_equal(window.after.load()[..., 0] > 0, window.mask)
 
 
 def test_a_regression_recovers_the_weights_that_made_its_labels():

@@ -18,7 +18,7 @@ from scipy.special import logit
 from torch import Tensor, nn
 from torch.nn.functional import softplus
 
-from streetdiff.detect.default.comparability import obstacle
+from streetdiff.detect.default.comparability import Gate
 from streetdiff.detect.default.detector import default_detector
 from streetdiff.detect.default.outlines import MIN_CHANGED
 from streetdiff.detect.default.predictions import Predictions
@@ -49,6 +49,8 @@ from streetdiff.wording import count
 DRIFT = 1.0
 """The cost, shared among the pairs, of moving a weight by 1 for evidence with a spread of 1."""
 TUNED = (*WAYS_TO_DIFFER, *CONDITIONS, "temporary", "shortlisted")
+WIDESPREAD = ("scene", "remainder")
+"""The parts that weigh a whole view, and are tuned too."""
 
 
 class View(NamedTuple):
@@ -77,12 +79,13 @@ class Tuning:
         self._untuned = deepcopy(default_detector(start).score)
         self._score = score = deepcopy(self._untuned)
         self.network: nn.Module = nn.ModuleList(
-            score[part] for part in (*TUNED, "scene")
+            score[part] for part in (*TUNED, *WIDESPREAD)
         ).requires_grad_()
         weighed = {"region", "temporary", "looked"}.union(
             *(score[part].names for part in (*TUNED, "crops", "pair"))
         )
         self._names = sorted(weighed - {"usual", "second", "likeliest"})
+        self._scene_names = sorted({name for part in WIDESPREAD for name in score[part].names})
         self._groups: list[list[Example]] = []
 
     def peak_rates(self) -> list[tuple[nn.Module, float]]:
@@ -98,7 +101,7 @@ class Tuning:
         batch = (one for group in self._groups for one in drawn(number, group, share))
         drift = [
             (self._score[p].weight - self._untuned[p].weight).square().sum()
-            for p in (*TUNED, "scene")
+            for p in (*TUNED, *WIDESPREAD)
         ]
         losses = torch.stack([self._loss(example) for example in batch])
         return losses.mean() + DRIFT * torch.stack(drift).sum() / sum(map(len, self._groups))
@@ -152,10 +155,9 @@ class Tuning:
         misses = [softplus(-leads[~wrong].max())] if not wrong.all() else []
         alarms = [softplus(leads[wrong].max())] if wrong.any() else []
         scenes = torch.stack([view.scene for view in views])
-        widespread = self._score["scene"](_named(scenes, self._score["scene"].names))
-        alarms += softplus(widespread - logit(MARKED_FROM))[
-            torch.stack([v.rest_innocent for v in views])
-        ]
+        quiet = _named(scenes[torch.stack([v.rest_innocent for v in views])], self._scene_names)
+        for part in WIDESPREAD:
+            alarms += softplus(self._score[part](quiet) - logit(MARKED_FROM))
         return torch.stack([surprise(log_odds, innocent, fits), *misses, *alarms]).sum()
 
     def _leads(self, views: Sequence[View]) -> Tensor:
@@ -180,7 +182,7 @@ class Tuning:
         predictions = detector.predict(before, after)
         changed = detector.changed_patches(predictions)
         suspects, evidence = detector.suspects(predictions, changed)
-        if obstacle(predictions, detector.score, placed=placed) or not suspects:
+        if Gate(predictions, detector.score).obstacle(placed=placed) or not suspects:
             return None
         on, fits, known = _labelled(suspects, example.source, predictions)
         chosen = shortlist(suspects, evidence, detector.score)
@@ -195,7 +197,7 @@ class Tuning:
         scene = scene_evidence(predictions, changed)
         kept = (
             *(rows[known], shortlisted[known], ~on[known], fits[:, known]),
-            [float(scene[name]) for name in detector.score["scene"].names],
+            [float(scene[name]) for name in self._scene_names],
             not _labelled([rest], example.source, predictions)[0][0],
         )
         return View(*map(torch.tensor, kept)) if shortlisted[known].any() else None

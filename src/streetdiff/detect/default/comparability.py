@@ -1,5 +1,8 @@
 """When two photographs cannot be compared."""
 
+from dataclasses import dataclass
+from functools import cached_property
+
 import numpy as np
 import torch
 from torch import Tensor
@@ -22,30 +25,40 @@ UNMATCHED = (
 )
 
 
-def obstacle(predictions: Predictions, score: Score, *, placed: bool = False) -> str | None:
-    """The reason for `cannot_tell`, if there is one. `placed` says that positions agree."""
-    for side, prediction in predictions.items():
-        if prediction.own.canvas[::4, ::4].std(axis=(0, 1)).max() < MIN_CONTRAST:
-            return f"The {side} photograph is blank."
-    if not _is_one_place(predictions, score, POSITIONS_LOG_ODDS * placed):
-        return UNMATCHED
-    common = max(map(_share_in_view, predictions.values()))
-    if common < MIN_COMMON_VIEW:
-        return f"The photographs share only {common:.0%} of their view."
-    return None
+@dataclass(frozen=True)
+class Gate:
+    """For one pair."""
+
+    predictions: Predictions
+    score: Score
+
+    @cached_property
+    def evidence(self) -> dict[str, Tensor]:
+        return place_evidence(self.predictions)
+
+    def obstacle(self, *, placed: bool = False) -> str | None:
+        """The reason for `cannot_tell`, if there is one. `placed` says that positions agree."""
+        for side, prediction in self.predictions.items():
+            if prediction.own.canvas[::4, ::4].std(axis=(0, 1)).max() < MIN_CONTRAST:
+                return f"The {side} photograph is blank."
+        if not self._is_one_place(POSITIONS_LOG_ODDS * placed):
+            return UNMATCHED
+        common = max(map(_share_in_view, self.predictions.values()))
+        if common < MIN_COMMON_VIEW:
+            return f"The photographs share only {common:.0%} of their view."
+        return None
+
+    def _is_one_place(self, lead: float) -> bool:
+        after = self.predictions["after"]
+        if after.light_gap > MAX_LIGHT_GAP and after.registration.verified < CERTAIN_MATCHES:
+            return False
+        return bool(self.score["place"](self.evidence) + lead >= 0)
 
 
 def place_evidence(predictions: Predictions) -> dict[str, Tensor]:
     """That the two photographs show one place, and that their registration can be trusted."""
     rows = [_of_place(one) for one in predictions.values()]
     return {name: torch.tensor([row[name] for row in rows]).float().mean() for name in rows[0]}
-
-
-def _is_one_place(predictions: Predictions, score: Score, lead: float) -> bool:
-    after = predictions["after"]
-    if after.light_gap > MAX_LIGHT_GAP and after.registration.verified < CERTAIN_MATCHES:
-        return False
-    return bool(score["place"](place_evidence(predictions)) + lead >= 0)
 
 
 def _share_in_view(own: Prediction) -> float:

@@ -12,14 +12,15 @@ import torch
 
 from streetdiff.detect import kinds
 from streetdiff.detect.default.suspects import Suspect
-from streetdiff.detect.default.temporary import temporary_chances
+from streetdiff.detect.default.temporary import temporary_chances, weather_chances
 from streetdiff.detect.detection import SIDES, Side
 from streetdiff.imagery.pixels import Rgb, size_of
 from streetdiff.models.siglip import SiglipImages
 
-EVIDENCE = ("looked", "clarity", "fleeting")
+EVIDENCE = ("looked", "clarity", "fleeting", "weather")
 """1, for a suspect whose crops were seen; by how much its crop is liker its kind than the average
-one; and the log-odds that the liker of the two shows a temporary thing."""
+one; and the log-odds that the liker of the two shows a temporary thing, and snow, shade or glare.
+"""
 PLACE_CONTEXT = 0.3
 """The margin around a suspect's place, which is known only roughly."""
 SHARPNESS = 70
@@ -45,8 +46,10 @@ def closer_look(
         # OWL-ViT and SigLIP each have a say in the kind.
         number = kinds.LABELS.index(kind := kinds.likeliest_kind(here + suspect.logits))
         names.append(Name(kind, bool(there[number] > max(here[number], there.max()) - SAME_KIND)))
-        fleeting = temporary_chances(torch.tensor(vectors)).sum(dim=0).max().logit(eps=1e-3)
-        rows.append((1, here[number] - here.mean(), float(fleeting)))
+        meanings = torch.tensor(vectors)
+        chances = temporary_chances(meanings).sum(dim=0), weather_chances(meanings)
+        log_odds = (float(both.max().logit(eps=1e-3)) for both in chances)
+        rows.append((1, here[number] - here.mean(), *log_odds))
     return names, pd.DataFrame(rows, columns=EVIDENCE, dtype=np.float32)
 
 

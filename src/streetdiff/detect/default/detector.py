@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 import torch
 from cachetools import LRUCache
-from scipy.special import logit
+from scipy.special import expit, logit
 from torch import Tensor
 
 from streetdiff.detect import kinds, networks
-from streetdiff.detect.default.comparability import obstacle, place_evidence
+from streetdiff.detect.default.comparability import Gate
 from streetdiff.detect.default.crops import Name, closer_look
 from streetdiff.detect.default.features import Contents, ImageFeatures, affine_between
 from streetdiff.detect.default.head import CLASSES, Head
@@ -104,10 +104,12 @@ class Detector:
         if before.digest == after.digest and not ignored:
             return _identical(after.load())
         predictions = self.predict(before, after, ignored)
-        if self.settings.gate and (why := obstacle(predictions, self.score, placed=placed)):
+        gate = Gate(predictions, self.score)
+        if self.settings.gate and (why := gate.obstacle(placed=placed)):
             return replace(_drawn([], predictions), obstacle=why)
         changed = self.changed_patches(predictions)
-        widespread = float(self.score["scene"](scene_evidence(predictions, changed)).sigmoid())
+        scene = scene_evidence(predictions, changed)
+        widespread = float(self.score["scene"](scene).sigmoid())
         suspects, evidence = self.suspects(predictions, changed, rough=True)
         if not self._is_plainly_unchanged(suspects, evidence, widespread):
             suspects, evidence = self.suspects(predictions, changed)
@@ -115,17 +117,18 @@ class Detector:
         score = max((either(one.pair_confidence, widespread) for one in findings), default=0.0)
         sure = {one.suspect: one for one in self._changes(findings, score)}
         changes = [sure[suspect] for suspect in each_once([*sure])]
-        regions = [*self._outlined(changes, predictions, widespread > MARKED_FROM)]
+        marks_remainder = bool(self.score["remainder"](scene).sigmoid() > MARKED_FROM)
+        regions = [*self._outlined(changes, predictions, marks_remainder)]
         for side, own in predictions.items():
             regions += passing_things(own, changed[side])
-        if widespread > MARKED_FROM:
+        if marks_remainder:
             regions = with_remainder(predictions, changed["after"], regions)
         detection = replace(_drawn(regions, predictions), score=score)
         if detection.lasting or not self.settings.gate:
             return detection
         # Positions can prove the place, but only the photographs can show that it is unchanged.
-        unverified = obstacle(predictions, self.score) if placed else None
-        return replace(detection, obstacle=unverified or self._doubt(score, findings, predictions))
+        unverified = gate.obstacle() if placed else None
+        return replace(detection, obstacle=unverified or self._doubt(score, findings, gate))
 
     def predict(
         self, before: Picture, after: Picture, ignored: Ignored | None = None
@@ -191,7 +194,7 @@ class Detector:
         probs = torch.stack([new.of(mask_class) for mask_class in CLASSES[1:]], dim=-1)
         likeliest = new.own.on_canvas(probs / probs.sum(-1, keepdim=True).clamp(min=1e-12))
         return PairContext(
-            obstacle(predictions, self.score, placed=placed) if self.settings.gate else None,
+            Gate(predictions, self.score).obstacle(placed=placed) if self.settings.gate else None,
             {side: prediction.warp for side, prediction in predictions.items()},
             _affine(predictions),
             np.take(np.array(CLASSES[1:], np.uint8), likeliest.argmax(axis=2)),
@@ -274,16 +277,14 @@ class Detector:
                 direction, kind = "altered" if one.name.in_both else direction, one.name.kind
                 yield Region(mask, MaskClass.OBJECT, direction, one.confidence, side, kind=kind)
 
-    def _doubt(
-        self, score: float, findings: Sequence[Finding], predictions: Predictions
-    ) -> str | None:
+    def _doubt(self, score: float, findings: Sequence[Finding], gate: Gate) -> str | None:
         """Why a pair under the threshold is not called unchanged, and where to look.
 
         A raised threshold allows for noisier photographs, so it raises this bar too.
         """
         raised = max(logit(self._threshold) - logit(self.score.changed_from), 0)
-        discounted = (torch.tensor(score).logit(eps=1e-3) - raised).sigmoid()
-        doubt = self.score.doubt(discounted, place_evidence(predictions))
+        discounted = torch.tensor(expit(logit(score) - raised))
+        doubt = self.score.doubt(discounted, gate.evidence)
         if not findings or doubt < self.score.unchanged_below:
             return None
         best = max(findings, key=lambda one: one.pair_confidence).suspect

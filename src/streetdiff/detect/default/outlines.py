@@ -12,11 +12,11 @@ from streetdiff.detect.default.suspects import Suspect
 from streetdiff.detect.default.things import MOVERS, coverage
 from streetdiff.detect.detection import Direction, MaskClass, Surface
 from streetdiff.detect.kinds import LABELS
-from streetdiff.detect.masks import Region, area, iou, pieces
+from streetdiff.detect.masks import Region, area, pieces
 from streetdiff.imagery.pixels import Mask, size_of
-from streetdiff.models.sam2 import Segmenter
+from streetdiff.models.sam2 import Segment, Segmenter
 
-MIN_REGION_IOU = 0.7
+MIN_REGION_FIT = 0.7
 """A region that no segment fits so well is a heap, and no one thing."""
 MIN_SHARE = 0.002
 """Of the frame: about two patches."""
@@ -42,9 +42,8 @@ def outlines(
         if suspect.source == "box":
             mask = outline_in(suspect.box, readings)
         else:
-            rough = own.own.on_canvas(suspect.covers[own.side]) > 0.4
-            best = max(map(tidied, readings), key=lambda one: iou(one, rough))
-            mask = best if iou(best, rough) > MIN_REGION_IOU else rough
+            cover = suspect.covers[own.side]
+            mask = _thing_in(own.own.on_canvas(cover) > 0.4, readings, size[0] / cover.shape[1])
         found.append(mask & allowed if (mask & allowed).any() else mask)
     return found
 
@@ -70,6 +69,20 @@ def passing_things(own: Prediction, changed: Tensor) -> Iterator[Region]:
             yield Region(
                 mask, MaskClass.VEGETATION, direction, confidence, own.side, None, "vegetation"
             )
+
+
+def _thing_in(region: Mask, readings: Sequence[Segment], patch_px: float) -> Mask:
+    """The best segment that fits the region, or else the region itself.
+
+    A thing alters the patches beside it too, so a rim of one patch is no misfit.
+    """
+    fitting = []
+    for reading in readings:
+        mask = tidied(reading)
+        with_rim = cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3) <= patch_px
+        if (fit := area(with_rim & region) / area(mask | region)) > MIN_REGION_FIT:
+            fitting.append((fit + reading.quality, mask))
+    return max(fitting, key=lambda one: one[0])[1] if fitting else region
 
 
 def _plain_sky(own: Prediction) -> Mask:

@@ -2,7 +2,8 @@
 
 A suspect is a change if it differs in one of several ways, and the other photograph shows its
 place, and it is no person or vehicle. A temporary thing needs less, and has a regression of its
-own. So has a scene that changed throughout, and a change that may have been overlooked.
+own. So has a scene that changed throughout, the remainder of what differs in a changed one, and a
+change that may have been overlooked.
 `score.json` holds the weights, and head.md says what they were fitted on.
 """
 
@@ -29,7 +30,7 @@ RARE_WAYS = ("repainted", "felled", "road_painted")
 WAYS_TO_DIFFER = (*USUAL_WAYS, *RARE_WAYS)
 CONDITIONS = ("shown", "lasting")
 PARTS = (
-    *("patch", "place", "scene", "overlooked"),
+    *("patch", "place", "scene", "remainder", "overlooked"),
     *(*WAYS_TO_DIFFER, *CONDITIONS, "shortlisted", "temporary", "crops", "pair"),
 )
 

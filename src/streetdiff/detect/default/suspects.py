@@ -6,7 +6,7 @@ differ; and the regions of temporary things. `score.py` weighs the evidence.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias
+from typing import Literal, TypeAlias, get_args
 
 import numpy as np
 import pandas as pd
@@ -39,8 +39,12 @@ MOST_BOXES, MOST_REGIONS = 60, 5
 """Of a photograph; and of each map that gives regions."""
 MIN_SIDE = 0.03
 """A box's longer side, as a share of the frame's."""
-MIN_IN_VIEW = 0.4
-"""With less of it in the other frame, a suspect is never a change."""
+MIN_IN_VIEW, MAX_HIDDEN = 0.4, 0.75
+"""With less of it in the other frame, or more of it behind traffic there, a suspect is never a
+change. A vehicle's box holds more than the vehicle, so the second is the more lenient."""
+FOOT_MARGIN, LOWEST_FOOT = 0.02, 0.95
+"""As shares of the frame's height: how much lower a vehicle's foot must be than a thing's to hide
+it, and the limit on the thing's, so that a vehicle cut by the frame's lower edge hides anything."""
 RING = 2.5
 """In patches: the width of a suspect's surroundings."""
 MOST_SHORTLISTED = 16
@@ -91,11 +95,8 @@ class Suspect:
         return f"the {part} of the {self.side} photograph"
 
     def share_in(self, cover: Floats | float) -> float:
-        """The share of its change that lies under a map of its photograph's patches.
-
-        Patches that hardly differ count for next to nothing, so a wall lies in its new poster.
-        """
-        mass = self.covers[self.side] * (self.changed + 0.05) ** 2
+        """The share of its change that lies under a map of its photograph's patches."""
+        mass = _change_in(self.covers[self.side], self.changed)
         return float((mass * cover).sum() / mass.sum())
 
     def lies_in(self, others: Iterable["Suspect"]) -> bool:
@@ -123,25 +124,27 @@ def suspects_in(
     fits = 2 * np.log(ious(outlines, things.boxes) + 0.01) + _lasting(things) / 2
     boxes = np.vstack([things.boxes[numbers], outlines])
     covers = np.stack([*coverage(things.boxes[numbers], shape), *regions]).astype(np.float32)
-    is_region = np.arange(len(boxes)) >= len(numbers)
+    counts = len(numbers), len(regions) - len(temporary), len(temporary)
+    sources = np.repeat(get_args(Source), counts)
     numbers += fits.argmax(axis=1).tolist()
 
     places = _places(own, boxes, covers)
     evidence = pd.DataFrame(
         _difference(own, other, boxes, covers, changed)
         | _view(own, boxes, covers)
+        | {"hidden": _hidden(own, _change_in(covers * own.compared.numpy(), changed), places)}
         | _kind(own, boxes, numbers)
-        | {"region": is_region},
+        | {"region": sources == "region"},
         dtype=np.float32,
     )
-    rows = evidence.index[len(evidence) - len(temporary) :]
+    rows = evidence.index[sources == "temporary"]
     evidence = evidence.join(_temporary(own, temporary, maps[other.side]).set_axis(rows)).fillna(0)
     logits = things.logits[numbers]
     for row, peak in zip(rows, temporary, strict=True):
         logits[row, ~np.isin(LABELS, GROUPS[peak.group])] -= 100
     evidence["tree_gone"] = evidence["plant_gone"] * (2 * evidence["tree"]).clip(upper=1)
     carried = other.flow.pull(Tensor(covers)).numpy() * other.compared.numpy()
-    kept = np.flatnonzero(evidence["in_view"] > MIN_IN_VIEW)
+    kept = np.flatnonzero((evidence["in_view"] > MIN_IN_VIEW) & (evidence["hidden"] < MAX_HIDDEN))
     suspects = [
         Suspect(
             own.side,
@@ -149,7 +152,7 @@ def suspects_in(
             places[n],
             {own.side: covers[n], other.side: carried[n]},
             changed.numpy(),
-            "temporary" if n in rows else "region" if is_region[n] else "box",
+            sources[n].item(),
             logits[n],
         )
         for n in kept
@@ -178,8 +181,8 @@ def shortlist(suspects: Sequence[Suspect], evidence: pd.DataFrame, score: Score)
 def each_once(changes: Sequence[Suspect]) -> list[Suspect]:
     """Of changes with the likeliest first. A sign's post is no change of its own.
 
-    A temporary thing gives way to boxes that hold it, or to likelier parts that make it up.
-    Otherwise it takes the place of what it holds.
+    A temporary thing gives way to boxes that hold it, or to parts that make it up if they are
+    several or likelier. Otherwise it takes the place of what it holds.
     """
     changes = [
         one
@@ -189,11 +192,17 @@ def each_once(changes: Sequence[Suspect]) -> list[Suspect]:
     boxes = [one for one in changes if one.source == "box"]
 
     def gives_way(number: int, one: Suspect) -> bool:
-        parts = [x for x in changes[:number] if x.source == "region" and x.lies_in([one])]
-        return one.lies_in(boxes + parts)
+        parts = [x for x in changes if x.source == "region" and x.lies_in([one])]
+        likelier = [x for x in parts if x in changes[:number]]
+        return one.lies_in(boxes + (parts if len(parts) > 1 else likelier))
 
     kept = [x for n, x in enumerate(changes) if x.source == "temporary" and not gives_way(n, x)]
     return kept + [one for one in changes if one.source != "temporary" and not one.lies_in(kept)]
+
+
+def _change_in(covers: Floats, changed: Tensor | Floats) -> Floats:
+    """Patches that hardly differ count for next to nothing, so a wall lies in its new poster."""
+    return np.asarray(covers * (np.asarray(changed) + 0.05) ** 2)
 
 
 def _shares_of_groups(logits: Floats) -> dict[str, Floats]:
@@ -284,14 +293,26 @@ def _difference(
     }
 
 
+def _hidden(own: Prediction, weights: Floats, places: Floats) -> Floats:
+    """The share of each suspect whose place is behind a person or vehicle in the other photograph.
+
+    Of two things on the ground, the one whose foot is lower in the frame stands in front.
+    """
+    things = own.other.things
+    if not (movers := things.movers()):
+        return np.zeros(len(places), np.float32)
+    boxes, feet = things.boxes[movers], places[:, 3:].clip(max=LOWEST_FOOT)
+    in_front = (boxes[:, 3] > feet + FOOT_MARGIN) * things.moving[movers]
+    covered = own.flow.pull(Tensor(coverage(boxes, own.flow.target_shape))).numpy()
+    hiding = (in_front[..., None, None] * covered).max(axis=1)
+    return np.asarray((weights * hiding).sum(axis=(1, 2)) / (weights.sum(axis=(1, 2)) + 1e-9))
+
+
 def _view(own: Prediction, boxes: Floats, covers: Floats) -> dict[str, Floats | float]:
     """How well the other photograph shows a suspect's place."""
-    in_boxes = own.pull(Tensor(own.other.things.traffic(own.flow.target_shape)))
-    traffic = own.other_surface(Surface.MOVER).maximum(in_boxes)
     anchored = own.flow.anchored.float().numpy()
     return {
         "in_view": _mean(covers, (2 * own.flow.margin).sigmoid() * own.compared),
-        "hidden": _mean(covers, traffic * (1 - own.surface(Surface.MOVER))),
         "at_edge": ((boxes[:, :2] < 0.01) | (boxes[:, 2:] > 0.99)).any(axis=1) * own.moved,
         # What is near and to one side leaves the frame first, so the pose's errors tell most there.
         "nearness": _mean(covers, own.layout.nearness) * own.foreground_moved,

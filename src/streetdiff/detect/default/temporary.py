@@ -50,6 +50,8 @@ SCENERY = _listed(
     a street lamp, a pole, a traffic light, a traffic sign, a bin, a bollard, a bench"""
 )
 """What they could be mistaken for."""
+WEATHER = ("snow", "a shadow", "lens flare")
+"""The scenery that comes and goes by itself."""
 
 SHARPNESS = 100
 """Logits for each unit of SigLIP's cosine."""
@@ -87,8 +89,18 @@ def smoothed(vectors: Tensor, deepest: Tensor) -> Tensor:
 
 def temporary_chances(meanings: Tensor) -> Tensor:
     """Groups × SigLIP's vectors: the probability that each shows a thing of the group."""
+    return torch.stack([group.sum(dim=0) for group in _chances(meanings)[:-1]])
+
+
+def weather_chances(meanings: Tensor) -> Tensor:
+    """For each of SigLIP's vectors: the probability that it shows WEATHER."""
+    return _chances(meanings)[-1][[*map(SCENERY.index, WEATHER)]].sum(dim=0)
+
+
+def _chances(meanings: Tensor) -> list[Tensor]:
+    """For each group of `descriptions`: its descriptions × SigLIP's vectors."""
     chances = (SHARPNESS * description_vectors() @ meanings.T).double().softmax(dim=0)
-    return torch.stack([one.sum(dim=0) for one in chances.split([*map(len, descriptions())])[:-1]])
+    return [*chances.split([*map(len, descriptions())])]
 
 
 def temporary_maps(meanings: Tensor, unlikely: Floats) -> Floats:

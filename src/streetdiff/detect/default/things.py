@@ -49,13 +49,13 @@ class Things:
         present = expit(2 * (own + self.level / 2 - MOVER_LOGIT))
         return np.asarray(present * expit(2 * (own - rivals) + 0.6))
 
-    def movers(self, min_probability: float) -> list[int]:
+    def movers(self, min_probability: float = 0.05) -> list[int]:
         """The numbers of the boxes that are people and vehicles, each once."""
         return [n for n in distinct(self.boxes, self.moving) if self.moving[n] > min_probability]
 
     def traffic(self, shape: Shape) -> Floats:
         """For each patch: the probability of being in a person's or a vehicle's box."""
-        movers = self.movers(0.05)
+        movers = self.movers()
         covers = coverage(self.boxes[movers], shape) * self.moving[movers, None, None]
         return np.asarray(covers.max(axis=0, initial=0), np.float32)
 

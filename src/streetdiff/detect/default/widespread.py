@@ -17,17 +17,18 @@ from streetdiff.detect.detection import Direction, MaskClass, Side, Surface
 from streetdiff.detect.masks import Region, area, pieces
 from streetdiff.imagery.pixels import Mask
 
-MARKED_FROM = 0.2
-"""The probability of widespread change from which all that differs is marked, and not only the
-suspects that passed."""
+MARKED_FROM = 0.3
+"""The probability of the score's `remainder` from which all that differs is marked, and not only
+the suspects that passed. Chosen by cross-validation: from lower, parallax is marked in London."""
 
 _PASSING = {MaskClass.TRANSIENT: Surface.MOVER, MaskClass.VEGETATION: Surface.PLANT}
 
 
 def scene_evidence(predictions: Predictions, changed: Mapping[Side, Tensor]) -> dict[str, Tensor]:
-    """How much of what stands differs or has become sky, and how far the camera moved."""
+    """How much of what stands differs or has become sky, and how well the frames coincide."""
     rows = [_of_scene(own, changed[side]) for side, own in predictions.items()]
-    return {name: torch.stack([row[name] for row in rows]).mean() for name in rows[0]}
+    means = {name: torch.stack([row[name] for row in rows]).mean() for name in rows[0]}
+    return means | {"common_view": min(own.compared.float().mean() for own in predictions.values())}
 
 
 def with_remainder(
@@ -38,14 +39,15 @@ def with_remainder(
     moved = [
         x.mask if x.drawn_on == "after" else before.warp.move(x.mask, after.warp) for x in found
     ]
-    regions = list(found)
+    regions, sizes = list(found), [*map(area, moved)]
+    reaches = [cv2.dilate(mask.astype(np.uint8), np.ones((7, 7))).ravel() for mask in moved]
     for piece in _remainder(after, changed, found, moved):
-        near = cv2.dilate(piece.mask.astype(np.uint8), np.ones((7, 7))) > 0
+        pixels = np.flatnonzero(piece.mask)
         wholes = (
             number
-            for number, (one, mask) in enumerate(zip(found, moved, strict=True))
+            for number, one in enumerate(found)
             if one.mask_class == piece.mask_class
-            if area(mask) > area(piece.mask) and (mask & near).any()
+            if sizes[number] > len(pixels) and reaches[number][pixels].any()
         )
         if (number := next(wholes, None)) is not None:
             whole = regions[number]
@@ -96,4 +98,5 @@ def _of_scene(own: Prediction, changed: Tensor) -> dict[str, Tensor]:
         "alarm": torch.tensor(best_part(own.logits.alarm.view_as(changed), standing > 0.2)),
         "skyline": log_share(own.other_surface(Surface.SKY)),
         "moved": torch.tensor(own.moved),
+        "parallax": torch.tensor(own.flow.parallax).log1p(),
     }
