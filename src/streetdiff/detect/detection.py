@@ -167,10 +167,17 @@ class ChangeDetector(Protocol):
 
 
 @runtime_checkable
-class Batching(Protocol):
-    """A detector that gains from knowing the pictures that it will be asked about next."""
+class Encoding(Protocol):
+    """A detector that encodes each picture by itself, whichever pairs it is in."""
 
-    def prepare(self, coming: Iterable[Picture]) -> None: ...
+    def prepare(self, coming: Iterable[Picture]) -> None:
+        """It gains from knowing the pictures that it will be asked about next."""
+
+    def encoding(self, picture: Picture) -> bytes | None:
+        """What its networks made of a picture, if it has just seen it."""
+
+    def recall(self, picture: Picture, encoding: bytes) -> None:
+        """Take that back, in place of running the networks."""
 
 
 def encode_map(ids: Labels) -> bytes:

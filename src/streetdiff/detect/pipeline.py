@@ -14,12 +14,13 @@ from streetdiff.detect import functions, kinds
 from streetdiff.detect.comparison import Draft
 from streetdiff.detect.detection import (
     NOT_IN_VIEW_ID,
-    Batching,
     ChangeDetector,
     Detection,
+    Encoding,
     Ignored,
     encode_map,
 )
+from streetdiff.detect.encodings import Encodings
 from streetdiff.detect.explain import CaptionPairs, ExplainPairs
 from streetdiff.detect.langscd import config
 from streetdiff.detect.mask_models import Marker, MaskModel
@@ -56,6 +57,7 @@ class Pipeline:
         vlm: It captions pairs for a detector that reads captions.
         words: The explain step. Without it, objects keep their plain labels.
         rectify: Whether to compare through the views that the two cameras share.
+        encodings: A folder for `Encodings`, where later runs may continue the pairs' series.
     """
 
     def __init__(
@@ -67,10 +69,11 @@ class Pipeline:
         vlm: Vlm | None = None,
         words: ExplainPairs | None = None,
         rectify: bool = True,
+        encodings: Path | None = None,
     ) -> None:
         self.settings, self.store, self.log = settings, store, log or RunLog()
         self.vlm, self.words, self._rectify = vlm, words, rectify
-        self.detect = DetectPairs(settings)
+        self.detect = DetectPairs(settings, encodings)
 
     def run(self, pairs: Sequence[Pair]) -> Iterator[Draft]:
         """The pairs that come through, in any order. `Draft.reprojected` is the last step."""
@@ -131,8 +134,8 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
     title = "Comparing pairs"
     value_type = tuple[Detection, ...]
 
-    def __init__(self, settings: DetectorSettings) -> None:
-        self.settings = settings
+    def __init__(self, settings: DetectorSettings, encodings: Path | None = None) -> None:
+        self.settings, self._encodings = settings, encodings
         self.device = settings.device
         self.stored = isinstance(settings.model, str)
         self.reader = ReadAhead()
@@ -149,9 +152,9 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
         return detector_for(self.settings)
 
     def __getstate__(self) -> dict[str, Any]:
-        """A worker loads a detector of its own."""
+        """A worker loads a detector of its own, and may be on a machine without the folder."""
         state = {name: value for name, value in vars(self).items() if name != "_detector"}
-        return state | {"reader": ReadAhead()}
+        return state | {"reader": ReadAhead(), "_encodings": None}
 
     def key(self, item: FramedPair) -> str:
         key = detect_key(self.fingerprint, item)
@@ -168,12 +171,24 @@ class DetectPairs(Stage[FramedPair, tuple[Detection, ...]]):
             )
         views = zip(self.reader.shown(item), item.captions or repeat(""), ignored, strict=False)
         with timed("detecting"):
-            if isinstance(detector, Batching):
+            if isinstance(detector, Encoding):
                 detector.prepare(self.reader.coming(item))
             return tuple(
-                self._matched(detector.detect(*pictures, caption, left_out, item.placed), *pictures)
+                self._matched(self._detected(*pictures, caption, left_out, item.placed), *pictures)
                 for pictures, caption, left_out in views
             )
+
+    def _detected(
+        self, before: Picture, after: Picture, caption: str, ignored: Ignored | None, placed: bool
+    ) -> Detection:
+        detector = self._detector
+        if not (self._encodings and isinstance(detector, Encoding)):
+            return detector.detect(before, after, caption, ignored, placed)
+        encodings = Encodings(self._encodings, content_key(self.fingerprint))
+        encodings.restore(detector, before)
+        detection = detector.detect(before, after, caption, ignored, placed)
+        encodings.advance(detector, before, after)
+        return detection
 
     def _matched(self, detection: Detection, before: Picture, after: Picture) -> Detection:
         if not (self.settings.geometric and detection.objects):

@@ -40,6 +40,7 @@ LISTING = Path(STORE, "files.jsonl")
 REPLACED = Path(STORE, "replaced")
 RECORD = Path(STORE, "record.zip")
 COMPARISONS = Path(STORE, "comparisons.sqlite")
+ENCODINGS = Path(STORE, "encodings")
 
 _R = TypeVar("_R")
 

@@ -71,12 +71,15 @@ class PairRunner:
         words: Callable[[DetectorSettings, Vlm | None], ExplainPairs] = ExplainPairs,
         controls: Sequence[Pair] = (),
         encoding: str | None = None,
+        encodings: Path | None = None,
     ) -> None:
         """With a false-alarm rate in `settings`, the threshold is set here. See `calibrated`."""
         self.vlm, self.log = vlm, log or RunLog()
         settings, self.calibration = calibrated(settings, vlm, store, self.log, controls, encoding)
         self.settings = settings
-        self._pipeline = Pipeline(settings, store, self.log, vlm=vlm, words=words(settings, vlm))
+        self._pipeline = Pipeline(
+            settings, store, self.log, vlm=vlm, words=words(settings, vlm), encodings=encodings
+        )
 
     @property
     def course(self) -> Course:

@@ -28,6 +28,7 @@ from streetdiff.runs import readings
 from streetdiff.runs.analysis import AnalysisRecord, AnalysisSettings
 from streetdiff.runs.blurring import Blur
 from streetdiff.runs.folder import (
+    ENCODINGS,
     PAIRS,
     REPORT,
     SUMMARY,
@@ -306,7 +307,13 @@ def _runner(
     quiet = set(places["id"][places["role"] == Role.CONTROL]) if "role" in places else ()
     controls = [pair for pair in pairing.pairs if pair.id in quiet]
     return PairRunner(
-        design.detector, vlm, folder.results, log, controls=controls, encoding=design.encoding
+        design.detector,
+        vlm,
+        folder.results,
+        log,
+        controls=controls,
+        encoding=design.encoding,
+        encodings=folder.path / ENCODINGS,
     )
 
 

@@ -9,8 +9,10 @@ from itertools import chain, groupby, islice
 import cv2
 import numpy as np
 import pandas as pd
+import safetensors.torch
 import torch
 from cachetools import LRUCache
+from safetensors import SafetensorError
 from scipy.special import expit, logit
 from torch import Tensor
 
@@ -309,22 +311,42 @@ class Detector:
             self._remember([picture], key[1])
         return self._remembered[key]
 
+    def encoding(self, picture: Picture) -> bytes | None:
+        if (features := self._remembered.get((picture.digest, self._runtime))) is None:
+            return None
+        parts = features.contents.encoding
+        return safetensors.torch.save({name: one.contiguous() for name, one in parts.items()})
+
+    def recall(self, picture: Picture, encoding: bytes) -> None:
+        if (key := (picture.digest, self._runtime)) not in self._remembered:
+            with suppress(SafetensorError):  # What is damaged is computed again.
+                parts, photograph = safetensors.torch.load(encoding), picture.load()
+                self._remembered[key] = self._described(picture, photograph, parts, key[1])
+
     def _remember(self, pictures: Sequence[Picture], runtime: Runtime) -> None:
         photographs = [picture.load() for picture in pictures]
-        grids = [on_grid(photograph) for photograph in photographs]
-        fine = self._encoded(grids, runtime)
+        fine = self._encoded([on_grid(one) for one in photographs], runtime)
         coarse = self._encoded([on_grid(one, COARSE_PATCHES) for one in photographs], runtime)
+        for n, (picture, photograph) in enumerate(zip(pictures, photographs, strict=True)):
+            # Rounded as they are stored, so that a recalled photograph gives the same result.
+            parts = {"fine": fine[n].half(), "coarse": coarse[n].half()}
+            features = self._described(picture, photograph, parts, runtime)
+            self._remembered[picture.digest, runtime] = features
+
+    def _described(
+        self, picture: Picture, photograph: Rgb, encoding: dict[str, Tensor], runtime: Runtime
+    ) -> ImageFeatures:
+        fine, coarse = (encoding[name].to(runtime.device).float() for name in ("fine", "coarse"))
+        canvas, patches = on_canvas(photograph), self._head.patches(on_grid(photograph), fine)
         finder = partial(networks.thing_finder, self.settings.movers, runtime)
         reader = partial(networks.image_embedder, kinds.MODEL, self.settings.device)
-        for n, photograph in enumerate(photographs):
-            canvas, patches = on_canvas(photograph), self._head.patches(grids[n], fine[n])
-            self._remembered[pictures[n].digest, runtime] = ImageFeatures(
-                size_of(photograph),
-                canvas,
-                patches,
-                Landmarks(Descriptors.of(fine[n]), Descriptors.of(coarse[n]), Keypoints.of(canvas)),
-                Contents(pictures[n], patches, finder, reader),
-            )
+        return ImageFeatures(
+            size_of(photograph),
+            canvas,
+            patches,
+            Landmarks(Descriptors.of(fine), Descriptors.of(coarse), Keypoints.of(canvas)),
+            Contents(picture, patches, finder, reader, encoding),
+        )
 
     def _encoded(self, grids: Sequence[Rgb], runtime: Runtime) -> list[Tensor]:
         """DINOv2's features, batching neighbours of equal size."""

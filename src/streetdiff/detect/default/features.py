@@ -1,7 +1,7 @@
 """All that the networks make of one photograph, whichever pair it is in."""
 
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, fields, replace
 from functools import cached_property
 from typing import Self
 
@@ -19,7 +19,7 @@ from streetdiff.detect.detection import Surface
 from streetdiff.detect.masks import shrunk
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, size_of
-from streetdiff.models.owlvit import OwlVit
+from streetdiff.models.owlvit import Boxes, OwlVit
 from streetdiff.models.siglip import SiglipImages
 
 WHOLE_WEIGHT = 0.6
@@ -36,10 +36,15 @@ class Contents:
     patches: Patches
     finder: Callable[[], OwlVit]
     reader: Callable[[], SiglipImages]
+    encoding: dict[str, torch.Tensor]
+    """All that has been computed so far, DINOv2's features too. It may be an earlier run's."""
 
     @cached_property
     def things(self) -> Things:
-        return Things.of(self.finder().boxes(self.picture.load()))
+        if "corners" not in self.encoding:
+            found = vars(self.finder().boxes(self.picture.load()))
+            self.encoding.update({name: torch.from_numpy(part) for name, part in found.items()})
+        return Things.of(Boxes(*(self.encoding[part.name].numpy() for part in fields(Boxes))))
 
     @cached_property
     def meanings(self) -> torch.Tensor:
@@ -47,15 +52,15 @@ class Contents:
         tiled = self.reader().tiled_patches(self.picture.load(), self.patches.shape)
         return self._smoothed(tiled + WHOLE_WEIGHT * self._whole)
 
-    @cached_property
+    @property
     def temporary(self) -> Floats:
         """Its `temporary_maps`."""
-        return self._maps(self.meanings)
+        return self._maps("maps", lambda: self.meanings)
 
-    @cached_property
+    @property
     def rough_temporary(self) -> Floats:
         """The same without the tiles, for a fifth of the work."""
-        return self._maps(self._smoothed(self._whole))
+        return self._maps("rough maps", lambda: self._smoothed(self._whole))
 
     @cached_property
     def _whole(self) -> torch.Tensor:
@@ -64,9 +69,12 @@ class Contents:
     def _smoothed(self, vectors: torch.Tensor) -> torch.Tensor:
         return smoothed(vectors, self.patches.descriptors[-1])
 
-    def _maps(self, meanings: torch.Tensor) -> Floats:
-        ground = self.patches.surfaces[Surface.GROUND].numpy()
-        return temporary_maps(meanings, ground + self.things.traffic(self.patches.shape))
+    def _maps(self, name: str, meanings: Callable[[], torch.Tensor]) -> Floats:
+        if name not in self.encoding:
+            ground = self.patches.surfaces[Surface.GROUND].numpy()
+            unlikely = ground + self.things.traffic(self.patches.shape)
+            self.encoding[name] = torch.from_numpy(temporary_maps(meanings(), unlikely))
+        return self.encoding[name].numpy()
 
 
 @dataclass(frozen=True)
