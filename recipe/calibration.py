@@ -23,7 +23,6 @@ from streetdiff.detect.default.score import (
     Evidence,
     Score,
     as_evidence,
-    either,
     surprise,
 )
 from streetdiff.detect.default.suspects import shortlist
@@ -34,8 +33,7 @@ DESIGN = {
     "patch": "head likeness likeness_overall bare sky sky_in_one",
     "place": "verified agreement likeness texture best_likeness best_texture liker_elsewhere "
     "light_gap",
-    "scene": "changed alarm skyline moved",
-    "remainder": "changed skyline common_view parallax",
+    "widespread": "changed alarm skyline common_view parallax",
     "replaced": "alarm twin likeness_anywhere likeness_around likeness_overall "
     "thing level area crane barrier advert loose",
     "rebuilt": "head changed deep_likeness_anywhere likeness_around area",
@@ -92,9 +90,8 @@ def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> S
         place_evidence(detector.predict(one.before, one.after)) for one in other_places(pairs, data)
     ]
     fit_gate(score, studied, strangers)
-    weathered = scenes_of(detector, relit(detector, pairs))
-    fit_scene(score, studied, weathered)
-    fit_remainder(score, studied, weathered, scenes_of(detector, windows(pairs)))
+    local, weathered = (scenes_of(detector, x) for x in (windows(pairs), relit(detector, pairs)))
+    fit_widespread(score, studied, local, weathered)
     fit_suspects(detector, studied)
     return score
 
@@ -149,24 +146,26 @@ def scenes_of(detector: Detector, pairs: Iterable[Labelled]) -> list[Evidence]:
     return [scene_evidence(one, detector.changed_patches(one)) for one in predictions]
 
 
-def fit_scene(score: Score, studied: Sequence[Studied], weathered: Sequence[Evidence]) -> None:
-    """The pairs with masks, which changed throughout, against all that did not change."""
-    known = [one for one in studied if one.pair.mask is not None or not one.pair.changed]
-    changed = torch.tensor([*(one.pair.changed for one in known), *(False for _ in weathered)])
-    fit_regression(score, "scene", _stacked([*(one.scene for one in known), *weathered]), changed)
-
-
-def fit_remainder(
+def fit_widespread(
     score: Score,
     studied: Sequence[Studied],
-    weathered: Sequence[Evidence],
     local: Sequence[Evidence],
+    weathered: Sequence[Evidence],
 ) -> None:
     """The pairs with masks and their windows, against those where at most a few things changed."""
-    masked = [*(one.scene for one in studied if one.pair.mask is not None), *local]
-    rest = [*(one.scene for one in studied if one.pair.things or not one.pair.changed), *weathered]
-    truth = torch.arange(len(masked) + len(rest)) < len(masked)
-    fit_regression(score, "remainder", _stacked([*masked, *rest]), truth)
+    known = (x for x in studied if x.pair.mask is not None or x.pair.things or not x.pair.changed)
+    rows = [
+        *((x.scene, x.pair.mask is not None, _cost_of_flooding(x.pair)) for x in known),
+        *((scene, True, 1.0) for scene in local),
+        *((scene, False, 1.0) for scene in weathered),
+    ]
+    scenes, truth, weights = zip(*rows, strict=True)
+    fit_regression(score, "widespread", _stacked(scenes), *map(torch.tensor, (truth, weights)))
+
+
+def _cost_of_flooding(pair: Labelled) -> float:
+    """Marking all that differs does most harm where it would bury real things in parallax."""
+    return 3.0 if pair.group == "london" and pair.changed else 1.0
 
 
 def _stacked(rows: Sequence[Evidence]) -> Evidence:
@@ -246,9 +245,8 @@ def fit_overlooked(score: Score, real: Sequence[Studied]) -> None:
 
 def confidences(score: Score, studied: Sequence[Studied]) -> Tensor:
     """The probability that each pair changed."""
-    pairs = _by_likeliest(score, as_evidence(pd.concat(one.evidence for one in studied)), studied)
-    widespread = score["scene"](_stacked([one.scene for one in studied]))
-    return either(pairs.sigmoid(), widespread.sigmoid())
+    evidence = as_evidence(pd.concat(one.evidence for one in studied))
+    return _by_likeliest(score, evidence, studied).sigmoid()
 
 
 def _by_likeliest(score: Score, evidence: Evidence, studied: Sequence[Studied]) -> Tensor:

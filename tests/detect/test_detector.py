@@ -253,7 +253,7 @@ def test_a_repainted_front_is_a_change(detector, photo):
     assert (detection.mask()[front] == MaskClass.OBJECT).mean() > 0.5
 
 
-def test_a_cleared_street_is_changed_though_no_one_thing_is_sure(detector, data):
+def test_a_cleared_street_is_marked_throughout(detector, data):
     folder = data / "tsunami"
     row = pd.read_csv(folder / "pairs.csv", index_col="id").loc[94]
     before, after, mask = (PhotoFile(folder / row[name]) for name in ("before", "after", "mask"))

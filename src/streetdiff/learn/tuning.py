@@ -49,8 +49,6 @@ from streetdiff.wording import count
 DRIFT = 1.0
 """The cost, shared among the pairs, of moving a weight by 1 for evidence with a spread of 1."""
 TUNED = (*WAYS_TO_DIFFER, *CONDITIONS, "temporary", "shortlisted")
-WIDESPREAD = ("scene", "remainder")
-"""The parts that weigh a whole view, and are tuned too."""
 
 
 class View(NamedTuple):
@@ -79,13 +77,12 @@ class Tuning:
         self._untuned = deepcopy(default_detector(start).score)
         self._score = score = deepcopy(self._untuned)
         self.network: nn.Module = nn.ModuleList(
-            score[part] for part in (*TUNED, *WIDESPREAD)
+            score[part] for part in (*TUNED, "widespread")
         ).requires_grad_()
         weighed = {"region", "temporary", "looked"}.union(
             *(score[part].names for part in (*TUNED, "crops", "pair"))
         )
         self._names = sorted(weighed - {"usual", "second", "likeliest"})
-        self._scene_names = sorted({name for part in WIDESPREAD for name in score[part].names})
         self._groups: list[list[Example]] = []
 
     def peak_rates(self) -> list[tuple[nn.Module, float]]:
@@ -101,7 +98,7 @@ class Tuning:
         batch = (one for group in self._groups for one in drawn(number, group, share))
         drift = [
             (self._score[p].weight - self._untuned[p].weight).square().sum()
-            for p in (*TUNED, *WIDESPREAD)
+            for p in (*TUNED, "widespread")
         ]
         losses = torch.stack([self._loss(example) for example in batch])
         return losses.mean() + DRIFT * torch.stack(drift).sum() / sum(map(len, self._groups))
@@ -155,9 +152,8 @@ class Tuning:
         misses = [softplus(-leads[~wrong].max())] if not wrong.all() else []
         alarms = [softplus(leads[wrong].max())] if wrong.any() else []
         scenes = torch.stack([view.scene for view in views])
-        quiet = _named(scenes[torch.stack([v.rest_innocent for v in views])], self._scene_names)
-        for part in WIDESPREAD:
-            alarms += softplus(self._score[part](quiet) - logit(MARKED_FROM))
+        quiet, part = torch.stack([v.rest_innocent for v in views]), self._score["widespread"]
+        alarms += softplus(part(_named(scenes[quiet], part.names)) - logit(MARKED_FROM))
         return torch.stack([surprise(log_odds, innocent, fits), *misses, *alarms]).sum()
 
     def _leads(self, views: Sequence[View]) -> Tensor:
@@ -197,7 +193,7 @@ class Tuning:
         scene = scene_evidence(predictions, changed)
         kept = (
             *(rows[known], shortlisted[known], ~on[known], fits[:, known]),
-            [float(scene[name]) for name in self._scene_names],
+            [float(scene[name]) for name in detector.score["widespread"].names],
             not _labelled([rest], example.source, predictions)[0][0],
         )
         return View(*map(torch.tensor, kept)) if shortlisted[known].any() else None

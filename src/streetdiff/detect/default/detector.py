@@ -25,7 +25,7 @@ from streetdiff.detect.default.lettering import reworded_signs
 from streetdiff.detect.default.matching import COARSE_PATCHES, Descriptors, Keypoints, Landmarks
 from streetdiff.detect.default.outlines import outlines, passing_things
 from streetdiff.detect.default.predictions import Predictions, opposite, patch_evidence, predict
-from streetdiff.detect.default.score import Score, as_evidence, either
+from streetdiff.detect.default.score import Score, as_evidence
 from streetdiff.detect.default.suspects import Suspect, each_once, shortlist, suspects_in
 from streetdiff.detect.default.things import Things
 from streetdiff.detect.default.widespread import MARKED_FROM, scene_evidence, with_remainder
@@ -110,20 +110,19 @@ class Detector:
         if self.settings.gate and (why := gate.obstacle(placed=placed)):
             return replace(_drawn([], predictions), obstacle=why)
         changed = self.changed_patches(predictions)
-        scene = scene_evidence(predictions, changed)
-        widespread = float(self.score["scene"](scene).sigmoid())
         suspects, evidence = self.suspects(predictions, changed, rough=True)
-        if not self._is_plainly_unchanged(suspects, evidence, widespread):
+        if not self._is_plainly_unchanged(suspects, evidence):
             suspects, evidence = self.suspects(predictions, changed)
         findings = self._findings(suspects, evidence, before, after)
-        score = max((either(one.pair_confidence, widespread) for one in findings), default=0.0)
+        score = max((one.pair_confidence for one in findings), default=0.0)
         sure = {one.suspect: one for one in self._changes(findings, score)}
         changes = [sure[suspect] for suspect in each_once([*sure])]
-        marks_remainder = bool(self.score["remainder"](scene).sigmoid() > MARKED_FROM)
-        regions = [*self._outlined(changes, predictions, marks_remainder)]
+        scene = scene_evidence(predictions, changed)
+        widespread = bool(self.score["widespread"](scene).sigmoid() > MARKED_FROM)
+        regions = [*self._outlined(changes, predictions, widespread)]
         for side, own in predictions.items():
             regions += passing_things(own, changed[side])
-        if marks_remainder:
+        if widespread:
             regions = with_remainder(predictions, changed["after"], regions)
         detection = replace(_drawn(regions, predictions), score=score)
         if detection.lasting or not self.settings.gate:
@@ -224,12 +223,10 @@ class Detector:
             found |= max(readings, key=lambda segment: segment.quality).mask
         return enlarged(found, size_of(photograph)) > 0
 
-    def _is_plainly_unchanged(
-        self, suspects: Sequence[Suspect], evidence: pd.DataFrame, widespread: float
-    ) -> bool:
+    def _is_plainly_unchanged(self, suspects: Sequence[Suspect], evidence: pd.DataFrame) -> bool:
         rows = as_evidence(evidence.iloc[shortlist(suspects, evidence, self.score)])
         chances = self.score.of_pair(self.score.second_look(rows), rows).sigmoid()
-        return max([widespread, *chances.tolist()]) < TILED_FROM
+        return bool((chances < TILED_FROM).all())
 
     def _findings(
         self, suspects: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture
@@ -252,8 +249,11 @@ class Detector:
         """Changes come together, so once the pair is decided, others need less evidence."""
         if score < self._threshold:
             return []
-        enough = min(self._threshold, max(one.pair_confidence for one in findings))
-        sure = (x for x in findings if x.pair_confidence >= enough or x.confidence >= LISTED)
+        sure = (
+            one
+            for one in findings
+            if one.pair_confidence >= self._threshold or one.confidence >= LISTED
+        )
         return sorted(sure, key=lambda one: -one.confidence)
 
     def _with_rewording(self, found: list[Finding], sign: Suspect, chance: float) -> list[Finding]:

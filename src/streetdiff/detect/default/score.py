@@ -2,8 +2,7 @@
 
 A suspect is a change if it differs in one of several ways, and the other photograph shows its
 place, and it is no person or vehicle. A temporary thing needs less, and has a regression of its
-own. So has a scene that changed throughout, the remainder of what differs in a changed one, and a
-change that may have been overlooked.
+own. So has change that spreads beyond the suspects, and a change that may have been overlooked.
 `score.json` holds the weights, and head.md says what they were fitted on.
 """
 
@@ -11,7 +10,7 @@ import json
 import math
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Self, TypeAlias, TypeVar
+from typing import Self, TypeAlias
 
 import pandas as pd
 import torch
@@ -22,7 +21,6 @@ from streetdiff.engine.files import json_file
 from streetdiff.errors import InputError
 
 Evidence: TypeAlias = Mapping[str, Tensor]
-Chance = TypeVar("Chance", float, Tensor)
 
 USUAL_WAYS = ("replaced", "rebuilt")
 """In which a box differs, and a region."""
@@ -30,7 +28,7 @@ RARE_WAYS = ("repainted", "felled", "road_painted")
 WAYS_TO_DIFFER = (*USUAL_WAYS, *RARE_WAYS)
 CONDITIONS = ("shown", "lasting")
 PARTS = (
-    *("patch", "place", "scene", "remainder", "overlooked"),
+    *("patch", "place", "widespread", "overlooked"),
     *(*WAYS_TO_DIFFER, *CONDITIONS, "shortlisted", "temporary", "crops", "pair"),
 )
 
@@ -151,12 +149,8 @@ class Score(nn.Module):
 
         The less alike the photographs are at their best, the less it proves to have found little.
         """
-        return either(confidence, self["overlooked"](place).sigmoid())
-
-
-def either(first: Chance, second: Chance) -> Chance:
-    """The probability of at least one of two independent events."""
-    return 1 - (1 - first) * (1 - second)
+        overlooked: Tensor = self["overlooked"](place).sigmoid()
+        return confidence + (1 - confidence) * overlooked
 
 
 def as_evidence(table: pd.DataFrame) -> dict[str, Tensor]:

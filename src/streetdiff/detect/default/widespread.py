@@ -17,9 +17,9 @@ from streetdiff.detect.detection import Direction, MaskClass, Side, Surface
 from streetdiff.detect.masks import Region, area, pieces
 from streetdiff.imagery.pixels import Mask
 
-MARKED_FROM = 0.3
-"""The probability of the score's `remainder` from which all that differs is marked, and not only
-the suspects that passed. Chosen by cross-validation: from lower, parallax is marked in London."""
+MARKED_FROM = 0.25
+"""The probability of widespread change from which all that differs is marked, and not only the
+suspects that passed. Chosen by cross-validation: from lower, parallax and seasons are marked."""
 
 _PASSING = {MaskClass.TRANSIENT: Surface.MOVER, MaskClass.VEGETATION: Surface.PLANT}
 
@@ -97,6 +97,5 @@ def _of_scene(own: Prediction, changed: Tensor) -> dict[str, Tensor]:
         "changed": log_share(changed),
         "alarm": torch.tensor(best_part(own.logits.alarm.view_as(changed), standing > 0.2)),
         "skyline": log_share(own.other_surface(Surface.SKY)),
-        "moved": torch.tensor(own.moved),
         "parallax": torch.tensor(own.flow.parallax).log1p(),
     }
