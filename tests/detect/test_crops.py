@@ -31,7 +31,7 @@ def test_snow_on_a_lawn_looks_more_like_weather_than_a_sign_does(photo, data):
     width, height = size_of(snowy.load())
     _, lawn = look(clear, snowy, (0.25 * width, 0.85 * height, 0.55 * width, height))
     _, sign = look(photo("bridge"), photo("bridge_signs"), NO_ENTRY)
-    assert lawn["weather"][0] > sign["weather"][0] + 2
+    assert lawn["weather"][0] > 5 * sign["weather"][0]
 
 
 def test_a_sign_that_stood_there_before_is_in_both(photo):

@@ -19,8 +19,8 @@ from streetdiff.models.siglip import SiglipImages
 
 EVIDENCE = ("looked", "clarity", "fleeting", "weather")
 """1, for a suspect whose crops were seen; by how much its crop is liker its kind than the average
-one; and the log-odds that the liker of the two shows a temporary thing, and snow, shade or glare.
-"""
+one; the log-odds that the liker of the two shows a temporary thing; and the probability that the
+liker shows snow, shade or glare."""
 PLACE_CONTEXT = 0.3
 """The margin around a suspect's place, which is known only roughly."""
 SHARPNESS = 70
@@ -47,9 +47,9 @@ def closer_look(
         number = kinds.LABELS.index(kind := kinds.likeliest_kind(here + suspect.logits))
         names.append(Name(kind, bool(there[number] > max(here[number], there.max()) - SAME_KIND)))
         meanings = torch.tensor(vectors)
-        chances = temporary_chances(meanings).sum(dim=0), weather_chances(meanings)
-        log_odds = (float(both.max().logit(eps=1e-3)) for both in chances)
-        rows.append((1, here[number] - here.mean(), *log_odds))
+        fleeting = float(temporary_chances(meanings).sum(dim=0).max().logit(eps=1e-3))
+        weather = float(weather_chances(meanings).max())
+        rows.append((1, here[number] - here.mean(), fleeting, weather))
     return names, pd.DataFrame(rows, columns=EVIDENCE, dtype=np.float32)
 
 
