@@ -53,7 +53,9 @@ def test_a_post_is_part_of_its_sign_but_a_barrier_is_no_part_of_the_works_behind
     assert each_once([post, sign, works, barrier]) == [sign, works, barrier]
 
 
-def test_likelier_parts_take_the_place_of_a_peak_that_they_make_up():
+def test_several_parts_or_a_likelier_one_take_the_place_of_a_peak_that_they_make_up():
     peak, parts = suspect("temporary", 0, 10), [suspect("region", 0, 4), suspect("region", 6, 10)]
-    assert each_once([*parts, peak]) == parts
-    assert each_once([peak, *parts]) == [peak]
+    assert each_once([*parts, peak]) == each_once([peak, *parts]) == parts
+    most = suspect("region", 0, 8)
+    assert each_once([most, peak]) == [most]
+    assert each_once([peak, most]) == [peak]
