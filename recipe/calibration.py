@@ -223,14 +223,15 @@ def _fit_innocence(score: Score, part: str, evidence: Evidence, studied: Sequenc
 def fit_pair(score: Score, streets: Sequence[Studied]) -> None:
     """On London's pairs alone, of which about half changed."""
     evidence = as_evidence(pd.concat(one.evidence for one in streets))
+    evidence["likeliest"] = score.last_look(evidence)
     changed, weights = torch.tensor([one.pair.changed for one in streets]), _weights(streets)
 
     def loss() -> Tensor:
-        log_odds = _by_likeliest(score, evidence, streets)
+        log_odds = _likeliest(score["pair"](evidence), streets)
         return binary_cross_entropy_with_logits(log_odds, changed.float(), weights, reduction="sum")
 
     score["pair"].weight[0] = 1  # Were all suspects equal, none would be the likeliest.
-    _minimise(score, ["pair"], evidence | {"likeliest": score.last_look(evidence)}, loss)
+    _minimise(score, ["pair"], evidence, loss)
     score.changed_from = float(confidences(score, streets)[~changed].quantile(1 - FALSE_ALARMS))
 
 
@@ -246,12 +247,11 @@ def fit_overlooked(score: Score, real: Sequence[Studied]) -> None:
 def confidences(score: Score, studied: Sequence[Studied]) -> Tensor:
     """The probability that each pair changed."""
     evidence = as_evidence(pd.concat(one.evidence for one in studied))
-    return _by_likeliest(score, evidence, studied).sigmoid()
+    return _likeliest(score.of_pair(score.last_look(evidence), evidence), studied).sigmoid()
 
 
-def _by_likeliest(score: Score, evidence: Evidence, studied: Sequence[Studied]) -> Tensor:
-    """Each pair's log-odds by its likeliest suspect, from the evidence of all their suspects."""
-    each = score.of_pair(score.last_look(evidence), evidence)
+def _likeliest(each: Tensor, studied: Sequence[Studied]) -> Tensor:
+    """Each pair's highest, from the log-odds of all their suspects."""
     return torch.stack([own.max() for own in each.split([len(one.suspects) for one in studied])])
 
 

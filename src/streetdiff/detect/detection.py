@@ -1,7 +1,7 @@
 """What a detector says about one pair of photographs."""
 
 import io
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, replace
 from enum import IntEnum
 from typing import Literal, Protocol, TypeAlias, runtime_checkable
@@ -176,8 +176,8 @@ class Encoding(Protocol):
     def encoding(self, picture: Picture) -> bytes | None:
         """What its networks made of a picture, if it has just seen it."""
 
-    def recall(self, picture: Picture, encoding: bytes) -> None:
-        """Take that back, in place of running the networks."""
+    def recall(self, picture: Picture, read: Callable[[], bytes]) -> None:
+        """Take that back in place of running the networks, unless it still has the picture."""
 
 
 def encode_map(ids: Labels) -> bytes:

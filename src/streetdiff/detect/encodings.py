@@ -21,7 +21,7 @@ class Encodings:
 
     def restore(self, detector: Encoding, picture: Picture) -> None:
         if (path := self._path(picture)).is_file():
-            detector.recall(picture, path.read_bytes())
+            detector.recall(picture, path.read_bytes)
 
     def advance(self, detector: Encoding, before: Picture, after: Picture) -> None:
         """Keep the later photograph of a pair that was just compared, in the earlier's place."""

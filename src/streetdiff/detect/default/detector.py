@@ -1,6 +1,6 @@
 """The default detector: its steps, in order."""
 
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass, replace
 from functools import cache, partial
@@ -317,30 +317,36 @@ class Detector:
         parts = features.contents.encoding
         return safetensors.torch.save({name: one.contiguous() for name, one in parts.items()})
 
-    def recall(self, picture: Picture, encoding: bytes) -> None:
-        if (key := (picture.digest, self._runtime)) not in self._remembered:
+    def recall(self, picture: Picture, read: Callable[[], bytes]) -> None:
+        if (picture.digest, runtime := self._runtime) not in self._remembered:
             with suppress(SafetensorError):  # What is damaged is computed again.
-                parts, photograph = safetensors.torch.load(encoding), picture.load()
-                self._remembered[key] = self._described(picture, photograph, parts, key[1])
+                parts, photograph = safetensors.torch.load(read()), picture.load()
+                self._keep(picture, photograph, on_grid(photograph), parts, runtime)
 
     def _remember(self, pictures: Sequence[Picture], runtime: Runtime) -> None:
         photographs = [picture.load() for picture in pictures]
-        fine = self._encoded([on_grid(one) for one in photographs], runtime)
+        grids = [on_grid(photograph) for photograph in photographs]
+        fine = self._encoded(grids, runtime)
         coarse = self._encoded([on_grid(one, COARSE_PATCHES) for one in photographs], runtime)
-        for n, (picture, photograph) in enumerate(zip(pictures, photographs, strict=True)):
+        for n, picture in enumerate(pictures):
             # Rounded as they are stored, so that a recalled photograph gives the same result.
             parts = {"fine": fine[n].half(), "coarse": coarse[n].half()}
-            features = self._described(picture, photograph, parts, runtime)
-            self._remembered[picture.digest, runtime] = features
+            self._keep(picture, photographs[n], grids[n], parts, runtime)
 
-    def _described(
-        self, picture: Picture, photograph: Rgb, encoding: dict[str, Tensor], runtime: Runtime
-    ) -> ImageFeatures:
+    def _keep(
+        self,
+        picture: Picture,
+        photograph: Rgb,
+        grid: Rgb,
+        encoding: dict[str, Tensor],
+        runtime: Runtime,
+    ) -> None:
+        """Remember the features that follow from an encoding."""
         fine, coarse = (encoding[name].to(runtime.device).float() for name in ("fine", "coarse"))
-        canvas, patches = on_canvas(photograph), self._head.patches(on_grid(photograph), fine)
+        canvas, patches = on_canvas(photograph), self._head.patches(grid, fine)
         finder = partial(networks.thing_finder, self.settings.movers, runtime)
         reader = partial(networks.image_embedder, kinds.MODEL, self.settings.device)
-        return ImageFeatures(
+        self._remembered[picture.digest, runtime] = ImageFeatures(
             size_of(photograph),
             canvas,
             patches,

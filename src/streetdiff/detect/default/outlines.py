@@ -12,7 +12,7 @@ from streetdiff.detect.default.suspects import Suspect
 from streetdiff.detect.default.things import MOVERS, coverage
 from streetdiff.detect.detection import Direction, MaskClass, Surface
 from streetdiff.detect.kinds import LABELS
-from streetdiff.detect.masks import Region, area, pieces
+from streetdiff.detect.masks import Region, area, pieces, share_in
 from streetdiff.imagery.pixels import Mask, size_of
 from streetdiff.models.sam2 import Segment, Segmenter
 
@@ -80,7 +80,7 @@ def _thing_in(region: Mask, readings: Sequence[Segment], patch_px: float) -> Mas
     for reading in readings:
         mask = tidied(reading)
         with_rim = cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3) <= patch_px
-        if (fit := area(with_rim & region) / area(mask | region)) > MIN_REGION_FIT:
+        if (fit := share_in(mask | region, with_rim & region)) > MIN_REGION_FIT:
             fitting.append((fit + reading.quality, mask))
     return max(fitting, key=lambda one: one[0])[1] if fitting else region
 

@@ -6,7 +6,7 @@ differ; and the regions of temporary things. `score.py` weighs the evidence.
 
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Literal, TypeAlias, get_args
+from typing import Literal, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -125,7 +125,7 @@ def suspects_in(
     boxes = np.vstack([things.boxes[numbers], outlines])
     covers = np.stack([*coverage(things.boxes[numbers], shape), *regions]).astype(np.float32)
     counts = len(numbers), len(regions) - len(temporary), len(temporary)
-    sources = np.repeat(get_args(Source), counts)
+    sources = np.repeat(["box", "region", "temporary"], counts)
     numbers += fits.argmax(axis=1).tolist()
 
     places = _places(own, boxes, covers)
