@@ -2,8 +2,9 @@
 
 python benchmarks/detector_london.py FOLDER [--split train] [--kept FILE] [--worst PICTURE]
 
-FOLDER is what the set's `unpack` wrote. `--kept` stores the detections, or reads them if it exists,
-so that another way of counting costs no network. `--worst` draws the likeliest false objects.
+FOLDER is what the set's `unpack` wrote. `--split further` scores the pairs that this project
+labelled and fitted nothing on. `--kept` stores the detections, or reads them if it exists, so that
+another way of counting costs no network. `--worst` draws the likeliest false objects.
 """
 
 import argparse
@@ -21,9 +22,16 @@ from streetdiff.detect.detection import Box, ChangedObject, Detection
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.imagery.pictures import PhotoFile
 
+RECIPE = Path(__file__).parents[1] / "recipe"
+
+
+def with_our_labels(folder: Path, table: str) -> pd.DataFrame:
+    files = folder / table, RECIPE / f"london_{table}"
+    return pd.concat(map(pd.read_csv, files), ignore_index=True)
+
 
 def read_pairs(folder: Path, split: str) -> pd.DataFrame:
-    pairs = pd.read_csv(folder / "pairs.csv").query("split == @split")
+    pairs = with_our_labels(folder, "pairs.csv").query("split == @split").dropna(subset="changed")
     pairs["group"] = np.where(pairs["changed"], "changed", "unchanged")
     passes = pd.read_csv(folder / "same_pass.csv").assign(group="one pass")
     return pd.concat([pairs, passes[passes["place"].isin(pairs["place"])]]).set_index("id")
@@ -101,7 +109,7 @@ if __name__ == "__main__":
         (kept[name][0].verdict, kept[name][0].score, kept[name][1]) for name in pairs.index
     ]
     pairs = pairs.astype({"score": float, "seconds": float})
-    things = pd.read_csv(arguments.folder / "things.csv").query("id in @pairs.index")
+    things = with_our_labels(arguments.folder, "things.csv").query("id in @pairs.index")
     things["found"] = [
         any(is_on(found, thing) for found in kept[thing.id][0].lasting)
         for thing in things.itertuples()

@@ -26,14 +26,14 @@ from streetdiff.detect.default.score import (
     surprise,
 )
 from streetdiff.detect.default.suspects import shortlist
-from streetdiff.detect.default.widespread import scene_evidence
+from streetdiff.detect.default.widespread import count_evidence, scene_evidence
 from streetdiff.engine.progress import track
 
 DESIGN = {
     "patch": "head likeness likeness_overall bare sky sky_in_one",
     "place": "verified agreement likeness texture best_likeness best_texture liker_elsewhere "
     "light_gap",
-    "widespread": "changed alarm skyline common_view parallax",
+    "widespread": "changed alarm skyline common_view parallax changes",
     "replaced": "alarm twin likeness_anywhere likeness_around likeness_overall "
     "thing level area crane barrier advert loose",
     "rebuilt": "head changed deep_likeness_anywhere likeness_around area",
@@ -44,8 +44,9 @@ DESIGN = {
     "lasting": "mover in_mover",
     "shortlisted": "usual head twin one_drive in_mover nothing",
     "temporary": "peak peak_there peak_likeness alarm one_drive in_mover "
-    "is_barrier is_crane is_advert",
-    "crops": "second region clarity fleeting weather matched_around nearness off_centre",
+    "is_barrier is_crane is_advert is_heap",
+    "crops": "second region clarity temporary_gap weather "
+    "matched_around nearness off_centre travel",
     "pair": "likeliest temporary",
     "overlooked": "best_likeness best_texture",
 }
@@ -56,7 +57,14 @@ START = (
     | dict.fromkeys(CONDITIONS, 1.0)
 )
 """The biases from which fitting starts. The others start from 0."""
-WEIGHTS = {"tsunami": 0.2, "rebuilds": 0.6, "added": 0.6, "one pass": 1.5, "nearby": 0.7}
+WEIGHTS = {
+    "tsunami": 0.2,
+    "unclear": 0.5,
+    "rebuilds": 0.6,
+    "added": 0.6,
+    "nearby": 0.7,
+    "one pass": 1.5,
+}
 """Of each group's pairs, against 1 for the rest."""
 NEIGHBOURS_M = 60
 STAGED = ("added", *RARE_WAYS)
@@ -67,7 +75,7 @@ RARE_LEADS = {"repainted": 1.0, "felled": 1.0}
 no more false alarms with these."""
 SHRINKAGE = 1.0
 """The cost of a weight of 1, for evidence that has a standard deviation of 1."""
-FALSE_ALARMS, CLEARED, STRANGERS = 0.07, 0.5, 0.02
+FALSE_ALARMS, CLEARED, STRANGERS = 0.07, 0.6, 0.02
 """The shares that set the thresholds: of London's comparable unchanged pairs, `changed` and
 `unchanged`; and of the pairs of different places, through the gate."""
 
@@ -85,19 +93,25 @@ def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> S
     detector.score = score = unfitted()
     patches = as_evidence(patch_table(detector, pairs))
     fit_regression(score, "patch", patches, patches["changed"])
-    studied = [one for one in studies(detector, pairs, cut_outs_in(detector, data)) if one.suspects]
+    cut_outs = cut_outs_in(detector, data)
+    studied = [one for one in studies(detector, pairs, cut_outs) if one.suspects]
     strangers = [
         place_evidence(detector.predict(one.before, one.after)) for one in other_places(pairs, data)
     ]
     fit_gate(score, studied, strangers)
-    local, weathered = (scenes_of(detector, x) for x in (windows(pairs), relit(detector, pairs)))
-    fit_widespread(score, studied, local, weathered)
-    fit_suspects(detector, studied)
+    seen = fit_suspects(detector, studied)
+    local = (one for one in studies(detector, [*windows(pairs)], cut_outs) if one.suspects)
+    seen += [looked_at(detector, shortlisted(score, one)) for one in local]
+    fit_widespread(score, seen, scenes_of(detector, relit(detector, pairs)))
     return score
 
 
-def fit_suspects(detector: Detector, studied: Sequence[Studied]) -> None:
-    """All the parts that weigh a suspect's evidence, and the thresholds."""
+def fit_suspects(detector: Detector, studied: Sequence[Studied]) -> list[Studied]:
+    """All the parts that weigh a suspect's evidence, and the thresholds.
+
+    Returns:
+        The pairs as the last look saw them: shortlisted, with the evidence of their crops.
+    """
     score = detector.score
     fit_temporary(score, _with(studied, "temporary == 1"))
     others = _with(studied, "temporary == 0")
@@ -111,9 +125,10 @@ def fit_suspects(detector: Detector, studied: Sequence[Studied]) -> None:
     fit_last_look(score, _with(seen, "looked == 1"))
     comparable = [one for one in seen if score["place"](one.place) > 0]
     fit_pair(score, [one for one in comparable if one.pair.group == "london"])
-    fit_overlooked(score, [one for one in comparable if one.pair.group not in STAGED])
+    fit_overlooked(score, [x for x in comparable if x.pair.group not in (*STAGED, "unclear")])
     # Earlier, its suspects would enter the second look's fit, which then does worse on real pairs.
     fit_rare_way(score, "road_painted", others)
+    return seen
 
 
 def shortlisted(score: Score, one: Studied) -> Studied:
@@ -133,7 +148,7 @@ def _with(studied: Sequence[Studied], condition: str) -> list[Studied]:
 
 
 def fit_gate(score: Score, studied: Sequence[Studied], strangers: Sequence[Evidence]) -> None:
-    repeats = ("london", "tsunami", "gardens_point", "cmu_seasons")
+    repeats = ("london", "unclear", "tsunami", "gardens_point", "cmu_seasons")
     rows = [*(one.place for one in studied if one.pair.group in repeats), *strangers]
     evidence = _stacked(rows)
     same = torch.arange(len(rows)) < len(rows) - len(strangers)
@@ -146,18 +161,16 @@ def scenes_of(detector: Detector, pairs: Iterable[Labelled]) -> list[Evidence]:
     return [scene_evidence(one, detector.changed_patches(one)) for one in predictions]
 
 
-def fit_widespread(
-    score: Score,
-    studied: Sequence[Studied],
-    local: Sequence[Evidence],
-    weathered: Sequence[Evidence],
-) -> None:
+def fit_widespread(score: Score, seen: Sequence[Studied], weathered: Sequence[Evidence]) -> None:
     """The pairs with masks and their windows, against those where at most a few things changed."""
-    known = (x for x in studied if x.pair.mask is not None or x.pair.things or not x.pair.changed)
+
+    def counted(one: Studied) -> Evidence:
+        return one.scene | count_evidence(score.last_look(as_evidence(one.evidence)).sigmoid())
+
+    known = (x for x in seen if x.pair.mask is not None or x.pair.things or not x.pair.changed)
     rows = [
-        *((x.scene, x.pair.mask is not None, _cost_of_flooding(x.pair)) for x in known),
-        *((scene, True, 1.0) for scene in local),
-        *((scene, False, 1.0) for scene in weathered),
+        *((counted(x), x.pair.mask is not None, _cost_of_flooding(x.pair)) for x in known),
+        *(({**scene, **count_evidence(torch.ones(1))}, False, 1.0) for scene in weathered),
     ]
     scenes, truth, weights = zip(*rows, strict=True)
     fit_regression(score, "widespread", _stacked(scenes), *map(torch.tensor, (truth, weights)))

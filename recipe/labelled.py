@@ -16,7 +16,8 @@ from streetdiff.imagery.pixels import Floats, Mask, size_of
 from streetdiff.imagery.rendering import render
 
 MORE_PAIRS, MORE_THINGS = (Path(__file__).with_name(f"london_{x}.csv") for x in ("pairs", "things"))
-"""Model-labelled, in one round, and at least 120 m from every `test` pair."""
+"""Model-labelled in two blind rounds, and at least 120 m from every `test` pair. `changed` is blank
+unless both rounds call the pair unchanged, or both are sure of one of its things."""
 FACADES = ("n00", "n02", "n03", "n04", "n05", "n06", "n07", "n11")
 """The `train` rows of `same_building.csv`, which has no column for it."""
 METRES_PER_DEGREE = (69_200, 111_200)
@@ -84,7 +85,8 @@ def windows(pairs: Sequence[Labelled]) -> Iterator[Labelled]:
 
 
 def _london(folder: Path) -> Iterator[Labelled]:
-    pairs = pd.concat([_train(folder / "pairs.csv"), pd.read_csv(MORE_PAIRS)])
+    """An `unclear` pair has no verdict, but what is on none of its doubtful things is no change."""
+    pairs = pd.concat(map(_train, (folder / "pairs.csv", MORE_PAIRS)))
     things = pd.concat(map(pd.read_csv, (folder / "things.csv", MORE_THINGS)))
     places = pd.read_csv(folder / "photographs.csv", index_col="path")[["lon", "lat"]]
     for row in pairs.itertuples():
@@ -96,9 +98,9 @@ def _london(folder: Path) -> Iterator[Labelled]:
             for t in things[things["id"] == row.id].itertuples()
         ]
         place_m = (places.loc[row.before] * METRES_PER_DEGREE).tolist()
-        yield Labelled(
-            "london", row.id, *_files(folder, row), bool(row.changed), own, None, place_m
-        )
+        group = "london" if (clear := pd.notna(row.changed)) else "unclear"
+        files = _files(folder, row)
+        yield Labelled(group, row.id, *files, row.changed == 1, own, None, place_m, stageable=clear)
 
 
 def _passes(folder: Path, streets: Sequence[Labelled]) -> Iterator[Labelled]:

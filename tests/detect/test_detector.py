@@ -270,6 +270,16 @@ def test_local_change_is_marked_beyond_the_things_that_were_found(detector, data
     assert iou(np.isin(detection.mask(), (1, 2, 4)), mask[..., 0] > 127) > 0.6
 
 
+def test_rubble_cleared_from_the_foot_of_standing_buildings_is_found(detector, data):
+    folder, part = data / "tsunami", np.s_[:, 352:672]
+    row = pd.read_csv(folder / "pairs.csv", index_col="id").loc[98]
+    *pair, mask = (PhotoFile(folder / row[x]).load()[part] for x in ("before", "after", "mask"))
+    detection = detector.detect(*(InMemory(pixels.copy()) for pixels in pair))
+    assert detection.lasting[0].kind in ("rubbish", "construction site")
+    assert detection.lasting[0].confidence > 0.8
+    assert (mask[detection.mask() == MaskClass.OBJECT] > 127).mean() > 0.7
+
+
 def test_trees_in_leaf_and_a_passing_car_are_no_change(detector, data):
     row = pd.read_csv(data / "unchanged.csv", index_col="id").loc["cmu-01"]
     detection = detector.detect(PhotoFile(data / row.before), PhotoFile(data / row.after))

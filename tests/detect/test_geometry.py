@@ -72,3 +72,26 @@ def test_a_camera_that_stood_still_shows_everything():
 
 def test_matches_at_random_verify_nothing():
     assert driven(8, wrong_share=1)[0].agreement < 0.15 < 0.8 < driven(8)[0].agreement
+
+
+def strip_registered(moved):
+    """With matches only along the horizon, as where all that stood nearer has gone."""
+    shape, rng = (16, 74), np.random.default_rng(0)
+    bare = Layout.of(torch.eye(len(Surface))[Surface.BUILT, :, None, None].expand(-1, *shape))
+    own = np.column_stack([np.arange(6, 68), rng.integers(8, 10, 62)]).astype(np.float32)
+    matches = Matches(own, moved(own).astype(np.float32), np.ones(len(own), np.float32))
+    found = register(bare, bare, matches, torch.full((16 * 74,) * 2, 0.7))
+    truth = torch.tensor(moved(positions(shape).numpy()))
+    return (found.flow.target.flatten(0, 1) - truth).norm(dim=1)
+
+
+def test_a_panoramas_wavy_horizon_does_not_shear_what_stands_above_it():
+    def rolled_and_turned(places):
+        x, y = places.T
+        return np.column_stack([x + 2, y + 0.8 * np.sin(2 * np.pi * x / 74)])
+
+    assert strip_registered(rolled_and_turned).quantile(0.95) < 0.6
+
+
+def test_a_wide_photograph_taken_nearer_is_still_enlarged():
+    assert strip_registered(lambda places: (places - (36.5, 8)) * 1.25 + (36.5, 8)).median() < 0.6

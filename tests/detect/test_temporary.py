@@ -59,3 +59,14 @@ def test_several_parts_or_a_likelier_one_take_the_place_of_a_peak_that_they_make
     most = suspect("region", 0, 8)
     assert each_once([most, peak]) == [most]
     assert each_once([peak, most]) == [peak]
+
+
+def test_a_thing_is_reported_once_whether_its_part_or_its_surroundings_were_found_too():
+    base, lamp, around = suspect("box", 0, 1), suspect("box", 0, 4), suspect("region", 0, 10)
+    assert each_once([base, lamp]) == each_once([lamp, around]) == [lamp]
+    assert each_once([base, lamp, around]) == [lamp]
+
+
+def test_a_rebuilt_front_does_not_give_way_to_a_door_in_it():
+    door, front = suspect("box", 0, 2), suspect("region", 0, 10)
+    assert each_once([door, front]) == [door, front]

@@ -1,9 +1,10 @@
 """What else is marked where a street changed throughout."""
 
 import numpy as np
+import pytest
 import torch
 
-from streetdiff.detect.default.widespread import with_remainder
+from streetdiff.detect.default.widespread import count_evidence, with_remainder
 from streetdiff.detect.detection import MaskClass
 from streetdiff.detect.masks import Region
 
@@ -33,3 +34,8 @@ def test_a_scrap_is_marked_only_where_it_touches_a_thing(detector, photo):
     (whole,) = with_remainder(predictions, thing + touching + apart, [found])
     assert whole.mask[scrap].all()
     assert not whole.mask[features.on_canvas(apart) > 0].any()
+
+
+def test_changes_are_counted_by_their_confidence_and_a_lone_one_is_no_evidence():
+    counts = [count_evidence(torch.tensor(x))["changes"] for x in ([], [0.9], [0.9, 0.8, 0.3])]
+    assert counts == pytest.approx([0, 0, np.log(2)])

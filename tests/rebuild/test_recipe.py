@@ -4,6 +4,7 @@ import hashlib
 import sys
 
 import numpy as np
+import pandas as pd
 import pytest
 import torch
 from safetensors.numpy import load_file
@@ -109,3 +110,11 @@ def test_a_regression_recovers_the_weights_that_made_its_labels():
     score = Score({"part": {"width": 0, "bias": 0}}, 0.5, 0.5)
     calibration.fit_regression(score, "part", evidence, truth)
     assert score["part"].plain() == pytest.approx({"width": 0.2, "bias": -11}, rel=0.05)
+
+
+def test_a_pair_is_changed_exactly_if_it_has_a_sure_thing_and_no_held_out_photograph_is_reused():
+    pairs, things = map(pd.read_csv, (labelled.MORE_PAIRS, labelled.MORE_THINGS))
+    assert {*pairs.query("changed == 1")["id"]} == {*things.query("sure == 1")["id"]}
+    assert not {*pairs.query("changed == 0")["id"]} & {*things["id"]}
+    used = {split: {*own["before"], *own["after"]} for split, own in pairs.groupby("split")}
+    assert not used["train"] & used["further"]

@@ -1,5 +1,6 @@
 """A video file: what its tags say of when it was filmed, and its frames, upright."""
 
+import math
 import re
 from collections.abc import Iterator, Mapping
 from contextlib import suppress
@@ -93,7 +94,7 @@ class Video:
                 tags, fps = stream.metadata | container.metadata, float(stream.guessed_rate or 25)
                 speed_up = _speed_up(tags, fps)
                 start, zoned = _start(tags, path.stem, (duration_s or 0) * (speed_up or 1))
-                size, display = (stream.width, stream.height), _display(container, stream)
+                size, display = _size(stream), _display(container, stream)
                 return cls(path, size, fps, duration_s or None, start, zoned, speed_up, display)
         except av.FFmpegError as error:
             raise InputError(
@@ -158,12 +159,17 @@ def _footage(container: InputContainer, path: Path) -> VideoStream:
     streams = [one for one in streams if one.frames != 1] or streams
     if not streams:
         raise InputError(f"{path} holds no video stream.")
-    main = max(streams, key=lambda one: one.width * one.height)
-    twins = sum((one.width, one.height) == (main.width, main.height) for one in streams)
+    main = max(streams, key=lambda one: math.prod(_size(one)))
+    width, height = _size(main)
+    twins = sum(_size(one) == (width, height) for one in streams)
     # Two squares are fisheyes, and two strips are a cube's faces. A dashcam's two views are 16:9.
-    if twins > 1 and not main.height < main.width < 2.5 * main.height:
+    if twins > 1 and not height < width < 2.5 * height:
         raise unstitched(path)
     return main
+
+
+def _size(stream: VideoStream) -> tuple[int, int]:
+    return stream.codec_context.width, stream.codec_context.height
 
 
 def _display(container: InputContainer, stream: VideoStream) -> Matrix:

@@ -26,10 +26,11 @@ from streetdiff.detect.default.score import (
     CONDITIONS,
     WAYS_TO_DIFFER,
     Evidence,
+    as_evidence,
     surprise,
 )
 from streetdiff.detect.default.suspects import Suspect, shortlist
-from streetdiff.detect.default.widespread import MARKED_FROM, scene_evidence
+from streetdiff.detect.default.widespread import MARKED_FROM, count_evidence, scene_evidence
 from streetdiff.detect.detection import MaskClass, Side
 from streetdiff.detect.masks import pieces
 from streetdiff.detect.pipeline import detector_fingerprint
@@ -190,7 +191,8 @@ class Tuning:
         )
         shortlisted = np.isin(np.arange(len(rows)), chosen)
         rest = _rest(changed, [*compress(suspects, on & shortlisted)], suspects[0])
-        scene = scene_evidence(predictions, changed)
+        confidences = detector.score.last_look(as_evidence(seen)).sigmoid()
+        scene = scene_evidence(predictions, changed) | count_evidence(confidences)
         kept = (
             *(rows[known], shortlisted[known], ~on[known], fits[:, known]),
             [float(scene[name]) for name in detector.score["widespread"].names],

@@ -17,10 +17,10 @@ from streetdiff.detect.detection import SIDES, Side
 from streetdiff.imagery.pixels import Rgb, size_of
 from streetdiff.models.siglip import SiglipImages
 
-EVIDENCE = ("looked", "clarity", "fleeting", "weather")
+EVIDENCE = ("looked", "clarity", "temporary_gap", "weather")
 """1, for a suspect whose crops were seen; by how much its crop is liker its kind than the average
-one; the log-odds that the liker of the two shows a temporary thing; and the probability that the
-liker shows snow, shade or glare."""
+one; the most by which the two differ in the probability of one group of temporary things; and the
+higher of their probabilities of snow, shade or glare."""
 PLACE_CONTEXT = 0.3
 """The margin around a suspect's place, which is known only roughly."""
 SHARPNESS = 70
@@ -47,9 +47,9 @@ def closer_look(
         number = kinds.LABELS.index(kind := kinds.likeliest_kind(here + suspect.logits))
         names.append(Name(kind, bool(there[number] > max(here[number], there.max()) - SAME_KIND)))
         meanings = torch.tensor(vectors)
-        fleeting = float(temporary_chances(meanings).sum(dim=0).max().logit(eps=1e-3))
+        temporary_gap = float(temporary_chances(meanings).diff(dim=1).abs().max())
         weather = float(weather_chances(meanings).max())
-        rows.append((1, here[number] - here.mean(), fleeting, weather))
+        rows.append((1, here[number] - here.mean(), temporary_gap, weather))
     return names, pd.DataFrame(rows, columns=EVIDENCE, dtype=np.float32)
 
 

@@ -28,7 +28,12 @@ from streetdiff.detect.default.predictions import Predictions, opposite, patch_e
 from streetdiff.detect.default.score import Score, as_evidence
 from streetdiff.detect.default.suspects import Suspect, each_once, shortlist, suspects_in
 from streetdiff.detect.default.things import Things
-from streetdiff.detect.default.widespread import MARKED_FROM, scene_evidence, with_remainder
+from streetdiff.detect.default.widespread import (
+    MARKED_FROM,
+    count_evidence,
+    scene_evidence,
+    with_remainder,
+)
 from streetdiff.detect.detection import (
     SIDES,
     Detection,
@@ -50,9 +55,9 @@ from streetdiff.models.sam2 import Sam2
 
 REMEMBERED_PHOTOGRAPHS = 12
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
-TILED_FROM = 0.12
-"""The pair's confidence, by the rough maps, from which SigLIP also sees its tiles. They seldom
-lift a pair far from below this."""
+TILED_FROM = 0.25
+"""The pair's confidence, by the rough maps, from which SigLIP also sees its tiles. They made no
+`train` pair `changed` from below this."""
 LOOKED_AT = 0.2
 """The confidence from which a suspect's crops are seen. They seldom make a change of a lower."""
 LISTED = 0.5
@@ -117,7 +122,8 @@ class Detector:
         score = max((one.pair_confidence for one in findings), default=0.0)
         sure = {one.suspect: one for one in self._changes(findings, score)}
         changes = [sure[suspect] for suspect in each_once([*sure])]
-        scene = scene_evidence(predictions, changed)
+        confidences = torch.tensor([one.confidence for one in findings])
+        scene = scene_evidence(predictions, changed) | count_evidence(confidences)
         widespread = bool(self.score["widespread"](scene).sigmoid() > MARKED_FROM)
         regions = [*self._outlined(changes, predictions, widespread)]
         for side, own in predictions.items():

@@ -32,6 +32,8 @@ POSE_SPREAD = np.array([0.1, 0.03, 0.12, 0.03, 0.6, 0.4, 0.2, 0.14, 0.7, 0.1])
 """The usual size of each of `_Pose.of`'s numbers. They settle what the matches leave open."""
 FLAT_SHARE = 0.86, 0.95
 """Of the matches, that one homography explains: at most after a drive, at least from one spot."""
+SHIFT_SUFFICES = 0.9
+"""For a strip: the share of the pose's verified matches from which a plain shift is preferred."""
 NEAR = 0.15
 """The nearness of a thing about seven camera heights away."""
 
@@ -72,7 +74,7 @@ class Layout:
 
     @property
     def is_strip(self) -> bool:
-        """A slice of a panorama, of which a pinhole's pose cannot tell what was passed."""
+        """As wide as a slice of a panorama, of which no pinhole's pose tells what was passed."""
         return self.shape[1] > 3 * self.shape[0]
 
     @property
@@ -113,34 +115,66 @@ def register(own: Layout, other: Layout, matches: Matches, likeness: torch.Tenso
     """`likeness` holds the cosine of every two of the photograph's own patches."""
     if len(matches.weights) < MIN_ANCHORS:
         return _frame_on_frame(own, other)
-    pose, fit = _fitted(own, other, matches)
-    grid, at = positions(own.shape).numpy(), own.patch_at(matches.own)
-    nearness, rays = own.nearness.ravel(), own.rays(grid)
-    depth = _Depth.of(fit, nearness[at], 1.0 if own.is_strip else _one_viewpoint(matches))
+    nearby = (1 + cdist(positions(own.shape), matches.own, "sqeuclidean") / 6) ** -2
+    alike = np.exp(6 * (likeness.numpy()[:, own.patch_at(matches.own)] - 0.7)).clip(0, 1.5)
+    posed = _refined(_posed(own, other, matches, nearby * alike), own, other, matches, nearby)
+    if not own.is_strip:
+        return posed
+    # A panorama has no one epipole, so a pinhole's pose would bend whatever has no match.
+    shifted = _refined(_shifted(own, matches), own, other, matches, nearby)
+    return shifted if shifted.verified > SHIFT_SUFFICES * posed.verified else posed
 
-    # ρ spreads from each match to the patches near it that look alike and stand as far away.
-    nearby = (1 + cdist(grid, matches.own, "sqeuclidean") / 6) ** -2
-    alike = np.exp(6 * (likeness.numpy()[:, at] - 0.7)).clip(0, 1.5)
+
+@dataclass(frozen=True)
+class _Motion:
+    """What the camera's movement alone explains."""
+
+    target: Array
+    """For each patch, its place in the other photograph."""
+    trusted: Array
+    """For each match, its weight as far as it fits the movement."""
+    usual: Array | float = 1.0
+    """For each match, from 0 to 1: how well it agrees with its neighbours about the depth."""
+    travel: float = 0.0
+
+
+def _posed(own: Layout, other: Layout, matches: Matches, akin: Array) -> _Motion:
+    """ρ spreads from each match to the patches that are `akin` to it and stand as far away."""
+    pose, fit = _fitted(own, other, matches)
+    nearness, at = own.nearness.ravel(), own.patch_at(matches.own)
+    depth = _Depth.of(fit, nearness[at], 1.0 if own.is_strip else _one_viewpoint(matches))
     abreast = np.exp(-((np.log((nearness[:, None] + 0.05) / (nearness[at] + 0.05)) / 0.85) ** 2))
     trusted = fit.weights * depth.plausible
-    kernel, usual = nearby * alike * abreast * trusted / (1 + (fit.errors / 0.1) ** 2), 1.0
+    kernel, usual = akin * abreast * trusted / (1 + (fit.errors / 0.1) ** 2), 1.0
     for _ in range(2):
         pull = kernel * usual
         rho = (pull @ fit.rho + 0.05 * depth.expected(nearness)) / (pull.sum(axis=1) + 0.05)
         usual = 1 / (1 + ((fit.rho - rho[at]) / (fit.errors + 0.05)) ** 2)
-    target = other.places(pose.moved(rays, rho))
+    target = other.places(pose.moved(own.rays(positions(own.shape).numpy()), rho))
+    return _Motion(target, trusted, usual, abs(depth.travel) * (1 - depth.flatness))
 
-    # What the pose leaves over, such as a lens's distortion, is smoothed and added.
-    left_over = matches.other - target[at] - (matches.own - grid[at])
-    pull = nearby * trusted * usual / (1 + (left_over**2).sum(axis=1) / 4)
+
+def _shifted(own: Layout, matches: Matches) -> _Motion:
+    steps = matches.other - matches.own
+    shift = np.quantile(steps, 0.5, axis=0, weights=matches.weights, method="inverted_cdf")
+    return _Motion(positions(own.shape).numpy() + shift, matches.weights)
+
+
+def _refined(
+    motion: _Motion, own: Layout, other: Layout, matches: Matches, nearby: Array
+) -> Registration:
+    """What the motion leaves over, such as a lens's distortion, is smoothed and added."""
+    grid, at = positions(own.shape).numpy(), own.patch_at(matches.own)
+    left_over = matches.other - motion.target[at] - (matches.own - grid[at])
+    pull = nearby * motion.trusted * motion.usual / (1 + (left_over**2).sum(axis=1) / 4)
     bend = pull @ left_over / (pull.sum(axis=1, keepdims=True) + 0.15)
-    verified = trusted * (np.linalg.norm(left_over - bend[at], axis=1) < 1.2)
+    verified = motion.trusted * (np.linalg.norm(left_over - bend[at], axis=1) < 1.2)
 
-    landings = torch.tensor(target + bend).float().view(*own.shape, 2)
+    landings = torch.tensor(motion.target + bend).float().view(*own.shape, 2)
     anchored = torch.tensor(np.bincount(at, verified, len(grid)) > 0).view(own.shape)
     return Registration(
         Flow.through(landings, other.shape, anchored),
-        abs(depth.travel) * (1 - depth.flatness),
+        motion.travel,
         float(verified.sum()),
         float(verified.sum() / matches.weights.sum()),
     )

@@ -52,6 +52,10 @@ MIN_LOG_ODDS = -5.5
 """Of the first look. No suspect from below this became a change on the `train` rows."""
 BOX_LEAD = 1.0
 """In log-odds. A box is tighter than a region, and parts two things that stand side by side."""
+PART, CORE = 0.1, 0.35
+"""Shares of a suspect's change. From the first, one within it is only a part of it. From the
+second, a thing within a region is what changed, and the rest of the region its surroundings. Chosen
+by which fitted the `train` rows' boxes better."""
 
 MIN_TINT = 12
 """The difference in a* and b* from which a wall is suspected of a new coat of paint."""
@@ -63,6 +67,7 @@ GROUPS = {
     "works": ("scaffolding", "construction site", "hoarding"),
     "barrier": ("barrier", "traffic cone"),
     "advert": ("poster", "banner", "graffiti"),
+    "heap": ("rubbish", "construction site"),
     "loose": ("bin", "rubbish", "container", "kiosk", "planter", "bench"),
     "fabric": ("building", "door or window", "fence", "wall"),
     "tree": ("tree",),
@@ -103,6 +108,11 @@ class Suspect:
         """Whether most of its change is under those others."""
         covers = [one.covers[self.side] for one in others]
         return self.share_in(np.max(covers, axis=0, initial=0)) >= 0.5
+
+    def holds(self, other: "Suspect", share: float) -> bool:
+        """Whether a smaller one in its photograph lies in it, and has that share of its change."""
+        within = other.side == self.side and other.lies_in([self])
+        return within and share <= self.share_in(other.covers[self.side]) < 0.5
 
 
 def suspects_in(
@@ -197,7 +207,19 @@ def each_once(changes: Sequence[Suspect]) -> list[Suspect]:
         return one.lies_in(boxes + (parts if len(parts) > 1 else likelier))
 
     kept = [x for n, x in enumerate(changes) if x.source == "temporary" and not gives_way(n, x)]
-    return kept + [one for one in changes if one.source != "temporary" and not one.lies_in(kept)]
+    kept += [one for one in changes if one.source != "temporary" and not one.lies_in(kept)]
+    return _without_nesting(kept)
+
+
+def _without_nesting(changes: Sequence[Suspect]) -> list[Suspect]:
+    """A lamp's base gives way to the lamp, and the region round a poster to the poster."""
+    things = [one for one in changes if one.source != "region"]
+    kept = [x for x in changes if x in things or not any(x.holds(one, CORE) for one in things)]
+    return [
+        part
+        for part in kept
+        if not any(x.source in ("box", part.source) and x.holds(part, PART) for x in kept)
+    ]
 
 
 def _change_in(covers: Floats, changed: Tensor | Floats) -> Floats:

@@ -1,4 +1,4 @@
-"""Where a photograph shows things that seldom stay long: building works, barriers, cranes, adverts.
+"""Where a photograph shows what seldom stays long: works, barriers, cranes, adverts and heaps.
 
 They are most of what changes in a street, and they fit boxes badly. SigLIP 2 reads each patch
 against descriptions of them and of ordinary scenery. Each peak of the resulting maps is a suspect.
@@ -36,6 +36,10 @@ TEMPORARY = {
     ),
     "crane": _listed("a tower crane, construction cranes"),
     "advert": _listed("a banner, an advertising billboard, a poster, graffiti, a mural"),
+    "heap": _listed(
+        """a pile of rubble, a pile of debris, a pile of rubbish, garbage bags,
+        a pile of sand or gravel, a stack of building materials"""
+    ),
 }
 """Each group, and the descriptions by which it is known."""
 SCENERY = _listed(

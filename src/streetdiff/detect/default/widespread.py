@@ -17,7 +17,7 @@ from streetdiff.detect.detection import Direction, MaskClass, Side, Surface
 from streetdiff.detect.masks import Region, area, pieces
 from streetdiff.imagery.pixels import Mask
 
-MARKED_FROM = 0.25
+MARKED_FROM = 0.15
 """The probability of widespread change from which all that differs is marked, and not only the
 suspects that passed. Chosen by cross-validation: from lower, parallax and seasons are marked."""
 
@@ -29,6 +29,11 @@ def scene_evidence(predictions: Predictions, changed: Mapping[Side, Tensor]) -> 
     rows = [_of_scene(own, changed[side]) for side, own in predictions.items()]
     means = {name: torch.stack([row[name] for row in rows]).mean() for name in rows[0]}
     return means | {"common_view": min(own.compared.float().mean() for own in predictions.values())}
+
+
+def count_evidence(confidences: Tensor) -> dict[str, Tensor]:
+    """How many of the shortlisted suspects are changes. Light and parallax make few of them so."""
+    return {"changes": confidences.sum().clamp(min=1).log()}
 
 
 def with_remainder(

@@ -47,7 +47,8 @@ KEYPOINTS, KEYPOINT_PX = 600, 512
 """The most that are kept of a flat frame, and the longer side at which they are sought."""
 PANORAMA_SCALE = 3
 """A panorama gets this many times a flat frame's patches, keypoints, pixels and boxes."""
-REGION_FROM, LEAST_RISE = {"works": -0.5, "barrier": -1.5, "crane": -2.0, "advert": 0.0}, 0.5
+REGION_FROM = {"works": -0.5, "barrier": -1.5, "crane": -2.0, "advert": 0.0, "heap": 0.0}
+LEAST_RISE = 0.5
 """In log-odds: where a region of each map ends, and how far its peak is above that. Chosen by eye
 on London's `works` route."""
 RULED_OUT = -100.0
