@@ -99,7 +99,7 @@ def relit(detector: Detector, pairs: Sequence[Labelled]) -> Iterator[Labelled]:
             pixels = on_another_day(
                 pair.after.load(), surfaces, rng, 1.3, winter=rng.random() < 0.5
             )
-            yield Labelled("relit", pair.name, pair.after, InMemory(pixels), False)
+            yield Labelled("relit", pair.name, pair.after, InMemory(pixels), False, stageable=False)
 
 
 def road_painted(

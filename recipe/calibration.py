@@ -1,6 +1,6 @@
 """Fitting the default detector's score, one part after another."""
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
@@ -26,7 +26,7 @@ from streetdiff.detect.default.score import (
     surprise,
 )
 from streetdiff.detect.default.suspects import shortlist
-from streetdiff.detect.default.widespread import count_evidence, scene_evidence
+from streetdiff.detect.default.widespread import count_evidence
 from streetdiff.engine.progress import track
 
 DESIGN = {
@@ -59,6 +59,7 @@ START = (
 """The biases from which fitting starts. The others start from 0."""
 WEIGHTS = {
     "tsunami": 0.2,
+    "revisit": 0.5,
     "unclear": 0.5,
     "rebuilds": 0.6,
     "added": 0.6,
@@ -94,20 +95,26 @@ def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> S
     patches = as_evidence(patch_table(detector, pairs))
     fit_regression(score, "patch", patches, patches["changed"])
     cut_outs = cut_outs_in(detector, data)
-    studied = [one for one in studies(detector, pairs, cut_outs) if one.suspects]
+    studied, weathered, local = (
+        [one for one in studies(detector, [*some], cut_outs) if one.suspects]
+        for some in (pairs, relit(detector, pairs), windows(pairs))
+    )
     strangers = [
         place_evidence(detector.predict(one.before, one.after)) for one in other_places(pairs, data)
     ]
     fit_gate(score, studied, strangers)
-    seen = fit_suspects(detector, studied)
-    local = (one for one in studies(detector, [*windows(pairs)], cut_outs) if one.suspects)
+    seen = fit_suspects(detector, studied, weathered)
     seen += [looked_at(detector, shortlisted(score, one)) for one in local]
-    fit_widespread(score, seen, scenes_of(detector, relit(detector, pairs)))
+    fit_widespread(score, seen)
     return score
 
 
-def fit_suspects(detector: Detector, studied: Sequence[Studied]) -> list[Studied]:
+def fit_suspects(
+    detector: Detector, studied: Sequence[Studied], weathered: Sequence[Studied]
+) -> list[Studied]:
     """All the parts that weigh a suspect's evidence, and the thresholds.
+
+    Simulated weather enters only the last look, which is the first that can tell it from a thing.
 
     Returns:
         The pairs as the last look saw them: shortlisted, with the evidence of their crops.
@@ -120,12 +127,14 @@ def fit_suspects(detector: Detector, studied: Sequence[Studied]) -> list[Studied
     for way in ("repainted", "felled"):
         fit_rare_way(score, way, others)
     fit_second_look(score, [shortlisted(score, one) for one in usual])
-    listed = [shortlisted(score, one) for one in studied if one.pair.group not in RARE_WAYS]
+    common = (one for one in (*studied, *weathered) if one.pair.group not in RARE_WAYS)
+    listed = [shortlisted(score, one) for one in common]
     seen = [looked_at(detector, one) for one in track(listed, "Looking closer", len(listed))]
     fit_last_look(score, _with(seen, "looked == 1"))
     comparable = [one for one in seen if score["place"](one.place) > 0]
     fit_pair(score, [one for one in comparable if one.pair.group == "london"])
-    fit_overlooked(score, [x for x in comparable if x.pair.group not in (*STAGED, "unclear")])
+    left_out = (*STAGED, "relit", "unclear")
+    fit_overlooked(score, [one for one in comparable if one.pair.group not in left_out])
     # Earlier, its suspects would enter the second look's fit, which then does worse on real pairs.
     fit_rare_way(score, "road_painted", others)
     return seen
@@ -156,24 +165,16 @@ def fit_gate(score: Score, studied: Sequence[Studied], strangers: Sequence[Evide
     score["place"].bias.sub_(score["place"](evidence)[~same].quantile(1 - STRANGERS))
 
 
-def scenes_of(detector: Detector, pairs: Iterable[Labelled]) -> list[Evidence]:
-    predictions = (detector.predict(one.before, one.after) for one in pairs)
-    return [scene_evidence(one, detector.changed_patches(one)) for one in predictions]
-
-
-def fit_widespread(score: Score, seen: Sequence[Studied], weathered: Sequence[Evidence]) -> None:
+def fit_widespread(score: Score, seen: Sequence[Studied]) -> None:
     """The pairs with masks and their windows, against those where at most a few things changed."""
-
-    def counted(one: Studied) -> Evidence:
-        return one.scene | count_evidence(score.last_look(as_evidence(one.evidence)).sigmoid())
-
-    known = (x for x in seen if x.pair.mask is not None or x.pair.things or not x.pair.changed)
-    rows = [
-        *((counted(x), x.pair.mask is not None, _cost_of_flooding(x.pair)) for x in known),
-        *(({**scene, **count_evidence(torch.ones(1))}, False, 1.0) for scene in weathered),
+    known = [x for x in seen if x.pair.mask is not None or x.pair.things or not x.pair.changed]
+    scenes = [
+        one.scene | count_evidence(score.last_look(as_evidence(one.evidence)).sigmoid())
+        for one in known
     ]
-    scenes, truth, weights = zip(*rows, strict=True)
-    fit_regression(score, "widespread", _stacked(scenes), *map(torch.tensor, (truth, weights)))
+    truth = torch.tensor([one.pair.mask is not None for one in known])
+    weights = torch.tensor([_cost_of_flooding(one.pair) for one in known])
+    fit_regression(score, "widespread", _stacked(scenes), truth, weights)
 
 
 def _cost_of_flooding(pair: Labelled) -> float:

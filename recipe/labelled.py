@@ -3,6 +3,7 @@
 import math
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from itertools import combinations
 from pathlib import Path
 from typing import Any
 
@@ -55,8 +56,8 @@ class Labelled:
 
 
 def real_pairs(data: Path, london: Path, rebuilds: Path) -> list[Labelled]:
-    streets = [*_london(london)]
-    return [*streets, *_passes(london, streets), *_others(data, rebuilds), *_lenses(data)]
+    streets, others = [*_london(london)], [*_others(data, rebuilds)]
+    return [*streets, *_passes(london, streets), *others, *_revisits(others), *_lenses(data)]
 
 
 def other_places(pairs: Sequence[Labelled], data: Path) -> Iterator[Labelled]:
@@ -126,6 +127,15 @@ def _passes(folder: Path, streets: Sequence[Labelled]) -> Iterator[Labelled]:
             yield Labelled("one pass", Path(row.path).stem, *pictures, False)
         elif 4 <= row.step_m < 16 and row.near:
             yield Labelled("nearby", Path(row.path).stem, *pictures, False, stageable=False)
+
+
+def _revisits(pairs: Sequence[Labelled]) -> Iterator[Labelled]:
+    """Michigan's standpoint is listed visit after visit. Any two of its visits are unchanged."""
+    listed = [one for one in pairs if one.group == "michigan"]
+    visits = [listed[0].before, *(one.after for one in listed)]
+    for (first, before), (second, after) in combinations(enumerate(visits), 2):
+        if second > first + 1:
+            yield Labelled("revisit", f"{first}-{second}", before, after, False, stageable=False)
 
 
 def _lenses(data: Path) -> Iterator[Labelled]:
