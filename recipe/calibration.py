@@ -103,18 +103,15 @@ def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> S
         place_evidence(detector.predict(one.before, one.after)) for one in other_places(pairs, data)
     ]
     fit_gate(score, studied, strangers)
-    seen = fit_suspects(detector, studied, weathered)
-    seen += [looked_at(detector, shortlisted(score, one)) for one in local]
+    seen = fit_suspects(detector, studied)
+    # Fitted on simulated weather too, the suspects' parts take plain new things for weather.
+    seen += [looked_at(detector, shortlisted(score, one)) for one in (*weathered, *local)]
     fit_widespread(score, seen)
     return score
 
 
-def fit_suspects(
-    detector: Detector, studied: Sequence[Studied], weathered: Sequence[Studied]
-) -> list[Studied]:
+def fit_suspects(detector: Detector, studied: Sequence[Studied]) -> list[Studied]:
     """All the parts that weigh a suspect's evidence, and the thresholds.
-
-    Simulated weather enters only the last look, which is the first that can tell it from a thing.
 
     Returns:
         The pairs as the last look saw them: shortlisted, with the evidence of their crops.
@@ -127,13 +124,12 @@ def fit_suspects(
     for way in ("repainted", "felled"):
         fit_rare_way(score, way, others)
     fit_second_look(score, [shortlisted(score, one) for one in usual])
-    common = (one for one in (*studied, *weathered) if one.pair.group not in RARE_WAYS)
-    listed = [shortlisted(score, one) for one in common]
+    listed = [shortlisted(score, one) for one in studied if one.pair.group not in RARE_WAYS]
     seen = [looked_at(detector, one) for one in track(listed, "Looking closer", len(listed))]
     fit_last_look(score, _with(seen, "looked == 1"))
     comparable = [one for one in seen if score["place"](one.place) > 0]
     fit_pair(score, [one for one in comparable if one.pair.group == "london"])
-    left_out = (*STAGED, "relit", "unclear")
+    left_out = (*STAGED, "unclear")
     fit_overlooked(score, [one for one in comparable if one.pair.group not in left_out])
     # Earlier, its suspects would enter the second look's fit, which then does worse on real pairs.
     fit_rare_way(score, "road_painted", others)
