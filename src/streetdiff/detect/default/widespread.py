@@ -19,7 +19,7 @@ from streetdiff.imagery.pixels import Mask
 
 MARKED_FROM = 0.15
 """The probability of widespread change from which all that differs is marked, and not only the
-suspects that passed. Chosen by cross-validation: from lower, parallax and seasons are marked."""
+suspects that passed. Chosen on the `train` rows: from lower, parallax and seasons are marked."""
 
 _PASSING = {MaskClass.TRANSIENT: Surface.MOVER, MaskClass.VEGETATION: Surface.PLANT}
 
