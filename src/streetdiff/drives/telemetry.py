@@ -130,7 +130,7 @@ def _box(file: BinaryIO, *path: bytes) -> bytes:
 def _nmea_stream(video: Video, _: BinaryIO) -> list[Fix]:
     """Sentences in subtitles or a data stream."""
     with opened(video.path) as container:
-        streams = [*container.streams.subtitles, *container.streams.data]
+        streams = (*container.streams.subtitles, *container.streams.data)
         first_s, fixes = (container.start_time or 0) / av.time_base, list[Fix]()
         for packet in container.demux(streams) if streams else ():
             if packet.pts is not None and packet.time_base and b"RMC," in bytes(packet):
