@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -13,9 +14,11 @@ from torch.nn.functional import binary_cross_entropy_with_logits
 
 from recipe.alterations import cut_outs_in, relit
 from recipe.labelled import Labelled, other_places, windows
-from recipe.study import Studied, patch_table, studies
+from recipe.study import Studied, dense_table, studies
 from streetdiff.detect.default.comparability import place_evidence
 from streetdiff.detect.default.detector import Detector
+from streetdiff.detect.default.predictions import Predictions, patch_evidence
+from streetdiff.detect.default.residuals import PATCH_SIDE_PX, pixel_evidence
 from streetdiff.detect.default.score import (
     CONDITIONS,
     RARE_WAYS,
@@ -31,19 +34,20 @@ from streetdiff.engine.progress import track
 
 DESIGN = {
     "patch": "head likeness likeness_overall bare sky sky_in_one",
+    "pixel": "patch edges colour",
     "place": "verified agreement likeness texture best_likeness best_texture liker_elsewhere "
     "light_gap",
     "widespread": "changed alarm skyline common_view parallax changes",
     "replaced": "alarm twin likeness_anywhere likeness_around likeness_overall "
-    "thing level area crane barrier advert loose",
-    "rebuilt": "head changed deep_likeness_anywhere likeness_around area",
+    "thing level area crane barrier advert loose texture",
+    "rebuilt": "head changed deep_likeness_anywhere likeness_around area texture",
     "repainted": "tint tint_overall texture area verified",
     "felled": "tree_gone thing likeness_around travel",
     "road_painted": "ground head area travel",
     "shown": "at_edge one_drive",
     "lasting": "mover in_mover",
     "shortlisted": "usual head twin one_drive in_mover nothing",
-    "temporary": "peak peak_there peak_likeness alarm one_drive in_mover "
+    "temporary": "peak peak_likeness texture alarm one_drive in_mover "
     "is_barrier is_crane is_advert is_heap",
     "crops": "second region clarity temporary_gap weather "
     "matched_around nearness off_centre travel",
@@ -92,8 +96,7 @@ def unfitted() -> Score:
 def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> Score:
     """It becomes the detector's own, since each part's evidence depends on the earlier parts."""
     detector.score = score = unfitted()
-    patches = as_evidence(patch_table(detector, pairs))
-    fit_regression(score, "patch", patches, patches["changed"])
+    fit_masks(detector, pairs)
     cut_outs = cut_outs_in(detector, data)
     studied, weathered, local = (
         [one for one in studies(detector, [*some], cut_outs) if one.suspects]
@@ -108,6 +111,18 @@ def fitted_score(detector: Detector, pairs: Sequence[Labelled], data: Path) -> S
     seen += [looked_at(detector, shortlisted(score, one)) for one in (*weathered, *local)]
     fit_widespread(score, seen)
     return score
+
+
+def fit_masks(detector: Detector, pairs: Sequence[Labelled]) -> None:
+    """The parts that say which patches and which pixels of a changed pair differ."""
+
+    def of_pixels(predictions: Predictions) -> Evidence:
+        return pixel_evidence(predictions["after"], detector.changed_patches(predictions)["after"])
+
+    patches = as_evidence(dense_table(detector, pairs, partial(patch_evidence, side="after")))
+    fit_regression(detector.score, "patch", patches, patches["changed"])
+    pixels = as_evidence(dense_table(detector, pairs, of_pixels, step=PATCH_SIDE_PX // 2))
+    fit_regression(detector.score, "pixel", pixels, pixels["changed"])
 
 
 def fit_suspects(detector: Detector, studied: Sequence[Studied]) -> list[Studied]:

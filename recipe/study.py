@@ -1,6 +1,6 @@
 """Each labelled pair as the detector sees it: its suspects, their evidence, and which are right."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 
 import cv2
@@ -13,7 +13,8 @@ from recipe.alterations import CutOuts, felled, furnished, repainted, road_paint
 from recipe.labelled import Labelled
 from streetdiff.detect.default.comparability import place_evidence
 from streetdiff.detect.default.detector import Detector
-from streetdiff.detect.default.predictions import Predictions, patch_evidence
+from streetdiff.detect.default.predictions import Predictions
+from streetdiff.detect.default.score import Evidence
 from streetdiff.detect.default.suspects import Suspect
 from streetdiff.detect.default.things import areas, ious, overlaps
 from streetdiff.detect.default.widespread import scene_evidence
@@ -54,16 +55,22 @@ class Studied:
         )
 
 
-def patch_table(detector: Detector, pairs: Sequence[Labelled]) -> pd.DataFrame:
-    """A row for each patch of the pairs that have masks: its evidence, and whether it `changed`."""
+def dense_table(
+    detector: Detector,
+    pairs: Sequence[Labelled],
+    evidence_of: Callable[[Predictions], Evidence],
+    step: int = 1,
+) -> pd.DataFrame:
+    """A row for each patch or pixel, `step` apart, of the pairs that have masks: its evidence on
+    the after photograph, and whether it `changed`."""
     tables = []
-    for pair in track(pairs, "Comparing patches", len(pairs)):
+    for pair in track(pairs, "Comparing with masks", len(pairs)):
         if pair.mask is not None:
-            evidence = patch_evidence(detector.predict(pair.before, pair.after), "after")
-            grid = evidence["head"].shape[::-1]
+            evidence = evidence_of(detector.predict(pair.before, pair.after))
+            grid = next(iter(evidence.values())).shape[::-1]
             truth = cv2.resize(pair.mask.astype(np.float32), grid, None, 0, 0, cv2.INTER_AREA) > 0.5
-            columns = {name: layer.flatten().numpy() for name, layer in evidence.items()}
-            tables.append(pd.DataFrame(columns | {"changed": truth.ravel()}))
+            layers = {name: layer.numpy() for name, layer in evidence.items()} | {"changed": truth}
+            tables.append(pd.DataFrame({k: v[::step, ::step].ravel() for k, v in layers.items()}))
     return pd.concat(tables)
 
 

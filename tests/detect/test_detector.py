@@ -316,13 +316,16 @@ def test_a_car_that_fills_the_lane_is_not_lasting(detector, photo, car):
     assert (detection.mask()[on_car] == MaskClass.TRANSIENT).mean() > 0.7
 
 
-def test_a_board_behind_a_car_is_not_gone(detector, photo, car):
+def test_a_board_behind_a_car_is_not_gone_but_out_of_view(detector, photo, car):
     where = np.s_[415:465, 235:305]
     before = InMemory(with_board(photo("bridge").load(), where))
     after, on_car = with_car(before.load(), car)
     assert on_car[where].all()
     assert detector.detect(before, photo("bridge")).lasting
-    assert not detector.detect(before, after).lasting
+    detection = detector.detect(before, after)
+    assert not detection.lasting
+    assert (detection.mask("before")[where] == MaskClass.NOT_IN_VIEW).mean() > 0.7
+    assert (detection.mask()[on_car] == MaskClass.TRANSIENT).mean() > 0.7
 
 
 def test_snow_and_a_low_sun_are_no_change(detector, data):

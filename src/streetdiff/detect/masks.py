@@ -2,7 +2,7 @@
 
 import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 import cv2
@@ -117,6 +117,15 @@ class Region:
     drawn_on: Side
     label: str | None = None
     kind: str | None = None
+    counterpart: Mask | None = None
+    """Its place on the other photograph's canvas, where that is known better than by moving it."""
+
+    def mask_on(self, side: Side, warps: Mapping[Side, "DenseWarp"]) -> Mask:
+        if side == self.drawn_on:
+            return self.mask
+        if self.counterpart is not None:
+            return self.counterpart
+        return warps[self.drawn_on].move(self.mask, warps[side])
 
     def as_object(self, number: int, bbox: Box, bbox_before: Box) -> ChangedObject:
         label = self.label or self.kind or PLAIN_LABELS[self.mask_class]
@@ -153,6 +162,9 @@ class DenseWarp:
         pixels = pixel_positions(size_of(in_view)) / _scale(size_of(ids))
         to_other = cv2.transform(pixels, affine) * _scale(size_of(other))
         return cls(size_of(ids), in_view, to_other.astype(np.float32))
+
+    def without(self, unseen: Mask) -> Self:
+        return replace(self, in_view=self.in_view & ~unseen)
 
     def move(self, mask: Mask, other: "DenseWarp") -> Mask:
         """A thing on this canvas, moved in one piece to the other's.
@@ -203,7 +215,7 @@ def draw_on(
     regions: Mapping[int, Region], side: Side, warps: Mapping[Side, DenseWarp]
 ) -> tuple[Labels, dict[int, Box]]:
     """The map of the regions' numbers on one photograph, and their boxes there."""
-    warp, other = warps[side], warps["after" if side == "before" else "before"]
+    warp = warps[side]
 
     def layer(number: int) -> tuple[bool, bool, int]:
         """Foliage lies lowest. What this photograph shows lies on top, the smallest uppermost."""
@@ -218,9 +230,7 @@ def draw_on(
     _fill(ids, ~warp.in_view, NOT_IN_VIEW_ID)
     boxes = {}
     for number in sorted(regions, key=layer):
-        region = regions[number]
-        mask = region.mask if region.drawn_on == side else other.move(region.mask, warp)
-        boxes[number] = _fill(ids, mask & warp.in_view, number)
+        boxes[number] = _fill(ids, regions[number].mask_on(side, warps) & warp.in_view, number)
     return ids, boxes
 
 

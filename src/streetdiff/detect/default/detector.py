@@ -23,10 +23,24 @@ from streetdiff.detect.default.features import Contents, ImageFeatures, affine_b
 from streetdiff.detect.default.head import CLASSES, Head
 from streetdiff.detect.default.lettering import reworded_signs
 from streetdiff.detect.default.matching import COARSE_PATCHES, Descriptors, Keypoints, Landmarks
-from streetdiff.detect.default.outlines import outlines, passing_things
-from streetdiff.detect.default.predictions import Predictions, opposite, patch_evidence, predict
-from streetdiff.detect.default.score import Score, as_evidence
-from streetdiff.detect.default.suspects import Suspect, each_once, shortlist, suspects_in
+from streetdiff.detect.default.occlusion import hidden_things
+from streetdiff.detect.default.outlines import MIN_CHANGED, outlines, passing_things
+from streetdiff.detect.default.predictions import (
+    Prediction,
+    Predictions,
+    opposite,
+    patch_evidence,
+    predict,
+)
+from streetdiff.detect.default.residuals import pixel_evidence
+from streetdiff.detect.default.score import Evidence, Score, as_evidence
+from streetdiff.detect.default.suspects import (
+    Suspect,
+    each_once,
+    shortlist,
+    spot_evidence,
+    suspects_in,
+)
 from streetdiff.detect.default.things import Things
 from streetdiff.detect.default.widespread import (
     MARKED_FROM,
@@ -49,15 +63,16 @@ from streetdiff.detect.masks import Region, canvas_size, enlarged, on_canvas, on
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import Mask, Rgb, size_of
+from streetdiff.imagery.pixels import Floats, Mask, Rgb, size_of
 from streetdiff.models.runtime import Runtime, device_named
 from streetdiff.models.sam2 import Sam2
 
 REMEMBERED_PHOTOGRAPHS = 12
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
-TILED_FROM = 0.25
-"""The pair's confidence, by the rough maps, from which SigLIP also sees its tiles. They made no
-`train` pair `changed` from below this."""
+READ_FROM, TILED_FROM = 0.35, 0.1
+"""The pair's confidence from which SigLIP reads a photograph, were a temporary thing at its least
+like spot; and, by that reading, from which it also reads its tiles. Neither loses a change that is
+found in London's `train` pairs."""
 LOOKED_AT = 0.2
 """The confidence from which a suspect's crops are seen. They seldom make a change of a lower."""
 LISTED = 0.5
@@ -113,24 +128,16 @@ class Detector:
         predictions = self.predict(before, after, ignored)
         gate = Gate(predictions, self.score)
         if self.settings.gate and (why := gate.obstacle(placed=placed)):
-            return replace(_drawn([], predictions), obstacle=why)
+            return replace(_drawn([], predictions, {}), obstacle=why)
         changed = self.changed_patches(predictions)
-        suspects, evidence = self.suspects(predictions, changed, rough=True)
-        if not self._is_plainly_unchanged(suspects, evidence):
-            suspects, evidence = self.suspects(predictions, changed)
-        findings = self._findings(suspects, evidence, before, after)
+        findings = self._findings(*self.suspects(predictions, changed), before, after)
         score = max((one.pair_confidence for one in findings), default=0.0)
         sure = {one.suspect: one for one in self._changes(findings, score)}
         changes = [sure[suspect] for suspect in each_once([*sure])]
         confidences = torch.tensor([one.confidence for one in findings])
-        scene = scene_evidence(predictions, changed) | count_evidence(confidences)
-        widespread = bool(self.score["widespread"](scene).sigmoid() > MARKED_FROM)
-        regions = [*self._outlined(changes, predictions, widespread)]
-        for side, own in predictions.items():
-            regions += passing_things(own, changed[side])
-        if widespread:
-            regions = with_remainder(predictions, changed["after"], regions)
-        detection = replace(_drawn(regions, predictions), score=score)
+        regions = self._regions(changes, confidences, predictions, changed)
+        hidden = {side: hidden_things(own, regions) for side, own in predictions.items()}
+        detection = replace(_drawn(regions, predictions, hidden), score=score)
         if detection.lasting or not self.settings.gate:
             return detection
         # Positions can prove the place, but only the photographs can show that it is unchanged.
@@ -149,21 +156,17 @@ class Detector:
         """The probability that each patch is part of a change, were the pair known to have one."""
         return {s: self.score["patch"](patch_evidence(predictions, s)).sigmoid() for s in SIDES}
 
+    def changed_pixels(self, own: Prediction, changed: Tensor) -> Floats:
+        """The same on a photograph's canvas, from that of its patches."""
+        chances = self.score["pixel"](pixel_evidence(own, changed)).sigmoid()
+        return own.own.on_canvas(chances) * own.own.on_canvas(own.compared)
+
     def suspects(
-        self, predictions: Predictions, changed: Mapping[Side, Tensor], *, rough: bool = False
+        self, predictions: Predictions, changed: Mapping[Side, Tensor]
     ) -> tuple[list[Suspect], pd.DataFrame]:
         """Of both photographs, and a row of evidence for each."""
-        maps = {
-            side: one.own.contents.rough_temporary if rough else one.own.contents.temporary
-            for side, one in predictions.items()
-        }
-        suspects, tables = zip(
-            *(
-                suspects_in(own, opposite(predictions, own), changed[side], maps)
-                for side, own in predictions.items()
-            ),
-            strict=True,
-        )
+        each = (self._suspects_in(x, predictions, changed[s]) for s, x in predictions.items())
+        suspects, tables = zip(*each, strict=True)
         return [*chain(*suspects)], pd.concat(tables, ignore_index=True)
 
     def look_closer(
@@ -229,10 +232,22 @@ class Detector:
             found |= max(readings, key=lambda segment: segment.quality).mask
         return enlarged(found, size_of(photograph)) > 0
 
-    def _is_plainly_unchanged(self, suspects: Sequence[Suspect], evidence: pd.DataFrame) -> bool:
-        rows = as_evidence(evidence.iloc[shortlist(suspects, evidence, self.score)])
-        chances = self.score.of_pair(self.score.second_look(rows), rows).sigmoid()
-        return bool((chances < TILED_FROM).all())
+    def _suspects_in(
+        self, own: Prediction, predictions: Predictions, changed: Tensor
+    ) -> tuple[list[Suspect], pd.DataFrame]:
+        """SigLIP reads a photograph only as closely as a temporary thing in it could matter."""
+
+        def reaches(bar: float, rows: Evidence) -> bool:
+            chances = self.score.of_pair(self.score["temporary"](rows), rows).sigmoid()
+            return bool((chances >= bar).any())
+
+        by_maps = partial(suspects_in, own, opposite(predictions, own), changed)
+        if not reaches(READ_FROM, spot_evidence(own)):
+            return by_maps()
+        suspects, evidence = by_maps(own.own.contents.rough_temporary)
+        if not reaches(TILED_FROM, as_evidence(evidence[evidence["temporary"] > 0])):
+            return suspects, evidence
+        return by_maps(own.own.contents.temporary)
 
     def _findings(
         self, suspects: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture
@@ -271,15 +286,32 @@ class Detector:
         read = Finding(sign, chance, of_pair, name)
         return [read, *(one for one in found if one not in on)]
 
+    def _regions(
+        self,
+        changes: Sequence[Finding],
+        confidences: Tensor,
+        predictions: Predictions,
+        changed: Mapping[Side, Tensor],
+    ) -> list[Region]:
+        """All that is marked. Where change is widespread, that is each pixel that differs."""
+        passing = [*chain(*(passing_things(own, changed[s]) for s, own in predictions.items()))]
+        scene = scene_evidence(predictions, changed) | count_evidence(confidences)
+        if self.score["widespread"](scene).sigmoid() <= MARKED_FROM:
+            return [*self._outlined(changes, predictions, {}), *passing]
+        chances = {s: self.changed_pixels(own, changed[s]) for s, own in predictions.items()}
+        differing = {side: own > MIN_CHANGED for side, own in chances.items()}
+        found = [*self._outlined(changes, predictions, differing), *passing]
+        return with_remainder(predictions, chances["after"], found)
+
     def _outlined(
-        self, changes: Sequence[Finding], predictions: Predictions, widespread: bool
+        self, changes: Sequence[Finding], predictions: Predictions, within: Mapping[Side, Mask]
     ) -> Iterator[Region]:
         """SAM2 sees only a photograph that shows a lasting change."""
         for side, own in predictions.items():
             if not (shown := [one for one in changes if one.suspect.side == side]):
                 continue
             segmenter = self.sam.look_at(own.own.canvas)
-            masks = outlines([one.suspect for one in shown], own, segmenter, widespread)
+            masks = outlines([one.suspect for one in shown], own, segmenter, within.get(side, True))
             for one, mask in zip(shown, masks, strict=True):
                 direction: Direction = "removed" if side == "before" else "appeared"
                 direction, kind = "altered" if one.name.in_both else direction, one.name.kind
@@ -376,9 +408,12 @@ def _likeliest(probs: Tensor, size: tuple[int, int]) -> Labels:
     return enlarged(smooth.argmax(axis=2).astype(np.uint8), size)
 
 
-def _drawn(regions: Iterable[Region], predictions: Predictions) -> Detection:
-    detection = rasterise(regions, {side: one.warp for side, one in predictions.items()})
-    return replace(detection, before_to_after=_affine(predictions))
+def _drawn(
+    regions: Iterable[Region], predictions: Predictions, hidden: Mapping[Side, Mask]
+) -> Detection:
+    warps = {side: one.warp for side, one in predictions.items()}
+    warps |= {side: warps[side].without(mask) for side, mask in hidden.items()}
+    return replace(rasterise(regions, warps), before_to_after=_affine(predictions))
 
 
 def _identical(photograph: Rgb) -> Detection:

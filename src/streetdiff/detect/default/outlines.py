@@ -23,19 +23,17 @@ MIN_SHARE = 0.002
 MIN_CONTRAST = 15
 """In grey levels, of a dark line against the sky."""
 MIN_CHANGED = 0.35
-"""The patch's probability that gives the best F1 on TSUNAMI's `train` pairs."""
+"""The probability, of a patch or a pixel, that gives the best F1 on TSUNAMI's `train` pairs."""
 
 
 def outlines(
-    suspects: Sequence[Suspect], own: Prediction, segmenter: Segmenter, widespread: bool = False
+    suspects: Sequence[Suspect], own: Prediction, segmenter: Segmenter, within: Mask | bool = True
 ) -> list[Mask]:
     """On the canvas: SAM2's segment where it fits, and otherwise the part that differs.
 
-    None holds plain sky. Where change is widespread, none holds what is the same in both.
+    None holds plain sky or reaches outside `within`, unless that would leave nothing of it.
     """
-    size, allowed = size_of(own.own.canvas), ~_plain_sky(own)
-    if widespread:
-        allowed &= own.own.on_canvas(suspects[0].changed) > MIN_CHANGED
+    size, allowed = size_of(own.own.canvas), ~_plain_sky(own) & within
     boxes = np.array([one.box for one in suspects]) * np.tile(size, 2)
     found = []
     for suspect, readings in zip(suspects, segmenter.in_boxes(boxes), strict=True):

@@ -1,7 +1,7 @@
 """A pair compared patch by patch: where each lies in the other photograph, and how unlike it is."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cached_property
 from typing import TypeAlias
 
@@ -9,6 +9,7 @@ import cv2
 import numpy as np
 import torch
 from scipy.ndimage import gaussian_filter
+from scipy.special import expit
 from torch import Tensor
 from torch.nn.functional import avg_pool2d, max_pool2d
 
@@ -26,6 +27,8 @@ NEAR_ITS_PLACE = 4, 3
 """How many patches across and down a match is looked for."""
 FOREGROUND_TEXTURE = -0.3, 0.0
 """Most of London's neighbouring frames are below the first, and hardly any reach the second."""
+ONE_LIGHT = 15
+"""The `light_gap` that parts London's frames of one drive from those of two."""
 
 
 @dataclass(frozen=True)
@@ -64,6 +67,12 @@ class Prediction:
     def moved(self) -> float:
         """From 0, for one viewpoint, to 1, from about two camera heights apart."""
         return float(min(np.log1p(self.registration.travel), 1))
+
+    @property
+    def one_drive(self) -> float:
+        """From 0 to 1: the light is the same and the camera moved on, so that what differs is
+        mostly the viewpoint."""
+        return float(self.moved * expit(6 * np.log(ONE_LIGHT / (self.light_gap + 1))))
 
     @cached_property
     def foreground_moved(self) -> float:
@@ -130,10 +139,8 @@ class Prediction:
         in_view = np.asarray(cv2.inRange(to_other, -slack, slack + size_of(other.canvas)) > 0)
         warp = DenseWarp(own.size, in_view, to_other)
         if own.ignored is not None:
-            in_view = in_view & ~own.ignored
-        if other.ignored is not None:
-            in_view = in_view & ~warp.pull(other.ignored)
-        return replace(warp, in_view=in_view)
+            warp = warp.without(own.ignored)
+        return warp if other.ignored is None else warp.without(warp.pull(other.ignored))
 
 
 Predictions: TypeAlias = Mapping[Side, Prediction]

@@ -28,7 +28,7 @@ RARE_WAYS = ("repainted", "felled", "road_painted")
 WAYS_TO_DIFFER = (*USUAL_WAYS, *RARE_WAYS)
 CONDITIONS = ("shown", "lasting")
 PARTS = (
-    *("patch", "place", "widespread", "overlooked"),
+    *("patch", "pixel", "place", "widespread", "overlooked"),
     *(*WAYS_TO_DIFFER, *CONDITIONS, "shortlisted", "temporary", "crops", "pair"),
 )
 

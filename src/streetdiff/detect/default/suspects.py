@@ -4,6 +4,7 @@ Suspects are OWL-ViT's boxes; for what has no box, such as a rebuilt front, regi
 differ; and the regions of temporary things. `score.py` weighs the evidence.
 """
 
+from collections import defaultdict
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal, TypeAlias
@@ -11,21 +12,23 @@ from typing import Literal, TypeAlias
 import numpy as np
 import pandas as pd
 from scipy.ndimage import gaussian_filter
-from scipy.special import expit, softmax
+from scipy.special import softmax
 from torch import Tensor
 from torch.nn.functional import max_pool2d
 
-from streetdiff.detect.default.flow import positions
+from streetdiff.detect.default.occlusion import behind_traffic, places_of
 from streetdiff.detect.default.predictions import Prediction
-from streetdiff.detect.default.score import Score, as_evidence
+from streetdiff.detect.default.score import Evidence, Score, as_evidence
 from streetdiff.detect.default.temporary import TEMPORARY, Peak, peaks
 from streetdiff.detect.default.things import (
+    EVERYWHERE,
     Things,
     areas,
     carries,
     coverage,
     distinct,
     ious,
+    mean_under,
     overlaps,
 )
 from streetdiff.detect.detection import MaskClass, Side, Surface
@@ -42,11 +45,10 @@ MIN_SIDE = 0.03
 MIN_IN_VIEW, MAX_HIDDEN = 0.4, 0.75
 """With less of it in the other frame, or more of it behind traffic there, a suspect is never a
 change. A vehicle's box holds more than the vehicle, so the second is the more lenient."""
-FOOT_MARGIN, LOWEST_FOOT = 0.02, 0.95
-"""As shares of the frame's height: how much lower a vehicle's foot must be than a thing's to hide
-it, and the limit on the thing's, so that a vehicle cut by the frame's lower edge hides anything."""
 RING = 2.5
 """In patches: the width of a suspect's surroundings."""
+ALARM_RANGE = -12, 8
+"""In log-odds. Beyond it, the head's alarm tells no more."""
 MOST_SHORTLISTED = 16
 MIN_LOG_ODDS = -5.5
 """Of the first look. No suspect from below this became a change on the `train` rows."""
@@ -59,8 +61,6 @@ by which fitted the `train` rows' boxes better."""
 
 MIN_TINT = 12
 """The difference in a* and b* from which a wall is suspected of a new coat of paint."""
-ONE_LIGHT = 15
-"""The `light_gap` that parts London's frames of one drive from those of two."""
 
 GROUPS = {
     "crane": ("crane",),
@@ -75,8 +75,6 @@ GROUPS = {
     "nothing": ("nothing",),
 }
 """Kinds that are about as likely to change, or to be mistaken for a change."""
-
-_EVERYWHERE = [LABELS.index(kind) for kind in ("building", "door or window", "tree")]
 
 
 @dataclass(frozen=True, eq=False)
@@ -116,17 +114,17 @@ class Suspect:
 
 
 def suspects_in(
-    own: Prediction, other: Prediction, changed: Tensor, maps: Mapping[Side, Floats]
+    own: Prediction, other: Prediction, changed: Tensor, maps: Floats | None = None
 ) -> tuple[list[Suspect], pd.DataFrame]:
     """The suspects, and a row of evidence for each.
 
     Args:
         changed: Each patch's probability.
-        maps: Both photographs' `temporary_maps`.
+        maps: The photograph's `temporary_maps`. Without them, no temporary thing is a suspect.
     """
     things, shape = own.own.things, own.own.patches.shape
     numbers = _likeliest(things, size_of(own.own.canvas))
-    temporary = [*peaks(maps[own.side], own.compared.numpy())]
+    temporary = [] if maps is None else [*peaks(maps, own.compared.numpy())]
     regions = [*_regions(own, changed), *(peak.region for peak in temporary)]
     outlines = np.array([box_of(one) for one in regions], np.float32).reshape(-1, 4)
     outlines /= np.tile(shape[::-1], 2)
@@ -138,17 +136,18 @@ def suspects_in(
     sources = np.repeat(["box", "region", "temporary"], counts)
     numbers += fits.argmax(axis=1).tolist()
 
-    places = _places(own, boxes, covers)
+    places = places_of(own, boxes, covers)
+    change = _change_in(covers * own.compared.numpy(), changed)
     evidence = pd.DataFrame(
         _difference(own, other, boxes, covers, changed)
         | _view(own, boxes, covers)
-        | {"hidden": _hidden(own, _change_in(covers * own.compared.numpy(), changed), places)}
+        | {"hidden": _share(change, behind_traffic(own, places))}
         | _kind(own, boxes, numbers)
         | {"region": sources == "region"},
         dtype=np.float32,
     )
     rows = evidence.index[sources == "temporary"]
-    evidence = evidence.join(_temporary(own, temporary, maps[other.side]).set_axis(rows)).fillna(0)
+    evidence = evidence.join(_temporary(own, temporary).set_axis(rows)).fillna(0)
     logits = things.logits[numbers]
     for row, peak in zip(rows, temporary, strict=True):
         logits[row, ~np.isin(LABELS, GROUPS[peak.group])] -= 100
@@ -238,7 +237,7 @@ def _shares_of_groups(logits: Floats) -> dict[str, Floats]:
 def _lasting(things: Things) -> Floats:
     """Each box's best logit as a lasting thing. Windows would crowd out all else."""
     logits = things.logits[:, : len(LASTING_KINDS)].copy()
-    logits[:, _EVERYWHERE] -= 1
+    logits[:, EVERYWHERE] -= 1
     return np.asarray(logits.max(axis=1))
 
 
@@ -258,25 +257,9 @@ def _regions(own: Prediction, changed: Tensor) -> Iterator[np.ndarray]:
         yield from (piece for piece in found[:MOST_REGIONS] if piece.sum() >= 3)
 
 
-def _mean(weights: Floats, layer: Tensor | Floats) -> Floats:
-    """Of a map, under each suspect's weights."""
-    flat = weights.reshape(len(weights), -1)
-    return np.asarray(flat @ np.asarray(layer, np.float32).ravel() / (flat.sum(axis=1) + 1e-9))
-
-
-def _places(own: Prediction, boxes: Floats, covers: Floats) -> Floats:
-    """Each box, moved and scaled as its patches are."""
-    shape, weights = own.own.patches.shape, covers * (own.compared.numpy() + 1e-3)
-    here = (positions(shape).numpy() + 0.5) / shape[::-1]
-    there = (own.flow.target.flatten(0, 1).numpy() + 0.5) / own.flow.target_shape[::-1]
-
-    def moments(places: Floats) -> tuple[Floats, Floats]:
-        mean, square = (np.stack([_mean(weights, x) for x in p.T], 1) for p in (places, places**2))
-        return mean, np.sqrt((square - mean**2).clip(0) + (0.5 / np.array(shape[::-1])) ** 2)
-
-    (start, spread), (end, other_spread) = moments(here), moments(there)
-    zoom = np.tile((other_spread / spread).clip(0.2, 4), 2)
-    return np.asarray((boxes - np.tile(start, 2)) * zoom + np.tile(end, 2), np.float32)
+def _share(weights: Floats, layers: Floats) -> Floats:
+    """Of each suspect's weights, that lies under a map of its own."""
+    return np.asarray((weights * layers).sum(axis=(1, 2)) / (weights.sum(axis=(1, 2)) + 1e-9))
 
 
 def _difference(
@@ -294,74 +277,70 @@ def _difference(
     # A box holds some background, so its least like patches speak for it.
     unlikest = solid * np.exp(-8 * likeness.anywhere.numpy())
     core = (inside >= 0.6 * inside.max(axis=(1, 2), keepdims=True)).reshape(len(boxes), -1)
-    tint = np.hypot(*(_mean(inside * own.walls.numpy(), gap) for gap in own.colour_gap))
+    alarms = np.where(core, own.logits.alarm.numpy().ravel(), -np.inf)
+    tint = np.hypot(*(mean_under(inside * own.walls.numpy(), gap) for gap in own.colour_gap))
     plants_there = own.pull(max_pool2d(other.surface(Surface.PLANT)[None], 5, 1, 2)[0])
     return {
-        "changed": _mean(inside, changed.logit(eps=0.01)),
-        "head": _mean(inside, own.of(MaskClass.OBJECT).logit(eps=1e-3)),
-        "alarm": np.where(core, own.logits.alarm.numpy().ravel(), -12).max(axis=1).clip(-12, 8),
-        "likeness": _mean(inside, likeness.near),
-        "likeness_anywhere": _mean(unlikest, likeness.anywhere),
-        "deep_likeness_anywhere": _mean(inside, likeness.deep_anywhere),
-        "likeness_around": _mean(ring, likeness.near),
-        "likeness_overall": _mean(standing, likeness.near)[0],
+        "changed": mean_under(inside, changed.logit(eps=0.01)),
+        "head": mean_under(inside, own.of(MaskClass.OBJECT).logit(eps=1e-3)),
+        "alarm": alarms.max(axis=1).clip(*ALARM_RANGE),
+        "likeness": mean_under(inside, likeness.near),
+        "likeness_anywhere": mean_under(unlikest, likeness.anywhere),
+        "deep_likeness_anywhere": mean_under(inside, likeness.deep_anywhere),
+        "likeness_around": mean_under(ring, likeness.near),
+        "likeness_overall": mean_under(standing, likeness.near)[0],
         "area": np.log(inside.mean(axis=(1, 2)) + 1e-5),
-        "tint": np.log1p(tint * _mean(inside, own.walls)),
-        "tint_overall": _mean(compared[None], own.colour_gap.norm(dim=0).log1p())[0],
-        "texture": _mean(inside, likeness.texture),
-        "ground": _mean(covers, own.surface(Surface.GROUND)),
-        "plant": _mean(inside, plant),
-        "plant_gone": _mean(inside * (plant + 0.03).numpy(), plant * (1 - plants_there)),
+        "tint": np.log1p(tint * mean_under(inside, own.walls)),
+        "tint_overall": mean_under(compared[None], own.colour_gap.norm(dim=0).log1p())[0],
+        "texture": mean_under(inside, likeness.texture),
+        "ground": mean_under(covers, own.surface(Surface.GROUND)),
+        "plant": mean_under(inside, plant),
+        "plant_gone": mean_under(inside * (plant + 0.03).numpy(), plant * (1 - plants_there)),
     }
-
-
-def _hidden(own: Prediction, weights: Floats, places: Floats) -> Floats:
-    """The share of each suspect whose place is behind a person or vehicle in the other photograph.
-
-    Of two things on the ground, the one whose foot is lower in the frame stands in front.
-    """
-    things = own.other.things
-    if not (movers := things.movers()):
-        return np.zeros(len(places), np.float32)
-    boxes, feet = things.boxes[movers], places[:, 3:].clip(max=LOWEST_FOOT)
-    in_front = (boxes[:, 3] > feet + FOOT_MARGIN) * things.moving[movers]
-    covered = own.flow.pull(Tensor(coverage(boxes, own.flow.target_shape))).numpy()
-    hiding = (in_front[..., None, None] * covered).max(axis=1)
-    return np.asarray((weights * hiding).sum(axis=(1, 2)) / (weights.sum(axis=(1, 2)) + 1e-9))
 
 
 def _view(own: Prediction, boxes: Floats, covers: Floats) -> dict[str, Floats | float]:
     """How well the other photograph shows a suspect's place."""
     anchored = own.flow.anchored.float().numpy()
     return {
-        "in_view": _mean(covers, (2 * own.flow.margin).sigmoid() * own.compared),
+        "in_view": mean_under(covers, (2 * own.flow.margin).sigmoid() * own.compared),
         "at_edge": ((boxes[:, :2] < 0.01) | (boxes[:, 2:] > 0.99)).any(axis=1) * own.moved,
         # What is near and to one side leaves the frame first, so the pose's errors tell most there.
-        "nearness": _mean(covers, own.layout.nearness) * own.foreground_moved,
+        "nearness": mean_under(covers, own.layout.nearness) * own.foreground_moved,
         "off_centre": np.abs(boxes[:, ::2].mean(axis=1) - 0.5) * own.foreground_moved,
-        "matched_around": np.log(_mean(covers, gaussian_filter(anchored, RING)) + 3e-3),
+        "matched_around": np.log(mean_under(covers, gaussian_filter(anchored, RING)) + 3e-3),
         "travel": np.log1p(own.registration.travel),
         "verified": min(np.log1p(own.registration.verified), 4),
-        # Where the light is the same and the camera moved on, what differs is mostly the viewpoint.
-        "one_drive": own.moved * expit(6 * np.log(ONE_LIGHT / (own.light_gap + 1))),
+        "one_drive": own.one_drive,
     }
 
 
-def _temporary(own: Prediction, found: Sequence[Peak], other_maps: Floats) -> pd.DataFrame:
+def _temporary(own: Prediction, found: Sequence[Peak]) -> pd.DataFrame:
     """How surely each is a temporary thing, and whether the other photograph shows one like it."""
-    there = dict(zip(TEMPORARY, own.flow.pull(Tensor(other_maps)), strict=True))
     rows = [
         (
             1,
             peak.log_odds,
-            _mean(peak.weights[None], there[peak.group])[0],
-            _mean(peak.weights[None], own.likeness.deep_anywhere)[0],
+            mean_under(peak.weights[None], own.likeness.deep_anywhere)[0],
             *(peak.group == group for group in TEMPORARY),
         )
         for peak in found
     ]
-    names = ["temporary", "peak", "peak_there", "peak_likeness", *(f"is_{x}" for x in TEMPORARY)]
+    names = ["temporary", "peak", "peak_likeness", *(f"is_{x}" for x in TEMPORARY)]
     return pd.DataFrame(rows, columns=names, dtype=np.float32)
+
+
+def spot_evidence(own: Prediction) -> Evidence:
+    """A row for each standing patch, as if it were a temporary thing with even odds."""
+    standing = ((own.surface(Surface.BUILT) + own.surface(Surface.PLANT)) * own.compared) > 0.5
+    layers = {
+        "peak_likeness": Tensor(gaussian_filter(own.likeness.deep_anywhere.numpy(), 1)),
+        "texture": Tensor(gaussian_filter(own.likeness.texture.numpy(), 1)),
+        "alarm": own.logits.alarm[0].clamp(*ALARM_RANGE),
+    }
+    rows = {name: layer[standing] for name, layer in layers.items()}
+    none = rows["alarm"] * 0
+    return defaultdict(lambda: none, rows, temporary=none + 1, one_drive=none + own.one_drive)
 
 
 def _kind(own: Prediction, boxes: Floats, numbers: list[int]) -> dict[str, Floats | float]:

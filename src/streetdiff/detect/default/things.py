@@ -9,20 +9,22 @@ from typing import Self
 
 import cv2
 import numpy as np
+from numpy.typing import ArrayLike
 from scipy.special import expit
 
 from streetdiff.detect.default.flow import Shape
-from streetdiff.detect.kinds import LABELS, by_label, description_vectors
+from streetdiff.detect.kinds import LABELS, LASTING_KINDS, by_label, description_vectors
 from streetdiff.imagery.pixels import Floats
 from streetdiff.models.owlvit import Boxes
 
 BEST_BOXES = 30
 """OWL-ViT scores all of a dull or blurred photograph lower, so each box is set against these."""
-MOVER_LOGIT = -1.4
-"""At this logit, with half of the photograph's level taken off, a person or vehicle is as likely as
-not. Chosen by eye on the `train` rows."""
+PRESENT_LOGIT = -1.4
+"""At this logit, with half of the photograph's level taken off, a thing is as likely as not. Chosen
+by eye on the people and vehicles of the `train` rows."""
 
 MOVERS = [LABELS.index("vehicle"), LABELS.index("person")]
+EVERYWHERE = [LABELS.index(kind) for kind in ("building", "door or window", "tree")]
 
 
 @dataclass(frozen=True)
@@ -46,12 +48,18 @@ class Things:
     def moving(self) -> Floats:
         """For each box, the probability that it is of a person or a vehicle."""
         own, rivals = self.logits[:, MOVERS].max(axis=1), self.logits[:, : MOVERS[0]].max(axis=1)
-        present = expit(2 * (own + self.level / 2 - MOVER_LOGIT))
+        present = expit(2 * (own + self.level / 2 - PRESENT_LOGIT))
         return np.asarray(present * expit(2 * (own - rivals) + 0.6))
 
     def movers(self, min_probability: float = 0.05) -> list[int]:
         """The numbers of the boxes that are people and vehicles, each once."""
         return [n for n in distinct(self.boxes, self.moving) if self.moving[n] > min_probability]
+
+    def furniture(self) -> list[int]:
+        """The numbers of the boxes that are plainly lasting things, other than the EVERYWHERE."""
+        best, kinds = self.logits.max(axis=1), self.logits.argmax(axis=1)
+        plain = (best + self.level / 2 > PRESENT_LOGIT) & (kinds < len(LASTING_KINDS))
+        return np.flatnonzero(plain & ~np.isin(kinds, EVERYWHERE)).tolist()
 
     def traffic(self, shape: Shape) -> Floats:
         """For each patch: the probability of being in a person's or a vehicle's box."""
@@ -97,3 +105,9 @@ def coverage(boxes: Floats, shape: Shape) -> Floats:
         return np.asarray((np.minimum(end, cells + 1) - np.maximum(start, cells)).clip(0))
 
     return along(boxes[:, 1::2], shape[0])[:, :, None] * along(boxes[:, ::2], shape[1])[:, None]
+
+
+def mean_under(weights: Floats, layer: ArrayLike) -> Floats:
+    """A map's weighted mean, for each of boxes × rows × columns."""
+    flat = weights.reshape(len(weights), -1)
+    return np.asarray(flat @ np.asarray(layer, np.float32).ravel() / (flat.sum(axis=1) + 1e-9))

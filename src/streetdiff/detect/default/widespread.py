@@ -15,7 +15,7 @@ from streetdiff.detect.default.outlines import MIN_CHANGED, MIN_SHARE
 from streetdiff.detect.default.predictions import Prediction, Predictions, best_part
 from streetdiff.detect.detection import Direction, MaskClass, Side, Surface
 from streetdiff.detect.masks import Region, area, pieces
-from streetdiff.imagery.pixels import Mask
+from streetdiff.imagery.pixels import Floats, Mask
 
 MARKED_FROM = 0.15
 """The probability of widespread change from which all that differs is marked, and not only the
@@ -37,16 +37,19 @@ def count_evidence(confidences: Tensor) -> dict[str, Tensor]:
 
 
 def with_remainder(
-    predictions: Predictions, changed: Tensor, found: Sequence[Region]
+    predictions: Predictions, chances: Floats, found: Sequence[Region]
 ) -> list[Region]:
-    """A piece that touches a larger thing of its class is part of that thing."""
-    before, after = predictions.values()
-    moved = [
-        x.mask if x.drawn_on == "after" else before.warp.move(x.mask, after.warp) for x in found
-    ]
-    regions, sizes = list(found), [*map(area, moved)]
-    reaches = [cv2.dilate(mask.astype(np.uint8), np.ones((7, 7))).ravel() for mask in moved]
-    for piece in _remainder(after, changed, found, moved):
+    """And all else that differs, by the `chances` on the after photograph's canvas.
+
+    A piece that touches a larger thing of its class is part of that thing, unless it is only
+    the rim of a lasting one.
+    """
+    warps = {side: one.warp for side, one in predictions.items()}
+    masks = [one.mask_on("after", warps) for one in found]
+    reaches = [cv2.dilate(mask.astype(np.uint8), np.ones((7, 7))).ravel() for mask in masks]
+    sizes, fringes, others = [*map(area, masks)], [*map(np.zeros_like, masks)], []
+    patch_px = len(chances) / predictions["after"].own.patches.shape[0]
+    for piece in _remainder(predictions["after"], chances, found, masks):
         pixels = np.flatnonzero(piece.mask)
         wholes = (
             number
@@ -54,22 +57,29 @@ def with_remainder(
             if one.mask_class == piece.mask_class
             if sizes[number] > len(pixels) and reaches[number][pixels].any()
         )
-        if (number := next(wholes, None)) is not None:
-            whole = regions[number]
-            part = piece.mask if whole.drawn_on == "after" else before.warp.pull(piece.mask)
-            regions[number] = replace(whole, mask=whole.mask | part)
-        elif _is_solid(piece.mask):
-            regions.append(piece)
-    return regions
+        if (number := next(wholes, None)) is None:
+            others.append(piece)
+        elif piece.mask_class in _PASSING or not _is_rim(piece.mask, masks[number], patch_px):
+            fringes[number] |= piece.mask
+
+    def grown(one: Region, mask: Mask, fringe: Mask) -> Region:
+        if one.drawn_on == "after":
+            return replace(one, mask=mask | fringe)
+        place = mask & (chances > MIN_CHANGED)
+        return replace(
+            one,
+            mask=one.mask | warps["before"].pull(fringe),
+            counterpart=(place if place.any() else mask) | fringe,
+        )
+
+    return [*map(grown, found, masks, fringes), *(one for one in others if _is_solid(one.mask))]
 
 
 def _remainder(
-    after: Prediction, changed: Tensor, found: Sequence[Region], masks: Sequence[Mask]
+    after: Prediction, chances: Floats, found: Sequence[Region], masks: Sequence[Mask]
 ) -> Iterator[Region]:
     """What else differs in the after photograph. It is lasting only if something found is."""
-    features = after.own
-    chances = features.on_canvas(changed * after.compared)
-    free = chances > MIN_CHANGED
+    features, free = after.own, chances > MIN_CHANGED
     for mask in masks:
         free &= ~mask
     layers = {
@@ -84,6 +94,12 @@ def _remainder(
             direction: Direction = "appeared" if holds[mask].mean() > 0.5 else "removed"
             yield Region(mask, mask_class, direction, float(chances[mask].mean()), "after")
         free &= ~layer
+
+
+def _is_rim(piece: Mask, thing: Mask, patch_px: float) -> bool:
+    """Whether it only lines a thing's outline. Any change alters the patches beside it."""
+    distances = cv2.distanceTransform((~thing).astype(np.uint8), cv2.DIST_L2, 3)
+    return bool(np.quantile(distances[piece], 0.8) < patch_px)
 
 
 def _is_solid(mask: Mask) -> bool:
