@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 import torch
 
+from streetdiff.detect.default.marks import Marks
 from streetdiff.detect.default.residuals import NOISE, pixel_evidence
 from streetdiff.detect.masks import iou
 from streetdiff.imagery.pictures import InMemory
@@ -39,11 +40,11 @@ def test_pixels_outline_a_thing_more_closely_than_patches(detector, photo):
     speckled = np.random.default_rng(0).integers(0, 255, (70, 94, 3), np.uint8)
     after = np.where(truth[..., None], cv2.resize(speckled, (751, 563)), lane)
     predictions = detector.predict(photo("lane"), InMemory(after))
-    own, patches = predictions["after"], detector.changed_patches(predictions)["after"]
+    marks = Marks(predictions, detector.changed_patches(predictions), detector.score, sam=None)
 
     coarse, fine = (
         iou(cv2.resize(chances, (751, 563)) > 0.35, truth > 0)
-        for chances in (patches.numpy(), detector.changed_pixels(own, patches))
+        for chances in (marks.changed["after"].numpy(), marks.changed_pixels("after"))
     )
     assert fine > max(coarse, 0.7)
 

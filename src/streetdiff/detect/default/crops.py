@@ -4,6 +4,7 @@ That names it, and tells a real thing from a patch of street that only differs.
 """
 
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 import numpy as np
@@ -33,6 +34,18 @@ class Name(NamedTuple):
     kind: str
     in_both: bool
     """Whether its place in the other photograph shows a thing of that kind too."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """A shortlisted suspect."""
+
+    suspect: Suspect
+    confidence: float
+    """The probability that it is a lasting change."""
+    pair_confidence: float
+    """The probability that the pair has changed, if this is its likeliest suspect."""
+    name: Name
 
 
 def closer_look(

@@ -1,8 +1,8 @@
 """The default detector: its steps, in order."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
-from dataclasses import dataclass, replace
+from dataclasses import replace
 from functools import cache, partial
 from itertools import chain, groupby, islice
 
@@ -18,21 +18,20 @@ from torch import Tensor
 
 from streetdiff.detect import kinds, networks
 from streetdiff.detect.default.comparability import Gate
-from streetdiff.detect.default.crops import Name, closer_look
-from streetdiff.detect.default.features import Contents, ImageFeatures, affine_between
+from streetdiff.detect.default.crops import Finding, Name, closer_look
+from streetdiff.detect.default.features import Contents, ImageFeatures
 from streetdiff.detect.default.head import CLASSES, Head
 from streetdiff.detect.default.lettering import reworded_signs
+from streetdiff.detect.default.marks import Marks, unmarked
 from streetdiff.detect.default.matching import COARSE_PATCHES, Descriptors, Keypoints, Landmarks
-from streetdiff.detect.default.occlusion import hidden_things
-from streetdiff.detect.default.outlines import MIN_CHANGED, outlines, passing_things
 from streetdiff.detect.default.predictions import (
     Prediction,
     Predictions,
+    before_to_after,
     opposite,
     patch_evidence,
     predict,
 )
-from streetdiff.detect.default.residuals import pixel_evidence
 from streetdiff.detect.default.score import Evidence, Score, as_evidence
 from streetdiff.detect.default.suspects import (
     Suspect,
@@ -42,28 +41,13 @@ from streetdiff.detect.default.suspects import (
     suspects_in,
 )
 from streetdiff.detect.default.things import Things
-from streetdiff.detect.default.widespread import (
-    MARKED_FROM,
-    count_evidence,
-    scene_evidence,
-    with_remainder,
-)
-from streetdiff.detect.detection import (
-    SIDES,
-    Detection,
-    Direction,
-    Ignored,
-    Labels,
-    MaskClass,
-    Side,
-    encode_map,
-)
+from streetdiff.detect.detection import SIDES, Detection, Ignored, Labels, Side, encode_map
 from streetdiff.detect.mask_models import PairContext
-from streetdiff.detect.masks import Region, canvas_size, enlarged, on_canvas, on_grid, rasterise
+from streetdiff.detect.masks import canvas_size, enlarged, on_canvas, on_grid
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
-from streetdiff.imagery.pixels import Floats, Mask, Rgb, size_of
+from streetdiff.imagery.pixels import Mask, Rgb, size_of
 from streetdiff.models.runtime import Runtime, device_named
 from streetdiff.models.sam2 import Sam2
 
@@ -79,18 +63,6 @@ LISTED = 0.5
 """The confidence from which a changed pair's other suspects are reported."""
 GPU_BATCH = 8
 """Photographs: four pairs, or the views of two panoramas."""
-
-
-@dataclass(frozen=True)
-class Finding:
-    """A shortlisted suspect."""
-
-    suspect: Suspect
-    confidence: float
-    """The probability that it is a lasting change."""
-    pair_confidence: float
-    """The probability that the pair has changed, if this is its likeliest suspect."""
-    name: Name
 
 
 def default_detector(settings: DetectorSettings) -> "Detector":
@@ -128,16 +100,14 @@ class Detector:
         predictions = self.predict(before, after, ignored)
         gate = Gate(predictions, self.score)
         if self.settings.gate and (why := gate.obstacle(placed=placed)):
-            return replace(_drawn([], predictions, {}), obstacle=why)
+            return replace(unmarked(predictions), obstacle=why)
         changed = self.changed_patches(predictions)
         findings = self._findings(*self.suspects(predictions, changed), before, after)
         score = max((one.pair_confidence for one in findings), default=0.0)
         sure = {one.suspect: one for one in self._changes(findings, score)}
         changes = [sure[suspect] for suspect in each_once([*sure])]
-        confidences = torch.tensor([one.confidence for one in findings])
-        regions = self._regions(changes, confidences, predictions, changed)
-        hidden = {side: hidden_things(own, regions) for side, own in predictions.items()}
-        detection = replace(_drawn(regions, predictions, hidden), score=score)
+        marks = Marks(predictions, changed, self.score, lambda: self.sam)
+        detection = replace(marks.drawn(changes, findings), score=score)
         if detection.lasting or not self.settings.gate:
             return detection
         # Positions can prove the place, but only the photographs can show that it is unchanged.
@@ -155,11 +125,6 @@ class Detector:
     def changed_patches(self, predictions: Predictions) -> dict[Side, Tensor]:
         """The probability that each patch is part of a change, were the pair known to have one."""
         return {s: self.score["patch"](patch_evidence(predictions, s)).sigmoid() for s in SIDES}
-
-    def changed_pixels(self, own: Prediction, changed: Tensor) -> Floats:
-        """The same on a photograph's canvas, from that of its patches."""
-        chances = self.score["pixel"](pixel_evidence(own, changed)).sigmoid()
-        return own.own.on_canvas(chances) * own.own.on_canvas(own.compared)
 
     def suspects(
         self, predictions: Predictions, changed: Mapping[Side, Tensor]
@@ -206,7 +171,7 @@ class Detector:
         return PairContext(
             Gate(predictions, self.score).obstacle(placed=placed) if self.settings.gate else None,
             {side: prediction.warp for side, prediction in predictions.items()},
-            _affine(predictions),
+            before_to_after(predictions),
             np.take(np.array(CLASSES[1:], np.uint8), likeliest.argmax(axis=2)),
             *map(new.own.on_canvas, (probs.sum(-1), new.holds, new.pull(old.holds))),
         )
@@ -285,37 +250,6 @@ class Detector:
         name = Name(kinds.likeliest_kind(sign.logits), in_both=True)
         read = Finding(sign, chance, of_pair, name)
         return [read, *(one for one in found if one not in on)]
-
-    def _regions(
-        self,
-        changes: Sequence[Finding],
-        confidences: Tensor,
-        predictions: Predictions,
-        changed: Mapping[Side, Tensor],
-    ) -> list[Region]:
-        """All that is marked. Where change is widespread, that is each pixel that differs."""
-        passing = [*chain(*(passing_things(own, changed[s]) for s, own in predictions.items()))]
-        scene = scene_evidence(predictions, changed) | count_evidence(confidences)
-        if self.score["widespread"](scene).sigmoid() <= MARKED_FROM:
-            return [*self._outlined(changes, predictions, {}), *passing]
-        chances = {s: self.changed_pixels(own, changed[s]) for s, own in predictions.items()}
-        differing = {side: own > MIN_CHANGED for side, own in chances.items()}
-        found = [*self._outlined(changes, predictions, differing), *passing]
-        return with_remainder(predictions, chances["after"], found)
-
-    def _outlined(
-        self, changes: Sequence[Finding], predictions: Predictions, within: Mapping[Side, Mask]
-    ) -> Iterator[Region]:
-        """SAM2 sees only a photograph that shows a lasting change."""
-        for side, own in predictions.items():
-            if not (shown := [one for one in changes if one.suspect.side == side]):
-                continue
-            segmenter = self.sam.look_at(own.own.canvas)
-            masks = outlines([one.suspect for one in shown], own, segmenter, within.get(side, True))
-            for one, mask in zip(shown, masks, strict=True):
-                direction: Direction = "removed" if side == "before" else "appeared"
-                direction, kind = "altered" if one.name.in_both else direction, one.name.kind
-                yield Region(mask, MaskClass.OBJECT, direction, one.confidence, side, kind=kind)
 
     def _doubt(self, score: float, findings: Sequence[Finding], gate: Gate) -> str | None:
         """Why a pair under the threshold is not called unchanged, and where to look.
@@ -408,21 +342,7 @@ def _likeliest(probs: Tensor, size: tuple[int, int]) -> Labels:
     return enlarged(smooth.argmax(axis=2).astype(np.uint8), size)
 
 
-def _drawn(
-    regions: Iterable[Region], predictions: Predictions, hidden: Mapping[Side, Mask]
-) -> Detection:
-    warps = {side: one.warp for side, one in predictions.items()}
-    warps |= {side: warps[side].without(mask) for side, mask in hidden.items()}
-    return replace(rasterise(regions, warps), before_to_after=_affine(predictions))
-
-
 def _identical(photograph: Rgb) -> Detection:
     blank = encode_map(np.zeros(photograph.shape[:2], np.uint8))
     same = (1, 0, 0, 0, 1, 0)
     return Detection((), blank, blank, common_view=1.0, before_to_after=same, score=0.0)
-
-
-def _affine(predictions: Predictions) -> tuple[float, ...]:
-    old = predictions["before"]
-    here, there = (one.grid_to(one.size) for one in (old.own, old.other))
-    return tuple(affine_between(here, old.flow, there).ravel().tolist())

@@ -9,6 +9,7 @@ The numbers here were chosen on neighbouring frames of London's passes, against 
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Self, TypeAlias
 
 import cv2
@@ -72,6 +73,11 @@ class Layout:
     def shape(self) -> Shape:
         return self.nearness.shape[0], self.nearness.shape[1]
 
+    @cached_property
+    def grid(self) -> Array:
+        """The place of every patch, row by row."""
+        return positions(self.shape).numpy()
+
     @property
     def is_strip(self) -> bool:
         """As wide as a slice of a panorama, of which no pinhole's pose tells what was passed."""
@@ -115,7 +121,7 @@ def register(own: Layout, other: Layout, matches: Matches, likeness: torch.Tenso
     """`likeness` holds the cosine of every two of the photograph's own patches."""
     if len(matches.weights) < MIN_ANCHORS:
         return _frame_on_frame(own, other)
-    nearby = (1 + cdist(positions(own.shape), matches.own, "sqeuclidean") / 6) ** -2
+    nearby = (1 + cdist(own.grid, matches.own, "sqeuclidean") / 6) ** -2
     alike = np.exp(6 * (likeness.numpy()[:, own.patch_at(matches.own)] - 0.7)).clip(0, 1.5)
     posed = _refined(_posed(own, other, matches, nearby * alike), own, other, matches, nearby)
     if not own.is_strip:
@@ -150,21 +156,21 @@ def _posed(own: Layout, other: Layout, matches: Matches, akin: Array) -> _Motion
         pull = kernel * usual
         rho = (pull @ fit.rho + 0.05 * depth.expected(nearness)) / (pull.sum(axis=1) + 0.05)
         usual = 1 / (1 + ((fit.rho - rho[at]) / (fit.errors + 0.05)) ** 2)
-    target = other.places(pose.moved(own.rays(positions(own.shape).numpy()), rho))
+    target = other.places(pose.moved(own.rays(own.grid), rho))
     return _Motion(target, trusted, usual, abs(depth.travel) * (1 - depth.flatness))
 
 
 def _shifted(own: Layout, matches: Matches) -> _Motion:
     steps = matches.other - matches.own
     shift = np.quantile(steps, 0.5, axis=0, weights=matches.weights, method="inverted_cdf")
-    return _Motion(positions(own.shape).numpy() + shift, matches.weights)
+    return _Motion(own.grid + shift, matches.weights)
 
 
 def _refined(
     motion: _Motion, own: Layout, other: Layout, matches: Matches, nearby: Array
 ) -> Registration:
     """What the motion leaves over, such as a lens's distortion, is smoothed and added."""
-    grid, at = positions(own.shape).numpy(), own.patch_at(matches.own)
+    grid, at = own.grid, own.patch_at(matches.own)
     left_over = matches.other - motion.target[at] - (matches.own - grid[at])
     pull = nearby * motion.trusted * motion.usual / (1 + (left_over**2).sum(axis=1) / 4)
     bend = pull @ left_over / (pull.sum(axis=1, keepdims=True) + 0.15)

@@ -181,6 +181,13 @@ def opposite(predictions: Predictions, one: Prediction) -> Prediction:
     return predictions["after" if one.side == "before" else "before"]
 
 
+def before_to_after(predictions: Predictions) -> tuple[float, ...]:
+    """As a Detection has it."""
+    old = predictions["before"]
+    here, there = (one.grid_to(one.size) for one in (old.own, old.other))
+    return tuple(affine_between(here, old.flow, there).ravel().tolist())
+
+
 def best_part(layer: Tensor, where: Tensor) -> float:
     """The value that a tenth of those patches exceed, once specks are smoothed away."""
     values = gaussian_filter(layer.numpy(), 1)[where.numpy()]
