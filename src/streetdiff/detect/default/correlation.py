@@ -99,16 +99,20 @@ def within(
 
     A window that is liker its neighbours than any in the other photograph has been replaced.
     """
-    cosines, apart = (identity @ identity.T, last @ last.T), _squared_distances(shape, last.device)
-    beside = ((apart == 1) * cosines[1]).sum(dim=1) / (apart == 1).sum(dim=1)
-    elsewhere = (each.masked_fill(apart < 9, 0).amax(dim=1) for each in cosines)
-    affinity = (8 * (cosines[0] + cosines[1]) - apart / 60).fill_diagonal_(0)
-    return torch.stack([beside, *elsewhere]).cpu(), affinity.clamp(min=-20).softmax(dim=1)
+    cosines = identity @ identity.T, last @ last.T
+    neighbours, far, penalty = _spacing(shape, last.device)
+    beside = torch.linalg.vecdot(cosines[1], neighbours)
+    elsewhere = [(each * far).amax(dim=1) for each in cosines]
+    affinity = torch.add(*cosines).mul_(8).sub_(penalty).fill_diagonal_(0).clamp_(min=-20)
+    return torch.stack([beside, *elsewhere]).cpu(), affinity.softmax(dim=1)
 
 
 @lru_cache(4)
-def _squared_distances(shape: Shape, device: torch.device) -> torch.Tensor:
-    return torch.cdist(positions(shape), positions(shape)).square().round().to(device)
+def _spacing(shape: Shape, device: torch.device) -> tuple[torch.Tensor, ...]:
+    """Patches × patches: weights that average the four neighbours; 1 for those at least three
+    apart; and what their distance takes off their affinity."""
+    squared = torch.cdist(positions(shape), positions(shape)).square().round().to(device)
+    return normalize((squared == 1).float(), p=1), (squared >= 9).float(), squared / 60
 
 
 def correlate(
