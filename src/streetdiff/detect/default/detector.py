@@ -53,10 +53,10 @@ from streetdiff.models.sam2 import Sam2
 
 REMEMBERED_PHOTOGRAPHS = 12
 """Enough for a visit's views all round a panorama to serve again as the next pair's before."""
-READ_FROM, TILED_FROM = 0.35, 0.1
+READ_FROM, TILED_FROM = 0.15, 0.1
 """The pair's confidence from which SigLIP reads a photograph, were a temporary thing at its least
-like spot; and, by that reading, from which it also reads its tiles. Neither loses a change that is
-found in London's `train` pairs."""
+like spot; and, by that reading, from which it also reads its tiles. The first is well under what
+London's `train` pairs allow, since a plain crane or scaffold needs little else."""
 LOOKED_AT = 0.2
 """The confidence from which a suspect's crops are seen. They seldom make a change of a lower."""
 LISTED = 0.5
