@@ -65,12 +65,11 @@ def with_remainder(
     def grown(one: Region, mask: Mask, fringe: Mask) -> Region:
         if one.drawn_on == "after":
             return replace(one, mask=mask | fringe)
-        place = mask & (chances > MIN_CHANGED)
-        return replace(
-            one,
-            mask=one.mask | warps["before"].pull(fringe),
-            counterpart=(place if place.any() else mask) | fringe,
-        )
+        differing = mask & (chances > MIN_CHANGED)
+        place = (differing if differing.any() else mask) | fringe
+        # The fringe alone, laid back on its thing, would leave a seam.
+        whole = one.mask | warps["before"].pull(place) if fringe.any() else one.mask
+        return replace(one, mask=whole, counterpart=place)
 
     return [*map(grown, found, masks, fringes), *(one for one in others if _is_solid(one.mask))]
 
