@@ -283,7 +283,8 @@ def test_rubble_cleared_from_the_foot_of_standing_buildings_is_found(detector, d
 def test_trees_in_leaf_and_a_passing_car_are_no_change(detector, data):
     row = pd.read_csv(data / "unchanged.csv", index_col="id").loc["cmu-01"]
     detection = detector.detect(PhotoFile(data / row.before), PhotoFile(data / row.after))
-    assert detection.verdict == "unchanged"
+    assert detection.score < 0.5
+    assert not detection.lasting
     assert detection.mask()[382, 440] == MaskClass.TRANSIENT
 
 
