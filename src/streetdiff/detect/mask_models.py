@@ -30,6 +30,7 @@ from streetdiff.detect.masks import (
     DenseWarp,
     Region,
     bounding_box,
+    distances_from,
     draw_on,
     enlarged,
     rasterise,
@@ -149,7 +150,7 @@ def _with_rims(classes: Labels) -> Labels:
     count, numbers, statistics, _ = cv2.connectedComponentsWithStats(classes)
     pieces = np.asarray(numbers, np.int32)
     passing = np.bincount(pieces[moving], minlength=count) > statistics[:, cv2.CC_STAT_AREA] / 2
-    distances = cv2.distanceTransform((~moving).astype(np.uint8), cv2.DIST_L2, 3)
+    distances = distances_from(moving)
     passing[pieces[distances > RIM * classes.size**0.5]] = False
     return np.where(passing[pieces], np.uint8(MaskClass.TRANSIENT), classes)
 

@@ -76,6 +76,11 @@ def share_in(mask: Mask, other: Mask) -> float:
     return area(mask & other) / max(area(mask), 1)
 
 
+def distances_from(mask: Mask) -> Floats:
+    """Of each pixel, in pixels. Those of the mask itself are at 0."""
+    return np.asarray(cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3), np.float32)
+
+
 def spread_over(mask: Mask, count: int) -> Floats:
     """Up to `count` points (x, y), each as far as can be from the edge and the earlier ones."""
     free = np.pad(mask, 1).astype(np.uint8)

@@ -19,7 +19,7 @@ from streetdiff.detect.default.widespread import (
     scene_evidence,
     with_remainder,
 )
-from streetdiff.detect.detection import SIDES, Detection, Direction, MaskClass, Side
+from streetdiff.detect.detection import Detection, Direction, MaskClass, Side
 from streetdiff.detect.masks import DenseWarp, Region, rasterise
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.models.sam2 import Sam2
@@ -41,7 +41,8 @@ class Marks:
         sides = self.predictions.items()
         passing = [*chain(*(passing_things(own, self.changed[side]) for side, own in sides))]
         if self._is_widespread(findings):
-            chances = {side: self.changed_pixels(side) for side in SIDES}
+            needed: set[Side] = {"after", *(one.suspect.side for one in changes)}
+            chances = {side: self.changed_pixels(side) for side in needed}
             lasting = self._outlined(changes, {s: x > MIN_CHANGED for s, x in chances.items()})
             regions = with_remainder(self.predictions, chances["after"], [*lasting, *passing])
         else:

@@ -12,7 +12,7 @@ from streetdiff.detect.default.suspects import Suspect
 from streetdiff.detect.default.things import MOVERS, coverage
 from streetdiff.detect.detection import Direction, MaskClass, Surface
 from streetdiff.detect.kinds import LABELS
-from streetdiff.detect.masks import Region, area, pieces, share_in
+from streetdiff.detect.masks import Region, area, distances_from, pieces, share_in
 from streetdiff.imagery.pixels import Mask, size_of
 from streetdiff.models.sam2 import Segment, Segmenter
 
@@ -23,7 +23,7 @@ MIN_SHARE = 0.002
 MIN_CONTRAST = 15
 """In grey levels, of a dark line against the sky."""
 MIN_CHANGED = 0.35
-"""The probability, of a patch or a pixel, that gives the best F1 on TSUNAMI's `train` pairs."""
+"""The patch's probability that gives the best F1 on TSUNAMI's `train` pairs. Pixels use it too."""
 
 
 def outlines(
@@ -77,7 +77,7 @@ def _thing_in(region: Mask, readings: Sequence[Segment], patch_px: float) -> Mas
     fitting = []
     for reading in readings:
         mask = tidied(reading)
-        with_rim = cv2.distanceTransform((~mask).astype(np.uint8), cv2.DIST_L2, 3) <= patch_px
+        with_rim = distances_from(mask) <= patch_px
         if (fit := share_in(mask | region, with_rim & region)) > MIN_REGION_FIT:
             fitting.append((fit + reading.quality, mask))
     return max(fitting, key=lambda one: one[0])[1] if fitting else region

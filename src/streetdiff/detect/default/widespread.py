@@ -14,7 +14,7 @@ from torch import Tensor
 from streetdiff.detect.default.outlines import MIN_CHANGED, MIN_SHARE
 from streetdiff.detect.default.predictions import Prediction, Predictions, best_part
 from streetdiff.detect.detection import Direction, MaskClass, Side, Surface
-from streetdiff.detect.masks import Region, area, pieces
+from streetdiff.detect.masks import Region, area, distances_from, pieces
 from streetdiff.imagery.pixels import Floats, Mask
 
 MARKED_FROM = 0.15
@@ -58,7 +58,8 @@ def with_remainder(
             if sizes[number] > len(pixels) and reaches[number][pixels].any()
         )
         if (number := next(wholes, None)) is None:
-            others.append(piece)
+            if _is_solid(piece.mask):
+                others.append(piece)
         elif piece.mask_class in _PASSING or not _is_rim(piece.mask, masks[number], patch_px):
             fringes[number] |= piece.mask
 
@@ -71,7 +72,7 @@ def with_remainder(
         whole = one.mask | warps["before"].pull(place) if fringe.any() else one.mask
         return replace(one, mask=whole, counterpart=place)
 
-    return [*map(grown, found, masks, fringes), *(one for one in others if _is_solid(one.mask))]
+    return [*map(grown, found, masks, fringes), *others]
 
 
 def _remainder(
@@ -97,8 +98,7 @@ def _remainder(
 
 def _is_rim(piece: Mask, thing: Mask, patch_px: float) -> bool:
     """Whether it only lines a thing's outline. Any change alters the patches beside it."""
-    distances = cv2.distanceTransform((~thing).astype(np.uint8), cv2.DIST_L2, 3)
-    return bool(np.quantile(distances[piece], 0.8) < patch_px)
+    return bool(np.quantile(distances_from(thing)[piece], 0.8) < patch_px)
 
 
 def _is_solid(mask: Mask) -> bool:
