@@ -1,6 +1,6 @@
 """The default detector: its steps, in order."""
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -19,13 +19,13 @@ from torch import Tensor
 from streetdiff.detect import kinds, networks
 from streetdiff.detect.default.comparability import Gate
 from streetdiff.detect.default.crops import Finding, Name, closer_look
+from streetdiff.detect.default.evidence import spot_evidence
 from streetdiff.detect.default.features import Contents, ImageFeatures
 from streetdiff.detect.default.head import CLASSES, Head
 from streetdiff.detect.default.lettering import reworded_signs
 from streetdiff.detect.default.marks import Marks, unmarked
 from streetdiff.detect.default.matching import COARSE_PATCHES, Descriptors, Keypoints, Landmarks
 from streetdiff.detect.default.predictions import (
-    Prediction,
     Predictions,
     before_to_after,
     opposite,
@@ -33,13 +33,8 @@ from streetdiff.detect.default.predictions import (
     predict,
 )
 from streetdiff.detect.default.score import Evidence, Score, as_evidence
-from streetdiff.detect.default.suspects import (
-    Suspect,
-    each_once,
-    shortlist,
-    spot_evidence,
-    suspects_in,
-)
+from streetdiff.detect.default.sources import Sources, Suspects, together
+from streetdiff.detect.default.suspects import Suspect, each_once, shortlist
 from streetdiff.detect.default.things import Things
 from streetdiff.detect.detection import SIDES, Detection, Ignored, Labels, Side, encode_map
 from streetdiff.detect.mask_models import PairContext
@@ -126,13 +121,13 @@ class Detector:
         """The probability that each patch is part of a change, were the pair known to have one."""
         return {s: self.score["patch"](patch_evidence(predictions, s)).sigmoid() for s in SIDES}
 
-    def suspects(
-        self, predictions: Predictions, changed: Mapping[Side, Tensor]
-    ) -> tuple[list[Suspect], pd.DataFrame]:
-        """Of both photographs, and a row of evidence for each."""
-        each = (self._suspects_in(x, predictions, changed[s]) for s, x in predictions.items())
-        suspects, tables = zip(*each, strict=True)
-        return [*chain(*suspects)], pd.concat(tables, ignore_index=True)
+    def suspects(self, predictions: Predictions, changed: Mapping[Side, Tensor]) -> Suspects:
+        """Of both photographs."""
+        found = []
+        for side, own in predictions.items():
+            sources = Sources(own, opposite(predictions, own), changed[side])
+            found += [sources.boxes_and_regions(), *self._temporary(sources)]
+        return together(found)
 
     def look_closer(
         self, listed: Sequence[Suspect], evidence: pd.DataFrame, before: Rgb, after: Rgb
@@ -197,22 +192,18 @@ class Detector:
             found |= max(readings, key=lambda segment: segment.quality).mask
         return enlarged(found, size_of(photograph)) > 0
 
-    def _suspects_in(
-        self, own: Prediction, predictions: Predictions, changed: Tensor
-    ) -> tuple[list[Suspect], pd.DataFrame]:
+    def _temporary(self, sources: Sources) -> Iterator[Suspects]:
         """SigLIP reads a photograph only as closely as a temporary thing in it could matter."""
 
         def reaches(bar: float, rows: Evidence) -> bool:
             chances = self.score.of_pair(self.score["temporary"](rows), rows).sigmoid()
             return bool((chances >= bar).any())
 
-        by_maps = partial(suspects_in, own, opposite(predictions, own), changed)
-        if not reaches(READ_FROM, spot_evidence(own)):
-            return by_maps()
-        suspects, evidence = by_maps(own.own.contents.rough_temporary)
-        if not reaches(TILED_FROM, as_evidence(evidence[evidence["temporary"] > 0])):
-            return suspects, evidence
-        return by_maps(own.own.contents.temporary)
+        contents = sources.own.own.contents
+        if reaches(READ_FROM, spot_evidence(sources.own)):
+            rough = sources.temporary_things(contents.rough_temporary)
+            closely = rough.each and reaches(TILED_FROM, as_evidence(rough.evidence))
+            yield sources.temporary_things(contents.temporary) if closely else rough
 
     def _findings(
         self, suspects: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture

@@ -18,9 +18,9 @@ from scipy.special import expit, log_softmax
 
 from streetdiff.detect import kinds, networks
 from streetdiff.detect.default.crops import SHARPNESS
+from streetdiff.detect.default.evidence import GROUPS
 from streetdiff.detect.default.features import WHOLE_WEIGHT
 from streetdiff.detect.default.head import Head
-from streetdiff.detect.default.suspects import GROUPS
 from streetdiff.detect.default.temporary import TEMPORARY, smoothed, temporary_maps
 from streetdiff.detect.default.things import Things, areas, coverage, distinct
 from streetdiff.detect.detection import Surface
