@@ -135,3 +135,79 @@ def _lettered(board: Image.Image, text: str, font: Path, ink: tuple[int, ...], f
 def _any_colour(rng: Generator) -> tuple[int, int, int]:
     red, green, blue = rng.integers(15, 240, 3).tolist()
     return red, green, blue
+
+
+def crane(rng: Generator) -> Rgba:
+    """A lattice tower, with a level or a raised jib."""
+    paint = (*[WHITE, RED, YELLOW, BLUE, (70, 70, 75)][rng.integers(5)], 255)
+    frame = np.full((256, 256, 4), (*paint[:3], 0), np.uint8)
+    raised = rng.random() < 0.5
+    top = np.array([rng.uniform(60, 110), rng.uniform(110, 150) if raised else rng.uniform(25, 60)])
+    tip = (rng.uniform(130, 250), rng.uniform(3, 60)) if raised else (250, top[1])
+    for end in ((top[0], 255), tip, top - (45, 0), top - (0, 22)):
+        joints = np.linspace(top, end, 2 + int(np.hypot(*(end - top)) / 6))
+        rails = joints + 2.5, joints - (2.5, 2.5 if end[0] != top[0] else 0)
+        zigzag = np.where(np.arange(len(joints))[:, None] % 2, *rails)
+        cv2.polylines(frame, [line.astype(np.int32) for line in (*rails, zigzag)], False, paint)
+    cv2.polylines(frame, [np.array([top - (0, 22), tip], np.int32)], False, paint)
+    return frame
+
+
+def railing(rng: Generator) -> Rgba:
+    """Upright bars between two rails."""
+    paint = (*(_any_colour(rng) if rng.random() < 0.3 else (int(rng.integers(15, 190)),) * 3), 255)
+    frame = np.full((64, 384, 4), (*paint[:3], 0), np.uint8)
+    frame[:, np.arange(384) % rng.integers(5, 16) < 2] = paint
+    frame[:, np.arange(384) % rng.integers(50, 100) < 5] = paint
+    frame[:4] = frame[52:55] = paint
+    return frame
+
+
+def post(face: Rgba | None, rng: Generator) -> Rgba:
+    """Four times as high as wide: a pole that carries a face, or else a lamp."""
+    paint = (*(int(rng.integers(15, 170)),) * 3, 255)
+    frame = np.full((256, 64, 4), (*paint[:3], 0), np.uint8)
+    if face is None:
+        frame[:, 4:9] = frame[:3, 4:50] = frame[:7, 36:60] = paint
+        return frame
+    frame[:, 29:35] = paint
+    height = min(64 * face.shape[0] // face.shape[1], 150)
+    face = np.asarray(cv2.resize(face, (64, height), interpolation=cv2.INTER_AREA), np.uint8)
+    np.copyto(frame[:height], face, where=face[..., 3:] > 127)
+    return frame
+
+
+def poster(picture: NDArray[np.uint8], rng: Generator) -> Rgba:
+    """A coloured sheet with a word on it, and mostly part of that picture."""
+    paint = _any_colour(rng) if rng.random() < 0.7 else [WHITE, BLACK][rng.integers(2)]
+    sheet = np.full((96, 160, 4), (*paint, 255), np.uint8)
+    if rng.random() < 0.7:
+        width = int(rng.integers(50, 161))
+        shown = cv2.resize(picture, (width, 96), interpolation=cv2.INTER_AREA)
+        sheet[:, :width, :3] = cv2.convertScaleAbs(shown[..., rng.permutation(3)], alpha=1.3)
+    word = "".join(rng.choice(list(string.ascii_uppercase), rng.integers(3, 10)))
+    ink, font = BLACK if sum(paint) > 380 else WHITE, FONTS[rng.integers(len(FONTS))]
+    return _lettered(Image.fromarray(sheet), word, font, ink, rng.uniform(0.4, 0.9))
+
+
+def road_line(rng: Generator) -> Rgba:
+    """A solid, dashed or double line, a kerb or a coloured lane, with the far end at the top."""
+    plan = np.zeros((512, 32, 4), np.uint8)
+    style = rng.choice(["line", "double", "kerb", "lane"], p=[0.45, 0.15, 0.15, 0.25])
+    plan[..., :3] = YELLOW if rng.random() < (0.7 if style == "double" else 0.1) else WHITE
+    if style == "line":
+        period = rng.integers(15, 90)
+        dashes = np.arange(512) % period < period * rng.uniform(0.3, 1.3)
+        plan[dashes, 15 : rng.integers(17, 20), 3] = 255
+    elif style == "double":
+        plan[:, 12:14, 3] = plan[:, 16:18, 3] = 255
+    elif style == "kerb":
+        right = 12 + int(rng.integers(4, 18))
+        plan[:, 10:right] = (*(int(rng.integers(120, 210)),) * 3, 255)
+        plan[:, [10, right - 1], :3] //= 2
+        plan[:: rng.integers(6, 14), :, :3] //= 2
+    else:
+        colour = [(55, 145, 85), (170, 80, 70), (60, 120, 190), (50, 50, 52)][rng.integers(4)]
+        plan[:, 2:30] = (*colour, int(rng.integers(150, 240)))
+        plan[:, :2, 3] = plan[:, 30:, 3] = 255 * rng.integers(2)
+    return plan
