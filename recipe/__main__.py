@@ -7,16 +7,11 @@ from typing import Annotated
 import safetensors.torch
 import typer
 
-from recipe import calibration, head, labelled, manifest, two_view
+from recipe import calibration, head, labelled, manifest
 from recipe.vectors import vectors
 from streetdiff.detect.default.detector import Detector
 from streetdiff.detect.kinds import VECTORS
-from streetdiff.detect.settings import (
-    HEAD_WEIGHTS,
-    SCORE_WEIGHTS,
-    TWO_VIEW_WEIGHTS,
-    DetectorSettings,
-)
+from streetdiff.detect.settings import HEAD_WEIGHTS, SCORE_WEIGHTS, DetectorSettings
 from streetdiff.engine.files import write_bytes
 from streetdiff.engine.progress import notice, on_standard_error
 from streetdiff.errors import StreetdiffError
@@ -25,7 +20,6 @@ from streetdiff.errors import StreetdiffError
 class Part(StrEnum):
     VECTORS = "vectors"
     HEAD = "head"
-    TWO_VIEW = "two-view"
     SCORE = "score"
 
 
@@ -42,9 +36,9 @@ def rebuild(
         bool, typer.Option("--update-manifest", help="List the data as they are, and stop.")
     ] = False,
 ) -> None:
-    """Rebuild the default detector's vectors, networks and score, after checking their data.
+    """Rebuild the default detector's vectors, head and score, after checking their data.
 
-    The score is fitted to the networks in --out if it has a head, and to the installed vectors.
+    The score is fitted to the head in --out if there is one, and to the installed vectors.
     """
     parts, folders = only or list(Part), {"DATA": data, "--london": london, "--rebuilds": rebuilds}
     if update_manifest:
@@ -57,11 +51,6 @@ def rebuild(
         assert data
         trained = head.trained_head(head.stage_from(data, work), work, head.Plan())
         _write(out / HEAD_WEIGHTS.name, safetensors.torch.save(trained.state_dict()))
-    if Part.TWO_VIEW in parts:
-        assert data
-        stock = head.stock_from(head.stage_from(data, work), work)
-        network = two_view.trained(stock, DetectorSettings(str(out)), two_view.Plan())
-        _write(out / TWO_VIEW_WEIGHTS.name, safetensors.torch.save(network.half().state_dict()))
     if Part.SCORE in parts:
         assert data and london and rebuilds  # noqa: PT018 (the manifest's check asks for them)
         detector = Detector(DetectorSettings(str(out)))

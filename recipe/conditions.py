@@ -30,15 +30,6 @@ def on_another_day(
     return _through_a_camera(_graded(light, rng.uniform(0.1, 0.9) * severity, rng), severity, rng)
 
 
-def in_raking_light(pixels: Rgb, surfaces: Labels, rng: Generator) -> Rgb:
-    """Ledges and mouldings cast short shadows, so fine detail moves, fades or stands out."""
-    grey = np.log(cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY) + np.float32(13))
-    detail = (grey - cv2.blur(grey, (7, 7))).clip(-0.5, 0.5)
-    cast = np.roll(detail, rng.integers(-2, 3, 2), (0, 1)) - rng.uniform(0.2, 0.9) * detail
-    strength = (_noise(surfaces, 8, rng) / 3 + 0.7) * _share(surfaces, Surface.BUILT)
-    return np.asarray((pixels * np.exp(cast[..., None] * strength)).clip(0, 255), np.uint8)
-
-
 def _noise(surfaces: Labels, cells: int | tuple[int, int], rng: Generator) -> Floats:
     """Smooth noise with about `cells` bumps down and across the picture."""
     noise = rng.standard_normal(np.broadcast_to(cells, 2), np.float32)

@@ -7,7 +7,7 @@ known (edits, conditions, scenes, lookalikes), and the head is fitted to them (e
 import pickle
 import random
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import cache, partial
 from pathlib import Path
 from typing import TypeVar
@@ -19,17 +19,8 @@ from recipe.examples import Example, examples
 from recipe.lookalikes import Library
 from recipe.repeats import find_repeats, held_out
 from recipe.scenes import CLOSE_QUARTERS, FRONTS, ORDINARY, WINTER, Encoded, Stage, Theme, encode
-from recipe.streets import (
-    cut_out,
-    cut_out_things,
-    load_photographs,
-    map_surfaces,
-    survey,
-    up_to_the_skyline,
-)
-from recipe.worlds import Stock
+from recipe.streets import cut_out, load_photographs, map_surfaces, survey
 from streetdiff.detect import networks
-from streetdiff.detect.default.detector import Detector
 from streetdiff.detect.default.head import Head
 from streetdiff.detect.settings import DetectorSettings
 from streetdiff.engine.files import write_bytes
@@ -100,19 +91,6 @@ def stage_from(data: Path, work: Path) -> Stage:
         lambda: cut_out(streets, networks.segmenter(_SETTINGS.segmenter, _SETTINGS.device)),
     )
     return Stage(streets, repeats, cutouts, held_out(data, streets, repeats))
-
-
-def stock_from(stage: Stage, work: Path) -> Stock:
-    """All that the two-view network's worlds are made of."""
-    streets = [
-        replace(one, surfaces=up_to_the_skyline(one.surfaces, one.pixels))
-        for number, one in enumerate(stage.streets)
-        if number not in stage.held_out
-    ]
-    things = _pickled(
-        work / "things.pickle", lambda: [*cut_out_things(streets, Detector(_SETTINGS))]
-    )
-    return Stock(streets, things)
 
 
 def _fit_patches(head: Head, scenes: list[Encoded], steps: int) -> dict[str, torch.Tensor]:

@@ -13,10 +13,7 @@ import pandas as pd
 from numpy.typing import NDArray
 from sklearn.linear_model import LogisticRegression
 
-from streetdiff.detect.default.detector import Detector
-from streetdiff.detect.default.things import areas, distinct
 from streetdiff.detect.detection import Surface
-from streetdiff.detect.kinds import LABELS
 from streetdiff.detect.masks import on_grid
 from streetdiff.engine.progress import track
 from streetdiff.imagery.cameras import Camera
@@ -41,21 +38,6 @@ POLYGON_SURFACES = {
     "car": Surface.MOVER,
 }
 """The facades' polygons that say what a surface is, from back to front."""
-KIND_SURFACES = dict.fromkeys(("vehicle", "person"), Surface.MOVER) | dict.fromkeys(
-    ("tree", "vegetation"), Surface.PLANT
-)
-NO_THINGS = (
-    "nothing",
-    "number plate",
-    "door or window",
-    "building",
-    "wall",
-    "crossing",
-    "cycle lane",
-    "road marking",
-)
-EVERY_NTH = {"berlin": 1, "streetscapes": 1, "panoramas": 2, "panoramax_views": 8, "facades": 8}
-"""Of each collection's photographs, that things are cut out of."""
 
 
 @dataclass(frozen=True)
@@ -192,31 +174,6 @@ def cut_out(streets: list[Street], sam: Sam2) -> list[Cutout]:
     return cutouts
 
 
-def cut_out_things(streets: list[Street], detector: Detector) -> Iterator[Cutout]:
-    """Whole things that OWL-ViT boxes: vehicles, people, trees and street furniture."""
-    busy = [
-        street
-        for collection, step in EVERY_NTH.items()
-        for street in [one for one in streets if one.collection == collection][::step]
-    ]
-    for street in track(busy, "Cutting out things", len(busy)):
-        things = detector.things(street.pixels)
-        boxes = (things.boxes * np.tile(size_of(street.pixels), 2)).astype(np.float32)
-        kinds, sides = np.take(LABELS, things.logits.argmax(axis=1)), boxes[:, 2:] - boxes[:, :2]
-        fit = (np.abs(things.boxes - 0.5).max(axis=1) < 0.495) & (areas(things.boxes) < 0.2)
-        fit &= (sides.min(axis=1) > 14) & (sides.max(axis=1) > 36) & ~np.isin(kinds, NO_THINGS)
-        logits = np.where(fit, things.logits.max(axis=1) + things.level / 2, -99)
-        if not (kept := [n for n in distinct(things.boxes, logits) if logits[n] > -1.8][:10]):
-            continue
-        outlined = detector.sam.look_at(street.pixels).in_boxes(boxes[kept])
-        for number, readings in zip(kept, outlined, strict=True):
-            left, top, right, bottom = boxes[number].astype(int)
-            box, best = np.s_[top:bottom, left:right], max(readings, key=lambda one: one.quality)
-            if best.mask[box].mean() > 0.3:
-                surface = KIND_SURFACES.get(kinds[number], Surface.BUILT)
-                yield Cutout(street.pixels[box].copy(), best.mask[box].copy(), surface)
-
-
 def _segments(
     street: Street, sam: Sam2, rng: np.random.Generator
 ) -> Iterator[tuple[Mask, Surface]]:
@@ -242,16 +199,6 @@ def _along_edges(probs: Floats, pixels: Rgb) -> Floats:
         mean(guide**2) - np.square(mean(guide)) + 2e-3
     )
     return np.asarray(mean(slope) * guide + mean(mean(probs) - slope * mean(guide)), np.float32)
-
-
-def up_to_the_skyline(surfaces: NDArray[np.uint8], pixels: Rgb) -> NDArray[np.uint8]:
-    """A probe leaves a rim of sky round roofs, which would be a halo under another day's sky."""
-    sky, colours = surfaces == Surface.SKY, pixels.astype(np.float32)
-    for _ in range(3):
-        near = cv2.blur(sky.astype(np.float32), (31, 31))
-        usual = cv2.blur(colours * sky[..., None], (31, 31)) / (near[..., None] + 1e-6)
-        sky |= (near > 0.05) & (np.linalg.norm(colours - usual, axis=2) < 30)
-    return np.where(sky & (surfaces != Surface.GROUND), np.uint8(Surface.SKY), surfaces)
 
 
 def _drawn_surfaces(photograph: Photograph) -> NDArray[np.uint8]:

@@ -12,7 +12,6 @@ from streetdiff.models.precision import split_device
 
 HEAD_WEIGHTS = Path(__file__).parent / "default" / "head.safetensors"
 SCORE_WEIGHTS = HEAD_WEIGHTS.with_name("score.json")
-TWO_VIEW_WEIGHTS = HEAD_WEIGHTS.with_name("two_view.safetensors")
 
 METHOD_VERSION = 18
 """Raise this with any change to the code that alters detections, so that stored ones go stale."""

@@ -69,7 +69,7 @@ def positions(shape: Shape) -> torch.Tensor:
 
 def margin_within(shape: Shape, points: torch.Tensor) -> torch.Tensor:
     """How many patches inside a frame each point lies. Negative is outside."""
-    return torch.minimum(points + 0.5, points.new_tensor(shape[::-1]) - 0.5 - points).amin(dim=-1)
+    return torch.minimum(points + 0.5, torch.tensor(shape[::-1]) - 0.5 - points).amin(dim=-1)
 
 
 def robust_affine(source: torch.Tensor, target: torch.Tensor) -> torch.Tensor:

@@ -20,8 +20,8 @@ from streetdiff.detect.default.correlation import (
     appearance,
     within,
 )
-from streetdiff.detect.default.layers import STACKED, Residual
 from streetdiff.detect.detection import MaskClass, Surface
+from streetdiff.detect.networks import DEPTHS, FEATURE_WIDTH
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Rgb
 
@@ -30,6 +30,7 @@ MOVER_ODDS = 0.1
 """A factor on the odds of a person or vehicle, as the change networks are shown them. OWL-ViT has
 the last word on those, and the head takes some bins for cars."""
 
+_STACKED = len(DEPTHS) * FEATURE_WIDTH
 _PLACE, _IDENTITY = 96, 96
 _WIDTH = 64
 
@@ -52,7 +53,7 @@ class Head(nn.Module):
         super().__init__()
         self.descriptor = Descriptor()
         self.surface = nn.Sequential(
-            nn.Conv2d(STACKED, 48, 1), nn.GELU(), nn.Conv2d(48, len(Surface), 3, padding=1)
+            nn.Conv2d(_STACKED, 48, 1), nn.GELU(), nn.Conv2d(48, len(Surface), 3, padding=1)
         )
         self.change = nn.ModuleList([ChangeNetwork(), ChangeNetwork()])
 
@@ -108,7 +109,7 @@ class Descriptor(nn.Module):
 
     def __init__(self) -> None:
         super().__init__()
-        self.linear = nn.Linear(STACKED, _PLACE + _IDENTITY)
+        self.linear = nn.Linear(_STACKED, _PLACE + _IDENTITY)
         self.bend = nn.Sequential(
             nn.Linear(_PLACE + _IDENTITY, 192), nn.GELU(), nn.Linear(192, _IDENTITY)
         )
@@ -128,15 +129,13 @@ class ChangeNetwork(nn.Module):
             nn.Conv2d(CHANNELS, 2 * _WIDTH, 1),
             nn.ReLU(),
             nn.Conv2d(2 * _WIDTH, _WIDTH, 1),
-            *(Residual(_WIDTH, dilation) for dilation in (1, 2)),
+            *map(_Residual, (1, 2)),
         )
         self.overall = nn.Sequential(
             nn.Linear(3 * _WIDTH, 96), nn.ReLU(), nn.Linear(96, _WIDTH + 1)
         )
         self.wide = nn.Sequential(
-            *(Residual(_WIDTH, dilation) for dilation in (4, 2, 1)),
-            nn.ReLU(),
-            nn.Conv2d(_WIDTH, len(CLASSES) + 2, 1),
+            *map(_Residual, (4, 2, 1)), nn.ReLU(), nn.Conv2d(_WIDTH, len(CLASSES) + 2, 1)
         )
 
     def forward(self, channels: torch.Tensor) -> Logits:
@@ -147,6 +146,21 @@ class ChangeNetwork(nn.Module):
         overall = self.overall((weights @ local.relu().flatten(2).mT).flatten(1))
         maps = self.wide(local + overall[:, 1:, None, None]).float()
         return Logits(maps[:, :-2], maps[:, -2], maps[:, -1], overall[:, 0].float())
+
+
+class _Residual(nn.Module):
+    def __init__(self, dilation: int) -> None:
+        super().__init__()
+        self.branch = nn.Sequential(
+            nn.ReLU(),
+            nn.Conv2d(_WIDTH, _WIDTH, 3, padding=dilation, dilation=dilation),
+            nn.ReLU(),
+            nn.Conv2d(_WIDTH, _WIDTH, 1),
+        )
+
+    def forward(self, maps: torch.Tensor) -> torch.Tensor:
+        summed: torch.Tensor = maps + self.branch(maps)
+        return summed
 
 
 def _as_image(features: torch.Tensor) -> torch.Tensor:
