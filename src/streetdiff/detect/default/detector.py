@@ -1,6 +1,6 @@
 """The default detector: its steps, in order."""
 
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
 from functools import cache, partial
@@ -126,7 +126,9 @@ class Detector:
         found = []
         for side, own in predictions.items():
             sources = Sources(own, opposite(predictions, own), changed[side])
-            found += [sources.boxes_and_regions(), *self._temporary(sources)]
+            found.append(sources.boxes_and_regions())
+            if (temporary := self._temporary(sources)) is not None:
+                found.append(temporary)
         return together(found)
 
     def look_closer(
@@ -192,7 +194,7 @@ class Detector:
             found |= max(readings, key=lambda segment: segment.quality).mask
         return enlarged(found, size_of(photograph)) > 0
 
-    def _temporary(self, sources: Sources) -> Iterator[Suspects]:
+    def _temporary(self, sources: Sources) -> Suspects | None:
         """SigLIP reads a photograph only as closely as a temporary thing in it could matter."""
 
         def reaches(bar: float, rows: Evidence) -> bool:
@@ -200,10 +202,12 @@ class Detector:
             return bool((chances >= bar).any())
 
         contents = sources.own.own.contents
-        if reaches(READ_FROM, spot_evidence(sources.own)):
-            rough = sources.temporary_things(contents.rough_temporary)
-            closely = rough.each and reaches(TILED_FROM, as_evidence(rough.evidence))
-            yield sources.temporary_things(contents.temporary) if closely else rough
+        if not reaches(READ_FROM, spot_evidence(sources.own)):
+            return None
+        rough = sources.temporary_things(contents.rough_temporary)
+        if rough is None or not reaches(TILED_FROM, as_evidence(rough.evidence)):
+            return rough
+        return sources.temporary_things(contents.temporary)
 
     def _findings(
         self, suspects: Sequence[Suspect], evidence: pd.DataFrame, before: Picture, after: Picture

@@ -62,10 +62,10 @@ class Sources:
         numbers += likest
         return _shown(self._suspects(sources, boxes, covers, numbers, things.logits[numbers]))
 
-    def temporary_things(self, maps: Floats) -> Suspects:
-        """From the photograph's `temporary_maps`."""
+    def temporary_things(self, maps: Floats) -> Suspects | None:
+        """From the photograph's `temporary_maps`, if they have a peak."""
         if not (found := [*peaks(maps, self.own.compared.numpy())]):
-            return Suspects([], pd.DataFrame())
+            return None
         regions = [peak.region for peak in found]
         boxes, numbers = self._outlines(regions)
         ruled_out = np.array([~np.isin(LABELS, GROUPS[peak.group]) for peak in found])
@@ -110,8 +110,8 @@ class Sources:
 
 
 def together(parts: Sequence[Suspects]) -> Suspects:
-    tables = [part.evidence for part in parts if len(part.evidence.columns)]
-    return Suspects([one for x in parts for one in x.each], pd.concat(tables, ignore_index=True))
+    evidence = pd.concat([part.evidence for part in parts], ignore_index=True)
+    return Suspects([one for part in parts for one in part.each], evidence)
 
 
 def _shown(suspects: Suspects) -> Suspects:

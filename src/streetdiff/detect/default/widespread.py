@@ -5,6 +5,7 @@ Only frames that nearly coincide can show it: from further apart, much differs b
 
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from functools import cache
 
 import cv2
 import numpy as np
@@ -49,6 +50,7 @@ def with_remainder(
     reaches = [cv2.dilate(mask.astype(np.uint8), np.ones((7, 7))).ravel() for mask in masks]
     sizes, fringes, others = [*map(area, masks)], [*map(np.zeros_like, masks)], []
     patch_px = len(chances) / predictions["after"].own.patches.shape[0]
+    distances = cache(lambda number: distances_from(masks[number]))
     for piece in _remainder(predictions["after"], chances, found, masks):
         pixels = np.flatnonzero(piece.mask)
         wholes = (
@@ -60,7 +62,7 @@ def with_remainder(
         if (number := next(wholes, None)) is None:
             if _is_solid(piece.mask):
                 others.append(piece)
-        elif piece.mask_class in _PASSING or not _is_rim(piece.mask, masks[number], patch_px):
+        elif piece.mask_class in _PASSING or not _is_rim(piece.mask, distances(number), patch_px):
             fringes[number] |= piece.mask
 
     def grown(one: Region, mask: Mask, fringe: Mask) -> Region:
@@ -96,9 +98,12 @@ def _remainder(
         free &= ~layer
 
 
-def _is_rim(piece: Mask, thing: Mask, patch_px: float) -> bool:
-    """Whether it only lines a thing's outline. Any change alters the patches beside it."""
-    return bool(np.quantile(distances_from(thing)[piece], 0.8) < patch_px)
+def _is_rim(piece: Mask, distances: Floats, patch_px: float) -> bool:
+    """Whether it only lines a thing, by each pixel's distance from that thing.
+
+    Any change alters the patches beside it.
+    """
+    return bool(np.quantile(distances[piece], 0.8) < patch_px)
 
 
 def _is_solid(mask: Mask) -> bool:
