@@ -16,9 +16,10 @@ from streetdiff.detect.settings import DetectorSettings
 from streetdiff.imagery.pixels import resize
 from streetdiff.models import compiler
 from streetdiff.models.dinov2 import Dinov2
+from streetdiff.models.hiera import Hiera
 from streetdiff.models.owlvit import OwlVit
 from streetdiff.models.runtime import Runtime, imagenet_batch
-from streetdiff.models.sam2 import SIDE_PX, Sam2
+from streetdiff.models.sam2 import Sam2
 from streetdiff.models.siglip import SiglipImages
 
 CPU = torch.device("cpu")
@@ -105,12 +106,45 @@ def test_damaged_or_missing_weights_are_named(classifier, tmp_path):
         Dinov2(str(tmp_path), PLAIN).patches(image)
 
 
+@each_runtime
+def test_hiera_gives_the_image_embeddings_of_transformers(runtime, least_cosine):
+    name, image = DetectorSettings.segmenter, resize(PAGODA, (448, 448))
+    reference = Sam2(name, PLAIN).network
+    expected = reference.get_image_embeddings(imagenet_batch(image, PLAIN))
+    found = Hiera(name, runtime, reference.config.vision_config.backbone_config).pyramid(image)
+    for ours, theirs in zip(found, expected, strict=True):
+        assert cosine_similarity(ours, theirs).mean() > least_cosine
+
+
+@each_runtime
+def test_a_sam2_with_the_windows_and_widths_of_the_larger_ones_is_read(
+    tmp_path, monkeypatch, runtime, least_cosine
+):
+    monkeypatch.setenv("STREETDIFF_CACHE", str(tmp_path / "cache"))
+    torch.manual_seed(0)
+    widths = [8, 16, 32, 64]  # As with 112, the first cannot be in int8.
+    backbone = transformers.Sam2HieraDetConfig(
+        hidden_size=widths[0],
+        embed_dim_per_stage=widths,
+        blocks_per_stage=[1, 1, 2, 2],
+        window_size_per_stage=[8, 4, 16, 8],
+        global_attention_blocks=[3],
+        initializer_range=0.2,
+    )
+    vision = {"backbone_config": backbone, "backbone_channel_list": widths[::-1]}
+    transformers.Sam2Model(transformers.Sam2Config(vision_config=vision)).save_pretrained(tmp_path)
+    sam, image = Sam2(str(tmp_path), runtime), resize(PAGODA, (512, 512))
+    expected = sam.network.get_image_embeddings(imagenet_batch(image, PLAIN))
+    for ours, theirs in zip(sam.look_at(image).encoded, expected, strict=True):
+        assert cosine_similarity(ours, theirs).mean() > least_cosine
+
+
 def test_sam2_outlines_a_flower_as_transformers_does_from_a_box_and_from_a_point():
     flower = load_sample_image("flower.jpg").copy()
     box, point = np.array([[165.0, 80, 455, 385]]), np.array([[310.0, 240]])
     plain = Sam2(DetectorSettings.segmenter, PLAIN).network
-    encoded = plain.get_image_embeddings(imagenet_batch(resize(flower, (SIDE_PX,) * 2), PLAIN))
-    scale = SIDE_PX / torch.tensor([640, 427] * 2)
+    encoded = plain.get_image_embeddings(imagenet_batch(resize(flower, (448, 448)), PLAIN))
+    scale = 448 / torch.tensor([640, 427] * 2)
     prompts = (
         {"input_boxes": torch.tensor(box[None]).float() * scale},
         {"input_points": torch.tensor(point[None, None]).float() * scale[:2]},

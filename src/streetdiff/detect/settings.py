@@ -13,7 +13,7 @@ from streetdiff.models.precision import split_device
 HEAD_WEIGHTS = Path(__file__).parent / "default" / "head.safetensors"
 SCORE_WEIGHTS = HEAD_WEIGHTS.with_name("score.json")
 
-METHOD_VERSION = 18
+METHOD_VERSION = 19
 """Raise this with any change to the code that alters detections, so that stored ones go stale."""
 SORTING_VERSION = 3
 """The same, for the way in which another model's mask becomes objects."""

@@ -16,7 +16,15 @@ from torch import Tensor
 from streetdiff.engine.stage import file_digest
 from streetdiff.models import int8
 from streetdiff.models.precision import Precision, is_int8, without_int8
-from streetdiff.models.transformer import QUICK_GELU, Activation, Block, Forward, Linear, Norm
+from streetdiff.models.transformer import (
+    POOLED,
+    QUICK_GELU,
+    Activation,
+    Block,
+    Forward,
+    Linear,
+    Norm,
+)
 
 Node: TypeAlias = Any
 """Of OpenVINO's graph."""
@@ -105,14 +113,25 @@ def _ops() -> Any:
 def _block(block: Block, tokens: Node, linear: Callable[..., list[Node]]) -> Node:
     ops = _ops()
     to_attention, from_attention, widen, narrow = block.layers
-    parts = (
-        ops.transpose(ops.reshape(part, [0, 0, block.heads, -1], True), [0, 2, 1, 3])
-        for part in linear(to_attention, _norm(block.norms[0], tokens), parts=3)
-    )
-    attended = ops.transpose(ops.scaled_dot_product_attention(*parts), [0, 2, 1, 3])
-    tokens = ops.add(tokens, *linear(from_attention, ops.reshape(attended, [0, 0, -1], True)))
+    normed, width = _norm(block.norms[0], tokens), len(from_attention.weight)
+    parts = linear(to_attention, normed, parts=3)
+    if block.window:
+        parts = [ops.reshape(part, [-1, block.window, width], False) for part in parts]
+    if block.shortcut:
+        (widened,) = linear(block.shortcut, normed)
+        tokens, parts[0] = _pooled(widened, width), _pooled(parts[0], width)
+    heads = (ops.reshape(part, [0, 0, block.heads, -1], True) for part in parts)
+    attended = ops.scaled_dot_product_attention(*(ops.transpose(x, [0, 2, 1, 3]) for x in heads))
+    joined = ops.reshape(ops.transpose(attended, [0, 2, 1, 3]), [0, 0, -1], True)
+    if block.window:
+        joined = ops.reshape(joined, _shape_like(tokens, width), False)
+    tokens = ops.add(tokens, *linear(from_attention, joined))
     (wide,) = linear(widen, _norm(block.norms[1], tokens))
     return ops.add(tokens, *linear(narrow, _activated(wide, block.activation)))
+
+
+def _pooled(tokens: Node, width: int) -> Node:
+    return _ops().reduce_max(_ops().reshape(tokens, [0, -1, POOLED, width], True), [2], False)
 
 
 def _norm(norm: Norm, inputs: Node) -> Node:
@@ -141,6 +160,8 @@ def _linear(layer: Linear, inputs: Node, parts: int = 1) -> list[Node]:
 
 def _int8_linear(layer: Linear, inputs: Node, parts: int = 1) -> list[Node]:
     """Every processor keeps to the weights that one without VNNI can add, so that all agree."""
+    if layer.weight.shape[1] % int8.MIXED:
+        return _linear(layer, inputs, parts)
     ops = _ops()
     groups = ops.reshape(inputs, [-1, int8.MIXED], False)
     turned = ops.matmul(groups, _constant(int8.hadamard(layer.weight.device)), False, False)

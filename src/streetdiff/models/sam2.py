@@ -10,13 +10,10 @@ from torch import Tensor
 from torch.nn.functional import interpolate
 
 from streetdiff.imagery.pixels import Floats, Mask, Rgb, resize, size_of
-from streetdiff.models import int8
+from streetdiff.models.hiera import Hiera
 from streetdiff.models.hub import checkpoint
 from streetdiff.models.runtime import Runtime, imagenet_batch
 
-SIDE_PX = 448
-"""SAM2 was trained at 1,024. This takes a tenth of the time, for slightly coarser outlines, and its
-attention windows fit with no padding."""
 TRACKED_SIDE_PX = 512
 """At which the thresholds of geometric matching were chosen."""
 
@@ -38,18 +35,16 @@ class Sam2:
         from transformers import Sam2Config, Sam2Model, logging
 
         logging.set_verbosity_error()  # The checkpoint is of the video model, which has more parts.
+        config: Any = Sam2Config.from_pretrained(checkpoint(name).folder)
         self._runtime = runtime
-        self.network: Any = runtime.load(Sam2Model, name, config=_config(Sam2Config, name))
-        if runtime.precision == "int8" and int8.has_vnni():
-            int8.convert(self.network.vision_encoder)
+        self._encoder = Hiera(name, runtime, config.vision_config.backbone_config)
+        self.side_px = self._encoder.side_px
+        self.network: Any = runtime.load(Sam2Model, name, config=_sized(config, self.side_px))
 
     def look_at(self, image: Rgb) -> "Segmenter":
         """Encode `image` once, for any number of prompts."""
-        return Segmenter(self.network, self.encoded(_square(image, self._runtime)), size_of(image))
-
-    @torch.no_grad()
-    def encoded(self, pixels: Tensor) -> Sequence[Tensor]:
-        return tuple(self.network.get_image_embeddings(pixels))
+        encoded = [level.to(self.network.dtype) for level in self._encoder.pyramid(image)]
+        return Segmenter(self.network, encoded, size_of(image))
 
 
 @dataclass(frozen=True)
@@ -68,7 +63,8 @@ class Segmenter:
 
     @torch.no_grad()
     def _prompted(self, prompts: Floats, labels: Sequence[int]) -> list[list[Segment]]:
-        scaled = prompts.reshape(len(prompts), len(labels), 2) * SIDE_PX / self.size
+        side_px = self.network.config.prompt_encoder_config.image_size
+        scaled = prompts.reshape(len(prompts), len(labels), 2) * side_px / self.size
         found = []
         for start in range(0, len(prompts), _PROMPTS_AT_ONCE):
             points = torch.tensor(scaled[None, start : start + _PROMPTS_AT_ONCE]).float()
@@ -91,7 +87,7 @@ class Sam2Tracker:
         from transformers import Sam2VideoConfig, Sam2VideoModel
 
         self._runtime = runtime
-        config = _config(Sam2VideoConfig, name, TRACKED_SIDE_PX)
+        config = _sized(Sam2VideoConfig.from_pretrained(checkpoint(name).folder), TRACKED_SIDE_PX)
         config.image_size = TRACKED_SIDE_PX
         config.memory_attention_rope_feat_sizes = [TRACKED_SIDE_PX // 16] * 2
         self.network = runtime.load(Sam2VideoModel, name, config=config)
@@ -121,14 +117,13 @@ class Sam2Tracker:
         return _masks(found.pred_masks[:, 0], size_of(target))
 
 
-def _config(kind: Any, name: str, side_px: int = SIDE_PX) -> Any:
-    config = kind.from_pretrained(checkpoint(name).folder)
+def _sized(config: Any, side_px: int) -> Any:
     config.prompt_encoder_config.image_size = side_px
     config.vision_config.backbone_feature_sizes = [[side_px // step] * 2 for step in (4, 8, 16)]
     return config
 
 
-def _square(image: Rgb, runtime: Runtime, side_px: int = SIDE_PX) -> Tensor:
+def _square(image: Rgb, runtime: Runtime, side_px: int) -> Tensor:
     return imagenet_batch(resize(image, (side_px, side_px)), runtime)
 
 
@@ -156,7 +151,7 @@ def look_inside(sam: Sam2, image: Rgb) -> Insides:
         outputs.append(output[0].float().cpu())
 
     with attention.qkv.register_forward_hook(keep), encoder.blocks[-1].register_forward_hook(keep):
-        encoded = sam.network.get_image_embeddings(_square(image, sam._runtime))
+        encoded = sam.network.get_image_embeddings(_square(image, sam._runtime, sam.side_px))
     projected, last = outputs
     keys = projected.unflatten(-1, (3, attention.num_attention_heads, -1))[:, :, 1]
     return Insides(keys, last, Segmenter(sam.network, encoded, size_of(image)))

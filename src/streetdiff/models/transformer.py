@@ -1,7 +1,7 @@
 """The blocks of a vision transformer, as plain tensors.
 
-DINOv2, OWL-ViT and SigLIP are each a stack of these between an embedding and a head. In this form
-they load in a moment, and `compiler.py` can translate them with no tracing.
+DINOv2, OWL-ViT, SigLIP and Hiera are each a stack of these between an embedding and a head. In this
+form they load in a moment, and `compiler.py` can translate them with no tracing.
 """
 
 from collections.abc import Callable, Mapping, Sequence
@@ -11,19 +11,34 @@ from typing import Literal, TypeAlias
 
 import torch
 from torch import Tensor
-from torch.nn.functional import gelu, layer_norm, linear, scaled_dot_product_attention, silu
+from torch.nn.functional import conv2d, gelu, layer_norm, linear, scaled_dot_product_attention, silu
 
 Activation: TypeAlias = Literal["gelu", "gelu_tanh", "quick_gelu", "swiglu"]
 Forward: TypeAlias = Callable[[Tensor], Sequence[Tensor]]
 """From images × tokens × width to the same after each of some blocks."""
 
 QUICK_GELU = 1.702
+POOLED = 4
+"""Consecutive tokens that a pooling block makes one."""
 _ACTIVATIONS: Mapping[Activation, Callable[[Tensor], Tensor]] = {
     "gelu": gelu,
     "gelu_tanh": partial(gelu, approximate="tanh"),
     "quick_gelu": lambda x: x * (QUICK_GELU * x).sigmoid(),
     "swiglu": lambda x: silu(x.chunk(2, dim=-1)[0]) * x.chunk(2, dim=-1)[1],
 }
+
+
+def dot_products(rows: Tensor, others: Tensor, bias: Tensor | None = None) -> Tensor:
+    """`rows @ others.T + bias`, for large matrices.
+
+    PyTorch multiplies float32 matrices with MKL, which takes twice as long on an AMD processor as
+    oneDNN does. It gives oneDNN its convolutions.
+    """
+    if (rows.device.type, rows.dtype) != ("cpu", torch.float32):
+        return linear(rows, others, bias)
+    pixels = rows.reshape(1, -1, 1, rows.shape[-1]).permute(0, 3, 1, 2)
+    sums = conv2d(pixels, others[..., None, None], bias)
+    return sums.permute(0, 2, 3, 1).reshape(*rows.shape[:-1], -1).contiguous()
 
 
 @dataclass(frozen=True, eq=False)
@@ -33,7 +48,7 @@ class Linear:
     bias: Tensor
 
     def __call__(self, inputs: Tensor) -> Tensor:
-        return linear(inputs, self.weight, self.bias)
+        return dot_products(inputs, self.weight, self.bias)
 
     def scaled(self, factors: Tensor) -> "Linear":
         """With each output multiplied by its factor."""
@@ -64,13 +79,26 @@ class Block:
     """To queries, keys and values; from the attention; and the feed-forward network's two."""
     heads: int
     activation: Activation
+    window: int | None = None
+    """How many consecutive tokens attend to each other, if not all."""
+    shortcut: Linear | None = None
+    """With this the block pools, and the attention is added to this layer's output."""
 
     def __call__(self, tokens: Tensor) -> Tensor:
         to_attention, from_attention, widen, narrow = self.layers
-        parts = to_attention(self.norms[0](tokens)).unflatten(2, (3, self.heads, -1))
-        attended = scaled_dot_product_attention(*parts.permute(2, 0, 3, 1, 4))
-        tokens = tokens + from_attention(attended.transpose(1, 2).flatten(2))
+        normed = self.norms[0](tokens)
+        windows = normed.reshape(-1, self.window or tokens.shape[1], tokens.shape[2])
+        queries, keys, values = to_attention(windows).chunk(3, dim=2)
+        if self.shortcut:
+            tokens, queries = _pooled(self.shortcut(normed)), _pooled(queries)
+        parts = (x.unflatten(2, (self.heads, -1)).transpose(1, 2) for x in (queries, keys, values))
+        attended = scaled_dot_product_attention(*parts).transpose(1, 2)
+        tokens = tokens + from_attention(attended.reshape(tokens.shape))
         return tokens + narrow(_ACTIVATIONS[self.activation](widen(self.norms[1](tokens))))
+
+
+def _pooled(tokens: Tensor) -> Tensor:
+    return torch.amax(tokens.unflatten(1, (-1, POOLED)), dim=2)
 
 
 @torch.no_grad()
