@@ -153,9 +153,10 @@ def standardised(
     images: Sequence[Rgb], device: torch.device, colours: Colours = IMAGENET
 ) -> torch.Tensor:
     """Images of one size as a network was trained on them: images × 3 × rows × columns."""
-    mean, sd = torch.tensor(colours, device=device)
-    pixels = torch.from_numpy(np.stack(images)).to(device)
-    return pixels.sub(mean).div_(sd).permute(0, 3, 1, 2)
+    pixels = torch.from_numpy(np.stack(images)).to(device).float()
+    # Repeated along a row, since broadcasting over three channels is several times slower.
+    mean, sd = torch.tensor(colours, device=device)[:, None].repeat(1, pixels.shape[2], 1)
+    return pixels.sub_(mean).div_(sd).permute(0, 3, 1, 2)
 
 
 def imagenet_batch(image: Rgb, runtime: Runtime) -> torch.Tensor:

@@ -7,14 +7,7 @@ from typing import Any, cast
 import numpy as np
 import torch
 from torch import Tensor
-from torch.nn.functional import (
-    conv2d,
-    gelu,
-    interpolate,
-    layer_norm,
-    normalize,
-    scaled_dot_product_attention,
-)
+from torch.nn.functional import conv2d, gelu, interpolate, layer_norm, normalize
 
 from streetdiff.errors import InputError
 from streetdiff.imagery.pixels import Floats, Rgb, resize, size_of
@@ -35,7 +28,10 @@ class SiglipImages(Vit):
         super().__init__(name, runtime, [BASE_DEPTH], eps=1e-6)
         self._head = self._weights.under("vision_model.head")
         projections = (self._head[f"attention.in_proj_{x}"].chunk(3) for x in ("weight", "bias"))
-        self._query, self._key, self._value = map(Linear, *projections)
+        query, key, self._value = map(Linear, *projections)
+        asked = query(self._head["probe"]).view(BASE_HEADS, -1, 1)
+        # Heads × width: the pooling head has one query, so the keys' projection folds into it.
+        self._probes = (asked * _by_head(key.weight)).sum(dim=1) / asked.shape[1] ** 0.5
 
     def embed(self, images: Sequence[Rgb]) -> Floats:
         """A row for each image, squeezed into a square."""
@@ -71,15 +67,9 @@ class SiglipImages(Vit):
 
     def _pooled(self, states: Tensor) -> Tensor:
         """The pooling head: one learnt query attends to all the patches."""
-        query, keys, values = (
-            layer(tokens).unflatten(2, (BASE_HEADS, -1)).transpose(1, 2)
-            for layer, tokens in (
-                (self._query, self._head["probe"].expand(len(states), 1, -1)),
-                (self._key, states),
-                (self._value, states),
-            )
-        )
-        return self._read_out(scaled_dot_product_attention(query, keys, values).flatten(1))
+        means = (self._probes @ states.mT).softmax(dim=2) @ states
+        values = torch.einsum("ihw,hvw->ihv", means, _by_head(self._value.weight))
+        return self._read_out(values.flatten(1) + self._value.bias)
 
     def _patches(self, images: Sequence[Rgb]) -> Tensor:
         """What the pooling head would give for each patch, were it the only one."""
@@ -100,6 +90,10 @@ class SiglipImages(Vit):
 
     def _block(self, weights: Weights, number: int) -> Block:
         return clip_block(weights.under(f"vision_model.encoder.layers.{number}"), "gelu_tanh")
+
+
+def _by_head(weight: Tensor) -> Tensor:
+    return weight.view(BASE_HEADS, -1, weight.shape[1])
 
 
 def _on_grid(patches: Tensor, grid: tuple[int, int]) -> Tensor:

@@ -107,9 +107,10 @@ def overlay(sight: Sight) -> Rgb:
     return np.array(sheet)
 
 
-def _tint(pixels: Rgb, region: np.typing.NDArray[np.bool_], kind: MaskClass, share: float) -> None:
-    colour = np.array(ImageColor.getrgb(COLOURS[kind]), np.float32)
-    pixels[region] = pixels[region] * np.float32(1 - share) + colour * share
+def _tint(pixels: Rgb, region: Mask, kind: MaskClass, share: float) -> None:
+    colour = np.array(ImageColor.getrgb(COLOURS[kind]))
+    blend = np.column_stack([(1 - share) * np.eye(3), share * colour])
+    cv2.copyTo(cv2.transform(pixels, blend), region.view(np.uint8), pixels)
 
 
 def _tagged(pixels: Rgb, objects: list[ChangedObject], side: Side, scale: float) -> Rgb:

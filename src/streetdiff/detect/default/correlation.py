@@ -17,6 +17,7 @@ from streetdiff.detect.default.flow import Flow, Shape, positions
 from streetdiff.detect.detection import Surface
 from streetdiff.detect.masks import PATCH_PX
 from streetdiff.imagery.pixels import Rgb
+from streetdiff.models.transformer import dot_products
 
 SEARCHES = ((0, 0), (1, 1), (3, 3), (10, 2))
 """How many patches across and down to look. Parallax is mostly sideways."""
@@ -99,7 +100,7 @@ def within(
 
     A window that is liker its neighbours than any in the other photograph has been replaced.
     """
-    cosines = identity @ identity.T, last @ last.T
+    cosines = dot_products(identity, identity), dot_products(last, last)
     neighbours, far, penalty = _spacing(shape, last.device)
     beside = torch.linalg.vecdot(cosines[1], neighbours)
     elsewhere = [(each * far).amax(dim=1) for each in cosines]
@@ -118,8 +119,7 @@ def _spacing(shape: Shape, device: torch.device) -> tuple[torch.Tensor, ...]:
 def correlate(
     first: Patches, second: Patches, flows: tuple[Flow, Flow]
 ) -> tuple[Correlation, Correlation]:
-    pairs = zip(first.descriptors, second.descriptors, strict=True)
-    similarity = [ours @ theirs.T for ours, theirs in pairs]
+    similarity = [*map(dot_products, first.descriptors, second.descriptors)]
     blended = (similarity[0] + similarity[-1]) / 2
     blocks = _block_similarity(blended, first.shape, second.shape)
     own = (

@@ -14,6 +14,7 @@ import torch
 from cachetools import LRUCache
 from safetensors import SafetensorError
 from scipy.special import expit, logit
+from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from streetdiff.detect import kinds, networks
@@ -92,6 +93,13 @@ class Detector:
         """A comparable pair is `changed` exactly if its score reaches the threshold."""
         if before.digest == after.digest and not ignored:
             return _identical(after.load())
+        # After each product, NumPy's threads would spin on the cores that the networks need.
+        with threadpool_limits(1, "blas"):
+            return self._detected(before, after, ignored, placed)
+
+    def _detected(
+        self, before: Picture, after: Picture, ignored: Ignored | None, placed: bool
+    ) -> Detection:
         predictions = self.predict(before, after, ignored)
         gate = Gate(predictions, self.score)
         if self.settings.gate and (why := gate.obstacle(placed=placed)):

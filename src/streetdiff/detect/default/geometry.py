@@ -285,7 +285,10 @@ class _Depth:
 
 def _one_viewpoint(matches: Matches) -> float:
     """From 0 to 1: how surely the camera only turned or zoomed, which a homography explains."""
-    _, explained = cv2.findHomography(matches.own, matches.other, cv2.RANSAC, MATCH_ERROR)
+    # One that explains nearly all of them is found in a few tries.
+    _, explained = cv2.findHomography(
+        matches.own, matches.other, cv2.RANSAC, MATCH_ERROR, maxIters=200
+    )
     return float(
         np.interp(np.average(explained.ravel(), weights=matches.weights), FLAT_SHARE, (0, 1))
     )

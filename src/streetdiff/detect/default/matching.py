@@ -25,6 +25,7 @@ from streetdiff.detect.kinds import VECTORS
 from streetdiff.detect.masks import on_grid
 from streetdiff.imagery.keypoints import find_keypoints
 from streetdiff.imagery.pixels import Floats, Rgb
+from streetdiff.models.transformer import dot_products
 
 COARSE_PATCHES = 400
 """A thing that is 1.7 times as large in one photograph looks alike at this size."""
@@ -56,11 +57,11 @@ class Descriptors:
         return cls(vectors.transpose(0, 1).contiguous(), (features.shape[0], features.shape[1]))
 
     def cosines(self, other: "Descriptors") -> Tensor:
-        return (self.vectors.flatten(1) @ other.vectors.flatten(1).T).cpu()
+        return dot_products(self.vectors.flatten(1), other.vectors.flatten(1)).cpu()
 
     def deep_cosines(self, other: "Descriptors") -> Tensor:
         """Of the last block alone, which tells what a thing is more than how it looks."""
-        return (self.vectors[:, -1] @ other.vectors[:, -1].T).cpu() * self.vectors.shape[1]
+        return dot_products(self.vectors[:, -1], other.vectors[:, -1]).cpu() * self.vectors.shape[1]
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,11 @@ class Prediction:
 
     def of(self, mask_class: MaskClass) -> Tensor:
         """The head's probability."""
-        return self.logits.classes[0].softmax(dim=0)[CLASSES.index(mask_class)]
+        return self._classes[CLASSES.index(mask_class)]
+
+    @cached_property
+    def _classes(self) -> Tensor:
+        return self.logits.classes[0].softmax(dim=0)
 
     def surface(self, surface: Surface) -> Tensor:
         return self.own.patches.surfaces[surface]

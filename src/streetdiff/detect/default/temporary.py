@@ -19,6 +19,7 @@ from torch.nn.functional import normalize
 
 from streetdiff.detect.kinds import VECTORS
 from streetdiff.imagery.pixels import Floats, Mask
+from streetdiff.models.transformer import dot_products
 
 
 def _listed(descriptions: str) -> tuple[str, ...]:
@@ -88,7 +89,8 @@ def descriptions() -> list[tuple[str, ...]]:
 def smoothed(vectors: Tensor, deepest: Tensor) -> Tensor:
     """Patches × width. SigLIP's are noisy, so each becomes the mean of those like it to DINOv2."""
     features = normalize(deepest.flatten(0, -2).cpu())
-    return normalize((features @ features.T / ALIKE).softmax(dim=1) @ vectors.flatten(0, 1))
+    says = dot_products(features / ALIKE, features).softmax(dim=1)
+    return normalize(dot_products(says, vectors.flatten(0, 1).T))
 
 
 def temporary_chances(meanings: Tensor) -> Tensor:

@@ -53,7 +53,8 @@ class Things:
 
     def movers(self, min_probability: float = 0.05) -> list[int]:
         """The numbers of the boxes that are people and vehicles, each once."""
-        return [n for n in distinct(self.boxes, self.moving) if self.moving[n] > min_probability]
+        likely = np.flatnonzero(self.moving > min_probability)
+        return [int(likely[n]) for n in distinct(self.boxes[likely], self.moving[likely])]
 
     def furniture(self) -> list[int]:
         """The numbers of the boxes that are plainly lasting things, other than the EVERYWHERE."""
