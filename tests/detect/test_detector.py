@@ -159,19 +159,6 @@ def test_a_sign_is_altered_only_if_its_words_are(detector, photo):
     assert np.abs(np.subtract(found.bbox, (220, 204, 292, 276))).max() < 10
 
 
-def test_a_new_crossing_is_a_lasting_change(detector, photo):
-    pixels, stripes = photo("bridge").load().copy(), np.zeros((563, 751), np.uint8)
-    for left in range(200, 460, 52):
-        far = 330 + (left - 330) * 0.7
-        cv2.fillConvexPoly(
-            stripes, np.int32([(far, 470), (far + 20, 470), (left + 28, 530), (left, 530)]), 1
-        )
-    pixels[stripes > 0] = 215
-    detection = detector.detect(photo("bridge"), InMemory(pixels))
-    assert (detection.mask()[stripes > 0] == MaskClass.OBJECT).mean() > 0.7
-    assert detection.lasting[0].kind == "crossing"
-
-
 def test_two_things_side_by_side_are_two_objects(detector, photo):
     left, right = np.s_[330:400, 250:300], np.s_[335:400, 335:385]
     pixels = photo("lane").load().copy()

@@ -20,9 +20,11 @@ def with_crossing(pixels):
     return np.uint8(pixels + alpha[..., None] * (235.0 - pixels)), span > 0.5
 
 
-def test_a_new_crossing_is_marked_and_named_as_paint(detector, photo):
-    painted, span = with_crossing(photo("lane").load())
-    detection = detector.detect(InMemory(photo("lane").load()[:, 40:].copy()), InMemory(painted))
+@pytest.mark.parametrize(("street", "left"), [("lane", 40), ("bridge", 0)])
+def test_a_new_crossing_is_marked_and_named_as_paint(detector, photo, street, left):
+    plain = photo(street).load()
+    painted, span = with_crossing(plain)
+    detection = detector.detect(InMemory(plain[:, left:].copy()), InMemory(painted))
     (found,) = detection.lasting
     assert (found.direction, found.kind) == ("appeared", "crossing")
     marked = detection.mask() == MaskClass.OBJECT

@@ -71,14 +71,19 @@ class PairRunner:
         words: Callable[[DetectorSettings, Vlm | None], ExplainPairs] = ExplainPairs,
         controls: Sequence[Pair] = (),
         encoding: str | None = None,
-        encodings: Path | None = None,
+        keep_in: Path | None = None,
     ) -> None:
-        """With a false-alarm rate in `settings`, the threshold is set here. See `calibrated`."""
+        """With a false-alarm rate in `settings`, the threshold is set here. See `calibrated`.
+
+        Args:
+            encoding: Of the text of a table of controls.
+            keep_in: A folder for the encoded photographs with which a later run may continue.
+        """
         self.vlm, self.log = vlm, log or RunLog()
         settings, self.calibration = calibrated(settings, vlm, store, self.log, controls, encoding)
         self.settings = settings
         self._pipeline = Pipeline(
-            settings, store, self.log, vlm=vlm, words=words(settings, vlm), encodings=encodings
+            settings, store, self.log, vlm=vlm, words=words(settings, vlm), encodings=keep_in
         )
 
     @property

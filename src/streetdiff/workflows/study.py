@@ -313,7 +313,7 @@ def _runner(
         log,
         controls=controls,
         encoding=design.encoding,
-        encodings=folder.path / ENCODINGS,
+        keep_in=folder.path / ENCODINGS,
     )
 
 
