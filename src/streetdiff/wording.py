@@ -1,6 +1,7 @@
 """Numbers and names as a reader would write them."""
 
 import math
+from collections import Counter
 from collections.abc import Iterable
 
 import pandas as pd
@@ -21,6 +22,11 @@ def listed(names: Iterable[str], limit: int = 12) -> str:
     if len(items) > limit:
         items = [*items[: limit - 1], f"{len(items) - limit + 1:,} others"]
     return " and ".join(filter(None, [", ".join(items[:-1]), *items[-1:]]))
+
+
+def tallied(names: Iterable[str]) -> list[str]:
+    """Each name once, in order: bin appeared (×3)."""
+    return [name if n == 1 else f"{name} (×{n})" for name, n in Counter(names).items()]
 
 
 def spaced(name: str) -> str:

@@ -21,6 +21,7 @@ from streetdiff.models.owlvit import OwlVit
 from streetdiff.models.runtime import Runtime, imagenet_batch
 from streetdiff.models.sam2 import Sam2
 from streetdiff.models.siglip import SiglipImages
+from streetdiff.models.transformer import dot_products
 
 CPU = torch.device("cpu")
 PLAIN = Runtime(CPU)
@@ -30,6 +31,13 @@ INT8 = pytest.param(Runtime(CPU, "int8", "openvino"), 0.985, marks=needs_openvin
 each_runtime = pytest.mark.parametrize(
     ("runtime", "least_cosine"), [pytest.param(PLAIN, 0.9999, id="float32"), INT8]
 )
+
+
+@pytest.mark.parametrize("shape", [(64,), (300, 64), (2, 150, 64)])
+def test_dot_products_are_those_of_a_linear_layer(shape):
+    torch.manual_seed(0)
+    rows, others, bias = torch.randn(shape), torch.randn(64, 90).T, torch.randn(90)
+    torch.testing.assert_close(dot_products(rows, others, bias), rows @ others.T + bias)
 
 
 @each_runtime

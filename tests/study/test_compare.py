@@ -11,6 +11,7 @@ from support.pixel_detector import with_object
 from support.scenes import save, turned, world
 
 import streetdiff
+from streetdiff.publishing.pairs import finding
 from streetdiff.runs.pairs import PairResults
 
 pytestmark = pytest.mark.usefixtures("detector")
@@ -53,6 +54,11 @@ def test_one_pair_gets_every_file_with_names_and_captions(cli, table, out, serve
     ]
     assert result["captions"]["only_after"] == ["a kiosk"]
     assert {"overlay.png", "report.html", "changes.csv"} < {path.name for path in out.iterdir()}
+
+
+def test_the_finding_counts_changes_of_one_name():
+    row = {"verdict": "changed", "changes": "bin removed; sign altered; bin removed"}
+    assert finding(pd.DataFrame([row])) == "Changed: bin removed (×2) and sign altered."
 
 
 def test_arrays_need_no_folder():

@@ -98,13 +98,14 @@ class FindPrivate(Stage[Picture, tuple[Patch, ...]]):
 def private_patches(pixels: Rgb, model: str, device: str) -> tuple[Patch, ...]:
     """Around people and riders, number plates, and the part of any vehicle that may bear one."""
     from streetdiff.detect import networks  # Stored boxes need no torch.
-    from streetdiff.models.runtime import Runtime
+    from streetdiff.models.runtime import Runtime, beside_networks
 
     finder, size = networks.thing_finder(model, Runtime.choose(device)), size_of(pixels)
     patches: list[Patch] = []
     for number, (left, top, right, bottom) in enumerate(tiles(size)):
         found = finder.boxes(pixels[top:bottom, left:right])
-        logits = found.logits(kinds.description_vectors("owlvit"))
+        with beside_networks():
+            logits = found.logits(kinds.description_vectors("owlvit"))
         tile = np.array([left, top, right, bottom]) / np.tile(size, 2)
         patches += _patches_in(tile, found.corners, logits, zoomed=number > 0)
     return tuple(patches)

@@ -143,8 +143,12 @@ def _norm(norm: Norm, inputs: Node) -> Node:
 def _activated(inputs: Node, activation: Activation) -> Node:
     ops = _ops()
     match activation:
-        case "gelu" | "gelu_tanh":
-            return ops.gelu(inputs, "erf" if activation == "gelu" else "tanh")
+        case "gelu":
+            return ops.gelu(inputs, "erf")
+        case "gelu_tanh":  # The same function by a sigmoid, which OpenVINO computes much faster.
+            slope = np.float32(np.sqrt(8 / np.pi))
+            gain = ops.add(ops.multiply(ops.multiply(inputs, inputs), 0.044715 * slope), slope)
+            return ops.multiply(inputs, ops.sigmoid(ops.multiply(inputs, gain)))
         case "quick_gelu":
             return ops.swish(inputs, np.float32(QUICK_GELU))
         case "swiglu":

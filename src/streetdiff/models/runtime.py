@@ -9,13 +9,14 @@ import os
 import platform
 import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import dataclass
 from functools import cache, partial
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 import numpy as np
 import torch
+from threadpoolctl import threadpool_limits
 
 from streetdiff.engine.progress import notice, warn
 from streetdiff.errors import InputError
@@ -162,6 +163,16 @@ def standardised(
 def imagenet_batch(image: Rgb, runtime: Runtime) -> torch.Tensor:
     """One image, `standardised`."""
     return standardised([image], runtime.device).to(runtime.dtype)
+
+
+def beside_networks() -> AbstractContextManager[object]:
+    """For work in which NumPy and networks take turns.
+
+    It keeps NumPy's products to one thread. The others would spin for a while after each, on the
+    cores that the next network needs.
+    """
+    limits: AbstractContextManager[object] = threadpool_limits(1, "blas")
+    return limits
 
 
 def machine(device: torch.device) -> dict[str, object]:

@@ -41,6 +41,7 @@ from streetdiff.wording import (
     p_value,
     signed,
     spaced,
+    tallied,
     with_interval,
 )
 
@@ -280,6 +281,7 @@ def environment() -> jinja2.Environment:
         "signed": signed,
         "spaced": spaced,
         "squeezed": _squeezed,
+        "tallied": tallied,
         "without_folders": without_folders,
     }
     templates.tests["known"] = pd.notna

@@ -53,8 +53,9 @@ def closer_look(
 ) -> tuple[list[Name], pd.DataFrame]:
     """A name for each suspect, and a row of EVIDENCE."""
     names, rows = [], []
-    for suspect in suspects:
-        vectors = siglip.embed(_crops(suspect, photographs))
+    crops = [crop for one in suspects for crop in _crops(one, photographs)]
+    embedded = np.split(siglip.embed(crops), len(suspects)) if crops else []
+    for suspect, vectors in zip(suspects, embedded, strict=True):
         here, there = SHARPNESS * kinds.by_label(vectors @ kinds.description_vectors("siglip").T)
         # OWL-ViT and SigLIP each have a say in the kind.
         number = kinds.LABELS.index(kind := kinds.likeliest_kind(here + suspect.logits))

@@ -14,7 +14,6 @@ import torch
 from cachetools import LRUCache
 from safetensors import SafetensorError
 from scipy.special import expit, logit
-from threadpoolctl import threadpool_limits
 from torch import Tensor
 
 from streetdiff.detect import kinds, networks
@@ -44,7 +43,7 @@ from streetdiff.detect.settings import DetectorSettings
 from streetdiff.errors import ItemError
 from streetdiff.imagery.pictures import Picture
 from streetdiff.imagery.pixels import Mask, Rgb, size_of
-from streetdiff.models.runtime import Runtime, device_named
+from streetdiff.models.runtime import Runtime, beside_networks, device_named
 from streetdiff.models.sam2 import Sam2
 
 REMEMBERED_PHOTOGRAPHS = 12
@@ -93,8 +92,7 @@ class Detector:
         """A comparable pair is `changed` exactly if its score reaches the threshold."""
         if before.digest == after.digest and not ignored:
             return _identical(after.load())
-        # After each product, NumPy's threads would spin on the cores that the networks need.
-        with threadpool_limits(1, "blas"):
+        with beside_networks():
             return self._detected(before, after, ignored, placed)
 
     def _detected(

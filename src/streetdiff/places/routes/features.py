@@ -33,7 +33,7 @@ from streetdiff.imagery.cameras import Camera
 from streetdiff.imagery.keypoints import find_keypoints
 from streetdiff.imagery.pixels import Floats, Mask
 from streetdiff.models.hub import checkpoint
-from streetdiff.models.runtime import Runtime
+from streetdiff.models.runtime import Runtime, beside_networks
 
 VERSION = 3
 PROJECTION = Path(__file__).with_name("projection.safetensors")
@@ -191,7 +191,8 @@ class Describe(Stage[Frame, bytes]):
         )
 
     def __call__(self, item: Frame) -> bytes:
-        return describe(item, self._ignore, self._settings).packed()
+        with beside_networks():
+            return describe(item, self._ignore, self._settings).packed()
 
 
 def scale_of(camera: Camera) -> int:
