@@ -1,6 +1,7 @@
 """Masks as palette images, and drawn over their photographs."""
 
 import io
+import math
 from pathlib import Path
 
 import cv2
@@ -117,7 +118,7 @@ def _tagged(pixels: Rgb, objects: list[ChangedObject], side: Side, scale: float)
     """A tag above each object, unless it would cover the tag of a likelier one."""
     image = Image.fromarray(pixels)
     draw = ImageDraw.Draw(image)
-    font = ImageFont.truetype(_FONT, max(12, max(image.size) // 38))
+    font = ImageFont.truetype(_FONT, max(12, math.isqrt(image.width * image.height) // 33))
     taken = np.zeros(pixels.shape[:2], bool)
     for found in objects:
         box = found.bbox_before if side == "before" else found.bbox
