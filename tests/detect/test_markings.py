@@ -31,6 +31,19 @@ def test_a_new_crossing_is_marked_and_named_as_paint(detector, photo, street, le
     assert (marked & span).sum() / (marked | span).sum() > 0.4
 
 
+def test_a_new_crossing_is_a_lasting_change(detector, photo):
+    pixels, stripes = photo("bridge").load().copy(), np.zeros((563, 751), np.uint8)
+    for left in range(200, 460, 52):
+        far = 330 + (left - 330) * 0.7
+        cv2.fillConvexPoly(
+            stripes, np.int32([(far, 470), (far + 20, 470), (left + 28, 530), (left, 530)]), 1
+        )
+    pixels[stripes > 0] = 215
+    detection = detector.detect(photo("bridge"), InMemory(pixels))
+    assert (detection.mask()[stripes > 0] == MaskClass.OBJECT).mean() > 0.7
+    assert detection.lasting[0].kind == "crossing"
+
+
 @pytest.mark.parametrize("left", [0, 40])
 def test_a_crossing_that_stays_is_no_change(detector, photo, left):
     painted, _ = with_crossing(photo("lane").load())
