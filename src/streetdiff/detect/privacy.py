@@ -102,12 +102,12 @@ def private_patches(pixels: Rgb, model: str, device: str) -> tuple[Patch, ...]:
 
     finder, size = networks.thing_finder(model, Runtime.choose(device)), size_of(pixels)
     patches: list[Patch] = []
-    for number, (left, top, right, bottom) in enumerate(tiles(size)):
-        found = finder.boxes(pixels[top:bottom, left:right])
-        with beside_networks():
+    with beside_networks():
+        for number, (left, top, right, bottom) in enumerate(tiles(size)):
+            found = finder.boxes(pixels[top:bottom, left:right])
             logits = found.logits(kinds.description_vectors("owlvit"))
-        tile = np.array([left, top, right, bottom]) / np.tile(size, 2)
-        patches += _patches_in(tile, found.corners, logits, zoomed=number > 0)
+            tile = np.array([left, top, right, bottom]) / np.tile(size, 2)
+            patches += _patches_in(tile, found.corners, logits, zoomed=number > 0)
     return tuple(patches)
 
 

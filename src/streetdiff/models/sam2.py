@@ -38,8 +38,8 @@ class Sam2:
         config: Any = Sam2Config.from_pretrained(checkpoint(name).folder)
         self._runtime = runtime
         self._encoder = Hiera(name, runtime, config.vision_config.backbone_config)
-        self.side_px = self._encoder.side_px
-        self.network: Any = runtime.load(Sam2Model, name, config=_sized(config, self.side_px))
+        config = _sized(config, self._encoder.side_px)
+        self.network: Any = runtime.load(Sam2Model, name, config=config)
 
     def look_at(self, image: Rgb) -> "Segmenter":
         """Encode `image` once, for any number of prompts."""
@@ -145,13 +145,14 @@ def look_inside(sam: Sam2, image: Rgb) -> Insides:
     encoder = sam.network.vision_encoder.backbone
     whole_image_blocks = encoder.config.global_attention_blocks
     attention = encoder.blocks[whole_image_blocks[len(whole_image_blocks) // 2]].attn
+    pixels = _square(image, sam._runtime, sam._encoder.side_px)
     outputs: list[Tensor] = []
 
     def keep(_module: object, _inputs: object, output: Tensor) -> None:
         outputs.append(output[0].float().cpu())
 
     with attention.qkv.register_forward_hook(keep), encoder.blocks[-1].register_forward_hook(keep):
-        encoded = sam.network.get_image_embeddings(_square(image, sam._runtime, sam.side_px))
+        encoded = sam.network.get_image_embeddings(pixels)
     projected, last = outputs
     keys = projected.unflatten(-1, (3, attention.num_attention_heads, -1))[:, :, 1]
     return Insides(keys, last, Segmenter(sam.network, encoded, size_of(image)))
